@@ -1,0 +1,66 @@
+"""Users' column names, which may hold anything, and outfold's own working columns."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import add
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from .combinations import repeated
+from .errors import OutfoldError, listed, refuse, suggestion
+
+PREFIX = "__outfold_"
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def col(name: str) -> Column:
+    """The column of exactly this name: a dot in it is no field access."""
+    return F.col(quoted(name))
+
+
+def own(*words: object) -> str:
+    """The name of a working column, which stands beside the user's columns until the last select."""
+    return PREFIX + "_".join(map(str, words))
+
+
+def named(columns: Mapping[str, Column]) -> list[Column]:
+    return [column.alias(name) for name, column in columns.items()]
+
+
+def total(columns: Iterable[Column]) -> Column:
+    return reduce(add, columns)
+
+
+def pick(values: list[Any], index: Column) -> Column:
+    """`values[index]`, from a list that the driver holds."""
+    return F.lit(values[0]) if len(set(values)) == 1 else F.get(F.lit(values), index)
+
+
+def stacked(frames: Iterable[DataFrame]) -> DataFrame:
+    """All the rows of frames whose columns may differ."""
+    return reduce(lambda upper, lower: upper.unionByName(lower, allowMissingColumns=True), frames)
+
+
+def require(df: DataFrame, needed: Mapping[str, str]) -> None:
+    """Refuse a frame that lacks a needed column (mapped to the setting naming it) or has unusable names."""
+    if not isinstance(df, DataFrame):
+        raise OutfoldError(
+            f"the input is a {type(df).__module__}.{type(df).__name__}. Pass a Spark DataFrame."
+        )
+    present = df.columns
+    twice = repeated(name.lower() for name in present)
+    reserved = [name for name in present if name.lower().startswith(PREFIX)]
+    refuse(
+        (twice, f"the input has more than one column named {listed(twice)}. Rename or drop one."),
+        (reserved, f"names that start with {PREFIX} are reserved. Rename {listed(reserved)}."),
+    )
+    for name, setting in needed.items():
+        if name not in present:
+            raise OutfoldError(
+                f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}"
+            )

@@ -1,0 +1,103 @@
+"""Which fold a row is in. The hash is part of the contract, and docs/method.md gives test vectors."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column, Window
+from pyspark.sql import functions as F
+
+from . import limits
+from .columns import named
+from .errors import listed, refuse
+from .faults import distinct
+from .rows import Rows
+from .spec import KFold
+
+
+def hashed(key: Column, purpose: str, seed: int) -> Column:
+    """64 bits from an id's text. Each purpose and seed draws them afresh."""
+    return F.xxhash64(F.lit(f"{purpose}:{seed}"), key)
+
+
+@dataclass(frozen=True)
+class Folds:
+    index: Column  # from 0
+    labels: list[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Folds":
+        """The spec's own folds. A scheme that has none gets five, by id."""
+        scheme = rows.spec.scheme
+        if isinstance(scheme, KFold) and scheme.column:
+            return cls.given(rows, scheme.column)
+        return cls.drawn(rows, getattr(scheme, "folds", KFold().folds), "fold")
+
+    @classmethod
+    def drawn(cls, rows: Rows, count: int, purpose: str) -> "Folds":
+        spec = rows.spec
+        bits = hashed(rows.key(spec.unit), purpose, getattr(spec.scheme, "seed", 0))
+        stratify = getattr(spec.scheme, "stratify", False)
+        index = _stratified(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
+        folds = cls(index, [str(fold) for fold in range(count)])
+        if spec.entity and spec.unit != (spec.entity,):
+            _refuse_split(rows, spec.entity, folds, f"the folds by {listed(spec.unit)}")
+        return folds
+
+    @classmethod
+    def given(cls, rows: Rows, column: str) -> "Folds":
+        labels = distinct(rows.df, rows.key([column]), most=limits.FOLDS)
+        refuse(
+            (
+                len(labels) > limits.FOLDS,
+                f"fold column {column!r} holds more than {limits.FOLDS} folds, which is the limit. "
+                "To keep each value's rows together, name it in `group`.",
+            ),
+            (
+                len(labels) < 2,
+                f"fold column {column!r} holds a single fold, {listed(labels)}, so no row could see another. "
+                "Give two or more folds.",
+            ),
+        )
+        folds = cls((F.array_position(F.lit(labels), rows.key([column])) - 1).cast("int"), labels)
+        if rows.spec.entity:
+            _refuse_split(rows, rows.spec.entity, folds, f"the folds in {column!r}")
+        return folds
+
+
+def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
+    spread = rows.df.groupBy(rows.key([entity]).alias("entity")).agg(
+        (F.min(folds.index) != F.max(folds.index)).alias("split")
+    )
+    split = [row.entity for row in spread.where("split").head(3)]
+    refuse(
+        (
+            split,
+            f"{source} split `entity` {entity!r} (for example {listed(split)}), which would then see itself. "
+            "Keep each entity in one fold.",
+        )
+    )
+
+
+def _stratified(rows: Rows, bits: Column, count: int) -> Column:
+    """Each label's ids, in the order of their hashes, are cut into `count` equal runs."""
+    y = rows.y
+    place = y[0] if len(y) == 1 else F.array_position(F.array(*y), 1.0) - 1
+    stratum = F.coalesce(place.cast("int") + 1, F.lit(0))  # 0 holds the rows with no label
+    ids = rows.df.select(*named({"stratum": stratum, "bits": bits})).distinct()
+    refuse(
+        (
+            ids.groupBy("bits").count().where(F.col("count") > 1).head(1),
+            "`stratify` found equal ids with different labels, which cannot both share a fold and be spread "
+            "by label. Make `id` unique, or drop `stratify`.",
+        )
+    )
+    runs = ids.withColumn("run", F.ntile(count).over(Window.partitionBy("stratum").orderBy("bits")))
+    ends = [[2**63 - 1] * count for _ in range(max(len(y), 2) + 1)]
+    for found in runs.groupBy("stratum", "run").agg(F.max("bits").alias("end")).collect():
+        ends[found.stratum][found.run - 1] = found.end
+    table = F.expr("array({})".format(", ".join(f"array({'L, '.join(map(str, each))}L)" for each in ends)))
+    run = F.size(F.filter(table[stratum], lambda end: end < bits))
+    # Turned by the stratum, so that the longer runs do not all fall in the first folds.
+    return F.pmod(run + stratum, F.lit(count))

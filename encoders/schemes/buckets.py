@@ -1,0 +1,57 @@
+"""Cutting the timeline into buckets, so that no single task has to walk a busy level's rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from ..rows import Rows
+
+ROWS_PER_BUCKET = 250_000
+_SAMPLE = 20_000
+_FEWEST, _MOST = 4, 256
+_HOT_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Estimated from a sample. They share out the work, and have no bearing on any result."""
+
+    edges: Sequence[float]
+    hot: Sequence[Sequence[str | None]]  # the levels of each grain that are split: at most 1 / _HOT_SHARE
+
+    @classmethod
+    def of(cls, rows: Rows, position: Column, grains: Sequence[Sequence[str]]) -> "Buckets":
+        count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
+        fraction = min(1.0, _SAMPLE / rows.count)
+        sample = rows.df.sample(fraction=fraction, seed=0)
+        quantiles = F.percentile_approx(position.cast("double"), [at / count for at in range(1, count)])
+        edges = sorted(set(sample.agg(quantiles).collect()[0][0] or [0.0]))
+        hot: list[list[str | None]] = [[] if grain else [""] for grain in grains]
+        if rows.count > 2 * ROWS_PER_BUCKET:
+            least = max(_HOT_SHARE * rows.count, 2 * ROWS_PER_BUCKET) * fraction
+            levels = sample.select(F.posexplode(F.array(*map(rows.key, grains))).alias("grain", "level"))
+            for row in levels.groupBy("grain", "level").count().where(F.col("count") > least).collect():
+                if grains[row.grain]:
+                    hot[row.grain].append(row.level)
+        return cls(edges, hot)
+
+    def __len__(self) -> int:
+        return len(self.edges) + 1
+
+    def is_hot(self, grain: int, level: Column) -> Column:
+        texts = [each for each in self.hot[grain] if each is not None]
+        return F.coalesce(level.isin(texts), F.lit(False)) | (level.isNull() & F.lit(None in self.hot[grain]))
+
+    def index(self, column: str) -> Column:
+        """The bucket of a working column's value, by binary search."""
+
+        def search(low: int, high: int) -> str:
+            if low == high:
+                return str(low)
+            middle = (low + high) // 2
+            below = f"double({column}) < double('{self.edges[middle]!r}')"
+            return f"IF({below}, {search(low, middle)}, {search(middle + 1, high)})"
+
+        return F.expr(search(0, len(self.edges)))

@@ -1,0 +1,1 @@
+"""The same rates looked up in Spark, in Python and in SQL."""

@@ -1,0 +1,117 @@
+"""Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
+
+import warnings
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from .. import fingerprint, text
+from ..columns import col, named, own, require
+from ..combinations import refuse_collisions
+from ..errors import LeakWarning
+from ..faults import survey
+from ..joins import Side, joined
+from ..spec import Added, Tier
+from ..table.schema import INHERITED, Header
+from ..workspace import Workspace
+
+LEAKS = (
+    "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
+    "Train on `fit(...).train` instead."
+)
+
+
+class Coverage(NamedTuple):
+    """Shares of the rows, which add up to 1."""
+
+    level: float
+    parent: float
+    prior: float
+
+
+class Found(NamedTuple):
+    """The rows, joined to every tier's levels."""
+
+    frame: DataFrame
+    header: Header
+
+    @classmethod
+    def of(cls, df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> "Found":
+        spec = header.spec
+        require(df, dict.fromkeys(spec.level_columns, "features"))
+        faults = text.inexact("feature", df.schema, spec.level_columns)
+        if df.isStreaming:
+            for fault in faults:
+                refusal = F.raise_error(f"feature {fault.column!r} holds a value {fault.rule}.")
+                df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
+        elif faults:
+            survey(df, faults, {})
+        sides = []
+        for at, tier in enumerate(spec.tiers):
+            count, text_bytes = header.sizes[spec.grains.index(tier.columns)]
+            values = _values(header, levels, tier, at)
+            numbers = len(values.columns) * len(header.parts)
+            sides.append(
+                Side(tier.feature, text.key(df.schema, tier.columns), values, count, text_bytes, numbers)
+            )
+        return cls(joined(df, sides, workspace), header)
+
+    def _tiers(self, feature: str) -> list[int]:
+        """From the feature's own level up to its farthest parent."""
+        return [at for at, tier in enumerate(self.header.spec.tiers) if tier.feature == feature][::-1]
+
+    def value(self, added: Added) -> Column:
+        tiers = self._tiers(added.feature)
+        stored = [F.col(own(added.output, at)) for at in (tiers if added.output in INHERITED else tiers[:1])]
+        chosen = [value[added.part] for value in stored] if self.header.classes else stored
+        return F.coalesce(*chosen, F.lit(self.header.unseen(added)).cast("double"))
+
+    def source(self, feature: str) -> Column:
+        """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
+        own_level, *parents = (F.col(own("known", at)) for at in self._tiers(feature))
+        return (
+            F.when(own_level, "level").when(F.coalesce(*parents, F.lit(False)), "parent").otherwise("prior")
+        )
+
+    def shares(self, feature: str) -> Column:
+        """An aggregate: the fields of `Coverage`."""
+        shares = [F.avg((self.source(feature) == source).cast("double")) for source in Coverage._fields]
+        return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in shares))
+
+
+def _values(header: Header, levels: DataFrame, tier: Tier, at: int) -> DataFrame:
+    """A row for each level. With classes, each output is an array of them."""
+    outputs = header.outputs_at(tier.depth)
+    rows = levels.where((F.col("feature") == tier.feature) & (F.col("depth") == tier.depth))
+    if header.classes:
+        place = F.array_position(F.lit([*header.classes]), F.col("class"))
+        by_class = F.array_sort(F.collect_list(F.struct(place, *outputs))).alias("by_class")
+        rows = (
+            rows.groupBy("level")
+            .agg(by_class)
+            .select("level", *(F.col("by_class")[name].alias(name) for name in outputs))
+        )
+    return rows.select(
+        "level", F.lit(True).alias(own("known", at)), *(F.col(name).alias(own(name, at)) for name in outputs)
+    )
+
+
+def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
+    found = Found.of(df, header, levels, workspace)
+    refuse_collisions([added.name for added in header.added], df.columns)
+    return found.frame.select(
+        *map(col, df.columns), *named({added.name: found.value(added) for added in header.added})
+    )
+
+
+def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
+    """The same pass tells whether these are the training rows, if they have the columns to tell by."""
+    spec, found = header.spec, Found.of(df, header, levels, workspace)
+    measures = {f"feature{at}": found.shares(feature.name) for at, feature in enumerate(spec.features)}
+    if {*spec.input_columns} <= {*df.columns}:
+        measures["fingerprint"] = fingerprint.of_rows(df.schema, spec)
+    measured = survey(found.frame, [], measures)
+    if measured.get("fingerprint") in header.batches:
+        warnings.warn(LEAKS, LeakWarning, stacklevel=3)
+    return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(spec.features)}

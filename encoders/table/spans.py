@@ -1,0 +1,117 @@
+"""Spans: sums with the cuts at which they count. They let a version move to a later cut without its rows.
+
+In memory a span has a `grain`, a `level`, `after`, `until`, `row_id` and the measures. The grain after the
+spec's last is the whole table, from which the prior comes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ..columns import named, pick
+from ..evidence import Evidence
+from ..rows import Rows
+from ..schemes.as_of import Span, Timeline
+from ..spec import Spec
+from ..statistics import Statistics
+from ..workspace import Workspace
+from . import build
+from .rates import RateTable
+from .schema import SUMS, Header
+
+_LONG_AGO = -(2**62)
+_WHERE = ["grain", "level", "after", "until", "row_id"]
+
+
+def revisable(spec: Spec) -> bool:
+    """Whether a later batch may bring a row again, with the label that has since arrived."""
+    return bool(spec.id and getattr(spec.scheme, "label_time", None))
+
+
+def of_rows(rows: Rows, spans: Sequence[Span] | None = None) -> DataFrame:
+    """With no `spans`, every labelled row counts at every cut."""
+    spec = rows.spec
+    spans = spans or [Span(F.lit(_LONG_AGO), F.lit(None).cast("long"), rows.measures())]
+    each = [
+        F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures))
+        for span in spans
+    ]
+    row_id = rows.key(spec.id) if revisable(spec) else F.lit(None).cast("string")
+    keys = F.array(*map(rows.key, [*spec.grains, ()]))
+    by_span = rows.df.select(keys.alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
+    counted = by_span.where(F.col("after").isNotNull() & (F.col("n") > 0))
+    return counted.select("*", F.posexplode("keys").alias("grain", "level")).drop("keys")
+
+
+def rates_at(timeline: Timeline, workspace: Workspace, backfill: bool) -> RateTable:
+    spans = of_rows(timeline.rows, timeline.spans)
+    return rates(timeline.rows, spans, timeline.cut, workspace, backfill=backfill)
+
+
+def rates(rows: Rows, spans: DataFrame, cut: int | None, workspace: Workspace, **noted: Any) -> RateTable:
+    names = [*rows.measures()]
+    if cut is None:
+        return build.rates(rows, Statistics.of_sums(rows.spec, spans, names, workspace), **noted)
+    alive = spans.where(F.coalesce(F.col("until") >= cut, F.lit(True)))
+    statistics = Statistics.of_sums(rows.spec, alive.where(F.col("after") < cut), names, workspace)
+    # `min_count` is there to keep rare levels out of the table, and spans would bring them back.
+    kept = _stored(rows, _merged(alive, cut, names)) if rows.spec.min_count == 1 else None
+    return build.rates(rows, statistics, spans=kept, cut=cut, **noted)
+
+
+def _merged(spans: DataFrame, cut: int, names: Sequence[str]) -> DataFrame:
+    """No later cut cares when a span began, if it began before this one."""
+    begun = spans.withColumn("after", F.when(F.col("after") < cut, _LONG_AGO).otherwise(F.col("after")))
+    return begun.groupBy(*_WHERE).agg(*(F.sum(name).alias(name) for name in names))
+
+
+def _homes(spec: Spec) -> list[tuple[str | None, int | None]]:
+    """Each grain is stored under the first feature and depth that has it."""
+    first = {tier.columns: (tier.feature, tier.depth) for tier in reversed(spec.tiers)}
+    return [*(first[grain] for grain in spec.grains), (None, None)]
+
+
+def _stored(rows: Rows, spans: DataFrame) -> DataFrame:
+    grain, part, homes = F.col("grain"), F.col("part"), _homes(rows.spec)
+    evidence = Evidence({name: F.col(name) for name in rows.measures()}).of_class(part, rows.target.parts)
+    classes = rows.target.classes
+    columns = {
+        "feature": pick([feature for feature, _ in homes], grain),
+        "depth": pick([depth for _, depth in homes], grain),
+        "level": F.when(grain < len(homes) - 1, F.col("level")),
+        "class": pick([*classes], part) if classes else F.lit(None).cast("string"),
+        **build.sums(evidence),
+        "row_id": F.col("row_id"),
+        "visible_after": F.timestamp_micros(F.nullif(F.col("after"), F.lit(_LONG_AGO))),
+        "visible_until": F.timestamp_micros("until"),
+    }
+    return spans.withColumn("part", F.explode(F.lit([*rows.target.parts]))).select(*named(columns))
+
+
+def restored(header: Header, stored: DataFrame, names: Sequence[str]) -> DataFrame:
+    """Spans from a version's stored rows: its spans, or else its levels and its priors without their feature."""
+    homes, feature, depth = _homes(header.spec), F.col("feature"), F.col("depth")
+    grain = F.coalesce(
+        *(
+            F.when(feature.eqNullSafe(name) & depth.eqNullSafe(at), index)
+            for index, (name, at) in enumerate(homes)
+        )
+    )
+    part = F.array_position(F.lit([*header.classes]), F.col("class")) - 1 if header.classes else F.lit(0)
+    # The counts stand on the row of every class, so they are taken from the first alone.
+    stems = {
+        f"{stem}{'' if stem in ('rows', 'n') else at}": (stem, at)
+        for stem in SUMS
+        for at in reversed(header.parts)
+    }
+    measures = {name: F.when(part == stems[name][1], F.col(stems[name][0])).otherwise(0.0) for name in names}
+    where = {
+        "grain": grain,
+        "level": F.when(feature.isNull(), "").otherwise(F.col("level")),
+        "after": F.coalesce(F.unix_micros("visible_after"), F.lit(_LONG_AGO)),
+        "until": F.unix_micros("visible_until"),
+        "row_id": F.col("row_id"),
+    }
+    return stored.select(*named(where | measures)).where(F.col("grain").isNotNull())

@@ -1,0 +1,1 @@
+"""One module for each command. `add` declares its flags, and `run` does its work."""

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from outfold.jobs import session
+
+# Tiny tables spend their time in compilers, so the tests favour a quick start over a high top speed.
+SMALL = {
+    "spark.driver.memory": "3g",
+    "spark.sql.shuffle.partitions": "2",
+    "spark.default.parallelism": "2",
+    "spark.master": "local[2]",
+    "spark.sql.ui.retainedExecutions": "5",
+}
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
+    java = (
+        session.local()["spark.driver.extraJavaOptions"]
+        + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
+    )
+    own = {
+        "spark.driver.extraJavaOptions": java,
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    return session.get(jars=os.environ.get("OUTFOLD_JARS"), settings=SMALL | own)
+
+
+@pytest.fixture
+def setting(spark):
+    """Changes Spark settings for one test."""
+    before = {}
+
+    def change(key, value):
+        before.setdefault(key, spark.conf.get(key))
+        spark.conf.set(key, value)
+
+    yield change
+    for key, value in before.items():
+        spark.conf.set(key, value)
+
+
+@pytest.fixture(autouse=True)
+def _free_caches(request):
+    yield
+    if "spark" in request.fixturenames and "SPARK_REMOTE" not in os.environ:
+        request.getfixturevalue("spark").catalog.clearCache()

@@ -1,0 +1,88 @@
+"""Small tables into and out of Spark, and seeded random ones."""
+
+import random
+from datetime import datetime, timedelta, timezone
+
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+START = datetime(2025, 3, 1, tzinfo=timezone.utc)
+ODD_TEXT = ["", "null", "a|b", "a", "b%7C", "%00", "it's", 'say "x"', "back\\slash", "é ", "007", "7", None]
+COLUMNS = (
+    "id long, k string, j string, state string, who string, f int, w double, t timestamp, known timestamp"
+)
+
+
+def frame(spark, schema, rows):
+    """Through Arrow, which needs no Python workers. Rows are tuples or dicts."""
+    struct = T.DataType.fromDDL(schema)
+    dicts = [row if isinstance(row, dict) else dict(zip(struct.names, row, strict=True)) for row in rows]
+    arrow = {field.name: _array([row[field.name] for row in dicts]) for field in struct}
+    typed = (F.col(f"_{at}").cast(field.dataType).alias(field.name) for at, field in enumerate(struct))
+    return (
+        spark.createDataFrame(pa.table(arrow)).toDF(*(f"_{at}" for at in range(len(struct)))).select(*typed)
+    )
+
+
+def _array(values):
+    return pa.array(values, pa.string() if all(value is None for value in values) else None)
+
+
+def table(df, by="id"):
+    rows = df.toArrow().to_pylist()
+    return sorted(rows, key=lambda row: row[by]) if by else rows
+
+
+def column(df, name, by="id"):
+    return [row[name] for row in table(df, by)]
+
+
+def assert_close(found, expected, tolerance=1e-9):
+    """Each expected row's values, whatever else the found row holds."""
+    assert len(found) == len(expected)
+    for index, (row, wanted) in enumerate(zip(found, expected, strict=True)):
+        assert {name: row[name] for name in wanted} == pytest.approx(wanted, rel=tolerance, abs=tolerance), (
+            index
+        )
+
+
+def day(number, hours=0):
+    return START + timedelta(days=number, hours=hours)
+
+
+def random_rows(seed, task="binary", count=60):
+    """Skewed levels with odd text, missing labels, zero weights, tied times and late labels."""
+    rng = random.Random(seed)
+    levels = rng.sample(ODD_TEXT[:-1], 6) + [None]
+    rows = []
+    for index in range(count):
+        level = min(rng.randrange(7), rng.randrange(7))
+        y = {
+            "binary": int(rng.random() < 0.15 + 0.35 * (level % 3)),
+            "regression": round(rng.gauss(level * 3, 4), 2),
+            "multiclass": rng.choice(["red", "green", "blue", "red" if level % 2 else "blue"]),
+        }[task]
+        time = day(rng.randrange(12), rng.choice([0, 0, 3, 17]))
+        who = rng.randrange(count // 4)
+        rows.append(
+            {
+                "id": index,
+                "k": levels[level],
+                "j": rng.choice(["b", "|b", None]),
+                "state": rng.choice(["N|Y", "CA", None]),
+                "who": f"c{who}",
+                "f": who % 3,
+                "w": rng.choice([0.0, 0.25, 1.0, 3.3]),
+                "t": time,
+                "known": rng.choice([None, time + timedelta(hours=rng.randrange(150))]),
+                "y": None if rng.random() < 0.1 else y,
+            }
+        )
+    return rows
+
+
+def random_frame(spark, rows):
+    label = next(row["y"] for row in rows if row["y"] is not None)
+    return frame(spark, f"{COLUMNS}, y { {int: 'int', float: 'double', str: 'string'}[type(label)] }", rows)

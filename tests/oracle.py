@@ -1,0 +1,205 @@
+"""The definitions in slow, plain Python. It shares no code with outfold, and takes a spec as a dict."""
+
+import math
+from collections import defaultdict
+from datetime import datetime, timedelta, timezone
+from statistics import fmean
+
+import xxhash
+
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+GRID = [2.0**power for power in range(-3, 11)]
+
+
+def bits(text, salt):
+    return xxhash.xxh64_intdigest(str(text).encode(), seed=xxhash.xxh64_intdigest(salt.encode(), seed=42))
+
+
+def hash_fold(text, salt, folds):
+    unsigned = bits(text, salt)
+    return (unsigned - 2**64 if unsigned >= 2**63 else unsigned) % folds
+
+
+def span(text):
+    units = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+    return timedelta(**{units[text[-1]]: int(text[:-1])}) if text else timedelta()
+
+
+def logit(rate):
+    rate = min(max(rate, 1e-6), 1 - 1e-6)
+    return math.log(rate / (1 - rate))
+
+
+def listed(names):
+    return [names] if isinstance(names, str) else list(names or [])
+
+
+class Oracle:
+    def __init__(self, rows, spec):
+        self.rows, self.spec = rows, spec
+        self.scheme = {"kind": "kfold"} | spec.get("scheme", {})
+        self.labelled = [row for row in rows if row["y"] is not None and self.weight(row) > 0]
+        labels = {row["y"] for row in rows} - {None}
+        self.classes = sorted(labels) if spec["task"] == "multiclass" else [None]
+        self.features = [{"column": each} if isinstance(each, str) else each for each in spec["features"]]
+        self._chosen = {}
+
+    # What is visible
+
+    def fold(self, row, purpose="fold", folds=None):
+        if purpose == "fold" and "column" in self.scheme:
+            return row[self.scheme["column"]]
+        unit = self.scheme.get("group") or self.spec.get("entity") or "id"
+        return hash_fold(
+            row[unit], f"{purpose}:{self.scheme.get('seed', 0)}", folds or self.scheme.get("folds", 5)
+        )
+
+    def known(self, row):
+        matured, arrived = row["t"] + span(self.scheme.get("delay")), row.get(self.scheme.get("label_time"))
+        if arrived is None:
+            return matured if "delay" in self.scheme else None
+        return max(matured, arrived)
+
+    def cut(self, row):
+        cut = row["t"] - span(self.scheme.get("lag"))
+        return cut - (cut - EPOCH) % span(self.scheme["refresh"]) if "refresh" in self.scheme else cut
+
+    def at_cut(self, cut):
+        delay, seen = span(self.scheme.get("delay")), []
+        for row in self.labelled:
+            if "window" in self.scheme and row["t"] < cut - delay - span(self.scheme["window"]):
+                continue
+            if self.known(row) is not None and self.known(row) < cut:
+                seen.append(row)
+            elif "provisional" in self.scheme and row["t"] + delay < cut:
+                seen.append(row | {"y": self.scheme["provisional"]})
+        return seen
+
+    def train_row(self, row, as_of=None):
+        kind = self.scheme["kind"]
+        if kind == "as_of":
+            return self.encode(row, [self.at_cut(min(self.cut(row), as_of or self.cut(row)))])
+        if order := self.scheme.get("order"):
+            return self.encode(row, [[other for other in self.labelled if other[order] < row[order]]])
+        other_folds = [other for other in self.labelled if self.fold(other) != self.fold(row)]
+        if kind == "kfold":
+            return self.encode(row, [other_folds])
+        if kind == "leave_one_out":
+            return self.encode(row, [[other for other in self.labelled if other is not row]], other_folds)
+        views = []
+        for draw in range(self.scheme.get("permutations", 1)):
+            salt = f"order{draw}:{self.scheme.get('seed', 0)}"
+            views.append(
+                [other for other in self.labelled if bits(other["id"], salt) < bits(row["id"], salt)]
+            )
+        return self.encode(row, views, other_folds)
+
+    def train(self, as_of=None):
+        return [self.train_row(row, as_of) for row in self.rows]
+
+    def serve(self, rows, as_of=None):
+        timed = self.scheme["kind"] == "as_of"
+        seen = self.at_cut(as_of or max(row["t"] for row in self.rows)) if timed else self.labelled
+        return [self.encode(row, [seen]) for row in rows]
+
+    # The formula
+
+    def weight(self, row):
+        return row[self.spec["weight"]] if "weight" in self.spec else 1.0
+
+    def units(self, rows, label):
+        """Each row's or entity's (weight, y)."""
+        grouped = defaultdict(list)
+        for row in rows:
+            grouped[row[self.spec.get("entity", "id")]].append(row)
+        return {
+            unit: (
+                self.weight(its[0]),
+                fmean(row["y"] if label is None else row["y"] == label for row in its),
+            )
+            for unit, its in grouped.items()
+        }
+
+    def prior(self, rows, label):
+        units = self.units(rows, label).values()
+        mean = sum(w * y for w, y in units) / sum(w for w, _ in units) if units else None
+        return self.spec.get("prior", mean)
+
+    def tiers(self, feature, row, rows):
+        """The rows that share each of this row's parents, farthest first, and then its level."""
+        parents = listed(feature.get("parent"))[::-1]
+        paths = [parents[: at + 1] for at in range(len(parents))]
+        paths.append(parents + listed(feature.get("column") or feature["columns"]))
+        return [[other for other in rows if all(other[name] == row[name] for name in path)] for path in paths]
+
+    def chain(self, tiers, prior, m):
+        te = prior
+        for units in tiers:
+            if units and te is not None:
+                te = (sum(w * y for w, y in units) + m * te) / (sum(w for w, _ in units) + m)
+        return te
+
+    def m(self, feature, rows):
+        ordered = self.scheme["kind"] == "as_of" or "order" in self.scheme
+        m = feature.get("smoothing", self.spec.get("smoothing", 20 if ordered else "auto"))
+        if m != "auto":
+            return m
+        key = (str(feature), tuple(row["id"] for row in rows))
+        if key not in self._chosen:
+            scale = fmean(self.weight(row) for row in rows) if rows else 1
+            errors = {step * scale: self.error(feature, rows, step * scale) for step in GRID}
+            self._chosen[key] = max(
+                m for m, error in errors.items() if error <= min(errors.values()) * (1 + 1e-11)
+            )
+        return self._chosen[key]
+
+    def error(self, feature, rows, m):
+        error = 0.0
+        for label in self.classes:
+            prior, done = self.prior(rows, label), set()
+            for row in rows:
+                unit, tiers = row[self.spec.get("entity", "id")], self.tiers(feature, row, rows)
+                if (unit, tiers[-1][0]["id"]) not in done:
+                    done.add((unit, tiers[-1][0]["id"]))
+                    units = [self.units(tier, label) for tier in tiers]
+                    w, y = units[-1][unit]
+                    rest = [[each for name, each in tier.items() if name != unit] for tier in units]
+                    error += w * (y - self.chain(rest, prior, m)) ** 2
+        return error
+
+    def encode(self, row, views, basis=None):
+        """`basis` gives the prior, the variance and m, where those do not come from the visible rows."""
+        basis, encoded = views[0] if basis is None else basis, {}
+        for feature in self.features:
+            name = feature.get("name") or feature.get("column") or "_".join(feature["columns"])
+            for label in self.classes:
+                each = [self.outputs(feature, row, rows, basis, label) for rows in views]
+                values = {
+                    key: None if each[0][key] is None else fmean(v[key] for v in each) for key in each[0]
+                }
+                te, prior = values["te"], self.prior(basis, label)
+                values |= dict.fromkeys(["centred", "logit", "woe"])
+                if te is not None:
+                    values |= {"centred": te - prior, "logit": logit(te), "woe": logit(te) - logit(prior)}
+                for output in self.spec.get("outputs", ["te", "n"]):
+                    suffix = "" if label is None or output in ("n", "freq") else f"_{label}"
+                    encoded[f"{name}_{output}{suffix}"] = values[output]
+        return encoded
+
+    def outputs(self, feature, row, rows, basis, label):
+        def scatter(units):
+            mean = sum(w * y for w, y in units) / sum(w for w, _ in units) if units else 0
+            return sum(w * (y - mean) ** 2 for w, y in units)
+
+        tiers = [list(self.units(tier, label).values()) for tier in self.tiers(feature, row, rows)]
+        tiers = [units if len(units) >= self.spec.get("min_count", 1) else [] for units in tiers]
+        m, level, overall = self.m(feature, basis), tiers[-1], self.units(basis, label).values()
+        n, all_n = sum(w for w, _ in level), sum(w for w, _ in self.units(rows, label).values())
+        variance = scatter(overall) / sum(w for w, _ in overall) if overall else None
+        return {
+            "te": self.chain(tiers, self.prior(basis, label), m),
+            "n": n,
+            "sum": sum(w * y for w, y in level),
+            "freq": n / all_n if n else 0.0,
+            "std": variance and math.sqrt((scatter(level) + m * variance) / (n + m) if n else variance),
+        }

@@ -1,0 +1,44 @@
+"""The worked cases in tests/cases: a spec, a table, and the values or the refusal that must come of it."""
+
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from outfold import OutfoldError, Spec, fit
+from tests.frames import frame, table
+
+FILES = sorted(Path(__file__).with_name("cases").glob("*.yml"))
+CASES = [case for path in FILES for case in YAML(typ="safe").load(path)]
+
+
+def rows_of(spark, part):
+    parsers = {"timestamp": datetime.fromisoformat, "double": float}
+    parse = [parsers.get(kind, lambda value: value) for kind in part["columns"].values()]
+    rows = [
+        [*(None if value is None else read(value) for read, value in zip(parse, row, strict=True)), place]
+        for place, row in enumerate(part["rows"])
+    ]
+    return frame(
+        spark, "".join(f"`{name}` {kind}, " for name, kind in part["columns"].items()) + "place int", rows
+    )
+
+
+def check(df, expected):
+    rows = table(df, by="place")
+    for name, values in expected.items():
+        assert [row[name] for row in rows] == pytest.approx(values, rel=1e-9, abs=1e-9), name
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+def test_case(spark, case):
+    if "refusal_names" in case:
+        with pytest.raises(OutfoldError) as refusal:
+            fit(rows_of(spark, case["train"]), Spec(**case["spec"]))
+        assert all(word in str(refusal.value) for word in case["refusal_names"])
+        return
+    fitted = fit(rows_of(spark, case["train"]), Spec(**case["spec"]))
+    check(fitted.train, case["train"]["expect"])
+    if "apply" in case:
+        check(fitted.rates.apply(rows_of(spark, case["apply"])), case["apply"]["expect"])
