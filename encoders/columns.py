@@ -18,6 +18,11 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def text_literal(text: str) -> str:
+    """SQL for a string. Written in hex, it can only ever be text, whatever the parser's settings."""
+    return f"CAST(X'{text.encode().hex()}' AS STRING)"
+
+
 def col(name: str) -> Column:
     """The column of exactly this name: a dot in it is no field access."""
     return F.col(quoted(name))
@@ -49,9 +54,7 @@ def stacked(frames: Iterable[DataFrame]) -> DataFrame:
 def require(df: DataFrame, needed: Mapping[str, str]) -> None:
     """Refuse a frame that lacks a needed column (mapped to the setting naming it) or has unusable names."""
     if not isinstance(df, DataFrame):
-        raise OutfoldError(
-            f"the input is a {type(df).__module__}.{type(df).__name__}. Pass a Spark DataFrame."
-        )
+        raise OutfoldError(f"the input is a {type(df).__module__}.{type(df).__name__}. Pass a Spark DataFrame.")
     present = df.columns
     twice = repeated(name.lower() for name in present)
     reserved = [name for name in present if name.lower().startswith(PREFIX)]

@@ -40,10 +40,7 @@ def refuse_collisions(added: Sequence[str], present: Iterable[str] = ()) -> None
 def _check_task(spec: Spec) -> None:
     task, prior = spec.task, spec.prior
     refuse(
-        (
-            spec.positive is not None and task != "binary",
-            f"`positive` is for a binary task, not {task}. Drop it.",
-        ),
+        (spec.positive is not None and task != "binary", f"`positive` is for a binary task, not {task}. Drop it."),
         (spec.classes and task != "multiclass", f"`classes` is for a multiclass task, not {task}. Drop it."),
         (repeated(spec.classes or ()), "`classes` lists a label twice. Remove one."),
         (prior is not None and task == "multiclass", "one `prior` cannot serve several classes. Drop it."),
@@ -60,20 +57,14 @@ def _check_scheme(spec: Spec) -> None:
             spec.entity and scheme.kind != "kfold",
             f"`entity` needs `kfold`: under `{scheme.kind}` a row would see its own entity. Drop one.",
         ),
-        (
-            spec.entity and spec.weight,
-            "`entity` counts each entity once, so `weight` has no meaning. Keep one.",
-        ),
+        (spec.entity and spec.weight, "`entity` counts each entity once, so `weight` has no meaning. Keep one."),
         (spec.entity and stratify, "`stratify` needs one label for each `entity`. Keep one."),
         (
             hashed and not spec.unit,
             f"`{scheme.kind}` hashes each row's `id`. Name the columns that identify a row in `id`, "
             "or in a job on files with none, add `row_numbers`.",
         ),
-        (
-            stratify and spec.task == "regression",
-            "`stratify` balances classes, and a regression has none. Drop it.",
-        ),
+        (stratify and spec.task == "regression", "`stratify` balances classes, and a regression has none. Drop it."),
         (
             spec.sequence and spec.automatic,
             f"`smoothing: auto` would read labels that come later in {spec.sequence!r}. "
@@ -99,10 +90,7 @@ def _check_features(spec: Spec) -> None:
     refuse(
         (not spec.features, "`features` is empty. Name at least one column."),
         (twice, f"`features` holds {listed(twice)} twice, so its columns collide. Give one another `name`."),
-        (
-            label_derived,
-            f"{listed(label_derived)} holds the target {spec.target!r}, which leaks it. Remove it.",
-        ),
+        (label_derived, f"{listed(label_derived)} holds the target {spec.target!r}, which leaks it. Remove it."),
     )
 
 
@@ -111,10 +99,7 @@ def _check_outputs(spec: Spec) -> None:
     exact = [output for output in spec.outputs if output in ("sum", "std")]
     refuse(
         (not spec.outputs, "`outputs` is empty. Ask for `te` at least."),
-        (
-            odds and spec.task == "regression",
-            f"a regression has no odds. Remove {listed(odds)} from `outputs`.",
-        ),
+        (odds and spec.task == "regression", f"a regression has no odds. Remove {listed(odds)} from `outputs`."),
         (spec.noise and exact, f"{listed(exact)} would give away the `te` that `noise` hides. Drop one."),
         (spec.noise and not spec.id, "`noise` is drawn from each row's `id`. Set `id`."),
     )

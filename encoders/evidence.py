@@ -62,9 +62,7 @@ def measures(spec: Spec, y: Sequence[Column], weight: Column, origin: float) -> 
     if spec.weight:
         added["rows"] = (weight > 0).cast("double")
     if not zero_or_one(spec):
-        added |= {
-            f"squares{part}": weight * (value - origin) * (value - origin) for part, value in enumerate(y)
-        }
+        added |= {f"squares{part}": weight * (value - origin) * (value - origin) for part, value in enumerate(y)}
     return added
 
 

@@ -28,9 +28,7 @@ def survey(df: DataFrame, faults: Sequence[Fault], measures: Mapping[str, Column
             value = df.where(fault.where).select(col(fault.column).cast("string")).head(1)[0][0]
             shown = "null" if value is None else repr(value[:80])
             where = f"{rows:,} row{'s' * (rows > 1)}"
-            raise OutfoldError(
-                f"{fault.role} {fault.column!r} holds {shown} ({where} at fault), {fault.rule}."
-            )
+            raise OutfoldError(f"{fault.role} {fault.column!r} holds {shown} ({where} at fault), {fault.rule}.")
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from .clock import Instant
 from .faults import Fault
@@ -47,21 +48,22 @@ class Fitted:
         self.close()
 
 
-def fit(
-    df: DataFrame, spec: Spec, *, as_of: Instant | None = None, broadcast_mb: float | None = None
-) -> Fitted:
+def fit(df: DataFrame, spec: Spec, *, as_of: Instant | None = None, broadcast_mb: float | None = None) -> Fitted:
     """Check the rows, and encode each from the labels that the spec's scheme lets it see.
 
     `as_of` is the rate table's cut under the `as_of` scheme, by default the latest time.
     `broadcast_mb` caps the statistics that are broadcast, by default at an eighth of the heap.
     """
     check_columns(df, spec, getattr(spec, "markers", ()))
-    cut, workspace = cut_of(spec, as_of), Workspace.of(df.sparkSession, broadcast_mb)
+    return fit_frame(df, spec, cut_of(spec, as_of), Workspace.of(df.sparkSession, broadcast_mb), spec.markers)
+
+
+def fit_frame(df: DataFrame, spec: Spec, cut: int | None, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
     if isinstance(spec.scheme, AsOf):
         timeline = Timeline.of(df, spec, cut)
-        train = encoded(timeline.rows, timeline.sight(workspace), {"label_known": timeline.label_known})
+        train = encoded(timeline.rows, timeline.sight(workspace), dict.fromkeys(markers, timeline.label_known))
         return Fitted(train, lambda: spans.rates_at(timeline, workspace, backfill=cut is not None), workspace)
-    return fit_rows(checked_rows(df, spec), workspace)
+    return fit_rows(checked_rows(df, spec), workspace, markers)
 
 
 def checked_rows(df: DataFrame, spec: Spec, faults: Sequence[Fault] = ()) -> Rows:
@@ -69,7 +71,7 @@ def checked_rows(df: DataFrame, spec: Spec, faults: Sequence[Fault] = ()) -> Row
     return Rows.of(df, spec, faults=[*order, *faults])
 
 
-def fit_rows(rows: Rows, workspace: Workspace) -> Fitted:
+def fit_rows(rows: Rows, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
     """Any scheme but `as_of`: serving sees every labelled row."""
     scheme = rows.spec.scheme
     if order := rows.spec.sequence:
@@ -86,5 +88,5 @@ def fit_rows(rows: Rows, workspace: Workspace) -> Fitted:
         sight = ordered.by_permutation(folded, folds, scheme, workspace)
     else:
         sight = leave_one_out.sight(folded, folds, workspace)
-    train = encoded(rows, sight, dict.fromkeys(rows.spec.markers, folds.index))
+    train = encoded(rows, sight, dict.fromkeys(markers, F.col(kfold.VIEW)))
     return Fitted(train, lambda: build.rates(rows, folded.statistics, folded.m), workspace)

@@ -54,9 +54,7 @@ class Formula:
         variance = F.try_divide(overall.scatter(part, self.origin), overall.n)
         return F.sqrt(shrink(level.scatter(part, self.origin), level.n, variance, visible.m))
 
-    def output(
-        self, name: Output, views: Sequence[Visible], part: int, jitter: Column | None = None
-    ) -> Column:
+    def output(self, name: Output, views: Sequence[Visible], part: int, jitter: Column | None = None) -> Column:
         """One output, averaged over `views`. There are several only with several permutations."""
 
         def mean(value: Callable[[Visible], Column]) -> Column:

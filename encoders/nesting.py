@@ -50,9 +50,7 @@ class Nesting:
         if isinstance(spec.scheme, AsOf):
             cuts = _cuts(outer)
             timeline = Timeline.of(df, spec, None)
-            return cls(
-                timeline.rows, range(len(cuts)), lambda at, _: _forward(timeline, cuts[at:], workspace)
-            )
+            return cls(timeline.rows, range(len(cuts)), lambda at, _: _forward(timeline, cuts[at:], workspace))
         rows, folds, labels = _outer_folds(df, spec, outer)
         if isinstance(spec.scheme, KFold):
             return cls(rows, labels, _from_cells(rows, folds, workspace))
@@ -72,14 +70,10 @@ def _outer_folds(df: DataFrame, spec: Spec, outer: Outer) -> tuple[Rows, Folds, 
     if isinstance(outer, str):
         require(df, {outer: "outer"})
         inner = getattr(spec.scheme, "column", None)
-        refuse(
-            (outer == spec.target, f"`outer` is the target {outer!r}, which leaks it. Name a fold column.")
-        )
+        refuse((outer == spec.target, f"`outer` is the target {outer!r}, which leaks it. Name a fold column."))
         rows = checked_rows(df, spec, text.unusable("outer fold", df.schema, outer))
         folds = Folds.given(rows, outer)
-        refuse(
-            (outer == inner and len(folds) < 3, f"{outer!r} leaves a single inner fold. Give three or more.")
-        )
+        refuse((outer == inner and len(folds) < 3, f"{outer!r} leaves a single inner fold. Give three or more."))
         numeric = text.kind(df.schema[outer]) in ("whole", "float")
         return rows, folds, [int(label) for label in folds.labels] if numeric else folds.labels
     refuse(
@@ -126,9 +120,7 @@ def _refitted(rows: Rows, valid: Column, workspace: Workspace, share: float) -> 
     part = replace(workspace, budget=workspace.budget * share / 2)
     fitted = fit_rows(replace(rows, df=rows.df.where(~valid)), part)
     held_out = fitted.rates.apply(rows.df.where(valid), broadcast_mb=part.budget / 2**20)
-    return stacked(
-        [fitted.train.withColumn("role", F.lit("train")), held_out.withColumn("role", F.lit("valid"))]
-    )
+    return stacked([fitted.train.withColumn("role", F.lit("train")), held_out.withColumn("role", F.lit("valid"))])
 
 
 def _cuts(outer: Outer) -> list[int]:

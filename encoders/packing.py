@@ -43,9 +43,7 @@ class Packing:
         names = list(rows.measures())
         if not counts_only(rows.spec) or rows.count >= 2**31:
             return cls.plain(names)
-        return cls(
-            {name: [Digit(f"pair{at // 2}", half=at % 2)] for at, name in enumerate(names)}, whole=True
-        )
+        return cls({name: [Digit(f"pair{at // 2}", half=at % 2)] for at, name in enumerate(names)}, whole=True)
 
     @classmethod
     def exact(cls, rows: Rows, variants: Sequence[Mapping[str, Column]]) -> "Packing":
@@ -55,9 +53,7 @@ class Packing:
         """
         if (counted := cls.fastest(rows)).whole:
             return counted
-        limbs = {
-            name: [] if None in span else _limbs(*span) for name, span in _spans(rows.df, variants).items()
-        }
+        limbs = {name: [] if None in span else _limbs(*span) for name, span in _spans(rows.df, variants).items()}
         digits = {
             name: [Digit(f"{name}x{at}", power) for at, power in enumerate(powers or [0])]
             for name, powers in limbs.items()
@@ -73,6 +69,11 @@ class Packing:
 
     def only(self, names: Iterable[str]) -> "Packing":
         return Packing({name: self.digits[name] for name in names}, self.whole)
+
+    def marked(self, mark: str) -> "Packing":
+        """The same measures in words of other names, so that two sets of sums can travel together."""
+        digits = {name: [each._replace(word=each.word + mark) for each in its] for name, its in self.digits.items()}
+        return Packing(digits, self.whole)
 
     def pack(self, measures: Mapping[str, Column]) -> dict[str, Column]:
         terms: dict[str, list[Column]] = {word: [] for word in self.words}

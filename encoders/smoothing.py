@@ -25,9 +25,7 @@ def chosen(statistics: Statistics, formula: Formula, parts: range) -> dict[str, 
         setting, grain = spec.smoothing_of(feature), spec.grains.index(feature.path)
         if setting == "auto":
             best = [_best(errors.get((len(feature.parent), grain, view), {})) for view in views]
-            m[feature.name] = [
-                step * unit for step, unit in zip(best, _mean_weights(statistics), strict=True)
-            ]
+            m[feature.name] = [step * unit for step, unit in zip(best, _mean_weights(statistics), strict=True)]
         else:
             m[feature.name] = [setting for _ in views]
     return m
@@ -44,9 +42,7 @@ def _mean_weights(statistics: Statistics) -> list[float]:
     return [weight / count if count else 1.0 for weight, count in zip(weights, rows, strict=True)]
 
 
-def _errors(
-    statistics: Statistics, formula: Formula, parts: range
-) -> dict[tuple[int, ...], dict[float, float]]:
+def _errors(statistics: Statistics, formula: Formula, parts: range) -> dict[tuple[int, ...], dict[float, float]]:
     """The error at each step of the grid, by number of parents, grain and view."""
     spec = statistics.spec
     grains = defaultdict(list)
@@ -62,9 +58,7 @@ def _errors(
     return errors
 
 
-def _atoms(
-    statistics: Statistics, formula: Formula, parts: range, parents: int, grains: Sequence[int]
-) -> DataFrame:
+def _atoms(statistics: Statistics, formula: Formula, parts: range, parents: int, grains: Sequence[int]) -> DataFrame:
     """Sets of units that are left out alike: `count` of one `weight`, with a mean and a `scatter` about it.
 
     A whole level is one atom, unless its units differ in weight, or in their mean at a parent.
@@ -76,9 +70,7 @@ def _atoms(
     frame = statistics.with_parents(frame.withColumnRenamed("payload", f"payload{parents}"), parents)
     frame = frame.withColumn("view", F.explode(F.lit([*range(len(statistics.views))])))
     frame = frame.withColumn("part", F.explode(F.lit([*parts])))
-    tiers = [
-        statistics.evidence(F.col(f"payload{at}"), view).of_class(part, parts) for at in range(parents + 1)
-    ]
+    tiers = [statistics.evidence(F.col(f"payload{at}"), view).of_class(part, parts) for at in range(parents + 1)]
     level = tiers[-1]
     if by_unit:
         frame = frame.where(

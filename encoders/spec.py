@@ -76,9 +76,7 @@ class AsOf(Settings):
     @classmethod
     def _provisional_as_text(cls, settings: Any) -> Any:
         value = settings.get("provisional")
-        return (
-            {**settings, "provisional": repr(value)} if isinstance(value, float) and value % 1 else settings
-        )
+        return {**settings, "provisional": repr(value)} if isinstance(value, float) and value % 1 else settings
 
     @model_validator(mode="after")
     def _says_when_labels_arrive(self) -> AsOf:
@@ -92,10 +90,7 @@ class AsOf(Settings):
                 "a `provisional` label stands from `time` + `delay` until `label_time`. Set both.",
             ),
             (self.window and not clock.duration(self.window), "`window` is 0. Lengthen it or leave it out."),
-            (
-                self.refresh and not clock.duration(self.refresh),
-                "`refresh` is 0. Lengthen it or leave it out.",
-            ),
+            (self.refresh and not clock.duration(self.refresh), "`refresh` is 0. Lengthen it or leave it out."),
         )
         return self
 
@@ -108,9 +103,7 @@ class Ordered(Settings):
 
     @model_validator(mode="after")
     def _one_order(self) -> Ordered:
-        refuse(
-            (self.order and self.permutations > 1, "`order` leaves nothing to permute. Drop `permutations`.")
-        )
+        refuse((self.order and self.permutations > 1, "`order` leaves nothing to permute. Drop `permutations`."))
         return self
 
 
@@ -179,9 +172,7 @@ class Feature(Settings):
     @property
     def tiers(self) -> list[Tier]:
         """From the farthest parent down to the feature itself."""
-        parents = [
-            Tier(self.name, len(self.parent) - at, self.path[: at + 1]) for at in range(len(self.parent))
-        ]
+        parents = [Tier(self.name, len(self.parent) - at, self.path[: at + 1]) for at in range(len(self.parent))]
         return [*parents, Tier(self.name, 0, self.path)]
 
 

@@ -41,9 +41,7 @@ class Statistics:
     units: DataFrame | None = None  # the rows or entities behind the sums
 
     @classmethod
-    def of_rows(
-        cls, rows: Rows, cell: Column, cells: int, packing: Packing, workspace: Workspace
-    ) -> "Statistics":
+    def of_rows(cls, rows: Rows, cell: Column, cells: int, packing: Packing, workspace: Workspace) -> "Statistics":
         spec = rows.spec
         what = "sums for each level (folds times measures)"
         limits.at_most(limits.STATISTICS_PER_LEVEL, cells * len(packing.words), what, "Use fewer folds.")
@@ -70,9 +68,7 @@ class Statistics:
         return cls._summed(spec, wide, Packing.plain(names), 1, workspace)
 
     @classmethod
-    def _summed(
-        cls, spec: Spec, wide: DataFrame, packing: Packing, cells: int, workspace: Workspace
-    ) -> "Statistics":
+    def _summed(cls, spec: Spec, wide: DataFrame, packing: Packing, cells: int, workspace: Workspace) -> "Statistics":
         sums = [F.expr(f"sum({name}) AS {name}") for name in wide.columns[2:]]
         frame = workspace.keep(wide.groupBy("grain", "level").agg(*sums))
         everything = packing.unpack(lambda word: F.expr(_added(word, range(cells))))
@@ -85,9 +81,7 @@ class Statistics:
         totals = F.array(*(F.struct(*named(measures)) for measures in in_cells)).alias("totals")
         summary = frame.groupBy("grain").agg(size.alias("size"), *sums).select("grain", "size", totals)
         found = {row.grain: row for row in summary.collect()}
-        sizes = [
-            Size(*found[grain]["size"]) if grain in found else Size() for grain in range(len(spec.grains))
-        ]
+        sizes = [Size(*found[grain]["size"]) if grain in found else Size() for grain in range(len(spec.grains))]
         # Any grain holds every row once. Where units differ from grain to grain, the last is the whole table.
         nothing = [dict.fromkeys(packing.digits, 0.0)] * cells
         overall = [total.asDict() for total in found[max(found)].totals] if found else nothing
@@ -133,12 +127,7 @@ def by_grain(df: DataFrame) -> DataFrame:
 
 
 def with_parent(
-    children: DataFrame,
-    spec: Spec,
-    at: int,
-    source: DataFrame,
-    renamed: Mapping[str, str],
-    also: Sequence[str] = (),
+    children: DataFrame, spec: Spec, at: int, source: DataFrame, renamed: Mapping[str, str], also: Sequence[str] = ()
 ) -> DataFrame:
     """Bring columns from the row of `source` for each level's parent, `at` steps below the farthest."""
     grains = spec.grains
@@ -156,9 +145,7 @@ def with_parent(
 
 
 def _by_cell(packing: Packing, cells: int) -> list[str]:
-    return [
-        f"IF(cell = {cell}, {word}, 0) AS {word}_{cell}" for cell in range(cells) for word in packing.words
-    ]
+    return [f"IF(cell = {cell}, {word}, 0) AS {word}_{cell}" for cell in range(cells) for word in packing.words]
 
 
 def _in_cell(cell: int) -> Word:

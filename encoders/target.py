@@ -71,16 +71,12 @@ class Target:
         name, field = self.spec.target, schema[self.spec.target]
         if self.classes:
             stranger = ~text.text(field).isin(*self.classes)
-            rule = (
-                f"which is not among the `classes`, {listed(self.classes)}. List it there, or drop those rows"
-            )
+            rule = f"which is not among the `classes`, {listed(self.classes)}. List it there, or drop those rows"
             return [*text.inexact("target", schema, [name]), Fault("target", name, stranger, rule)]
         if self.spec.positive is not None:
             return text.inexact("target", schema, [name])
         if self.spec.task == "regression":
-            return [
-                Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")
-            ]
+            return [Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")]
         rule = "not 0 or 1. Name the positive label in `positive`, or change `task`"
         return [Fault("target", name, not_finite(field) | ~number(field).isin(0, 1), rule)]
 
@@ -89,9 +85,7 @@ def number(field: T.StructField) -> Column:
     """A double, in which NaN is null and `true` is 1."""
     column, family = col(field.name), text.kind(field)
     if family in ("date", "time"):
-        raise OutfoldError(
-            f"column {field.name!r} holds times where numbers are needed. Name another column."
-        )
+        raise OutfoldError(f"column {field.name!r} holds times where numbers are needed. Name another column.")
     if family == "text":
         column = column.cast("string")
         truth = F.when(F.lower(column) == "true", 1.0).when(F.lower(column) == "false", 0.0)

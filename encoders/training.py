@@ -21,9 +21,7 @@ class Sight(NamedTuple):
     visible: Mapping[str, Sequence[Visible]]
 
 
-def encoded(
-    rows: Rows, sight: Sight, markers: Mapping[str, Column], jittered: Column | None = None
-) -> DataFrame:
+def encoded(rows: Rows, sight: Sight, markers: Mapping[str, Column], jittered: Column | None = None) -> DataFrame:
     """The input's columns, the outputs, and the markers. `jittered` picks the rows that get `noise`."""
     spec, formula = rows.spec, Formula(rows.spec, rows.origin)
     outputs = {}

@@ -49,7 +49,7 @@ def update(rates: RateTable, batch: DataFrame, *, as_of: clock.Instant | None = 
         held, batches = stacked([held, added]), (*batches, rows.fingerprint)
     workspace = Workspace.of(batch.sparkSession, None)
     return spans.rates(
-        rows, held, cut, workspace, batches=batches, backfill=as_of is not None, kinds=header.kinds
+        rows, held, cut, workspace, batches=batches, backfill=as_of is not None, updated=True, kinds=header.kinds
     )
 
 

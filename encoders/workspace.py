@@ -15,23 +15,27 @@ MB = 2**20
 
 # A broadcast is held about three times over while it is built and sent, beside the running tasks.
 _SHARE_OF_HEAP = 1 / 8
-_SMALLEST_HEAP = "1g"
+_DEFAULT_HEAP = 1_024 * MB
+_LARGEST_PAGE = 64 * MB
 _LARGEST_BUDGET = 2_048 * MB
 
 
 @dataclass
 class Workspace:
     budget: float  # bytes
+    page: float = _LARGEST_PAGE  # what any broadcast reserves
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
     _kept: list[DataFrame] = field(default_factory=list)
 
     @classmethod
     def of(cls, spark: SparkSession, broadcast_mb: float | None) -> "Workspace":
-        if broadcast_mb is None:
-            return cls(min(_heap(spark) * _SHARE_OF_HEAP, _LARGEST_BUDGET))
-        if not isinstance(broadcast_mb, int | float) or not broadcast_mb >= 0:
+        if broadcast_mb is not None and not (isinstance(broadcast_mb, int | float) and broadcast_mb >= 0):
             raise OutfoldError(f"`broadcast_mb` is {broadcast_mb!r}. Use a number of 0 or more.")
-        return cls(broadcast_mb * MB)
+        local = (_setting(spark, "spark.master") or "").partition("[")[0] == "local"
+        roles = ["driver"] if local else ["driver", "executor"]
+        heap = min(_bytes(_setting(spark, f"spark.{role}.memory"), unit=MB) or _DEFAULT_HEAP for role in roles)
+        page = _bytes(_setting(spark, "spark.buffer.pageSize"), unit=1) or min(heap / 32, _LARGEST_PAGE)
+        return cls(min(heap * _SHARE_OF_HEAP, _LARGEST_BUDGET) if broadcast_mb is None else broadcast_mb * MB, page)
 
     def keep(self, df: DataFrame) -> DataFrame:
         """Cache a frame, where the platform allows it. Otherwise each use computes it again."""
@@ -46,16 +50,13 @@ class Workspace:
             self._kept.pop().unpersist()
 
 
-def _heap(spark: SparkSession) -> float:
-    """The smaller of the driver's and the executors' heaps, or Spark's default where they are hidden."""
-    sizes = [_SMALLEST_HEAP]
+def _setting(spark: SparkSession, key: str) -> str | None:
+    """None where it is not set, or where the platform hides it."""
     with suppress(PySparkException):
-        local = (spark.conf.get("spark.master", None) or "").partition("[")[0] == "local"
-        roles = ["driver"] if local else ["driver", "executor"]
-        sizes = [spark.conf.get(f"spark.{role}.memory", None) or _SMALLEST_HEAP for role in roles]
-    return min(map(_bytes, sizes))
+        return spark.conf.get(key, None)
+    return None
 
 
-def _bytes(size: str) -> float:
-    match = re.fullmatch(r"(\d+)([kmgt]?)b?", size.strip().lower())
-    return int(match[1]) * 1024 ** (1 + "kmgt".index(match[2] or "m")) if match else _bytes(_SMALLEST_HEAP)
+def _bytes(size: str | None, unit: int) -> int | None:
+    match = re.fullmatch(r"(\d+)([kmgt]?)b?", (size or "").strip().lower())
+    return int(match[1]) * (1024 ** (1 + "kmgt".index(match[2])) if match[2] else unit) if match else None

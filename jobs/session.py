@@ -66,6 +66,7 @@ def local(verbose: bool = False) -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.session.timeZone": "UTC",
+        "spark.sql.legacy.parquet.nanosAsLong": "true",
         "spark.sql.shuffle.partitions": str(4 * cores),
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -74,6 +75,11 @@ def local(verbose: bool = False) -> dict[str, str]:
         "spark.sql.inMemoryColumnarStorage.compressed": "false",
         "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
         "spark.sql.broadcastTimeout": "3600",
+        # The JIT compiler skips a longer method, so past this Spark had better generate several.
+        "spark.sql.codegen.hugeMethodLimit": "8000",
+        "spark.buffer.pageSize": "4m",
+        # One task for each core, where the input is small enough: three tasks on two cores leave one idle.
+        "spark.sql.files.maxPartitionBytes": "512m",
     }
 
 
@@ -92,9 +98,7 @@ def delta_jars(jars: str | None, repository: str | None, folder: Path) -> dict[s
         found = sorted(Path(jars).expanduser().resolve().glob("*.jar"))
         for needed in ("delta-spark", "delta-storage"):
             missing = not any(needed in jar.name for jar in found)
-            refuse(
-                (missing, f"{jars} holds no {needed} jar. Put {delta_package()} and its dependencies there.")
-            )
+            refuse((missing, f"{jars} holds no {needed} jar. Put {delta_package()} and its dependencies there."))
         return {"spark.jars": ",".join(jar.as_uri() for jar in found)}
     package = {"spark.jars.packages": delta_package()}
     if not repository:
@@ -102,9 +106,7 @@ def delta_jars(jars: str | None, repository: str | None, folder: Path) -> dict[s
     # `spark.jars.repositories` would be asked only after Maven Central, which a closed network lets time out.
     resolver = f'<ibiblio name="own" m2compatible="true" root={quoteattr(repository)}/>'
     own = folder / "ivysettings.xml"
-    own.write_text(
-        f'<ivysettings><settings defaultResolver="own"/><resolvers>{resolver}</resolvers></ivysettings>'
-    )
+    own.write_text(f'<ivysettings><settings defaultResolver="own"/><resolvers>{resolver}</resolvers></ivysettings>')
     return package | {"spark.jars.ivySettings": str(own)}
 
 
@@ -114,9 +116,7 @@ def _submitted(settings: Mapping[str, str]) -> SparkSession:
     given = dict(SparkContext.getOrCreate(SparkConf().setAll([*settings.items()])).getConf().getAll())
     missing = {key: value for key, value in DELTA.items() if value not in given.get(key, "")}
     flags = " ".join(f"--conf {key}={value}" for key, value in missing.items())
-    refuse(
-        ("spark.sql.extensions" in missing, f"Delta is not set up. Give spark-submit its jars, and: {flags}")
-    )
+    refuse(("spark.sql.extensions" in missing, f"Delta is not set up. Give spark-submit its jars, and: {flags}"))
     return SparkSession.builder.getOrCreate()
 
 
@@ -134,17 +134,10 @@ def _require_java() -> None:
     java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
     fix = "Install Java 17 or later, and point JAVA_HOME at it."
     if not java:
-        raise OutfoldError(
-            f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {fix}"
-        )
+        raise OutfoldError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {fix}")
     said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
     major = re.search(r'version "(?:1\.)?(\d+)', said)
-    refuse(
-        (
-            major and int(major[1]) < 17,
-            f"{java} is Java {major and major[1]}, which is too old for Spark. {fix}",
-        )
-    )
+    refuse((major and int(major[1]) < 17, f"{java} is Java {major and major[1]}, which is too old for Spark. {fix}"))
 
 
 @contextmanager
@@ -170,6 +163,4 @@ def _launch_failure(said: str, repository: str | None) -> OutfoldError:
             "Pass a folder that holds them with --jars, or a Maven repository within reach with --repository."
         )
     last = [line for line in said.splitlines() if line.strip() and not line.startswith("\t")][-3:]
-    return OutfoldError(
-        "\n".join(["Spark did not start. Run with --verbose to see all that it says.", *last])
-    )
+    return OutfoldError("\n".join(["Spark did not start. Run with --verbose to see all that it says.", *last]))

@@ -17,14 +17,8 @@ SMALL = {
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
-    java = (
-        session.local()["spark.driver.extraJavaOptions"]
-        + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
-    )
-    own = {
-        "spark.driver.extraJavaOptions": java,
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-    }
+    java = session.local()["spark.driver.extraJavaOptions"] + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
+    own = {"spark.driver.extraJavaOptions": java, "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     return session.get(jars=os.environ.get("OUTFOLD_JARS"), settings=SMALL | own)
 
 

@@ -10,9 +10,7 @@ from pyspark.sql import types as T
 
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 ODD_TEXT = ["", "null", "a|b", "a", "b%7C", "%00", "it's", 'say "x"', "back\\slash", "é ", "007", "7", None]
-COLUMNS = (
-    "id long, k string, j string, state string, who string, f int, w double, t timestamp, known timestamp"
-)
+COLUMNS = "id long, k string, j string, state string, who string, f int, w double, t timestamp, known timestamp"
 
 
 def frame(spark, schema, rows):
@@ -21,9 +19,7 @@ def frame(spark, schema, rows):
     dicts = [row if isinstance(row, dict) else dict(zip(struct.names, row, strict=True)) for row in rows]
     arrow = {field.name: _array([row[field.name] for row in dicts]) for field in struct}
     typed = (F.col(f"_{at}").cast(field.dataType).alias(field.name) for at, field in enumerate(struct))
-    return (
-        spark.createDataFrame(pa.table(arrow)).toDF(*(f"_{at}" for at in range(len(struct)))).select(*typed)
-    )
+    return spark.createDataFrame(pa.table(arrow)).toDF(*(f"_{at}" for at in range(len(struct)))).select(*typed)
 
 
 def _array(values):
@@ -43,9 +39,12 @@ def assert_close(found, expected, tolerance=1e-9):
     """Each expected row's values, whatever else the found row holds."""
     assert len(found) == len(expected)
     for index, (row, wanted) in enumerate(zip(found, expected, strict=True)):
-        assert {name: row[name] for name in wanted} == pytest.approx(wanted, rel=tolerance, abs=tolerance), (
-            index
-        )
+        for name, value in wanted.items():
+            assert row[name] == near(value, tolerance), f"row {index}, {name}"
+
+
+def near(value, tolerance=1e-9):
+    return pytest.approx(value, rel=tolerance, abs=tolerance) if isinstance(value, float) else value
 
 
 def day(number, hours=0):

@@ -50,9 +50,7 @@ class Oracle:
         if purpose == "fold" and "column" in self.scheme:
             return row[self.scheme["column"]]
         unit = self.scheme.get("group") or self.spec.get("entity") or "id"
-        return hash_fold(
-            row[unit], f"{purpose}:{self.scheme.get('seed', 0)}", folds or self.scheme.get("folds", 5)
-        )
+        return hash_fold(row[unit], f"{purpose}:{self.scheme.get('seed', 0)}", folds or self.scheme.get("folds", 5))
 
     def known(self, row):
         matured, arrived = row["t"] + span(self.scheme.get("delay")), row.get(self.scheme.get("label_time"))
@@ -89,9 +87,7 @@ class Oracle:
         views = []
         for draw in range(self.scheme.get("permutations", 1)):
             salt = f"order{draw}:{self.scheme.get('seed', 0)}"
-            views.append(
-                [other for other in self.labelled if bits(other["id"], salt) < bits(row["id"], salt)]
-            )
+            views.append([other for other in self.labelled if bits(other["id"], salt) < bits(row["id"], salt)])
         return self.encode(row, views, other_folds)
 
     def train(self, as_of=None):
@@ -113,10 +109,7 @@ class Oracle:
         for row in rows:
             grouped[row[self.spec.get("entity", "id")]].append(row)
         return {
-            unit: (
-                self.weight(its[0]),
-                fmean(row["y"] if label is None else row["y"] == label for row in its),
-            )
+            unit: (self.weight(its[0]), fmean(row["y"] if label is None else row["y"] == label for row in its))
             for unit, its in grouped.items()
         }
 
@@ -148,9 +141,7 @@ class Oracle:
         if key not in self._chosen:
             scale = fmean(self.weight(row) for row in rows) if rows else 1
             errors = {step * scale: self.error(feature, rows, step * scale) for step in GRID}
-            self._chosen[key] = max(
-                m for m, error in errors.items() if error <= min(errors.values()) * (1 + 1e-11)
-            )
+            self._chosen[key] = max(m for m, error in errors.items() if error <= min(errors.values()) * (1 + 1e-11))
         return self._chosen[key]
 
     def error(self, feature, rows, m):
@@ -174,9 +165,7 @@ class Oracle:
             name = feature.get("name") or feature.get("column") or "_".join(feature["columns"])
             for label in self.classes:
                 each = [self.outputs(feature, row, rows, basis, label) for rows in views]
-                values = {
-                    key: None if each[0][key] is None else fmean(v[key] for v in each) for key in each[0]
-                }
+                values = {key: None if each[0][key] is None else fmean(v[key] for v in each) for key in each[0]}
                 te, prior = values["te"], self.prior(basis, label)
                 values |= dict.fromkeys(["centred", "logit", "woe"])
                 if te is not None:

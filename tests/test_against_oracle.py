@@ -22,12 +22,7 @@ SPECS = {
         "scheme": {"folds": 3, "group": "who", "seed": 4},
         "outputs": NO_ODDS,
     },
-    "kfold, weights, parent": {
-        "task": "regression",
-        "weight": "w",
-        "features": ["j", CHILD],
-        "outputs": NO_ODDS,
-    },
+    "kfold, weights, parent": {"task": "regression", "weight": "w", "features": ["j", CHILD], "outputs": NO_ODDS},
     "kfold, entities, parent": {"entity": "who", "features": ["j", CHILD], "outputs": EVERY},
     "kfold, classes": {"task": "multiclass", "features": ["j", CHILD], "outputs": ["te", "n", "std", "woe"]},
     "kfold, classes of entities": {"task": "multiclass", "entity": "who", "scheme": {"column": "f"}},
@@ -50,11 +45,7 @@ SPECS = {
         "scheme": {"kind": "ordered", "order": "t"},
         "features": [CROSS],
     },
-    "order by a fraction": {
-        "task": "regression",
-        "scheme": {"kind": "ordered", "order": "w"},
-        "outputs": NO_ODDS,
-    },
+    "order by a fraction": {"task": "regression", "scheme": {"kind": "ordered", "order": "w"}, "outputs": NO_ODDS},
     "leave one out": {
         "scheme": {"kind": "leave_one_out", "allow_leakage": True},
         "features": [CHILD],
@@ -73,10 +64,7 @@ SPECS = {
         "scheme": TIMED | {"delay": "1d", "window": "3d"},
         "outputs": NO_ODDS,
     },
-    "as_of, label times alone": {
-        "task": "multiclass",
-        "scheme": TIMED | {"label_time": "known", "window": "5d"},
-    },
+    "as_of, label times alone": {"task": "multiclass", "scheme": TIMED | {"label_time": "known", "window": "5d"}},
     "as_of, provisional": {"scheme": LATE | {"provisional": 0, "window": "4d", "lag": "2h"}, "min_count": 2},
     "as_of, refresh and lag": {
         "scheme": LATE | {"provisional": 0, "window": "100h", "refresh": "1d", "lag": "4h"},
@@ -118,6 +106,4 @@ def test_nothing_known_at_or_after_the_cut_is_seen(spark, name):
     fitted, oracle = fit(random_frame(spark, rows), Spec(**spec), as_of=cut), Oracle(rows, spec)
     known = [{"label_known": row["y"] is not None and oracle.known(row) < cut} for row in rows]
     assert_close(table(fitted.train), [a | b for a, b in zip(oracle.train(cut), known, strict=True)], 1e-7)
-    assert_close(
-        table(fitted.rates.apply(random_frame(spark, rows[:20]))), oracle.serve(rows[:20], cut), 1e-7
-    )
+    assert_close(table(fitted.rates.apply(random_frame(spark, rows[:20]))), oracle.serve(rows[:20], cut), 1e-7)

@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from outfold import OutfoldError, Spec, fit
-from tests.frames import frame, table
+from tests.frames import frame, near, table
 
 FILES = sorted(Path(__file__).with_name("cases").glob("*.yml"))
 CASES = [case for path in FILES for case in YAML(typ="safe").load(path)]
@@ -20,15 +20,13 @@ def rows_of(spark, part):
         [*(None if value is None else read(value) for read, value in zip(parse, row, strict=True)), place]
         for place, row in enumerate(part["rows"])
     ]
-    return frame(
-        spark, "".join(f"`{name}` {kind}, " for name, kind in part["columns"].items()) + "place int", rows
-    )
+    return frame(spark, "".join(f"`{name}` {kind}, " for name, kind in part["columns"].items()) + "place int", rows)
 
 
 def check(df, expected):
     rows = table(df, by="place")
     for name, values in expected.items():
-        assert [row[name] for row in rows] == pytest.approx(values, rel=1e-9, abs=1e-9), name
+        assert [row[name] for row in rows] == [*map(near, values)], name
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])

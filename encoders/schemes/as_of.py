@@ -1,6 +1,6 @@
 """`as_of`: a row sees the labels that were known strictly before its cut, and are still in the window."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -40,31 +40,19 @@ class Timeline:
     cut: int  # of the rate table: no row sees past it
 
     @classmethod
-    def of(
-        cls, df: DataFrame, spec: Spec, cut: int | None, known: tuple[str, ...] | None = None
-    ) -> "Timeline":
+    def of(cls, df: DataFrame, spec: Spec, cut: int | None, known: tuple[str, ...] | None = None) -> "Timeline":
         scheme = spec.scheme
         assert isinstance(scheme, AsOf)
         time = times.micros(df.schema[scheme.time])
         faults = [
             times.unreadable("time", df.schema[scheme.time]),
-            Fault(
-                "time",
-                scheme.time,
-                col(scheme.time).isNull(),
-                "so it has no cut. Fill it in, or drop those rows",
-            ),
+            Fault("time", scheme.time, col(scheme.time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
         ]
         if scheme.label_time:
             early = times.micros(df.schema[scheme.label_time]) < time
             faults += [
                 times.unreadable("label_time", df.schema[scheme.label_time]),
-                Fault(
-                    "label_time",
-                    scheme.label_time,
-                    early,
-                    f"which is before the row's {scheme.time!r}. Correct it",
-                ),
+                Fault("label_time", scheme.label_time, early, f"which is before the row's {scheme.time!r}. Correct it"),
             ]
         span = {"earliest": F.min(time), "latest": F.max(time)}
         rows = Rows.of(df, spec, faults=faults, measures=span, known=known)
@@ -109,10 +97,14 @@ class Timeline:
             spans.append(Span(F.when(self.known > matured, matured), F.least(self.known, expires), stand_in))
         return spans
 
-    def sight(self, workspace: Workspace) -> Sight:
+    @property
+    def packing(self) -> Packing:
+        packing = Packing.exact(self.rows, [span.measures for span in self.spans])
+        return packing.only(needed(self.rows.spec, [*packing.digits]))
+
+    def events(self, packing: Packing) -> list[Event]:
+        """A span adds its words as it begins, and takes them away as it ends."""
         scheme, spans = self.scheme, self.spans
-        packing = Packing.exact(self.rows, [span.measures for span in spans])
-        packing = packing.only(needed(self.rows.spec, [*packing.digits]))
         step, wait = duration(scheme.refresh) or 1, duration(scheme.lag) + duration(scheme.delay)
         events = []
         for span in spans:
@@ -122,17 +114,20 @@ class Timeline:
                 leaves = self._felt(F.when(span.after.isNotNull(), span.until))
                 ahead = (wait + duration(scheme.window)) // step * step if final else None
                 events.append(Event(leaves, {word: -value for word, value in words.items()}, ahead))
-        first = (self.rows.found["earliest"] - duration(scheme.lag)) // step * step
-        grid = range(first, self.cut, step)
-        stops = [*grid, self.cut] if scheme.refresh and len(grid) <= _MOST_STOPS else None
-        return Sweep(self.rows, packing, self.row_cut, events, stops=stops).sight(workspace)
+        return events
+
+    def sweep(self, packing: Packing, events: Sequence[Event]) -> Sweep:
+        step = duration(self.scheme.refresh) or 1
+        grid = range((self.rows.found["earliest"] - duration(self.scheme.lag)) // step * step, self.cut, step)
+        stops = [*grid, self.cut] if self.scheme.refresh and len(grid) <= _MOST_STOPS else None
+        return Sweep(self.rows, packing, self.row_cut, events, stops=stops)
+
+    def sight(self, workspace: Workspace) -> Sight:
+        packing = self.packing
+        return self.sweep(packing, self.events(packing)).sight(workspace)
 
     def _rounded(self, instant: Column) -> Column:
-        return (
-            instant - F.pmod(instant, F.lit(duration(self.scheme.refresh)))
-            if self.scheme.refresh
-            else instant
-        )
+        return instant - F.pmod(instant, F.lit(duration(self.scheme.refresh))) if self.scheme.refresh else instant
 
     def _felt(self, instant: Column) -> Column:
         """Events between two refreshes are felt together, and those from the table's cut on never."""
@@ -145,9 +140,7 @@ class Timeline:
             return
         label = F.array(*rows.y)
         known = F.when(self.known.isNotNull(), label)
-        found = rows.df.where(rows.y[0].isNotNull()).agg(
-            F.min(known), F.max(known), F.min(label), F.max(label)
-        )
+        found = rows.df.where(rows.y[0].isNotNull()).agg(F.min(known), F.max(known), F.min(label), F.max(label))
         least_known, most_known, least, most = found.collect()[0]
         refuse(
             (

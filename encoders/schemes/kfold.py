@@ -13,7 +13,7 @@ from ..evidence import Evidence
 from ..folds import Folds
 from ..formula import Formula, Visible
 from ..joins import Side, joined
-from ..packing import Packing
+from ..packing import Packing, Word
 from ..rows import Rows
 from ..statistics import Statistics
 from ..training import Sight
@@ -41,19 +41,12 @@ class Folded:
         everything = [cell for fold in folds for cell in fold]
         others = [[cell for cell in everything if cell not in fold] for fold in folds]
         statistics = statistics.viewed([*others, everything])
-        return cls(
-            rows, statistics, smoothing.chosen(statistics, Formula(rows.spec, rows.origin), rows.target.parts)
-        )
+        return cls(rows, statistics, smoothing.chosen(statistics, Formula(rows.spec, rows.origin), rows.target.parts))
 
-    def visible(
-        self, level: Callable[[int], Evidence], all_n: Column | None = None
-    ) -> dict[str, list[Visible]]:
+    def visible(self, level: Callable[[int], Evidence], all_n: Column | None = None) -> dict[str, list[Visible]]:
         """Each grain's `level` evidence, with the prior and the m of the view in the column `VIEW`."""
         spec, view = self.rows.spec, F.col(VIEW)
-        overall, levels = (
-            self.statistics.overall(view),
-            {grain: level(at) for at, grain in enumerate(spec.grains)},
-        )
+        overall, levels = (self.statistics.overall(view), {grain: level(at) for at, grain in enumerate(spec.grains)})
         return {
             feature.name: [
                 Visible(
@@ -70,23 +63,25 @@ class Folded:
 def sight(folded: Folded, view: Column, workspace: Workspace, views: int, share: float = 1) -> Sight:
     """What each row sees from its `view`, which is one of the first `views`."""
     statistics = folded.statistics.narrowed().viewed(folded.statistics.views[:views])
-    frame = with_payloads(folded.rows, statistics, workspace, share).withColumn(VIEW, view)
-    return Sight(frame, folded.visible(lambda grain: statistics.evidence(payload(grain), F.col(VIEW))))
+    frame = with_words(folded.rows, statistics, view, F.col(VIEW), workspace, share)
+    return Sight(frame, folded.visible(lambda grain: statistics.packing.unpack(words_of(grain))))
 
 
-def payload(grain: int) -> Column:
-    return F.col(own("payload", grain))
+def words_of(grain: int) -> Word:
+    return lambda word: F.col(own(word, grain))
 
 
-def with_payloads(rows: Rows, statistics: Statistics, workspace: Workspace, share: float = 1) -> DataFrame:
-    payloads, numbers = statistics.payloads, len(statistics.views) * len(statistics.packing.words)
-    sides = []
+def with_words(
+    rows: Rows, statistics: Statistics, view: Column, seen: Column, workspace: Workspace, share: float = 1
+) -> DataFrame:
+    """The rows, with `view` as the column `VIEW`, and the words of each of their levels in the view `seen`."""
+    sides, words = [], statistics.packing.words
     for at, (grain, size) in enumerate(zip(rows.spec.grains, statistics.sizes, strict=True)):
-        levels = payloads.where(F.col("grain") == at).select(
-            "level", F.col("payload").alias(own("payload", at))
-        )
-        sides.append(Side(", ".join(grain), rows.key(grain), levels, size.levels, size.text_bytes, numbers))
-    return joined(rows.df, sides, workspace, share)
+        in_view = statistics.words(F.col(own("payload", at)), seen)
+        picks = {own(word, at): in_view(word) for word in words}
+        sides.append(Side(", ".join(grain), rows.key(grain), size.levels, size.text_bytes, picks))
+    source, numbers = statistics.payloads.withColumnRenamed("grain", "side"), len(statistics.views) * len(words)
+    return joined(rows.df.withColumn(VIEW, view), source, sides, numbers, workspace, share)
 
 
 def refuse_single_fold(folded: Folded, folds: Folds) -> None:

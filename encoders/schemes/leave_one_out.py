@@ -7,7 +7,7 @@ from ..evidence import Evidence
 from ..folds import Folds
 from ..training import Sight
 from ..workspace import Workspace
-from .kfold import VIEW, Folded, payload, with_payloads
+from .kfold import Folded, with_words, words_of
 
 
 def sight(folded: Folded, folds: Folds, workspace: Workspace) -> Sight:
@@ -17,9 +17,9 @@ def sight(folded: Folded, folds: Folds, workspace: Workspace) -> Sight:
     own_words = statistics.packing.pack(rows.measures())
 
     def others(grain: int) -> Evidence:
-        everyone = statistics.words(payload(grain), F.lit(0))
+        everyone = words_of(grain)
         return statistics.packing.unpack(lambda word: everyone(word) - own_words[word])
 
     all_n: Column = statistics.overall(F.lit(0)).n - rows.weight
-    frame = with_payloads(rows, statistics, workspace).withColumn(VIEW, folds.index)
+    frame = with_words(rows, statistics, folds.index, F.lit(0), workspace)
     return Sight(frame, folded.visible(others, all_n))

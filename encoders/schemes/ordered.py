@@ -23,18 +23,16 @@ from .running import ROOT, Event, Sweep
 
 def faults(field: T.StructField) -> list[Fault]:
     rule = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
-    return [Fault("order", field.name, _position(field).isNull(), rule)]
+    return [Fault("order", field.name, position_of(field).isNull(), rule)]
 
 
 def by_column(rows: Rows, order: str, workspace: Workspace) -> Sight:
     """The prior runs with the order too."""
     field, measures = rows.df.schema[order], rows.measures()
     packing = Packing.exact(rows, [measures]).only(needed(rows.spec, [*measures]))
-    position = _position(field)
+    position = position_of(field)
     discrete = not isinstance(field.dataType, T.FractionalType)
-    return Sweep(rows, packing, position, [Event(position, packing.pack(measures), 0)], discrete).sight(
-        workspace
-    )
+    return Sweep(rows, packing, position, [Event(position, packing.pack(measures), 0)], discrete).sight(workspace)
 
 
 def by_permutation(folded: Folded, folds: Folds, scheme: Ordered, workspace: Workspace) -> Sight:
@@ -44,17 +42,19 @@ def by_permutation(folded: Folded, folds: Folds, scheme: Ordered, workspace: Wor
     grains = spec.grains + [ROOT] * ("freq" in spec.outputs)
     frame, visible = rows.df, defaultdict[str, list[Visible]](list)
     for draw in range(scheme.permutations):
-        position = F.shiftrightunsigned(hashed(rows.key(spec.id), f"order{draw}", scheme.seed), 1)
+        position = permuted(rows, scheme, draw)
         sweep = Sweep(rows, packing, position, [Event(position, words, 0)], name=f"draw{draw}")
         frame, seen = sweep.over(frame, grains, workspace)
-        for feature, views in folded.visible(
-            seen.__getitem__, seen[-1].n if ROOT in grains else None
-        ).items():
+        for feature, views in folded.visible(seen.__getitem__, seen[-1].n if ROOT in grains else None).items():
             visible[feature] += views
     return Sight(frame.withColumn(VIEW, folds.index), visible)
 
 
-def _position(field: T.StructField) -> Column:
+def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
+    return F.shiftrightunsigned(hashed(rows.key(rows.spec.id), f"order{draw}", scheme.seed), 1)
+
+
+def position_of(field: T.StructField) -> Column:
     column, family = col(field.name), text.kind(field)
     if family == "float":
         return F.nanvl(column.cast("double"), F.lit(None))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from ..columns import named, own, stacked, total
+from ..columns import own, stacked, total
 from ..evidence import Evidence
 from ..formula import Visible
 from ..packing import Packing
@@ -38,6 +38,9 @@ class Event(NamedTuple):
     words: Mapping[str, Column]
     ahead: int | None = None
 
+    def adds(self, word: str) -> Column:
+        return self.words[word] if word in self.words else F.lit(0).cast("long")
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -53,9 +56,7 @@ class Sweep:
         """Levels and prior alike are as they stood at each row's position."""
         spec = self.rows.spec
         blind = spec.prior is not None and not {"freq", "std"} & {*spec.outputs}
-        frame, seen = self.over(
-            self.rows.df, spec.grains + [ROOT] * (not blind and not self.stops), workspace
-        )
+        frame, seen = self.over(self.rows.df, spec.grains + [ROOT] * (not blind and not self.stops), workspace)
         overall = seen[-1]
         if self.stops and not blind:
             frame, overall = self._overall_at(frame, self.stops)
@@ -73,17 +74,13 @@ class Sweep:
         for at, grain in enumerate(grains):
             frame = self._walked(frame, at, self.rows.key(grain), buckets, openings[at])
             split = f", {len(buckets.hot[at])} split into {len(buckets)} buckets" if buckets.hot[at] else ""
-            workspace.steps.append(
-                f"{', '.join(grain) or 'the prior'}: shuffle and running sums by level{split}"
-            )
+            workspace.steps.append(f"{', '.join(grain) or 'the prior'}: shuffle and running sums by level{split}")
         return frame, [self._evidence(at) for at in range(len(grains))]
 
     def _evidence(self, grain: int | str) -> Evidence:
         return self.packing.unpack(lambda word: F.col(own(self.name, grain, word)))
 
-    def _walked(
-        self, frame: DataFrame, grain: int, key: Column, buckets: Buckets, opening: list[dict]
-    ) -> DataFrame:
+    def _walked(self, frame: DataFrame, grain: int, key: Column, buckets: Buckets, opening: list[dict]) -> DataFrame:
         words, kept = self.packing.words, frame.columns
         riders = {index: event.ahead for index, event in enumerate(self.events) if event.ahead is not None}
         placed = {_LEVEL: key, _POSITION: self.position}
@@ -101,15 +98,11 @@ class Sweep:
             return in_step & (bucket(own("at", index)) == bucket(_POSITION))
 
         carried = {
-            own("adds", index, word): F.when(rides(index), self.events[index].words[word])
+            own("adds", index, word): F.when(rides(index), self.events[index].adds(word))
             for index in riders
-            for word in words
+            for word in (self.events[index].words if index else words)
         }
-        pieces = [
-            frame.withColumns(placed).withColumns(
-                {_BUCKET: bucket(_POSITION), _IS_ROW: F.lit(True), **carried}
-            )
-        ]
+        pieces = [frame.withColumns(placed).withColumns({_BUCKET: bucket(_POSITION), _IS_ROW: F.lit(True), **carried})]
         if len(self.events) > 1 or self.events[0].at is not self.position:
             apart = [
                 F.when(
@@ -117,7 +110,7 @@ class Sweep:
                     F.struct(
                         bucket(own("at", index)).alias(_BUCKET),
                         (F.col(own("at", index)) - riders[0]).alias(_POSITION),
-                        *(event.words[word].alias(own("adds", 0, word)) for word in words),
+                        *(event.adds(word).alias(own("adds", 0, word)) for word in words),
                     ),
                 )
                 for index, event in enumerate(self.events)
@@ -126,15 +119,11 @@ class Sweep:
             pieces.append(events.where(F.col(_POSITION).isNotNull()))
         if opening:
             # With a null position, a bucket's opening balance sorts before all of its rows.
-            schema = {_LEVEL: pa.string(), _BUCKET: pa.int32()} | {
-                own("adds", 0, w): pa.int64() for w in words
-            }
-            pieces.append(
-                frame.sparkSession.createDataFrame(pa.Table.from_pylist(opening, pa.schema(schema)))
-            )
+            schema = {_LEVEL: pa.string(), _BUCKET: pa.int32()} | {own("adds", 0, w): pa.int64() for w in words}
+            pieces.append(frame.sparkSession.createDataFrame(pa.Table.from_pylist(opening, pa.schema(schema))))
         sums = {
             own(self.name, grain, word): total(
-                self._before(own("adds", at, word), by) for at, by in riders.items()
+                self._before(own("adds", at, word), by) for at, by in riders.items() if own("adds", at, word) in carried
             )
             for word in words
         }
@@ -149,12 +138,13 @@ class Sweep:
 
         if self.discrete:
             return summed(Window.unboundedPreceding, -ahead - 1)
-        return summed(Window.unboundedPreceding, Window.currentRow) - summed(
-            Window.currentRow, Window.currentRow
-        )
+        return summed(Window.unboundedPreceding, Window.currentRow) - summed(Window.currentRow, Window.currentRow)
 
     def _all_events(self, *carried: Column) -> DataFrame:
-        events = [F.struct(event.at.alias("at"), *named(event.words)) for event in self.events]
+        words = self.packing.words
+        events = [
+            F.struct(each.at.alias("at"), *(each.adds(word).alias(word) for word in words)) for each in self.events
+        ]
         return self.rows.df.select(*carried, F.inline(F.array(*events))).where(F.col("at").isNotNull())
 
     def _sums(self) -> list[Column]:
@@ -196,8 +186,6 @@ class Sweep:
             while changes and changes[-1].at < stop:
                 change = changes.pop()
                 balance = {word: value + change[word] for word, value in balance.items()}
-            table.append(
-                {_POSITION: stop} | {own(self.name, "all", word): value for word, value in balance.items()}
-            )
+            table.append({_POSITION: stop} | {own(self.name, "all", word): value for word, value in balance.items()})
         small = frame.sparkSession.createDataFrame(pa.Table.from_pylist(table)).hint("broadcast")
         return frame.join(small, self.position == F.col(_POSITION), how="left"), self._evidence("all")

@@ -7,12 +7,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from .. import fingerprint, text
-from ..columns import col, named, own, require
+from ..columns import col, named, own, pick, require
 from ..combinations import refuse_collisions
 from ..errors import LeakWarning
 from ..faults import survey
 from ..joins import Side, joined
-from ..spec import Added, Tier
+from ..spec import Added
 from ..table.schema import INHERITED, Header
 from ..workspace import Workspace
 
@@ -47,15 +47,10 @@ class Found(NamedTuple):
                 df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
         elif faults:
             survey(df, faults, {})
-        sides = []
-        for at, tier in enumerate(spec.tiers):
-            count, text_bytes = header.sizes[spec.grains.index(tier.columns)]
-            values = _values(header, levels, tier, at)
-            numbers = len(values.columns) * len(header.parts)
-            sides.append(
-                Side(tier.feature, text.key(df.schema, tier.columns), values, count, text_bytes, numbers)
-            )
-        return cls(joined(df, sides, workspace), header)
+        sizes = dict(zip(spec.grains, header.sizes, strict=True))
+        sides = [Side(tier.feature, text.key(df.schema, tier.columns), *sizes[tier.columns]) for tier in spec.tiers]
+        numbers = len(spec.outputs) * len(header.parts)
+        return cls(joined(df, _values(header, levels), sides, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
         """From the feature's own level up to its farthest parent."""
@@ -70,9 +65,7 @@ class Found(NamedTuple):
     def source(self, feature: str) -> Column:
         """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
         own_level, *parents = (F.col(own("known", at)) for at in self._tiers(feature))
-        return (
-            F.when(own_level, "level").when(F.coalesce(*parents, F.lit(False)), "parent").otherwise("prior")
-        )
+        return F.when(own_level, "level").when(F.coalesce(*parents, F.lit(False)), "parent").otherwise("prior")
 
     def shares(self, feature: str) -> Column:
         """An aggregate: the fields of `Coverage`."""
@@ -80,29 +73,23 @@ class Found(NamedTuple):
         return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in shares))
 
 
-def _values(header: Header, levels: DataFrame, tier: Tier, at: int) -> DataFrame:
-    """A row for each level. With classes, each output is an array of them."""
-    outputs = header.outputs_at(tier.depth)
-    rows = levels.where((F.col("feature") == tier.feature) & (F.col("depth") == tier.depth))
+def _values(header: Header, levels: DataFrame) -> DataFrame:
+    """A row for each tier and level. With classes, each output is an array of them."""
+    spec, outputs = header.spec, header.spec.outputs
+    own_tier = {tier.feature: at for at, tier in enumerate(spec.tiers) if tier.depth == 0}
+    place = F.array_position(F.lit([*own_tier]), F.col("feature")).cast("int") - 1
+    rows = levels.withColumn("side", pick([*own_tier.values()], place) - F.col("depth"))
     if header.classes:
-        place = F.array_position(F.lit([*header.classes]), F.col("class"))
-        by_class = F.array_sort(F.collect_list(F.struct(place, *outputs))).alias("by_class")
-        rows = (
-            rows.groupBy("level")
-            .agg(by_class)
-            .select("level", *(F.col("by_class")[name].alias(name) for name in outputs))
-        )
-    return rows.select(
-        "level", F.lit(True).alias(own("known", at)), *(F.col(name).alias(own(name, at)) for name in outputs)
-    )
+        in_order = F.struct(F.array_position(F.lit([*header.classes]), F.col("class")), *outputs)
+        rows = rows.groupBy("side", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
+        rows = rows.withColumns({name: F.col("by_class")[name] for name in outputs})
+    return rows.select("side", "level", F.lit(True).alias("known"), *outputs)
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
     found = Found.of(df, header, levels, workspace)
     refuse_collisions([added.name for added in header.added], df.columns)
-    return found.frame.select(
-        *map(col, df.columns), *named({added.name: found.value(added) for added in header.added})
-    )
+    return found.frame.select(*map(col, df.columns), *named({added.name: found.value(added) for added in header.added}))
 
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:

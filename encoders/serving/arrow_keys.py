@@ -20,9 +20,7 @@ def text(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> pa.Array:
     except OutfoldError as error:
         raise OutfoldError(f"feature {name!r}: {error}") from None
     except pa.ArrowNotImplementedError:
-        raise OutfoldError(
-            f"feature {name!r} is of type {column.type}, which has no text. Cast it."
-        ) from None
+        raise OutfoldError(f"feature {name!r} is of type {column.type}, which has no text. Cast it.") from None
 
 
 def _text(column: pa.Array) -> pa.Array:

@@ -11,17 +11,14 @@ from pyspark.sql import functions as F
 
 from .. import limits
 from ..errors import OutfoldError
-from ..table.location import Where
 from ..table.schema import FORMAT, Header
 from .lookup import METADATA
 
 
-def write(path: Where, header: Header, levels: DataFrame, version: str | None) -> None:
+def write(path: str | os.PathLike[str], header: Header, levels: DataFrame, version: str | None) -> None:
     counts = {tier: header.sizes[header.spec.grains.index(tier.columns)][0] for tier in header.spec.tiers}
     rows = sum(counts.values()) * len(header.parts)
-    limits.at_most(
-        limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL."
-    )
+    limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
     columns = ["feature", "depth", "level", "class", *dict.fromkeys(["te", *header.spec.outputs])]
     facts = {"format": FORMAT, "version": version, "header": header.model_dump(mode="json")}
     schema = levels.select(*columns).limit(0).toArrow().schema.with_metadata({METADATA: json.dumps(facts)})
@@ -35,9 +32,7 @@ def write(path: Where, header: Header, levels: DataFrame, version: str | None) -
                     writer.write_table(piece.toArrow().cast(schema))
             os.replace(Path(folder, "rates"), target)
     except OSError as error:
-        raise OutfoldError(
-            f"cannot write {target}: {error.strerror or error}. Choose another file."
-        ) from None
+        raise OutfoldError(f"cannot write {target}: {error.strerror or error}. Choose another file.") from None
 
 
 def _pieces(levels: DataFrame, rows: int, most: int = 1_000_000) -> list[DataFrame]:

@@ -43,9 +43,7 @@ class Lookup:
         try:
             table = pq.ParquetFile(path).read()
         except (OSError, pa.ArrowException) as error:
-            raise OutfoldError(
-                f"cannot read {path}: {error}. Write the file with `outfold export`."
-            ) from None
+            raise OutfoldError(f"cannot read {path}: {error}. Write the file with `outfold export`.") from None
         written = (table.schema.metadata or {}).get(METADATA)
         refuse((not written, f"{path} holds no rates. Write the file with `outfold export`."))
         facts = json.loads(written)
@@ -78,9 +76,7 @@ class Lookup:
     def apply(self, batch: Batch) -> Batch:
         """A pandas DataFrame, Arrow table or record batch, with the encoded columns added."""
         if not isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):
-            raise OutfoldError(
-                f"a {type(batch).__name__} is no batch. Pass pandas or Arrow, or `encode` a dict."
-            )
+            raise OutfoldError(f"a {type(batch).__name__} is no batch. Pass pandas or Arrow, or `encode` a dict.")
         in_pandas = isinstance(batch, pd.DataFrame)
         present = [*map(str, batch.columns)] if in_pandas else batch.schema.names
         if any(present.count(column) != 1 for column in self.spec.level_columns):
@@ -99,18 +95,14 @@ class Lookup:
 
     def _missing(self, present: Sequence[str]) -> OutfoldError:
         absent = next(column for column in self.spec.level_columns if column not in present)
-        return OutfoldError(
-            f"the rates need one column {absent!r}, which is missing. {suggestion(absent, present)}"
-        )
+        return OutfoldError(f"the rates need one column {absent!r}, which is missing. {suggestion(absent, present)}")
 
 
 def _rows(tiers: Sequence[_Tier], texts: Mapping[str, pa.Array]) -> np.ndarray:
     found = None
     for columns, rows in tiers:
         # Each distinct level is looked up once.
-        levels = pc.dictionary_encode(
-            arrow_keys.key([texts[column] for column in columns]), null_encoding="encode"
-        )
+        levels = pc.dictionary_encode(arrow_keys.key([texts[column] for column in columns]), null_encoding="encode")
         distinct = levels.dictionary.to_numpy(zero_copy_only=False)
         here = np.fromiter(map(rows.get, distinct, [-1] * len(distinct)), np.int64)[levels.indices.to_numpy()]
         found = here if found is None else np.where(found < 0, here, found)
@@ -124,9 +116,7 @@ def _feature(header: Header, table: pa.Table, tiers: Sequence[Tier]) -> _Feature
     indexed, blocks, start = [], [], 0
     for tier in tiers:
         rows = table.filter((pc.field("feature") == tier.feature) & (pc.field("depth") == tier.depth))
-        by_class = [
-            rows.filter(pc.field("class") == label).sort_by("level") for label in header.classes or ()
-        ]
+        by_class = [rows.filter(pc.field("class") == label).sort_by("level") for label in header.classes or ()]
         by_class = by_class or [rows]
         levels = by_class[0]["level"].to_numpy()
         block = np.tile(unseen, (len(levels), 1))

@@ -62,9 +62,7 @@ def rates(
     return RateTable(header, levels, spans, trained_on=rows.df)
 
 
-def _levels(
-    header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]
-) -> DataFrame:
+def _levels(header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]) -> DataFrame:
     """The rows of all tiers that have this many parents, from one pass over the statistics."""
     spec, tier, part = header.spec, F.col("tier"), F.col("part")
     of_grain = [[at for at, each in enumerate(tiers) if each.columns == grain] for grain in spec.grains]
@@ -74,8 +72,7 @@ def _levels(
     frame = frame.withColumn("tier", F.explode(routes[F.col("grain")]))
     frame = frame.withColumn("part", F.explode(F.lit([*header.parts])))
     levels = [
-        statistics.evidence(F.col(f"payload{at}"), F.lit(0)).of_class(part, header.parts)
-        for at in range(parents + 1)
+        statistics.evidence(F.col(f"payload{at}"), F.lit(0)).of_class(part, header.parts) for at in range(parents + 1)
     ]
     overall = statistics.overall(F.lit(0)).of_class(part, header.parts)
     m = pick([header.m[each.feature] for each in tiers], tier)

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 from urllib.parse import urlsplit
 
 from pyspark.errors import AnalysisException
@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from ..columns import quoted
 from ..errors import OutfoldError, refuse
 
-Where = str | os.PathLike[str]
+Where = Union[str, "os.PathLike[str]", "Location"]
 
 _PART = r"`(?:[^`]|``)+`|[^`.]+"
 _ABSENT = (
@@ -34,16 +34,13 @@ class Location:
     table: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, where: "Where | Location") -> "Location":
+    def of(cls, where: Where) -> "Location":
         if isinstance(where, Location):
             return where
         written = os.fspath(where)
         refuse(
             (not written.strip(), "a location is empty. Give a path, or table:catalog.schema.name."),
-            (
-                "${" in written,
-                f"location {written!r} holds ${{…}}, which nothing has filled in. Write it out.",
-            ),
+            ("${" in written, f"location {written!r} holds ${{…}}, which nothing has filled in. Write it out."),
         )
         if not written.startswith("table:"):
             remote = re.match(r"[A-Za-z][\w+.-]+:/", written)
@@ -74,14 +71,12 @@ class Location:
 
     def commit(self, spark: SparkSession) -> int | None:
         """The number of the Delta table's latest commit, or None if there is no Delta table here."""
+        if self.local and self.local.is_file():
+            return None
         try:
             history = spark.sql(f"DESCRIBE HISTORY {self.sql} LIMIT 1").select("version").collect()
         except AnalysisException as error:
-            if error.getCondition() in (
-                *_ABSENT,
-                "DELTA_ONLY_OPERATION",
-                "EXPECT_TABLE_NOT_VIEW.NO_ALTERNATIVE",
-            ):
+            if error.getCondition() in (*_ABSENT, "DELTA_TABLE_ONLY_OPERATION", "EXPECT_TABLE_NOT_VIEW.NO_ALTERNATIVE"):
                 return None
             raise
         return history[0][0] if history else None

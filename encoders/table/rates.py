@@ -1,5 +1,6 @@
 """`RateTable`: one version of the rates, in memory or loaded, and the way to all the stored ones."""
 
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 
 from .. import clock
-from ..errors import LeakWarning
-from ..serving import applying, export
+from ..errors import LeakWarning, refuse
+from ..serving import applying, export, sql
 from ..serving.applying import Coverage
 from ..spec import Spec
 from ..workspace import Workspace
@@ -63,17 +64,22 @@ class RateTable:
     def cut(self) -> datetime | None:
         return None if self._header.cut is None else clock.utc(self._header.cut)
 
+    @property
+    def level_counts(self) -> dict[str, int]:
+        """How many levels each feature had at the fit."""
+        sizes = dict(zip(self.spec.grains, self._header.sizes, strict=True))
+        return {feature.name: sizes[feature.path][0] for feature in self.spec.features}
+
+    @property
+    def batches(self) -> int:
+        """How many sets of rows went in: one for the fit, and one for each batch that `update` added."""
+        return len(self._header.batches)
+
     def apply(self, df: DataFrame, *, broadcast_mb: float | None = None) -> DataFrame:
         """Add the encoded columns to new rows, in a batch or a stream. Only the feature columns are needed."""
-        encoded = applying.apply(
-            df, self._header, self.levels, Workspace.of(self.levels.sparkSession, broadcast_mb)
-        )
+        encoded = applying.apply(df, self._header, self.levels, Workspace.of(self.levels.sparkSession, broadcast_mb))
         trained_on = self._trained_on
-        if (
-            trained_on is not None
-            and trained_on.sparkSession is df.sparkSession
-            and df.sameSemantics(trained_on)
-        ):
+        if trained_on is not None and trained_on.sparkSession is df.sparkSession and df.sameSemantics(trained_on):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
         return encoded
 
@@ -82,25 +88,18 @@ class RateTable:
         return applying.coverage(df, self._header, self.levels, Workspace.of(df.sparkSession, broadcast_mb))
 
     def save(
-        self,
-        location: Where,
-        version: str | None = None,
-        *,
-        overwrite: bool = False,
-        promote: bool | None = None,
+        self, location: Where, version: str | None = None, *, overwrite: bool = False, promote: bool | None = None
     ) -> Saved:
         """Add this version to the Delta table in one commit.
 
-        It becomes current if it is the first, or has neither a name nor a chosen cut. `promote` overrules that,
+        It becomes current if it is the first, or is a fit with neither a name nor a chosen cut. `promote` overrules that,
         except for the first. With no name, it is named after its chosen cut or else the time of its fit.
         """
         header = self._header
         if promote is None:
-            promote = version is None and not header.backfill
+            promote = version is None and not header.backfill and not header.updated
         if version is None:
-            version = clock.iso(
-                header.cut if header.backfill and header.cut is not None else header.fitted_at
-            )
+            version = clock.iso(header.cut if header.backfill and header.cut is not None else header.fitted_at)
         versions.check_name(version)
         rows = stored.rows_of(version, header, self.levels, self._spans)
         return Saved(version, versions.save(Location.of(location), version, header, rows, overwrite, promote))
@@ -114,9 +113,19 @@ class RateTable:
         spans = None if header.cut is None else seen.part(name, "span")
         return cls(header, seen.part(name, "level"), spans, version=name)
 
-    def export(self, path: Where) -> None:
+    def export(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file on this machine, for `Lookup`."""
         export.write(path, self._header, self.levels, self.version)
+
+    def sql(
+        self, dialect: str, rates: str, source: str, view: str = "current_rates", *, pinned: bool = False
+    ) -> sql.Statements:
+        """SQL that creates a `view` of the table named `rates`, and SQL that encodes the table `source` from it.
+
+        The view follows the current version, unless it is `pinned` to the one that was loaded.
+        """
+        refuse((pinned and self.version is None, "only a stored version can be `pinned`. Save it, and load it."))
+        return sql.statements(self._header, dialect, rates, source, view, self.version if pinned else None)
 
     @staticmethod
     def versions(spark: SparkSession, location: Where) -> list[Version]:
@@ -142,9 +151,7 @@ class RateTable:
     @staticmethod
     def prune(spark: SparkSession, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
         """Remove all but the newest `keep` versions, the current one and those in `spare`. Returns their names."""
-        return versions.prune(
-            spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare
-        )
+        return versions.prune(spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare)
 
     @staticmethod
     def forget(spark: SparkSession, location: Where, levels: Mapping[str, Iterable[Any]]) -> int:

@@ -47,6 +47,7 @@ class Header(BaseModel):
     cut: int | None
     fitted_at: int
     backfill: bool  # the caller chose the cut
+    updated: bool = False  # made by `update`
     labels: tuple[str, ...]
     origin: float
     kinds: dict[str, str]  # of each level column, as it was at the fit
@@ -82,6 +83,4 @@ class Header(BaseModel):
 
 def refuse_newer(found: int | None, source: object) -> None:
     if found is not None and found > FORMAT:
-        raise OutfoldError(
-            f"{source} is in format {found}, and this release reads up to {FORMAT}. Upgrade outfold."
-        )
+        raise OutfoldError(f"{source} is in format {found}, and this release reads up to {FORMAT}. Upgrade outfold.")

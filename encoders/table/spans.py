@@ -34,10 +34,7 @@ def of_rows(rows: Rows, spans: Sequence[Span] | None = None) -> DataFrame:
     """With no `spans`, every labelled row counts at every cut."""
     spec = rows.spec
     spans = spans or [Span(F.lit(_LONG_AGO), F.lit(None).cast("long"), rows.measures())]
-    each = [
-        F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures))
-        for span in spans
-    ]
+    each = [F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures)) for span in spans]
     row_id = rows.key(spec.id) if revisable(spec) else F.lit(None).cast("string")
     keys = F.array(*map(rows.key, [*spec.grains, ()]))
     by_span = rows.df.select(keys.alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
@@ -94,17 +91,12 @@ def restored(header: Header, stored: DataFrame, names: Sequence[str]) -> DataFra
     """Spans from a version's stored rows: its spans, or else its levels and its priors without their feature."""
     homes, feature, depth = _homes(header.spec), F.col("feature"), F.col("depth")
     grain = F.coalesce(
-        *(
-            F.when(feature.eqNullSafe(name) & depth.eqNullSafe(at), index)
-            for index, (name, at) in enumerate(homes)
-        )
+        *(F.when(feature.eqNullSafe(name) & depth.eqNullSafe(at), index) for index, (name, at) in enumerate(homes))
     )
     part = F.array_position(F.lit([*header.classes]), F.col("class")) - 1 if header.classes else F.lit(0)
     # The counts stand on the row of every class, so they are taken from the first alone.
     stems = {
-        f"{stem}{'' if stem in ('rows', 'n') else at}": (stem, at)
-        for stem in SUMS
-        for at in reversed(header.parts)
+        f"{stem}{'' if stem in ('rows', 'n') else at}": (stem, at) for stem in SUMS for at in reversed(header.parts)
     }
     measures = {name: F.when(part == stems[name][1], F.col(stems[name][0])).otherwise(0.0) for name in names}
     where = {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from ..columns import stacked
+from ..columns import stacked, text_literal
 from ..errors import OutfoldError, listed, refuse
 from . import stored
 from .location import Location
@@ -56,23 +56,17 @@ class Snapshot:
         other = f"{location} is a Delta table, but not a rate table. Check the location."
         refuse((not {"format", "version", "kind"} <= {*rows.columns}, other))
         heads = rows.where(F.col("kind").isin("version", "current"))
-        found = (
-            heads.select(*(name for name in rows.columns if name in _HEAD)).limit(_MOST_VERSIONS).collect()
-        )
+        found = heads.select(*(name for name in rows.columns if name in _HEAD)).limit(_MOST_VERSIONS).collect()
         refuse_newer(max((row.format for row in found), default=None), location)
         refuse((rows.columns[: len(SCHEMA)] != SCHEMA.names, other))
         versions = sorted((row for row in found if row.kind == "version"), key=lambda row: row.fitted_at)
         current = [row.version for row in found if row.kind == "current"]
-        return cls(
-            location, rows, {row.version: (row.spec, row.details) for row in versions}, (current or [None])[0]
-        )
+        return cls(location, rows, {row.version: (row.spec, row.details) for row in versions}, (current or [None])[0])
 
     @property
     def table(self) -> DataFrame:
         if self.rows is None:
-            raise OutfoldError(
-                f"there is no rate table at {self.location}. Check the location, or fit first."
-            )
+            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
         return self.rows
 
     def resolve(self, version: str | None) -> str:
@@ -92,9 +86,8 @@ class Snapshot:
 
 
 def among(versions: Sequence[str]) -> str:
-    """SQL for the rows of these versions. Written in hex, a name can only ever be text."""
-    names = ", ".join(f"CAST(X'{version.encode().hex()}' AS STRING)" for version in versions)
-    return f"(version IN ({names}) AND kind != 'current')"
+    """SQL for the rows of these versions."""
+    return f"(version IN ({', '.join(map(text_literal, versions))}) AND kind != 'current')"
 
 
 POINTER = "(kind = 'current')"

@@ -16,18 +16,14 @@ _TYPES = {"int32": "int", "string": "string", "double": "double", "timestamp[us,
 
 def conformed(df: DataFrame, **constants: Any) -> DataFrame:
     """All the schema's columns, in order: from `constants`, from the frame, or null."""
-    values = {name: F.col(name) for name in df.columns} | {
-        name: F.lit(each) for name, each in constants.items()
-    }
+    values = {name: F.col(name) for name in df.columns} | {name: F.lit(each) for name, each in constants.items()}
     return df.select(
         *(values.get(each.name, F.lit(None)).cast(_TYPES[str(each.type)]).alias(each.name) for each in SCHEMA)
     )
 
 
 def small(spark: SparkSession, rows: list[dict[str, Any]]) -> DataFrame:
-    return spark.createDataFrame(
-        pa.Table.from_pylist([{"format": FORMAT} | row for row in rows], SCHEMA)
-    ).coalesce(1)
+    return spark.createDataFrame(pa.Table.from_pylist([{"format": FORMAT} | row for row in rows], SCHEMA)).coalesce(1)
 
 
 def priors(header: Header) -> list[dict[str, Any]]:
@@ -40,23 +36,14 @@ def priors(header: Header) -> list[dict[str, Any]]:
 
 
 def rows_of(version: str, header: Header, levels: DataFrame, spans: DataFrame | None) -> DataFrame:
-    times = {
-        "cut": None if header.cut is None else clock.utc(header.cut),
-        "fitted_at": clock.utc(header.fitted_at),
-    }
+    times = {"cut": None if header.cut is None else clock.utc(header.cut), "fitted_at": clock.utc(header.fitted_at)}
     details = header.model_dump_json(exclude={"spec"})
     first = {"kind": "version", "spec": header.spec.model_dump_json(), "details": details}
-    heading = small(
-        levels.sparkSession, [{"version": version, **times, **row} for row in [first, *priors(header)]]
-    )
+    heading = small(levels.sparkSession, [{"version": version, **times, **row} for row in [first, *priors(header)]])
     bodies = {"level": levels, "span": spans}
     return stacked(
         [heading]
-        + [
-            conformed(body, format=FORMAT, version=version, kind=kind, **times)
-            for kind, body in bodies.items()
-            if body
-        ]
+        + [conformed(body, format=FORMAT, version=version, kind=kind, **times) for kind, body in bodies.items() if body]
     )
 
 

@@ -30,9 +30,7 @@ def check_name(version: Any) -> None:
         )
 
 
-def save(
-    location: Location, version: str, header: Header, rows: DataFrame, overwrite: bool, promote: bool
-) -> bool:
+def save(location: Location, version: str, header: Header, rows: DataFrame, overwrite: bool, promote: bool) -> bool:
     """Returns whether the version is now current."""
     spark = rows.sparkSession
 
@@ -133,12 +131,7 @@ def _holds(seen: Snapshot, texts: Mapping[str, list[str | None]]) -> Column:
     known = sorted({column for tier in versions_of for column in tier.columns})
     level, matches = F.col("level"), [F.lit(False)]
     for column, values in texts.items():
-        refuse(
-            (
-                column not in known,
-                f"no feature in {seen.location} holds {column!r}. {suggestion(column, known)}",
-            )
-        )
+        refuse((column not in known, f"no feature in {seen.location} holds {column!r}. {suggestion(column, known)}"))
         for tier, versions in versions_of.items():
             if column not in tier.columns:
                 continue

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(VENV)/.demo
+	$(BIN)/python -m outfold.jobs.flights
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
+
+# mypy cannot follow an editable install that renames folders, so it reads the package through two links.
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/outfold
+	ln -s $(CURDIR)/encoders/* $(CURDIR)/jobs build/typed/outfold
+	MYPYPATH=build/typed $(BIN)/mypy -p outfold
+
+bench: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[spark,demo]'
+	touch $@
+
+# The jars are fetched once here, so that test workers do not race for them.
+$(VENV)/.dev: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[spark,demo,plots,models,dev]'
+	$(BIN)/python -c 'from outfold.jobs import session; session.get()'
+	touch $@

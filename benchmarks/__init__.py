@@ -1,0 +1,1 @@
+"""Measurements. docs/performance.md and docs/quality.md hold the current results."""

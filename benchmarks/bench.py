@@ -1,0 +1,89 @@
+"""A stopwatch around one local Spark, with the data sets that the scenarios share."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from pyspark.sql import DataFrame
+
+from outfold import Spec, fit
+from outfold.jobs import cli, session
+
+from . import make_transactions, rivals
+
+FEATURES = [*make_transactions.LEVELS]
+DEFAULT = Spec(target="y", task="binary", id="id", features=FEATURES)
+PLAIN = DEFAULT.replace(smoothing=20, outputs=["te"])
+
+
+class Bench:
+    def __init__(self, folder: Path, rows: int, heap: str) -> None:
+        self.folder, self.rows, self.out = folder.resolve(), rows, folder.resolve() / "written"
+        # The heap is touched up front: on a virtual machine, whichever method ran first would pay for that.
+        java = session.local()["spark.driver.extraJavaOptions"] + f" -Xms{heap} -XX:+AlwaysPreTouch"
+        own = {"spark.driver.memory": heap, "spark.driver.extraJavaOptions": java, "spark.ui.enabled": "true"}
+        self.spark = session.get(settings=own)
+        self.seconds: dict[str, float] = {}
+        # Class loading and the first compilations are no part of any method.
+        self.job("fit", DEFAULT, self.data(200_000), "--train", f"{self.out}/train", "--rates", f"{self.out}/rates")
+
+    def data(self, rows: int | None = None) -> Path:
+        path = self.folder / f"transactions-{rows or self.rows}"
+        if not path.exists():
+            make_transactions.write(rows or self.rows, path.with_suffix(".partial"))
+            path.with_suffix(".partial").rename(path)
+        return path
+
+    def derived(self, name: str, df: DataFrame) -> Path:
+        df.write.mode("ignore").parquet(str(path := self.folder / f"{name}-{self.rows}"))
+        return path
+
+    def read(self, path: Path | None = None) -> DataFrame:
+        return self.spark.read.parquet(str(path or self.data()))
+
+    def write(self, df: DataFrame, kind: str = "parquet") -> None:
+        df.write.format(kind).mode("append").save(str(self.out / "table"))
+
+    def floor(self, spec: Spec, df: DataFrame, kind: str = "parquet") -> None:
+        self.write(rivals.floor(df, [*(added.name for added in spec.added(None)), *spec.markers]), kind)
+
+    def train(self, spec: Spec, df: DataFrame, kind: str = "parquet", broadcast_mb: float | None = None) -> None:
+        with fit(df, spec, broadcast_mb=broadcast_mb) as fitted:
+            self.write(fitted.train, kind)
+
+    def job(self, command: str, spec: Spec, source: Path, *flags: str) -> None:
+        (conf := self.folder / "job.yml").write_text(spec.model_dump_json())
+        cli.run([command, str(conf), "--input", str(source), *flags])
+
+    def time(self, name: str, work: Callable[[], object], against: str | None = None, fresh: bool = True) -> None:
+        if fresh:
+            shutil.rmtree(self.out, ignore_errors=True)
+            self.out.mkdir()
+        shuffled, started = self._shuffled(), time.perf_counter()
+        work()
+        seconds = self.seconds[name] = time.perf_counter() - started
+        ratio = f"{seconds / self.seconds[against]:.2f} × {against}" if against else ""
+        print(
+            f"| {name} | {seconds:.1f} s | {ratio} | {(self._shuffled() - shuffled) / 2**20:,.0f} MB shuffled |",
+            flush=True,
+        )
+
+    def broadcasts(self) -> list[str]:
+        """The sizes that Spark reports for the broadcasts of the latest query that had any."""
+        for query in reversed(self._status("sql?length=10000&planDescription=false")):
+            nodes = [node for node in query["nodes"] if node["nodeName"] == "BroadcastExchange"]
+            if sizes := [each["value"] for node in nodes for each in node["metrics"] if each["name"] == "data size"]:
+                return sizes
+        return []
+
+    def _shuffled(self) -> int:
+        return sum(executor["totalShuffleWrite"] for executor in self._status("allexecutors"))
+
+    def _status(self, page: str) -> list[dict]:
+        context = self.spark.sparkContext
+        address = f"{context.uiWebUrl}/api/v1/applications/{context.applicationId}/{page}"
+        with build_opener(ProxyHandler({})).open(address) as answer:
+            return json.load(answer)

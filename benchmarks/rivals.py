@@ -1,0 +1,77 @@
+"""Other ways to the same training table: five folds, m = 20, `te` alone."""
+
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+
+from pyspark.ml.feature import StringIndexer, TargetEncoder
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+FOLDS, M = 5, 20.0
+
+
+def floor(df: DataFrame, added: Sequence[str]) -> DataFrame:
+    """The same columns, with no statistics behind them."""
+    markers = {"fold": (F.col("id") % FOLDS).cast("int"), "label_known": F.col("y") == 0}
+    markers["role"] = F.when(F.col("id") % FOLDS == 0, "valid").otherwise("train")
+    return df.withColumns({name: markers.get(name, F.col("amount") / (at + 7)) for at, name in enumerate(added)})
+
+
+def _splits(df: DataFrame) -> list[tuple[DataFrame, DataFrame]]:
+    df = df.withColumn("fold", F.pmod(F.xxhash64("id"), F.lit(FOLDS)).cast("int"))
+    return [(df.where(F.col("fold") != fold), df.where(F.col("fold") == fold)) for fold in range(FOLDS)]
+
+
+def per_fold_loop(df: DataFrame, features: Sequence[str]) -> DataFrame:
+    pieces = []
+    for others, own in _splits(df):
+        prior = others.agg(F.avg("y")).collect()[0][0]
+        for name in features:
+            rates = others.groupBy(name).agg(((F.sum("y") + M * prior) / (F.count("*") + M)).alias(f"{name}_te"))
+            own = own.join(rates, name, how="left").fillna({f"{name}_te": prior})
+        pieces.append(own)
+    return reduce(DataFrame.unionByName, pieces)
+
+
+def spark_ml(df: DataFrame, features: Sequence[str], output: Path) -> None:
+    """The levels are indexed once, and each fold is written as it is done, which is the kindest arrangement."""
+    indices = [f"{name}_index" for name in features]
+    indexed = StringIndexer(inputCols=[*features], outputCols=indices).fit(df).transform(df)
+    encoder = TargetEncoder(
+        inputCols=indices,
+        outputCols=[f"{name}_te" for name in features],
+        labelCol="y",
+        smoothing=M,
+        handleInvalid="keep",
+    )
+    for others, own in _splits(indexed):
+        encoder.fit(others).transform(own).drop(*indices).write.mode("append").parquet(str(output))
+
+
+def scikit_learn(source: Path, features: Sequence[str], output: Path) -> None:
+    import pandas as pd
+    from sklearn.preprocessing import TargetEncoder
+
+    table = pd.read_parquet(source)
+    table[[f"{name}_te" for name in features]] = TargetEncoder(smooth=M, cv=FOLDS).fit_transform(
+        table[[*features]], table["y"]
+    )
+    table.to_parquet(output)
+
+
+def duck(source: Path, features: Sequence[str], output: Path) -> None:
+    import duckdb
+
+    database = duckdb.connect()
+    database.read_parquet(f"{source}/*.parquet").select(f"*, hash(id) % {FOLDS} AS fold").create_view("t")
+    others = "sum(sum(y)) OVER w - sum(y) AS s, sum(count(*)) OVER w - count(*) AS n FROM t"
+    tables = [f"p AS (SELECT fold, {others} GROUP BY fold WINDOW w AS ())"]
+    tables += [
+        f"r_{k} AS (SELECT {k}, fold, {others} GROUP BY {k}, fold WINDOW w AS (PARTITION BY {k}))" for k in features
+    ]
+    rates = ", ".join(f"(r_{k}.s + {M} * p.s / p.n) / (r_{k}.n + {M}) AS {k}_te" for k in features)
+    joins = " ".join(f"JOIN r_{k} USING ({k}, fold)" for k in features)
+    database.sql(f"WITH {', '.join(tables)} SELECT t.*, {rates} FROM t JOIN p USING (fold) {joins}").write_parquet(
+        str(output)
+    )

@@ -1,0 +1,161 @@
+"""Speed, as ratios within one run: `python -m benchmarks.speed [SCENARIO ...]`. Run nothing beside it."""
+
+import argparse
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from pyspark.sql import functions as F
+
+from outfold import RateTable
+
+from . import rivals
+from .bench import DEFAULT, FEATURES, PLAIN, Bench
+
+WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d"}
+
+
+def kfold(bench: Bench) -> None:
+    df = bench.read()
+    bench.time("floor", lambda: bench.floor(PLAIN, df))
+    bench.time("outfold", lambda: bench.train(PLAIN, df), "floor")
+    print("broadcasts:", *bench.broadcasts())
+    bench.time("floor, to Delta", lambda: bench.floor(PLAIN, df, "delta"))
+    bench.time("outfold, to Delta", lambda: bench.train(PLAIN, df, "delta"), "floor, to Delta")
+
+
+def others(bench: Bench) -> None:
+    kfold(bench)
+    df, source = bench.read(), bench.data()
+    bench.time("outfold, all by shuffle", lambda: bench.train(PLAIN, df, broadcast_mb=0), "floor")
+    bench.time("DuckDB", lambda: rivals.duck(source, FEATURES, bench.out / "table"), "outfold")
+    bench.time("scikit-learn", lambda: rivals.scikit_learn(source, FEATURES, bench.out / "table"), "outfold")
+    bench.time("per-fold loop", lambda: bench.write(rivals.per_fold_loop(df, FEATURES)), "outfold")
+    bench.time("Spark ML per fold", lambda: rivals.spark_ml(df, FEATURES, bench.out / "table"), "outfold")
+
+
+def _fit_job(bench: Bench, source: Path, features: list[str] = FEATURES) -> None:
+    outputs = ["--train", f"{bench.out}/train", "--rates", f"{bench.out}/rates"]
+    bench.job("fit", DEFAULT.replace(features=features), source, *outputs)
+
+
+def _nested_job(bench: Bench, features: list[str] = FEATURES) -> None:
+    bench.job(
+        "nested", PLAIN.replace(features=features), bench.data(), "--outer", "5", "--output", f"{bench.out}/nested"
+    )
+
+
+def job(bench: Bench) -> None:
+    df = bench.read()
+    bench.time("floor", lambda: bench.floor(DEFAULT, df, "delta"))
+    bench.time("outfold fit", lambda: _fit_job(bench, bench.data()), "floor")
+    served = lambda: bench.write(RateTable.load(bench.spark, bench.out / "rates").apply(df), "delta")  # noqa: E731
+    bench.time("load and apply", served, "floor", fresh=False)
+
+
+def nested(bench: Bench) -> None:
+    def floor() -> None:
+        columns = rivals.floor(bench.read(), [*(f"{name}_te" for name in FEATURES), "fold", "role"])
+        for outer in range(5):
+            writer = columns.withColumn("outer_fold", F.lit(outer)).write.partitionBy("outer_fold")
+            writer.format("delta").mode("append").save(str(bench.out / "table"))
+
+    bench.time("floor", floor)
+    bench.time("outfold nested", lambda: _nested_job(bench), "floor")
+
+
+def as_of(bench: Bench) -> None:
+    df, spec = bench.read(), PLAIN.replace(scheme=WINDOWED)
+    bench.time("floor", lambda: bench.floor(spec, df))
+    bench.time("daily refresh", lambda: bench.train(spec.replace(scheme=WINDOWED | {"refresh": "1d"}), df), "floor")
+    bench.time("no refresh", lambda: bench.train(spec, df), "floor")
+
+
+def skew(bench: Bench) -> None:
+    """One feature, so that the busy level's share of the work is as large as it can be."""
+    even = bench.read()
+    busy = F.when(F.col("id") % 10 < 3, "m_busy").otherwise(F.col("merchant"))
+    skewed = bench.read(bench.derived("skewed", even.withColumn("merchant", busy)))
+    schemes = [
+        {"kind": "kfold"},
+        {"kind": "leave_one_out", "allow_leakage": True},
+        {"kind": "ordered"},
+        WINDOWED | {"refresh": "1d"},
+    ]
+    for scheme in schemes:
+        spec, name = PLAIN.replace(features=["merchant"], scheme=scheme), str(scheme["kind"])
+        bench.time(f"{name}, 30% in one level", partial(bench.train, spec, skewed))
+        bench.time(name, partial(bench.train, spec, even), f"{name}, 30% in one level")
+    bench.time(
+        "as_of, 30% in one level, half the rows",
+        partial(bench.train, spec, skewed.where(F.col("id") < bench.rows // 2)),
+        "as_of, 30% in one level",
+    )
+
+
+def wide(bench: Bench) -> None:
+    sizes = {f"f{at}": 10 ** (1 + at % 4) for at in range(40)}
+    levels = {
+        name: F.concat(F.lit("v"), F.pmod(F.xxhash64("id", F.lit(name)), F.lit(size))) for name, size in sizes.items()
+    }
+    df = bench.read(
+        bench.derived(
+            "wide", bench.read(bench.data(bench.rows // 10)).drop(*FEATURES).withColumns(levels).repartition(2)
+        )
+    )
+    spec = PLAIN.replace(features=[*sizes])
+    bench.time("floor", lambda: bench.floor(spec, df))
+    bench.time("40 features", lambda: bench.train(spec, df), "floor")
+
+
+def small_driver(bench: Bench) -> None:
+    distinct = bench.derived("distinct", bench.read().withColumn("device", F.concat(F.lit("d_"), "id")))
+    bench.time("default job", lambda: _fit_job(bench, bench.data()))
+    bench.time("a level for every row", lambda: _fit_job(bench, distinct, ["device"]))
+    bench.time("nested 5 × 5, devices", lambda: _nested_job(bench, ["device"]))
+
+
+def scale(bench: Bench) -> None:
+    small, large = bench.read(), bench.read(bench.data(10 * bench.rows))
+    bench.time("the rows", lambda: bench.train(PLAIN, small))
+    bench.time("ten times the rows", lambda: bench.train(PLAIN, large), "the rows")
+
+
+HEAPS = {
+    others: "8g",
+    job: "8g",
+    nested: "8g",
+    as_of: "8g",
+    skew: "8g",
+    wide: "1g",
+    small_driver: "1g",
+    scale: "8g",
+    kfold: "8g",
+}
+
+
+def main() -> None:
+    scenarios = {scenario.__name__: scenario for scenario in HEAPS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "scenarios", nargs="*", default=[*scenarios][:-1], metavar="SCENARIO", help=", ".join(scenarios)
+    )
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
+    args = parser.parse_args()
+    if len(args.scenarios) > 1:  # each in a JVM of its own
+        for name in args.scenarios:
+            subprocess.run(
+                [sys.executable, "-m", __spec__.name, name, f"--rows={args.rows}", f"--folder={args.folder}"],
+                check=True,
+            )
+        return
+    scenario = scenarios[args.scenarios[0]]
+    bench = Bench(args.folder, args.rows, HEAPS[scenario])
+    print(f"\n## {scenario.__name__}: {args.rows:,} rows, {HEAPS[scenario]} heap", flush=True)
+    scenario(bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+# Will a flight arrive over 15 minutes late? `make demo` prepares the input and runs this job.
+input: out/flights/history
+train: out/flights/train
+rates: out/flights/rates
+
+target: late
+task: binary
+id: flight_id
+features:
+  - tailnum
+  - {columns: [carrier, flight], name: service}
+  - {column: dest, parent: origin, name: route}

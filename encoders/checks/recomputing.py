@@ -1,0 +1,112 @@
+"""The audit's first part: do the stored columns, and the stored rates, come from these rows?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from ..columns import col, named, own
+from ..errors import listed
+from ..folds import Folds
+from ..packing import Packing
+from ..rows import Rows
+from ..schemes.as_of import Timeline
+from ..schemes.kfold import Folded
+from ..spec import AsOf, KFold
+from ..table.rates import RateTable
+from ..table.schema import ENCODINGS
+from ..training import encoded
+from ..workspace import Workspace
+from .literal import Literal
+from .report import Check
+
+_TOLERANCE = 1e-7
+_MOST_PAIRS = 20_000_000
+
+
+def stored(name: str) -> str:
+    """Where a stored column waits while its name is recomputed."""
+    return own("stored", name)
+
+
+def training_checks(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
+    spec, literal, m = rows.spec, Literal.of(rows, cut), _m(rows, workspace)
+    keys = [F.approx_count_distinct(F.xxhash64(rows.key(feature.path))) for feature in spec.features]
+    viewpoints, *levels = rows.df.agg(F.approx_count_distinct(literal.views[0].viewpoint), *keys).collect()[0]
+    checks = [_marker_check(rows, literal, cut, name) for name in spec.markers if stored(name) in rows.df.columns]
+    for feature, count in zip(spec.features, levels, strict=True):
+        chosen = rows.df
+        if sample is not None:
+            chosen = chosen.where(_one_in(count / sample, rows.key(feature.path)))
+            if not isinstance(spec.scheme, KFold):
+                # Every row is paired with every viewpoint, so those are sampled too.
+                affordable = max(_MOST_PAIRS // rows.count, 20)
+                chosen = chosen.where(_one_in(viewpoints / affordable, literal.views[0].viewpoint))
+        alone = replace(rows, spec=spec.replace(features=[feature]))
+        names = [added.name for added in alone.spec.added(rows.target.classes)]
+        again = encoded(alone, literal.sight(chosen, feature, m), {})
+        wrong = [F.count_if(_differ(col(name), col(stored(name)))) for name in names]
+        compared, *faults = again.agg(F.count("*"), *wrong).collect()[0]
+        differing = [name for name, count in zip(names, faults, strict=True) if count]
+        if differing:
+            detail = f"{max(faults):,} of {compared:,} rows differ from what the scheme lets them see, in {listed(differing)}"
+        else:
+            detail = (
+                f"{compared:,} rows equal a literal recomputation" if compared else "the sample held no rows; raise it"
+            )
+        checks.append(Check(f"encodings of {feature.name}", bool(compared) and not differing, detail))
+    return checks
+
+
+def rates_check(saved: RateTable, again: RateTable) -> Check:
+    """Every level's sums and encodings, and the priors, against a fresh fit."""
+    where = ["feature", "depth", "level", "class"]
+    values = [
+        "n",
+        "sum",
+        "prior",
+        "m",
+        "te",
+        *(name for name in ENCODINGS if name in saved.spec.outputs and name != "te"),
+    ]
+
+    def side(rates: RateTable, name: str) -> DataFrame:
+        return rates.levels.select(
+            F.struct(*where).alias("key"), *named({f"{name}_{each}": F.col(each) for each in values})
+        )
+
+    both = side(saved, "saved").join(side(again, "again"), "key", how="full")
+    differs = F.array_contains(
+        F.array(*(_differ(F.col(f"saved_{each}"), F.col(f"again_{each}")) for each in values)), True
+    )
+    count, absent, wrong = both.agg(F.count("*"), F.count_if(F.col("saved_n").isNull()), F.count_if(differs)).collect()[
+        0
+    ]
+    detail = f"{wrong:,} of {count:,} levels differ from a fresh fit of these rows, of which {absent:,} are absent or forgotten"
+    return Check(
+        f"rate table {saved.version or ''}".strip(), not wrong, detail if wrong else f"{count:,} levels reproduce"
+    )
+
+
+def _m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
+    if rows.spec.automatic:
+        return Folded.of(rows, Folds.of(rows), Packing.fastest(rows), workspace).m
+    return {feature.name: [float(rows.spec.smoothing_of(feature))] for feature in rows.spec.features}
+
+
+def _marker_check(rows: Rows, literal: Literal, cut: int | None, name: str) -> Check:
+    scheme, expected = rows.spec.scheme, literal.fold
+    if isinstance(scheme, AsOf):
+        expected = Timeline(rows, scheme, rows.found["latest"] if cut is None else cut).label_known
+    wrong = rows.df.where(~expected.eqNullSafe(col(stored(name)))).count()
+    return Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
+
+
+def _one_in(many: float, value: Column) -> Column:
+    return F.pmod(F.xxhash64(F.lit("audit"), value), F.lit(max(round(many), 1))) == 0
+
+
+def _differ(expected: Column, found: Column) -> Column:
+    close = F.abs(expected - found) <= _TOLERANCE * (1 + F.abs(expected))
+    return ~F.coalesce(close, expected.isNull() & found.isNull())

@@ -1,0 +1,124 @@
+"""Leak-free target encoding on Spark."""
+
+import logging
+import re
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from outfold import OutfoldError
+
+from . import flags
+from .terminal import printable
+
+COMMANDS = (
+    "fit",
+    "apply",
+    "nested",
+    "update",
+    "show",
+    "promote",
+    "prune",
+    "forget",
+    "export",
+    "audit",
+    "tune",
+    "monitor",
+)
+
+# Spark's own words for a cause, and what to do about it.
+_FIXES = {
+    "OutOfMemoryError|Not enough memory to build": "Give Spark more memory, or lower --broadcast-mb.",
+    r"TIMESTAMP\(NANOS": "Set spark.sql.legacy.parquet.nanosAsLong=true, or save the times in microseconds.",
+    "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION": "Start Spark with Delta's jars and its two settings.",
+    "not a Parquet file|CANNOT_READ_FILE_FOOTER": "The file is damaged, or is not Parquet. Check it, and `format`.",
+    "CHARSET": "Set `csv.encoding` to one of those, or save the file as UTF-8.",
+    "DATETIME_PATTERN|Illegal pattern": "Correct `csv.time_format`.",
+}
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="outfold", description=__doc__, epilog="`outfold COMMAND --help` lists a command's flags."
+    )
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"outfold.jobs.commands.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.splitlines()[0], description=about, allow_abbrev=False)
+        module.add(command)
+        flags.spark(command)
+        command.set_defaults(run=module.run)
+    return top
+
+
+def run(argv: Sequence[str]) -> None:
+    """Run one command. Any refusal or failed check is an OutfoldError."""
+    if not find_spec("pyspark"):
+        raise OutfoldError("the command needs pyspark, which is not installed. Run: pip install 'outfold[spark]'")
+    from .context import Context
+
+    args = parser().parse_args(argv)
+    args.run(Context(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """For a shell and spark-submit: a failure is a few lines and a non-zero exit."""
+    argv = sys.argv[1:] if argv is None else argv
+    verbose = "--verbose" in argv
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = not verbose
+    try:
+        run(argv)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if verbose:
+            raise
+        said = str(error) if isinstance(error, OutfoldError) else _cause(error)
+        print(f"outfold: {printable(said)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def task(argv: Sequence[str] | None = None) -> None:
+    """For a Databricks wheel task, which takes any exit for a failure: this returns, or raises."""
+    try:
+        run(positional(sys.argv[1:] if argv is None else argv))
+    except SystemExit as stopped:
+        if stopped.code:
+            raise OutfoldError("the task's parameters are wrong. The lines above say how.") from None
+
+
+def positional(argv: Sequence[str]) -> list[str]:
+    """A command line from a task's parameters, which all come as `--name=value`. An empty value is no flag."""
+    first, rest = {}, []
+    for argument in argv:
+        name, equals, value = argument.partition("=")
+        name = name.replace("_", "-")
+        if not (equals and name.startswith("--")):
+            rest.append(argument)
+        elif name in ("--command", "--conf"):
+            first[name] = value
+        elif name in ("--promote", "--overwrite", "--explain", "--verbose", "--all-levels"):
+            rest += [name] * (value.lower() == "true")
+        elif value:
+            rest.append(f"{name}={value}")
+    return [*filter(None, map(first.get, ("--command", "--conf"))), *rest]
+
+
+def _cause(error: Exception) -> str:
+    """The first and the deepest message of a failure in Spark, without its stack."""
+    said = str(error)
+    lines = [
+        line.strip()[:400]
+        for line in said.splitlines()
+        if line.strip() and not line.startswith(("\t", "An error occurred while"))
+    ]
+    causes = [line for line in lines if line.startswith("Caused by")]
+    fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
+    return "\n".join(
+        [*(lines[:1] or [type(error).__name__]), *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."]
+    )

@@ -1,0 +1,55 @@
+"""Encode new rows with a version of the rates, and report how many fell back to a parent or the prior."""
+
+import warnings
+from argparse import ArgumentParser
+
+from outfold import LeakWarning
+from outfold.errors import refuse
+from outfold.table.location import Location
+
+from .. import flags, summaries, writing
+from ..context import Context
+from ..terminal import log, say, step
+
+
+def add(parser: ArgumentParser) -> None:
+    flags.conf(parser, required=False)
+    flags.rates(parser)
+    parser.add_argument("--output", required=True, help=f"where to write, as Delta: {flags.LOCATION}")
+    parser.add_argument(
+        "--max-unseen",
+        type=flags.share,
+        metavar="SHARE",
+        help="fail before writing if, for any feature, more than this share of rows has an unseen level",
+    )
+    flags.source(parser, "the rows to encode")
+
+
+def run(context: Context) -> None:
+    args, job = context.args, context.job
+    output, location = Location.of(args.output), job.location("rates")
+    writing.refuse_overlap([job.location("input"), output, location])
+    rates = context.rates(args.version)
+    df = context.read(rates.spec, [output])
+    writing.refuse_unsafe(context.spark, output)
+    refuse((df.isEmpty(), f"input {job.input} has no rows. Check its location."))
+    encoded = rates.apply(df, broadcast_mb=job.broadcast_mb)
+    with step("Measuring coverage"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LeakWarning)
+        coverage = rates.coverage(df, broadcast_mb=job.broadcast_mb)
+    for warning in caught:
+        if warning.category is LeakWarning:
+            log(f"Warning, this leaks: {warning.message}")
+    summaries.features(rates, coverage)
+    for feature, shares in coverage.items():
+        unseen = shares.parent + shares.prior
+        refuse(
+            (
+                args.max_unseen is not None and unseen > args.max_unseen,
+                f"{unseen:.1%} of the rows have an unseen {feature!r}, above --max-unseen {args.max_unseen}. "
+                "Nothing was written. Check whether the column's format has changed upstream.",
+            )
+        )
+    with step("Writing the encoded table"):
+        writing.replace(encoded, output, writing.lineage(location, str(rates.version)))
+    say(f"Encoded table: {output}, with version {rates.version}")

@@ -1,0 +1,58 @@
+"""Export the rates: as a file for Lookup, as warehouse SQL, or as a time series feature table."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from outfold.errors import refuse
+from outfold.serving import feature_table, sql
+from outfold.table.location import Location
+
+from .. import flags, writing
+from ..context import Context
+from ..terminal import say, step
+
+
+def add(parser: ArgumentParser) -> None:
+    flags.conf(parser, required=False)
+    flags.rates(parser)
+    parser.add_argument("--output", help="the Parquet file for Lookup; with --feature-table, a Delta table")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--sql", choices=sql.DIALECTS, help="print the view and the join in this dialect")
+    kind.add_argument("--feature-table", metavar="FEATURE", help="write this feature's versions as a time series")
+    names = parser.add_argument_group("names in the SQL")
+    names.add_argument(
+        "--rates-table", metavar="NAME", help="the rate table in the warehouse (default: --rates in Spark, else rates)"
+    )
+    names.add_argument("--input-table", metavar="NAME", default="input", help="the rows to encode (default: input)")
+    names.add_argument(
+        "--view", metavar="NAME", default="current_rates", help="the view to create (default: current_rates)"
+    )
+
+
+def run(context: Context) -> None:
+    args, location = context.args, context.job.location("rates")
+    refuse(
+        (not args.sql and not args.output, "there is nowhere to write. Pass --output, or --sql to print SQL."),
+        (args.sql and args.output, "--sql prints to standard output. Redirect it, and drop --output."),
+    )
+    if args.sql:
+        rates = context.rates(args.version)
+        in_place = location.sql if location.table or args.sql in sql.SPARK else "rates"
+        statements = rates.sql(
+            args.sql, args.rates_table or in_place, args.input_table, args.view, pinned=bool(args.version)
+        )
+        print("".join(f"{statement};\n\n" for statement in statements), end="")
+        return
+    output = Location.of(args.output)
+    writing.refuse_overlap([location, output])
+    if args.feature_table:
+        writing.refuse_unsafe(context.spark, output)
+        with step("Writing the feature table"):
+            writing.replace(feature_table.of(context.spark, location, args.feature_table), output, {})
+        say(f"Feature table: {output}")
+        return
+    refuse((not output.local, f"--output {output} is not on this machine. Export to a file, and copy it there."))
+    rates = context.rates(args.version)
+    with step("Exporting"):
+        rates.export(Path(str(output.local)))
+    say(f"Version {rates.version} is in {output}. Load it with outfold.Lookup.")

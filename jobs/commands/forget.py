@@ -1,0 +1,24 @@
+"""Remove levels from every version, with the crosses and children that hold them."""
+
+from argparse import ArgumentParser
+
+from outfold import RateTable
+
+from .. import flags
+from ..context import Context
+from ..terminal import say
+
+
+def add(parser: ArgumentParser) -> None:
+    flags.conf(parser, required=False)
+    flags.rates(parser, version=None)
+    parser.add_argument("--column", "--feature", required=True, help="the input column that the levels come from")
+    parser.add_argument("--level", action="append", required=True, help="a value to remove; may be repeated")
+
+
+def run(context: Context) -> None:
+    location, args = context.job.location("rates"), context.args
+    removed = RateTable.forget(context.spark, location, {args.column: args.level})
+    say(f"Removed {removed:,} row(s) from {location}.")
+    if removed:
+        say("Delta keeps the old files until you VACUUM the table, and exported files are not changed.")

@@ -1,0 +1,21 @@
+"""Make a version current. To roll back, promote the earlier one."""
+
+from argparse import ArgumentParser
+
+from outfold import RateTable
+
+from .. import flags
+from ..context import Context
+from ..terminal import say
+
+
+def add(parser: ArgumentParser) -> None:
+    flags.conf(parser, required=False)
+    flags.rates(parser, version=None)
+    parser.add_argument("--version", required=True, help="the version to serve")
+
+
+def run(context: Context) -> None:
+    location, version = context.job.location("rates"), context.args.version
+    before = RateTable.promote(context.spark, location, version)
+    say(f"Version {version} is current" + (", as it was." if before == version else f", in place of {before}."))

@@ -1,0 +1,58 @@
+"""Choose each feature's m, and the window under as_of, and write a job file that `fit` takes."""
+
+import io
+from argparse import ArgumentParser
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from outfold import Spec, tune
+from outfold.checks.report import write_text
+from outfold.errors import refuse
+from outfold.settings import read_yaml
+
+from .. import flags, summaries
+from ..context import Context
+from ..terminal import log, step
+
+
+def numbers(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]
+
+
+def windows(text: str) -> list[str | None]:
+    return [None if each.strip() == "none" else each.strip() for each in text.split(",")]
+
+
+def add(parser: ArgumentParser) -> None:
+    flags.conf(parser)
+    parser.add_argument("--output", metavar="FILE", help="write the job file with the chosen settings here")
+    parser.add_argument("--grid", type=numbers, metavar="M,M,...", help="the m to try (default: 1/8 to 1024)")
+    parser.add_argument(
+        "--windows", type=windows, metavar="30d,none,...", help="the windows to try (default: 7d,30d,90d,365d,none)"
+    )
+    flags.report(parser)
+    flags.source(parser)
+
+
+def run(context: Context) -> None:
+    args, spec = context.args, context.job.spec
+    if args.output:
+        read = [Path(args.conf).resolve(), context.job.location("input").local]
+        refuse((Path(args.output).resolve() in read, f"--output would overwrite {args.output}. Name a new file."))
+    df = context.read(spec)
+    with step("Tuning"):
+        report = tune(df, spec, grid=args.grid, windows=args.windows)
+    if args.output and report.spec:
+        write_text(args.output, _job_file(args.conf, report.spec))
+        log(f"Wrote the chosen settings to {args.output}")
+    summaries.report(report, args)
+
+
+def _job_file(conf: str, tuned: Spec) -> str:
+    chosen = tuned.model_dump(mode="json", include={"features", "scheme"}, exclude_defaults=True)
+    chosen["scheme"] = {"kind": tuned.scheme.kind} | chosen.get("scheme", {})
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(read_yaml(conf) | chosen, text := io.StringIO())
+    return text.getvalue()

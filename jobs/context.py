@@ -1,0 +1,42 @@
+"""What every command starts from: its settings, its session, its input and its rates."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from functools import cached_property
+
+from pyspark.sql import DataFrame, SparkSession
+
+from outfold import RateTable, Spec
+from outfold.table.location import Location
+
+from . import reading, session, writing
+from .csv_types import Roles
+from .job import Job
+from .terminal import step
+
+
+class Context:
+    def __init__(self, args: Namespace) -> None:
+        self.args, self.job = args, Job.of(args)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        job = self.job
+        with step("Starting Spark", spinner=False):
+            return session.get(job.jars, job.repository, job.spark, self.args.verbose)
+
+    def read(self, spec: Spec, outputs: Iterable[Location] = (), also_text: Iterable[str] = ()) -> DataFrame:
+        """The input, once it is certain that writing to `outputs` cannot harm it."""
+        source, outputs = self.job.location("input"), list(outputs)
+        writing.refuse_overlap([source, *outputs])
+        spark = self.spark
+        with step(f"Reading {source}"):
+            df = reading.read(spark, source, self.job, Roles.of(spec, also_text))
+            writing.refuse_overlap([writing.resolved(spark, each) for each in (source, *outputs)])
+            writing.refuse_sources(df, outputs)
+        return df
+
+    def rates(self, version: str | None) -> RateTable:
+        location, spark = self.job.location("rates"), self.spark
+        with step(f"Loading rates from {location}"):
+            return RateTable.load(spark, location, version)

@@ -1,0 +1,134 @@
+"""CSV as people save it. Spark reads every field as text; this finds the header and accounts for each row."""
+
+import codecs
+import csv
+from contextlib import suppress
+from typing import NamedTuple
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold import OutfoldError
+from outfold.columns import own
+from outfold.errors import listed, refuse
+
+from . import csv_types
+from .csv_types import Roles
+from .job import Csv
+from .terminal import log
+
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_HEADER = 50
+_UNDECODED = "[\ufffd\x00]"
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str]
+
+
+def read(spark: SparkSession, path: str, options: Csv, roles: Roles) -> DataFrame:
+    """The typed columns, and the working columns `file` and `row`, which counts from the header."""
+    try:
+        codecs.lookup(options.encoding)
+    except LookupError:
+        raise OutfoldError(f"`csv.encoding` is {options.encoding!r}. Use a name such as windows-1252.") from None
+    reader = spark.read.options(multiLine=True, encoding=options.encoding, maxCharsPerColumn=-1)
+    lines = reader.options(sep="\x01", quote="").schema("line string").csv(path).head(_LINES_ABOVE_HEADER)
+    layout = _layout([line or "" for (line,) in lines], options, roles)
+    fields = [f"c{at}" for at in range(len(layout.names))]
+    reader = reader.options(sep=layout.separator, quote='"', escape=options.escape, columnNameOfCorruptRecord="ragged")
+    parsed = reader.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(path)
+    cells = F.array(*fields)
+    blank = ~F.concat_ws("", *fields, "ragged").rlike(f'[^\\s"\\x{{{ord(layout.separator):x}}}]')
+    records = parsed.where(~blank if len(fields) > 1 else F.lit(True)).select(
+        cells.alias("cells"),
+        "ragged",
+        F.col("_metadata.file_path").alias("file"),
+        F.monotonically_increasing_id().alias("at"),
+    )
+    with suppress(PySparkException):
+        records.unpersist().persist()
+    body = _below_header(records, layout, options)
+    columns = csv_types.typed(body, layout.names, layout.separator, options, roles)
+    return body.select(*columns, F.col("file").alias(own("file")), F.col("row").alias(own("row")))
+
+
+def _layout(lines: list[str], options: Csv, roles: Roles) -> Layout:
+    """The header is the line that holds most of the columns that the job names, however it has to be split."""
+    refuse((not any(map(str.strip, lines)), "the input is empty: it has no header and no rows. Check the file."))
+    refuse((any("\x00" in line for line in lines), _encoding(options, "NUL bytes")))
+    candidates = [
+        Layout(
+            separator, [_name(field) for field in next(csv.reader([_name(line)[:100_000]], delimiter=separator), [])]
+        )
+        for line in (line.replace("\r", " ").replace("\n", " ") for line in lines)
+        for separator in options.separator or _SEPARATORS
+    ]
+    wanted = {name.lower() for name in roles.all}
+    layout = max(candidates, key=lambda each: (len(wanted & {name.lower() for name in each.names}), len(each.names)))
+    refuse((any("\ufffd" in name for name in layout.names), _encoding(options, listed(layout.names))))
+    refuse(
+        (
+            not wanted & {name.lower() for name in layout.names},
+            f"no line at the top of the input names any of {listed(roles.all)}; the first is {lines[0][:120]!r}. "
+            "Add a header, correct the names, or set `csv.separator`.",
+        )
+    )
+    return layout
+
+
+def _name(field: str) -> str:
+    return field.removeprefix("\ufeff").strip(" ")
+
+
+def _encoding(options: Csv, found: str) -> str:
+    return (
+        f"the input is not {options.encoding} text: it holds {found}. Save it as UTF-8, or set `csv.encoding`, "
+        "for example to windows-1252 or UTF-16."
+    )
+
+
+def _below_header(records: DataFrame, layout: Layout, options: Csv) -> DataFrame:
+    """Every file must have the header. What stands above it is a title, and all that stands below is data."""
+    names = F.transform("cells", lambda cell: F.trim(F.replace(F.coalesce(cell, F.lit("")), F.lit("\ufeff"))))
+    is_header = names == F.lit(layout.names)
+    headers = records.groupBy("file").agg(
+        F.min(F.when(is_header, F.col("at"))).alias("header"), F.min("at").alias("first")
+    )
+    above = F.col("header") - F.col("first")
+    headless = F.min(F.when(F.coalesce(above > _LINES_ABOVE_HEADER, F.lit(True)), F.col("file")))
+    without, titles = headers.agg(headless, F.sum(above)).collect()[0]
+    refuse((without, f"{without} lacks the header {listed(layout.names)}. Give every file the same header."))
+    if titles:
+        log(f"Skipped {titles} line(s) above the header.")
+    body = records.join(headers.hint("broadcast"), "file", how="inner").withColumn("row", F.col("at") - F.col("header"))
+    body = body.where((F.col("row") > 0) & ~is_header)
+    _refuse_broken(body, layout, options)
+    return body
+
+
+def _refuse_broken(body: DataFrame, layout: Layout, options: Csv) -> None:
+    count, last = len(layout.names), F.element_at("cells", -1)
+    joined: Column = F.array_join("cells", layout.separator, "")
+    separators = F.length(last) - F.length(F.replace(last, F.lit(layout.separator)))
+    swallowed = last.rlike("(?s)\n.*\n$") & (separators >= count - 1)
+    fault = (
+        F.when(joined.rlike(_UNDECODED), "undecoded")
+        .when(F.col("ragged").isNotNull(), "ragged")
+        .when(swallowed, "quote")
+    )
+    faulty = body.select(
+        "file", "row", fault.alias("fault"), F.substring(F.coalesce("ragged", joined), 1, 120).alias("text")
+    )
+    for found in faulty.where(F.col("fault").isNotNull()).orderBy("file", "row").head(1):
+        where = f"row {found.row:,} of {found.file}"
+        raise OutfoldError(
+            {
+                "undecoded": _encoding(options, f"{found.text!r} in {where}"),
+                "ragged": f"{where} does not have the header's {count} fields: {found.text.strip()!r}. Remove a footer, "
+                "quote fields that hold the separator, or set `csv.separator` or `csv.escape`.",
+                "quote": f"{where} opens a quote that never closes: {found.text!r}. Close it, or set `csv.escape`.",
+            }[found.fault]
+        )

@@ -1,0 +1,83 @@
+"""Flags that several commands share."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+
+from outfold import clock
+
+LOCATION = "a path, a URI or table:catalog.schema.name"
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"write {text!r} as KEY=VALUE")
+    return key, value
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"{text} is not a share from 0 to 1")
+    return float(text)
+
+
+def instant(text: str) -> str:
+    clock.micros(text)
+    return text
+
+
+def conf(parser: ArgumentParser, required: bool = True) -> None:
+    parser.add_argument("conf", metavar="CONF", nargs=None if required else "?", help="the job's YAML file")
+
+
+def source(parser: ArgumentParser, what: str = "the rows") -> None:
+    group = parser.add_argument_group("input")
+    group.add_argument("--input", help=f"{what}: {LOCATION}")
+    group.add_argument("--format", choices=["delta", "parquet", "csv"], help="if the files' names do not say")
+    group.add_argument(
+        "--csv",
+        type=pair,
+        action="append",
+        metavar="KEY=VALUE",
+        help="a reader option: separator, encoding, escape, null_values, decimal, time_format, text or whole",
+    )
+    group.add_argument(
+        "--broadcast-mb", type=float, metavar="MB", help="memory for broadcast joins (default: heap / 8)"
+    )
+
+
+def rates(parser: ArgumentParser, version: str | None = "the version to use (default: the current one)") -> None:
+    parser.add_argument("--rates", help=f"the rate table: {LOCATION}")
+    if version:
+        parser.add_argument("--version", help=version)
+
+
+def new_version(parser: ArgumentParser) -> None:
+    rates(parser, "the new version's name (default: its cut, or the time of the fit)")
+    parser.add_argument(
+        "--as-of", type=instant, metavar="TIME", help="the cut, under the as_of scheme (default: the latest time)"
+    )
+    parser.add_argument("--promote", action="store_true", help="make the new version current")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a version of this name that holds other rates"
+    )
+
+
+def report(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write the report as one HTML page with plots")
+
+
+def spark(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("a local Spark, which is started if there is no session")
+    group.add_argument(
+        "--jars", metavar="FOLDER", default=os.environ.get("OUTFOLD_JARS"), help="Delta's jars (or set OUTFOLD_JARS)"
+    )
+    group.add_argument(
+        "--repository",
+        metavar="URL",
+        default=os.environ.get("OUTFOLD_REPOSITORY"),
+        help="a Maven repository to fetch them from (or set OUTFOLD_REPOSITORY)",
+    )
+    group.add_argument("--spark", type=pair, action="append", metavar="KEY=VALUE", help="a Spark setting")
+    group.add_argument("--verbose", action="store_true", help="show Spark's logs, and stack traces")

@@ -1,0 +1,83 @@
+"""A job file: the spec's keys, beside where to read and write and how to run."""
+
+from argparse import Namespace
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from outfold import OutfoldError, Spec
+from outfold.checks.thresholds import Thresholds
+from outfold.errors import suggestion
+from outfold.settings import Settings, read_yaml
+from outfold.table.location import Location
+
+Character = Annotated[
+    str,
+    BeforeValidator(lambda text: {"tab": "\t", "\\t": "\t"}.get(str(text), text)),
+    Field(min_length=1, max_length=1),
+]
+Texts = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda texts: [*filter(None, texts.split(","))] if isinstance(texts, str) else texts),
+]
+Setting = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool | int) else value)]
+
+
+class Csv(Settings):
+    """docs/files.md says when each of these is needed."""
+
+    separator: Character | None = None
+    encoding: str = "UTF-8"
+    escape: Character = '"'
+    null_values: Texts | None = None
+    decimal: Literal[".", ","] | None = None
+    time_format: str | None = None
+    text: Texts = ()
+    whole: Texts = ()
+
+
+class Job(Settings):
+    input: str | None = None
+    train: str | None = None
+    rates: str | None = None
+    format: Literal["delta", "parquet", "csv"] | None = None
+    csv: Csv = Csv()
+    row_numbers: str | None = None
+    broadcast_mb: float | None = Field(None, ge=0)
+    monitor: Thresholds = Thresholds()
+    history: str | None = None
+    jars: str | None = None
+    repository: str | None = None
+    spark: dict[str, Setting] = Field(default_factory=dict)
+    spec_keys: dict[str, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, args: Namespace) -> "Job":
+        """From the file, if the command has one, and the flags, which win."""
+        own = [key for key in cls.model_fields if key != "spec_keys"]
+        keys = read_yaml(args.conf) if getattr(args, "conf", None) else {}
+        for key in keys:
+            if key not in (*own, *Spec.model_fields):
+                raise OutfoldError(f"unknown key {key!r} in {args.conf}. {suggestion(key, [*Spec.model_fields, *own])}")
+        settings = {key: keys.pop(key) for key in own if key in keys}
+        for key in own:
+            flag = getattr(args, key, None)
+            if isinstance(flag, list):
+                written = settings.get(key)
+                flag = (written if isinstance(written, dict) else {}) | dict(flag)
+            if flag is not None:
+                settings[key] = flag
+        job = cls(**settings, spec_keys=keys)
+        if keys:
+            _ = job.spec  # refused now, before Spark takes its time to start
+        return job
+
+    @property
+    def spec(self) -> Spec:
+        """`row_numbers` is the id, unless the file names another."""
+        return Spec(**({"id": self.row_numbers} if self.row_numbers else {}) | self.spec_keys)
+
+    def location(self, key: Literal["input", "train", "rates", "history"]) -> Location:
+        if (written := getattr(self, key)) is None:
+            raise OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")
+        return Location.of(written)

@@ -1,0 +1,48 @@
+"""What several commands say about a version, a batch or a report."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from shlex import quote
+
+from outfold import OutfoldError, RateTable
+from outfold.checks.report import Report
+from outfold.serving.applying import Coverage
+from outfold.table.location import Location
+from outfold.table.rates import Saved
+
+from .terminal import say, table
+
+
+def features(rates: RateTable, coverage: Mapping[str, Coverage] | None = None) -> None:
+    shares = ["own level", "parent", "prior"] if coverage else []
+    rows = [
+        [name, levels, rates.m[name], *(f"{share:7.2%}" for share in (coverage or {}).get(name, ()))]
+        for name, levels in rates.level_counts.items()
+    ]
+    table(["feature", "levels", "m", *shares], rows)
+
+
+def saved(result: Saved, location: Location) -> None:
+    say(f"Rate table: {location}, version {result.version}")
+    if result.current:
+        say("That version is current.")
+    else:
+        promote = f"outfold promote --rates {quote(str(location))} --version={quote(result.version)}"
+        say(f"That version is not current. To serve it, run: {promote}")
+
+
+def report(found: Report, args: Namespace) -> None:
+    """Print it, write it where the flags ask, and fail if a check did."""
+    say(found.title)
+    for section in found.tables:
+        say(f"\n{section.title}")
+        table(section.columns, section.rows)
+    say("")
+    for check in found.checks:
+        say(str(check))
+    if args.json:
+        found.write_json(args.json)
+    if args.html:
+        found.write_html(args.html)
+    if not found.passed:
+        raise OutfoldError(f"{sum(not check.passed for check in found.checks)} check(s) failed. See FAIL above.")

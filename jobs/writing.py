@@ -1,0 +1,117 @@
+"""A job's output tables, and the checks that keep a write off its input and off any rate table."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.columns import col, text_literal
+from outfold.errors import refuse
+from outfold.table.location import Location
+from outfold.table.schema import SCHEMA
+
+RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
+
+
+def replace(df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None = None) -> None:
+    """One commit: a reader sees the old table or the new one."""
+    df = storable(df)
+    writer = df.writeTo(target.sql).using("delta")
+    if _needs_mapping(df.schema) or "delta.columnMapping.mode" in properties_of(df.sparkSession, target):
+        properties = {**properties, "delta.columnMapping.mode": "name"}
+    for key, value in properties.items():
+        writer = writer.tableProperty(key, value)
+    (writer.partitionedBy(F.col(partition)) if partition else writer).createOrReplace()
+
+
+def replace_partition(df: DataFrame, target: Location, column: str, value: int | str) -> None:
+    where = f"{column} = {value if isinstance(value, int) else text_literal(value)}"
+    target.write(storable(df).write.mode("overwrite").option("replaceWhere", where))
+
+
+def lineage(rates: Location, version: str) -> dict[str, str]:
+    """The table properties that say which rates a table was built with."""
+    return {RATES_LOCATION: str(rates), RATES_VERSION: version}
+
+
+def append(df: DataFrame, target: Location) -> None:
+    target.write(storable(df).write.mode("append"))
+
+
+def storable(df: DataFrame) -> DataFrame:
+    """Delta would drop a column that has no type."""
+    untyped = {field.name: col(field.name).cast("string") for field in df.schema if field.dataType == T.NullType()}
+    return df.withColumns(untyped) if untyped else df
+
+
+def properties_of(spark: SparkSession, table: Location) -> dict[str, str]:
+    if not _is_delta(spark, table):
+        return {}
+    return dict(map(tuple, spark.sql(f"SHOW TBLPROPERTIES {table.sql}").collect()))
+
+
+def refuse_unsafe(spark: SparkSession, target: Location) -> None:
+    """An output replaces an earlier output, and nothing else."""
+    target.refuse_other_files()
+    if _is_delta(spark, target):
+        rates = target.read(spark).columns[: len(SCHEMA)] == SCHEMA.names
+        refuse((rates, f"{target} is a rate table, whose versions would be lost. Write somewhere else."))
+    elif target.table:
+        refuse(
+            (spark.catalog.tableExists(target.sql), f"{target} exists, and is not a Delta table. Choose another name.")
+        )
+
+
+def refuse_overlap(locations: Sequence[Location]) -> None:
+    for one, other in combinations(locations, 2):
+        refuse(
+            (
+                _within(one, other) or _within(other, one),
+                f"{other} and {one} overlap, so writing would overwrite what the job reads or has written. "
+                "Give the input and each output a place of its own.",
+            )
+        )
+
+
+def refuse_sources(df: DataFrame, outputs: Sequence[Location]) -> None:
+    """A view or a pattern can read from an output without naming it."""
+    if outputs:
+        folders = {Location.of(unquote(file.rpartition("/")[0])) for file in df.inputFiles() if "${" not in file}
+        for output in outputs:
+            place = resolved(df.sparkSession, output)
+            inside = any(_within(folder, place) for folder in folders)
+            refuse((inside, f"the input is read from {output}, and writing would overwrite it. Write somewhere else."))
+
+
+def resolved(spark: SparkSession, location: Location) -> Location:
+    """A table's folder, where the catalog tells it."""
+    if location.table and spark.catalog.tableExists(location.sql):
+        details = spark.sql(f"DESCRIBE TABLE EXTENDED {location.sql}").where(F.col("col_name") == "Location")
+        for row in details.collect():
+            if "/" in row.data_type:
+                return Location.of(row.data_type)
+    return location
+
+
+def _is_delta(spark: SparkSession, location: Location) -> bool:
+    return location.commit(spark) is not None
+
+
+def _within(inner: Location, outer: Location) -> bool:
+    if inner.table or outer.table:
+        return [*map(str.lower, inner.table)] == [*map(str.lower, outer.table)]
+    inside, around = (os.path.realpath(each.local) if each.local else str(each) for each in (inner, outer))
+    return f"{inside}/".startswith(f"{around.rstrip('/')}/")
+
+
+def _needs_mapping(kind: T.DataType) -> bool:
+    """Parquet does not take these characters in a name, at any depth."""
+    if isinstance(kind, T.StructType):
+        return any(re.search(r"[ ,;{}()\n\t=]", field.name) or _needs_mapping(field.dataType) for field in kind)
+    inner = [getattr(kind, part) for part in ("elementType", "keyType", "valueType") if hasattr(kind, part)]
+    return any(map(_needs_mapping, inner))

@@ -1,0 +1,81 @@
+"""outfold in environments of its own, outside the checkout."""
+
+import re
+import shutil
+import site
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.deployments.processes import OUTFOLD, ROOT, delta, delta_jars, run, write_job
+from tests.deployments.test_connect import LIBRARY
+
+pytestmark = pytest.mark.slow
+
+
+def environment_with(folder, *requirements):
+    """It installs only these, and borrows the other packages, but not outfold, from the tests' environment."""
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--quiet", "--no-deps", *requirements)
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return folder / "bin"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A git repository of the package as it stands."""
+    folder = tmp_path / "source"
+    for name in ("encoders", "jobs"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    for command in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All"],
+    ):
+        run("git", *command, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_fit_runs_quietly_from_an_install(source, tmp_path, origin):
+    requirement, flags = f"git+{source.as_uri()}", []
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", cwd=source)
+        requirement, flags = next(source.glob("dist/*.whl")), ["--jars", tmp_path / "jars"]
+        (tmp_path / "jars").mkdir()
+        for jar in delta_jars():
+            shutil.copy(jar, tmp_path / "jars")
+    scripts = environment_with(tmp_path / "env", requirement)
+    assert run(scripts / "python", "-c", "import outfold; print(outfold.__file__)", cwd=tmp_path).startswith(
+        str(tmp_path / "env")
+    )
+    write_job(tmp_path)
+    printed = run(scripts / "outfold", "fit", "job.yml", *flags, cwd=tmp_path)
+    assert not re.search("WARN|INFO|ivy|log4j|Warning", printed)
+    assert len(delta(tmp_path / "train")) == 200
+
+
+def test_the_core_tests_pass_on_spark_4_0(source, tmp_path):
+    scripts = environment_with(tmp_path / "env", source, "pyspark==4.0.1", "delta-spark==4.0.1", "py4j==0.10.9.9")
+    assert "4.0.1" in run(scripts / "python", "-c", "import pyspark; print(pyspark.__version__)")
+    job = "tests/test_jobs.py::test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns"
+    assert re.search(
+        r"\d+ passed", run(scripts / "python", "-m", "pytest", "-q", *LIBRARY, job, SPARK_HOME="", OUTFOLD_JARS="")
+    )
+
+
+def test_missing_java_and_jars_are_named_in_a_few_lines(tmp_path):
+    write_job(tmp_path)
+    closed = ["--repository", (tmp_path / "empty").as_uri(), "--spark", f"spark.jars.ivy={tmp_path}/ivy"]
+    for words, flags, variables in [
+        ("Install Java 17", [], {"JAVA_HOME": tmp_path}),
+        ("holds no delta-spark jar", ["--jars", tmp_path], {}),
+        ("cannot fetch Delta's jars", closed, {"OUTFOLD_JARS": ""}),
+    ]:
+        printed = run(OUTFOLD, "fit", "job.yml", *flags, cwd=tmp_path, status=1, **variables)
+        assert words in printed
+        assert len(printed.splitlines()) <= 4
+    assert not Path(tmp_path, "train").exists()

@@ -1,0 +1,49 @@
+"""The examples in the README and the docs run as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from outfold.jobs import cli
+from outfold.jobs.job import Job
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def test_the_readme_and_the_mlflow_example_run(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    names = {"spark": spark}
+    for block in blocks(ROOT / "README.md", "python") + blocks(ROOT / "docs/mlflow.md", "python"):
+        exec(block, names)
+    served = {row.merchant: row.merchant_te for row in names["served"].collect()}
+    assert names["lookup"].encode({"merchant": "m3"})["merchant_te"] == served["m3"] != served["new"]
+    expected = names["model"].predict_proba([[served["m3"]], [served["new"]]])[:, 1]
+    assert names["scores"] == pytest.approx(expected)
+
+
+def test_every_command_line_parses_and_every_job_file_loads(tmp_path):
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
+    commands = {
+        cli.parser().parse_args(shlex.split(line, comments=True)[1:]).command
+        for line in lines
+        if line.startswith("outfold ")
+    }
+    assert commands == {*cli.COMMANDS}
+    for block in (block for page in PAGES for block in blocks(page, "yaml")):
+        (tmp_path / "job.yml").write_text(block)
+        assert Job.of(cli.parser().parse_args(["fit", str(tmp_path / "job.yml")])) != Job()
+
+
+def test_every_link_leads_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,52 @@
+import pytest
+
+from outfold import OutfoldError, Spec, nested
+from tests.frames import assert_close, day, random_frame, random_rows, table
+from tests.oracle import Oracle
+
+BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
+
+
+@pytest.mark.parametrize(
+    ("changes", "outer"),
+    [
+        ({"features": [{"column": "k", "parent": "j"}], "weight": "w", "outputs": ["te", "freq"]}, 3),
+        ({"entity": "who", "scheme": {"folds": 3}}, "f"),
+        ({"scheme": {"kind": "ordered"}, "smoothing": 3}, 3),
+    ],
+    ids=["weights and a parent", "entities in given outer folds", "ordered"],
+)
+def test_an_outer_fold_is_a_fit_of_the_other_rows_prior_and_auto_included(spark, changes, outer):
+    spec, rows = BASE | changes, random_rows(7)
+    held_out = [
+        row for row in rows if (row["f"] if outer == "f" else Oracle(rows, spec).fold(row, "outer", outer)) == 1
+    ]
+    oracle = Oracle([row for row in rows if row not in held_out], spec)
+    found = table(nested(random_frame(spark, rows), Spec(**spec), outer, only=1))
+    assert {row["outer_fold"] for row in found} == {1}
+    assert_close([row for row in found if row["role"] == "train"], oracle.train())
+    assert_close([row for row in found if row["role"] == "valid"], oracle.serve(held_out))
+
+
+def test_walk_forward_trains_on_known_labels_and_validates_up_to_the_next_cut(spark):
+    spec = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known"}}
+    rows, cuts = random_rows(8), [day(5), day(9)]
+    found, oracle = table(nested(random_frame(spark, rows), Spec(**spec), cuts)), Oracle(rows, spec)
+    for fold, (cut, end) in enumerate(zip(cuts, [cuts[1], day(99)], strict=True)):
+        roles = {row["id"]: "train" for row in rows if row["y"] is not None and oracle.known(row) < cut}
+        roles |= {row["id"]: "valid" for row in rows if cut <= row["t"] < end}
+        expected = [
+            oracle.train_row(row, cut) | {"id": row["id"], "role": roles[row["id"]]}
+            for row in rows
+            if row["id"] in roles
+        ]
+        assert_close([row for row in found if row["outer_fold"] == fold], expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({"outer": 1}, "from 2"), ({"outer": [day(1)]}, "as_of"), ({"only": 5}, "`only`"), ({"outer": "g"}, "lacks")],
+)
+def test_a_meaningless_outer_is_refused(spark, arguments, words):
+    with pytest.raises(OutfoldError, match=words):
+        nested(random_frame(spark, random_rows(0)), Spec(**BASE), **arguments)

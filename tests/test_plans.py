@@ -1,0 +1,106 @@
+"""The shape of the work, which is what keeps it fast, and exactness where the fast path could lose it."""
+
+import contextlib
+import io
+
+import pytest
+import xxhash
+
+from outfold import Spec, fit, joins, nested
+from outfold.workspace import MB
+from tests.frames import column, frame
+
+BASE = {"target": "y", "task": "binary", "id": "id", "features": ["a", "b", "c"], "smoothing": 1}
+
+
+@pytest.fixture
+def rows(spark, tmp_path):
+    columns = [
+        "id",
+        "id % 3 AS a",
+        "id % 5 AS b",
+        "id % 7 AS c",
+        "id % 2 AS y",
+        "timestamp_seconds(id * 9999) AS t",
+        "id AS wide",
+    ]
+    spark.range(100).selectExpr(*columns).write.parquet(str(tmp_path / "rows"))
+    return spark.read.parquet(str(tmp_path / "rows"))
+
+
+def plan(df):
+    """The physical plan, less the plans of cached statistics, which have already run."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        df.explain()
+    lines, cached_from = [], None
+    for line in printed.getvalue().splitlines():
+        depth = len(line) - len(line.lstrip(" :+-"))
+        if cached_from is None or depth <= cached_from:
+            cached_from = depth if "InMemoryTableScan" in line else None
+            lines.append(line)
+    return "\n".join(lines)
+
+
+@pytest.mark.needs_cache
+def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
+    setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
+    within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
+    assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count(" Exchange ")) == (1, 3, 0)
+    assert within.count("HashedRelationBroadcastMode(List((xxhash64(") == 1
+    assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
+
+
+def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
+    sizes = [90 * MB, 1 * MB, 50 * MB, 2 * MB, 60 * MB]
+    assert joins._broadcasts(sizes, budget=200 * MB, page=32 * MB) == [[1, 3], [2]]
+
+
+@pytest.mark.needs_cache
+def test_the_rate_table_comes_from_the_same_statistics_without_the_rows(rows):
+    assert "FileScan" not in plan(fit(rows, Spec(**BASE)).rates.levels)
+
+
+@pytest.mark.needs_cache
+def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
+    assert plan(nested(rows, Spec(**BASE), outer=2)).count("FileScan") == 2
+
+
+@pytest.mark.parametrize(("options", "shuffles"), [({"refresh": "1d"}, 3), ({}, 4)])
+def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows, options, shuffles):
+    scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
+    found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)
+    assert found.count("Exchange hashpartitioning") == found.count("Window [") == shuffles
+    assert "SinglePartition" not in found
+
+
+def colliding_texts():
+    """Two ASCII texts of 16 bytes with one xxhash64, found by solving its second round for the second word."""
+    p1, p2, p4, p5, mask = (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5, 2**64 - 1)
+
+    def turned(value, bits):
+        return (value << bits | value >> 64 - bits) & mask
+
+    def mixed(word):
+        return turned(int.from_bytes(word, "little") * p2 & mask, 31) * p1 & mask
+
+    def after(word):
+        return turned((42 + p5 + 16) ^ mixed(word), 27) * p1 + p4 & mask
+
+    for attempt in range(10**6):
+        first = b"%08d" % attempt
+        needed = after(b"merchant") ^ mixed(b"_0000001") ^ after(first)
+        second = (turned(needed * pow(p1, -1, 2**64) & mask, 33) * pow(p2, -1, 2**64) & mask).to_bytes(8, "little")
+        if second.isascii():
+            return "merchant_0000001", (first + second).decode()
+    raise AssertionError("no collision found")
+
+
+def test_levels_whose_hashes_collide_stay_apart(spark):
+    one, other = colliding_texts()
+    assert xxhash.xxh64_intdigest(one.encode(), 42) == xxhash.xxh64_intdigest(other.encode(), 42)
+    df = frame(
+        spark, "id int, k string, f int, y int", [(0, one, 0, 1), (1, one, 1, 1), (2, other, 0, 0), (3, other, 1, 0)]
+    )
+    spec = Spec(target="y", task="binary", features=["k"], scheme={"column": "f"}, smoothing=0)
+    assert column(fit(df, spec).train, "k_te") == [1, 1, 0, 0]
+    assert column(fit(df.where("id < 2"), spec).rates.apply(df), "k_n") == [2, 2, 0, 0]

@@ -1,0 +1,84 @@
+import pytest
+
+from outfold import OutfoldError, Spec
+
+BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
+TIMED = {"kind": "as_of", "time": "t", "delay": "1d"}
+
+
+def test_defaults_are_five_folds_auto_and_two_outputs():
+    spec = Spec(**BASE)
+    assert (spec.scheme.kind, spec.scheme.folds, spec.scheme.seed) == ("kfold", 5, 0)
+    assert (spec.smoothing_of(spec.features[0]), spec.outputs) == ("auto", ("te", "n"))
+
+
+@pytest.mark.parametrize("scheme", [TIMED, {"kind": "ordered", "order": "t"}])
+def test_m_is_20_where_auto_would_read_the_future(scheme):
+    spec = Spec(**BASE, scheme=scheme)
+    assert spec.smoothing_of(spec.features[0]) == 20
+
+
+def test_added_columns_are_named_after_feature_output_and_class():
+    spec = Spec(**BASE | {"task": "multiclass", "features": [{"columns": ["a", "b"]}]})
+    assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_n"]
+
+
+def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
+    path = tmp_path / "spec.yml"
+    path.write_bytes(b"\xef\xbb\xbftarget: y\r\ntask: binary\r\nid: id\r\nfeatures: [k]\r\npositive: yes\r\n")
+    assert Spec.from_yaml(path) == Spec(**BASE, positive="yes")
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"smothing": 1}, "Did you mean 'smoothing'"),
+        ({"scheme": {"fold": 3}}, "Did you mean 'folds'"),
+        ({"scheme": {"kind": "random"}}, "kfold"),
+        ({"task": None}, "`task`"),
+        ({"id": None}, "`id`"),
+        ({"smoothing": -1}, "0 or more"),
+        ({"smoothing": float("nan")}, "0 or more"),
+        ({"scheme": {"folds": 1}}, "folds"),
+        ({"scheme": {"folds": 51}}, "50"),
+        ({"features": []}, "empty"),
+        ({"features": [f"c{at}" for at in range(501)]}, "limit of 500"),
+        ({"features": ["k", "K"]}, "collides"),
+        ({"features": ["y"]}, "leaks"),
+        ({"features": [{"column": "k", "parent": "k"}]}, "twice"),
+        ({"entity": "k"}, "also the `entity`"),
+        ({"scheme": {"group": "k"}}, "also the `scheme.group`"),
+        ({"entity": "who", "weight": "w"}, "Keep one"),
+        ({"entity": "who", "scheme": TIMED}, "needs `kfold`"),
+        ({"scheme": TIMED, "smoothing": "auto"}, "outfold tune"),
+        ({"scheme": {"kind": "as_of", "time": "t"}}, "`delay`"),
+        ({"scheme": TIMED | {"window": "3 months"}}, "90d"),
+        ({"scheme": TIMED | {"provisional": 0}}, "label_time"),
+        ({"scheme": {"kind": "ordered", "order": "t", "permutations": 2}}, "permutations"),
+        ({"noise": 0.1, "outputs": ["te", "sum"]}, "give away"),
+        ({"task": "regression", "outputs": ["woe"]}, "no odds"),
+        ({"task": "regression", "scheme": {"stratify": True}}, "stratify"),
+        ({"task": "multiclass", "prior": 0.5}, "several classes"),
+        ({"prior": 2}, "0 to 1"),
+    ],
+)
+def test_an_unsound_spec_is_refused_with_the_reason(changes, words):
+    with pytest.raises(OutfoldError, match=words):
+        Spec(**BASE | changes)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a: [", "not valid YAML"),
+        (b"a: 1\na: 2", "duplicate"),
+        (b"- a", "key: value"),
+        (b"a: \xe9", "UTF-8"),
+        (b"#" * 1_000_001, "limit"),
+    ],
+    ids=["broken", "repeated key", "a list", "not UTF-8", "huge"],
+)
+def test_a_bad_file_is_refused_with_the_reason(tmp_path, content, words):
+    (tmp_path / "spec.yml").write_bytes(content)
+    with pytest.raises(OutfoldError, match=words):
+        Spec.from_yaml(tmp_path / "spec.yml")

@@ -1,0 +1,54 @@
+import pytest
+
+from outfold import OutfoldError, RateTable, Spec, fit, update
+from tests.frames import assert_close, day, random_frame, random_rows, table
+from tests.oracle import Oracle
+
+BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
+
+
+def test_an_update_equals_a_full_fit_with_auto_and_counts_a_repeated_batch_once(spark):
+    spec = BASE | {"task": "multiclass", "features": ["j", {"column": "k", "parent": "j"}], "outputs": ["te", "freq"]}
+    rows = random_rows(1, "multiclass")
+    once = update(fit(random_frame(spark, rows[:35]), Spec(**spec)).rates, random_frame(spark, rows[35:]))
+    twice = update(once, random_frame(spark, rows[:34:-1]))
+    assert (once.batches, twice.batches) == (2, 2)
+    assert_close(table(twice.apply(random_frame(spark, rows[:25]))), Oracle(rows, spec).serve(rows[:25]))
+
+
+def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(spark, tmp_path):
+    scheme = {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known", "provisional": 0, "window": "5d"}
+    spec = BASE | {"task": "regression", "weight": "w", "scheme": scheme, "outputs": ["te", "n", "std"]}
+    truth = [row if row["known"] or row["y"] is None else row | {"y": 0.0} for row in random_rows(2, "regression", 90)]
+
+    def as_seen(cut):
+        """Before its label arrives, a row shows 0 and no label time."""
+        waiting = {"y": 0.0, "known": None}
+        return [
+            row | waiting if row["y"] is not None and row["known"] and row["known"] >= cut else row
+            for row in truth
+            if row["t"] < cut
+        ]
+
+    fit(random_frame(spark, as_seen(day(5))), Spec(**spec), as_of=day(5)).rates.save(tmp_path / "rates", "5")
+    for before, now in ((5, 8), (8, 11)):
+        batch = [row for row in as_seen(day(now)) if row not in as_seen(day(before))]
+        assert any(row["t"] < day(before) for row in batch)
+        rates = update(
+            RateTable.load(spark, tmp_path / "rates", str(before)), random_frame(spark, batch), as_of=day(now)
+        )
+        assert not rates.save(tmp_path / "rates", str(now)).current
+    assert_close(
+        table(rates.apply(random_frame(spark, truth[:25]))), Oracle(truth, spec).serve(truth[:25], day(11)), 1e-7
+    )
+    with pytest.raises(OutfoldError, match="before the rates' own"):
+        update(rates, random_frame(spark, batch), as_of=day(10))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"entity": "who"}, {"min_count": 2}, {"weight": "w", "smoothing": "auto"}], ids=str
+)
+def test_statistics_that_do_not_merge_are_refused(spark, changes):
+    df = random_frame(spark, random_rows(3))
+    with pytest.raises(OutfoldError, match=f"`{next(iter(changes))}`.*cannot be updated"):
+        update(fit(df, Spec(**BASE | {"smoothing": 1} | changes)).rates, df)
