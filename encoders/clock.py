@@ -1,6 +1,7 @@
 """Durations and instants as whole microseconds in UTC, which no time zone can move."""
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 
 from .errors import OutfoldError
@@ -25,10 +26,8 @@ def duration(text: str | None) -> int:
 def micros(instant: Instant) -> int:
     """Microseconds since 1970. A date, or a time without a zone, is UTC."""
     if isinstance(instant, str):
-        try:
+        with suppress(ValueError):
             instant = datetime.fromisoformat(re.sub("Z$", "+00:00", instant))
-        except ValueError:
-            pass
     if not isinstance(instant, date):
         raise OutfoldError(f"{instant!r} is not a time. Write it as 2026-12-01 or 2026-12-01T04:00:00Z.")
     if not isinstance(instant, datetime):

@@ -50,7 +50,7 @@ class Target:
         """Doubles, null where the row has no label."""
         if self.spec.task == "regression" or (self.spec.task == "binary" and self.spec.positive is None):
             return [number(field)]
-        return [(text.text(field) == label).cast("double") for label in self.classes or [self.spec.positive]]
+        return [(text.text(field) == F.lit(label)).cast("double") for label in self.classes or [self.spec.positive]]
 
     def values_of(self, label: str) -> list[float]:
         """The same for one label written in the spec."""

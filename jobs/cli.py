@@ -34,7 +34,7 @@ _FIXES = {
     r"TIMESTAMP\(NANOS": "Set spark.sql.legacy.parquet.nanosAsLong=true, or save the times in microseconds.",
     "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION": "Start Spark with Delta's jars and its two settings.",
     "not a Parquet file|CANNOT_READ_FILE_FOOTER": "The file is damaged, or is not Parquet. Check it, and `format`.",
-    "CHARSET": "Set `csv.encoding` to one of those, or save the file as UTF-8.",
+    "CHARSET": "Save the file as UTF-8, or set spark.sql.legacy.javaCharsets=true.",
     "DATETIME_PATTERN|Illegal pattern": "Correct `csv.time_format`.",
 }
 

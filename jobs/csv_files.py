@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
@@ -34,16 +34,21 @@ def read(spark: SparkSession, path: str, options: Csv, roles: Roles) -> DataFram
         codecs.lookup(options.encoding)
     except LookupError:
         raise OutfoldError(f"`csv.encoding` is {options.encoding!r}. Use a name such as windows-1252.") from None
-    reader = spark.read.options(multiLine=True, encoding=options.encoding, maxCharsPerColumn=-1)
-    lines = reader.options(sep="\x01", quote="").schema("line string").csv(path).head(_LINES_ABOVE_HEADER)
-    layout = _layout([line or "" for (line,) in lines], options, roles)
+
+    def reader(line_end: str, **more: str) -> DataFrameReader:
+        return spark.read.options(multiLine=True, encoding=options.encoding, lineSep=line_end, **more)
+
+    # Spark would take the first line's ending for all of them, and a file that was appended to has two kinds.
+    top = reader("\n", sep="\x01", quote="").schema("line string").csv(path).select(F.substring("line", 1, 100_000))
+    lines = [(line or "").rstrip("\r") for (line,) in top.head(_LINES_ABOVE_HEADER)]
+    line_end = "\r" if lines and "\r" in lines[0] else "\n"
+    layout = _layout([piece for line in lines for piece in line.split("\r")][:_LINES_ABOVE_HEADER], options, roles)
     fields = [f"c{at}" for at in range(len(layout.names))]
-    reader = reader.options(sep=layout.separator, quote='"', escape=options.escape, columnNameOfCorruptRecord="ragged")
-    parsed = reader.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(path)
-    cells = F.array(*fields)
+    parser = reader(line_end, sep=layout.separator, escape=options.escape, columnNameOfCorruptRecord="ragged")
+    parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(path)
     blank = ~F.concat_ws("", *fields, "ragged").rlike(f'[^\\s"\\x{{{ord(layout.separator):x}}}]')
     records = parsed.where(~blank if len(fields) > 1 else F.lit(True)).select(
-        cells.alias("cells"),
+        F.transform(F.array(*fields), _without_returns).alias("cells"),
         "ragged",
         F.col("_metadata.file_path").alias("file"),
         F.monotonically_increasing_id().alias("at"),
@@ -55,15 +60,17 @@ def read(spark: SparkSession, path: str, options: Csv, roles: Roles) -> DataFram
     return body.select(*columns, F.col("file").alias(own("file")), F.col("row").alias(own("row")))
 
 
+def _without_returns(cell: Column) -> Column:
+    return F.nullif(F.rtrim(F.replace(cell, F.lit("\r\n"), F.lit("\n")), F.lit("\r")), F.lit(""))
+
+
 def _layout(lines: list[str], options: Csv, roles: Roles) -> Layout:
     """The header is the line that holds most of the columns that the job names, however it has to be split."""
     refuse((not any(map(str.strip, lines)), "the input is empty: it has no header and no rows. Check the file."))
     refuse((any("\x00" in line for line in lines), _encoding(options, "NUL bytes")))
     candidates = [
-        Layout(
-            separator, [_name(field) for field in next(csv.reader([_name(line)[:100_000]], delimiter=separator), [])]
-        )
-        for line in (line.replace("\r", " ").replace("\n", " ") for line in lines)
+        Layout(separator, [*map(_name, next(csv.reader([_name(line)], delimiter=separator), []))])
+        for line in lines
         for separator in options.separator or _SEPARATORS
     ]
     wanted = {name.lower() for name in roles.all}
@@ -127,7 +134,7 @@ def _refuse_broken(body: DataFrame, layout: Layout, options: Csv) -> None:
         raise OutfoldError(
             {
                 "undecoded": _encoding(options, f"{found.text!r} in {where}"),
-                "ragged": f"{where} does not have the header's {count} fields: {found.text.strip()!r}. Remove a footer, "
+                "ragged": f"{where} lacks the header's {count} fields: {found.text.strip()!r}. Remove a footer, "
                 "quote fields that hold the separator, or set `csv.separator` or `csv.escape`.",
                 "quote": f"{where} opens a quote that never closes: {found.text!r}. Close it, or set `csv.escape`.",
             }[found.fault]

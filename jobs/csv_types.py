@@ -173,7 +173,7 @@ class _Typing:
         found = self.found
         self._refuse(found.rounded, f"a number that a spreadsheet has rounded. Export it again, or {self._as_text}")
         self._refuse(
-            not found.not_floated and found.example,
+            None if found.not_floated else found.example,
             "as pandas writes whole numbers beside missing ones, and as text that is another level. "
             f"Add the column to `csv.whole` to drop the .0, or {self._as_text}",
         )

@@ -11,6 +11,8 @@ SMALL = {
     "spark.default.parallelism": "2",
     "spark.master": "local[2]",
     "spark.sql.ui.retainedExecutions": "5",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
 }
 
 

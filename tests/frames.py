@@ -54,7 +54,7 @@ def day(number, hours=0):
 def random_rows(seed, task="binary", count=60):
     """Skewed levels with odd text, missing labels, zero weights, tied times and late labels."""
     rng = random.Random(seed)
-    levels = rng.sample(ODD_TEXT[:-1], 6) + [None]
+    levels = [*rng.sample(ODD_TEXT[:-1], 6), None]
     rows = []
     for index in range(count):
         level = min(rng.randrange(7), rng.randrange(7))

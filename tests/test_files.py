@@ -16,7 +16,8 @@ from tests.frames import table
 SPEC = Spec(
     target="y", task="binary", features=["shop"], weight="w", scheme={"kind": "as_of", "time": "t", "delay": "0s"}
 )
-CLEAN = 'shop,y,w,t,note\n007,1,1.5,2025-03-01 10:00:00,"a\nb"\n,0,2,2025-03-13 00:00:00,é\n7,,0.25,2025-03-02 00:00:00,"say ""x"""\n'
+CLEAN = 'shop,y,w,t,note\n007,1,1.5,2025-03-01 10:00:00,"a\nb"\n'
+CLEAN += ',0,2,2025-03-13 00:00:00,é\n7,,0.25,2025-03-02 00:00:00,"say ""x"""\n'
 
 
 def at(day, hour=0):

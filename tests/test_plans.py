@@ -46,7 +46,7 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
     assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count(" Exchange ")) == (1, 3, 0)
-    assert within.count("HashedRelationBroadcastMode(List((xxhash64(") == 1
+    assert (within.count("HashedRelationBroadcastMode(List((xxhash64("), within.count("ReusedExchange")) == (3, 2)
     assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
 
 

@@ -58,9 +58,9 @@ def monitor(
     overall: Metrics = {"age_days": age, "prior_shift": _prior_shift(header, measured["means"])}
     by_feature = {each.feature.name: _metrics(each, measured[f"feature{at}"], age) for at, each in enumerate(training)}
 
-    results = [
+    results: list[list[Any]] = [
         [feature, name, value, limit := getattr(limits, name, None), limit is None or value <= limit]
-        for feature, metrics in {None: overall, **by_feature}.items()
+        for feature, metrics in [(None, overall), *by_feature.items()]
         for name, value in metrics.items()
         if value is not None
     ]
@@ -109,7 +109,9 @@ class _Training:
         level, te = F.col("level"), F.col("te")
         parts = F.slice(F.split(level, f"[{keys.SEPARATOR}]"), -len(feature.columns), len(feature.columns))
         is_null = level.isNull() if len(feature.path) == 1 else F.array_contains(parts, keys.NULL)
-        rows = [F.col("rows") * F.col("class").eqNullSafe(label).cast("int") for label in header.classes or [None]]
+        rows = [
+            F.col("rows") * F.col("class").eqNullSafe(F.lit(label)).cast("int") for label in header.classes or [None]
+        ]
 
         def mean(value: Column, part: int = 0) -> Column:
             return F.coalesce(F.try_divide(F.sum(rows[part] * value.cast("double")), F.sum(rows[part])), F.lit(0.0))

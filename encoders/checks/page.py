@@ -3,6 +3,7 @@
 import base64
 import io
 from importlib.resources import files
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -23,7 +24,8 @@ def _image(plot: Plot) -> str:
             figsize=(8, 1.6 + 0.2 * len(plot.x) * len(plot.series) if plot.kind == "bars" else 3.6),
             layout="constrained",
         )
-        axes, drawn = figure.subplots(), []
+        axes = figure.subplots()
+        drawn: list[Any] = []
         for at, values in enumerate(np.array(each, dtype=float) for each in plot.series.values()):
             if plot.kind == "bars":
                 height = 0.8 / len(plot.series)

@@ -50,7 +50,7 @@ def training_checks(rows: Rows, cut: int | None, sample: int | None, workspace: 
         compared, *faults = again.agg(F.count("*"), *wrong).collect()[0]
         differing = [name for name, count in zip(names, faults, strict=True) if count]
         if differing:
-            detail = f"{max(faults):,} of {compared:,} rows differ from what the scheme lets them see, in {listed(differing)}"
+            detail = f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {listed(differing)}"
         else:
             detail = (
                 f"{compared:,} rows equal a literal recomputation" if compared else "the sample held no rows; raise it"
@@ -83,7 +83,7 @@ def rates_check(saved: RateTable, again: RateTable) -> Check:
     count, absent, wrong = both.agg(F.count("*"), F.count_if(F.col("saved_n").isNull()), F.count_if(differs)).collect()[
         0
     ]
-    detail = f"{wrong:,} of {count:,} levels differ from a fresh fit of these rows, of which {absent:,} are absent or forgotten"
+    detail = f"{wrong:,} of {count:,} levels differ from a fresh fit of these rows ({absent:,} are absent)"
     return Check(
         f"rate table {saved.version or ''}".strip(), not wrong, detail if wrong else f"{count:,} levels reproduce"
     )

@@ -44,7 +44,7 @@ class Lookup:
             table = pq.ParquetFile(path).read()
         except (OSError, pa.ArrowException) as error:
             raise OutfoldError(f"cannot read {path}: {error}. Write the file with `outfold export`.") from None
-        written = (table.schema.metadata or {}).get(METADATA)
+        written = (table.schema.metadata or {}).get(METADATA, b"")
         refuse((not written, f"{path} holds no rates. Write the file with `outfold export`."))
         facts = json.loads(written)
         refuse_newer(facts["format"], path)
@@ -83,7 +83,7 @@ class Lookup:
             raise self._missing([name for name in present if present.count(name) == 1])
         refuse_collisions([name for feature in self._features for name in feature.names], present)
         texts = {column: arrow_keys.text(column, batch[column]) for column in self.spec.level_columns}
-        encoded = {}
+        encoded: dict[str, np.ndarray] = {}
         for feature in self._features:
             values = feature.values[_rows(feature.tiers, texts)]
             encoded |= dict(zip(feature.names, values.T, strict=True))

@@ -44,7 +44,7 @@ def _column(table: str, name: str) -> exp.Column:
     return exp.column(name, table, quoted=True)
 
 
-def _as(table: exp.Table, alias: str) -> exp.Expression:
+def _as(table: exp.Table, alias: str) -> exp.Expr:
     return exp.alias_(table.copy(), alias, table=True, quoted=True)
 
 
@@ -87,18 +87,18 @@ def _levels(header: Header, view: exp.Table, tier: Tier, alias: str) -> exp.Subq
     return rows.group_by(_column("r", "level")).subquery(exp.to_identifier(alias, quoted=True))
 
 
-def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expression]:
+def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expr]:
     columns = []
     for output in dict.fromkeys(outputs):
         for part, label in enumerate(header.classes or [None]):
-            value: exp.Expression = _column("r", output)
+            value: exp.Expr = _column("r", output)
             if label is not None:
                 value = exp.case().when(_column("r", "class").eq(_text(label)), value)
             columns.append(exp.alias_(exp.Max(this=value), f"{output}{part}", quoted=True))
     return columns
 
 
-def _value(header: Header, added: Added) -> exp.Expression:
+def _value(header: Header, added: Added) -> exp.Expr:
     name = f"{added.output}{added.part}"
     tiers = [f"t{at}" for at, tier in enumerate(header.spec.tiers) if tier.feature == added.feature][::-1]
     own, *parents = (_column(tier, name) for tier in (tiers if added.output in INHERITED else tiers[:1]))
@@ -106,7 +106,7 @@ def _value(header: Header, added: Added) -> exp.Expression:
     return exp.Coalesce(this=own, expressions=[*parents, unseen])
 
 
-def _level(name: str, kind: str) -> exp.Expression:
+def _level(name: str, kind: str) -> exp.Expr:
     """The text of an input column, if it is of the kind that it was at the fit."""
     column = _column("i", name)
     written = exp.cast(column, "text")
@@ -119,22 +119,22 @@ def _level(name: str, kind: str) -> exp.Expression:
     return written
 
 
-def _key(parts: Sequence[exp.Expression]) -> exp.Expression:
+def _key(parts: Sequence[exp.Expr]) -> exp.Expr:
     if len(parts) == 1:
         return parts[0]
     return reduce(lambda left, right: _joined(_joined(left, _text(keys.SEPARATOR)), right), map(_escaped, parts))
 
 
-def _escaped(part: exp.Expression) -> exp.Expression:
+def _escaped(part: exp.Expr) -> exp.Expr:
     for character, escape in keys.ESCAPES:
         part = exp.func("REPLACE", part, _text(character), _text(escape))
     return exp.Coalesce(this=part, expressions=[_text(keys.NULL)])
 
 
-def _joined(left: exp.Expression, right: exp.Expression) -> exp.Expression:
+def _joined(left: exp.Expr, right: exp.Expr) -> exp.Expr:
     return exp.DPipe(this=left, expression=right)
 
 
-def _comparable(level: exp.Expression) -> exp.Expression:
+def _comparable(level: exp.Expr) -> exp.Expr:
     """Null matches null, by a plain equality: not every warehouse can hash IS NOT DISTINCT FROM."""
     return exp.Coalesce(this=_joined(_text("="), level), expressions=[_text("")])

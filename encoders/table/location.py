@@ -16,7 +16,10 @@ from ..errors import OutfoldError, refuse
 Where = Union[str, "os.PathLike[str]", "Location"]
 
 _PART = r"`(?:[^`]|``)+`|[^`.]+"
-_ABSENT = (
+_NO_DELTA_TABLE = (
+    "DELTA_ONLY_OPERATION",
+    "DELTA_TABLE_ONLY_OPERATION",
+    "EXPECT_TABLE_NOT_VIEW",
     "PATH_NOT_FOUND",
     "DELTA_PATH_DOES_NOT_EXIST",
     "DELTA_TABLE_NOT_FOUND",
@@ -76,7 +79,7 @@ class Location:
         try:
             history = spark.sql(f"DESCRIBE HISTORY {self.sql} LIMIT 1").select("version").collect()
         except AnalysisException as error:
-            if error.getCondition() in (*_ABSENT, "DELTA_TABLE_ONLY_OPERATION", "EXPECT_TABLE_NOT_VIEW.NO_ALTERNATIVE"):
+            if (error.getCondition() or "").partition(".")[0] in _NO_DELTA_TABLE:
                 return None
             raise
         return history[0][0] if history else None

@@ -92,8 +92,8 @@ class RateTable:
     ) -> Saved:
         """Add this version to the Delta table in one commit.
 
-        It becomes current if it is the first, or is a fit with neither a name nor a chosen cut. `promote` overrules that,
-        except for the first. With no name, it is named after its chosen cut or else the time of its fit.
+        The first version becomes current. So does a fit with neither a name nor a chosen cut, unless `promote`
+        says otherwise. With no name, it is named after its chosen cut or else the time of its fit.
         """
         header = self._header
         if promote is None:

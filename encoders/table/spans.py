@@ -91,7 +91,10 @@ def restored(header: Header, stored: DataFrame, names: Sequence[str]) -> DataFra
     """Spans from a version's stored rows: its spans, or else its levels and its priors without their feature."""
     homes, feature, depth = _homes(header.spec), F.col("feature"), F.col("depth")
     grain = F.coalesce(
-        *(F.when(feature.eqNullSafe(name) & depth.eqNullSafe(at), index) for index, (name, at) in enumerate(homes))
+        *(
+            F.when(feature.eqNullSafe(F.lit(name)) & depth.eqNullSafe(F.lit(at)), index)
+            for index, (name, at) in enumerate(homes)
+        )
     )
     part = F.array_position(F.lit([*header.classes]), F.col("class")) - 1 if header.classes else F.lit(0)
     # The counts stand on the row of every class, so they are taken from the first alone.
