@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 from pyspark.sql import DataFrame
 
 from outfold import Spec, fit
-from outfold.jobs import cli, session
+from outfold.jobs import cli, defaults, session
 
 from . import make_transactions, rivals
 
@@ -23,7 +23,7 @@ class Bench:
     def __init__(self, folder: Path, rows: int, heap: str) -> None:
         self.folder, self.rows, self.out = folder.resolve(), rows, folder.resolve() / "written"
         # The heap is touched up front: on a virtual machine, whichever method ran first would pay for that.
-        java = session.local()["spark.driver.extraJavaOptions"] + f" -Xms{heap} -XX:+AlwaysPreTouch"
+        java = defaults.local()["spark.driver.extraJavaOptions"] + f" -Xms{heap} -XX:+AlwaysPreTouch"
         own = {"spark.driver.memory": heap, "spark.driver.extraJavaOptions": java, "spark.ui.enabled": "true"}
         self.spark = session.get(settings=own)
         self.seconds: dict[str, float] = {}

@@ -1,8 +1,8 @@
 """Speed, as ratios within one run: `python -m benchmarks.speed [SCENARIO ...]`. Run nothing beside it."""
 
 import argparse
-import subprocess
-import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +28,6 @@ def kfold(bench: Bench) -> None:
 def others(bench: Bench) -> None:
     kfold(bench)
     df, source = bench.read(), bench.data()
-    bench.time("outfold, all by shuffle", lambda: bench.train(PLAIN, df, broadcast_mb=0), "floor")
     bench.time("DuckDB", lambda: rivals.duck(source, FEATURES, bench.out / "table"), "outfold")
     bench.time("scikit-learn", lambda: rivals.scikit_learn(source, FEATURES, bench.out / "table"), "outfold")
     bench.time("per-fold loop", lambda: bench.write(rivals.per_fold_loop(df, FEATURES)), "outfold")
@@ -122,39 +121,30 @@ def scale(bench: Bench) -> None:
     bench.time("ten times the rows", lambda: bench.train(PLAIN, large), "the rows")
 
 
-HEAPS = {
-    others: "8g",
-    job: "8g",
-    nested: "8g",
-    as_of: "8g",
-    skew: "8g",
-    wide: "1g",
-    small_driver: "1g",
-    scale: "8g",
-    kfold: "8g",
-}
+HEAPS = {"8g": [others, job, nested, as_of, skew, scale, kfold], "1g": [wide, small_driver]}
 
 
 def main() -> None:
-    scenarios = {scenario.__name__: scenario for scenario in HEAPS}
+    known = [scenario.__name__ for scenarios in HEAPS.values() for scenario in scenarios]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "scenarios", nargs="*", default=[*scenarios][:-1], metavar="SCENARIO", help=", ".join(scenarios)
-    )
+    every = [name for name in known if name != "kfold"]  # `others` begins with it
+    parser.add_argument("scenarios", nargs="*", default=every, metavar="SCENARIO", help=", ".join(known))
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
     args = parser.parse_args()
-    if len(args.scenarios) > 1:  # each in a JVM of its own
-        for name in args.scenarios:
-            subprocess.run(
-                [sys.executable, "-m", __spec__.name, name, f"--rows={args.rows}", f"--folder={args.folder}"],
-                check=True,
-            )
-        return
-    scenario = scenarios[args.scenarios[0]]
-    bench = Bench(args.folder, args.rows, HEAPS[scenario])
-    print(f"\n## {scenario.__name__}: {args.rows:,} rows, {HEAPS[scenario]} heap", flush=True)
-    scenario(bench)
+    if unknown := {*args.scenarios} - {*known}:
+        parser.error(f"no scenario {unknown.pop()}")
+    for heap, scenarios in HEAPS.items():
+        if chosen := [scenario for scenario in scenarios if scenario.__name__ in args.scenarios]:
+            with ProcessPoolExecutor(1) as own_jvm:
+                own_jvm.submit(run, chosen, args.folder, args.rows, heap).result()
+
+
+def run(scenarios: list[Callable[[Bench], None]], folder: Path, rows: int, heap: str) -> None:
+    bench = Bench(folder, rows, heap)
+    for scenario in scenarios:
+        print(f"\n## {scenario.__name__}: {rows:,} rows, {heap} heap", flush=True)
+        scenario(bench)
 
 
 if __name__ == "__main__":

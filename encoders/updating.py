@@ -32,7 +32,6 @@ def update(rates: RateTable, batch: DataFrame, *, as_of: clock.Instant | None = 
     else:
         timeline = Timeline.of(batch, spec, cut, known=header.labels)
         rows = replace(timeline.rows, origin=header.origin)
-        added = spans.of_rows(rows, replace(timeline, rows=rows).spans)
         cut = max(header.cut, timeline.cut or header.cut) if cut is None else cut
         refuse(
             (
@@ -41,10 +40,11 @@ def update(rates: RateTable, batch: DataFrame, *, as_of: clock.Instant | None = 
                 "Update an earlier version, or fit.",
             )
         )
+        added = spans.of_timeline(replace(timeline, rows=rows, cut=cut))
     held = spans.restored(header, _history(rates), [*rows.measures()])
     batches = header.batches
     if rows.count and rows.fingerprint not in batches:
-        if spans.revisable(spec):
+        if spec.id and cut is not None:
             held = held.join(batch.select(rows.key(spec.id).alias("row_id")), "row_id", how="left_anti")
         held, batches = stacked([held, added]), (*batches, rows.fingerprint)
     workspace = Workspace.of(batch.sparkSession, None)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
 
-from outfold import RateTable, Spec
+from outfold import RateTable
 from outfold.table.location import Location
 
 from . import reading, session, writing
@@ -22,16 +22,23 @@ class Context:
     @cached_property
     def spark(self) -> SparkSession:
         job = self.job
+        places = [job.input, job.train, job.rates, job.history, getattr(self.args, "output", None)]
+        # Spark's default catalog would forget a table when the command ends.
+        lasting = (
+            {"spark.sql.catalogImplementation": "hive"}
+            if any(str(each).startswith("table:") for each in places)
+            else {}
+        )
         with step("Starting Spark", spinner=False):
-            return session.get(job.jars, job.repository, job.spark, self.args.verbose)
+            return session.get(job.jars, job.repository, job.spark, self.args.verbose, local=lasting)
 
-    def read(self, spec: Spec, outputs: Iterable[Location] = (), also_text: Iterable[str] = ()) -> DataFrame:
+    def read(self, roles: Roles, outputs: Iterable[Location] = ()) -> DataFrame:
         """The input, once it is certain that writing to `outputs` cannot harm it."""
         source, outputs = self.job.location("input"), list(outputs)
         writing.refuse_overlap([source, *outputs])
         spark = self.spark
         with step(f"Reading {source}"):
-            df = reading.read(spark, source, self.job, Roles.of(spec, also_text))
+            df = reading.read(spark, source, self.job, roles)
             writing.refuse_overlap([writing.resolved(spark, each) for each in (source, *outputs)])
             writing.refuse_sources(df, outputs)
         return df

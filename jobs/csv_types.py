@@ -64,6 +64,11 @@ class Roles(NamedTuple):
             yes_or_no=spec.task == "binary" and spec.positive is None,
         )
 
+    @classmethod
+    def in_serving(cls, spec: Spec) -> "Roles":
+        """Only the levels are used, so an odd time or weight is no reason to stop."""
+        return cls.of(spec)._replace(numbers=(), times=(), order=None)
+
     @property
     def all(self) -> list[str]:
         return [*self.levels, *self.keys, *self.numbers, *self.times, *filter(None, [self.order, self.label])]

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from outfold.jobs import session
+from outfold.jobs import defaults, session
 
 # Tiny tables spend their time in compilers, so the tests favour a quick start over a high top speed.
 SMALL = {
@@ -19,7 +19,7 @@ SMALL = {
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
-    java = session.local()["spark.driver.extraJavaOptions"] + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
+    java = defaults.local()["spark.driver.extraJavaOptions"] + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
     own = {"spark.driver.extraJavaOptions": java, "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     return session.get(jars=os.environ.get("OUTFOLD_JARS"), settings=SMALL | own)
 

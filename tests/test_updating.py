@@ -45,6 +45,13 @@ def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(s
         update(rates, random_frame(spark, batch), as_of=day(10))
 
 
+def test_rows_past_the_cut_count_once_when_the_next_batch_repeats_them(spark):
+    spec, rows = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "0s"}}, random_rows(4)
+    early = fit(random_frame(spark, [row for row in rows if row["t"] < day(8)]), Spec(**spec), as_of=day(5)).rates
+    rates = update(early, random_frame(spark, [row for row in rows if row["t"] >= day(5)]))
+    assert_close(table(rates.apply(random_frame(spark, rows[:20]))), Oracle(rows, spec).serve(rows[:20]))
+
+
 @pytest.mark.parametrize(
     "changes", [{"entity": "who"}, {"min_count": 2}, {"weight": "w", "smoothing": "auto"}], ids=str
 )

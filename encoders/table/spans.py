@@ -7,7 +7,7 @@ spec's last is the whole table, from which the prior comes.
 from collections.abc import Sequence
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..columns import named, pick
@@ -25,17 +25,21 @@ _LONG_AGO = -(2**62)
 _WHERE = ["grain", "level", "after", "until", "row_id"]
 
 
-def revisable(spec: Spec) -> bool:
-    """Whether a later batch may bring a row again, with the label that has since arrived."""
-    return bool(spec.id and getattr(spec.scheme, "label_time", None))
+def of_rows(rows: Rows) -> DataFrame:
+    """Every labelled row counts at every cut."""
+    return _spread(rows, [Span(F.lit(_LONG_AGO), F.lit(None).cast("long"), rows.measures())], F.lit(False))
 
 
-def of_rows(rows: Rows, spans: Sequence[Span] | None = None) -> DataFrame:
-    """With no `spans`, every labelled row counts at every cut."""
+def of_timeline(timeline: Timeline) -> DataFrame:
+    """A later batch may bring a row again: with its late label, or because the row lay past this cut."""
+    revisable = F.lit(bool(timeline.scheme.label_time)) | (timeline.time >= timeline.cut)
+    return _spread(timeline.rows, timeline.spans, revisable)
+
+
+def _spread(rows: Rows, spans: Sequence[Span], revisable: Column) -> DataFrame:
     spec = rows.spec
-    spans = spans or [Span(F.lit(_LONG_AGO), F.lit(None).cast("long"), rows.measures())]
     each = [F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures)) for span in spans]
-    row_id = rows.key(spec.id) if revisable(spec) else F.lit(None).cast("string")
+    row_id = F.when(revisable & F.lit(bool(spec.id)), rows.key(spec.id))
     keys = F.array(*map(rows.key, [*spec.grains, ()]))
     by_span = rows.df.select(keys.alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
     counted = by_span.where(F.col("after").isNotNull() & (F.col("n") > 0))
@@ -43,8 +47,7 @@ def of_rows(rows: Rows, spans: Sequence[Span] | None = None) -> DataFrame:
 
 
 def rates_at(timeline: Timeline, workspace: Workspace, backfill: bool) -> RateTable:
-    spans = of_rows(timeline.rows, timeline.spans)
-    return rates(timeline.rows, spans, timeline.cut, workspace, backfill=backfill)
+    return rates(timeline.rows, of_timeline(timeline), timeline.cut, workspace, backfill=backfill)
 
 
 def rates(rows: Rows, spans: DataFrame, cut: int | None, workspace: Workspace, **noted: Any) -> RateTable:

@@ -118,7 +118,7 @@ def commit(spark: SparkSession, location: Location, plan: Callable[[Snapshot], C
 
 def _write(spark: SparkSession, seen: Snapshot, change: Change) -> None:
     if seen.rows is None:
-        writer = change.rows.write.mode("errorifexists")
+        writer = change.rows.write.mode("error")
     else:
         guarded = stacked([change.rows, _guard(spark, seen, change.relies_on)])
         writer = guarded.write.mode("overwrite").option("replaceWhere", change.where)

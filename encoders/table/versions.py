@@ -92,7 +92,7 @@ def prune(spark: SparkSession, location: Location, keep: int, spare: Sequence[st
 
     def plan(seen: Snapshot) -> Change | None:
         names = doomed(seen)
-        return Change(among(names), stored.small(spark, []), names) if names else None
+        return Change(among(names), stored.small(spark, [{}]).limit(0), names) if names else None
 
     return doomed(store.commit(spark, location, plan))
 

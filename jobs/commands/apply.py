@@ -9,6 +9,7 @@ from outfold.table.location import Location
 
 from .. import flags, summaries, writing
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import log, say, step
 
 
@@ -30,7 +31,7 @@ def run(context: Context) -> None:
     output, location = Location.of(args.output), job.location("rates")
     writing.refuse_overlap([job.location("input"), output, location])
     rates = context.rates(args.version)
-    df = context.read(rates.spec, [output])
+    df = context.read(Roles.in_serving(rates.spec), [output])
     writing.refuse_unsafe(context.spark, output)
     refuse((df.isEmpty(), f"input {job.input} has no rows. Check its location."))
     encoded = rates.apply(df, broadcast_mb=job.broadcast_mb)

@@ -9,6 +9,7 @@ from outfold.table.versions import check_name
 
 from .. import flags, summaries, writing
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import say, step
 
 
@@ -26,7 +27,7 @@ def run(context: Context) -> None:
     cut_of(spec, args.as_of)
     if args.version is not None:
         check_name(args.version)
-    df = context.read(spec, outputs)
+    df = context.read(Roles.of(spec), outputs)
     if outputs:
         writing.refuse_unsafe(context.spark, outputs[0])
     with step("Checking the rows and gathering statistics"):

@@ -9,6 +9,7 @@ from outfold import clock, monitor
 
 from .. import flags, summaries, writing
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import step
 
 HISTORY = pa.schema(
@@ -43,7 +44,7 @@ def run(context: Context) -> None:
     history = [job.location("history")] if job.history else []
     writing.refuse_overlap([job.location("rates"), *history])
     rates = context.rates(args.version)
-    batch, spark = context.read(rates.spec, history), context.spark
+    batch, spark = context.read(Roles.of(rates.spec), history), context.spark
     built_with = writing.properties_of(spark, job.location("train")).get(writing.RATES_VERSION) if job.train else None
     with step("Monitoring"):
         report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of)

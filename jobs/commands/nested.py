@@ -15,6 +15,7 @@ from outfold.workspace import Workspace
 
 from .. import flags, writing
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import log, say, step
 
 _STAMP = "outfold.nested.stamp"
@@ -35,7 +36,7 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, spec, output = context.args, context.job.spec, Location.of(context.args.output)
     outer = _outer(args.outer, spec)
-    df = context.read(spec, [output], also_text=[outer] if isinstance(outer, str) else [])
+    df = context.read(Roles.of(spec, also_text=[outer] if isinstance(outer, str) else []), [output])
     spark = context.spark
     writing.refuse_unsafe(spark, output)
     workspace = Workspace.of(spark, context.job.broadcast_mb)

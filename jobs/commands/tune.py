@@ -13,6 +13,7 @@ from outfold.settings import read_yaml
 
 from .. import flags, summaries
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import log, step
 
 
@@ -40,7 +41,7 @@ def run(context: Context) -> None:
     if args.output:
         read = [Path(args.conf).resolve(), context.job.location("input").local]
         refuse((Path(args.output).resolve() in read, f"--output would overwrite {args.output}. Name a new file."))
-    df = context.read(spec)
+    df = context.read(Roles.of(spec))
     with step("Tuning"):
         report = tune(df, spec, grid=args.grid, windows=args.windows)
     if args.output and report.spec:

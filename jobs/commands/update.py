@@ -7,6 +7,7 @@ from outfold.errors import refuse
 
 from .. import flags, summaries
 from ..context import Context
+from ..csv_types import Roles
 from ..terminal import log, step
 
 
@@ -28,7 +29,7 @@ def run(context: Context) -> None:
             f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it.",
         )
     )
-    batch = context.read(earlier.spec, [location])
+    batch = context.read(Roles.of(earlier.spec), [location])
     with step(f"Adding the batch to version {earlier.version}"):
         rates = update(earlier, batch, as_of=args.as_of)
         saved = rates.save(location, args.version, overwrite=args.overwrite, promote=args.promote)

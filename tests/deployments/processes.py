@@ -14,7 +14,7 @@ import pandas as pd
 import pyspark
 from deltalake import DeltaTable
 
-from outfold.jobs import session
+from outfold.jobs.delta_jars import EXTENSIONS, package
 
 ROOT = Path(__file__).parents[2]
 SPARK_HOME = Path(pyspark.__file__).parent
@@ -29,7 +29,7 @@ SMALL = {
 
 
 def environment(**more):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "PYSPARK_"))}
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "PYSPARK_", "SPARK_HOME"))}
     return (
         inherited
         | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
@@ -87,7 +87,7 @@ def free_port():
 
 def submit(*arguments, settings=(), java=QUICK_JVM):
     loopback = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-    chosen = session.DELTA | SMALL | loopback | {"spark.driver.extraJavaOptions": java} | dict(settings)
+    chosen = EXTENSIONS | SMALL | loopback | {"spark.driver.extraJavaOptions": java} | dict(settings)
     flags = [part for key, value in chosen.items() for part in ("--conf", f"{key}={value}")]
     return [SPARK_HOME / "bin/spark-submit", "--jars", ",".join(map(str, delta_jars())), *flags, *arguments]
 
@@ -95,7 +95,7 @@ def submit(*arguments, settings=(), java=QUICK_JVM):
 def delta_jars():
     """As the local session has fetched them."""
     folder = Path(os.environ.get("OUTFOLD_JARS") or next(Path.home().glob(".ivy2*/jars")))
-    version = session.delta_package().rpartition(":")[2]
+    version = package().rpartition(":")[2]
     return sorted(folder.glob(f"*delta-*-{version}.jar"))
 
 

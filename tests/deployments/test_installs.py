@@ -52,10 +52,12 @@ def test_fit_runs_quietly_from_an_install(source, tmp_path, origin):
     assert run(scripts / "python", "-c", "import outfold; print(outfold.__file__)", cwd=tmp_path).startswith(
         str(tmp_path / "env")
     )
-    write_job(tmp_path)
+    write_job(tmp_path, rates="table:rates" if origin == "git" else "rates")
     printed = run(scripts / "outfold", "fit", "job.yml", *flags, cwd=tmp_path)
     assert not re.search("WARN|INFO|ivy|log4j|Warning", printed)
     assert len(delta(tmp_path / "train")) == 200
+    if origin == "git":  # a table outlives the command that wrote it
+        assert "current" in run(scripts / "outfold", "show", "job.yml", cwd=tmp_path)
 
 
 def test_the_core_tests_pass_on_spark_4_0(source, tmp_path):
@@ -63,7 +65,7 @@ def test_the_core_tests_pass_on_spark_4_0(source, tmp_path):
     assert "4.0.1" in run(scripts / "python", "-c", "import pyspark; print(pyspark.__version__)")
     job = "tests/test_jobs.py::test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns"
     assert re.search(
-        r"\d+ passed", run(scripts / "python", "-m", "pytest", "-q", *LIBRARY, job, SPARK_HOME="", OUTFOLD_JARS="")
+        r"\d+ passed", run(scripts / "python", "-m", "pytest", "-q", *LIBRARY, job, OUTFOLD_JARS="")
     )
 
 

@@ -1,0 +1,56 @@
+"""Spark's settings for a session that outfold starts. Whatever the user sets wins."""
+
+import os
+from pathlib import Path
+
+_QUIET = Path(__file__).with_name("quiet-log4j2.properties")
+_GB = 2**30
+
+ANYWHERE = {
+    # Files as pandas and Windows save them.
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.javaCharsets": "true",
+    # With many levels, the small first-level hash table only misses.
+    "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
+    # The JIT compiler skips a longer method, so past this Spark had better generate several.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
+    "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    "spark.sql.broadcastTimeout": "3600",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+
+
+def local(verbose: bool = False) -> dict[str, str]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
+    java = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
+    java += [f"-Dlog4j2.configurationFile={_QUIET.as_uri()}"] * (not verbose)
+    chosen = ANYWHERE | {
+        "spark.master": f"local[{cores}]",
+        "spark.app.name": "outfold",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY") or f"{min(max(_memory() // 3 // _GB, 1), 32)}g",
+        "spark.driver.maxResultSize": "0",
+        "spark.driver.extraJavaOptions": " ".join(java),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": str(4 * cores),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.broadcast.compress": "false",
+        "spark.buffer.pageSize": "4m",
+        # One task for each core, where the input is small enough: three tasks on two cores leave one idle.
+        "spark.sql.files.maxPartitionBytes": "512m",
+    }
+    given = os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    given = given.replace("--driver-memory", "spark.driver.memory").replace("--master", "spark.master")
+    return {key: value for key, value in chosen.items() if key not in given}
+
+
+def _memory() -> int:
+    """The machine's memory, or its container's if that is less."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 6 * _GB]
+    limit = Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and limit.read_text().strip().isdigit():
+        sizes.append(int(limit.read_text()))
+    return min(sizes)
