@@ -6,11 +6,12 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .columns import named, own
+from .columns import col, named, own
 from .workspace import MB, Workspace
 
 _BYTES_PER_LEVEL = 96  # the hash table's slots and a row's fixed part
 _SMALL = 16 * MB
+_SHARED = 48 * MB  # a shared table passes through a single row
 _JOINS_PER_STAGE = 5
 _ANY_NUMBER_OF_PARTITIONS = 2**31 - 1
 
@@ -35,7 +36,7 @@ def joined(
     """
     sizes = [side.text_bytes + side.levels * (_BYTES_PER_LEVEL + 8 * numbers) for side in sides]
     tables = _broadcasts(sizes, workspace.budget * share, workspace.page)
-    table_of = {at: table for table in tables for at in table}
+    table_of = {at: levels for table in tables for levels in [_table(source, table)] for at in table}
     for at, side in enumerate(sides):
         how = "broadcast" if at in table_of else "shuffle"
         workspace.steps.append(f"{side.label}: {how} join, {side.levels:,} levels, {sizes[at] / MB:,.0f} MB")
@@ -47,12 +48,36 @@ def joined(
     # Shuffles come first, while the rows are still narrow.
     for at in sorted({*range(len(sides))} - {*table_of}):
         df = _join(df, sides[at], at, source.where(F.col("side") == at).hint("merge"))
-    for done, (at, table) in enumerate(table_of.items()):
-        if done and done % _JOINS_PER_STAGE == 0 and not df.isStreaming:
-            # Moves no rows, but ends the generated method before it grows too long for the JIT compiler.
-            df = df.coalesce(_ANY_NUMBER_OF_PARTITIONS)
-        df = _join(df, sides[at], at, source.where(F.col("side").isin(table)).hint("broadcast"))
+    if len(table_of) > _JOINS_PER_STAGE and not df.isStreaming:
+        return _in_stages(df, sides, table_of)
+    for at, table in table_of.items():
+        df = _join(df, sides[at], at, table)
     return df
+
+
+def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, DataFrame]) -> DataFrame:
+    """Many joins make one generated method too long for the JIT compiler, so they run a few at a time.
+
+    Each stage copies the row. The input's columns and the keys travel as two values, which copy as plain bytes.
+    """
+    row, keys = own("row"), own("keys")
+    working = [name for name in df.columns if name.startswith(own())]
+    given = F.struct(*(col(name) for name in df.columns if name not in working))
+    df = df.select(given.alias(row), F.array(*(side.key for side in sides)).alias(keys), *working)
+    for done, (at, table) in enumerate(table_of.items()):
+        if done % _JOINS_PER_STAGE == 0:
+            df = df.coalesce(_ANY_NUMBER_OF_PARTITIONS)  # moves no rows, but ends the stage
+        df = _join(df, sides[at]._replace(key=F.col(keys)[at]), at, table)
+    return df.coalesce(_ANY_NUMBER_OF_PARTITIONS).select(f"{row}.*", "*").drop(row, keys)
+
+
+def _table(source: DataFrame, sides: Sequence[int]) -> DataFrame:
+    levels = source.where(F.col("side").isin(*sides))
+    if len(sides) > 1:
+        # Adaptive execution builds a broadcast over a cache anew for every join, but one over a subquery once.
+        gathered = levels.agg(F.collect_list(F.struct("*"))).scalar()
+        levels = source.sparkSession.range(0, 1, 1, 1).select(gathered.alias("all")).select(F.inline("all"))
+    return levels.hint("broadcast")
 
 
 def _broadcasts(sizes: Sequence[int], budget: float, page: float) -> list[list[int]]:
@@ -62,12 +87,12 @@ def _broadcasts(sizes: Sequence[int], budget: float, page: float) -> list[list[i
     """
     tables: list[list[int]] = []
     for at in sorted(range(len(sizes)), key=sizes.__getitem__):
-        shares = bool(tables) and sizes[at] < _SMALL
+        shares = bool(tables) and sizes[at] < _SMALL and sum(sizes[each] for each in tables[-1]) < _SHARED
         budget -= sizes[at] + (0 if shares else page)
         if budget < 0:
             break
         if shares:
-            tables[0].append(at)
+            tables[-1].append(at)
         else:
             tables.append([at])
     return tables

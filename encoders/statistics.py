@@ -122,8 +122,8 @@ class Statistics:
 
 
 def by_grain(df: DataFrame) -> DataFrame:
-    """A row for each of the `keys`."""
-    return df.select(F.posexplode("keys").alias("grain", "level"), *df.columns[1:])
+    """A row for each of the `keys`. Without `outer`, Spark would build them twice, to see that there are any."""
+    return df.select(F.posexplode_outer("keys").alias("grain", "level"), *df.columns[1:])
 
 
 def with_parent(

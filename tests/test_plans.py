@@ -5,8 +5,10 @@ import io
 
 import pytest
 import xxhash
+from chispa import assert_df_equality
 
 from outfold import Spec, fit, joins, nested
+from outfold.columns import col
 from outfold.workspace import MB
 from tests.frames import column, frame
 
@@ -48,6 +50,27 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
     assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count(" Exchange ")) == (1, 3, 0)
     assert (within.count("HashedRelationBroadcastMode(List((xxhash64("), within.count("ReusedExchange")) == (3, 2)
     assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
+
+
+@pytest.mark.needs_cache
+def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
+    setting("spark.sql.adaptive.enabled", "true")
+    train = fit(rows, Spec(**BASE)).train
+    train.collect()
+    assert plan(train).split("== Initial Plan ==")[0].count("BroadcastQueryStage") == 3
+    assert plan(train).count("ReusedExchange") == 2
+
+
+def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
+    names = [f"f {at}.x" for at in range(7)]
+    df = spark.range(60).selectExpr(
+        "id", "id % 2 AS y", *(f"nullif(id % {at + 3}, 0) AS `{name}`" for at, name in enumerate(names))
+    )
+    df = df.withMetadata("y", {"comment": "kept"})
+    whole, part = (fit(df, Spec(**BASE | {"features": chosen})) for chosen in (names, names[-2:]))
+    for many, few in [(whole.train, part.train), (whole.rates.apply(df), part.rates.apply(df))]:
+        assert many.schema.fields[: len(df.columns)] == df.schema.fields
+        assert_df_equality(many.select(*map(col, few.columns)), few, ignore_row_order=True)
 
 
 def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():

@@ -29,7 +29,9 @@ SMALL = {
 
 
 def environment(**more):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "PYSPARK_", "SPARK_HOME"))}
+    inherited = {
+        key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "PYSPARK_", "SPARK_HOME"))
+    }
     return (
         inherited
         | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
