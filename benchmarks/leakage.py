@@ -1,11 +1,12 @@
-"""What a model reads from a pure-noise id under each scheme: `python -m benchmarks.leakage [PICTURE]`.
+"""What a model reads from pure-noise ids under each scheme: `python -m benchmarks.leakage [PICTURE]`.
 
-The label is a coin toss, so any training AUC above 0.5, on rows that the model did not see, is leak.
+The label is a coin toss, so any AUC above 0.5, on rows that the model did not see, is leak.
 """
 
 import sys
 import warnings
 
+import pandas as pd
 from lightgbm import LGBMClassifier
 from matplotlib.figure import Figure
 from pyspark.sql import DataFrame
@@ -14,55 +15,56 @@ from sklearn.metrics import roc_auc_score
 from outfold import LeakWarning, Spec, fit
 from outfold.jobs import session
 
-ROWS, ROWS_PER_LEVEL = 40_000, 5
+ROWS, LEVELS = 20_000, {"rare": 20_000, "busy": 100}
 SCHEMES = {
     "leave one out": {"kind": "leave_one_out", "allow_leakage": True},
     "kfold": {"kind": "kfold"},
-    **{
-        f"ordered, {count} permutation{'s' * (count > 1)}": {"kind": "ordered", "permutations": count}
-        for count in (1, 4, 16)
-    },
+    "ordered": {"kind": "ordered"},
+    **{f"ordered, {count} permutations": {"kind": "ordered", "permutations": count} for count in (4, 16)},
 }
+BOTH = ["rare_te", "rare_n", "busy_te", "busy_n"]
+INPUTS = {"rare": BOTH[:2], "busy": BOTH[2:], "busy, within its level": ["within"], "offline validation": BOTH}
 
 
-def scores(train: DataFrame, new: DataFrame) -> tuple[float, float]:
-    """AUC on held-back rows of the training table, and on new rows."""
-    table, later = (each.select("id", "k_te", "k_n", "y").toArrow().to_pandas() for each in (train, new))
-    seen, columns = table["id"] % 4 > 0, ["k_te", "k_n"]
-    model = LGBMClassifier(verbose=-1, random_state=0).fit(table[seen][columns], table[seen]["y"])
-    offline, live = (
-        roc_auc_score(rows["y"], model.predict_proba(rows[columns])[:, 1]) for rows in (table[~seen], later)
-    )
-    return offline, live
+def collected(df: DataFrame) -> pd.DataFrame:
+    """`within` is what a model could work out if it were given the raw id as well."""
+    table = df.toArrow().to_pandas().sort_values("id")
+    return table.assign(within=table["busy_te"] - table.groupby("busy")["busy_te"].transform("mean"))
+
+
+def scores(train: pd.DataFrame, new: pd.DataFrame) -> dict[str, float]:
+    seen, held = train[train["id"] % 4 > 0], train[train["id"] % 4 == 0]
+
+    def auc(columns: list[str], rows: pd.DataFrame) -> float:
+        model = LGBMClassifier(verbose=-1, random_state=0, max_bin=1023).fit(seen[columns], seen["y"])
+        return roc_auc_score(rows["y"], model.predict_proba(rows[columns])[:, 1])
+
+    return {name: auc(columns, held) for name, columns in INPUTS.items()} | {"new rows": auc(BOTH, new)}
 
 
 def main() -> None:
     warnings.simplefilter("ignore", LeakWarning)
     spark = session.get()
-    columns = ["id", f"pmod(xxhash64(id, 1), {ROWS // ROWS_PER_LEVEL}) AS k", "pmod(xxhash64(id, 2), 2) AS y"]
-    train, new = spark.range(ROWS).selectExpr(*columns), spark.range(ROWS, 2 * ROWS).selectExpr(*columns)
-    spec = Spec(target="y", task="binary", id="id", features=["k"], smoothing=5)
+    columns = [f"pmod(xxhash64(id, '{name}'), {size}) AS {name}" for name, size in (LEVELS | {"y": 2}).items()]
+    train, new = (spark.range(first, first + ROWS).selectExpr("id", *columns) for first in (0, ROWS))
+    spec = Spec(target="y", task="binary", id="id", features=[*LEVELS], smoothing=1)
     rates = fit(train, spec).rates
-    found = {"naive": scores(rates.apply(train), served := rates.apply(new))}
-    found |= {name: scores(fit(train, spec.replace(scheme=scheme)).train, served) for name, scheme in SCHEMES.items()}
-    for name, (offline, live) in found.items():
-        print(f"| {name} | {offline:.3f} | {live:.3f} |")
+    tables = {"naive": rates.apply(train)}
+    tables |= {name: fit(train, spec.replace(scheme=scheme)).train for name, scheme in SCHEMES.items()}
+    served = collected(rates.apply(new))
+    found = pd.DataFrame({name: scores(collected(table), served) for name, table in tables.items()}).T
+    print(found.round(2).to_string())
     for path in sys.argv[1:]:
-        draw({name: found[name] for name in [*found][:4]}, path)
+        draw(found[["offline validation", "new rows"]][:4], path)
 
 
-def draw(found: dict[str, tuple[float, float]], path: str) -> None:
-    figure = Figure(figsize=(7.5, 2.9), layout="constrained")
-    axes = figure.subplots()
-    for at, (label, colour) in enumerate({"offline validation": "#c8553d", "new rows": "#2d6a8f"}.items()):
-        places = [row + 0.38 * at - 0.19 for row in range(len(found))]
-        axes.bar_label(
-            axes.barh(places, [pair[at] for pair in found.values()], 0.38, label=label, color=colour),
-            fmt="%.2f",
-            padding=3,
-        )
-    axes.set(yticks=range(len(found)), yticklabels=[*found], xlabel="AUC (0.5 is the truth)", xlim=(0, 1))
-    axes.set_title("A model of a coin toss, from a target-encoded random id", loc="left")
+def draw(found: pd.DataFrame, path: str) -> None:
+    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    axes = found.plot.barh(ax=figure.subplots(), width=0.76, color=["#c8553d", "#2d6a8f"], xlim=(0, 1.05))
+    for bars in axes.containers:
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.set_xlabel("AUC (0.5 is the truth)")
+    axes.set_title("A model of a coin toss, from two target-encoded random ids", loc="left")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

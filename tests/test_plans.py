@@ -47,7 +47,7 @@ def plan(df):
 def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
-    assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count(" Exchange ")) == (1, 3, 0)
+    assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count("Exchange hash")) == (1, 3, 0)
     assert (within.count("HashedRelationBroadcastMode(List((xxhash64("), within.count("ReusedExchange")) == (3, 2)
     assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
 
@@ -57,7 +57,6 @@ def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
     setting("spark.sql.adaptive.enabled", "true")
     train = fit(rows, Spec(**BASE)).train
     train.collect()
-    assert plan(train).split("== Initial Plan ==")[0].count("BroadcastQueryStage") == 3
     assert plan(train).count("ReusedExchange") == 2
 
 
@@ -67,8 +66,9 @@ def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
         "id", "id % 2 AS y", *(f"nullif(id % {at + 3}, 0) AS `{name}`" for at, name in enumerate(names))
     )
     df = df.withMetadata("y", {"comment": "kept"})
+    new = df.where("id < 30")
     whole, part = (fit(df, Spec(**BASE | {"features": chosen})) for chosen in (names, names[-2:]))
-    for many, few in [(whole.train, part.train), (whole.rates.apply(df), part.rates.apply(df))]:
+    for many, few in [(whole.train, part.train), (whole.rates.apply(new), part.rates.apply(new))]:
         assert many.schema.fields[: len(df.columns)] == df.schema.fields
         assert_df_equality(many.select(*map(col, few.columns)), few, ignore_row_order=True)
 

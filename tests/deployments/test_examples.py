@@ -16,6 +16,14 @@ from tests.deployments.processes import ROOT, delta
 
 pytestmark = pytest.mark.slow
 
+CLAIMS = {
+    "1_leakage": [
+        "(scores['offline validation'][['naive', 'leave one out']] > 0.95).all()",
+        "(scores['offline validation'][['kfold', 'ordered', 'as_of']] < 0.55).all()",
+        "(scores['new rows'] < 0.55).all()",
+    ]
+}
+
 
 @pytest.fixture
 def prepared(spark, tmp_path, monkeypatch):
@@ -66,5 +74,6 @@ def test_a_notebook_runs_and_plots(path, tmp_path, monkeypatch):
         monkeypatch.delenv(inherited, raising=False)
     monkeypatch.setenv("OUTFOLD_NOTEBOOK_SHARE", "0.2")
     notebook = nbformat.read(path, as_version=4)
+    notebook.cells += [nbformat.v4.new_code_cell(f"assert {claim}, scores") for claim in CLAIMS.get(path.stem, [])]
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
