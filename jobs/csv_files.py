@@ -20,12 +20,14 @@ from .terminal import log
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 _UNDECODED = "[\ufffd\x00]"
 
 
 class Layout(NamedTuple):
     separator: str
     names: list[str]
+    padded: bool  # whether a space follows every separator
 
 
 def read(spark: SparkSession, path: str, options: Csv, roles: Roles) -> DataFrame:
@@ -45,6 +47,7 @@ def read(spark: SparkSession, path: str, options: Csv, roles: Roles) -> DataFram
     layout = _layout([piece for line in lines for piece in line.split("\r")][:_LINES_ABOVE_HEADER], options, roles)
     fields = [f"c{at}" for at in range(len(layout.names))]
     parser = reader(line_end, sep=layout.separator, escape=options.escape, columnNameOfCorruptRecord="ragged")
+    parser = parser.option("ignoreLeadingWhiteSpace", layout.padded)
     parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(path)
     blank = ~F.concat_ws("", *fields, "ragged").rlike(f'[^\\s"\\x{{{ord(layout.separator):x}}}]')
     records = parsed.where(~blank if len(fields) > 1 else F.lit(True)).select(
@@ -68,11 +71,7 @@ def _layout(lines: list[str], options: Csv, roles: Roles) -> Layout:
     """The header is the line that holds most of the columns that the job names, however it has to be split."""
     refuse((not any(map(str.strip, lines)), "the input is empty: it has no header and no rows. Check the file."))
     refuse((any("\x00" in line for line in lines), _encoding(options, "NUL bytes")))
-    candidates = [
-        Layout(separator, [*map(_name, next(csv.reader([_name(line)], delimiter=separator), []))])
-        for line in lines
-        for separator in options.separator or _SEPARATORS
-    ]
+    candidates = [_split(_name(line), separator) for line in lines for separator in options.separator or _SEPARATORS]
     wanted = {name.lower() for name in roles.all}
     layout = max(candidates, key=lambda each: (len(wanted & {name.lower() for name in each.names}), len(each.names)))
     refuse((any("\ufffd" in name for name in layout.names), _encoding(options, listed(layout.names))))
@@ -84,6 +83,12 @@ def _layout(lines: list[str], options: Csv, roles: Roles) -> Layout:
         )
     )
     return layout
+
+
+def _split(line: str, separator: str) -> Layout:
+    padded = 0 < line.count(separator) == line.count(f"{separator} ")
+    names = next(csv.reader([line], delimiter=separator, skipinitialspace=padded), [])
+    return Layout(separator, [*map(_name, names)], padded)
 
 
 def _name(field: str) -> str:
@@ -102,7 +107,7 @@ def _below_header(records: DataFrame, layout: Layout, options: Csv) -> DataFrame
     names = F.transform("cells", lambda cell: F.trim(F.replace(F.coalesce(cell, F.lit("")), F.lit("\ufeff"))))
     is_header = names == F.lit(layout.names)
     headers = records.groupBy("file").agg(
-        F.min(F.when(is_header, F.col("at"))).alias("header"), F.min("at").alias("first")
+        F.min(F.when(is_header, F.col("at"))).alias("header"), F.min("at").alias("first"), F.max("at").alias("last")
     )
     above = F.col("header") - F.col("first")
     headless = F.min(F.when(F.coalesce(above > _LINES_ABOVE_HEADER, F.lit(True)), F.col("file")))
@@ -121,10 +126,12 @@ def _refuse_broken(body: DataFrame, layout: Layout, options: Csv) -> None:
     joined: Column = F.array_join("cells", layout.separator, "")
     separators = F.length(last) - F.length(F.replace(last, F.lit(layout.separator)))
     swallowed = last.rlike("(?s)\n.*\n$") & (separators >= count - 1)
+    totals = (F.col("at") == F.col("last")) & F.col("cells")[0].rlike(_TOTAL) & F.exists("cells", F.isnull)
     fault = (
         F.when(joined.rlike(_UNDECODED), "undecoded")
         .when(F.col("ragged").isNotNull(), "ragged")
         .when(swallowed, "quote")
+        .when(totals, "totals")
     )
     faulty = body.select(
         "file", "row", fault.alias("fault"), F.substring(F.coalesce("ragged", joined), 1, 120).alias("text")
@@ -137,5 +144,6 @@ def _refuse_broken(body: DataFrame, layout: Layout, options: Csv) -> None:
                 "ragged": f"{where} lacks the header's {count} fields: {found.text.strip()!r}. Remove a footer, "
                 "quote fields that hold the separator, or set `csv.separator` or `csv.escape`.",
                 "quote": f"{where} opens a quote that never closes: {found.text!r}. Close it, or set `csv.escape`.",
+                "totals": f"{where} looks like a row of totals: {found.text!r}. Remove it, or if it is data move it.",
             }[found.fault]
         )

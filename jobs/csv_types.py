@@ -1,6 +1,5 @@
 """The type of each CSV column. Levels stay text; a value that could mean two things stops the job."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,10 +7,11 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from outfold import OutfoldError, Spec, times
+from outfold import OutfoldError, Spec
 from outfold.columns import named
 from outfold.errors import refuse, suggestion
 
+from . import csv_times
 from .job import Csv
 
 # Among numbers or times these can only mean "missing". Among text, the first four might also be a value.
@@ -86,10 +86,15 @@ def typed(body: DataFrame, names: Sequence[str], separator: str, options: Csv, r
     facts |= {
         "example": F.max(value),
         "marked": F.min(F.when(value.rlike("[.,]"), value)),
-        "not_time": F.min(F.when(_time(value, options).isNull(), value)),
+        "not_time": F.min(F.when(csv_times.parsed(value, options.time_format).isNull(), value)),
         "doubtful": F.min(F.when(raw.isin(*_DOUBTFUL), raw)),
     }
     found = {row.column: row for row in values.groupBy("column").agg(*named(facts)).collect()}
+    unread = [at for at, row in found.items() if names[at] in roles.times and row.not_time]
+    if unread and not options.time_format:
+        pattern = csv_times.spelling(values.where(F.col("column").isin(unread)).select(value.alias("value")))
+        if pattern:
+            return typed(body, names, separator, options.model_copy(update={"time_format": pattern}), roles)
     nothing = Row(**dict.fromkeys(facts))
     return [
         _Typing(name, _unless(F.col("cells")[at], options.null_values or ()), found.get(at, nothing), options)
@@ -101,15 +106,6 @@ def typed(body: DataFrame, names: Sequence[str], separator: str, options: Csv, r
 
 def _unless(value: Column, nulls: Sequence[str]) -> Column:
     return F.when(~value.isin(*nulls), value) if nulls else value
-
-
-def _time(value: Column, options: Csv) -> Column:
-    iso = F.timestamp_micros(times.iso_micros(value))
-    if not (pattern := options.time_format):
-        return iso
-    if not re.search("[VzOXxZ]", re.sub("'[^']*'", "", pattern)):
-        value, pattern = F.concat(value, F.lit(" Z")), f"{pattern} X"
-    return F.coalesce(F.try_to_timestamp(value, F.lit(pattern)), iso)
 
 
 @dataclass(frozen=True)
@@ -131,7 +127,8 @@ class _Typing:
             return self.raw
         if name in roles.times or (name == roles.order and found.not_point and found.not_comma):
             self._refuse(
-                found.not_time, "which is not a time as expected. Set `csv.time_format`, such as dd/MM/yyyy HH:mm"
+                found.not_time,
+                "which is no time, or could be read in two ways. Set `csv.time_format`, such as dd/MM/yyyy HH:mm",
             )
             return self._time()
         if name in (*roles.numbers, roles.order):
@@ -193,7 +190,7 @@ class _Typing:
         return (
             self.value.cast("date")
             if self.found.example and not self.found.not_date
-            else _time(self.value, self.options)
+            else csv_times.parsed(self.value, self.options.time_format)
         )
 
     def _decimal(self, separator: str) -> str | None:

@@ -2,9 +2,10 @@ import os
 
 import pytest
 
-from outfold.jobs import defaults, session
+from outfold.jobs import session
 
-# Tiny tables spend their time in compilers, so the tests favour a quick start over a high top speed.
+# Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
+os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
 SMALL = {
     "spark.driver.memory": "3g",
     "spark.sql.shuffle.partitions": "2",
@@ -19,8 +20,7 @@ SMALL = {
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
-    java = defaults.local()["spark.driver.extraJavaOptions"] + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
-    own = {"spark.driver.extraJavaOptions": java, "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
+    own = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     return session.get(jars=os.environ.get("OUTFOLD_JARS"), settings=SMALL | own)
 
 

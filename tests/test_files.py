@@ -48,9 +48,11 @@ def read(spark, path, **csv):
         ("sales.csv", CLEAN.encode(), {}),
         ("sales.csv", EXCEL.encode(), {}),
         ("sales.tsv.gz", gzip.compress(R.encode()), {"null_values": ["NA"]}),
-        ("sales.csv", DAY_FIRST.encode("cp1252"), {"encoding": "windows-1252", "time_format": "dd/MM/yyyy HH:mm:ss"}),
+        ("sales.csv", DAY_FIRST.encode("cp1252"), {"encoding": "windows-1252"}),
+        ("sales.csv", CLEAN.replace("2025-03-", "0325").encode(), {"time_format": "MMyydd HH:mm:ss"}),
+        ("sales.csv", CLEAN.replace(",", ", ").replace("-", "/").replace(" 00:00:00", "").encode(), {}),
     ],
-    ids=["clean", "Excel in Germany", "R, tabs, gzip", "Windows, day first"],
+    ids=["clean", "Excel in Germany", "R, tabs, gzip", "Windows, day first", "own pattern", "spaces, slashes"],
 )
 def test_a_csv_gives_the_clean_files_rows(spark, tmp_path, name, content, options):
     (tmp_path / name).write_bytes(content)
@@ -61,16 +63,17 @@ def test_a_csv_gives_the_clean_files_rows(spark, tmp_path, name, content, option
     ("content", "words"),
     [
         (R.encode(), "'shop' holds 'NA'.*csv.null_values"),
-        (DAY_FIRST.encode(), "'01/03/2025 10:00:00'.*csv.time_format"),
+        (DAY_FIRST.replace("13/", "12/").encode(), "'01/03/2025 10:00:00'.*csv.time_format"),
         (CLEAN.encode("cp1252"), "not UTF-8.*csv.encoding"),
         (CLEAN.encode("utf-16"), "not UTF-8.*csv.encoding"),
         (CLEAN.replace("007", "8.0").replace("\n7,", "\n7.0,").encode(), "'8.0'.*csv.whole"),
         (CLEAN.replace("1.5", '"1,500"').replace("0.25", "3").encode(), "'1,500'.*csv.decimal"),
         ((CLEAN + "Total,3\n").encode(), "row 4 .*5 fields"),
+        ((CLEAN + "Total,1,3.75,,\n").encode(), "row 4 .*totals"),
         (CLEAN.replace('"a\nb"', '"a').replace('"say ""x"""', "x").encode(), "row 1 .*never closes"),
         (CLEAN.partition("\n")[2].encode(), "Add a header"),
     ],
-    ids=["NA", "dates", "cp1252", "UTF-16", "7.0", "1,500", "footer", "open quote", "no header"],
+    ids=["NA", "dates", "cp1252", "UTF-16", "7.0", "1,500", "footer", "totals", "open quote", "no header"],
 )
 def test_an_ambiguous_or_broken_csv_names_the_cause_and_the_option(spark, tmp_path, content, words):
     (tmp_path / "sales.csv").write_bytes(content)

@@ -41,6 +41,7 @@ def delta(path):
     return DeltaTable(path).to_pandas().sort_values("id").to_dict("records")
 
 
+@pytest.mark.slow
 def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold):
     assert "That version is current" in outfold("fit job.yml --version one")
     assert_close(delta("train"), table(fit(spark.createDataFrame(ROWS), Spec(**SPEC)).train))
@@ -80,6 +81,7 @@ def test_a_delta_input_is_read_from_one_snapshot(spark, tmp_path):
     assert df.count() == 3
 
 
+@pytest.mark.slow
 def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold, monkeypatch):
     whole = Nesting.fold
     with monkeypatch.context() as patched:

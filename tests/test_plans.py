@@ -5,12 +5,11 @@ import io
 
 import pytest
 import xxhash
-from chispa import assert_df_equality
 
 from outfold import Spec, fit, joins, nested
 from outfold.columns import col
 from outfold.workspace import MB
-from tests.frames import column, frame
+from tests.frames import column, frame, table
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["a", "b", "c"], "smoothing": 1}
 
@@ -70,7 +69,7 @@ def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
     whole, part = (fit(df, Spec(**BASE | {"features": chosen})) for chosen in (names, names[-2:]))
     for many, few in [(whole.train, part.train), (whole.rates.apply(new), part.rates.apply(new))]:
         assert many.schema.fields[: len(df.columns)] == df.schema.fields
-        assert_df_equality(many.select(*map(col, few.columns)), few, ignore_row_order=True)
+        assert table(many.select(*map(col, few.columns))) == table(few)
 
 
 def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():

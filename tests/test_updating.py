@@ -16,6 +16,7 @@ def test_an_update_equals_a_full_fit_with_auto_and_counts_a_repeated_batch_once(
     assert_close(table(twice.apply(random_frame(spark, rows[:25]))), Oracle(rows, spec).serve(rows[:25]))
 
 
+@pytest.mark.slow
 def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(spark, tmp_path):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known", "provisional": 0, "window": "5d"}
     spec = BASE | {"task": "regression", "weight": "w", "scheme": scheme, "outputs": ["te", "n", "std"]}

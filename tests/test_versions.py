@@ -61,6 +61,7 @@ def test_a_version_does_not_change_and_goes_live_only_when_it_should(spark, tmp_
     assert one.save(location).version == current(location)
 
 
+@pytest.mark.slow
 def test_promote_rolls_back_and_prune_spares_the_current_and_the_named(spark, copy):
     assert RateTable.promote(spark, copy, "march") == "april"
     rates_of(spark, 1).save(copy, "may")
@@ -106,6 +107,7 @@ def test_a_newer_format_and_other_things_are_refused(spark, copy, tmp_path):
         RateTable.load(spark, copy).save(tmp_path / "notes")
 
 
+@pytest.mark.slow
 def test_two_writers_at_once_both_land_whole(spark, tmp_path):
     both = {"zero": rates_of(spark, 0), "one": rates_of(spark, 1)}
     with ThreadPoolExecutor() as pool:

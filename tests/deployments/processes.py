@@ -19,7 +19,6 @@ from outfold.jobs.delta_jars import EXTENSIONS, package
 ROOT = Path(__file__).parents[2]
 SPARK_HOME = Path(pyspark.__file__).parent
 OUTFOLD = Path(sys.executable).with_name("outfold")
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SPEC = {"target": "y", "task": "binary", "id": "id", "features": ["shop"], "smoothing": 2}
 SMALL = {
     "spark.sql.shuffle.partitions": "2",
@@ -87,9 +86,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def submit(*arguments, settings=(), java=QUICK_JVM):
+def submit(*arguments, settings=()):
     loopback = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-    chosen = EXTENSIONS | SMALL | loopback | {"spark.driver.extraJavaOptions": java} | dict(settings)
+    chosen = EXTENSIONS | SMALL | loopback | dict(settings)
     flags = [part for key, value in chosen.items() for part in ("--conf", f"{key}={value}")]
     return [SPARK_HOME / "bin/spark-submit", "--jars", ",".join(map(str, delta_jars())), *flags, *arguments]
 
@@ -102,7 +101,7 @@ def delta_jars():
 
 
 @contextmanager
-def connect_server(folder):
+def connect_server(folder, settings=()):
     port, log = free_port(), folder / "connect.log"
     address = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
     server = [
@@ -113,7 +112,7 @@ def connect_server(folder):
         "--class",
         "org.apache.spark.sql.connect.service.SparkConnectServer",
     ]
-    with running(*submit(*server, "spark-internal", settings=address), log=log) as process:
+    with running(*submit(*server, "spark-internal", settings=address | dict(settings)), log=log) as process:
         until(lambda: listening(port), process)
         yield port
 

@@ -11,7 +11,6 @@ import pytest
 
 from outfold import Spec, fit
 from tests.deployments.processes import (
-    QUICK_JVM,
     ROOT,
     SPARK_HOME,
     SPEC,
@@ -40,7 +39,7 @@ def test_a_submitted_job_that_loses_an_executor_equals_the_local_one(spark, tmp_
         for folder, name in (("encoders", "outfold"), ("jobs", "outfold/jobs")):
             for path in (ROOT / folder).rglob("*.py"):
                 package.write(path, f"{name}/{path.relative_to(ROOT / folder)}")
-    port, daemon = free_port(), {"SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false"}
+    port, daemon = free_port(), {"SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false"}
     master, log = f"spark://127.0.0.1:{port}", tmp_path / "driver.log"
 
     with ExitStack() as stack:
@@ -65,7 +64,6 @@ def test_a_submitted_job_that_loses_an_executor_equals_the_local_one(spark, tmp_
         ]
         (tmp_path / "events").mkdir()
         settings = {
-            "spark.executor.extraJavaOptions": QUICK_JVM,
             "spark.eventLog.enabled": "true",
             "spark.eventLog.dir": tmp_path / "events",
         }

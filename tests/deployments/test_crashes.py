@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from outfold.jobs import cli
-from tests.deployments.processes import OUTFOLD, QUICK_JVM, ROOT, delta, running, until, write_job
+from tests.deployments.processes import OUTFOLD, ROOT, delta, running, until, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -29,9 +29,7 @@ def test_a_reader_sees_whole_versions_after_each_kill_and_a_rerun_repairs_the_re
         ("train/*.parquet", (WHOLE, "april")),  # the training table is being written
     ]
     for sign, expected in points:
-        with running(
-            OUTFOLD, *command, "--spark", f"spark.driver.extraJavaOptions={QUICK_JVM}", log=tmp_path / "log"
-        ) as job:
+        with running(OUTFOLD, *command, log=tmp_path / "log") as job:
             until(lambda sign=sign: [*tmp_path.glob(sign)], job)
         assert state(tmp_path) == expected
     assert cli.main(command) == 0
