@@ -71,7 +71,6 @@ def duck(source: Path, features: Sequence[str], output: Path) -> None:
         f"r_{k} AS (SELECT {k}, fold, {others} GROUP BY {k}, fold WINDOW w AS (PARTITION BY {k}))" for k in features
     ]
     rates = ", ".join(f"(r_{k}.s + {M} * p.s / p.n) / (r_{k}.n + {M}) AS {k}_te" for k in features)
-    joins = " ".join(f"JOIN r_{k} USING ({k}, fold)" for k in features)
-    database.sql(f"WITH {', '.join(tables)} SELECT t.*, {rates} FROM t JOIN p USING (fold) {joins}").write_parquet(
-        str(output)
-    )
+    joins = " ".join(f"LEFT JOIN r_{k} ON (t.{k} = r_{k}.{k} AND t.fold = r_{k}.fold)" for k in features)
+    query = f"WITH {', '.join(tables)} SELECT t.*, {rates} FROM t LEFT JOIN p ON t.fold = p.fold {joins}"
+    database.sql(query).write_parquet(str(output))
