@@ -101,7 +101,7 @@ def delta_jars():
 
 
 @contextmanager
-def connect_server(folder, settings=()):
+def connect_server(folder):
     port, log = free_port(), folder / "connect.log"
     address = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
     server = [
@@ -112,7 +112,7 @@ def connect_server(folder, settings=()):
         "--class",
         "org.apache.spark.sql.connect.service.SparkConnectServer",
     ]
-    with running(*submit(*server, "spark-internal", settings=address | dict(settings)), log=log) as process:
+    with running(*submit(*server, "spark-internal", settings=address), log=log) as process:
         until(lambda: listening(port), process)
         yield port
 

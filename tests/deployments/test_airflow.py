@@ -7,7 +7,6 @@ from datetime import datetime, timedelta, timezone
 import pandas as pd
 import pytest
 
-from tests.conftest import SMALL
 from tests.deployments.processes import OUTFOLD, ROOT, connect_server, delta, run, write_job
 
 pytestmark = pytest.mark.slow
@@ -44,7 +43,7 @@ def test_a_retry_repeats_no_work_and_a_backfill_does_not_go_live(tmp_path):
         UV_SYSTEM_CERTS=1,
     )
 
-    with connect_server(tmp_path, SMALL) as port:
+    with connect_server(tmp_path) as port:
         variables = {
             "AIRFLOW_HOME": tmp_path / "airflow",
             "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "conf",
