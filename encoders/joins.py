@@ -6,12 +6,10 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from . import broadcasts
 from .columns import col, named, own
-from .workspace import MB, Workspace
+from .workspace import Workspace
 
-_BYTES_PER_LEVEL = 96  # the hash table's slots and a row's fixed part
-_SMALL = 16 * MB
-_SHARED = 48 * MB  # a shared table passes through a single row
 _JOINS_PER_STAGE = 5
 _ANY_NUMBER_OF_PARTITIONS = 2**31 - 1
 
@@ -23,6 +21,7 @@ class Side(NamedTuple):
     key: Column
     levels: int
     text_bytes: int
+    complete: bool = False  # whether every row's level is sure to be among them
     picks: Mapping[str, Column] = {}  # worked out right after the join, so that no row drags a whole array along
 
 
@@ -34,25 +33,53 @@ def joined(
     `source` begins with `side`, an index into `sides`, and `level`, and holds so many `numbers` for each level.
     They are null for a row whose level it lacks.
     """
-    sizes = [side.text_bytes + side.levels * (_BYTES_PER_LEVEL + 8 * numbers) for side in sides]
-    tables = _broadcasts(sizes, workspace.budget * share, workspace.page)
-    table_of = {at: levels for table in tables for levels in [_table(source, table)] for at in table}
-    for at, side in enumerate(sides):
-        how = "broadcast" if at in table_of else "shuffle"
-        workspace.steps.append(f"{side.label}: {how} join, {side.levels:,} levels, {sizes[at] / MB:,.0f} MB")
-    held = sum(workspace.page + sum(sizes[at] for at in table) for table in tables)
-    workspace.steps.append(
-        f"broadcast tables: {len(tables)}, about {held / MB:,.0f} MB on the driver and each executor"
-    )
+    sizes = [broadcasts.size(side.levels, side.text_bytes, numbers) for side in sides]
+    plan = broadcasts.Plan.of(sizes, workspace.budget * share, workspace.page)
+    workspace.steps += plan.described([side.label for side in sides], [side.levels for side in sides])
+
+    table_of: dict[int, DataFrame] = {}
+    for table in plan.tables:
+        levels, first = _levels(source, table), sides[table[0]]
+        if len(table) > 1:
+            levels = _built_once(levels)
+        elif sizes[table[0]] >= broadcasts.SMALL and first.complete and _hashes(levels) == first.levels:
+            # No two levels collide, and no row can bring another. Without the text, lookups touch less memory.
+            levels = levels.drop("level")
+        table_of |= dict.fromkeys(table, levels.hint("broadcast"))
 
     # Shuffles come first, while the rows are still narrow.
-    for at in sorted({*range(len(sides))} - {*table_of}):
-        df = _join(df, sides[at], at, source.where(F.col("side") == at).hint("merge"))
+    for at in plan.shuffled:
+        df = _join(df, sides[at], at, _levels(source, [at]).hint("merge"))
     if len(table_of) > _JOINS_PER_STAGE and not df.isStreaming:
         return _in_stages(df, sides, table_of)
-    for at, table in table_of.items():
-        df = _join(df, sides[at], at, table)
+    for at, levels in table_of.items():
+        df = _join(df, sides[at], at, levels)
     return df
+
+
+def found(sides: Sequence[int]) -> Column:
+    """Whether any of these sides holds the row's level."""
+    return F.coalesce(*(F.col(own("hash", at)) for at in sides), F.lit(None)).isNotNull()
+
+
+def _hash(level: Column, side: Column | int) -> Column:
+    """Equal texts have equal hashes only on the same side, so sides can share a table."""
+    return F.xxhash64(level).bitwiseXOR(side)
+
+
+def _levels(source: DataFrame, sides: Sequence[int]) -> DataFrame:
+    hashed = _hash(F.col("level"), F.col("side")).alias("hash")
+    return source.where(F.col("side").isin(*sides)).select(hashed, *source.columns[1:])
+
+
+def _hashes(levels: DataFrame) -> int:
+    return levels.select("hash").distinct().count()
+
+
+def _built_once(levels: DataFrame) -> DataFrame:
+    """Adaptive execution builds a broadcast over a cache anew for every join, but one over a subquery once."""
+    gathered = levels.agg(F.collect_list(F.struct("*"))).scalar()
+    return levels.sparkSession.range(0, 1, 1, 1).select(gathered.alias("all")).select(F.inline("all"))
 
 
 def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, DataFrame]) -> DataFrame:
@@ -71,39 +98,12 @@ def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, Data
     return df.coalesce(_ANY_NUMBER_OF_PARTITIONS).select(f"{row}.*", "*").drop(row, keys)
 
 
-def _table(source: DataFrame, sides: Sequence[int]) -> DataFrame:
-    levels = source.where(F.col("side").isin(*sides))
-    if len(sides) > 1:
-        # Adaptive execution builds a broadcast over a cache anew for every join, but one over a subquery once.
-        gathered = levels.agg(F.collect_list(F.struct("*"))).scalar()
-        levels = source.sparkSession.range(0, 1, 1, 1).select(gathered.alias("all")).select(F.inline("all"))
-    return levels.hint("broadcast")
-
-
-def _broadcasts(sizes: Sequence[int], budget: float, page: float) -> list[list[int]]:
-    """The sides in each broadcast table, smallest first for as long as they fit.
-
-    A table reserves a whole page however little it holds. So the small sides share one, which Spark builds once.
-    """
-    tables: list[list[int]] = []
-    for at in sorted(range(len(sizes)), key=sizes.__getitem__):
-        shares = bool(tables) and sizes[at] < _SMALL and sum(sizes[each] for each in tables[-1]) < _SHARED
-        budget -= sizes[at] + (0 if shares else page)
-        if budget < 0:
-            break
-        if shares:
-            tables[-1].append(at)
-        else:
-            tables.append([at])
-    return tables
-
-
-def _join(df: DataFrame, wanted: Side, at: int, levels: DataFrame) -> DataFrame:
-    key, side, level = wanted.key, F.col(own("side", at)), F.col(own("level", at))
-    # The hash finds the level, and the text confirms it, so a collision cannot mix two levels up. Equal texts
-    # hash alike, so the side that is mixed into the hash must then be equal too. Written with `==`, the text
-    # would join the key, and Spark would give up its much faster table of longs.
-    same_hash = F.xxhash64(key).bitwiseXOR(at) == F.xxhash64(level).bitwiseXOR(side)
-    same_text = level.between(key, key) | (level.isNull() & key.isNull())
+def _join(df: DataFrame, side: Side, at: int, levels: DataFrame) -> DataFrame:
+    same = _hash(side.key, at) == F.col(own("hash", at))
+    if "level" in levels.columns:
+        # The hash finds the level, and the text confirms it, so a collision cannot mix two levels up. As a bare
+        # equality the text would join the key, and Spark would give up its much faster table of longs.
+        level = F.col(own("level", at))
+        same &= F.coalesce(level == side.key, level.isNull() & side.key.isNull())
     levels = levels.toDF(*(own(name, at) for name in levels.columns))
-    return df.join(levels, same_hash & same_text, how="left").select("*", *named(wanted.picks))
+    return df.join(levels, same, how="left").select("*", *named(side.picks))

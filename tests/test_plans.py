@@ -6,7 +6,7 @@ import io
 import pytest
 import xxhash
 
-from outfold import Spec, fit, joins, nested
+from outfold import Spec, broadcasts, fit, nested
 from outfold.columns import col
 from outfold.workspace import MB
 from tests.frames import column, frame, table
@@ -47,7 +47,7 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
     assert (within.count("FileScan"), within.count("BroadcastHashJoin"), within.count("Exchange hash")) == (1, 3, 0)
-    assert (within.count("HashedRelationBroadcastMode(List((xxhash64("), within.count("ReusedExchange")) == (3, 2)
+    assert (within.count("HashedRelationBroadcastMode(List(input[0, bigint"), within.count("ReusedExchange")) == (3, 2)
     assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
 
 
@@ -74,7 +74,7 @@ def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
 
 def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
     sizes = [90 * MB, 1 * MB, 50 * MB, 2 * MB, 60 * MB]
-    assert joins._broadcasts(sizes, budget=200 * MB, page=32 * MB) == [[1, 3], [2]]
+    assert broadcasts.Plan.of(sizes, budget=200 * MB, page=32 * MB)[1:] == ([[1, 3], [2]], 117 * MB)
 
 
 @pytest.mark.needs_cache
@@ -92,7 +92,18 @@ def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows,
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)
     assert found.count("Exchange hashpartitioning") == found.count("Window [") == shuffles
+    assert found.count("Sort [(shiftleft(") == shuffles
     assert "SinglePartition" not in found
+
+
+def test_a_large_table_of_the_training_levels_goes_without_their_text(rows, monkeypatch):
+    rows = rows.withColumn("a", col("a").try_cast("boolean")).replace(False, None, "a")
+    with_text = fit(rows, Spec(**BASE)).train
+    monkeypatch.setattr(broadcasts, "SMALL", 0)
+    without = fit(rows, Spec(**BASE)).train
+    assert "__outfold_level" in plan(with_text)
+    assert "__outfold_level" not in plan(without)
+    assert table(without) == table(with_text)
 
 
 def colliding_texts():
@@ -117,7 +128,9 @@ def colliding_texts():
     raise AssertionError("no collision found")
 
 
-def test_levels_whose_hashes_collide_stay_apart(spark):
+@pytest.mark.parametrize("small", [broadcasts.SMALL, 0], ids=["few levels", "many levels"])
+def test_levels_whose_hashes_collide_stay_apart(spark, monkeypatch, small):
+    monkeypatch.setattr(broadcasts, "SMALL", small)
     one, other = colliding_texts()
     assert xxhash.xxh64_intdigest(one.encode(), 42) == xxhash.xxh64_intdigest(other.encode(), 42)
     df = frame(
@@ -126,3 +139,5 @@ def test_levels_whose_hashes_collide_stay_apart(spark):
     spec = Spec(target="y", task="binary", features=["k"], scheme={"column": "f"}, smoothing=0)
     assert column(fit(df, spec).train, "k_te") == [1, 1, 0, 0]
     assert column(fit(df.where("id < 2"), spec).rates.apply(df), "k_n") == [2, 2, 0, 0]
+    unlabelled = df.selectExpr("id", "k", "f", "IF(id < 2, y, NULL) AS y")
+    assert column(fit(unlabelled, spec.replace(entity="id")).train, "k_n") == [1, 1, 0, 0]

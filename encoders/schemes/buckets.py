@@ -7,6 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from ..rows import Rows
+from ..statistics import by_grain
 
 ROWS_PER_BUCKET = 250_000
 _SAMPLE = 20_000
@@ -19,6 +20,7 @@ class Buckets:
     """Estimated from a sample. They share out the work, and have no bearing on any result."""
 
     edges: Sequence[float]
+    ends: tuple[float, float]  # the first and the last position
     hot: Sequence[Sequence[str | None]]  # the levels of each grain that are split: at most 1 / _HOT_SHARE
 
     @classmethod
@@ -26,16 +28,16 @@ class Buckets:
         count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
         fraction = min(1.0, _SAMPLE / rows.count)
         sample = rows.df.sample(fraction=fraction, seed=0)
-        quantiles = F.percentile_approx(position.cast("double"), [at / count for at in range(1, count)])
-        edges = sorted(set(sample.agg(quantiles).collect()[0][0] or [0.0]))
+        quantiles = F.percentile_approx(position.cast("double"), [at / count for at in range(count + 1)])
+        first, *edges, last = sample.agg(quantiles).collect()[0][0] or [0.0] * 3
         hot: list[list[str | None]] = [[] if grain else [""] for grain in grains]
         if rows.count > 2 * ROWS_PER_BUCKET:
             least = max(_HOT_SHARE * rows.count, 2 * ROWS_PER_BUCKET) * fraction
-            levels = sample.select(F.posexplode(F.array(*map(rows.key, grains))).alias("grain", "level"))
+            levels = by_grain(sample.select(F.array(*map(rows.key, grains)).alias("keys")))
             for row in levels.groupBy("grain", "level").count().where(F.col("count") > least).collect():
                 if grains[row.grain]:
                     hot[row.grain].append(row.level)
-        return cls(edges, hot)
+        return cls(sorted({*edges}), (first, last), hot)
 
     def __len__(self) -> int:
         return len(self.edges) + 1
@@ -43,6 +45,12 @@ class Buckets:
     def is_hot(self, grain: int, level: Column) -> Column:
         texts = [each for each in self.hot[grain] if each is not None]
         return F.coalesce(level.isin(texts), F.lit(False)) | (level.isNull() & F.lit(None in self.hot[grain]))
+
+    def progress(self, position: Column) -> Column:
+        """How far along the timeline a position lies, from 0 to 1."""
+        first, last = self.ends
+        along = F.try_divide(position.cast("double") - first, F.lit(last - first))
+        return F.least(F.greatest(along, F.lit(0.0)), F.lit(1.0))
 
     def index(self, column: str) -> Column:
         """The bucket of a working column's value, by binary search."""

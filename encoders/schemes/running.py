@@ -25,6 +25,7 @@ from .buckets import Buckets
 ROOT: tuple[str, ...] = ()  # the grain at which all rows are one level
 
 _LEVEL, _BUCKET, _POSITION, _IS_ROW = own("key"), own("bucket"), own("position"), own("is_row")
+_HASH = own("hash")
 
 
 class Event(NamedTuple):
@@ -127,11 +128,11 @@ class Sweep:
             )
             for word in words
         }
-        walked = stacked(pieces).withColumns(sums).where(F.col(_IS_ROW))
+        walked = _presorted(stacked(pieces), buckets).withColumns(sums).where(F.col(_IS_ROW))
         return walked.drop(*({*walked.columns} - {*kept, *sums}))
 
     def _before(self, adds: str, ahead: int) -> Column:
-        level = Window.partitionBy(_LEVEL, _BUCKET).orderBy(_POSITION)
+        level = Window.partitionBy(_HASH, _LEVEL, _BUCKET).orderBy(_POSITION)
 
         def summed(start: int, end: int) -> Column:
             return F.coalesce(F.sum(adds).over(level.rangeBetween(start, end)), F.lit(0))
@@ -189,3 +190,13 @@ class Sweep:
             table.append({_POSITION: stop} | {own(self.name, "all", word): value for word, value in balance.items()})
         small = frame.sparkSession.createDataFrame(pa.Table.from_pylist(table)).hint("broadcast")
         return frame.join(small, self.position == F.col(_POSITION), how="left"), self._evidence("all")
+
+
+def _presorted(frame: DataFrame, buckets: Buckets) -> DataFrame:
+    """Nearly in the window's order, by one long, which Spark sorts by radix without reading the rows.
+
+    The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
+    """
+    hashed = frame.repartition(_LEVEL, _BUCKET).withColumn(_HASH, F.hash(_LEVEL, _BUCKET))
+    along = (buckets.progress(F.col(_POSITION)) * (2**32 - 1)).cast("long")
+    return hashed.sortWithinPartitions(F.shiftleft(F.col(_HASH).cast("long"), 32) + along)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .. import fingerprint, text
+from .. import fingerprint, joins, text
 from ..columns import col, named, own, pick, require
 from ..combinations import refuse_collisions
 from ..errors import LeakWarning
 from ..faults import survey
-from ..joins import Side, joined
 from ..spec import Added
 from ..table.schema import INHERITED, Header
 from ..workspace import Workspace
@@ -47,10 +46,12 @@ class Found(NamedTuple):
                 df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
         elif faults:
             survey(df, faults, {})
-        sizes = dict(zip(spec.grains, header.sizes, strict=True))
-        sides = [Side(tier.feature, text.key(df.schema, tier.columns), *sizes[tier.columns]) for tier in spec.tiers]
+        sides = [
+            joins.Side(tier.feature, text.key(df.schema, tier.columns), *header.size(tier.columns))
+            for tier in spec.tiers
+        ]
         numbers = len(spec.outputs) * len(header.parts)
-        return cls(joined(df, _values(header, levels), sides, numbers, workspace), header)
+        return cls(joins.joined(df, _values(header, levels), sides, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
         """From the feature's own level up to its farthest parent."""
@@ -64,8 +65,8 @@ class Found(NamedTuple):
 
     def source(self, feature: str) -> Column:
         """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
-        own_level, *parents = (F.col(own("known", at)) for at in self._tiers(feature))
-        return F.when(own_level, "level").when(F.coalesce(*parents, F.lit(False)), "parent").otherwise("prior")
+        own_level, *parents = self._tiers(feature)
+        return F.when(joins.found([own_level]), "level").when(joins.found(parents), "parent").otherwise("prior")
 
     def shares(self, feature: str) -> Column:
         """An aggregate: the fields of `Coverage`."""
@@ -83,7 +84,7 @@ def _values(header: Header, levels: DataFrame) -> DataFrame:
         in_order = F.struct(F.array_position(F.lit([*header.classes]), F.col("class")), *outputs)
         rows = rows.groupBy("side", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
         rows = rows.withColumns({name: F.col("by_class")[name] for name in outputs})
-    return rows.select("side", "level", F.lit(True).alias("known"), *outputs)
+    return rows.select("side", "level", *outputs)
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:

@@ -67,8 +67,7 @@ class RateTable:
     @property
     def level_counts(self) -> dict[str, int]:
         """How many levels each feature had at the fit."""
-        sizes = dict(zip(self.spec.grains, self._header.sizes, strict=True))
-        return {feature.name: sizes[feature.path][0] for feature in self.spec.features}
+        return {feature.name: self._header.size(feature.path)[0] for feature in self.spec.features}
 
     @property
     def batches(self) -> int:

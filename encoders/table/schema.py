@@ -72,6 +72,9 @@ class Header(BaseModel):
     def added(self) -> list[Added]:
         return self.spec.added(self.classes)
 
+    def size(self, grain: tuple[str, ...]) -> tuple[int, int]:
+        return self.sizes[self.spec.grains.index(grain)]
+
     def unseen(self, added: Added) -> float | None:
         """The value for a level that is unknown, as are its parents."""
         return 0.0 if added.output in ZERO_IF_UNSEEN else self.priors[added.part][added.output]
