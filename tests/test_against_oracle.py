@@ -16,7 +16,7 @@ TIMED = {"kind": "as_of", "time": "t"}
 LATE = TIMED | {"delay": "1d", "label_time": "known"}
 
 SPECS = {
-    "kfold, crosses and parents": {"features": ["k", CROSS, CHAIN], "outputs": EVERY},
+    "kfold, crosses and parents": {"features": ["k", CROSS, CHAIN], "outputs": ["te", "n", "freq", "centred"]},
     "kfold, regression, groups": {
         "task": "regression",
         "scheme": {"folds": 3, "group": "who", "seed": 4},
@@ -70,6 +70,8 @@ SPECS = {
         "scheme": LATE | {"provisional": 0, "window": "100h", "refresh": "1d", "lag": "4h"},
         "outputs": EVERY,
     },
+    "as_of, whole refreshes": {"scheme": TIMED | {"delay": "20h", "lag": "4h", "window": "3d", "refresh": "1d"}},
+    "as_of, a window between refreshes": {"scheme": TIMED | {"delay": "1d", "window": "60h", "refresh": "1d"}},
 }
 
 

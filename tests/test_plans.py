@@ -93,6 +93,7 @@ def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows,
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)
     assert found.count("Exchange hashpartitioning") == found.count("Window [") == shuffles
     assert found.count("Sort [(shiftleft(") == shuffles
+    assert found.count("FileScan") == (1 if options else 2)  # the prior is split, so its events move apart
     assert "SinglePartition" not in found
 
 

@@ -106,14 +106,20 @@ class Timeline:
         """A span adds its words as it begins, and takes them away as it ends."""
         scheme, spans = self.scheme, self.spans
         step, wait = duration(scheme.refresh) or 1, duration(scheme.lag) + duration(scheme.delay)
+
+        def event(instant: Column, words: Mapping[str, Column], ahead: int | None) -> Event:
+            if ahead is None:
+                return Event(self._felt(instant), words, strays=True)
+            return Event(self._felt(instant), words, ahead // step * step, bool(scheme.label_time or ahead % step))
+
         events = []
         for span in spans:
             words, final = packing.pack(span.measures), span is spans[0]
-            events.append(Event(self._felt(span.after), words, wait // step * step if final else None))
+            events.append(event(span.after, words, wait if final else None))
             if scheme.window or not final:
-                leaves = self._felt(F.when(span.after.isNotNull(), span.until))
-                ahead = (wait + duration(scheme.window)) // step * step if final else None
-                events.append(Event(leaves, {word: -value for word, value in words.items()}, ahead))
+                leaves = F.when(span.after.isNotNull(), span.until)
+                taken = {word: -value for word, value in words.items()}
+                events.append(event(leaves, taken, wait + duration(scheme.window) if final else None))
         return events
 
     def sweep(self, packing: Packing, events: Sequence[Event]) -> Sweep:

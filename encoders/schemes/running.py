@@ -38,6 +38,7 @@ class Event(NamedTuple):
     at: Column
     words: Mapping[str, Column]
     ahead: int | None = None
+    strays: bool = False  # whether some may lie elsewhere
 
     def adds(self, word: str) -> Column:
         return self.words[word] if word in self.words else F.lit(0).cast("long")
@@ -104,7 +105,7 @@ class Sweep:
             for word in (self.events[index].words if index else words)
         }
         pieces = [frame.withColumns(placed).withColumns({_BUCKET: bucket(_POSITION), _IS_ROW: F.lit(True), **carried})]
-        if len(self.events) > 1 or self.events[0].at is not self.position:
+        if any(event.strays or (event.ahead and buckets.hot[grain]) for event in self.events):
             apart = [
                 F.when(
                     F.col(own("at", index)).isNotNull() & ~rides(index),
