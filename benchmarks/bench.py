@@ -3,8 +3,10 @@
 import json
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from urllib.request import ProxyHandler, build_opener
 
 from pyspark.sql import DataFrame
@@ -26,7 +28,8 @@ class Bench:
         java = defaults.local()["spark.driver.extraJavaOptions"] + f" -Xms{heap} -XX:+AlwaysPreTouch"
         own = {"spark.driver.memory": heap, "spark.driver.extraJavaOptions": java, "spark.ui.enabled": "true"}
         self.spark = session.get(settings=own)
-        self.seconds: dict[str, float] = {}
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.against: dict[str, str] = {}
         # Class loading and the first compilations are no part of any method.
         self.job("fit", DEFAULT, self.data(200_000), "--train", f"{self.out}/train", "--rates", f"{self.out}/rates")
 
@@ -64,12 +67,24 @@ class Bench:
             self.out.mkdir()
         shuffled, started = self._shuffled(), time.perf_counter()
         work()
-        seconds = self.seconds[name] = time.perf_counter() - started
-        ratio = f"{seconds / self.seconds[against]:.2f} × {against}" if against else ""
+        self.seconds[name].append(seconds := time.perf_counter() - started)
+        if against:
+            self.against[name] = against
+        ratio = f"{seconds / self.seconds[against][-1]:.2f} × {against}" if against else ""
         print(
             f"| {name} | {seconds:.1f} s | {ratio} | {(self._shuffled() - shuffled) / 2**20:,.0f} MB shuffled |",
             flush=True,
         )
+
+    def rounds(self, scenario: Callable[["Bench"], None], count: int) -> None:
+        """Each ratio is taken within a round, so that a machine whose speed drifts slows both of its sides."""
+        self.seconds.clear()
+        self.against.clear()
+        for _ in range(count):
+            scenario(self)
+        for name, against in self.against.items() if count > 1 else ():
+            ratios = [own / other for own, other in zip(self.seconds[name], self.seconds[against], strict=True)]
+            print(f"{name}: median {median(ratios):.2f} × {against}, from {min(ratios):.2f} to {max(ratios):.2f}")
 
     def broadcasts(self) -> list[str]:
         """The sizes that Spark reports for the broadcasts of the latest query that had any."""

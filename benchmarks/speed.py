@@ -84,13 +84,10 @@ def skew(bench: Bench) -> None:
     ]
     for scheme in schemes:
         spec, name = PLAIN.replace(features=["merchant"], scheme=scheme), str(scheme["kind"])
-        bench.time(f"{name}, 30% in one level", partial(bench.train, spec, skewed))
-        bench.time(name, partial(bench.train, spec, even), f"{name}, 30% in one level")
-    bench.time(
-        "as_of, 30% in one level, half the rows",
-        partial(bench.train, spec, skewed.where(F.col("id") < bench.rows // 2)),
-        "as_of, 30% in one level",
-    )
+        bench.time(name, partial(bench.train, spec, even))
+        bench.time(f"{name}, 30% in one level", partial(bench.train, spec, skewed), name)
+    half = skewed.where(F.col("id") % 20 < 10)
+    bench.time("the same on half the rows", partial(bench.train, spec, half), "as_of, 30% in one level")
 
 
 def wide(bench: Bench) -> None:
@@ -130,6 +127,7 @@ def main() -> None:
     every = [name for name in known if name != "kfold"]  # `others` begins with it
     parser.add_argument("scenarios", nargs="*", default=every, metavar="SCENARIO", help=", ".join(known))
     parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--rounds", type=int, default=1, help="repeat each scenario, and give the median ratios")
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
     args = parser.parse_args()
     if unknown := {*args.scenarios} - {*known}:
@@ -137,14 +135,14 @@ def main() -> None:
     for heap, scenarios in HEAPS.items():
         if chosen := [scenario for scenario in scenarios if scenario.__name__ in args.scenarios]:
             with ProcessPoolExecutor(1) as own_jvm:
-                own_jvm.submit(run, chosen, args.folder, args.rows, heap).result()
+                own_jvm.submit(run, chosen, args.folder, args.rows, args.rounds, heap).result()
 
 
-def run(scenarios: list[Callable[[Bench], None]], folder: Path, rows: int, heap: str) -> None:
+def run(scenarios: list[Callable[[Bench], None]], folder: Path, rows: int, rounds: int, heap: str) -> None:
     bench = Bench(folder, rows, heap)
     for scenario in scenarios:
         print(f"\n## {scenario.__name__}: {rows:,} rows, {heap} heap", flush=True)
-        scenario(bench)
+        bench.rounds(scenario, rounds)
 
 
 if __name__ == "__main__":
