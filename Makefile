@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# uv takes minutes less than pip. It trusts the system's certificates here, and reads a mirror from UV_INDEX_URL.
+INSTALL = UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
 .PHONY: demo test test-slow lint bench
 
@@ -22,18 +24,19 @@ lint: $(VENV)/.dev
 	MYPYPATH=build/typed $(BIN)/mypy -p outfold
 
 bench: $(VENV)/.dev
-	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(INSTALL) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.speed
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
-$(VENV)/.demo: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[spark,demo]'
+$(VENV)/.demo: setup.cfg | $(BIN)/uv
+	$(INSTALL) '.[spark,demo]'
 	touch $@
 
 # The jars are fetched once here, so that test workers do not race for them.
-$(VENV)/.dev: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[spark,demo,plots,models,dev]'
+$(VENV)/.dev: setup.cfg | $(BIN)/uv
+	$(INSTALL) '.[spark,demo,plots,models,dev]'
 	$(BIN)/python -c 'from outfold.jobs import session; session.get()'
 	touch $@

@@ -40,6 +40,7 @@ def failed(report):
     return {check.name: check.detail for check in report.checks if not check.passed}
 
 
+@pytest.mark.slow
 def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     honest = TargetEncoder().fit_transform(rows[["city"]], rows["y"])[:, 0]
     df = spark.createDataFrame(rows.assign(honest=honest, visits=rows.groupby("city")["y"].transform("size")))
@@ -87,6 +88,7 @@ LATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -121,6 +123,7 @@ def test_tune_smooths_noise_away_and_never_reads_the_holdout(spark, rows):
     assert [*failed(again)] == ["holdout of noise"]
 
 
+@pytest.mark.slow
 def test_tune_finds_the_short_window_when_rates_keep_changing(spark):
     rng = np.random.default_rng(1)
     day, shop = rng.integers(0, 120, 6_000), rng.integers(0, 5, 6_000)

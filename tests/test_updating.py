@@ -7,6 +7,7 @@ from tests.oracle import Oracle
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
 
 
+@pytest.mark.slow
 def test_an_update_equals_a_full_fit_with_auto_and_counts_a_repeated_batch_once(spark):
     spec = BASE | {"task": "multiclass", "features": ["j", {"column": "k", "parent": "j"}], "outputs": ["te", "freq"]}
     rows = random_rows(1, "multiclass")
