@@ -1,6 +1,6 @@
 """Users' column names, which may hold anything, and outfold's own working columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -44,6 +44,16 @@ def total(columns: Iterable[Column]) -> Column:
 def pick(values: list[Any], index: Column) -> Column:
     """`values[index]`, from a list that the driver holds."""
     return F.lit(values[0]) if len(set(values)) == 1 else F.get(F.lit(values), index)
+
+
+def one_of(text: Column, values: Sequence[str | None]) -> Column:
+    """Like `isin`, except that null matches None and the answer is never null."""
+    texts = [value for value in values if value is not None]
+    return F.when(text.isNull(), None in values).otherwise(text.isin(texts))
+
+
+def same_frame(one: DataFrame, other: DataFrame) -> bool:
+    return one is other or (one.sparkSession is other.sparkSession and one.sameSemantics(other))
 
 
 def stacked(frames: Iterable[DataFrame]) -> DataFrame:

@@ -18,6 +18,7 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import DataFrame
 
+from .columns import same_frame
 from .errors import refuse
 from .fitting import fit_frame
 from .rows import check_columns
@@ -65,9 +66,7 @@ class OutfoldModel(Model, MLReadable, MLWritable):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         if self._training:
             fitted_on, leak_free = self._training
-            if dataset is fitted_on or (
-                dataset.sparkSession is fitted_on.sparkSession and dataset.sameSemantics(fitted_on)
-            ):
+            if same_frame(dataset, fitted_on):
                 return leak_free
         return self.rates.apply(dataset)
 

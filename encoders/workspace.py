@@ -1,4 +1,4 @@
-"""What one fit holds on the cluster: its cached statistics, and its budget for broadcasts."""
+"""What one fit holds on the cluster: its cached statistics, and the room that it has to work in."""
 
 import re
 import uuid
@@ -16,6 +16,7 @@ MB = 2**20
 # A broadcast is held about three times over while it is built and sent, beside the running tasks.
 _SHARE_OF_HEAP = 1 / 8
 _DEFAULT_HEAP = 1_024 * MB
+_DEFAULT_PARTITIONS = 200
 _LARGEST_PAGE = 64 * MB
 _LARGEST_BUDGET = 2_048 * MB
 
@@ -23,7 +24,8 @@ _LARGEST_BUDGET = 2_048 * MB
 @dataclass
 class Workspace:
     budget: float  # bytes
-    page: float = _LARGEST_PAGE  # what any broadcast reserves
+    page: float  # what any broadcast reserves
+    partitions: int  # of a shuffle
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
     _kept: list[DataFrame] = field(default_factory=list)
 
@@ -35,7 +37,9 @@ class Workspace:
         roles = ["driver"] if local else ["driver", "executor"]
         heap = min(_bytes(_setting(spark, f"spark.{role}.memory"), unit=MB) or _DEFAULT_HEAP for role in roles)
         page = _bytes(_setting(spark, "spark.buffer.pageSize"), unit=1) or min(heap / 32, _LARGEST_PAGE)
-        return cls(min(heap * _SHARE_OF_HEAP, _LARGEST_BUDGET) if broadcast_mb is None else broadcast_mb * MB, page)
+        budget = min(heap * _SHARE_OF_HEAP, _LARGEST_BUDGET) if broadcast_mb is None else broadcast_mb * MB
+        partitions = _setting(spark, "spark.sql.shuffle.partitions") or ""  # Databricks allows `auto`
+        return cls(budget, page, int(partitions) if partitions.isdigit() else _DEFAULT_PARTITIONS)
 
     def keep(self, df: DataFrame) -> DataFrame:
         """Cache a frame, where the platform allows it. Otherwise each use computes it again."""

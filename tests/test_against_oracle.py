@@ -95,6 +95,7 @@ def test_training_and_serving_follow_the_definitions(spark, seed, name):
 @pytest.mark.parametrize("name", ["as_of, window, weights", "as_of, refresh and lag", "permutations"])
 def test_splitting_busy_levels_into_buckets_changes_nothing(spark, monkeypatch, name):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
+    monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
     spec = spec_of(name) | {"features": ["k", "j"], "outputs": ["te", "n"]}
     rows = random_rows(31, spec["task"])
     fitted = fit(random_frame(spark, rows), Spec(**spec))

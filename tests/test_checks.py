@@ -104,7 +104,9 @@ def test_the_literal_route_tells_one_scheme_from_a_leakier_one(spark, right, wro
     def passes(built_with):
         train = stored(spark, fit(df, spec.replace(**built_with)).train).withColumn(ROW, F.col("id"))
         aside = train.withColumnsRenamed({name: recomputing.stored(name) for name in ("k_te", "k_n")})
-        (check,) = recomputing.training_checks(rows_of(aside, spec.replace(**right)), None, None, Workspace(0))
+        (check,) = recomputing.training_checks(
+            rows_of(aside, spec.replace(**right)), None, None, Workspace.of(spark, 0)
+        )
         return check.passed
 
     assert (passes(right), passes(wrong)) == (True, False)

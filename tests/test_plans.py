@@ -8,6 +8,7 @@ import xxhash
 
 from outfold import Spec, broadcasts, fit, nested
 from outfold.columns import col
+from outfold.schemes import buckets
 from outfold.workspace import MB
 from tests.frames import column, frame, table
 
@@ -95,6 +96,14 @@ def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows,
     assert found.count("Sort [(shiftleft(") == shuffles
     assert found.count("FileScan") == (1 if options else 2)  # the prior is split, so its events move apart
     assert "SinglePartition" not in found
+
+
+@pytest.mark.parametrize(("partitions", "split"), [(4, False), (40, True)])
+def test_a_level_is_split_only_if_it_outweighs_several_partitions(rows, setting, monkeypatch, partitions, split):
+    monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
+    setting("spark.sql.shuffle.partitions", partitions)
+    spec = Spec(**BASE | {"features": ["a"], "prior": 0.5}, scheme={"kind": "ordered", "order": "t"})
+    assert ("3 split" in fit(rows, spec).explain()) == split
 
 
 def test_a_large_table_of_the_training_levels_goes_without_their_text(rows, monkeypatch):

@@ -17,6 +17,7 @@ from ..evidence import Evidence
 from ..folds import Folds
 from ..formula import Visible
 from ..rows import Rows
+from ..schemes.as_of import Timeline
 from ..schemes.ordered import permuted, position_of
 from ..spec import AsOf, Feature, KFold, Ordered
 from ..training import Sight
@@ -68,7 +69,7 @@ class Literal:
     def of(cls, rows: Rows, cut: int | None) -> "Literal":
         scheme = rows.spec.scheme
         if isinstance(scheme, AsOf):
-            rule = _as_of(rows, scheme, rows.found["latest"] if cut is None else cut)
+            rule = _as_of(rows, scheme, Timeline.over(rows, cut).cut)
             return cls(rows, [rule], rule, F.lit(0))
         if order := rows.spec.sequence:
             rule = cls._earlier(rows, position_of(rows.df.schema[order]))
@@ -78,12 +79,8 @@ class Literal:
         if isinstance(scheme, KFold):
             return cls(rows, [other_folds], other_folds, fold)
         if isinstance(scheme, Ordered):
-            return cls(
-                rows,
-                [cls._earlier(rows, permuted(rows, scheme, draw)) for draw in range(scheme.permutations)],
-                other_folds,
-                fold,
-            )
+            draws = [cls._earlier(rows, permuted(rows, scheme, draw)) for draw in range(scheme.permutations)]
+            return cls(rows, draws, other_folds, fold)
         return cls(rows, [_where(rows, F.col(ROW), lambda at: F.col(ROW) != at)], other_folds, fold)
 
     @staticmethod

@@ -71,33 +71,24 @@ def monitor(
     ]
     if trained_with is not None:
         same = trained_with == rates.version
-        results.append(
-            [
-                None,
-                "other_version",
-                float(not same),
-                0.0 if limits.same_version else None,
-                same or not limits.same_version,
-            ]
-        )
+        passed = same or not limits.same_version
+        results.append([None, "other_version", float(not same), 0.0 if limits.same_version else None, passed])
         detail = f"the training table was built with {trained_with!r}" + f", and this is {rates.version!r}" * (not same)
-        checks.append(Check("version", same or not limits.same_version, detail))
-    shares = {
-        name: [metrics[name] for metrics in by_feature.values()]
-        for name in ("prior_share", "parent_share", "null_share", "churn")
-    }
-    plots = [Plot("Fallbacks", "bars", [*by_feature], shares, "share")]
-    plots.append(
-        Plot(
-            "Drift of the encodings",
-            "bars",
-            [*by_feature],
-            {"drift": [each["drift"] for each in by_feature.values()]},
-            "population stability index",
-        )
-    )
+        checks.append(Check("version", passed, detail))
     table = Table("Measures", ["feature", "measure", "value", "limit", "passed"], results)
-    return Report(f"{measured['rows']:,} rows against version {rates.version or '(unsaved)'}", checks, [table], plots)
+    title = f"{measured['rows']:,} rows against version {rates.version or '(unsaved)'}"
+    return Report(title, checks, [table], _plots(by_feature))
+
+
+def _plots(by_feature: Mapping[str, Metrics]) -> list[Plot]:
+    def bars(title: str, measure: str, *names: str) -> Plot:
+        series = {name: [metrics[name] for metrics in by_feature.values()] for name in names}
+        return Plot(title, "bars", [*by_feature], series, measure)
+
+    return [
+        bars("Fallbacks", "share", "prior_share", "parent_share", "null_share", "churn"),
+        bars("Drift of the encodings", "population stability index", "drift"),
+    ]
 
 
 class _Training:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..columns import col, named, own
+from ..columns import col, own
 from ..errors import listed
 from ..folds import Folds
 from ..packing import Packing
@@ -62,31 +64,18 @@ def training_checks(rows: Rows, cut: int | None, sample: int | None, workspace: 
 def rates_check(saved: RateTable, again: RateTable) -> Check:
     """Every level's sums and encodings, and the priors, against a fresh fit."""
     where = ["feature", "depth", "level", "class"]
-    values = [
-        "n",
-        "sum",
-        "prior",
-        "m",
-        "te",
-        *(name for name in ENCODINGS if name in saved.spec.outputs and name != "te"),
-    ]
+    values = ["n", "sum", "prior", "m", *(name for name in ENCODINGS if name in ("te", *saved.spec.outputs))]
 
     def side(rates: RateTable, name: str) -> DataFrame:
-        return rates.levels.select(
-            F.struct(*where).alias("key"), *named({f"{name}_{each}": F.col(each) for each in values})
-        )
+        return rates.levels.select(F.struct(*where).alias("key"), F.struct(*values).alias(name))
 
     both = side(saved, "saved").join(side(again, "again"), "key", how="full")
-    differs = F.array_contains(
-        F.array(*(_differ(F.col(f"saved_{each}"), F.col(f"again_{each}")) for each in values)), True
-    )
-    count, absent, wrong = both.agg(F.count("*"), F.count_if(F.col("saved_n").isNull()), F.count_if(differs)).collect()[
-        0
-    ]
+    differs = reduce(or_, (_differ(F.col("saved")[name], F.col("again")[name]) for name in values))
+    counts = F.count("*"), F.count_if(F.col("saved").isNull()), F.count_if(differs)
+    count, absent, wrong = both.agg(*counts).collect()[0]
     detail = f"{wrong:,} of {count:,} levels differ from a fresh fit of these rows ({absent:,} are absent)"
-    return Check(
-        f"rate table {saved.version or ''}".strip(), not wrong, detail if wrong else f"{count:,} levels reproduce"
-    )
+    name = f"rate table {saved.version or ''}".strip()
+    return Check(name, not wrong, detail if wrong else f"{count:,} levels reproduce")
 
 
 def _m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
@@ -96,9 +85,7 @@ def _m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
 
 
 def _marker_check(rows: Rows, literal: Literal, cut: int | None, name: str) -> Check:
-    scheme, expected = rows.spec.scheme, literal.fold
-    if isinstance(scheme, AsOf):
-        expected = Timeline(rows, scheme, rows.found["latest"] if cut is None else cut).label_known
+    expected = Timeline.over(rows, cut).label_known if isinstance(rows.spec.scheme, AsOf) else literal.fold
     wrong = rows.df.where(~expected.eqNullSafe(col(stored(name)))).count()
     return Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
 

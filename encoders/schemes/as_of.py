@@ -18,7 +18,8 @@ from ..rows import Rows
 from ..spec import AsOf, Spec
 from ..training import Sight
 from ..workspace import Workspace
-from .running import Event, Sweep
+from .events import Event
+from .running import Sweep
 
 _MOST_STOPS = 50_000
 
@@ -55,11 +56,16 @@ class Timeline:
                 Fault("label_time", scheme.label_time, early, f"which is before the row's {scheme.time!r}. Correct it"),
             ]
         span = {"earliest": F.min(time), "latest": F.max(time)}
-        rows = Rows.of(df, spec, faults=faults, measures=span, known=known)
-        timeline = cls(rows, scheme, rows.found["latest"] if cut is None else cut)
+        timeline = cls.over(Rows.of(df, spec, faults=faults, measures=span, known=known), cut)
         if known is None:
             timeline._refuse_one_known_class()
         return timeline
+
+    @classmethod
+    def over(cls, rows: Rows, cut: int | None) -> "Timeline":
+        """From rows that `of` has checked. The cut is by default their latest time."""
+        assert isinstance(rows.spec.scheme, AsOf)
+        return cls(rows, rows.spec.scheme, rows.found["latest"] if cut is None else cut)
 
     def at(self, cut: int) -> "Timeline":
         return replace(self, cut=cut)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from ..columns import one_of
 from ..rows import Rows
 from ..statistics import by_grain
 
@@ -13,6 +14,7 @@ ROWS_PER_BUCKET = 250_000
 _SAMPLE = 20_000
 _FEWEST, _MOST = 4, 256
 _HOT_SHARE = 0.02
+HOT_PARTITIONS = 3  # splitting costs two more scans, so a level must outweigh this many ordinary partitions
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Buckets:
     hot: Sequence[Sequence[str | None]]  # the levels of each grain that are split: at most 1 / _HOT_SHARE
 
     @classmethod
-    def of(cls, rows: Rows, position: Column, grains: Sequence[Sequence[str]]) -> "Buckets":
+    def of(cls, rows: Rows, position: Column, grains: Sequence[Sequence[str]], partitions: int) -> "Buckets":
         count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
         fraction = min(1.0, _SAMPLE / rows.count)
         sample = rows.df.sample(fraction=fraction, seed=0)
@@ -32,7 +34,7 @@ class Buckets:
         first, *edges, last = sample.agg(quantiles).collect()[0][0] or [0.0] * 3
         hot: list[list[str | None]] = [[] if grain else [""] for grain in grains]
         if rows.count > 2 * ROWS_PER_BUCKET:
-            least = max(_HOT_SHARE * rows.count, 2 * ROWS_PER_BUCKET) * fraction
+            least = max(max(_HOT_SHARE, HOT_PARTITIONS / partitions) * rows.count, 2 * ROWS_PER_BUCKET) * fraction
             levels = by_grain(sample.select(F.array(*map(rows.key, grains)).alias("keys")))
             for row in levels.groupBy("grain", "level").count().where(F.col("count") > least).collect():
                 if grains[row.grain]:
@@ -43,8 +45,11 @@ class Buckets:
         return len(self.edges) + 1
 
     def is_hot(self, grain: int, level: Column) -> Column:
-        texts = [each for each in self.hot[grain] if each is not None]
-        return F.coalesce(level.isin(texts), F.lit(False)) | (level.isNull() & F.lit(None in self.hot[grain]))
+        return one_of(level, self.hot[grain])
+
+    def within(self, grain: int, level: Column, column: str) -> Column:
+        """A level that is not split has the one bucket 0."""
+        return F.when(self.is_hot(grain, level), self.index(column)).otherwise(0) if self.hot[grain] else F.lit(0)
 
     def progress(self, position: Column) -> Column:
         """How far along the timeline a position lies, from 0 to 1."""

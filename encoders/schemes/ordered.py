@@ -17,8 +17,9 @@ from ..rows import Rows
 from ..spec import Ordered
 from ..training import Sight
 from ..workspace import Workspace
+from .events import Event
 from .kfold import VIEW, Folded
-from .running import ROOT, Event, Sweep
+from .running import ROOT, Sweep
 
 
 def faults(field: T.StructField) -> list[Fault]:

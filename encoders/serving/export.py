@@ -16,8 +16,7 @@ from .lookup import METADATA
 
 
 def write(path: str | os.PathLike[str], header: Header, levels: DataFrame, version: str | None) -> None:
-    counts = {tier: header.sizes[header.spec.grains.index(tier.columns)][0] for tier in header.spec.tiers}
-    rows = sum(counts.values()) * len(header.parts)
+    rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.parts)
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
     columns = ["feature", "depth", "level", "class", *dict.fromkeys(["te", *header.spec.outputs])]
     facts = {"format": FORMAT, "version": version, "header": header.model_dump(mode="json")}

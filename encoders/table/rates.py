@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 
 from .. import clock
+from ..columns import same_frame
 from ..errors import LeakWarning, refuse
 from ..serving import applying, export, sql
 from ..serving.applying import Coverage
@@ -77,8 +78,7 @@ class RateTable:
     def apply(self, df: DataFrame, *, broadcast_mb: float | None = None) -> DataFrame:
         """Add the encoded columns to new rows, in a batch or a stream. Only the feature columns are needed."""
         encoded = applying.apply(df, self._header, self.levels, Workspace.of(self.levels.sparkSession, broadcast_mb))
-        trained_on = self._trained_on
-        if trained_on is not None and trained_on.sparkSession is df.sparkSession and df.sameSemantics(trained_on):
+        if self._trained_on is not None and same_frame(df, self._trained_on):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
         return encoded
 

@@ -15,7 +15,7 @@ from ..evidence import Evidence
 from ..rows import Rows
 from ..schemes.as_of import Span, Timeline
 from ..spec import Spec
-from ..statistics import Statistics
+from ..statistics import Statistics, by_grain
 from ..workspace import Workspace
 from . import build
 from .rates import RateTable
@@ -42,8 +42,7 @@ def _spread(rows: Rows, spans: Sequence[Span], revisable: Column) -> DataFrame:
     row_id = F.when(revisable & F.lit(bool(spec.id)), rows.key(spec.id))
     keys = F.array(*map(rows.key, [*spec.grains, ()]))
     by_span = rows.df.select(keys.alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
-    counted = by_span.where(F.col("after").isNotNull() & (F.col("n") > 0))
-    return counted.select("*", F.posexplode("keys").alias("grain", "level")).drop("keys")
+    return by_grain(by_span.where(F.col("after").isNotNull() & (F.col("n") > 0)))
 
 
 def rates_at(timeline: Timeline, workspace: Workspace, backfill: bool) -> RateTable:

@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from .. import keys
-from ..columns import stacked
+from ..columns import one_of, stacked
 from ..errors import OutfoldError, refuse, suggestion
 from . import store, stored
 from .location import Location
@@ -107,8 +107,8 @@ def forget(spark: SparkSession, location: Location, levels: Mapping[str, Iterabl
 
     def plan(seen: Snapshot) -> Change | None:
         nonlocal removed
-        matches = F.coalesce(_holds(seen, texts), F.lit(False))
         bodies = seen.table.where(F.col("kind").isin("level", "span"))
+        matches = F.coalesce(_holds(seen, texts), F.lit(False))
         found = dict(map(tuple, bodies.where(matches).groupBy("version").count().collect()))
         removed = sum(found.values())
         if not found:
@@ -123,7 +123,6 @@ def forget(spark: SparkSession, location: Location, levels: Mapping[str, Iterabl
 
 def _holds(seen: Snapshot, texts: Mapping[str, list[str | None]]) -> Column:
     """The rows, of any feature, cross or child, whose level holds one of the values in its column."""
-    _ = seen.table
     versions_of: dict[Any, list[str]] = {}
     for version in seen.written:
         for tier in seen.header(version).spec.tiers:
@@ -136,7 +135,7 @@ def _holds(seen: Snapshot, texts: Mapping[str, list[str | None]]) -> Column:
             if column not in tier.columns:
                 continue
             if len(tier.columns) == 1:
-                held = level.isin(values) | (level.isNull() & F.lit(None in values))
+                held = one_of(level, values)
             else:
                 part = F.split_part(level, F.lit(keys.SEPARATOR), F.lit(tier.columns.index(column) + 1))
                 held = part.isin([*map(keys.escaped, values)])
