@@ -12,8 +12,9 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
+# In the files' own order, the long deployments start first and the short tests fill the gaps.
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
 
 # mypy cannot follow an editable install that renames folders, so it reads the package through two links.
 lint: $(VENV)/.dev

@@ -5,7 +5,8 @@ import pytest
 from outfold.jobs import session
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
-os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m"
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:-PrintWarnings -Xverify:none"
+os.environ["JAVA_TOOL_OPTIONS"] = QUICK_START
 SMALL = {
     "spark.driver.memory": "3g",
     "spark.sql.shuffle.partitions": "2",

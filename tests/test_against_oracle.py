@@ -73,15 +73,29 @@ SPECS = {
     "as_of, whole refreshes": {"scheme": TIMED | {"delay": "20h", "lag": "4h", "window": "3d", "refresh": "1d"}},
     "as_of, a window between refreshes": {"scheme": TIMED | {"delay": "1d", "window": "60h", "refresh": "1d"}},
 }
+QUICK = [
+    "kfold, regression, groups",
+    "kfold, classes of entities",
+    "kfold, fixed prior, min_count",
+    "permutations",
+    "order by a fraction",
+    "leave one out, weights",
+    "as_of, provisional",
+    "as_of, whole refreshes",
+]
+
+
+def tiered(names):
+    return [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in names]
 
 
 def spec_of(name):
     return {"target": "y", "task": "binary", "id": "id", "features": ["k"]} | SPECS[name]
 
 
-@pytest.mark.parametrize(("seed", "name"), [*enumerate(SPECS)], ids=[*SPECS])
-def test_training_and_serving_follow_the_definitions(spark, seed, name):
-    spec = spec_of(name)
+@pytest.mark.parametrize("name", tiered(SPECS))
+def test_training_and_serving_follow_the_definitions(spark, name):
+    spec, seed = spec_of(name), [*SPECS].index(name)
     rows, new = (
         random_rows(seed, spec["task"]),
         random_rows(seed, spec["task"], 12) + random_rows(99, spec["task"], 12),
@@ -92,7 +106,7 @@ def test_training_and_serving_follow_the_definitions(spark, seed, name):
     assert_close(table(fitted.rates.apply(random_frame(spark, new))), oracle.serve(new), 1e-7)
 
 
-@pytest.mark.parametrize("name", ["as_of, window, weights", "as_of, refresh and lag", "permutations"])
+@pytest.mark.parametrize("name", tiered(["as_of, window, weights", "as_of, refresh and lag", "permutations"]))
 def test_splitting_busy_levels_into_buckets_changes_nothing(spark, monkeypatch, name):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
     monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
@@ -103,7 +117,7 @@ def test_splitting_busy_levels_into_buckets_changes_nothing(spark, monkeypatch, 
     assert_close(table(fitted.train), Oracle(rows, spec).train())
 
 
-@pytest.mark.parametrize("name", ["as_of, provisional", "as_of, refresh and lag"])
+@pytest.mark.parametrize("name", tiered(["as_of, provisional", "as_of, refresh and lag"]))
 def test_nothing_known_at_or_after_the_cut_is_seen(spark, name):
     spec, rows, cut = spec_of(name), random_rows(5), day(7, hours=5)
     fitted, oracle = fit(random_frame(spark, rows), Spec(**spec), as_of=cut), Oracle(rows, spec)

@@ -53,6 +53,7 @@ def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     assert signal["in-fold minus out-of-fold"] < 0.03 < 0.2 < noise["in-fold minus out-of-fold"]
 
 
+@pytest.mark.slow
 def test_every_planted_fault_is_found(spark, rows):
     city = rows.groupby("city")["y"]
     n, s, prior = city.transform("size"), city.transform("sum"), rows["y"].mean()
@@ -112,6 +113,7 @@ def test_the_literal_route_tells_one_scheme_from_a_leakier_one(spark, right, wro
     assert (passes(right), passes(wrong)) == (True, False)
 
 
+@pytest.mark.slow
 def test_tune_smooths_noise_away_and_never_reads_the_holdout(spark, rows):
     df = spark.createDataFrame(rows)
     report = tune(df, SPEC, grid=[0.5, 4, 500])
@@ -141,6 +143,7 @@ def test_tune_finds_the_short_window_when_rates_keep_changing(spark):
     assert (report.spec.scheme.window, report.spec.features[0].smoothing, report.passed) == ("5d", 1, True)
 
 
+@pytest.mark.slow
 def test_monitor_passes_like_traffic_and_names_what_has_changed(spark, rows):
     rates = fit(spark.createDataFrame(rows[:2_000]), SPEC.replace(features=["signal"])).rates
     later = rows[2_000:]

@@ -117,6 +117,7 @@ def test_two_writers_at_once_both_land_whole(spark, tmp_path):
     assert found == [("one", "a", 1), ("one", "b", 0), ("zero", "a", 0), ("zero", "b", 0)]
 
 
+@pytest.mark.slow
 def test_a_change_drawn_up_from_a_stale_snapshot_is_drawn_up_again(spark, copy):
     seen = []
 

@@ -11,6 +11,8 @@ from tests.deployments.processes import OUTFOLD, connect_server, delta, run, wri
 pytestmark = pytest.mark.slow
 
 LIBRARY = [
+    "-m",
+    "slow or not slow",
     "tests/test_cases.py",
     "tests/test_against_oracle.py::test_training_and_serving_follow_the_definitions[kfold, weights, parent]",
     "tests/test_against_oracle.py::test_training_and_serving_follow_the_definitions[permutations]",
