@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # uv takes minutes less than pip. It trusts the system's certificates here, and reads a mirror from UV_INDEX_URL.
 INSTALL = UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-connect lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m outfold.jobs.flights
@@ -15,6 +15,9 @@ test: $(VENV)/.dev
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
+
+test-connect: $(VENV)/.dev
+	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
 
 # mypy cannot follow an editable install that renames folders, so it reads the package through two links.
 lint: $(VENV)/.dev

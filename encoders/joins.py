@@ -1,5 +1,6 @@
 """Bringing each level's numbers to its rows: by broadcast while the budget lasts, and then by shuffle."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -78,8 +79,18 @@ def _hashes(levels: DataFrame) -> int:
 
 def _built_once(levels: DataFrame) -> DataFrame:
     """Adaptive execution builds a broadcast over a cache anew for every join, but one over a subquery once."""
-    gathered = levels.agg(F.collect_list(F.struct("*"))).scalar()
-    return levels.sparkSession.range(0, 1, 1, 1).select(gathered.alias("all")).select(F.inline("all"))
+    spark, gathered = levels.sparkSession, levels.agg(F.collect_list(F.struct("*")))
+
+    def spread(gathered: DataFrame) -> DataFrame:
+        table = spark.range(0, 1, 1, 1).select(gathered.scalar().alias("all")).select(F.inline("all"))
+        return table.select(table.columns)  # asking for them sends the plan
+
+    try:
+        return spread(gathered)
+    except Exception:  # any other failure comes up again below
+        # Connect's client cannot put a plan of more than some 45 steps into a subquery, but it can name one.
+        gathered.createTempView(name := own(uuid.uuid4().hex))
+        return spread(spark.table(name))
 
 
 def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, DataFrame]) -> DataFrame:

@@ -6,10 +6,10 @@ from pathlib import Path
 _QUIET = Path(__file__).with_name("quiet-log4j2.properties")
 _GB = 2**30
 
-ANYWHERE = {
-    # Files as pandas and Windows save them.
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
-    "spark.sql.legacy.javaCharsets": "true",
+# Files as pandas and Windows save them.
+FILES = {"spark.sql.legacy.parquet.nanosAsLong": "true", "spark.sql.legacy.javaCharsets": "true"}
+
+ANYWHERE = FILES | {
     # With many levels, the small first-level hash table only misses.
     "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
     # The JIT compiler skips a longer method, so past this Spark had better generate several.

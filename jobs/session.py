@@ -29,8 +29,10 @@ def get(
     """`settings` are Spark's, for a session that is started here; `local` only if that is on this machine."""
     if active := SparkSession.getActiveSession():
         return active
-    if {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"} & os.environ.keys():
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
         return SparkSession.builder.getOrCreate()
+    if "SPARK_REMOTE" in os.environ:  # the server gives each client a session of its own
+        return SparkSession.builder.config(map={**defaults.FILES, **(settings or {})}).getOrCreate()
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the cluster, the memory and the jars
         return _submitted(settings or {}, verbose)
     _require_java()

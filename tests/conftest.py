@@ -22,7 +22,7 @@ SMALL = {
 def spark(tmp_path_factory):
     """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
     own = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
-    return session.get(jars=os.environ.get("OUTFOLD_JARS"), settings=SMALL | own)
+    return session.get(jars=os.environ.get("OUTFOLD_JARS"), local=SMALL | own)
 
 
 @pytest.fixture

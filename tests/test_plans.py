@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 
 import pytest
 import xxhash
@@ -43,7 +44,6 @@ def plan(df):
     return "\n".join(lines)
 
 
-@pytest.mark.needs_cache
 def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
@@ -52,12 +52,21 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
     assert (beyond.count("FileScan"), beyond.count("SortMergeJoin"), beyond.count("Broadcast")) == (1, 3, 0)
 
 
-@pytest.mark.needs_cache
+@pytest.mark.skipif("SPARK_REMOTE" in os.environ, reason="Connect does not show the plan that ran")
 def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
     setting("spark.sql.adaptive.enabled", "true")
     train = fit(rows, Spec(**BASE)).train
     train.collect()
     assert plan(train).count("ReusedExchange") == 2
+
+
+def test_an_input_of_many_steps_gives_the_same_tables(rows):
+    deep = rows
+    for _ in range(60):
+        deep = deep.where("id >= 0")
+    plain, stepped = fit(rows, Spec(**BASE)), fit(deep, Spec(**BASE))
+    assert table(stepped.train) == table(plain.train)
+    assert table(stepped.rates.apply(rows.where("id < 9"))) == table(plain.rates.apply(rows.where("id < 9")))
 
 
 def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
@@ -78,12 +87,10 @@ def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
     assert broadcasts.Plan.of(sizes, budget=200 * MB, page=32 * MB)[1:] == ([[1, 3], [2]], 117 * MB)
 
 
-@pytest.mark.needs_cache
 def test_the_rate_table_comes_from_the_same_statistics_without_the_rows(rows):
     assert "FileScan" not in plan(fit(rows, Spec(**BASE)).rates.levels)
 
 
-@pytest.mark.needs_cache
 def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
     assert plan(nested(rows, Spec(**BASE), outer=2)).count("FileScan") == 2
 
