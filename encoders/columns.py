@@ -1,5 +1,6 @@
 """Users' column names, which may hold anything, and outfold's own working columns."""
 
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
@@ -12,6 +13,7 @@ from .combinations import repeated
 from .errors import OutfoldError, listed, refuse, suggestion
 
 PREFIX = "__outfold_"
+_LONGEST_SUM = 16
 
 
 def quoted(name: str) -> str:
@@ -38,7 +40,11 @@ def named(columns: Mapping[str, Column]) -> list[Column]:
 
 
 def total(columns: Iterable[Column]) -> Column:
-    return reduce(add, columns)
+    """Added from left to right. Connect cannot send a deeply nested expression, so many terms go in an array."""
+    first, *rest = columns
+    if len(rest) < _LONGEST_SUM:
+        return reduce(add, rest, first)
+    return F.aggregate(F.array(*rest), first, lambda so_far, term: so_far + term)
 
 
 def pick(values: list[Any], index: Column) -> Column:
@@ -58,7 +64,17 @@ def same_frame(one: DataFrame, other: DataFrame) -> bool:
 
 def stacked(frames: Iterable[DataFrame]) -> DataFrame:
     """All the rows of frames whose columns may differ."""
-    return reduce(lambda upper, lower: upper.unionByName(lower, allowMissingColumns=True), frames)
+    each = [*frames]
+    if len(each) == 1:
+        return each[0]
+    half = len(each) // 2
+    return stacked(each[:half]).unionByName(stacked(each[half:]), allowMissingColumns=True)
+
+
+def by_name(df: DataFrame) -> DataFrame:
+    """The same rows through a temporary view, whose plan a Connect server keeps and a client need not send."""
+    df.createTempView(name := own(uuid.uuid4().hex))
+    return df.sparkSession.table(name)
 
 
 def require(df: DataFrame, needed: Mapping[str, str]) -> None:

@@ -1,6 +1,5 @@
 """Bringing each level's numbers to its rows: by broadcast while the budget lasts, and then by shuffle."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from . import broadcasts
-from .columns import col, named, own
+from .columns import by_name, col, named, own
 from .workspace import Workspace
 
 _JOINS_PER_STAGE = 5
@@ -50,11 +49,11 @@ def joined(
 
     # Shuffles come first, while the rows are still narrow.
     for at in plan.shuffled:
-        df = _join(df, sides[at], at, _levels(source, [at]).hint("merge"))
+        df = _join(df, sides[at], at, _levels(source, [at]).hint("merge"), workspace)
     if len(table_of) > _JOINS_PER_STAGE and not df.isStreaming:
-        return _in_stages(df, sides, table_of)
+        return _in_stages(df, sides, table_of, workspace)
     for at, levels in table_of.items():
-        df = _join(df, sides[at], at, levels)
+        df = _join(df, sides[at], at, levels, workspace)
     return df
 
 
@@ -89,11 +88,12 @@ def _built_once(levels: DataFrame) -> DataFrame:
         return spread(gathered)
     except Exception:  # any other failure comes up again below
         # Connect's client cannot put a plan of more than some 45 steps into a subquery, but it can name one.
-        gathered.createTempView(name := own(uuid.uuid4().hex))
-        return spread(spark.table(name))
+        return spread(by_name(gathered))
 
 
-def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, DataFrame]) -> DataFrame:
+def _in_stages(
+    df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, DataFrame], workspace: Workspace
+) -> DataFrame:
     """Many joins make one generated method too long for the JIT compiler, so they run a few at a time.
 
     Each stage copies the row. The input's columns and the keys travel as two values, which copy as plain bytes.
@@ -105,11 +105,11 @@ def _in_stages(df: DataFrame, sides: Sequence[Side], table_of: Mapping[int, Data
     for done, (at, table) in enumerate(table_of.items()):
         if done % _JOINS_PER_STAGE == 0:
             df = df.coalesce(_ANY_NUMBER_OF_PARTITIONS)  # moves no rows, but ends the stage
-        df = _join(df, sides[at]._replace(key=F.col(keys)[at]), at, table)
+        df = _join(df, sides[at]._replace(key=F.col(keys)[at]), at, table, workspace)
     return df.coalesce(_ANY_NUMBER_OF_PARTITIONS).select(f"{row}.*", "*").drop(row, keys)
 
 
-def _join(df: DataFrame, side: Side, at: int, levels: DataFrame) -> DataFrame:
+def _join(df: DataFrame, side: Side, at: int, levels: DataFrame, workspace: Workspace) -> DataFrame:
     same = _hash(side.key, at) == F.col(own("hash", at))
     if "level" in levels.columns:
         # The hash finds the level, and the text confirms it, so a collision cannot mix two levels up. As a bare
@@ -117,4 +117,4 @@ def _join(df: DataFrame, side: Side, at: int, levels: DataFrame) -> DataFrame:
         level = F.col(own("level", at))
         same &= F.coalesce(level == side.key, level.isNull() & side.key.isNull())
     levels = levels.toDF(*(own(name, at) for name in levels.columns))
-    return df.join(levels, same, how="left").select("*", *named(side.picks))
+    return workspace.chained(df.join(levels, same, how="left").select("*", *named(side.picks)), operators=3)

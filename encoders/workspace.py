@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, is_remote
 from pyspark.sql import functions as F
 
+from .columns import by_name
 from .errors import OutfoldError
 
 MB = 2**20
@@ -19,6 +20,7 @@ _DEFAULT_HEAP = 1_024 * MB
 _DEFAULT_PARTITIONS = 200
 _LARGEST_PAGE = 64 * MB
 _LARGEST_BUDGET = 2_048 * MB
+_MOST_UNANALYSED = 60
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Workspace:
     partitions: int  # of a shuffle
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
     _kept: list[DataFrame] = field(default_factory=list)
+    _unanalysed: int = 0
 
     @classmethod
     def of(cls, spark: SparkSession, broadcast_mb: float | None) -> "Workspace":
@@ -48,6 +51,17 @@ class Workspace:
         with suppress(PySparkException):
             self._kept.append(marked.persist())
         return marked.drop("mark")
+
+    def chained(self, df: DataFrame, operators: int) -> DataFrame:
+        """A frame that has just grown by so many `operators`, and may grow on.
+
+        Connect analyses a plan all at once, in a round for each operator, and gives up after 100 rounds.
+        """
+        self._unanalysed += operators
+        if self._unanalysed < _MOST_UNANALYSED or not is_remote():
+            return df
+        self._unanalysed = 0
+        return by_name(df)
 
     def release(self) -> None:
         while self._kept:

@@ -69,6 +69,28 @@ def test_an_input_of_many_steps_gives_the_same_tables(rows):
     assert table(stepped.rates.apply(rows.where("id < 9"))) == table(plain.rates.apply(rows.where("id < 9")))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("count", "scheme"),
+    [(100, {"kind": "kfold"}), (12, {"kind": "as_of", "time": "t", "delay": "1d"})],
+    ids=["kfold", "as_of"],
+)
+def test_the_last_of_many_features_gets_what_it_gets_alone(spark, count, scheme):
+    names = [f"f{at}" for at in range(count)]
+    levels = (f"id % {at % 5 + 2} AS {name}" for at, name in enumerate(names))
+    df = spark.range(60).selectExpr("id", "id % 7 < 2 AS y", "timestamp_seconds(id * 9999) AS t", *levels)
+    many, one = (fit(df, Spec(**BASE | {"features": chosen, "scheme": scheme})) for chosen in (names, names[-1:]))
+    assert table(many.train.select(one.train.columns)) == table(one.train)
+
+
+@pytest.mark.slow
+def test_targets_of_very_different_sizes_are_left_out_exactly(spark):
+    df = spark.createDataFrame([(0, "a", 1e90), (1, "a", 1e-140), (2, "a", 3.0)], "id long, a string, y double")
+    settings = {"task": "regression", "features": ["a"], "prior": 0, "outputs": ["te", "std"]}
+    spec = Spec(**BASE | settings, scheme={"kind": "leave_one_out", "allow_leakage": True})
+    assert column(fit(df, spec).train, "a_te") == pytest.approx([1.0, 1e90 / 3, 1e90 / 3], rel=1e-15)
+
+
 def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
     names = [f"f {at}.x" for at in range(7)]
     df = spark.range(60).selectExpr(

@@ -59,7 +59,8 @@ class Sweep:
         buckets = Buckets.of(self.rows, self.position, grains, workspace.partitions)
         openings = self._ledger.openings(grains, buckets)
         for at, grain in enumerate(grains):
-            frame = self._walked(frame, at, self.rows.key(grain), buckets, openings[at])
+            walked = self._walked(frame, at, self.rows.key(grain), buckets, openings[at])
+            frame = workspace.chained(walked, operators=10)
             split = f", {len(buckets.hot[at])} split into {len(buckets)} buckets" if buckets.hot[at] else ""
             workspace.steps.append(f"{', '.join(grain) or 'the prior'}: shuffle and running sums by level{split}")
         return frame, [self._evidence(at) for at in range(len(grains))]

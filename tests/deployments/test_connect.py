@@ -19,6 +19,8 @@ LIBRARY = [
     "tests/test_against_oracle.py::test_splitting_busy_levels_into_buckets_changes_nothing[as_of, refresh and lag]",
     "tests/test_folds.py::test_stratified_folds_share_each_label_out_evenly_in_any_row_order",
     "tests/test_plans.py::test_an_input_of_many_steps_gives_the_same_tables",
+    "tests/test_plans.py::test_the_last_of_many_features_gets_what_it_gets_alone[kfold]",
+    "tests/test_plans.py::test_targets_of_very_different_sizes_are_left_out_exactly",
     "tests/test_references.py::test_nested_equals_scikit_learn_fitted_inside_each_outer_fold",
     "tests/test_versions.py::test_forget_removes_a_value_from_every_version_cross_and_span",
     "tests/test_versions.py::test_a_change_drawn_up_from_a_stale_snapshot_is_drawn_up_again",
