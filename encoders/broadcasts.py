@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .workspace import MB
 
-SMALL = 16 * MB
+_SMALL = 16 * MB
 _SHARED = 48 * MB  # a shared table passes through a single row
 _BYTES_PER_LEVEL = 96  # the hash table's slots and a row's fixed part
 
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
         tables: list[list[int]] = []
         held, last = 0.0, 0
         for at in sorted(range(len(sizes)), key=sizes.__getitem__):
-            shares = bool(tables) and sizes[at] < SMALL and last < _SHARED
+            shares = bool(tables) and sizes[at] < _SMALL and last < _SHARED
             cost = sizes[at] + (0 if shares else page)
             if held + cost > budget:
                 break

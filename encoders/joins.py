@@ -21,7 +21,6 @@ class Side(NamedTuple):
     key: Column
     levels: int
     text_bytes: int
-    complete: bool = False  # whether every row's level is sure to be among them
     picks: Mapping[str, Column] = {}  # worked out right after the join, so that no row drags a whole array along
 
 
@@ -39,12 +38,7 @@ def joined(
 
     table_of: dict[int, DataFrame] = {}
     for table in plan.tables:
-        levels, first = _levels(source, table), sides[table[0]]
-        if len(table) > 1:
-            levels = _built_once(levels)
-        elif sizes[table[0]] >= broadcasts.SMALL and first.complete and _hashes(levels) == first.levels:
-            # No two levels collide, and no row can bring another. Without the text, lookups touch less memory.
-            levels = levels.drop("level")
+        levels = _levels(source, table) if len(table) == 1 else _built_once(_levels(source, table))
         table_of |= dict.fromkeys(table, levels.hint("broadcast"))
 
     # Shuffles come first, while the rows are still narrow.
@@ -70,10 +64,6 @@ def _hash(level: Column, side: Column | int) -> Column:
 def _levels(source: DataFrame, sides: Sequence[int]) -> DataFrame:
     hashed = _hash(F.col("level"), F.col("side")).alias("hash")
     return source.where(F.col("side").isin(*sides)).select(hashed, *source.columns[1:])
-
-
-def _hashes(levels: DataFrame) -> int:
-    return levels.select("hash").distinct().count()
 
 
 def _built_once(levels: DataFrame) -> DataFrame:
@@ -110,11 +100,10 @@ def _in_stages(
 
 
 def _join(df: DataFrame, side: Side, at: int, levels: DataFrame, workspace: Workspace) -> DataFrame:
-    same = _hash(side.key, at) == F.col(own("hash", at))
-    if "level" in levels.columns:
-        # The hash finds the level, and the text confirms it, so a collision cannot mix two levels up. As a bare
-        # equality the text would join the key, and Spark would give up its much faster table of longs.
-        level = F.col(own("level", at))
-        same &= F.coalesce(level == side.key, level.isNull() & side.key.isNull())
+    # The hash finds the level, and the text confirms it, so a collision cannot mix two levels up. As a bare
+    # equality the text would join the key, and Spark would give up its much faster table of longs.
+    level = F.col(own("level", at))
+    confirmed = F.coalesce(level == side.key, level.isNull() & side.key.isNull())
+    same = (_hash(side.key, at) == F.col(own("hash", at))) & confirmed
     levels = levels.toDF(*(own(name, at) for name in levels.columns))
     return workspace.chained(df.join(levels, same, how="left").select("*", *named(side.picks)), operators=3)

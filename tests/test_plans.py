@@ -135,16 +135,6 @@ def test_a_level_is_split_only_if_it_outweighs_several_partitions(rows, setting,
     assert ("3 split" in fit(rows, spec).explain()) == split
 
 
-def test_a_large_table_of_the_training_levels_goes_without_their_text(rows, monkeypatch):
-    rows = rows.withColumn("a", col("a").try_cast("boolean")).replace(False, None, "a")
-    with_text = fit(rows, Spec(**BASE)).train
-    monkeypatch.setattr(broadcasts, "SMALL", 0)
-    without = fit(rows, Spec(**BASE)).train
-    assert "__outfold_level" in plan(with_text)
-    assert "__outfold_level" not in plan(without)
-    assert table(without) == table(with_text)
-
-
 def colliding_texts():
     """Two ASCII texts of 16 bytes with one xxhash64, found by solving its second round for the second word."""
     p1, p2, p4, p5, mask = (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5, 2**64 - 1)
@@ -167,9 +157,7 @@ def colliding_texts():
     raise AssertionError("no collision found")
 
 
-@pytest.mark.parametrize("small", [broadcasts.SMALL, 0], ids=["few levels", "many levels"])
-def test_levels_whose_hashes_collide_stay_apart(spark, monkeypatch, small):
-    monkeypatch.setattr(broadcasts, "SMALL", small)
+def test_levels_whose_hashes_collide_stay_apart(spark):
     one, other = colliding_texts()
     assert xxhash.xxh64_intdigest(one.encode(), 42) == xxhash.xxh64_intdigest(other.encode(), 42)
     df = frame(

@@ -76,11 +76,10 @@ def with_words(
 ) -> DataFrame:
     """The rows, with `view` as the column `VIEW`, and the words of each of their levels in the view `seen`."""
     sides, words = [], statistics.packing.words
-    complete = not rows.spec.entity  # among entities, a level with no label has no sums
     for at, (grain, size) in enumerate(zip(rows.spec.grains, statistics.sizes, strict=True)):
         in_view = statistics.words(F.col(own("payload", at)), seen)
         picks = {own(word, at): in_view(word) for word in words}
-        sides.append(Side(", ".join(grain), rows.key(grain), size.levels, size.text_bytes, complete, picks))
+        sides.append(Side(", ".join(grain), rows.key(grain), size.levels, size.text_bytes, picks))
     source, numbers = statistics.payloads.withColumnRenamed("grain", "side"), len(statistics.views) * len(words)
     return joined(rows.df.withColumn(VIEW, view), source, sides, numbers, workspace, share)
 
