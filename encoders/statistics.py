@@ -54,23 +54,26 @@ class Statistics:
             units = units.groupBy("grain", "level", "entity", "cell").agg(*named(means))
             measures = evidence.measures(spec, [*map(F.col, labels)], F.col("weight"), rows.origin)
             words = units.select("grain", "level", "cell", *named(packing.pack(measures)))
-            wide = words.selectExpr("grain", "level", *_by_cell(packing, cells))
         else:
-            # Spread over the cells before the rows are multiplied by the grains, so that it is done once.
-            words = rows.df.select(keys, cell.alias("cell"), *named(packing.pack(rows.measures())))
-            wide = by_grain(words.selectExpr("keys", *_by_cell(packing, cells)))
-        return replace(cls._summed(spec, wide, packing, cells, workspace), units=units)
+            # Packed before the rows are multiplied by the grains, so that it is done once.
+            words = by_grain(rows.df.select(keys, cell.alias("cell"), *named(packing.pack(rows.measures()))))
+        return replace(cls._summed(spec, words, packing, cells, workspace), units=units)
 
     @classmethod
     def of_sums(cls, spec: Spec, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
         """One cell, from partial sums by `grain` and `level`."""
-        wide = sums.select("grain", "level", *(F.col(name).alias(f"{name}_0") for name in names))
-        return cls._summed(spec, wide, Packing.plain(names), 1, workspace)
+        return cls._summed(spec, sums.withColumn("cell", F.lit(0)), Packing.plain(names), 1, workspace)
 
     @classmethod
-    def _summed(cls, spec: Spec, wide: DataFrame, packing: Packing, cells: int, workspace: Workspace) -> "Statistics":
-        sums = [F.expr(f"sum({name}) AS {name}") for name in wide.columns[2:]]
-        frame = workspace.keep(wide.groupBy("grain", "level").agg(*sums))
+    def _summed(cls, spec: Spec, words: DataFrame, packing: Packing, cells: int, workspace: Workspace) -> "Statistics":
+        # With a filter, a row touches the sums of its own cell alone.
+        by_cell = [
+            F.expr(f"coalesce(sum({word}) FILTER (WHERE cell = {cell}), 0) AS {word}_{cell}")
+            for cell in range(cells)
+            for word in packing.words
+        ]
+        frame = workspace.keep(words.groupBy("grain", "level").agg(*by_cell))
+        sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
         everything = packing.unpack(lambda word: F.expr(_added(word, range(cells))))
         size = F.struct(
             F.count("*"),
@@ -142,10 +145,6 @@ def with_parent(
         *(F.col(f"parent_{name}") == F.col(name) for name in also),
     ]
     return children.join(parents, same, how="left").drop(*matched)
-
-
-def _by_cell(packing: Packing, cells: int) -> list[str]:
-    return [f"IF(cell = {cell}, {word}, 0) AS {word}_{cell}" for cell in range(cells) for word in packing.words]
 
 
 def _in_cell(cell: int) -> Word:
