@@ -23,8 +23,6 @@ ANYWHERE = FILES | {
 def local(verbose: bool = False) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
     java = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
-    # Java reads a task in by recursion, a step for each join, and a hundred features can outrun its 1 MB stack.
-    java += ["-Xss16m"]
     java += [f"-Dlog4j2.configurationFile={_QUIET.as_uri()}"] * (not verbose)
     chosen = ANYWHERE | {
         "spark.master": f"local[{cores}]",

@@ -1,5 +1,7 @@
 """Small tables into and out of Spark, and seeded random ones."""
 
+import contextlib
+import io
 import random
 from datetime import datetime, timedelta, timezone
 
@@ -33,6 +35,19 @@ def table(df, by="id"):
 
 def column(df, name, by="id"):
     return [row[name] for row in table(df, by)]
+
+
+def plan(df):
+    """The physical plan, less the plans of cached statistics, which have already run."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        df.explain()
+    lines, cached_from = [], None
+    for line in printed.getvalue().splitlines():
+        depth = len(line) - len(line.lstrip(" :+-"))
+        if cached_from is None or depth <= cached_from:
+            cached_from = depth if "InMemoryTableScan" in line else None
+            lines.append(line)
+    return "\n".join(lines)
 
 
 def assert_close(found, expected, tolerance=1e-9):

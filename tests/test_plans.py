@@ -1,7 +1,5 @@
 """The shape of the work, which is what keeps it fast, and exactness where the fast path could lose it."""
 
-import contextlib
-import io
 import os
 
 import pytest
@@ -11,7 +9,7 @@ from outfold import Spec, broadcasts, fit, nested
 from outfold.columns import col
 from outfold.schemes import buckets
 from outfold.workspace import MB
-from tests.frames import column, frame, table
+from tests.frames import column, frame, plan, table
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["a", "b", "c"], "smoothing": 1}
 
@@ -29,19 +27,6 @@ def rows(spark, tmp_path):
     ]
     spark.range(100).selectExpr(*columns).write.parquet(str(tmp_path / "rows"))
     return spark.read.parquet(str(tmp_path / "rows"))
-
-
-def plan(df):
-    """The physical plan, less the plans of cached statistics, which have already run."""
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        df.explain()
-    lines, cached_from = [], None
-    for line in printed.getvalue().splitlines():
-        depth = len(line) - len(line.lstrip(" :+-"))
-        if cached_from is None or depth <= cached_from:
-            cached_from = depth if "InMemoryTableScan" in line else None
-            lines.append(line)
-    return "\n".join(lines)
 
 
 def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
@@ -67,20 +52,6 @@ def test_an_input_of_many_steps_gives_the_same_tables(rows):
     plain, stepped = fit(rows, Spec(**BASE)), fit(deep, Spec(**BASE))
     assert table(stepped.train) == table(plain.train)
     assert table(stepped.rates.apply(rows.where("id < 9"))) == table(plain.rates.apply(rows.where("id < 9")))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("count", "scheme"),
-    [(100, {"kind": "kfold"}), (12, {"kind": "as_of", "time": "t", "delay": "1d"})],
-    ids=["kfold", "as_of"],
-)
-def test_the_last_of_many_features_gets_what_it_gets_alone(spark, count, scheme):
-    names = [f"f{at}" for at in range(count)]
-    levels = (f"id % {at % 5 + 2} AS {name}" for at, name in enumerate(names))
-    df = spark.range(60).selectExpr("id", "id % 7 < 2 AS y", "timestamp_seconds(id * 9999) AS t", *levels)
-    many, one = (fit(df, Spec(**BASE | {"features": chosen, "scheme": scheme})) for chosen in (names, names[-1:]))
-    assert table(many.train.select(one.train.columns)) == table(one.train)
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class Buckets:
     hot: Sequence[Sequence[str | None]]  # the levels of each grain that are split: at most 1 / _HOT_SHARE
 
     @classmethod
-    def of(cls, rows: Rows, position: Column, grains: Sequence[Sequence[str]], partitions: int) -> "Buckets":
+    def of(cls, rows: Rows, position: Column, grains: Sequence[Sequence[str]], partitions: float) -> "Buckets":
         count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
         fraction = min(1.0, _SAMPLE / rows.count)
         sample = rows.df.sample(fraction=fraction, seed=0)
@@ -43,6 +43,10 @@ class Buckets:
 
     def __len__(self) -> int:
         return len(self.edges) + 1
+
+    def described(self, grain: int) -> str:
+        split = f", {len(self.hot[grain])} split into {len(self)} buckets" if self.hot[grain] else ""
+        return f"shuffle and running sums by level{split}"
 
     def is_hot(self, grain: int, level: Column) -> Column:
         return one_of(level, self.hot[grain])

@@ -75,13 +75,18 @@ def with_words(
     rows: Rows, statistics: Statistics, view: Column, seen: Column, workspace: Workspace, share: float = 1
 ) -> DataFrame:
     """The rows, with `view` as the column `VIEW`, and the words of each of their levels in the view `seen`."""
-    sides, words = [], statistics.packing.words
-    for at, (grain, size) in enumerate(zip(rows.spec.grains, statistics.sizes, strict=True)):
-        in_view = statistics.words(F.col(own("payload", at)), seen)
-        picks = {own(word, at): in_view(word) for word in words}
-        sides.append(Side(", ".join(grain), rows.key(grain), size.levels, size.text_bytes, picks))
+    words = statistics.packing.words
+
+    def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
+        in_view = statistics.words(of_level("payload"), seen)
+        return {word: in_view(word) for word in words}
+
+    sides = [
+        Side(", ".join(grain), rows.key(grain), size.levels, size.text_bytes)
+        for grain, size in zip(rows.spec.grains, statistics.sizes, strict=True)
+    ]
     source, numbers = statistics.payloads.withColumnRenamed("grain", "side"), len(statistics.views) * len(words)
-    return joined(rows.df.withColumn(VIEW, view), source, sides, numbers, workspace, share)
+    return joined(rows.df.withColumn(VIEW, view), source, sides, picks, numbers, workspace, share)
 
 
 def refuse_single_fold(folded: Folded, folds: Folds) -> None:

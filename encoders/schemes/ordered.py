@@ -44,7 +44,9 @@ def by_permutation(folded: Folded, folds: Folds, scheme: Ordered, workspace: Wor
     frame, visible = rows.df, defaultdict[str, list[Visible]](list)
     for draw in range(scheme.permutations):
         position = permuted(rows, scheme, draw)
-        sweep = Sweep(rows, packing, position, [Event(position, words, 0)], name=f"draw{draw}")
+        sweep = Sweep(
+            rows, packing, position, [Event(position, words, 0)], name=f"draw{draw}", draws=scheme.permutations
+        )
         frame, seen = sweep.over(frame, grains, workspace)
         for feature, views in folded.visible(seen.__getitem__, seen[-1].n if ROOT in grains else None).items():
             visible[feature] += views

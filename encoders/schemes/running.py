@@ -5,7 +5,7 @@ Each grain costs one shuffle and one walk through the sorted rows.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from ..columns import own, stacked, total
 from ..evidence import Evidence
 from ..formula import Visible
+from ..long_form import AT, KEY, LongForm
 from ..packing import Packing
 from ..rows import Rows
 from ..training import Sight
@@ -23,6 +24,7 @@ from .buckets import Buckets
 from .events import Event, Ledger, Opening
 
 ROOT: tuple[str, ...] = ()  # the grain at which all rows are one level
+MOST_SHUFFLES = 16  # past this, one shuffle serves all grains, in long form
 
 _HASH, _LEVEL, _BUCKET, _POSITION, _IS_ROW = map(own, ["hash", "key", "bucket", "position", "is_row"])
 
@@ -37,6 +39,7 @@ class Sweep:
     events: Sequence[Event]  # the first has an `ahead`
     discrete: bool = True  # whether positions are longs
     name: str = "seen"
+    draws: int = 1  # how many such sweeps the same rows go through
     stops: Sequence[int] | None = None  # every position that can occur, in order, where those are few
 
     def sight(self, workspace: Workspace) -> Sight:
@@ -56,21 +59,38 @@ class Sweep:
     def over(
         self, frame: DataFrame, grains: Sequence[tuple[str, ...]], workspace: Workspace
     ) -> tuple[DataFrame, list[Evidence]]:
+        walk = self._in_long_form if len(grains) > 1 and len(grains) * self.draws > MOST_SHUFFLES else self._in_turn
+        return walk(frame, grains, workspace), [self._evidence(at) for at in range(len(grains))]
+
+    def _in_turn(self, frame: DataFrame, grains: Sequence[tuple[str, ...]], workspace: Workspace) -> DataFrame:
         buckets = Buckets.of(self.rows, self.position, grains, workspace.partitions)
         openings = self._ledger.openings(grains, buckets)
         for at, grain in enumerate(grains):
             walked = self._walked(frame, at, self.rows.key(grain), buckets, openings[at])
             frame = workspace.chained(walked, operators=10)
-            split = f", {len(buckets.hot[at])} split into {len(buckets)} buckets" if buckets.hot[at] else ""
-            workspace.steps.append(f"{', '.join(grain) or 'the prior'}: shuffle and running sums by level{split}")
-        return frame, [self._evidence(at) for at in range(len(grains))]
+            workspace.steps.append(f"{', '.join(grain) or 'the prior'}: {buckets.described(at)}")
+        return frame
+
+    def _in_long_form(self, frame: DataFrame, grains: Sequence[tuple[str, ...]], workspace: Workspace) -> DataFrame:
+        """The pieces of all grains are the rows of a single one, whose levels say which grain they are from."""
+        form, level = LongForm([*map(self.rows.key, grains)], [self.position]), own("level")
+        pieces = form.pieces(self.rows.df).withColumn(level, F.concat_ws(" ", AT, KEY))
+        apart = Buckets.of(self.rows, self.position, grains, workspace.partitions / len(grains))
+        hot = [f"{at}" if key is None else f"{at} {key}" for at, keys in enumerate(apart.hot) for key in keys]
+        buckets = replace(apart, hot=[hot])
+        sweep = replace(self, rows=replace(self.rows, df=pieces))
+        [openings] = sweep._ledger.openings([(level,)], buckets)
+        walked = sweep._walked(pieces, 0, F.col(level), buckets, openings)
+        workspace.steps.append(f"all {len(grains)} in long form: {buckets.described(0)}")
+        sums = {f"{self.name}_{word}": F.col(own(self.name, word, 0)) for word in self.packing.words}
+        return workspace.chained(form.gathered(frame, walked, sums), operators=20)
 
     @property
     def _ledger(self) -> Ledger:
         return Ledger(self.rows, self.events, self.packing.words)
 
     def _evidence(self, grain: int | str) -> Evidence:
-        return self.packing.unpack(lambda word: F.col(own(self.name, grain, word)))
+        return self.packing.unpack(lambda word: F.col(own(self.name, word, grain)))
 
     def _walked(
         self, frame: DataFrame, grain: int, key: Column, buckets: Buckets, openings: Sequence[Opening]
@@ -90,7 +110,7 @@ class Sweep:
         if openings:
             pieces.append(self._opened(openings))
         sums = {
-            own(self.name, grain, word): total(
+            own(self.name, word, grain): total(
                 self._before(own("adds", at, word), by) for at, by in riders.items() if own("adds", at, word) in carried
             )
             for word in words
@@ -135,7 +155,7 @@ class Sweep:
     def _with_overall(self, frame: DataFrame, stops: Sequence[int]) -> DataFrame:
         """With few positions, the sums over all levels make a small table, and need no shuffle of the rows."""
         table = [
-            {_POSITION: stop} | {own(self.name, "all", word): value for word, value in balance.items()}
+            {_POSITION: stop} | {own(self.name, word, "all"): value for word, value in balance.items()}
             for stop, balance in self._ledger.before(stops)
         ]
         small = frame.sparkSession.createDataFrame(pa.Table.from_pylist(table)).hint("broadcast")

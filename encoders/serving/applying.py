@@ -1,6 +1,9 @@
 """Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
 
 import warnings
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -50,8 +53,12 @@ class Found(NamedTuple):
             joins.Side(tier.feature, text.key(df.schema, tier.columns), *header.size(tier.columns))
             for tier in spec.tiers
         ]
+
+        def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
+            return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in spec.outputs}
+
         numbers = len(spec.outputs) * len(header.parts)
-        return cls(joins.joined(df, _values(header, levels), sides, numbers, workspace), header)
+        return cls(joins.joined(df, _values(header, levels), sides, picks, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
         """From the feature's own level up to its farthest parent."""
@@ -66,12 +73,17 @@ class Found(NamedTuple):
     def source(self, feature: str) -> Column:
         """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
         own_level, *parents = self._tiers(feature)
-        return F.when(joins.found([own_level]), "level").when(joins.found(parents), "parent").otherwise("prior")
+        return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
 
     def shares(self, feature: str) -> Column:
         """An aggregate: the fields of `Coverage`."""
         shares = [F.avg((self.source(feature) == source).cast("double")) for source in Coverage._fields]
         return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in shares))
+
+
+def _found(tiers: Sequence[int]) -> Column:
+    """Whether any of these tiers holds the row's level."""
+    return reduce(or_, (F.col(own("found", at)) for at in tiers), F.lit(False))
 
 
 def _values(header: Header, levels: DataFrame) -> DataFrame:

@@ -109,8 +109,6 @@ def connect_server(folder):
         "local[2]",
         "--driver-memory",
         "3g",
-        "--driver-java-options",
-        "-Xss16m",
         "--class",
         "org.apache.spark.sql.connect.service.SparkConnectServer",
     ]
