@@ -18,6 +18,8 @@ from outfold.errors import OutfoldError, refuse
 
 from . import defaults, delta_jars
 
+_CONNECT_SECONDS = 60
+
 
 def get(
     jars: str | None = None,
@@ -32,6 +34,7 @@ def get(
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
         return SparkSession.builder.getOrCreate()
     if "SPARK_REMOTE" in os.environ:  # the server gives each client a session of its own
+        _require_server(os.environ["SPARK_REMOTE"])
         return SparkSession.builder.config(map={**defaults.FILES, **(settings or {})}).getOrCreate()
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the cluster, the memory and the jars
         return _submitted(settings or {}, verbose)
@@ -59,6 +62,24 @@ def _submitted(settings: Mapping[str, str], verbose: bool) -> SparkSession:
     refuse((plain, f"Delta is not set up. Give spark-submit its jars, and: {flags}"))
     unset = {key: value for key, value in defaults.ANYWHERE.items() if key not in given}
     return SparkSession.builder.config(map=dict(unset)).getOrCreate()
+
+
+def _require_server(remote: str) -> None:
+    """Spark's client would try again for over ten minutes, and say nothing."""
+    if not remote.startswith("sc://"):
+        return
+    from pyspark.sql.connect.client import DefaultChannelBuilder  # which names any package that Connect lacks
+
+    import grpc  # isort: skip
+
+    server = DefaultChannelBuilder(remote)
+    try:
+        grpc.channel_ready_future(server.toChannel()).result(_CONNECT_SECONDS)
+    except grpc.FutureTimeoutError:
+        raise OutfoldError(
+            f"no Spark Connect server answered at {server.endpoint} within {_CONNECT_SECONDS} s. "
+            "Start it, or correct SPARK_REMOTE."
+        ) from None
 
 
 def _require_java() -> None:

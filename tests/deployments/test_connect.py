@@ -1,4 +1,7 @@
+import os
 import re
+import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +63,19 @@ def test_the_librarys_tests_pass_through_connect(port):
     assert re.search(
         r"\d+ passed", run(sys.executable, "-m", "pytest", "-q", *LIBRARY, SPARK_REMOTE=f"sc://127.0.0.1:{port}")
     )
+
+
+def test_a_server_that_does_not_answer_is_named_without_its_token():
+    impatient = "from outfold.jobs import session; session._CONNECT_SECONDS = 1; session.get()"
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        remote = {"SPARK_REMOTE": f"sc://{address}/;token=secret"}
+        ended = subprocess.run(
+            [sys.executable, "-c", impatient], env=os.environ | remote, capture_output=True, text=True
+        )
+    assert f"OutfoldError: no Spark Connect server answered at {address}" in ended.stderr
+    assert "secret" not in ended.stderr
 
 
 def test_fit_writes_the_same_tables_where_caching_is_refused(port, tmp_path):
