@@ -52,6 +52,11 @@ def pick(values: list[Any], index: Column) -> Column:
     return F.lit(values[0]) if len(set(values)) == 1 else F.get(F.lit(values), index)
 
 
+def index_in(texts: Iterable[str], text: Column) -> Column:
+    """Where the text stands in a list that the driver holds, counted from 0."""
+    return F.array_position(F.lit([*texts]), text).cast("int") - 1
+
+
 def one_of(text: Column, values: Sequence[str | None]) -> Column:
     """Like `isin`, except that null matches None and the answer is never null."""
     texts = [value for value in values if value is not None]

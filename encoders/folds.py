@@ -6,7 +6,7 @@ from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
 
 from . import limits
-from .columns import named
+from .columns import index_in, named
 from .errors import listed, refuse
 from .faults import distinct
 from .rows import Rows
@@ -60,7 +60,7 @@ class Folds:
                 "Give two or more folds.",
             ),
         )
-        folds = cls((F.array_position(F.lit(labels), rows.key([column])) - 1).cast("int"), labels)
+        folds = cls(index_in(labels, rows.key([column])), labels)
         if rows.spec.entity:
             _refuse_split(rows, rows.spec.entity, folds, f"the folds in {column!r}")
         return folds

@@ -162,6 +162,20 @@ def test_monitor_passes_like_traffic_and_names_what_has_changed(spark, rows):
     assert values["error_on_new"] == pytest.approx(((risky["y"][:80] - rows["y"][:2_000].mean()) ** 2).mean())
 
 
+@pytest.mark.slow
+def test_monitor_measures_a_feature_among_others_as_it_does_alone(spark):
+    def measures(*features):
+        spec = Spec(target="y", task="multiclass", id="id", smoothing=2, features=features)
+        rates = fit(random_frame(spark, random_rows(1, "multiclass")), spec).rates
+        report = monitor(random_frame(spark, random_rows(2, "multiclass")), rates, as_of="2000-01-01")
+        return {row["measure"]: row["value"] for row in report.tables[0].records() if row["feature"] == "last"}
+
+    last = {"columns": ["who", "j"], "name": "last"}
+    alone = measures(last)
+    assert min(alone["drift"], alone["churn"], alone["null_share"]) > 0
+    assert measures("state", {"column": "k", "parent": "f"}, last) == pytest.approx(alone)
+
+
 def test_a_report_keeps_users_text_as_text(tmp_path):
     odd = "<script>alert(1)</script> $\\frac{"
     report = Report(

@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from .. import fingerprint, joins, text
-from ..columns import col, named, own, pick, require
+from ..columns import col, index_in, named, own, pick, require
 from ..combinations import refuse_collisions
 from ..errors import LeakWarning
 from ..faults import survey
@@ -75,10 +75,11 @@ class Found(NamedTuple):
         own_level, *parents = self._tiers(feature)
         return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
 
-    def shares(self, feature: str) -> Column:
-        """An aggregate: the fields of `Coverage`."""
-        shares = [F.avg((self.source(feature) == source).cast("double")) for source in Coverage._fields]
-        return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in shares))
+
+def shares(source: Column) -> Column:
+    """An aggregate: the fields of `Coverage`."""
+    means = [F.avg((source == each).cast("double")) for each in Coverage._fields]
+    return F.struct(*(F.coalesce(mean, F.lit(0.0)) for mean in means))
 
 
 def _found(tiers: Sequence[int]) -> Column:
@@ -90,10 +91,10 @@ def _values(header: Header, levels: DataFrame) -> DataFrame:
     """A row for each tier and level. With classes, each output is an array of them."""
     spec, outputs = header.spec, header.spec.outputs
     own_tier = {tier.feature: at for at, tier in enumerate(spec.tiers) if tier.depth == 0}
-    place = F.array_position(F.lit([*own_tier]), F.col("feature")).cast("int") - 1
+    place = index_in(own_tier, F.col("feature"))
     rows = levels.withColumn("side", pick([*own_tier.values()], place) - F.col("depth"))
     if header.classes:
-        in_order = F.struct(F.array_position(F.lit([*header.classes]), F.col("class")), *outputs)
+        in_order = F.struct(index_in(header.classes, F.col("class")), *outputs)
         rows = rows.groupBy("side", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
         rows = rows.withColumns({name: F.col("by_class")[name] for name in outputs})
     return rows.select("side", "level", *outputs)
@@ -108,7 +109,7 @@ def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
     """The same pass tells whether these are the training rows, if they have the columns to tell by."""
     spec, found = header.spec, Found.of(df, header, levels, workspace)
-    measures = {f"feature{at}": found.shares(feature.name) for at, feature in enumerate(spec.features)}
+    measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(spec.features)}
     if {*spec.input_columns} <= {*df.columns}:
         measures["fingerprint"] = fingerprint.of_rows(df.schema, spec)
     measured = survey(found.frame, [], measures)

@@ -10,7 +10,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..columns import named, pick
+from ..columns import index_in, named, pick
 from ..evidence import Evidence
 from ..rows import Rows
 from ..schemes.as_of import Span, Timeline
@@ -98,7 +98,7 @@ def restored(header: Header, stored: DataFrame, names: Sequence[str]) -> DataFra
             for index, (name, at) in enumerate(homes)
         )
     )
-    part = F.array_position(F.lit([*header.classes]), F.col("class")) - 1 if header.classes else F.lit(0)
+    part = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
     # The counts stand on the row of every class, so they are taken from the first alone.
     stems = {
         f"{stem}{'' if stem in ('rows', 'n') else at}": (stem, at) for stem in SUMS for at in reversed(header.parts)
