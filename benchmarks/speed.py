@@ -5,10 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold import RateTable
+from outfold import RateTable, Spec, joins, limits
+from outfold.schemes import running
 
 from . import rivals
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
@@ -90,19 +93,33 @@ def skew(bench: Bench) -> None:
     bench.time("the same on half the rows", partial(bench.train, spec, half), "as_of, 30% in one level")
 
 
-def wide(bench: Bench) -> None:
-    sizes = {f"f{at}": 10 ** (1 + at % 4) for at in range(40)}
+def _widened(bench: Bench, count: int) -> tuple[DataFrame, Spec]:
+    """A tenth of the rows, with so many features of 10 to 10,000 levels."""
+    sizes = {f"f{at}": 10 ** (1 + at % 4) for at in range(count)}
     levels = {
         name: F.concat(F.lit("v"), F.pmod(F.xxhash64("id", F.lit(name)), F.lit(size))) for name, size in sizes.items()
     }
-    df = bench.read(
-        bench.derived(
-            "wide", bench.read(bench.data(bench.rows // 10)).drop(*FEATURES).withColumns(levels).repartition(2)
-        )
-    )
-    spec = PLAIN.replace(features=[*sizes])
+    df = bench.read(bench.data(bench.rows // 10)).drop(*FEATURES).withColumns(levels).repartition(2)
+    return bench.read(bench.derived(f"wide{count}", df)), PLAIN.replace(features=[*sizes])
+
+
+def wide(bench: Bench) -> None:
+    df, spec = _widened(bench, 40)
     bench.time("floor", lambda: bench.floor(spec, df))
     bench.time("40 features", lambda: bench.train(spec, df), "floor")
+
+
+def long_form(bench: Bench) -> None:
+    """Each design is forced in turn, to show where one overtakes the other."""
+    for scheme, (df, spec) in [
+        (WINDOWED, (bench.read(), PLAIN)),
+        (WINDOWED, _widened(bench, 16)),
+        ({"kind": "kfold"}, _widened(bench, 64)),
+    ]:
+        name = f"{scheme['kind']}, {len(spec.features)} features"
+        for design, most, against in [(name, limits.FEATURES, None), (f"{name}, in long form", 1, name)]:
+            with patch.object(joins, "MOST_JOINS", most), patch.object(running, "MOST_SHUFFLES", most):
+                bench.time(design, partial(bench.train, spec.replace(scheme=scheme), df), against)
 
 
 def small_driver(bench: Bench) -> None:
@@ -118,7 +135,7 @@ def scale(bench: Bench) -> None:
     bench.time("ten times the rows", lambda: bench.train(PLAIN, large), "the rows")
 
 
-HEAPS = {"8g": [others, job, nested, as_of, skew, scale, kfold], "1g": [wide, small_driver]}
+HEAPS = {"8g": [others, job, nested, as_of, long_form, skew, scale, kfold], "1g": [wide, small_driver]}
 
 
 def main() -> None:
