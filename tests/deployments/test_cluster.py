@@ -1,12 +1,10 @@
 import json
-import os
 import re
-import signal
 import zipfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from outfold import Spec, fit
@@ -24,13 +22,6 @@ from tests.deployments.processes import (
 )
 
 pytestmark = pytest.mark.slow
-
-
-def descendants(pid):
-    children = [
-        int(child) for each in Path(f"/proc/{pid}/task").glob("*/children") for child in each.read_text().split()
-    ]
-    return children + [below for child in children for below in descendants(child)]
 
 
 def test_a_submitted_job_that_loses_an_executor_equals_the_local_one(spark, tmp_path):
@@ -81,8 +72,8 @@ def test_a_submitted_job_that_loses_an_executor_equals_the_local_one(spark, tmp_
         driver = stack.enter_context(running(*command, log=log))
         # By now the executors hold the cached statistics, and both tables are still to be written.
         until(lambda: "Writing the rate table ..." in log.read_text(), driver)
-        (executor,) = descendants(workers[0].pid)
-        os.kill(executor, signal.SIGKILL)
+        (executor,) = psutil.Process(workers[0].pid).children()
+        executor.kill()
         assert driver.wait(timeout=600) == 0, re.sub(r".* INFO .*\n", "", log.read_text())[-5_000:]
 
     events = [
