@@ -19,13 +19,14 @@ test-slow: $(VENV)/.dev
 test-connect: $(VENV)/.dev
 	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
 
-# mypy cannot follow an editable install that renames folders, so it reads the package through two links.
+# mypy and import-linter cannot follow an editable install that renames folders, so they read the package through two links.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/outfold
 	ln -s $(CURDIR)/encoders/* $(CURDIR)/jobs build/typed/outfold
 	MYPYPATH=build/typed $(BIN)/mypy -p outfold
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --config $(CURDIR)/setup.cfg
 
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'

@@ -10,8 +10,10 @@ from unittest.mock import patch
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold import RateTable, Spec, joins, limits
-from outfold.schemes import running
+from outfold import RateTable, Spec
+from outfold.core import limits
+from outfold.engine import joins
+from outfold.stats import running_sums
 
 from . import rivals
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
@@ -118,7 +120,7 @@ def long_form(bench: Bench) -> None:
     ]:
         name = f"{scheme['kind']}, {len(spec.features)} features"
         for design, most, against in [(name, limits.FEATURES, None), (f"{name}, in long form", 1, name)]:
-            with patch.object(joins, "MOST_JOINS", most), patch.object(running, "MOST_SHUFFLES", most):
+            with patch.object(joins, "MOST_JOINS", most), patch.object(running_sums, "MOST_SHUFFLES", most):
                 bench.time(design, partial(bench.train, spec.replace(scheme=scheme), df), against)
 
 

@@ -7,23 +7,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checks.auditing import audit
-    from .checks.monitoring import monitor
-    from .checks.tuning import tune
-    from .errors import LeakWarning, OutfoldError
-    from .fitting import fit
-    from .nesting import nested
-    from .serving.lookup import Lookup
-    from .spec import Spec
-    from .table.rates import RateTable
-    from .updating import update
+    from outfold.checks.auditing import audit
+    from outfold.checks.monitoring import monitor
+    from outfold.checks.report import Report
+    from outfold.checks.thresholds import Thresholds
+    from outfold.checks.tuning import tune
+    from outfold.core.errors import LeakWarning, OutfoldError
+    from outfold.fitting import Fitted, fit
+    from outfold.nesting import nested
+    from outfold.rates.rate_table import RateTable
+    from outfold.serving.lookup import Lookup
+    from outfold.spec import Spec
+    from outfold.updating import update
+
+__version__ = "0.1.0"
 
 __all__ = [
+    "Fitted",
     "LeakWarning",
     "Lookup",
     "OutfoldError",
     "RateTable",
+    "Report",
     "Spec",
+    "Thresholds",
     "audit",
     "fit",
     "monitor",
@@ -33,10 +40,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "LeakWarning": "errors",
+    "Fitted": "fitting",
+    "Report": "checks.report",
+    "Thresholds": "checks.thresholds",
+    "LeakWarning": "core.errors",
     "Lookup": "serving.lookup",
-    "OutfoldError": "errors",
-    "RateTable": "table.rates",
+    "OutfoldError": "core.errors",
+    "RateTable": "rates.rate_table",
     "Spec": "spec",
     "audit": "checks.auditing",
     "fit": "fitting",

@@ -4,20 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from .clock import Instant
-from .faults import Fault
-from .folds import Folds
-from .packing import Packing
-from .rows import Rows, check_columns
-from .schemes import kfold, leave_one_out, ordered
-from .schemes.as_of import Timeline, cut_of
-from .spec import AsOf, KFold, Ordered, Spec
-from .table import build, spans
-from .table.rates import RateTable
-from .training import Sight, encoded
-from .workspace import MB, Workspace
+from outfold.core.instants import Instant
+from outfold.engine.workspace import MB, Workspace
+from outfold.inputs.rows import check_columns
+from outfold.rates.rate_table import RateTable
+from outfold.schemes import scheme_of
+from outfold.schemes.training import encoded
+from outfold.spec import Spec
+from outfold.storage.location import Where
+from outfold.storage.scratch import workspace_for
 
 
 class Fitted:
@@ -48,45 +44,29 @@ class Fitted:
         self.close()
 
 
-def fit(df: DataFrame, spec: Spec, *, as_of: Instant | None = None, broadcast_mb: float | None = None) -> Fitted:
+def fit(
+    df: DataFrame,
+    spec: Spec,
+    *,
+    as_of: Instant | None = None,
+    broadcast_mb: float | None = None,
+    scratch: Where | None = None,
+) -> Fitted:
     """Check the rows, and encode each from the labels that the spec's scheme lets it see.
 
     `as_of` is the rate table's cut under the `as_of` scheme, by default the latest time.
     `broadcast_mb` caps the statistics that are broadcast, by default at an eighth of the heap.
     """
     check_columns(df, spec, getattr(spec, "markers", ()))
-    return fit_frame(df, spec, cut_of(spec, as_of), Workspace.of(df.sparkSession, broadcast_mb), spec.markers)
+    return fit_frame(
+        df, spec, spec.scheme.parse_cut(as_of), workspace_for(df.sparkSession, broadcast_mb, scratch), spec.markers
+    )
 
 
 def fit_frame(df: DataFrame, spec: Spec, cut: int | None, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
-    if isinstance(spec.scheme, AsOf):
-        timeline = Timeline.of(df, spec, cut)
-        train = encoded(timeline.rows, timeline.sight(workspace), dict.fromkeys(markers, timeline.label_known))
-        return Fitted(train, lambda: spans.rates_at(timeline, workspace, backfill=cut is not None), workspace)
-    return fit_rows(checked_rows(df, spec), workspace, markers)
-
-
-def checked_rows(df: DataFrame, spec: Spec, faults: Sequence[Fault] = ()) -> Rows:
-    order = ordered.faults(df.schema[spec.sequence]) if spec.sequence else []
-    return Rows.of(df, spec, faults=[*order, *faults])
-
-
-def fit_rows(rows: Rows, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
-    """Any scheme but `as_of`: serving sees every labelled row."""
-    scheme = rows.spec.scheme
-    if order := rows.spec.sequence:
-        train = encoded(rows, ordered.by_column(rows, order, workspace), {})
-        return Fitted(train, lambda: build.rates_of_rows(rows, workspace), workspace)
-    folds = Folds.of(rows)
-    packing = Packing.fastest(rows) if isinstance(scheme, KFold) else Packing.exact(rows, [rows.measures()])
-    folded = kfold.Folded.of(rows, folds, packing, workspace)
-    sight: Sight
-    if isinstance(scheme, KFold):
-        kfold.refuse_single_fold(folded, folds)
-        sight = kfold.sight(folded, folds.index, workspace, views=len(folds))
-    elif isinstance(scheme, Ordered):
-        sight = ordered.by_permutation(folded, folds, scheme, workspace)
-    else:
-        sight = leave_one_out.sight(folded, folds, workspace)
-    train = encoded(rows, sight, dict.fromkeys(markers, F.col(kfold.VIEW)))
-    return Fitted(train, lambda: build.rates(rows, folded.statistics, folded.m), workspace)
+    """`fit` for callers inside outfold, which have checked the columns and may share a workspace."""
+    scheme = scheme_of(spec)
+    rows = scheme.scan_and_check(df)
+    encoding = scheme.encode(rows, cut, workspace)
+    marked = {} if encoding.marker is None else dict.fromkeys(markers, encoding.marker)
+    return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace)

@@ -18,13 +18,13 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import DataFrame
 
-from .columns import same_frame
-from .errors import refuse
-from .fitting import fit_frame
-from .rows import check_columns
-from .spec import Spec
-from .table.rates import RateTable
-from .workspace import Workspace
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import same_frame
+from outfold.engine.workspace import Workspace
+from outfold.fitting import fit_frame
+from outfold.inputs.rows import check_columns
+from outfold.rates.rate_table import RateTable
+from outfold.spec import Spec
 
 __all__ = ["OutfoldEncoder", "OutfoldModel"]
 
@@ -41,7 +41,8 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
             self.set(self.spec, spec.model_dump_json())
 
     def _fit(self, dataset: DataFrame) -> "OutfoldModel":
-        refuse((not self.isSet(self.spec), "the encoder has no spec. Build it as OutfoldEncoder(Spec(...))."))
+        if not self.isSet(self.spec):
+            raise OutfoldError("the encoder has no spec. Build it as OutfoldEncoder(Spec(...)).")
         spec = Spec(**json.loads(self.getOrDefault(self.spec)))
         if self.isSet(self.smoothing):
             spec = spec.replace(smoothing=self.getOrDefault(self.smoothing))

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from . import clock
-from .columns import stacked
-from .errors import refuse
-from .rows import Rows, check_columns
-from .schemes.as_of import Timeline, cut_of
-from .spec import Spec
-from .table import spans, stored
-from .table.rates import RateTable
-from .workspace import Workspace
+from outfold.core import instants
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import stacked
+from outfold.engine.workspace import Workspace
+from outfold.inputs.rows import check_columns
+from outfold.rates import spans, version_rows
+from outfold.rates.rate_table import RateTable
+from outfold.schemes import scheme_of
+from outfold.spec import Spec
 
 
-def update(rates: RateTable, batch: DataFrame, *, as_of: clock.Instant | None = None) -> RateTable:
+def update(rates: RateTable, batch: DataFrame, *, as_of: instants.Instant | None = None) -> RateTable:
     """Add a batch of rows, unless the rates already hold that batch.
 
     Under `as_of` the cut moves on to the given one, by default the latest time seen. With an `id` and a
@@ -25,22 +25,17 @@ def update(rates: RateTable, batch: DataFrame, *, as_of: clock.Instant | None = 
     header, spec = rates._header, rates.spec
     _refuse_unmergeable(spec)
     check_columns(batch, spec)
-    cut = cut_of(spec, as_of)
-    if header.cut is None:
-        rows = replace(Rows.of(batch, spec, known=header.labels), origin=header.origin)
-        added = spans.of_rows(rows)
-    else:
-        timeline = Timeline.of(batch, spec, cut, known=header.labels)
-        rows = replace(timeline.rows, origin=header.origin)
-        cut = max(header.cut, timeline.cut or header.cut) if cut is None else cut
-        refuse(
-            (
-                cut < header.cut,
-                f"the cut {clock.iso(cut)} is before the rates' own, {clock.iso(header.cut)}. "
-                "Update an earlier version, or fit.",
+    scheme, cut = scheme_of(spec), spec.scheme.parse_cut(as_of)
+    rows = replace(scheme.scan_and_check(batch, known=header.labels), origin=header.origin)
+    if header.cut is not None:
+        if cut is None:
+            cut = max(header.cut, scheme.cut(rows, None) or header.cut)
+        if cut < header.cut:
+            raise OutfoldError(
+                f"the cut {instants.iso(cut)} is before the rates' own, {instants.iso(header.cut)}. "
+                "Update an earlier version, or fit."
             )
-        )
-        added = spans.of_timeline(replace(timeline, rows=rows, cut=cut))
+    added = scheme.spans(rows, cut)
     held = spans.restored(header, _history(rates), [*rows.measures()])
     batches = header.batches
     if rows.count and rows.fingerprint not in batches:
@@ -57,26 +52,24 @@ def _history(rates: RateTable) -> DataFrame:
     """Without a cut nothing is pending, so the levels and the priors are the whole history."""
     if rates._spans is not None:
         return rates._spans
-    priors = stored.small(rates.levels.sparkSession, stored.priors(rates._header))
+    priors = version_rows.small(rates.levels.sparkSession, version_rows.priors(rates._header))
     overall = priors.where(F.col("feature") == rates.spec.features[0].name).drop("feature")
-    return stacked([stored.conformed(rates.levels), overall])
+    return stacked([version_rows.conformed(rates.levels), overall])
 
 
 def _refuse_unmergeable(spec: Spec) -> None:
-    refuse(
-        (
-            spec.entity,
+    if spec.entity:
+        raise OutfoldError(
             "rates with an `entity` cannot be updated: an entity counts once, with its mean, and the table "
-            "does not hold which entities it has seen. Fit on all the rows.",
-        ),
-        (
-            spec.min_count > 1,
+            "does not hold which entities it has seen. Fit on all the rows."
+        )
+    if spec.min_count > 1:
+        raise OutfoldError(
             "rates with a `min_count` cannot be updated: the rare levels were left out of the table, so "
-            "their earlier rows are lost to it. Fit on all the rows.",
-        ),
-        (
-            spec.weight and spec.automatic,
+            "their earlier rows are lost to it. Fit on all the rows."
+        )
+    if spec.weight and spec.automatic:
+        raise OutfoldError(
             "rates with a `weight` and `smoothing: auto` cannot be updated: choosing m needs each row's weight. "
-            "Fit with a number for `smoothing`, or fit on all the rows.",
-        ),
-    )
+            "Fit with a number for `smoothing`, or fit on all the rows."
+        )

@@ -9,9 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from outfold import OutfoldError
-
-from . import flags
-from .terminal import printable
+from outfold.jobs import flags
+from outfold.jobs.terminal import printable
 
 COMMANDS = (
     "fit",
@@ -58,7 +57,7 @@ def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
     if not find_spec("pyspark"):
         raise OutfoldError("the command needs pyspark, which is not installed. Run: pip install 'outfold[spark]'")
-    from .context import Context
+    from outfold.jobs.context import Context
 
     args = parser().parse_args(argv)
     args.run(Context(args))

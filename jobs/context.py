@@ -7,12 +7,11 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import RateTable
-from outfold.table.location import Location
-
-from . import reading, session, writing
-from .csv_types import Roles
-from .job import Job
-from .terminal import step
+from outfold.jobs import reading, session, writing
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.job import Job
+from outfold.jobs.terminal import step
+from outfold.storage.location import Location
 
 
 class Context:

@@ -10,13 +10,12 @@ from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
-from outfold.columns import own
-from outfold.errors import listed, refuse
-
-from . import csv_types
-from .csv_types import Roles
-from .job import Csv
-from .terminal import log
+from outfold.core.errors import listed
+from outfold.engine.columns import own
+from outfold.jobs import csv_types
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.job import Csv
+from outfold.jobs.terminal import log
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
@@ -69,19 +68,20 @@ def _without_returns(cell: Column) -> Column:
 
 def _layout(lines: list[str], options: Csv, roles: Roles) -> Layout:
     """The header is the line that holds most of the columns that the job names, however it has to be split."""
-    refuse((not any(map(str.strip, lines)), "the input is empty: it has no header and no rows. Check the file."))
-    refuse((any("\x00" in line for line in lines), _encoding(options, "NUL bytes")))
+    if not any(map(str.strip, lines)):
+        raise OutfoldError("the input is empty: it has no header and no rows. Check the file.")
+    if any("\x00" in line for line in lines):
+        raise OutfoldError(_encoding(options, "NUL bytes"))
     candidates = [_split(_name(line), separator) for line in lines for separator in options.separator or _SEPARATORS]
     wanted = {name.lower() for name in roles.all}
     layout = max(candidates, key=lambda each: (len(wanted & {name.lower() for name in each.names}), len(each.names)))
-    refuse((any("\ufffd" in name for name in layout.names), _encoding(options, listed(layout.names))))
-    refuse(
-        (
-            not wanted & {name.lower() for name in layout.names},
+    if any("\ufffd" in name for name in layout.names):
+        raise OutfoldError(_encoding(options, listed(layout.names)))
+    if not wanted & {name.lower() for name in layout.names}:
+        raise OutfoldError(
             f"no line at the top of the input names any of {listed(roles.all)}; the first is {lines[0][:120]!r}. "
-            "Add a header, correct the names, or set `csv.separator`.",
+            "Add a header, correct the names, or set `csv.separator`."
         )
-    )
     return layout
 
 
@@ -112,7 +112,8 @@ def _below_header(records: DataFrame, layout: Layout, options: Csv) -> DataFrame
     above = F.col("header") - F.col("first")
     headless = F.min(F.when(F.coalesce(above > _LINES_ABOVE_HEADER, F.lit(True)), F.col("file")))
     without, titles = headers.agg(headless, F.sum(above)).collect()[0]
-    refuse((without, f"{without} lacks the header {listed(layout.names)}. Give every file the same header."))
+    if without:
+        raise OutfoldError(f"{without} lacks the header {listed(layout.names)}. Give every file the same header.")
     if titles:
         log(f"Skipped {titles} line(s) above the header.")
     body = records.join(headers.hint("broadcast"), "file", how="inner").withColumn("row", F.col("at") - F.col("header"))

@@ -5,7 +5,7 @@ import re
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold import times
+from outfold.engine import timestamps
 
 _DATES = ("yyyy/M/d", "d.M.yyyy", "d/M/yyyy", "M/d/yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy")
 _SPELLINGS = [f"{date}[ H:mm[:ss]]" for date in _DATES]
@@ -14,7 +14,7 @@ _SAMPLE = 5_000
 
 def parsed(value: Column, pattern: str | None) -> Column:
     """Null where the value is neither ISO nor of the pattern. With no zone, it is UTC."""
-    iso = F.timestamp_micros(times.iso_micros(value))
+    iso = F.timestamp_micros(timestamps.iso_micros(value))
     if not pattern:
         return iso
     if not re.search("[VzOXxZ]", re.sub("'[^']*'", "", pattern)):

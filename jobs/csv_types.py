@@ -8,11 +8,10 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, Spec
-from outfold.columns import named
-from outfold.errors import refuse, suggestion
-
-from . import csv_times
-from .job import Csv
+from outfold.core.errors import suggestion
+from outfold.engine.columns import named
+from outfold.jobs import csv_times
+from outfold.jobs.job import Csv
 
 # Among numbers or times these can only mean "missing". Among text, the first four might also be a value.
 _DOUBTFUL = ("NA", "NULL", "\\N", "#N/A")
@@ -77,7 +76,8 @@ class Roles(NamedTuple):
 def typed(body: DataFrame, names: Sequence[str], separator: str, options: Csv, roles: Roles) -> list[Column]:
     """One pass over each column's distinct values settles its type."""
     for name in (*options.text, *options.whole):
-        refuse((name not in names, f"a `csv` option names {name!r}, which the input lacks. {suggestion(name, names)}"))
+        if name not in names:
+            raise OutfoldError(f"a `csv` option names {name!r}, which the input lacks. {suggestion(name, names)}")
     values = body.select(F.posexplode("cells").alias("column", "raw")).distinct()
     raw = _unless(F.col("raw"), options.null_values or ())
     value = _unless(F.trim(raw), _MISSING)

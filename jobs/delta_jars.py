@@ -4,7 +4,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
-from outfold.errors import OutfoldError, refuse
+from outfold import OutfoldError
 
 EXTENSIONS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -27,7 +27,8 @@ def settings(jars: str | None, repository: str | None, folder: Path) -> dict[str
         found = sorted(Path(jars).expanduser().resolve().glob("*.jar"))
         for needed in ("delta-spark", "delta-storage"):
             missing = not any(needed in jar.name for jar in found)
-            refuse((missing, f"{jars} holds no {needed} jar. Put {package()} and its dependencies there."))
+            if missing:
+                raise OutfoldError(f"{jars} holds no {needed} jar. Put {package()} and its dependencies there.")
         return {"spark.jars": ",".join(jar.as_uri() for jar in found)}
     fetched = {"spark.jars.packages": package()}
     if not repository:

@@ -3,7 +3,7 @@
 import os
 from argparse import ArgumentParser, ArgumentTypeError
 
-from outfold import clock
+from outfold.core import instants
 
 LOCATION = "a path, a URI or table:catalog.schema.name"
 
@@ -22,7 +22,7 @@ def share(text: str) -> float:
 
 
 def instant(text: str) -> str:
-    clock.micros(text)
+    instants.micros(text)
     return text
 
 

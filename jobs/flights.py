@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from . import cli
+from outfold.jobs import cli
 
 FOLDER = Path("out/flights")
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from outfold import OutfoldError, Spec
-from outfold.checks.thresholds import Thresholds
-from outfold.errors import suggestion
-from outfold.settings import Settings, read_yaml
-from outfold.table.location import Location
+from outfold import OutfoldError, Spec, Thresholds
+from outfold.core.errors import suggestion
+from outfold.core.settings import Settings
+from outfold.storage.location import Location
+from outfold.storage.yaml_files import read_yaml
 
 Character = Annotated[
     str,

@@ -10,14 +10,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
-from outfold.columns import col, own
-from outfold.combinations import refuse_collisions
-from outfold.errors import refuse
-from outfold.table.location import Location
-
-from . import csv_files
-from .csv_types import Roles
-from .job import Job
+from outfold.core.names import refuse_collisions
+from outfold.engine.columns import col, own
+from outfold.engine.differences import error_condition, setting
+from outfold.jobs import csv_files
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.job import Job
+from outfold.storage.location import Location
 
 NANOS_AS_LONG = "spark.sql.legacy.parquet.nanosAsLong"
 _ENDINGS = {"parquet": r"\.(parquet|pq|parq)$", "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst))?$"}
@@ -29,9 +28,11 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
     plain_files = job.format in ("csv", "parquet") or (here and here.exists() and not (here / "_delta_log").exists())
     commit = None if plain_files and not source.table else source.commit(spark)
     if commit is not None or source.table:
-        refuse((job.row_numbers, f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}."))
+        if job.row_numbers:
+            raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
         return source.read(spark, versionAsOf=commit) if commit is not None else _table(spark, source)
-    refuse((job.format == "delta", f"input {source} is not a Delta table. Check the location, or `format`."))
+    if job.format == "delta":
+        raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
     # Spark reads a path as a pattern. One that exists as written is meant as written.
     path = re.sub(r"([\[\]{}*?\\])", r"\\\1", str(source)) if here and here.exists() else str(source)
     files = _files(spark, path, source)
@@ -46,7 +47,8 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
 
 
 def _table(spark: SparkSession, source: Location) -> DataFrame:
-    refuse((not spark.catalog.tableExists(source.sql), f"input {source} does not exist. Check its name."))
+    if not spark.catalog.tableExists(source.sql):
+        raise OutfoldError(f"input {source} does not exist. Check its name.")
     return source.read(spark)
 
 
@@ -54,26 +56,27 @@ def _files(spark: SparkSession, path: str, source: Location) -> list[str]:
     try:
         files = sorted(spark.read.format("binaryFile").load(path).inputFiles())
     except AnalysisException as error:
-        if error.getCondition() != "PATH_NOT_FOUND":
+        if error_condition(error) != "PATH_NOT_FOUND":
             raise
         raise OutfoldError(f"input {source} does not exist. Check the path.") from None
-    refuse((not files, f"input {source} is empty: it has no files, or only ones whose names start with _ or a dot."))
+    if not files:
+        raise OutfoldError(f"input {source} is empty: it has no files, or only ones whose names start with _ or a dot.")
     return files
 
 
 def _format(files: list[str], source: Location) -> str:
     found = [name for name, ending in _ENDINGS.items() if any(re.search(ending, file.lower()) for file in files)]
-    refuse(
-        (len(found) > 1, f"input {source} holds both CSV and Parquet files. Give a pattern, such as {source}/*.csv."),
-        (not found, f"input {source} is not named as CSV or Parquet. Save it as one, or set `format` if it is."),
-    )
+    if len(found) > 1:
+        raise OutfoldError(f"input {source} holds both CSV and Parquet files. Give a pattern, such as {source}/*.csv.")
+    if not found:
+        raise OutfoldError(f"input {source} is not named as CSV or Parquet. Save it as one, or set `format` if it is.")
     return found[0]
 
 
 def _parquet(spark: SparkSession, path: str, first: str) -> DataFrame:
     df = spark.read.option("mergeSchema", True).parquet(path)
     df = df.withColumns({own("file"): F.col("_metadata.file_path"), own("row"): F.col("_metadata.row_index") + 1})
-    if spark.conf.get(NANOS_AS_LONG, "false") != "true":
+    if setting(spark, NANOS_AS_LONG) != "true":
         return df
     # Spark can read pandas' nanosecond times only as longs, and only the file says which longs they are.
     schema = pyarrow.dataset.dataset(unquote(first.removeprefix("file://")), format="parquet").schema

@@ -14,9 +14,8 @@ from typing import IO
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from outfold.errors import OutfoldError, refuse
-
-from . import defaults, delta_jars
+from outfold import OutfoldError
+from outfold.jobs import defaults, delta_jars
 
 _CONNECT_SECONDS = 60
 
@@ -59,7 +58,8 @@ def _submitted(settings: Mapping[str, str], verbose: bool) -> SparkSession:
         context.setLogLevel("ERROR")
     flags = " ".join(f"--conf {key}={value}" for key, value in delta_jars.EXTENSIONS.items())
     plain = "Delta" not in given.get("spark.sql.extensions", "")
-    refuse((plain, f"Delta is not set up. Give spark-submit its jars, and: {flags}"))
+    if plain:
+        raise OutfoldError(f"Delta is not set up. Give spark-submit its jars, and: {flags}")
     unset = {key: value for key, value in defaults.ANYWHERE.items() if key not in given}
     return SparkSession.builder.config(map=dict(unset)).getOrCreate()
 
@@ -90,7 +90,8 @@ def _require_java() -> None:
         raise OutfoldError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {fix}")
     said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
     major = re.search(r'version "(?:1\.)?(\d+)', said)
-    refuse((major and int(major[1]) < 17, f"{java} is Java {major and major[1]}, which is too old for Spark. {fix}"))
+    if major and int(major[1]) < 17:
+        raise OutfoldError(f"{java} is Java {major and major[1]}, which is too old for Spark. {fix}")
 
 
 @contextmanager

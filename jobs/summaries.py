@@ -4,13 +4,11 @@ from argparse import Namespace
 from collections.abc import Mapping
 from shlex import quote
 
-from outfold import OutfoldError, RateTable
-from outfold.checks.report import Report
+from outfold import OutfoldError, RateTable, Report
+from outfold.jobs.terminal import say, table
+from outfold.rates.rate_table import Saved
 from outfold.serving.applying import Coverage
-from outfold.table.location import Location
-from outfold.table.rates import Saved
-
-from .terminal import say, table
+from outfold.storage.location import Location
 
 
 def features(rates: RateTable, coverage: Mapping[str, Coverage] | None = None) -> None:

@@ -10,10 +10,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from outfold.columns import col, text_literal
-from outfold.errors import refuse
-from outfold.table.location import Location
-from outfold.table.schema import SCHEMA
+from outfold import OutfoldError
+from outfold.engine.columns import col, text_literal
+from outfold.rates.schema import SCHEMA
+from outfold.storage.location import Location
 
 RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
 
@@ -60,22 +60,19 @@ def refuse_unsafe(spark: SparkSession, target: Location) -> None:
     target.refuse_other_files()
     if _is_delta(spark, target):
         rates = target.read(spark).columns[: len(SCHEMA)] == SCHEMA.names
-        refuse((rates, f"{target} is a rate table, whose versions would be lost. Write somewhere else."))
-    elif target.table:
-        refuse(
-            (spark.catalog.tableExists(target.sql), f"{target} exists, and is not a Delta table. Choose another name.")
-        )
+        if rates:
+            raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
+    elif target.table and spark.catalog.tableExists(target.sql):
+        raise OutfoldError(f"{target} exists, and is not a Delta table. Choose another name.")
 
 
 def refuse_overlap(locations: Sequence[Location]) -> None:
     for one, other in combinations(locations, 2):
-        refuse(
-            (
-                _within(one, other) or _within(other, one),
+        if _within(one, other) or _within(other, one):
+            raise OutfoldError(
                 f"{other} and {one} overlap, so writing would overwrite what the job reads or has written. "
-                "Give the input and each output a place of its own.",
+                "Give the input and each output a place of its own."
             )
-        )
 
 
 def refuse_sources(df: DataFrame, outputs: Sequence[Location]) -> None:
@@ -85,7 +82,10 @@ def refuse_sources(df: DataFrame, outputs: Sequence[Location]) -> None:
         for output in outputs:
             place = resolved(df.sparkSession, output)
             inside = any(_within(folder, place) for folder in folders)
-            refuse((inside, f"the input is read from {output}, and writing would overwrite it. Write somewhere else."))
+            if inside:
+                raise OutfoldError(
+                    f"the input is read from {output}, and writing would overwrite it. Write somewhere else."
+                )
 
 
 def resolved(spark: SparkSession, location: Location) -> Location:

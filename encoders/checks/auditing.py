@@ -4,21 +4,20 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from .. import clock
-from ..columns import require
-from ..errors import refuse
-from ..fitting import fit_frame
-from ..rows import check_columns
-from ..schemes.as_of import cut_of
-from ..spec import Spec
-from ..table.rates import RateTable
-from ..target import Target
-from ..workspace import Workspace
-from . import recomputing, scanning
-from .literal import ROW
-from .report import Check, Report
-from .scoring import rows_of
-from .sizing import size_of_leak
+from outfold.checks import recomputing, scanning
+from outfold.checks.literal import ROW
+from outfold.checks.report import Check, Report
+from outfold.checks.scoring import rows_of
+from outfold.checks.sizing import size_of_leak
+from outfold.core import instants
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import require
+from outfold.engine.workspace import Workspace
+from outfold.fitting import fit_frame
+from outfold.inputs.rows import check_columns
+from outfold.inputs.target import Target
+from outfold.rates.rate_table import RateTable
+from outfold.spec import Spec
 
 
 def audit(
@@ -26,7 +25,7 @@ def audit(
     spec: Spec,
     rates: RateTable | None = None,
     *,
-    as_of: clock.Instant | None = None,
+    as_of: instants.Instant | None = None,
     sample: int | None = 2_000,
 ) -> Report:
     """Recompute the encodings, scan the other columns for leaks, and size the leak that was avoided.
@@ -35,9 +34,10 @@ def audit(
     that they reproduce from these rows, and takes the cut from them.
     """
     check_columns(train, spec)
-    refuse((sample is not None and sample < 1, f"`sample` is {sample}. Use a count of 1 or more."))
-    cut = cut_of(spec, as_of or (rates.cut if rates else None))
-    added = [column.name for column in spec.added(Target.of(train, spec).classes)]
+    if sample is not None and sample < 1:
+        raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
+    cut = spec.scheme.parse_cut(as_of or (rates.cut if rates else None))
+    added = [column.name for column in spec.added(Target.find(train, spec).classes)]
     require(train, dict.fromkeys(added, "outputs"))
     workspace = Workspace.of(train.sparkSession, None)
     aside = {name: recomputing.stored(name) for name in [*added, *spec.markers]}

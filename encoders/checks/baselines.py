@@ -8,9 +8,9 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .. import keys
-from ..columns import index_in, pick
-from ..table.schema import Header
+from outfold.core import keys
+from outfold.engine.columns import index_in, pick
+from outfold.serving.header import Header
 
 BINS = range(-4, 4)  # of half a standard deviation each, about the mean encoding in training
 
@@ -29,7 +29,7 @@ class Baseline(NamedTuple):
 
 def baselines(header: Header, levels: DataFrame) -> list[list[Baseline]]:
     """For each feature and class, from two passes over the levels."""
-    features, parts = header.spec.features, len(header.parts)
+    features, parts = header.spec.features, len(header.class_indices)
     feature = index_in([each.name for each in features], F.col("feature"))
     at = feature * parts + (index_in(header.classes, F.col("class")) if header.classes else F.lit(0))
     own = levels.where(F.col("depth") == 0).withColumn("at", at)

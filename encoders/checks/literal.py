@@ -10,17 +10,17 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .. import evidence, times
-from ..clock import duration
-from ..columns import named, own, pick
-from ..evidence import Evidence
-from ..folds import Folds
-from ..formula import Visible
-from ..rows import Rows
-from ..schemes.as_of import Timeline
-from ..schemes.ordered import permuted, position_of
-from ..spec import AsOf, Feature, KFold, Ordered
-from ..training import Sight
+from outfold.core.instants import duration
+from outfold.engine.columns import named, own, pick
+from outfold.inputs import time_columns
+from outfold.inputs.folds import Folds
+from outfold.inputs.measures import measures_of
+from outfold.inputs.rows import Rows
+from outfold.schemes.ordered import permuted, position_of
+from outfold.schemes.timeline import Timeline
+from outfold.spec import AsOf, Feature, KFold, Ordered
+from outfold.stats.sums import Sums
+from outfold.stats.visible import Visible, VisibleSums
 
 ROW = own("row")  # tells rows apart, where ids may repeat
 
@@ -37,7 +37,7 @@ def _where(rows: Rows, viewpoint: Column, seen: Callable[[Column], Column]) -> R
 
 
 def _as_of(rows: Rows, scheme: AsOf, last_cut: int) -> Rule:
-    time = times.micros(rows.df.schema[scheme.time])
+    time = time_columns.micros(rows.df.schema[scheme.time])
     delay, step = duration(scheme.delay), duration(scheme.refresh) or 1
     lagged = time - duration(scheme.lag)
 
@@ -47,7 +47,9 @@ def _as_of(rows: Rows, scheme: AsOf, last_cut: int) -> Rule:
             matured &= time >= cut - delay - duration(scheme.window)
         arrived = F.lit(True)
         if scheme.label_time:
-            arrived = F.coalesce(times.micros(rows.df.schema[scheme.label_time]) < cut, F.lit(bool(scheme.delay)))
+            arrived = F.coalesce(
+                time_columns.micros(rows.df.schema[scheme.label_time]) < cut, F.lit(bool(scheme.delay))
+            )
         stand_ins = (
             rows.target.values_of(scheme.provisional) if scheme.provisional is not None else [None] * len(rows.y)
         )
@@ -74,7 +76,7 @@ class Literal:
         if order := rows.spec.sequence:
             rule = cls._earlier(rows, position_of(rows.df.schema[order]))
             return cls(rows, [rule], rule, F.lit(0))
-        fold = Folds.of(rows).index
+        fold = Folds.assign(rows).index
         other_folds = _where(rows, fold, lambda at: fold != at)
         if isinstance(scheme, KFold):
             return cls(rows, [other_folds], other_folds, fold)
@@ -87,11 +89,11 @@ class Literal:
     def _earlier(rows: Rows, position: Column) -> Rule:
         return _where(rows, position, lambda at: position < at)
 
-    def sight(self, chosen: DataFrame, feature: Feature, m: Mapping[str, Sequence[float]]) -> Sight:
+    def sight(self, chosen: DataFrame, feature: Feature, m: Mapping[str, Sequence[float]]) -> VisibleSums:
         """What the `chosen` rows, which are some of all the rows, may see for one feature."""
         frame, added = chosen, 0
 
-        def look(rule: Rule, columns: Sequence[str]) -> Evidence:
+        def look(rule: Rule, columns: Sequence[str]) -> Sums:
             nonlocal frame, added
             added += 1
             frame, seen = self._joined(frame, chosen, rule, columns, own("literal", added))
@@ -102,11 +104,11 @@ class Literal:
         for rule in self.views:
             all_n = look(rule, ()).n if rule is not self.basis and "freq" in self.rows.spec.outputs else None
             views.append(Visible([look(rule, tier.columns) for tier in feature.tiers], overall, its_m, all_n))
-        return Sight(frame, {feature.name: views})
+        return VisibleSums(frame, {feature.name: views})
 
     def _joined(
         self, frame: DataFrame, chosen: DataFrame, rule: Rule, columns: Sequence[str], name: str
-    ) -> tuple[DataFrame, Evidence]:
+    ) -> tuple[DataFrame, Sums]:
         rows, spec = self.rows, self.rows.spec
         level, at, key = f"{name}_level", f"{name}_at", rows.key(columns)
         askers = chosen.select(key.alias(level), rule.viewpoint.alias(at)).distinct()
@@ -116,7 +118,9 @@ class Literal:
         units = pairs.select(level, at, *named(unit | labels)).where(F.col("y0").isNotNull() & (F.col("weight") > 0))
         if spec.entity:
             units = units.groupBy(level, at, "entity").agg(*(F.avg(each).alias(each) for each in ["weight", *labels]))
-        measures = evidence.measures(spec, [*map(F.col, labels)], F.col("weight"), rows.origin)
-        sums = units.groupBy(level, at).agg(*(F.sum(value).alias(f"{name}_{each}") for each, value in measures.items()))
-        joined = frame.join(sums, key.eqNullSafe(F.col(level)) & (rule.viewpoint == F.col(at)), how="left")
-        return joined, Evidence({each: F.col(f"{name}_{each}") for each in measures})
+        measures = measures_of(spec, [*map(F.col, labels)], F.col("weight"), rows.origin)
+        by_level = units.groupBy(level, at).agg(
+            *(F.sum(value).alias(f"{name}_{each}") for each, value in measures.items())
+        )
+        joined = frame.join(by_level, key.eqNullSafe(F.col(level)) & (rule.viewpoint == F.col(at)), how="left")
+        return joined, Sums({each: F.col(f"{name}_{each}") for each in measures})

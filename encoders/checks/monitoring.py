@@ -8,19 +8,20 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from .. import clock, text, times
-from ..columns import named, total
-from ..errors import refuse
-from ..faults import survey
-from ..serving.applying import Coverage, Found, shares
-from ..spec import AsOf, Feature
-from ..table.rates import RateTable
-from ..table.schema import Header
-from ..target import Target
-from ..workspace import Workspace
-from .baselines import BINS, Baseline, baselines
-from .report import Check, Plot, Report, Table, finite, shown
-from .thresholds import Thresholds
+from outfold.checks.baselines import BINS, Baseline, baselines
+from outfold.checks.report import Check, Plot, Report, Table, finite, shown
+from outfold.checks.thresholds import Thresholds
+from outfold.core import instants
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import named, total
+from outfold.engine.workspace import Workspace
+from outfold.inputs import key_columns, time_columns
+from outfold.inputs.target import Target
+from outfold.inputs.validation import survey
+from outfold.rates.rate_table import RateTable
+from outfold.serving.applying import Coverage, Found, shares
+from outfold.serving.header import Header
+from outfold.spec import AsOf, Feature
 
 Metrics = dict[str, float | None]
 
@@ -31,7 +32,7 @@ def monitor(
     thresholds: Thresholds | Mapping[str, Any] | None = None,
     *,
     trained_with: str | None = None,
-    as_of: clock.Instant | None = None,
+    as_of: instants.Instant | None = None,
 ) -> Report:
     """Measure the batch against the rates, and fail a check for each value above its threshold.
 
@@ -41,17 +42,18 @@ def monitor(
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     header = rates._header.model_copy(update={"spec": rates.spec.replace(outputs=["te"])})
     spec, found = header.spec, Found.of(batch, header, rates.levels, Workspace.of(batch.sparkSession, None))
-    target = Target.of(batch, spec, header.labels) if spec.target in batch.columns else None
+    target = Target.find(batch, spec, header.labels) if spec.target in batch.columns else None
     y = target.values(batch.schema[spec.target]) if target else []
 
     measures = {"rows": F.count("*"), "means": F.array(*map(F.avg, y))}
     if isinstance(spec.scheme, AsOf) and spec.scheme.time in batch.columns:
-        measures["latest"] = F.max(times.micros(batch.schema[spec.scheme.time]))
+        measures["latest"] = F.max(time_columns.micros(batch.schema[spec.scheme.time]))
     measured = survey(batch, target.faults(batch.schema) if target else [], measures)
-    refuse((not measured["rows"], "the batch has no rows. Check its location and any filter."))
+    if not measured["rows"]:
+        raise OutfoldError("the batch has no rows. Check its location and any filter.")
 
-    now = clock.micros(as_of) if as_of else measured.get("latest") or clock.micros(datetime.now(timezone.utc))
-    age = max(now - (header.fitted_at if header.cut is None else header.cut), 0) / clock.DAY
+    now = instants.micros(as_of) if as_of else measured.get("latest") or instants.micros(datetime.now(timezone.utc))
+    age = max(now - (header.fitted_at if header.cut is None else header.cut), 0) / instants.DAY
     overall: Metrics = {"age_days": age, "prior_shift": _prior_shift(header, measured["means"])}
     trained = dict(zip(spec.features, baselines(header, rates.levels), strict=True))
     seen = _by_feature(found, [_observed(found, batch, *each, y) for each in trained.items()])
@@ -96,9 +98,9 @@ def _observed(found: Found, batch: DataFrame, feature: Feature, trained: Sequenc
     error = total((label - value) ** 2 for label, value in zip(y, te, strict=True)) if y else F.lit(None).cast("double")
     observed = {
         "source": found.source(feature.name),
-        "level": F.xxhash64(text.key(batch.schema, feature.path)),
+        "level": F.xxhash64(key_columns.key(batch.schema, feature.path)),
         "is_null": F.array_contains(
-            F.array(*(text.text(batch.schema[name]).isNull() for name in feature.columns)), True
+            F.array(*(key_columns.text(batch.schema[name]).isNull() for name in feature.columns)), True
         ),
         "bins": F.array(*(baseline.bin(value) for baseline, value in zip(trained, te, strict=True))),
         "error": error,
@@ -110,7 +112,7 @@ def _by_feature(found: Found, observed: Sequence[Column]) -> list[Row]:
     """Grouped by feature: side by side, the sketches of distinct levels would take 800 columns for each."""
     rows = found.frame.select(F.posexplode_outer(F.array(*observed))).select("pos", "col.*")
     known, level, error = F.col("source") == "level", F.col("level"), F.col("error")
-    bins = [[F.count_if(known & (F.col("bins")[part] == at)) for at in BINS] for part in found.header.parts]
+    bins = [[F.count_if(known & (F.col("bins")[part] == at)) for at in BINS] for part in found.header.class_indices]
     measures = {
         "shares": shares(F.col("source")),
         "null_share": F.avg(F.col("is_null").cast("double")),

@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
-from .report import Plot, Report, shown
+from outfold.checks.report import Plot, Report, shown
 
 
 def render(report: Report) -> str:

@@ -8,20 +8,20 @@ from operator import or_
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..columns import col, own
-from ..errors import listed
-from ..folds import Folds
-from ..packing import Packing
-from ..rows import Rows
-from ..schemes.as_of import Timeline
-from ..schemes.kfold import Folded
-from ..spec import AsOf, KFold
-from ..table.rates import RateTable
-from ..table.schema import ENCODINGS
-from ..training import encoded
-from ..workspace import Workspace
-from .literal import Literal
-from .report import Check
+from outfold.checks.literal import Literal
+from outfold.checks.report import Check
+from outfold.core.errors import listed
+from outfold.engine.columns import col, own
+from outfold.engine.workspace import Workspace
+from outfold.inputs.folds import Folds
+from outfold.inputs.rows import Rows
+from outfold.rates.rate_table import RateTable
+from outfold.rates.schema import ENCODINGS
+from outfold.schemes.cross_fitting import CrossFitting
+from outfold.schemes.timeline import Timeline
+from outfold.schemes.training import encoded
+from outfold.spec import AsOf, KFold
+from outfold.stats.packing import Packing
 
 _TOLERANCE = 1e-7
 _MOST_PAIRS = 20_000_000
@@ -80,7 +80,7 @@ def rates_check(saved: RateTable, again: RateTable) -> Check:
 
 def _m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
     if rows.spec.automatic:
-        return Folded.of(rows, Folds.of(rows), Packing.fastest(rows), workspace).m
+        return CrossFitting.fit(rows, Folds.assign(rows), Packing.fastest(rows), workspace).m
     return {feature.name: [float(rows.spec.smoothing_of(feature))] for feature in rows.spec.features}
 
 

@@ -9,8 +9,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import OutfoldError
-from ..spec import Spec
+from outfold.core.errors import OutfoldError
+from outfold.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Report:
 
     def html(self) -> str:
         try:
-            from .page import render
+            from outfold.checks.page import render
         except ImportError as error:
             raise OutfoldError(f"an HTML report needs {error.name}. Run: pip install 'outfold[plots]'") from None
         return render(self)

@@ -13,11 +13,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from ..columns import PREFIX, col, named
-from ..formula import CLIP
-from ..rows import Rows
-from ..statistics import by_grain
-from .literal import ROW
+from outfold.checks.literal import ROW
+from outfold.engine.columns import PREFIX, col, named
+from outfold.engine.differences import collect_arrow
+from outfold.inputs.rows import Rows
+from outfold.stats.aggregation import by_grouping
+from outfold.stats.formula import CLIP
 
 _SAMPLED_ROWS = 10_000
 _SAMPLED_CELLS = 2_000_000
@@ -36,39 +37,39 @@ class Finding(NamedTuple):
 
 def scan(rows: Rows, numbers: Sequence[str]) -> tuple[list[Finding], int]:
     """The findings, and how many categories were tried."""
-    grains = _categories(rows)
+    groupings = _categories(rows)
     if not numbers:
-        return [], len(grains)
-    cells = len(numbers) + len(grains) * len(rows.y)
+        return [], len(groupings)
+    cells = len(numbers) + len(groupings) * len(rows.y)
     size = min(_SAMPLED_ROWS, _SAMPLED_CELLS // cells)
     labelled = rows.df.where(rows.y[0].isNotNull())
     sample = labelled.where(F.pmod(F.xxhash64(ROW), F.lit(max(rows.count // size, 1))) == 0)
     values = sample.select(ROW, *(col(name).cast("double").alias(f"x{at}") for at, name in enumerate(numbers)))
-    x = values.toArrow().to_pandas().set_index(ROW)
+    x = collect_arrow(values).to_pandas().set_index(ROW)
     findings: dict[str, Finding] = {}
-    for grain, seen in _evidence(rows, grains, labelled, sample).groupby("grain"):
-        for part in rows.target.parts:
+    for grouping, seen in _evidence(rows, groupings, labelled, sample).groupby("grouping"):
+        for part in rows.target.class_indices:
             evidence = seen.rename(columns={f"y{part}": "y", f"sum{part}": "sum"}).set_index(ROW)
             for at, statistic in _matches(evidence, x.loc[evidence.index], rows.spec.task != "regression"):
-                findings.setdefault(numbers[at], Finding(numbers[at], ", ".join(grains[grain]), statistic))
-    return [*findings.values()], len(grains)
+                findings.setdefault(numbers[at], Finding(numbers[at], ", ".join(groupings[grouping]), statistic))
+    return [*findings.values()], len(groupings)
 
 
 def _categories(rows: Rows) -> list[tuple[str, ...]]:
     kinds = (T.StringType, T.IntegralType, T.BooleanType, T.DateType)
     names = [field.name for field in rows.df.schema if isinstance(field.dataType, kinds)]
     others = [(name,) for name in names if name != rows.spec.target and not name.startswith(PREFIX)]
-    return [*dict.fromkeys([*rows.spec.grains, *others])]
+    return [*dict.fromkeys([*rows.spec.groupings, *others])]
 
 
-def _evidence(rows: Rows, grains: Sequence[tuple[str, ...]], labelled: DataFrame, sample: DataFrame) -> pd.DataFrame:
+def _evidence(rows: Rows, groupings: Sequence[tuple[str, ...]], labelled: DataFrame, sample: DataFrame) -> pd.DataFrame:
     labels = {f"y{part}": y for part, y in enumerate(rows.y)}
-    keys = F.array(*(F.xxhash64(rows.key(grain)) for grain in grains)).alias("keys")
-    asked = by_grain(sample.select(keys, ROW, *named(labels)))
-    sums = {"n": F.count("*")} | {f"sum{part}": F.sum(f"y{part}") for part in rows.target.parts}
-    of_sample = by_grain(labelled.select(keys, *named(labels))).join(asked, ["grain", "level"], how="left_semi")
-    totals = of_sample.groupBy("grain", "level").agg(*named(sums))
-    return asked.join(totals, ["grain", "level"], how="inner").toArrow().to_pandas()
+    keys = F.array(*(F.xxhash64(rows.key(grouping)) for grouping in groupings)).alias("keys")
+    asked = by_grouping(sample.select(keys, ROW, *named(labels)))
+    sums = {"n": F.count("*")} | {f"sum{part}": F.sum(f"y{part}") for part in rows.target.class_indices}
+    of_sample = by_grouping(labelled.select(keys, *named(labels))).join(asked, ["grouping", "level"], how="left_semi")
+    totals = of_sample.groupBy("grouping", "level").agg(*named(sums))
+    return collect_arrow(asked.join(totals, ["grouping", "level"], how="inner")).to_pandas()
 
 
 def _matches(evidence: pd.DataFrame, x: pd.DataFrame, rates: bool) -> Iterator[tuple[int, str]]:

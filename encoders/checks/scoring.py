@@ -8,22 +8,22 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..columns import col, named
-from ..errors import refuse
-from ..fitting import checked_rows
-from ..folds import Folds
-from ..rows import Rows
-from ..schemes.as_of import Timeline
-from ..schemes.ordered import position_of
-from ..spec import AsOf, Spec
-from .report import finite
+from outfold.checks.report import finite
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import col, named
+from outfold.engine.differences import collect_arrow
+from outfold.inputs.folds import Folds
+from outfold.inputs.rows import Rows
+from outfold.schemes import scheme_of
+from outfold.schemes.ordered import position_of
+from outfold.spec import AsOf, Spec
 
 _HELD_OUT = 5  # one part in this many
 _SCORED_ROWS = 200_000
 
 
 def rows_of(df: DataFrame, spec: Spec) -> Rows:
-    return Timeline.of(df, spec, None).rows if isinstance(spec.scheme, AsOf) else checked_rows(df, spec)
+    return scheme_of(spec).scan_and_check(df)
 
 
 def plain(spec: Spec) -> Spec:
@@ -44,12 +44,14 @@ class Holdout(NamedTuple):
         if spec.sequence:
             position = position_of(rows.df.schema[spec.sequence])
             start, first = rows.df.agg(F.percentile_approx(position, 1 - 1 / _HELD_OUT), F.min(position)).collect()[0]
-            refuse((start == first, f"{spec.sequence!r} has too few values to hold a later period out. Add rows."))
+            if start == first:
+                raise OutfoldError(f"{spec.sequence!r} has too few values to hold a later period out. Add rows.")
             return cls(position >= start, start if isinstance(spec.scheme, AsOf) else None, "later period")
         if spec.unit:
-            return cls(Folds.drawn(rows, _HELD_OUT, "holdout").index == 0, None, "held-out fold")
-        folds = Folds.of(rows)
-        refuse((len(folds) < 3, "holding a fold out leaves a single one. Set `id`, or give three or more folds."))
+            return cls(Folds.draw(rows, _HELD_OUT, "holdout").index == 0, None, "held-out fold")
+        folds = Folds.assign(rows)
+        if len(folds) < 3:
+            raise OutfoldError("holding a fold out leaves a single one. Set `id`, or give three or more folds.")
         return cls(folds.index == 0, None, "held-out fold")
 
 
@@ -66,12 +68,12 @@ class Scored(NamedTuple):
         columns = {f"y{part}": y for part, y in enumerate(rows.y)} | {"weight": rows.weight}
         columns |= {f"te{at}": col(each.name) for at, each in enumerate(added)}
         sample = encoded.select(*named(columns)).where(F.col("weight") > 0).dropna()
-        found = sample.sample(fraction=min(1.0, _SCORED_ROWS / rows.count), seed=0).toArrow().to_pandas()
+        found = collect_arrow(sample.sample(fraction=min(1.0, _SCORED_ROWS / rows.count), seed=0)).to_pandas()
         te = {
             feature.name: found[[f"te{at}" for at, each in enumerate(added) if each.feature == feature.name]].to_numpy()
             for feature in rows.spec.features
         }
-        return cls(found[[f"y{part}" for part in rows.target.parts]].to_numpy(), found["weight"].to_numpy(), te)
+        return cls(found[[f"y{part}" for part in rows.target.class_indices]].to_numpy(), found["weight"].to_numpy(), te)
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
         return self.weight * ((self.y - predicted) ** 2).sum(axis=1)

@@ -3,13 +3,13 @@
 import warnings
 from dataclasses import replace
 
-from ..errors import LeakWarning
-from ..fitting import fit_frame
-from ..rows import Rows
-from ..spec import AsOf
-from ..workspace import Workspace
-from .report import Plot, Table
-from .scoring import Holdout, Scored, plain
+from outfold.checks.report import Plot, Table
+from outfold.checks.scoring import Holdout, Scored, plain
+from outfold.core.errors import LeakWarning
+from outfold.engine.workspace import Workspace
+from outfold.fitting import fit_frame
+from outfold.inputs.rows import Rows
+from outfold.spec import AsOf
 
 
 def size_of_leak(rows: Rows, workspace: Workspace) -> tuple[Table, Plot]:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..settings import Settings
+from outfold.core.settings import Settings
 
 
 class Thresholds(Settings):

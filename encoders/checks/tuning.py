@@ -7,23 +7,22 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .. import clock, limits
-from ..columns import own, total
-from ..errors import refuse
-from ..evidence import Evidence
-from ..fitting import fit_frame
-from ..folds import Folds
-from ..formula import Formula, Visible
-from ..packing import Packing
-from ..rows import Rows, check_columns
-from ..schemes import kfold, ordered
-from ..schemes.as_of import Timeline
-from ..smoothing import GRID
-from ..spec import AsOf, Spec
-from ..training import Sight
-from ..workspace import Workspace
-from .report import Check, Plot, Report, Table
-from .scoring import Holdout, Scored, plain, rows_of
+from outfold.checks.report import Check, Plot, Report, Table
+from outfold.checks.scoring import Holdout, Scored, plain, rows_of
+from outfold.core import instants, limits
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import own, total
+from outfold.engine.workspace import Workspace
+from outfold.fitting import fit_frame
+from outfold.inputs.rows import Rows, check_columns
+from outfold.schemes import scheme_of
+from outfold.schemes.timeline import Timeline
+from outfold.spec import AsOf, Spec
+from outfold.stats.formula import Formula
+from outfold.stats.packing import Packing
+from outfold.stats.smoothing import GRID
+from outfold.stats.sums import Sums
+from outfold.stats.visible import Visible, VisibleSums
 
 Window = str | None
 Curves = Mapping[str, Mapping[Window, Sequence[float]]]  # mean squared error by feature, window and m
@@ -42,14 +41,14 @@ def tune(
     """
     check_columns(df, spec)
     timed = isinstance(spec.scheme, AsOf)
-    refuse(
-        (windows and not timed, "`windows` are for the `as_of` scheme. Drop them."),
-        (grid is not None and not grid, "`grid` is empty."),
-    )
+    if windows and not timed:
+        raise OutfoldError("`windows` are for the `as_of` scheme. Drop them.")
+    if grid is not None and not grid:
+        raise OutfoldError("`grid` is empty.")
     tried = [*dict.fromkeys(windows or [*WINDOWS, getattr(spec.scheme, "window", None)])] if timed else [None]
     for window in tried:
         _with_window(spec, window)  # refuses a malformed one
-    tried.sort(key=lambda window: clock.duration(window) or np.inf)
+    tried.sort(key=lambda window: instants.duration(window) or np.inf)
     workspace = Workspace.of(df.sparkSession, None)
     everything = rows_of(df, plain(spec))
     holdout = Holdout.of(everything)
@@ -110,14 +109,14 @@ def _curves(
 ) -> Curves:
     """One set of statistics brings each row its evidence, and the formula then runs at every m."""
     if isinstance(spec.scheme, AsOf):
-        timeline = Timeline.of(df, spec, holdout.cut)
+        timeline = Timeline.over(rows_of(df, spec), holdout.cut)
         rows, sights = timeline.rows, _by_window(timeline, windows, workspace)
         # The first half only fills the windows: there, a long one is no different from a short one.
         halfway = df.where(timeline.label_known).agg(F.percentile_approx(timeline.time, 0.5)).collect()[0][0]
         scored = timeline.label_known & (timeline.time >= halfway)
     else:
         rows, scored = rows_of(df, spec), F.lit(True)
-        sights = [ordered.by_column(rows, spec.sequence, workspace) if spec.sequence else _out_of_fold(rows, workspace)]
+        sights = [scheme_of(spec).validation_sums(rows, workspace)]
     formula, m = Formula(spec, rows.origin), F.col(own("m"))
 
     def error(visible: Visible) -> Column:
@@ -129,22 +128,17 @@ def _curves(
     frame = sights[0].frame.where(scored & (rows.weight > 0)).withColumn(own("m"), F.explode(F.lit([*steps])))
     errors = [F.array(*(error(sight.visible[feature.name][0]) for sight in sights)) for feature in spec.features]
     found = sorted(map(tuple, frame.groupBy(m).agg(*errors).collect()))
-    refuse(
-        (not found, "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`.")
-    )
+    if not found:
+        raise OutfoldError(
+            "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
+        )
     return {
         feature.name: {window: [row[1 + at][index] for row in found] for index, window in enumerate(windows)}
         for at, feature in enumerate(spec.features)
     }
 
 
-def _out_of_fold(rows: Rows, workspace: Workspace) -> Sight:
-    folds = Folds.of(rows)
-    folded = kfold.Folded.of(rows, folds, Packing.fastest(rows), workspace)
-    return kfold.sight(folded, folds.index, workspace, views=len(folds))
-
-
-def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspace) -> list[Sight]:
+def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspace) -> list[VisibleSums]:
     """All windows ride through one sweep, each in words of its own."""
     packing = timeline.packing
     packings = [packing.marked(f"w{at}") for at in range(len(windows))]
@@ -159,14 +153,14 @@ def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspa
     )
     sight = timeline.sweep(together, events).sight(workspace)
 
-    def within(at: int, evidence: Evidence) -> Evidence:
-        return Evidence({name: evidence.measures[f"{name}w{at}"] for name in packing.digits})
+    def within(at: int, evidence: Sums) -> Sums:
+        return Sums({name: evidence.measures[f"{name}w{at}"] for name in packing.digits})
 
     def seen(at: int, visible: Visible) -> Visible:
         return Visible([within(at, level) for level in visible.levels], within(at, visible.overall), visible.m)
 
     return [
-        Sight(sight.frame, {name: [seen(at, views[0])] for name, views in sight.visible.items()})
+        VisibleSums(sight.frame, {name: [seen(at, views[0])] for name, views in sight.visible.items()})
         for at in range(len(windows))
     ]
 

@@ -1,1 +1,19 @@
 """Which labels a training row may see. A scheme decides that, and nothing else."""
+
+from outfold.schemes.as_of import AsOfScheme
+from outfold.schemes.interface import Scheme
+from outfold.schemes.kfold import KFoldScheme
+from outfold.schemes.leave_one_out import LeaveOneOutScheme
+from outfold.schemes.ordered import OrderedScheme
+from outfold.spec import Spec
+
+_BY_KIND: dict[str, type[Scheme]] = {
+    "as_of": AsOfScheme,
+    "kfold": KFoldScheme,
+    "leave_one_out": LeaveOneOutScheme,
+    "ordered": OrderedScheme,
+}
+
+
+def scheme_of(spec: Spec) -> Scheme:
+    return _BY_KIND[spec.scheme.kind](spec, spec.scheme)

@@ -1,174 +1,103 @@
 """`as_of`: a row sees the labels that were known strictly before its cut, and are still in the window."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from .. import clock, times
-from ..clock import duration
-from ..columns import col
-from ..errors import refuse
-from ..evidence import needed
-from ..faults import Fault
-from ..packing import Packing
-from ..rows import Rows
-from ..spec import AsOf, Spec
-from ..training import Sight
-from ..workspace import Workspace
-from .events import Event
-from .running import Sweep
-
-_MOST_STOPS = 50_000
-
-
-class Span(NamedTuple):
-    """`measures` count at the cuts in (`after`, `until`]. A null `after` is never, a null `until` for good."""
-
-    after: Column
-    until: Column
-    measures: Mapping[str, Column]
+from outfold.core import instants, limits
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import col
+from outfold.engine.workspace import Workspace
+from outfold.inputs import time_columns
+from outfold.inputs.rows import Rows, scan_and_check
+from outfold.inputs.validation import Fault
+from outfold.rates import spans
+from outfold.rates.rate_table import RateTable
+from outfold.schemes.interface import Encoding, Scheme
+from outfold.schemes.outer_folds import Nesting, Outer, role
+from outfold.schemes.timeline import Timeline
+from outfold.schemes.training import encoded
+from outfold.spec import AsOf
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """When each row's label counts. All times are microseconds since 1970."""
-
-    rows: Rows
-    scheme: AsOf
-    cut: int  # of the rate table: no row sees past it
-
-    @classmethod
-    def of(cls, df: DataFrame, spec: Spec, cut: int | None, known: tuple[str, ...] | None = None) -> "Timeline":
-        scheme = spec.scheme
-        assert isinstance(scheme, AsOf)
-        time = times.micros(df.schema[scheme.time])
-        faults = [
-            times.unreadable("time", df.schema[scheme.time]),
-            Fault("time", scheme.time, col(scheme.time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
-        ]
-        if scheme.label_time:
-            early = times.micros(df.schema[scheme.label_time]) < time
-            faults += [
-                times.unreadable("label_time", df.schema[scheme.label_time]),
-                Fault("label_time", scheme.label_time, early, f"which is before the row's {scheme.time!r}. Correct it"),
-            ]
-        span = {"earliest": F.min(time), "latest": F.max(time)}
-        timeline = cls.over(Rows.of(df, spec, faults=faults, measures=span, known=known), cut)
+class AsOfScheme(Scheme[AsOf]):
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
+        time = time_columns.micros(df.schema[self.settings.time])
+        extent = {"earliest": F.min(time), "latest": F.max(time)}
+        rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=extent, known=known)
         if known is None:
-            timeline._refuse_one_known_class()
-        return timeline
+            _refuse_one_known_class(Timeline.over(rows, None))
+        return rows
 
-    @classmethod
-    def over(cls, rows: Rows, cut: int | None) -> "Timeline":
-        """From rows that `of` has checked. The cut is by default their latest time."""
-        assert isinstance(rows.spec.scheme, AsOf)
-        return cls(rows, rows.spec.scheme, rows.found["latest"] if cut is None else cut)
+    def cut(self, rows: Rows, asked: int | None) -> int | None:
+        return Timeline.over(rows, asked).cut
 
-    def at(self, cut: int) -> "Timeline":
-        return replace(self, cut=cut)
+    def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
+        timeline = Timeline.over(rows, cut)
 
-    @property
-    def time(self) -> Column:
-        return times.micros(self.rows.df.schema[self.scheme.time])
+        def build_rates() -> RateTable:
+            return spans.rates(rows, self.spans(rows, cut), timeline.cut, workspace, backfill=cut is not None)
 
-    @property
-    def known(self) -> Column:
-        """When the row's label became known: null if it has not."""
-        matured = self.time + duration(self.scheme.delay)
-        if self.scheme.label_time:
-            arrived = times.micros(self.rows.df.schema[self.scheme.label_time])
-            matured = F.greatest(matured, arrived) if self.scheme.delay else arrived
-        return F.when(self.rows.y[0].isNotNull(), matured)
+        return Encoding(timeline.sight(workspace), build_rates, marker=timeline.label_known)
 
-    @property
-    def label_known(self) -> Column:
-        return F.coalesce(self.known < self.cut, F.lit(False))
+    def spans(self, rows: Rows, cut: int | None) -> DataFrame:
+        """A later batch may bring a row again: with its late label, or because the row lay past this cut."""
+        timeline = Timeline.over(rows, cut)
+        revisable = F.lit(bool(self.settings.label_time)) | (timeline.time >= timeline.cut)
+        return spans.spread(rows, timeline.spans, revisable)
 
-    @property
-    def row_cut(self) -> Column:
-        return F.least(self._rounded(self.time - duration(self.scheme.lag)), F.lit(self.cut).cast("long"))
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
+        """The folds walk forward: `valid` rows run from one cut to the next, with the rates that stood at the first."""
+        cuts = _rising_cuts(outer)
+        rows = self.scan_and_check(df)
 
-    @property
-    def spans(self) -> list[Span]:
-        """The label's span, and before it that of the provisional label."""
-        scheme, matured = self.scheme, self.time + duration(self.scheme.delay)
-        expires = matured + duration(scheme.window) if scheme.window else F.lit(None).cast("long")
-        in_time = F.when(self.known < expires, self.known) if scheme.window else self.known
-        spans = [Span(in_time, expires, self.rows.measures())]
-        if scheme.provisional is not None:
-            stand_in = self.rows.measures([F.lit(y) for y in self.rows.target.values_of(scheme.provisional)])
-            spans.append(Span(F.when(self.known > matured, matured), F.least(self.known, expires), stand_in))
-        return spans
+        def encode(fold: int, share: float) -> DataFrame:
+            timeline = Timeline.over(rows, cuts[fold])
+            valid = in_period = timeline.time >= cuts[fold]
+            if fold + 1 < len(cuts):
+                in_period = valid & (timeline.time < cuts[fold + 1])
+            visible = timeline.sight(workspace)
+            visible = visible._replace(frame=visible.frame.where(timeline.label_known | in_period))
+            markers = {"label_known": timeline.label_known, "role": role(valid)}
+            return encoded(rows, visible, markers, jittered=~valid)
 
-    @property
-    def packing(self) -> Packing:
-        packing = Packing.exact(self.rows, [span.measures for span in self.spans])
-        return packing.only(needed(self.rows.spec, [*packing.digits]))
+        return Nesting(rows, range(len(cuts)), encode)
 
-    def events(self, packing: Packing) -> list[Event]:
-        """A span adds its words as it begins, and takes them away as it ends."""
-        scheme, spans = self.scheme, self.spans
-        step, wait = duration(scheme.refresh) or 1, duration(scheme.lag) + duration(scheme.delay)
+    def _faults(self, df: DataFrame) -> list[Fault]:
+        time, label_time = self.settings.time, self.settings.label_time
+        faults = [
+            time_columns.unreadable("time", df.schema[time]),
+            Fault("time", time, col(time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
+        ]
+        if label_time:
+            early = time_columns.micros(df.schema[label_time]) < time_columns.micros(df.schema[time])
+            faults.append(time_columns.unreadable("label_time", df.schema[label_time]))
+            faults.append(Fault("label_time", label_time, early, f"which is before the row's {time!r}. Correct it"))
+        return faults
 
-        def event(instant: Column, words: Mapping[str, Column], ahead: int | None) -> Event:
-            if ahead is None:
-                return Event(self._felt(instant), words, strays=True)
-            return Event(self._felt(instant), words, ahead // step * step, bool(scheme.label_time or ahead % step))
 
-        events = []
-        for span in spans:
-            words, final = packing.pack(span.measures), span is spans[0]
-            events.append(event(span.after, words, wait if final else None))
-            if scheme.window or not final:
-                leaves = F.when(span.after.isNotNull(), span.until)
-                taken = {word: -value for word, value in words.items()}
-                events.append(event(leaves, taken, wait + duration(scheme.window) if final else None))
-        return events
+def _rising_cuts(outer: Outer) -> list[int]:
+    if isinstance(outer, int | str) or not outer:
+        raise OutfoldError(f"`outer` is {outer!r}, but under `as_of` the folds walk forward. Give a list of cut times.")
+    cuts = [instants.micros(instant) for instant in outer]
+    limits.at_most(limits.FOLDS, len(cuts), "cuts", "Give fewer.")
+    if cuts != sorted(set(cuts)):
+        raise OutfoldError("the cut times in `outer` must rise. Sort them, and remove repeats.")
+    return cuts
 
-    def sweep(self, packing: Packing, events: Sequence[Event]) -> Sweep:
-        step = duration(self.scheme.refresh) or 1
-        grid = range((self.rows.found["earliest"] - duration(self.scheme.lag)) // step * step, self.cut, step)
-        stops = [*grid, self.cut] if self.scheme.refresh and len(grid) <= _MOST_STOPS else None
-        return Sweep(self.rows, packing, self.row_cut, events, stops=stops)
 
-    def sight(self, workspace: Workspace) -> Sight:
-        packing = self.packing
-        return self.sweep(packing, self.events(packing)).sight(workspace)
-
-    def _rounded(self, instant: Column) -> Column:
-        return instant - F.pmod(instant, F.lit(duration(self.scheme.refresh))) if self.scheme.refresh else instant
-
-    def _felt(self, instant: Column) -> Column:
-        """Events between two refreshes are felt together, and those from the table's cut on never."""
-        return F.when(instant < self.cut, self._rounded(instant))
-
-    def _refuse_one_known_class(self) -> None:
-        """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
-        rows = self.rows
-        if self.scheme.delay or rows.spec.task == "regression":
-            return
-        label = F.array(*rows.y)
-        known = F.when(self.known.isNotNull(), label)
-        found = rows.df.where(rows.y[0].isNotNull()).agg(F.min(known), F.max(known), F.min(label), F.max(label))
-        least_known, most_known, least, most = found.collect()[0]
-        refuse(
-            (
-                least_known == most_known and least != most,
-                f"`label_time` {self.scheme.label_time!r} is set for no more than one class, so the other would "
-                "never be known. Set `delay` to the wait after which a row with no label time counts.",
-            )
+def _refuse_one_known_class(timeline: Timeline) -> None:
+    """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
+    rows = timeline.rows
+    if timeline.scheme.delay or rows.spec.task == "regression":
+        return
+    label = F.array(*rows.y)
+    known = F.when(timeline.known.isNotNull(), label)
+    found = rows.df.where(rows.y[0].isNotNull()).agg(F.min(known), F.max(known), F.min(label), F.max(label))
+    least_known, most_known, least, most = found.collect()[0]
+    if least_known == most_known and least != most:
+        raise OutfoldError(
+            f"`label_time` {timeline.scheme.label_time!r} is set for no more than one class, so the other would "
+            "never be known. Set `delay` to the wait after which a row with no label time counts."
         )
-
-
-def cut_of(spec: Spec, as_of: clock.Instant | None) -> int | None:
-    refuse(
-        (
-            as_of is not None and not isinstance(spec.scheme, AsOf),
-            f"a cut (`as_of`) has no meaning under `{spec.scheme.kind}`, which knows no time. "
-            "Filter the input, or use `scheme: {kind: as_of}`.",
-        )
-    )
-    return None if as_of is None else clock.micros(as_of)

@@ -1,56 +1,73 @@
 """`ordered`: a row sees the rows strictly before it, in a column's order or in seeded permutations."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from .. import text, times
-from ..columns import col
-from ..evidence import needed
-from ..faults import Fault
-from ..folds import Folds, hashed
-from ..formula import Visible
-from ..packing import Packing
-from ..rows import Rows
-from ..spec import Ordered
-from ..training import Sight
-from ..workspace import Workspace
-from .events import Event
-from .kfold import VIEW, Folded
-from .running import ROOT, Sweep
+from outfold.engine.columns import col
+from outfold.engine.workspace import Workspace
+from outfold.inputs import key_columns, time_columns
+from outfold.inputs.folds import Folds, hashed
+from outfold.inputs.measures import needed
+from outfold.inputs.rows import Rows
+from outfold.inputs.validation import Fault
+from outfold.rates import build
+from outfold.schemes.cross_fitting import VIEW, CrossFitting
+from outfold.schemes.interface import Encoding, Scheme
+from outfold.spec import Ordered
+from outfold.stats.events import Event
+from outfold.stats.packing import Packing
+from outfold.stats.running_sums import ROOT, RunningSums
+from outfold.stats.visible import Visible, VisibleSums
 
 
-def faults(field: T.StructField) -> list[Fault]:
-    rule = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
-    return [Fault("order", field.name, position_of(field).isNull(), rule)]
+class OrderedScheme(Scheme[Ordered]):
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
+        if order := self.settings.order:
+            rule = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
+            faults = [Fault("order", order, position_of(df.schema[order]).isNull(), rule), *faults]
+        return super().scan_and_check(df, faults, known)
+
+    def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
+        if order := self.settings.order:
+            return Encoding(_by_column(rows, order, workspace), lambda: build.rates_of_rows(rows, workspace))
+        folds = Folds.assign(rows)
+        fitting = CrossFitting.fit(rows, folds, Packing.fit_exact(rows, [rows.measures()]), workspace)
+        return Encoding(_by_permutation(fitting, folds, self.settings, workspace), fitting.build_rates)
+
+    def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
+        if order := self.settings.order:
+            return _by_column(rows, order, workspace)
+        return super().validation_sums(rows, workspace)
 
 
-def by_column(rows: Rows, order: str, workspace: Workspace) -> Sight:
+def _by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
     field, measures = rows.df.schema[order], rows.measures()
-    packing = Packing.exact(rows, [measures]).only(needed(rows.spec, [*measures]))
+    packing = Packing.fit_exact(rows, [measures]).only(needed(rows.spec, [*measures]))
     position = position_of(field)
     discrete = not isinstance(field.dataType, T.FractionalType)
-    return Sweep(rows, packing, position, [Event(position, packing.pack(measures), 0)], discrete).sight(workspace)
+    return RunningSums(rows, packing, position, [Event(position, packing.pack(measures), 0)], discrete).sight(workspace)
 
 
-def by_permutation(folded: Folded, folds: Folds, scheme: Ordered, workspace: Workspace) -> Sight:
+def _by_permutation(folded: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
     rows, packing = folded.rows, folded.statistics.narrowed().packing
     spec, words = rows.spec, packing.pack(rows.measures())
-    grains = spec.grains + [ROOT] * ("freq" in spec.outputs)
+    groupings = spec.groupings + [ROOT] * ("freq" in spec.outputs)
     frame, visible = rows.df, defaultdict[str, list[Visible]](list)
     for draw in range(scheme.permutations):
         position = permuted(rows, scheme, draw)
-        sweep = Sweep(
+        sweep = RunningSums(
             rows, packing, position, [Event(position, words, 0)], name=f"draw{draw}", draws=scheme.permutations
         )
-        frame, seen = sweep.over(frame, grains, workspace)
-        for feature, views in folded.visible(seen.__getitem__, seen[-1].n if ROOT in grains else None).items():
+        frame, seen = sweep.over(frame, groupings, workspace)
+        for feature, views in folded.visible(seen.__getitem__, seen[-1].n if ROOT in groupings else None).items():
             visible[feature] += views
-    return Sight(frame.withColumn(VIEW, folds.index), visible)
+    return VisibleSums(frame.withColumn(VIEW, folds.index), visible)
 
 
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
@@ -58,9 +75,9 @@ def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
 
 
 def position_of(field: T.StructField) -> Column:
-    column, family = col(field.name), text.kind(field)
+    column, family = col(field.name), key_columns.kind(field)
     if family == "float":
         return F.nanvl(column.cast("double"), F.lit(None))
     if isinstance(field.dataType, T.DecimalType):
         return column
-    return column.cast("long") if family in ("whole", "boolean") else times.micros(field)
+    return column.cast("long") if family in ("whole", "boolean") else time_columns.micros(field)

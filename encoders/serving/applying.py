@@ -9,14 +9,15 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from .. import fingerprint, joins, text
-from ..columns import col, index_in, named, own, pick, require
-from ..combinations import refuse_collisions
-from ..errors import LeakWarning
-from ..faults import survey
-from ..spec import Added
-from ..table.schema import INHERITED, Header
-from ..workspace import Workspace
+from outfold.core.errors import LeakWarning
+from outfold.core.names import refuse_collisions
+from outfold.engine import joins
+from outfold.engine.columns import col, index_in, named, own, pick, require
+from outfold.engine.workspace import Workspace
+from outfold.inputs import fingerprint, key_columns
+from outfold.inputs.validation import survey
+from outfold.serving.header import INHERITED, Header
+from outfold.spec import Added
 
 LEAKS = (
     "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
@@ -42,7 +43,7 @@ class Found(NamedTuple):
     def of(cls, df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> "Found":
         spec = header.spec
         require(df, dict.fromkeys(spec.level_columns, "features"))
-        faults = text.inexact("feature", df.schema, spec.level_columns)
+        faults = key_columns.inexact("feature", df.schema, spec.level_columns)
         if df.isStreaming:
             for fault in faults:
                 refusal = F.raise_error(f"feature {fault.column!r} holds a value {fault.rule}.")
@@ -50,14 +51,14 @@ class Found(NamedTuple):
         elif faults:
             survey(df, faults, {})
         sides = [
-            joins.Side(tier.feature, text.key(df.schema, tier.columns), *header.size(tier.columns))
+            joins.LevelTable(tier.feature, key_columns.key(df.schema, tier.columns), *header.size(tier.columns))
             for tier in spec.tiers
         ]
 
         def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
             return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in spec.outputs}
 
-        numbers = len(spec.outputs) * len(header.parts)
+        numbers = len(spec.outputs) * len(header.class_indices)
         return cls(joins.joined(df, _values(header, levels), sides, picks, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
@@ -67,7 +68,7 @@ class Found(NamedTuple):
     def value(self, added: Added) -> Column:
         tiers = self._tiers(added.feature)
         stored = [F.col(own(added.output, at)) for at in (tiers if added.output in INHERITED else tiers[:1])]
-        chosen = [value[added.part] for value in stored] if self.header.classes else stored
+        chosen = [value[added.class_index] for value in stored] if self.header.classes else stored
         return F.coalesce(*chosen, F.lit(self.header.unseen(added)).cast("double"))
 
     def source(self, feature: str) -> Column:

@@ -6,8 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import keys
-from ..errors import OutfoldError
+from outfold.core import keys
+from outfold.core.errors import OutfoldError
 
 
 def text(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> pa.Array:

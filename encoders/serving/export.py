@@ -9,18 +9,19 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from .. import limits
-from ..errors import OutfoldError
-from ..table.schema import FORMAT, Header
-from .lookup import METADATA
+from outfold.core import limits
+from outfold.core.errors import OutfoldError
+from outfold.engine.differences import collect_arrow
+from outfold.serving.header import FORMAT, Header
+from outfold.serving.lookup import METADATA
 
 
 def write(path: str | os.PathLike[str], header: Header, levels: DataFrame, version: str | None) -> None:
-    rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.parts)
+    rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.class_indices)
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
     columns = ["feature", "depth", "level", "class", *dict.fromkeys(["te", *header.spec.outputs])]
     facts = {"format": FORMAT, "version": version, "header": header.model_dump(mode="json")}
-    schema = levels.select(*columns).limit(0).toArrow().schema.with_metadata({METADATA: json.dumps(facts)})
+    schema = collect_arrow(levels.select(*columns).limit(0)).schema.with_metadata({METADATA: json.dumps(facts)})
     target = Path(path)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -28,7 +29,7 @@ def write(path: str | os.PathLike[str], header: Header, levels: DataFrame, versi
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             with pq.ParquetWriter(Path(folder, "rates"), schema, compression="zstd") as writer:
                 for piece in _pieces(levels.select(*columns), rows):
-                    writer.write_table(piece.toArrow().cast(schema))
+                    writer.write_table(collect_arrow(piece).cast(schema))
             os.replace(Path(folder, "rates"), target)
     except OSError as error:
         raise OutfoldError(f"cannot write {target}: {error.strerror or error}. Choose another file.") from None

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .. import keys
-from ..combinations import refuse_collisions
-from ..errors import OutfoldError, refuse, suggestion
-from ..spec import Spec, Tier
-from ..table.schema import Header, refuse_newer
-from . import arrow_keys
+from outfold.core import keys
+from outfold.core.errors import OutfoldError, suggestion
+from outfold.core.names import refuse_collisions
+from outfold.serving import arrow_keys
+from outfold.serving.header import Header, refuse_newer
+from outfold.spec import Spec, Tier
 
 METADATA = b"outfold"
 
@@ -45,7 +45,8 @@ class Lookup:
         except (OSError, pa.ArrowException) as error:
             raise OutfoldError(f"cannot read {path}: {error}. Write the file with `outfold export`.") from None
         written = (table.schema.metadata or {}).get(METADATA, b"")
-        refuse((not written, f"{path} holds no rates. Write the file with `outfold export`."))
+        if not written:
+            raise OutfoldError(f"{path} holds no rates. Write the file with `outfold export`.")
         facts = json.loads(written)
         refuse_newer(facts["format"], path)
         header = Header(**facts["header"])
@@ -122,7 +123,7 @@ def _feature(header: Header, table: pa.Table, tiers: Sequence[Tier]) -> _Feature
         block = np.tile(unseen, (len(levels), 1))
         for at, column in enumerate(added):
             if column.output in header.outputs_at(tier.depth):
-                block[:, at] = by_class[column.part][column.output].to_numpy()
+                block[:, at] = by_class[column.class_index][column.output].to_numpy()
         indexed.append(_Tier(tier.columns, dict(zip(levels, range(start, start + len(levels)), strict=True))))
         blocks.append(block)
         start += len(levels)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from .. import keys
-from ..errors import listed, refuse
-from ..spec import Added, Tier
-from ..table.location import Location
-from ..table.schema import INHERITED, ZERO_IF_UNSEEN, Header
+from outfold.core import keys
+from outfold.core.errors import OutfoldError, listed
+from outfold.serving.header import INHERITED, ZERO_IF_UNSEEN, Header
+from outfold.spec import Added, Tier
+from outfold.storage.location import Location
 
 SPARK = ("spark", "databricks")
 DIALECTS = (*SPARK, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
@@ -23,15 +23,18 @@ class Statements(NamedTuple):
 
 def statements(header: Header, dialect: str, rates: str, source: str, view: str, version: str | None) -> Statements:
     """The view follows the current version, unless `version` pins it."""
-    refuse((dialect not in DIALECTS, f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}."))
+    if dialect not in DIALECTS:
+        raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}.")
     timed = [column for column, kind in header.kinds.items() if kind == "time"]
-    refuse(
-        (timed, f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string.")
-    )
+    if timed:
+        raise OutfoldError(
+            f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
+        )
     trees = _view(_table(rates), _table(view), version), _join(header, _table(source), _table(view))
     written = [tree.sql("postgres" if dialect == "postgresql" else dialect, pretty=True) for tree in trees]
     substituted = dialect in SPARK and any("${" in each for each in written)
-    refuse((substituted, "Spark would fill in the ${…} in a name or a label. Rename it, and fit again."))
+    if substituted:
+        raise OutfoldError("Spark would fill in the ${…} in a name or a label. Rename it, and fit again.")
     return Statements(*written)
 
 
@@ -99,7 +102,7 @@ def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expr]:
 
 
 def _value(header: Header, added: Added) -> exp.Expr:
-    name = f"{added.output}{added.part}"
+    name = f"{added.output}{added.class_index}"
     tiers = [f"t{at}" for at, tier in enumerate(header.spec.tiers) if tier.feature == added.feature][::-1]
     own, *parents = (_column(tier, name) for tier in (tiers if added.output in INHERITED else tiers[:1]))
     unseen = exp.Literal.number(0) if added.output in ZERO_IF_UNSEEN else _column("p", name)

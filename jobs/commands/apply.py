@@ -3,14 +3,12 @@
 import warnings
 from argparse import ArgumentParser
 
-from outfold import LeakWarning
-from outfold.errors import refuse
-from outfold.table.location import Location
-
-from .. import flags, summaries, writing
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import log, say, step
+from outfold import LeakWarning, OutfoldError
+from outfold.jobs import flags, summaries, writing
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import log, say, step
+from outfold.storage.location import Location
 
 
 def add(parser: ArgumentParser) -> None:
@@ -33,7 +31,8 @@ def run(context: Context) -> None:
     rates = context.rates(args.version)
     df = context.read(Roles.in_serving(rates.spec), [output])
     writing.refuse_unsafe(context.spark, output)
-    refuse((df.isEmpty(), f"input {job.input} has no rows. Check its location."))
+    if df.isEmpty():
+        raise OutfoldError(f"input {job.input} has no rows. Check its location.")
     encoded = rates.apply(df, broadcast_mb=job.broadcast_mb)
     with step("Measuring coverage"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LeakWarning)
@@ -44,13 +43,11 @@ def run(context: Context) -> None:
     summaries.features(rates, coverage)
     for feature, shares in coverage.items():
         unseen = shares.parent + shares.prior
-        refuse(
-            (
-                args.max_unseen is not None and unseen > args.max_unseen,
+        if args.max_unseen is not None and unseen > args.max_unseen:
+            raise OutfoldError(
                 f"{unseen:.1%} of the rows have an unseen {feature!r}, above --max-unseen {args.max_unseen}. "
-                "Nothing was written. Check whether the column's format has changed upstream.",
+                "Nothing was written. Check whether the column's format has changed upstream."
             )
-        )
     with step("Writing the encoded table"):
         writing.replace(encoded, output, writing.lineage(location, str(rates.version)))
     say(f"Encoded table: {output}, with version {rates.version}")

@@ -2,12 +2,10 @@
 
 from argparse import ArgumentParser
 
-from outfold import audit
-from outfold.errors import refuse
-
-from .. import flags, summaries, writing
-from ..context import Context
-from ..terminal import step
+from outfold import OutfoldError, audit
+from outfold.jobs import flags, summaries, writing
+from outfold.jobs.context import Context
+from outfold.jobs.terminal import step
 
 
 def add(parser: ArgumentParser) -> None:
@@ -33,7 +31,8 @@ def run(context: Context) -> None:
     args, job = context.args, context.job
     location, spark = job.location("train"), context.spark
     commit = location.commit(spark)
-    refuse((commit is None, f"there is no training table at {location}. Check the location, or fit first."))
+    if commit is None:
+        raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
     built_with = writing.properties_of(spark, location).get(writing.RATES_VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None
     with step(f"Auditing {location}"):

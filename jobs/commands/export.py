@@ -3,13 +3,13 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from outfold.errors import refuse
-from outfold.serving import feature_table, sql
-from outfold.table.location import Location
-
-from .. import flags, writing
-from ..context import Context
-from ..terminal import say, step
+from outfold import OutfoldError
+from outfold.jobs import flags, writing
+from outfold.jobs.context import Context
+from outfold.jobs.terminal import say, step
+from outfold.rates import feature_table
+from outfold.serving import sql
+from outfold.storage.location import Location
 
 
 def add(parser: ArgumentParser) -> None:
@@ -31,10 +31,10 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, location = context.args, context.job.location("rates")
-    refuse(
-        (not args.sql and not args.output, "there is nowhere to write. Pass --output, or --sql to print SQL."),
-        (args.sql and args.output, "--sql prints to standard output. Redirect it, and drop --output."),
-    )
+    if not args.sql and not args.output:
+        raise OutfoldError("there is nowhere to write. Pass --output, or --sql to print SQL.")
+    if args.sql and args.output:
+        raise OutfoldError("--sql prints to standard output. Redirect it, and drop --output.")
     if args.sql:
         rates = context.rates(args.version)
         in_place = location.sql if location.table or args.sql in sql.SPARK else "rates"
@@ -51,7 +51,8 @@ def run(context: Context) -> None:
             writing.replace(feature_table.of(context.spark, location, args.feature_table), output, {})
         say(f"Feature table: {output}")
         return
-    refuse((not output.local, f"--output {output} is not on this machine. Export to a file, and copy it there."))
+    if not output.local:
+        raise OutfoldError(f"--output {output} is not on this machine. Export to a file, and copy it there.")
     rates = context.rates(args.version)
     with step("Exporting"):
         rates.export(Path(str(output.local)))

@@ -3,14 +3,12 @@
 from argparse import ArgumentParser
 
 from outfold import RateTable, fit
-from outfold.schemes.as_of import cut_of
-from outfold.table.rates import Saved
-from outfold.table.versions import check_name
-
-from .. import flags, summaries, writing
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import say, step
+from outfold.jobs import flags, summaries, writing
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import say, step
+from outfold.rates.rate_table import Saved
+from outfold.rates.versions import check_name
 
 
 def add(parser: ArgumentParser) -> None:
@@ -24,7 +22,7 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
     outputs = [] if args.explain else [job.location("train"), job.location("rates")]
-    cut_of(spec, args.as_of)
+    spec.scheme.parse_cut(args.as_of)
     if args.version is not None:
         check_name(args.version)
     df = context.read(Roles.of(spec), outputs)

@@ -3,10 +3,9 @@
 from argparse import ArgumentParser
 
 from outfold import RateTable
-
-from .. import flags
-from ..context import Context
-from ..terminal import say
+from outfold.jobs import flags
+from outfold.jobs.context import Context
+from outfold.jobs.terminal import say
 
 
 def add(parser: ArgumentParser) -> None:

@@ -5,12 +5,13 @@ from datetime import datetime, timezone
 
 import pyarrow as pa
 
-from outfold import clock, monitor
-
-from .. import flags, summaries, writing
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import step
+from outfold import monitor
+from outfold.core import instants
+from outfold.engine.differences import from_arrow
+from outfold.jobs import flags, summaries, writing
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import step
 
 HISTORY = pa.schema(
     {
@@ -50,12 +51,12 @@ def run(context: Context) -> None:
         report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of)
     run = {
         "checked_at": datetime.now(timezone.utc),
-        "as_of": clock.utc(clock.micros(args.as_of)) if args.as_of else None,
+        "as_of": instants.utc(instants.micros(args.as_of)) if args.as_of else None,
         "input": str(job.location("input")),
         "version": rates.version,
     }
     for table in history:
         results = pa.Table.from_pylist([run | row for row in report.tables[0].records()], HISTORY)
         with step(f"Appending to {table}"):
-            writing.append(spark.createDataFrame(results).coalesce(1), table)
+            writing.append(from_arrow(spark, results).coalesce(1), table)
     summaries.report(report, args)

@@ -8,15 +8,15 @@ from argparse import ArgumentParser
 
 from pyspark.sql import DataFrame
 
-from outfold import Spec, fingerprint
-from outfold.nesting import Nesting, Outer
-from outfold.table.location import Location
-from outfold.workspace import Workspace
-
-from .. import flags, writing
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import log, say, step
+from outfold import Spec
+from outfold.engine.workspace import Workspace
+from outfold.inputs import fingerprint
+from outfold.jobs import flags, writing
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import log, say, step
+from outfold.nesting import Outer, scan_and_nest
+from outfold.storage.location import Location
 
 _STAMP = "outfold.nested.stamp"
 
@@ -41,7 +41,7 @@ def run(context: Context) -> None:
     writing.refuse_unsafe(spark, output)
     workspace = Workspace.of(spark, context.job.broadcast_mb)
     with step("Checking the rows"):
-        nesting, stamp = Nesting.of(df, spec, outer, workspace), _stamp(df, spec, outer)
+        nesting, stamp = scan_and_nest(df, spec, outer, workspace), _stamp(df, spec, outer)
     begun = writing.properties_of(spark, output).get(_STAMP) == stamp
     finished = {row[0] for row in output.read(spark).select("outer_fold").distinct().collect()} if begun else set()
     for index in range(len(nesting.labels)) if args.only is None else [nesting.index(args.only)]:
@@ -62,7 +62,7 @@ def run(context: Context) -> None:
 def _outer(written: str, spec: Spec) -> Outer:
     if written.isascii() and written.isdigit():
         return int(written)
-    return [cut.strip() for cut in written.split(",")] if spec.scheme.kind == "as_of" else written
+    return [cut.strip() for cut in written.split(",")] if spec.scheme.has_cut else written
 
 
 def _stamp(df: DataFrame, spec: Spec, outer: Outer) -> str:

@@ -4,12 +4,12 @@ from argparse import ArgumentParser
 
 from pyspark.sql import functions as F
 
-from outfold import RateTable, keys
-from outfold.errors import listed, refuse, suggestion
-
-from .. import flags, summaries
-from ..context import Context
-from ..terminal import say, table
+from outfold import OutfoldError, RateTable
+from outfold.core import keys
+from outfold.core.errors import listed, suggestion
+from outfold.jobs import flags, summaries
+from outfold.jobs.context import Context
+from outfold.jobs.terminal import say, table
 
 
 def add(parser: ArgumentParser) -> None:
@@ -23,7 +23,8 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args = context.args
-    refuse((args.level and not args.feature, "--level needs to know its feature. Add --feature."))
+    if args.level and not args.feature:
+        raise OutfoldError("--level needs to know its feature. Add --feature.")
     rates = context.rates(args.version)
     if args.feature:
         _evidence(rates, args.feature, args.level)
@@ -38,14 +39,14 @@ def run(context: Context) -> None:
 
 def _evidence(rates: RateTable, name: str, level: list[str] | None) -> None:
     features = {feature.name: feature for feature in rates.spec.features}
-    refuse((name not in features, f"version {rates.version!r} has no feature {name!r}. {suggestion(name, features)}"))
+    if name not in features:
+        raise OutfoldError(f"version {rates.version!r} has no feature {name!r}. {suggestion(name, features)}")
     feature, rows = features[name], rates.levels.where(F.col("feature") == name)
     if level is None:
         rows = rows.where(F.col("depth") == 0).orderBy(F.desc("n"), "level", "class").limit(20)
     else:
-        refuse(
-            (len(level) != len(feature.path), f"give --level once for each of {listed(feature.path)}, in that order.")
-        )
+        if len(level) != len(feature.path):
+            raise OutfoldError(f"give --level once for each of {listed(feature.path)}, in that order.")
         tiers = [F.struct(F.lit(tier.depth), F.lit(keys.key(level[: len(tier.columns)]))) for tier in feature.tiers]
         rows = rows.where(F.struct("depth", "level").isin(tiers)).orderBy("depth", "class")
     columns = ["level", *["depth"] * bool(feature.parent), *["class"] * (rates.spec.task == "multiclass")]

@@ -6,15 +6,13 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from outfold import Spec, tune
+from outfold import OutfoldError, Spec, tune
 from outfold.checks.report import write_text
-from outfold.errors import refuse
-from outfold.settings import read_yaml
-
-from .. import flags, summaries
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import log, step
+from outfold.jobs import flags, summaries
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import log, step
+from outfold.storage.yaml_files import read_yaml
 
 
 def numbers(text: str) -> list[float]:
@@ -40,7 +38,8 @@ def run(context: Context) -> None:
     args, spec = context.args, context.job.spec
     if args.output:
         read = [Path(args.conf).resolve(), context.job.location("input").local]
-        refuse((Path(args.output).resolve() in read, f"--output would overwrite {args.output}. Name a new file."))
+        if Path(args.output).resolve() in read:
+            raise OutfoldError(f"--output would overwrite {args.output}. Name a new file.")
     df = context.read(Roles.of(spec))
     with step("Tuning"):
         report = tune(df, spec, grid=args.grid, windows=args.windows)

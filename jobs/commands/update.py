@@ -2,13 +2,11 @@
 
 from argparse import ArgumentParser
 
-from outfold import update
-from outfold.errors import refuse
-
-from .. import flags, summaries
-from ..context import Context
-from ..csv_types import Roles
-from ..terminal import log, step
+from outfold import OutfoldError, update
+from outfold.jobs import flags, summaries
+from outfold.jobs.context import Context
+from outfold.jobs.csv_types import Roles
+from outfold.jobs.terminal import log, step
 
 
 def add(parser: ArgumentParser) -> None:
@@ -23,12 +21,10 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job = context.args, context.job
     location, earlier = job.location("rates"), context.rates(args.base)
-    refuse(
-        (
-            job.spec_keys and job.spec != earlier.spec,
-            f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it.",
+    if job.spec_keys and job.spec != earlier.spec:
+        raise OutfoldError(
+            f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it."
         )
-    )
     batch = context.read(Roles.of(earlier.spec), [location])
     with step(f"Adding the batch to version {earlier.version}"):
         rates = update(earlier, batch, as_of=args.as_of)

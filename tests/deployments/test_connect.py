@@ -10,27 +10,9 @@ import pytest
 from pyspark.sql.connect.proto import AnalyzePlanRequest
 
 from tests.deployments.processes import OUTFOLD, connect_server, delta, run, write_job
+from tests.deployments.selection import LIBRARY
 
 pytestmark = pytest.mark.slow
-
-LIBRARY = [
-    "-m",
-    "slow or not slow",
-    "tests/test_cases.py",
-    "tests/test_against_oracle.py::test_training_and_serving_follow_the_definitions[kfold, weights, parent]",
-    "tests/test_against_oracle.py::test_training_and_serving_follow_the_definitions[permutations]",
-    "tests/test_against_oracle.py::test_splitting_busy_levels_into_buckets_changes_nothing[as_of, refresh and lag]",
-    "tests/test_folds.py::test_stratified_folds_share_each_label_out_evenly_in_any_row_order",
-    "tests/test_long_form.py::test_busy_levels_are_split_and_null_stays_apart_from_empty_text",
-    "tests/test_long_form.py::test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps[kfold]",
-    "tests/test_long_form.py::test_the_longest_chain_of_steps_fits_javas_default_stack[kfold]",
-    "tests/test_plans.py::test_an_input_of_many_steps_gives_the_same_tables",
-    "tests/test_plans.py::test_targets_of_very_different_sizes_are_left_out_exactly",
-    "tests/test_references.py::test_nested_equals_scikit_learn_fitted_inside_each_outer_fold",
-    "tests/test_versions.py::test_forget_removes_a_value_from_every_version_cross_and_span",
-    "tests/test_versions.py::test_a_change_drawn_up_from_a_stale_snapshot_is_drawn_up_again",
-    "tests/test_versions.py::test_a_table_of_format_1_serves_and_updates",
-]
 
 
 @pytest.fixture(scope="module")

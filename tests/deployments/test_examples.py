@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 from outfold import Spec
 from outfold.jobs import cli, flights
-from outfold.settings import read_yaml
+from outfold.storage.yaml_files import read_yaml
 from tests.deployments.processes import ROOT, delta
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Errors, limits, instants and a level's text in plain Python. Nothing here imports Spark."""

@@ -1,0 +1,28 @@
+"""The one exception, the one warning, and the wording that their messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class OutfoldError(Exception):
+    """A refusal: it names the setting or column, what was found, and what to do."""
+
+
+class LeakWarning(UserWarning):
+    """Serving rates were applied to rows whose labels they contain."""
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """`'a', 'b' and 'c'`, cut short when there are many."""
+    shown = [repr(value) for value in values]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and more"
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else all of them."""
+    by_lower_case = {each.lower(): each for each in known}
+    if near := get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[near[0]]!r}?"
+    return f"Choose from {listed(by_lower_case.values(), most=20)}."

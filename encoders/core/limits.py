@@ -1,0 +1,18 @@
+"""Sizes past which outfold refuses at once, rather than build a plan that would never finish."""
+
+from outfold.core.errors import OutfoldError
+
+FEATURES = 500
+FOLDS = 50
+CLASSES = 100
+PARENTS = 8
+PERMUTATIONS = 32
+ADDED_COLUMNS = 2_000
+STATISTICS_PER_LEVEL = 2_000
+EXPORTED_ROWS = 50_000_000
+YAML_BYTES = 1_000_000
+
+
+def at_most(limit: int, found: int, what: str, fix: str) -> None:
+    if found > limit:
+        raise OutfoldError(f"{found:,} {what} is over the limit of {limit:,}. {fix}")

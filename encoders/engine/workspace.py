@@ -1,0 +1,88 @@
+"""What one fit holds on the cluster: its cached statistics, and the room that it has to work in."""
+
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import by_name, own
+from outfold.engine.differences import is_connect, setting
+
+MB = 2**20
+
+# A broadcast is held about three times over while it is built and sent, beside the running tasks.
+_SHARE_OF_HEAP = 1 / 8
+_DEFAULT_HEAP = 1_024 * MB
+_DEFAULT_PARTITIONS = 200
+_LARGEST_PAGE = 64 * MB
+_LARGEST_BUDGET = 2_048 * MB
+_MOST_UNANALYSED = 60
+
+
+class Store(Protocol):
+    """Where working tables are kept in place of Spark's cache."""
+
+    def store(self, df: DataFrame) -> DataFrame: ...
+
+    def clear(self) -> None: ...
+
+
+@dataclass
+class Workspace:
+    budget: float  # bytes
+    page: float  # what any broadcast reserves
+    partitions: int  # of a shuffle
+    scratch: Store | None = None
+    steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
+    _kept: list[DataFrame] = field(default_factory=list)
+    _unanalysed: int = 0
+
+    @classmethod
+    def of(cls, spark: SparkSession, broadcast_mb: float | None, scratch: Store | None = None) -> "Workspace":
+        if broadcast_mb is not None and not (isinstance(broadcast_mb, int | float) and broadcast_mb >= 0):
+            raise OutfoldError(f"`broadcast_mb` is {broadcast_mb!r}. Use a number of 0 or more.")
+        local = (setting(spark, "spark.master") or "").partition("[")[0] == "local"
+        roles = ["driver"] if local else ["driver", "executor"]
+        heap = min(_bytes(setting(spark, f"spark.{role}.memory"), unit=MB) or _DEFAULT_HEAP for role in roles)
+        page = _bytes(setting(spark, "spark.buffer.pageSize"), unit=1) or min(heap / 32, _LARGEST_PAGE)
+        budget = min(heap * _SHARE_OF_HEAP, _LARGEST_BUDGET) if broadcast_mb is None else broadcast_mb * MB
+        partitions = setting(spark, "spark.sql.shuffle.partitions") or ""  # Databricks allows `auto`
+        return cls(budget, page, int(partitions) if partitions.isdigit() else _DEFAULT_PARTITIONS, scratch)
+
+    def keep(self, df: DataFrame) -> DataFrame:
+        """Store a frame in the scratch location, or cache it. Where there is neither, each use computes it again."""
+        if self.scratch:
+            return self.scratch.store(df)
+        # Spark finds a cache by its plan. The mark keeps a later fit of changed files from finding this one.
+        marked = df.withColumn(own("mark"), F.lit(uuid.uuid4().int % 2**63))
+        with suppress(PySparkException):
+            self._kept.append(marked.persist())
+        return marked.drop(own("mark"))
+
+    def chained(self, df: DataFrame, operators: int) -> DataFrame:
+        """A frame that has just grown by so many `operators`, and may grow on.
+
+        Connect analyses a plan all at once, in a round for each operator, and gives up after 100 rounds.
+        """
+        self._unanalysed += operators
+        if self._unanalysed < _MOST_UNANALYSED or not is_connect(df):
+            return df
+        self._unanalysed = 0
+        return by_name(df)
+
+    def release(self) -> None:
+        while self._kept:
+            self._kept.pop().unpersist()
+        if self.scratch:
+            self.scratch.clear()
+
+
+def _bytes(size: str | None, unit: int) -> int | None:
+    match = re.fullmatch(r"(\d+)([kmgt]?)b?", (size or "").strip().lower())
+    return int(match[1]) * (1024 ** (1 + "kmgt".index(match[2])) if match[2] else unit) if match else None

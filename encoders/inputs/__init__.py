@@ -1,0 +1,1 @@
+"""Checked rows: their keys, labels, times and folds."""

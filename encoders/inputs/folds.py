@@ -1,0 +1,94 @@
+"""Which fold a row is in. The hash is part of the contract, and docs/method.md gives test vectors."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column, Window
+from pyspark.sql import functions as F
+
+from outfold.core import limits
+from outfold.core.errors import OutfoldError, listed
+from outfold.engine.columns import index_in, named
+from outfold.inputs.rows import Rows
+from outfold.inputs.validation import distinct
+
+
+def hashed(key: Column, purpose: str, seed: int) -> Column:
+    """64 bits from an id's text. Each purpose and seed draws them afresh."""
+    return F.xxhash64(F.lit(f"{purpose}:{seed}"), key)
+
+
+@dataclass(frozen=True)
+class Folds:
+    index: Column  # from 0
+    labels: list[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def assign(cls, rows: Rows) -> "Folds":
+        """The spec's own folds. A scheme that has none gets five, by id."""
+        rule = rows.spec.scheme.fold_rule
+        return cls.read(rows, rule.column) if rule.column else cls.draw(rows, rule.folds, "fold")
+
+    @classmethod
+    def draw(cls, rows: Rows, count: int, purpose: str) -> "Folds":
+        spec = rows.spec
+        bits = hashed(rows.key(spec.unit), purpose, spec.scheme.fold_rule.seed)
+        stratify = spec.scheme.fold_rule.stratify
+        index = _stratified(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
+        folds = cls(index, [str(fold) for fold in range(count)])
+        if spec.entity and spec.unit != (spec.entity,):
+            _refuse_split(rows, spec.entity, folds, f"the folds by {listed(spec.unit)}")
+        return folds
+
+    @classmethod
+    def read(cls, rows: Rows, column: str) -> "Folds":
+        labels = distinct(rows.df, rows.key([column]), most=limits.FOLDS)
+        if len(labels) > limits.FOLDS:
+            raise OutfoldError(
+                f"fold column {column!r} holds more than {limits.FOLDS} folds, which is the limit. "
+                "To keep each value's rows together, name it in `group`."
+            )
+        if len(labels) < 2:
+            raise OutfoldError(
+                f"fold column {column!r} holds a single fold, {listed(labels)}, so no row could see another. "
+                "Give two or more folds."
+            )
+        folds = cls(index_in(labels, rows.key([column])), labels)
+        if rows.spec.entity:
+            _refuse_split(rows, rows.spec.entity, folds, f"the folds in {column!r}")
+        return folds
+
+
+def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
+    spread = rows.df.groupBy(rows.key([entity]).alias("entity")).agg(
+        (F.min(folds.index) != F.max(folds.index)).alias("split")
+    )
+    split = [row.entity for row in spread.where("split").head(3)]
+    if split:
+        raise OutfoldError(
+            f"{source} split `entity` {entity!r} (for example {listed(split)}), which would then see itself. "
+            "Keep each entity in one fold."
+        )
+
+
+def _stratified(rows: Rows, bits: Column, count: int) -> Column:
+    """Each label's ids, in the order of their hashes, are cut into `count` equal runs."""
+    y = rows.y
+    place = y[0] if len(y) == 1 else F.array_position(F.array(*y), 1.0) - 1
+    stratum = F.coalesce(place.cast("int") + 1, F.lit(0))  # 0 holds the rows with no label
+    ids = rows.df.select(*named({"stratum": stratum, "bits": bits})).distinct()
+    if ids.groupBy("bits").count().where(F.col("count") > 1).head(1):
+        raise OutfoldError(
+            "`stratify` found equal ids with different labels, which cannot both share a fold and be spread "
+            "by label. Make `id` unique, or drop `stratify`."
+        )
+    runs = ids.withColumn("run", F.ntile(count).over(Window.partitionBy("stratum").orderBy("bits")))
+    ends = [[2**63 - 1] * count for _ in range(max(len(y), 2) + 1)]
+    for found in runs.groupBy("stratum", "run").agg(F.max("bits").alias("end")).collect():
+        ends[found.stratum][found.run - 1] = found.end
+    table = F.expr("array({})".format(", ".join(f"array({'L, '.join(map(str, each))}L)" for each in ends)))
+    run = F.size(F.filter(table[stratum], lambda end: end < bits))
+    # Turned by the stratum, so that the longer runs do not all fall in the first folds.
+    return F.pmod(run + stratum, F.lit(count))

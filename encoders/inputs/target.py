@@ -1,0 +1,115 @@
+"""Labels as numbers: one for a binary or regression target, and a 0 or 1 for each class otherwise."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core import limits
+from outfold.core.errors import OutfoldError, listed
+from outfold.engine.columns import col
+from outfold.engine.differences import text_to_double
+from outfold.inputs import key_columns
+from outfold.inputs.validation import Fault, distinct
+from outfold.spec import Spec
+
+_BINARY = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
+
+
+@dataclass(frozen=True)
+class Target:
+    spec: Spec
+    labels: tuple[str, ...]  # the classes, or the labels seen beside `positive`
+
+    @classmethod
+    def find(cls, df: DataFrame, spec: Spec, known: tuple[str, ...] = ()) -> "Target":
+        """Find the labels where the spec leaves them open. `known` are those of an earlier fit."""
+        if spec.task == "multiclass":
+            return cls(spec, spec.classes or known or _classes(df, spec.target))
+        if spec.positive is None:
+            return cls(spec, ())
+        labels = sorted({*known, *distinct(df, key_columns.text(df.schema[spec.target]), most=8)})
+        holds = f"target {spec.target!r} holds {listed(labels)}"
+        if len(labels) > 2:
+            raise OutfoldError(f"{holds}, more than two labels. Merge them, or set `task: multiclass`.")
+        if len(labels) == 2 and spec.positive not in labels:
+            raise OutfoldError(f"{holds}, and `positive` is {spec.positive!r}. Set `positive` to one of them.")
+        return cls(spec, tuple(labels))
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        return self.labels if self.spec.task == "multiclass" else None
+
+    @property
+    def class_indices(self) -> range:
+        return range(len(self.classes or [None]))
+
+    def values(self, field: T.StructField) -> list[Column]:
+        """Doubles, null where the row has no label."""
+        if self.spec.task == "regression" or (self.spec.task == "binary" and self.spec.positive is None):
+            return [number(field)]
+        return [
+            (key_columns.text(field) == F.lit(label)).cast("double") for label in self.classes or [self.spec.positive]
+        ]
+
+    def values_of(self, label: str) -> list[float]:
+        """The same for one label written in the spec."""
+        if self.classes and label in self.classes:
+            return [float(label == each) for each in self.classes]
+        if self.spec.positive is not None and len({label, self.spec.positive, *self.labels}) <= 2:
+            return [float(label == self.spec.positive)]
+        if self.spec.task == "binary" and self.spec.positive is None and label in _BINARY:
+            return [_BINARY[label]]
+        if self.spec.task == "regression":
+            try:
+                return [float(label)]
+            except ValueError:
+                pass
+        raise OutfoldError(f"`provisional` is {label!r}. Set it to a label of target {self.spec.target!r}.")
+
+    def faults(self, schema: T.StructType) -> list[Fault]:
+        name, field = self.spec.target, schema[self.spec.target]
+        if self.classes:
+            stranger = ~key_columns.text(field).isin(*self.classes)
+            rule = f"which is not among the `classes`, {listed(self.classes)}. List it there, or drop those rows"
+            return [*key_columns.inexact("target", schema, [name]), Fault("target", name, stranger, rule)]
+        if self.spec.positive is not None:
+            return key_columns.inexact("target", schema, [name])
+        if self.spec.task == "regression":
+            return [Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")]
+        rule = "not 0 or 1. Name the positive label in `positive`, or change `task`"
+        return [Fault("target", name, not_finite(field) | ~number(field).isin(0, 1), rule)]
+
+
+def number(field: T.StructField) -> Column:
+    """A double, in which NaN is null and `true` is 1."""
+    column, family = col(field.name), key_columns.kind(field)
+    if family in ("date", "time"):
+        raise OutfoldError(f"column {field.name!r} holds times where numbers are needed. Name another column.")
+    if family == "text":
+        column = column.cast("string")
+        truth = F.when(F.lower(column) == "true", 1.0).when(F.lower(column) == "false", 0.0)
+        return F.nanvl(F.coalesce(text_to_double(column), truth), F.lit(None))
+    return F.nanvl(column.cast("double"), F.lit(None)) if family == "float" else column.cast("double")
+
+
+def not_finite(field: T.StructField) -> Column:
+    """Text that is no number, or a number whose square would overflow. Null and NaN are not faults."""
+    huge = F.abs(number(field)) > 1e100
+    if key_columns.kind(field) != "text":
+        return huge
+    return huge | (number(field).isNull() & (F.lower(col(field.name).cast("string")) != "nan"))
+
+
+def _classes(df: DataFrame, target: str) -> tuple[str, ...]:
+    found = distinct(df, key_columns.text(df.schema[target]), most=limits.CLASSES)
+    if len(found) > limits.CLASSES:
+        raise OutfoldError(
+            f"target {target!r} has more than {limits.CLASSES} classes, which is the limit. "
+            "If it is a quantity, set `task: regression`."
+        )
+    if len(found) < 2:
+        raise OutfoldError(f"target {target!r} holds {listed(found)}. List two or more labels in `classes`.")
+    numeric = key_columns.kind(df.schema[target]) in ("whole", "float")
+    return tuple(sorted(found, key=int) if numeric else found)

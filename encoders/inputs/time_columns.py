@@ -1,0 +1,34 @@
+"""Time columns as microseconds since 1970, whatever Spark's time zone is."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import DAY
+from outfold.engine.columns import col
+from outfold.engine.timestamps import iso_micros, wall_clock_micros
+from outfold.inputs.validation import Fault
+
+TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
+
+
+def micros(field: T.StructField) -> Column:
+    column, kind = col(field.name), field.dataType
+    if isinstance(kind, T.TimestampType):
+        return F.unix_micros(column)
+    if isinstance(kind, T.TimestampNTZType):
+        return wall_clock_micros(column)
+    if isinstance(kind, T.DateType):
+        return F.unix_date(column).cast("long") * DAY
+    if isinstance(kind, T.StringType | T.NullType):
+        return iso_micros(column.cast("string"))
+    raise OutfoldError(
+        f"time column {field.name!r} is a {kind.simpleString()}. Cast it to a timestamp or a date, "
+        "for example with timestamp_seconds."
+    )
+
+
+def unreadable(role: str, field: T.StructField) -> Fault:
+    where = col(field.name).isNotNull() & micros(field).isNull()
+    return Fault(role, field.name, where, "which is not an ISO time. Parse it with to_timestamp first")

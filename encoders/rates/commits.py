@@ -1,0 +1,143 @@
+"""The versions of a rate table in Delta. Every change is one commit, so a reader sees all of it or none."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold.core.errors import OutfoldError, listed
+from outfold.engine.columns import stacked, text_literal
+from outfold.rates import version_rows
+from outfold.rates.schema import SCHEMA
+from outfold.serving.header import Header, refuse_newer
+from outfold.storage.location import Location
+
+_ATTEMPTS = 8
+_MOST_VERSIONS = 100_000
+_HEAD = ("format", "version", "kind", "fitted_at", "spec", "details")
+_CHANGED = "OUTFOLD_TABLE_CHANGED"
+_RACES = (
+    _CHANGED,
+    "DELTA_CONCURRENT",
+    "DELTA_PROTOCOL_CHANGED",
+    "DELTA_METADATA_CHANGED",
+    "DELTA_PATH_EXISTS",
+    "TABLE_OR_VIEW_ALREADY_EXISTS",
+    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
+)
+
+
+class Change(NamedTuple):
+    """The rows that match `where`, which is SQL, give way to `rows`."""
+
+    where: str
+    rows: DataFrame
+    relies_on: Sequence[str]  # versions: the change is void if one of them, or the current one, has changed
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The table as of one commit."""
+
+    location: Location
+    rows: DataFrame | None
+    written: dict[str, tuple[str, str]]  # each version's spec and details, oldest first
+    current: str | None
+
+    @classmethod
+    def of(cls, spark: SparkSession, location: Location) -> "Snapshot":
+        commit = location.commit(spark)
+        if commit is None:
+            return cls(location, None, {}, None)
+        rows = location.read(spark, versionAsOf=commit)
+        other = f"{location} is a Delta table, but not a rate table. Check the location."
+        if not {"format", "version", "kind"} <= {*rows.columns}:
+            raise OutfoldError(other)
+        heads = rows.where(F.col("kind").isin("version", "current"))
+        found = heads.select(*(name for name in rows.columns if name in _HEAD)).limit(_MOST_VERSIONS).collect()
+        refuse_newer(max((row.format for row in found), default=None), location)
+        if rows.columns[: len(SCHEMA)] != SCHEMA.names:
+            raise OutfoldError(other)
+        versions = sorted((row for row in found if row.kind == "version"), key=lambda row: row.fitted_at)
+        current = [row.version for row in found if row.kind == "current"]
+        return cls(location, rows, {row.version: (row.spec, row.details) for row in versions}, (current or [None])[0])
+
+    @property
+    def table(self) -> DataFrame:
+        if self.rows is None:
+            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
+        return self.rows
+
+    def resolve(self, version: str | None) -> str:
+        """The name of an existing version: by default the current one."""
+        _ = self.table
+        name = self.current if version is None else version
+        if name is None or name not in self.written:
+            newest = listed(reversed(self.written))
+            raise OutfoldError(f"{self.location} has no version {name or 'current'!r}. Choose from {newest}.")
+        return name
+
+    def header(self, version: str) -> Header:
+        return version_rows.header_of(*self.written[version])
+
+    def part(self, version: str, *kinds: str) -> DataFrame:
+        return self.table.where((F.col("version") == version) & F.col("kind").isin(*kinds))
+
+
+def among(versions: Sequence[str]) -> str:
+    """SQL for the rows of these versions."""
+    return f"(version IN ({', '.join(map(text_literal, versions))}) AND kind != 'current')"
+
+
+POINTER = "(kind = 'current')"
+
+
+def pointer(spark: SparkSession, version: str) -> DataFrame:
+    return version_rows.small(spark, [{"version": version, "kind": "current"}])
+
+
+def commit(spark: SparkSession, location: Location, plan: Callable[[Snapshot], Change | None]) -> Snapshot:
+    """Make the change that `plan` draws up, and return the snapshot that it was drawn up from.
+
+    If another writer gets in between, it is drawn up again from what that writer left.
+    """
+    for attempt in range(_ATTEMPTS):
+        seen = Snapshot.of(spark, location)
+        change = plan(seen)
+        try:
+            if change:
+                _write(spark, seen, change)
+            return seen
+        except Exception as error:  # each kind of session wraps a conflict in a class of its own
+            if not any(race in str(error) for race in _RACES):
+                raise
+            time.sleep(random.uniform(0, 0.5 * attempt))
+    raise OutfoldError(f"other writers kept changing {location}, and nothing was written. Run this again.")
+
+
+def _write(spark: SparkSession, seen: Snapshot, change: Change) -> None:
+    if seen.rows is None:
+        writer = change.rows.write.mode("error")
+    else:
+        guarded = stacked([change.rows, _guard(spark, seen, change.relies_on)])
+        writer = guarded.write.mode("overwrite").option("replaceWhere", change.where)
+        writer = writer.option("partitionOverwriteMode", "static")
+    seen.location.write(writer.partitionBy("version", "kind"))
+
+
+def _guard(spark: SparkSession, seen: Snapshot, versions: Sequence[str]) -> DataFrame:
+    """No rows, but it fails the write if the table is no longer as it was `seen`.
+
+    It reads inside the write's own transaction, so Delta also detects a rival that commits after this read.
+    """
+    expected = [f"version {name} {seen.written[name][1]}" for name in versions if name in seen.written]
+    expected += [f"current {seen.current}"] * (seen.current is not None)
+    watched = (F.col("kind") == "current") | ((F.col("kind") == "version") & F.col("version").isin(*versions))
+    state: Column = F.array_sort(F.collect_list(F.concat_ws(" ", "kind", "version", "details")))
+    now = seen.location.read(spark).where(watched).agg(state.alias("state"))
+    changed = F.col("state") != F.array_sort(F.lit(expected).cast("array<string>"))
+    return version_rows.conformed(now.where(F.when(changed, F.raise_error(_CHANGED).isNull()).otherwise(False)))

@@ -1,0 +1,36 @@
+"""The training table: what a scheme made visible, put through the formula."""
+
+import math
+from collections.abc import Mapping
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.core.names import refuse_collisions
+from outfold.engine.columns import col, named
+from outfold.inputs.folds import hashed
+from outfold.inputs.rows import Rows
+from outfold.stats.formula import Formula
+from outfold.stats.visible import VisibleSums
+
+
+def encoded(rows: Rows, sight: VisibleSums, markers: Mapping[str, Column], jittered: Column | None = None) -> DataFrame:
+    """The input's columns, the outputs, and the markers. `jittered` picks the rows that get `noise`."""
+    spec, formula = rows.spec, Formula(rows.spec, rows.origin)
+    outputs = {}
+    for added in spec.added(rows.target.classes):
+        jitter = spec.noise * _gaussian(rows, f"noise:{added.feature}:{added.class_index}") if spec.noise else None
+        if jitter is not None and jittered is not None:
+            jitter = F.when(jittered, jitter).otherwise(0.0)
+        outputs[added.name] = formula.output(added.output, sight.visible[added.feature], added.class_index, jitter)
+    refuse_collisions([*outputs, *markers], rows.df.columns)
+    return sight.frame.select(*map(col, rows.df.columns), *named(outputs), *named(markers))
+
+
+def _gaussian(rows: Rows, purpose: str) -> Column:
+    """A standard normal value that depends on the id alone, by the Box-Muller transform."""
+    key, seed = rows.key(rows.spec.id), rows.spec.scheme.fold_rule.seed
+    radius, angle = (
+        (F.shiftrightunsigned(hashed(key, f"{purpose}:{draw}", seed), 12) + 0.5) / 2.0**52 for draw in (0, 1)
+    )
+    return F.sqrt(-2 * F.log(radius)) * F.cos(2 * math.pi * angle)

@@ -1,0 +1,135 @@
+"""What to encode and how. Everything that can be refused without data is refused here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from outfold.core import limits
+from outfold.core.settings import Settings
+from outfold.spec.combinations import refuse_unsound
+from outfold.spec.features import Feature, Tier
+from outfold.spec.schemes import AnyScheme, KFold
+from outfold.spec.values import Label, Name, Names, Smoothing, one_or_many
+from outfold.storage.yaml_files import read_yaml
+
+Output = Literal["te", "n", "sum", "freq", "std", "centred", "logit", "woe"]
+COUNTS = ("n", "freq")  # the outputs that are the same for every class
+
+
+def _features(features: Any) -> Any:
+    features = one_or_many(features)
+    if not isinstance(features, list | tuple):
+        return features
+    limits.at_most(limits.FEATURES, len(features), "features", "Split them between jobs.")
+    return [{"column": each} if isinstance(each, str) else each for each in features]
+
+
+class Added(NamedTuple):
+    """An added column: its name, and which output of which feature and class it holds."""
+
+    name: str
+    feature: str
+    output: Output
+    class_index: int
+
+
+class Spec(Settings):
+    """The target, the features and the scheme. docs/spec.md describes every key."""
+
+    target: Name
+    task: Literal["binary", "regression", "multiclass"]
+    features: Annotated[tuple[Feature, ...], BeforeValidator(_features)]
+    positive: Label | None = None
+    classes: tuple[Label, ...] | None = Field(None, min_length=2, max_length=limits.CLASSES)
+    id: Names = ()
+    scheme: AnyScheme = KFold()
+    smoothing: Smoothing | None = None
+    prior: float | None = None
+    weight: Name | None = None
+    entity: Name | None = None
+    noise: float = Field(0, ge=0)
+    min_count: int = Field(1, ge=1)
+    outputs: Annotated[tuple[Output, ...], BeforeValidator(one_or_many)] = ("te", "n")
+
+    def __init__(self, /, **keys: Any) -> None:
+        super().__init__(**keys)
+
+    @classmethod
+    def from_yaml(cls, path: str | Path) -> Spec:
+        return cls(**read_yaml(path))
+
+    def replace(self, **changes: Any) -> Spec:
+        """A copy with some keys changed, checked like a new spec."""
+        return Spec(**{**self.model_dump(), **changes})
+
+    @model_validator(mode="after")
+    def _sound(self) -> Spec:
+        refuse_unsound(self)
+        return self
+
+    @property
+    def tiers(self) -> list[Tier]:
+        return [tier for feature in self.features for tier in feature.tiers]
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        """The distinct sets of columns that rows are grouped by. Tiers of several features may share one."""
+        return list(dict.fromkeys(tier.columns for tier in self.tiers))
+
+    @property
+    def level_columns(self) -> list[str]:
+        return list(dict.fromkeys(column for feature in self.features for column in feature.path))
+
+    @property
+    def input_columns(self) -> dict[str, str]:
+        """Every column that a fit reads, with the setting that names it."""
+        named = {"target": self.target, "weight": self.weight, "entity": self.entity}
+        named |= {f"scheme.{key}": column for key, column in self.scheme.columns.items()}
+        settings = {column: key for key, column in named.items() if column}
+        return dict.fromkeys(self.level_columns, "features") | dict.fromkeys(self.id, "id") | settings
+
+    @property
+    def unit(self) -> tuple[str, ...]:
+        """The columns whose text is hashed into folds."""
+        grouped = self.scheme.fold_rule.group or self.entity
+        return (grouped,) if grouped else self.id
+
+    @property
+    def sequence(self) -> str | None:
+        """The column that says which rows came earlier, if the scheme follows one."""
+        return self.scheme.sequence
+
+    def smoothing_of(self, feature: Feature) -> float | Literal["auto"]:
+        for m in (feature.smoothing, self.smoothing):
+            if m is not None:
+                return m
+        return 20.0 if self.sequence else "auto"
+
+    @property
+    def automatic(self) -> list[Feature]:
+        return [feature for feature in self.features if self.smoothing_of(feature) == "auto"]
+
+    def added(self, classes: Sequence[str] | None) -> list[Added]:
+        """The encoded columns, in order."""
+        suffixes = [f"_{label}" for label in classes] if classes else [""]
+        return [
+            Added(f"{feature.name}_{output}{suffix}", feature.name, output, part)
+            for feature in self.features
+            for output in self.outputs
+            for part, suffix in enumerate([""] if output in COUNTS else suffixes)
+        ]
+
+    @property
+    def markers(self) -> list[str]:
+        """The columns that only the training table gains."""
+        return self.scheme.markers
+
+    def stored(self) -> dict[str, Any]:
+        """The keys that differ from their defaults, so that a reader need not know the keys that are not in use."""
+        keys = self.model_dump(mode="json", exclude_defaults=True)
+        keys["scheme"] = {"kind": self.scheme.kind, **keys.get("scheme", {})}
+        return keys

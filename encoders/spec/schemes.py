@@ -1,0 +1,193 @@
+"""Each scheme's settings, and what the rest of outfold may ask of them without knowing which scheme it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from outfold.core import instants, limits
+from outfold.core.errors import OutfoldError
+from outfold.core.settings import Settings
+from outfold.spec.values import Duration, Label, Name
+
+
+class FoldRule(NamedTuple):
+    """How rows are put in folds: by the `column` that names them, or else by a seeded hash of `group` or the id."""
+
+    folds: int = 5
+    seed: int = 0
+    group: str | None = None
+    column: str | None = None
+    stratify: bool = False
+
+
+class SchemeSettings(Settings):
+    """The answers of a scheme that reads no column of its own. Each scheme overrides those that differ."""
+
+    kind: str
+
+    column_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys whose values name columns of the input."""
+    has_cut: ClassVar[bool] = False
+    """Whether the rates stand at a moment in time."""
+    hides_own_fold: ClassVar[bool] = False
+    """Whether a row sees nothing of its own fold, so that an entity can be kept from seeing itself."""
+    known_leak: ClassVar[str | None] = None
+    """How a model could read a label back, if it can."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The input's columns that the scheme reads, by the key that names each."""
+        return {key: getattr(self, key) for key in self.column_keys if getattr(self, key)}
+
+    @property
+    def sequence(self) -> str | None:
+        """The column that says which rows came earlier, if the scheme follows one."""
+        return None
+
+    @property
+    def fold_rule(self) -> FoldRule:
+        """Every scheme has one, because the prior, `auto` smoothing and `nested` can all need folds."""
+        return FoldRule()
+
+    @property
+    def markers(self) -> list[str]:
+        """The columns that only the training table gains."""
+        return []
+
+    def parse_cut(self, as_of: instants.Instant | None) -> int | None:
+        """The cut that a caller asked for, in microseconds since 1970."""
+        if as_of is None:
+            return None
+        if not self.has_cut:
+            raise OutfoldError(
+                f"a cut (`as_of`) has no meaning under `{self.kind}`, which knows no time. "
+                "Filter the input, or use `scheme: {kind: as_of}`."
+            )
+        return instants.micros(as_of)
+
+
+class KFold(SchemeSettings):
+    kind: Literal["kfold"] = "kfold"
+    folds: int = Field(5, ge=2, le=limits.FOLDS)
+    seed: int = 0
+    group: Name | None = None
+    column: Name | None = None
+    stratify: bool = False
+
+    column_keys = ("group", "column")
+    hides_own_fold = True
+
+    @property
+    def fold_rule(self) -> FoldRule:
+        return FoldRule(self.folds, self.seed, self.group, self.column, self.stratify)
+
+    @property
+    def markers(self) -> list[str]:
+        return [] if self.column else ["fold"]
+
+    @model_validator(mode="after")
+    def _one_source_of_folds(self) -> KFold:
+        if self.column and self.group:
+            raise OutfoldError("`column` gives the folds and `group` hashes them. Keep one.")
+        if self.column and self.stratify:
+            raise OutfoldError("`stratify` cannot move the folds in `column`. Keep one.")
+        if self.group and self.stratify:
+            raise OutfoldError("`stratify` needs one label for each `group`. Keep one.")
+        return self
+
+
+class AsOf(SchemeSettings):
+    kind: Literal["as_of"] = "as_of"
+    time: Name
+    delay: Duration | None = None
+    label_time: Name | None = None
+    provisional: Label | None = None
+    window: Duration | None = None
+    refresh: Duration | None = None
+    lag: Duration | None = None
+
+    column_keys = ("time", "label_time")
+    has_cut = True
+
+    @property
+    def sequence(self) -> str:
+        return self.time
+
+    @property
+    def markers(self) -> list[str]:
+        return ["label_known"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _provisional_as_text(cls, settings: Any) -> Any:
+        value = settings.get("provisional")
+        return {**settings, "provisional": repr(value)} if isinstance(value, float) and value % 1 else settings
+
+    @model_validator(mode="after")
+    def _says_when_labels_arrive(self) -> AsOf:
+        if not (self.delay or self.label_time):
+            raise OutfoldError("`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`.")
+        if self.provisional is not None and not (self.delay and self.label_time):
+            raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
+        if self.window and not instants.duration(self.window):
+            raise OutfoldError("`window` is 0. Lengthen it or leave it out.")
+        if self.refresh and not instants.duration(self.refresh):
+            raise OutfoldError("`refresh` is 0. Lengthen it or leave it out.")
+        return self
+
+
+class Ordered(SchemeSettings):
+    kind: Literal["ordered"] = "ordered"
+    order: Name | None = None
+    permutations: int = Field(1, ge=1, le=limits.PERMUTATIONS)
+    seed: int = 0
+
+    column_keys = ("order",)
+
+    @property
+    def sequence(self) -> str | None:
+        return self.order
+
+    @property
+    def fold_rule(self) -> FoldRule:
+        return FoldRule(seed=self.seed)
+
+    @model_validator(mode="after")
+    def _one_order(self) -> Ordered:
+        if self.order and self.permutations > 1:
+            raise OutfoldError("`order` leaves nothing to permute. Drop `permutations`.")
+        return self
+
+
+class LeaveOneOut(SchemeSettings):
+    kind: Literal["leave_one_out"] = "leave_one_out"
+    allow_leakage: bool = False
+    seed: int = 0
+
+    known_leak = "a tree can read a row's label back from `leave_one_out`"
+
+    @property
+    def fold_rule(self) -> FoldRule:
+        return FoldRule(seed=self.seed)
+
+    @model_validator(mode="after")
+    def _opted_in(self) -> LeaveOneOut:
+        if not self.allow_leakage:
+            raise OutfoldError(
+                "a tree can read a row's label back from `leave_one_out`. "
+                "Use `kfold`, or accept that with `allow_leakage: true`."
+            )
+        return self
+
+
+def _kfold_unless_said(scheme: Any) -> Any:
+    scheme = {"kind": scheme} if isinstance(scheme, str) else scheme
+    return {"kind": "kfold", **scheme} if isinstance(scheme, Mapping) else scheme
+
+
+AnyScheme = Annotated[
+    KFold | AsOf | Ordered | LeaveOneOut, Field(discriminator="kind"), BeforeValidator(_kfold_unless_said)
+]

@@ -1,0 +1,1 @@
+"""Sums that merge by addition, running sums, smoothing and the formula."""

@@ -1,0 +1,1 @@
+"""Locations, files and Delta tables, on any store."""

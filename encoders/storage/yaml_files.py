@@ -1,0 +1,30 @@
+"""Spec files and job files."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from outfold.core import limits
+from outfold.core.errors import OutfoldError
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    """YAML 1.2, in which `yes` and `no` are text and a repeated key is an error."""
+    path = Path(path)
+    try:
+        limits.at_most(limits.YAML_BYTES, path.stat().st_size, f"bytes in {path}", "Is it a job file?")
+        keys = YAML(typ="safe", pure=True).load(path)
+    except OSError as error:
+        raise OutfoldError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).split("To suppress")[0].split())
+        raise OutfoldError(f"{path} is not valid YAML: {cause}\nCorrect it, and save it as UTF-8.") from None
+    if not isinstance(keys, dict) or not _text_keys(keys):
+        raise OutfoldError(f"{path} must hold `key: value` lines with text keys, such as `target: fraud`.")
+    return keys
+
+
+def _text_keys(keys: dict[Any, Any], depth: int = 2) -> bool:
+    inner = [value for value in keys.values() if isinstance(value, dict)] if depth else []
+    return all(isinstance(key, str) for key in keys) and all(_text_keys(each, depth - 1) for each in inner)
