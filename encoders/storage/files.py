@@ -1,40 +1,149 @@
-"""Whole files, such as reports, exports and job files, which the driver reads and writes itself."""
+"""Files that the driver reads and writes itself, such as reports, exports and job files, on any store.
+
+Each function takes a path or a URI as the user wrote it. None needs Spark, so none has Spark's credentials.
+"""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
+from outfold.storage import aws
+from outfold.storage.addresses import Address, refuse_secrets
+
+PathOrUri = str | os.PathLike[str]
+
+_CURES = {
+    "s3": "Check the bucket, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL.",
+    "gs": "Check the bucket, and GOOGLE_APPLICATION_CREDENTIALS.",
+    "abfss": "Check the container, and the machine's Azure credentials.",
+}
+_ELSEWHERE = "Use a local path, a /Volumes path, or an s3://, gs:// or abfss:// URI."
 
 
-def read_bytes(where: str | os.PathLike[str]) -> bytes:
+class UnreachableStoreError(OutfoldError):
+    """The driver has no client for this store, although Spark may have one."""
+
+
+class Listed(NamedTuple):
+    name: str  # the path below the listed folder, with `/` between its parts; empty if a file was listed
+    size: int
+
+
+def file_system(where: PathOrUri) -> tuple[pyarrow.fs.FileSystem, str]:
+    """The pyarrow file system that holds a place, and the path that it has there."""
+    written = os.fspath(where)
+    refuse_secrets(written)
+    if written.startswith("table:"):
+        raise OutfoldError(f"{written} names a table, and a file is needed here. {_ELSEWHERE}")
+    address = Address.of(written)
+    if address.is_local:
+        mount = "/".join(address.path.split("/")[:2])
+        if written.lower().startswith("dbfs:") and not os.path.isdir(mount):
+            raise UnreachableStoreError(f"cannot open {written}: this machine has no {mount}. {_ELSEWHERE}")
+        return pyarrow.fs.LocalFileSystem(), address.path
     try:
-        return Path(where).read_bytes()
-    except OSError as error:
-        raise OutfoldError(f"cannot read {where}: {error.strerror or error}. Check the path.") from None
+        return _remote_file_system(address)
+    except (OSError, ImportError, pa.ArrowException) as error:
+        cure = _CURES.get(address.store, _ELSEWHERE)
+        raise UnreachableStoreError(f"cannot open {written}: {_cause(error)}. {cure}") from None
+
+
+def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
+    if address.store == "s3":
+        region = aws.region() or pyarrow.fs.resolve_s3_region(address.host)
+        store = pyarrow.fs.S3FileSystem(region=region, endpoint_override=aws.endpoint())
+        return store, f"{address.host}{address.path}".rstrip("/")
+    if address.store in ("gs", "abfss", "hdfs", "viewfs"):
+        store, root = pyarrow.fs.FileSystem.from_uri(f"{address.store}://{address.host}/")
+        return store, f"{root.rstrip('/')}{address.path}".rstrip("/")
+    raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
+
+
+def is_file(where: PathOrUri) -> bool:
+    return _kind(where) == pyarrow.fs.FileType.File
+
+
+def is_folder(where: PathOrUri) -> bool:
+    return _kind(where) == pyarrow.fs.FileType.Directory
+
+
+def _kind(where: PathOrUri) -> pyarrow.fs.FileType:
+    store, path = file_system(where)
+    with explained("read", where):
+        return store.get_file_info(path).type
+
+
+def list_files(where: PathOrUri) -> list[Listed]:
+    """Every file at any depth, hidden ones too, in the order of their names. Nothing, if the place is not there."""
+    store, path = file_system(where)
+    with explained("list", where):
+        top = store.get_file_info(path)
+        if top.is_file:
+            return [Listed("", top.size)]
+        entries = store.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True))
+    return sorted(Listed(entry.path[len(path) :].lstrip("/"), entry.size) for entry in entries if entry.is_file)
+
+
+def read_bytes(where: PathOrUri, most: int | None = None) -> bytes:
+    """The whole file as it is stored, or its first `most` bytes."""
+    store, path = file_system(where)
+    with explained("read", where):
+        if isinstance(store, pyarrow.fs.LocalFileSystem):
+            with open(path, "rb") as file:  # which, unlike pyarrow, also reads a pipe such as /dev/stdin
+                return file.read(most)
+        with store.open_input_file(path) as file:
+            return file.read(most)
 
 
 @contextmanager
-def replacing(where: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(where: PathOrUri) -> Iterator[Path]:
     """A local file to fill, which takes the target's place at the end, so that nobody reads half a file."""
-    target = Path(where)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            yield Path(folder, "draft")
-            os.replace(Path(folder, "draft"), target)
-    except OSError as error:
-        raise OutfoldError(f"cannot write {target}: {error.strerror or error}. Choose another file.") from None
+    store, path = file_system(where)
+    if is_folder(where):
+        raise OutfoldError(f"cannot write {where}: it is a folder. Name a file.")
+    local = isinstance(store, pyarrow.fs.LocalFileSystem)
+    with explained("write", where):
+        if local:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=Path(path).parent if local else None) as folder:
+            draft = Path(folder, "draft")
+            yield draft
+            if local:
+                os.replace(draft, path)
+            else:  # an object appears only when its upload is complete
+                pyarrow.fs.copy_files(str(draft), path, destination_filesystem=store)
 
 
-def write_text(where: str | os.PathLike[str], text: str) -> None:
+def write_text(where: PathOrUri, text: str) -> None:
     with replacing(where) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
-def remove_folder(where: str | os.PathLike[str]) -> None:
-    """Remove a folder that outfold made, if it is there."""
-    shutil.rmtree(where, ignore_errors=True)
+def remove_folder(where: PathOrUri) -> None:
+    """Remove a folder that outfold made, if it is there and within reach."""
+    with suppress(OutfoldError, OSError):
+        store, path = file_system(where)
+        store.delete_dir(path)
+
+
+@contextmanager
+def explained(doing: str, where: PathOrUri) -> Iterator[None]:
+    """Turns a failure of the disk or the store into a refusal that names the file."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise OutfoldError(f"cannot {doing} {where}: No such file or directory. Check the path.") from None
+    except OSError as error:
+        cure = _CURES.get(Address.of(where).store, "Check the path.")
+        raise OutfoldError(f"cannot {doing} {where}: {_cause(error)}. {cure}") from None
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).rstrip(". ")

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Union
-from urllib.parse import urlsplit
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
@@ -13,6 +12,7 @@ from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import quoted
 from outfold.engine.differences import error_condition
+from outfold.storage.addresses import Address, is_uri, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
 
@@ -42,13 +42,13 @@ class Location:
         if isinstance(where, Location):
             return where
         written = os.fspath(where)
+        refuse_secrets(written)
         if not written.strip():
             raise OutfoldError("a location is empty. Give a path, or table:catalog.schema.name.")
         if "${" in written:
             raise OutfoldError(f"location {written!r} holds ${{…}}, which nothing has filled in. Write it out.")
         if not written.startswith("table:"):
-            remote = re.match(r"[A-Za-z][\w+.-]+:/", written)
-            return cls(written.rstrip("/") if remote else os.path.abspath(os.path.expanduser(written)))
+            return cls(written.rstrip("/") if is_uri(written) else Address.of(written).path)
         name = written.removeprefix("table:")
         if not re.fullmatch(rf"({_PART})(\.({_PART})){{0,2}}", name):
             raise OutfoldError(f"{written!r} is not a table's name. Write it as table:catalog.schema.name.")
@@ -65,9 +65,15 @@ class Location:
     @property
     def local(self) -> Path | None:
         """The folder or file, if it is on this machine."""
-        if self.path and self.path.startswith("file:"):
-            return Path(urlsplit(self.path, allow_fragments=False).path)
-        return Path(self.path) if self.path and os.path.isabs(self.path) else None
+        if self.path and (self.path.startswith("file:") or os.path.isabs(self.path)):
+            return Path(Address.of(self.path).path)
+        return None
+
+    def is_within(self, other: "Location") -> bool:
+        """Whether this is the other place or lies below it, however the two are spelt."""
+        if self.path and other.path:
+            return Address.of(self.path).is_within(Address.of(other.path))
+        return bool(self.table) and [*map(str.lower, self.table)] == [*map(str.lower, other.table)]
 
     def read(self, spark: SparkSession, **options: Any) -> DataFrame:
         reader = spark.read.options(**options)

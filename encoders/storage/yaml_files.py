@@ -1,22 +1,24 @@
 """Spec files and job files."""
 
-from pathlib import Path
+import io
+import os
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
+from outfold.storage.files import PathOrUri, read_bytes
 
 
-def read_yaml(path: str | Path) -> dict[str, Any]:
+def read_yaml(path: PathOrUri) -> dict[str, Any]:
     """YAML 1.2, in which `yes` and `no` are text and a repeated key is an error."""
-    path = Path(path)
+    content = io.BytesIO(read_bytes(path, most=limits.YAML_BYTES + 1))
+    if len(content.getvalue()) > limits.YAML_BYTES:
+        raise OutfoldError(f"{path} is over the limit of {limits.YAML_BYTES:,} bytes. Is it a job file?")
+    content.name = os.fspath(path)  # for the parser's messages
     try:
-        limits.at_most(limits.YAML_BYTES, path.stat().st_size, f"bytes in {path}", "Is it a job file?")
-        keys = YAML(typ="safe", pure=True).load(path)
-    except OSError as error:
-        raise OutfoldError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+        keys = YAML(typ="safe", pure=True).load(content)
     except (YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split("To suppress")[0].split())
         raise OutfoldError(f"{path} is not valid YAML: {cause}\nCorrect it, and save it as UTF-8.") from None

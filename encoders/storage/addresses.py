@@ -1,0 +1,109 @@
+"""What a path or a URI names, whichever way it is spelt. Nothing here needs Spark or a network."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from outfold.core.errors import OutfoldError
+
+_URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
+_SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "wasb": "abfss", "wasbs": "abfss"}
+_BUCKET_STORES = ("s3", "gs", "abfss")
+_ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
+
+
+class Address(NamedTuple):
+    """One spelling for each place. A `%` is a character like any other, as it is in a path given to Spark."""
+
+    store: str  # `file`, `s3`, `gs`, `abfss`, or the URI's own scheme
+    host: str  # the bucket, `container@account`, or the server
+    path: str  # absolute, with no `..` and no slash at its end
+
+    @classmethod
+    def of(cls, where: str | os.PathLike[str]) -> "Address":
+        written = os.fspath(where)
+        uri = _URI.fullmatch(written)
+        if not uri:
+            return cls("file", "", os.path.abspath(os.path.expanduser(written)))
+        scheme = uri["scheme"].lower()
+        store = _SAME_STORE.get(scheme, scheme)
+        if store == "dbfs":
+            return cls("file", "", _mounted(_tidy(uri["rest"])))
+        host, path = "", uri["rest"]
+        if uri["slashes"] == "//" or store in _BUCKET_STORES:
+            host, _, path = path.partition("/")
+        if store == "file" and host == "localhost":
+            host = ""
+        if store == "abfss":  # an account has two front doors to the same files
+            host = host.replace(".blob.", ".dfs.")
+        return cls(store, host.lower(), _tidy(path))
+
+    @property
+    def is_local(self) -> bool:
+        return self.store == "file" and not self.host
+
+    def is_within(self, other: "Address") -> bool:
+        """Whether this is the other place or lies below it, through any symbolic link."""
+        if (self.store, self.host) != (other.store, other.host):
+            return False
+        if not self.is_local:
+            return Path(self.path).is_relative_to(other.path)
+        inner, outer = Path(os.path.realpath(self.path)), Path(os.path.realpath(other.path))
+        if inner.is_relative_to(outer):
+            return True
+        # A disk that ignores case has more names for one folder than `realpath` knows.
+        existing = [folder for folder in (inner, *inner.parents) if os.path.exists(folder)]
+        return os.path.exists(outer) and any(os.path.samefile(folder, outer) for folder in existing)
+
+    def is_matched_by(self, pattern: "Address") -> bool:
+        """Whether Spark, given a pattern such as `days/*.csv`, would read this place or a folder above it."""
+        if (self.store, self.host) != (pattern.store, pattern.host):
+            return False
+        if self.is_local and os.path.exists(pattern.path):  # a name that exists as written is no pattern
+            return False
+        names = self._real_path().split("/")
+        for alternative in _spelt_out(pattern._real_path()):
+            wanted = alternative.split("/")
+            if len(names) >= len(wanted) and all(map(fnmatchcase, names, wanted)):
+                return True
+        return False
+
+    def _real_path(self) -> str:
+        return os.path.realpath(self.path) if self.is_local else self.path
+
+
+def is_uri(written: str) -> bool:
+    return _URI.fullmatch(written) is not None
+
+
+def refuse_secrets(written: str) -> None:
+    """A location is printed, and stored in table properties, so it may not hold a key."""
+    login = re.match(r"[A-Za-z][\w+.-]+://[^/@:]+:[^@]+@", written)
+    signature = is_uri(written) and re.search(r"[?&](sig|X-Amz-Signature)=", written)
+    if login or signature:
+        raise OutfoldError(
+            f"a {written.partition(':')[0]}:// location holds a password or a signature. Take it out, and give "
+            "the keys in the store's own variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+
+
+def _tidy(path: str) -> str:
+    return "/" + os.path.normpath("/" + path.lstrip("/")).replace(os.sep, "/").lstrip("/")
+
+
+def _mounted(dbfs_path: str) -> str:
+    """Where Databricks shows a `dbfs:` path to programs on the driver."""
+    return dbfs_path if f"{dbfs_path}/".startswith("/Volumes/") else f"/dbfs{dbfs_path}".rstrip("/")
+
+
+def _spelt_out(pattern: str) -> list[str]:
+    """`{jan,feb}.csv` as `jan.csv` and `feb.csv`."""
+    choice = _ALTERNATIVES.search(pattern)
+    if not choice:
+        return [pattern]
+    patterns = []
+    for option in choice[1].split(","):
+        patterns += _spelt_out(pattern[: choice.start()] + option + pattern[choice.end() :])
+    return patterns

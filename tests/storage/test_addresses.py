@@ -1,0 +1,63 @@
+"""Spellings of one place, and the files that the driver opens itself."""
+
+import pytest
+
+from outfold import OutfoldError
+from outfold.storage import files
+from outfold.storage.location import Location
+from outfold.storage.yaml_files import read_yaml
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "within"),
+    [
+        ("s3a://b/rows/part", "s3://b/rows/", True),
+        ("S3N://b//rows/./part", "s3a://b/rows", True),
+        ("s3://b/other/../rows", "s3://b/rows", True),
+        ("s3://b/rows", "s3://b", True),
+        ("s3://b/rows2", "s3://b/rows", False),
+        ("s3://b2/rows", "s3://b", False),
+        ("gs://b/rows", "s3://b/rows", False),
+        ("wasbs://c@a.blob.core.windows.net/x/y", "abfss://c@a.dfs.core.windows.net/x", True),
+        ("abfss://d@a.dfs.core.windows.net/x", "abfss://c@a.dfs.core.windows.net/x", False),
+        ("dbfs:/Volumes/main/s/v/x", "/Volumes/main/s/v", True),
+        ("/dbfs/mnt/x", "dbfs:///mnt", True),
+        ("dbfs:/mnt/x", "/mnt", False),
+        ("file://localhost/data/x", "file:/data", True),
+        ("file:///data/x", "/data", True),
+        ("table:Sales", "table:`sales`", True),
+        ("/sales", "table:sales", False),
+    ],
+)
+def test_one_place_is_known_under_each_of_its_spellings(inner, outer, within):
+    assert Location.of(inner).is_within(Location.of(outer)) == within
+
+
+def test_files_are_written_listed_and_read_through_a_uri(tmp_path):
+    files.write_text(f"file://{tmp_path}/a b/_job.yml", "target: é")
+    files.write_text(tmp_path / "rows.gz", "plain")
+    assert files.list_files(f"file:{tmp_path}/") == [("a b/_job.yml", 10), ("rows.gz", 5)]
+    assert files.list_files(tmp_path / "rows.gz") == [("", 5)]
+    assert files.list_files(tmp_path / "absent") == []
+    assert files.read_bytes(tmp_path / "rows.gz") == b"plain"
+    assert read_yaml(f"file:{tmp_path}/a b/_job.yml") == {"target": "é"}
+    files.remove_folder(f"file:{tmp_path}/a b")
+    assert not files.is_folder(tmp_path / "a b")
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ("oss://bucket/x.json", "no client of its own for oss://"),
+        ("dbfs:/mnt/x.json", "this machine has no /dbfs"),
+        ("table:main.reports", "names a table"),
+        ("s3a://key:hunter2@bucket/x.json", "holds a password"),
+        (".", "it is a folder"),
+    ],
+)
+def test_a_store_out_of_reach_is_refused_and_makes_no_local_folder(where, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OutfoldError, match=words) as refusal:
+        files.write_text(where, "text")
+    assert "hunter2" not in str(refusal.value)
+    assert not list(tmp_path.iterdir())
