@@ -26,6 +26,7 @@ COMMANDS = (
     "tune",
     "monitor",
 )
+_WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 
 # Spark's own words for a cause, and what to do about it.
 _FIXES = {
@@ -48,6 +49,8 @@ def parser() -> ArgumentParser:
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.splitlines()[0], description=about, allow_abbrev=False)
         module.add(command)
+        if name in _WITH_WORKING_TABLES:
+            flags.scratch(command)
         flags.spark(command)
         command.set_defaults(run=module.run)
     return top
@@ -101,7 +104,7 @@ def positional(argv: Sequence[str]) -> list[str]:
             rest.append(argument)
         elif name in ("--command", "--conf"):
             first[name] = value
-        elif name in ("--promote", "--overwrite", "--explain", "--verbose", "--all-levels"):
+        elif name in ("--promote", "--overwrite", "--force", "--explain", "--verbose", "--all-levels"):
             rest += [name] * (value.lower() == "true")
         elif value:
             rest.append(f"{name}={value}")

@@ -7,7 +7,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import RateTable
-from outfold.jobs import reading, session, writing
+from outfold.jobs import places, reading, session
 from outfold.jobs.csv_types import Roles
 from outfold.jobs.job import Job
 from outfold.jobs.terminal import step
@@ -15,31 +15,35 @@ from outfold.storage.location import Location
 
 
 class Context:
+    """No command runs without one, and none is made for a command whose outputs would harm another place."""
+
     def __init__(self, args: Namespace) -> None:
         self.args, self.job = args, Job.of(args)
+        self._places = places.named_by(args, self.job)
+        places.refuse_overlap(self._places)
+        places.refuse_unwritable_files(args)
 
     @cached_property
     def spark(self) -> SparkSession:
-        job = self.job
-        places = [job.input, job.train, job.rates, job.history, getattr(self.args, "output", None)]
-        # Spark's default catalog would forget a table when the command ends.
-        lasting = (
-            {"spark.sql.catalogImplementation": "hive"}
-            if any(str(each).startswith("table:") for each in places)
-            else {}
-        )
+        spark = SparkSession.getActiveSession() or self._start_spark()
+        self._places = places.look_up_tables(spark, self._places)
+        places.refuse_overlap(self._places)
+        return spark
+
+    def _start_spark(self) -> SparkSession:
+        local = {}
+        if any(place.location.table for place in self._places):
+            # Spark's default catalog would forget a table when the command ends.
+            local["spark.sql.catalogImplementation"] = "hive"
         with step("Starting Spark", spinner=False):
-            return session.get(job.jars, job.repository, job.spark, self.args.verbose, local=lasting)
+            return session.get(self.job.jars, self.job.repository, self.job.spark, self.args.verbose, local=local)
 
     def read(self, roles: Roles, outputs: Iterable[Location] = ()) -> DataFrame:
-        """The input, once it is certain that writing to `outputs` cannot harm it."""
-        source, outputs = self.job.location("input"), list(outputs)
-        writing.refuse_overlap([source, *outputs])
-        spark = self.spark
+        """The input, once it is certain that no output of the command can harm it."""
+        source, spark = self.job.location("input"), self.spark
         with step(f"Reading {source}"):
             df = reading.read(spark, source, self.job, roles)
-            writing.refuse_overlap([writing.resolved(spark, each) for each in (source, *outputs)])
-            writing.refuse_sources(df, outputs)
+            places.refuse_sources(df, self._places)
         return df
 
     def rates(self, version: str | None) -> RateTable:

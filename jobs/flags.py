@@ -27,7 +27,9 @@ def instant(text: str) -> str:
 
 
 def conf(parser: ArgumentParser, required: bool = True) -> None:
-    parser.add_argument("conf", metavar="CONF", nargs=None if required else "?", help="the job's YAML file")
+    parser.add_argument(
+        "conf", metavar="CONF", nargs=None if required else "?", help="the job's YAML file: a path or a URI"
+    )
 
 
 def source(parser: ArgumentParser, what: str = "the rows") -> None:
@@ -60,6 +62,15 @@ def new_version(parser: ArgumentParser) -> None:
     parser.add_argument("--promote", action="store_true", help="make the new version current")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a version of this name that holds other rates"
+    )
+    parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
+
+
+def scratch(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--scratch",
+        metavar="LOCATION",
+        help="keep working tables in this folder or table:catalog.schema, and not in Spark's cache",
     )
 
 

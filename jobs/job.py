@@ -44,6 +44,7 @@ class Job(Settings):
     csv: Csv = Csv()
     row_numbers: str | None = None
     broadcast_mb: float | None = Field(None, ge=0)
+    scratch: str | None = None
     monitor: Thresholds = Thresholds()
     history: str | None = None
     jars: str | None = None

@@ -1,10 +1,8 @@
 """A job's output tables, and the checks that keep a write off its input and off any rate table."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,10 +10,10 @@ from pyspark.sql import types as T
 
 from outfold import OutfoldError
 from outfold.engine.columns import col, text_literal
-from outfold.rates.schema import SCHEMA
 from outfold.storage.location import Location
 
 RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
+_RATE_TABLE_COLUMNS = {"format", "version", "kind", "feature", "level", "spec", "details"}
 
 
 def replace(df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None = None) -> None:
@@ -59,8 +57,7 @@ def refuse_unsafe(spark: SparkSession, target: Location) -> None:
     """An output replaces an earlier output, and nothing else."""
     target.refuse_other_files()
     if _is_delta(spark, target):
-        rates = target.read(spark).columns[: len(SCHEMA)] == SCHEMA.names
-        if rates:
+        if set(target.read(spark).columns) >= _RATE_TABLE_COLUMNS:
             raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
     elif target.table and spark.catalog.tableExists(target.sql):
         raise OutfoldError(f"{target} exists, and is not a Delta table. Choose another name.")
@@ -68,45 +65,15 @@ def refuse_unsafe(spark: SparkSession, target: Location) -> None:
 
 def refuse_overlap(locations: Sequence[Location]) -> None:
     for one, other in combinations(locations, 2):
-        if _within(one, other) or _within(other, one):
+        if one.is_within(other) or other.is_within(one):
             raise OutfoldError(
                 f"{other} and {one} overlap, so writing would overwrite what the job reads or has written. "
                 "Give the input and each output a place of its own."
             )
 
 
-def refuse_sources(df: DataFrame, outputs: Sequence[Location]) -> None:
-    """A view or a pattern can read from an output without naming it."""
-    if outputs:
-        folders = {Location.of(unquote(file.rpartition("/")[0])) for file in df.inputFiles() if "${" not in file}
-        for output in outputs:
-            place = resolved(df.sparkSession, output)
-            inside = any(_within(folder, place) for folder in folders)
-            if inside:
-                raise OutfoldError(
-                    f"the input is read from {output}, and writing would overwrite it. Write somewhere else."
-                )
-
-
-def resolved(spark: SparkSession, location: Location) -> Location:
-    """A table's folder, where the catalog tells it."""
-    if location.table and spark.catalog.tableExists(location.sql):
-        details = spark.sql(f"DESCRIBE TABLE EXTENDED {location.sql}").where(F.col("col_name") == "Location")
-        for row in details.collect():
-            if "/" in row.data_type:
-                return Location.of(row.data_type)
-    return location
-
-
 def _is_delta(spark: SparkSession, location: Location) -> bool:
     return location.commit(spark) is not None
-
-
-def _within(inner: Location, outer: Location) -> bool:
-    if inner.table or outer.table:
-        return [*map(str.lower, inner.table)] == [*map(str.lower, outer.table)]
-    inside, around = (os.path.realpath(each.local) if each.local else str(each) for each in (inner, outer))
-    return f"{inside}/".startswith(f"{around.rstrip('/')}/")
 
 
 def _needs_mapping(kind: T.DataType) -> bool:

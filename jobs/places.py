@@ -1,0 +1,135 @@
+"""Every place that a command names, and the one guard that keeps its outputs off all the others."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import permutations
+from urllib.parse import unquote
+
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold import OutfoldError
+from outfold.jobs.job import Job
+from outfold.storage import files
+from outfold.storage.addresses import Address
+from outfold.storage.location import Location
+from outfold.storage.yaml_files import read_yaml
+
+_ROLES = {
+    "conf": "the job file",
+    "input": "the input",
+    "train": "the training table",
+    "rates": "the rate table",
+    "history": "the history",
+    "scratch": "the scratch location",
+    "output": "--output",
+    "json": "--json",
+    "html": "--html",
+}
+# Every command writes to these if it is given them, and some write to keys of the job file as well.
+_OUTPUT_FLAGS = ("output", "json", "html")
+_OUTPUT_KEYS = {"fit": ("train", "rates"), "update": ("rates",), "monitor": ("history",)}
+
+
+@dataclass(frozen=True)
+class Place:
+    key: str  # in the job file, or among the flags
+    text: str  # as the user wrote it
+    location: Location
+    is_output: bool = False
+
+    def __str__(self) -> str:
+        return f"{_ROLES[self.key]} ({self.text})"
+
+    def would_harm(self, other: "Place") -> bool:
+        """Whether writing here would replace the other place, or add files to it."""
+        if not self.is_output or self.key == other.key:
+            return False
+        if self.location.is_within(other.location) or other.location.is_within(self.location):
+            return True
+        if other.key == "input" and self.location.path and other.location.path:
+            return Address.of(self.location.path).is_matched_by(Address.of(other.location.path))
+        return False
+
+
+def named_by(args: Namespace, job: Job) -> list[Place]:
+    """The places in the flags and the job file, whether or not this command uses them."""
+    outputs = list(_OUTPUT_FLAGS)
+    if not getattr(args, "explain", False):
+        outputs += _OUTPUT_KEYS.get(args.command, ())
+    if hasattr(args, "scratch"):
+        outputs.append("scratch")
+    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES}
+    if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
+        del texts["train"]
+    places = [_place(key, text, key in outputs) for key, text in texts.items() if text]
+    if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
+        in_file = read_yaml(texts["conf"])
+        for key in ("input", "rates"):
+            if isinstance(in_file.get(key), str) and in_file[key] != texts[key]:
+                places.append(_place(key, in_file[key], is_output=False))
+    return places
+
+
+def _place(key: str, text: str, is_output: bool) -> Place:
+    try:
+        location = Location.of(text)
+    except OutfoldError:  # such as `${table}`, which is refused only by a command that uses it
+        location = Location(text)
+    if key == "scratch":  # only new names below it are written, so other places may lie beside those
+        below = "outfold_0"
+        location = Location(f"{location.path}/{below}") if location.path else Location(table=(*location.table, below))
+    return Place(key, text, location, is_output)
+
+
+def refuse_overlap(places: Sequence[Place]) -> None:
+    for output, other in permutations(places, 2):
+        if output.would_harm(other):
+            raise OutfoldError(
+                f"{output} and {other} overlap, so writing would overwrite what the job reads or has written. "
+                "Give the input and each output a place of its own."
+            )
+
+
+def refuse_unwritable_files(args: Namespace) -> None:
+    """A report that has nowhere to go is refused before the work, and not after it."""
+    for key in ("json", "html"):
+        if text := getattr(args, key, None):
+            files.file_system(text)
+
+
+def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
+    """The places, and each table again under its full name and as the folder that holds it."""
+    found = list(places)
+    if any(place.is_output for place in places):
+        for place in places:
+            if place.location.table:
+                found += [replace(place, location=each) for each in _look_up_table(spark, place.location)]
+    return found
+
+
+def _look_up_table(spark: SparkSession, table: Location) -> list[Location]:
+    current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
+    spellings = [Location(table=(*current[: max(3 - len(table.table), 0)], *table.table))]
+    with suppress(PySparkException):  # it may not exist yet, and a platform may hide its folder
+        details = spark.sql(f"DESCRIBE TABLE EXTENDED {table.sql}").where(F.col("col_name") == "Location")
+        spellings += [Location(row.data_type) for row in details.collect() if "/" in row.data_type]
+    return spellings
+
+
+def refuse_sources(df: DataFrame, places: Sequence[Place]) -> None:
+    """A view or a link can read from an output without naming it."""
+    outputs = [place for place in places if place.is_output and place.location.path]
+    if not outputs:
+        return
+    sources = []
+    with suppress(PySparkException):  # a platform may hide a table's files
+        sources = [Location(unquote(uri)) for uri in df.inputFiles()]
+    for output in outputs:
+        if any(source.is_within(output.location) for source in sources):
+            raise OutfoldError(
+                f"the input is read from {output}, and writing would overwrite it. Write somewhere else."
+            )
