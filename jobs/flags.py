@@ -41,7 +41,8 @@ def source(parser: ArgumentParser, what: str = "the rows") -> None:
         type=pair,
         action="append",
         metavar="KEY=VALUE",
-        help="a reader option: separator, encoding, escape, null_values, decimal, time_format, text or whole",
+        help="a reader option: separator, encoding, quote, escape, multiline, null_values, decimal, time_format, "
+        "text, whole or numbers",
     )
     group.add_argument(
         "--broadcast-mb", type=float, metavar="MB", help="memory for broadcast joins (default: heap / 8)"

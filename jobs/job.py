@@ -11,16 +11,26 @@ from outfold.core.settings import Settings
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
-Character = Annotated[
-    str,
-    BeforeValidator(lambda text: {"tab": "\t", "\\t": "\t"}.get(str(text), text)),
-    Field(min_length=1, max_length=1),
-]
-Texts = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda texts: [*filter(None, texts.split(","))] if isinstance(texts, str) else texts),
-]
-Setting = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool | int) else value)]
+
+def _tab_by_name(text: Any) -> Any:
+    return "\t" if text in ("tab", "\\t") else text
+
+
+def _split_at_commas(texts: Any) -> Any:
+    """A flag gives a list as one text."""
+    if isinstance(texts, str):
+        return [text for text in texts.split(",") if text]
+    return texts
+
+
+def _as_spark_writes_it(value: Any) -> Any:
+    """YAML reads `true` and `200` as a boolean and a number, and Spark takes only text."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+Character = Annotated[str, BeforeValidator(_tab_by_name), Field(min_length=1, max_length=1)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+Setting = Annotated[str, BeforeValidator(_as_spark_writes_it)]
 
 
 class Csv(Settings):
@@ -34,6 +44,9 @@ class Csv(Settings):
     time_format: str | None = None
     text: Texts = ()
     whole: Texts = ()
+    numbers: Texts = ()
+    quote: Literal['"', "'", "none"] = '"'
+    multiline: bool | None = None
 
 
 class Job(Settings):
@@ -45,6 +58,7 @@ class Job(Settings):
     row_numbers: str | None = None
     broadcast_mb: float | None = Field(None, ge=0)
     scratch: str | None = None
+    audit_ignore: Texts = ()
     monitor: Thresholds = Thresholds()
     history: str | None = None
     jars: str | None = None
@@ -63,7 +77,7 @@ class Job(Settings):
         settings = {key: keys.pop(key) for key in own if key in keys}
         for key in own:
             flag = getattr(args, key, None)
-            if isinstance(flag, list):
+            if isinstance(flag, list):  # KEY=VALUE pairs, which join the file's own
                 written = settings.get(key)
                 flag = (written if isinstance(written, dict) else {}) | dict(flag)
             if flag is not None:
@@ -76,7 +90,8 @@ class Job(Settings):
     @property
     def spec(self) -> Spec:
         """`row_numbers` is the id, unless the file names another."""
-        return Spec(**({"id": self.row_numbers} if self.row_numbers else {}) | self.spec_keys)
+        default_id = {"id": self.row_numbers} if self.row_numbers else {}
+        return Spec(**(default_id | self.spec_keys))
 
     def location(self, key: Literal["input", "train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:
