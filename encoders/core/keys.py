@@ -36,11 +36,35 @@ def text(value: Any) -> str | None:
         return _whole(value)
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if isinstance(value, np.datetime64):
+        return text(_plain(value))
     if isinstance(value, datetime):
         return instants.utc(instants.micros(value)).isoformat(timespec="microseconds").replace("+00:00", "Z")
     if isinstance(value, date):
         return value.isoformat()
     raise OutfoldError(f"a {type(value).__name__} cannot be a level. Pass text, a whole number or a date.")
+
+
+def kind(value: Any) -> str:
+    """The family of a value's type, as a version's header names that of a column."""
+    if isinstance(value, np.datetime64):
+        return kind(_plain(value))
+    if isinstance(value, bool | np.bool_):
+        return "boolean"
+    if isinstance(value, int | float | np.number | Decimal):
+        return "whole"
+    if isinstance(value, date):
+        return "time" if isinstance(value, datetime) else "date"
+    return "text"
+
+
+def _plain(value: np.datetime64) -> date | None:
+    """A date if it counts in days, and otherwise a time to the microsecond."""
+    in_days = np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "D")
+    plain = value.astype("datetime64[D]" if in_days else "datetime64[us]").item()
+    if isinstance(plain, int):
+        raise OutfoldError(f"a level is {value}, which is outside the years 1 to 9999. Correct it.")
+    return plain
 
 
 def _whole(number: Any) -> str | None:

@@ -1,5 +1,6 @@
 """The text of a level or an id, as Spark expressions. `core/keys.py` is the same in plain Python."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from pyspark.sql import Column
@@ -13,6 +14,7 @@ from outfold.engine.timestamps import iso_text
 from outfold.inputs import time_columns
 from outfold.inputs.validation import Fault
 
+_DECLARED_TYPE = "__CHAR_VARCHAR_TYPE_STRING"  # Spark reads a CHAR column as a string, with its type in this metadata
 _KINDS = {
     "text": (T.StringType, T.CharType, T.VarcharType, T.NullType),
     "whole": (T.IntegralType, T.DecimalType),
@@ -32,6 +34,12 @@ def kind(field: T.StructField) -> str:
         f"column {field.name!r} is of type {field.dataType.simpleString()}, which has no text to compare. "
         "Select one plain value from it, or cast it to a string."
     )
+
+
+def stored_kind(field: T.StructField) -> str:
+    """The kind that a version's header records. It keeps a `CHAR` column's width, to which Spark pads its values."""
+    declared = (field.metadata or {}).get(_DECLARED_TYPE, field.dataType.simpleString())
+    return declared if re.fullmatch(r"char\(\d+\)", declared) else kind(field)
 
 
 def text(field: T.StructField) -> Column:
@@ -75,7 +83,11 @@ def escaped(part: Column) -> Column:
 
 
 def key(schema: T.StructType, names: Sequence[str]) -> Column:
-    parts = [text(schema[name]) for name in names]
+    return joined([text(schema[name]) for name in names])
+
+
+def joined(parts: Sequence[Column]) -> Column:
+    """A single text stands for itself. Several are escaped and joined, so that no two lists collide."""
     return parts[0] if len(parts) == 1 else F.concat_ws(keys.SEPARATOR, *map(escaped, parts))
 
 

@@ -12,10 +12,11 @@ from pyspark.sql import functions as F
 from outfold.core.errors import LeakWarning
 from outfold.core.names import refuse_collisions
 from outfold.engine import joins
-from outfold.engine.columns import col, index_in, named, own, pick, require
+from outfold.engine.columns import col, index_in, named, own, pick
 from outfold.engine.workspace import Workspace
 from outfold.inputs import fingerprint, key_columns
 from outfold.inputs.validation import survey
+from outfold.serving import conforming
 from outfold.serving.header import INHERITED, Header
 from outfold.spec import Added
 
@@ -42,18 +43,12 @@ class Found(NamedTuple):
     @classmethod
     def of(cls, df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> "Found":
         spec = header.spec
-        require(df, dict.fromkeys(spec.level_columns, "features"))
-        faults = key_columns.inexact("feature", df.schema, spec.level_columns)
-        if df.isStreaming:
-            for fault in faults:
-                refusal = F.raise_error(f"feature {fault.column!r} holds a value {fault.rule}.")
-                df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
-        elif faults:
-            survey(df, faults, {})
-        sides = [
-            joins.LevelTable(tier.feature, key_columns.key(df.schema, tier.columns), *header.size(tier.columns))
-            for tier in spec.tiers
-        ]
+        df, rewritten = conforming.match_levels(df, header, levels, spec.level_columns)
+        texts = {name: key_columns.text(df.schema[name]) for name in spec.level_columns} | rewritten
+        sides = []
+        for tier in spec.tiers:
+            key = key_columns.joined([texts[column] for column in tier.columns])
+            sides.append(joins.LevelTable(tier.feature, key, *header.size(tier.columns)))
 
         def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
             return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in spec.outputs}

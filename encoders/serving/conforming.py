@@ -1,0 +1,161 @@
+"""The rules of `matching.py`, carried out in Spark: a frame's level columns, written as a version stored them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.core import keys
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import DAY
+from outfold.engine.columns import col, index_in, one_of, require
+from outfold.engine.timestamps import iso_micros, iso_text
+from outfold.inputs import key_columns
+from outfold.inputs.validation import Fault, survey
+from outfold.serving import matching
+from outfold.serving.header import Header
+from outfold.serving.matching import Fit, Rule
+
+_EXAMPLES = 2
+
+# A version's levels do not change, so what was read of them is kept for as long as their frame is.
+_TRUTHS_READ: WeakKeyDictionary[DataFrame, dict[str, list[str]]] = WeakKeyDictionary()
+
+
+class StoredTexts:
+    """Answers `matching`'s questions about a version's levels, with a small Spark job for each."""
+
+    def __init__(self, header: Header, levels: DataFrame) -> None:
+        self._header, self._levels = header, levels
+
+    def __call__(self, column: str, pattern: str) -> list[str]:
+        if pattern == matching.TRUTHS:
+            if self._levels not in _TRUTHS_READ:
+                _TRUTHS_READ[self._levels] = self._read_truths()
+            return _TRUTHS_READ[self._levels].get(column, [])
+        texts = self._texts(self._levels).where((F.col("column") == column) & _is_all(pattern, F.col("text")))
+        return [row.text for row in texts.limit(_EXAMPLES).collect()]
+
+    def _read_truths(self) -> dict[str, list[str]]:
+        """One job for all the columns. Few levels pass the first filter, so only those are split into parts."""
+        level, words = F.col("level"), matching.TRUTHS.split("|")
+        may_hold = level.isin(words)
+        if any(len(grouping) > 1 for grouping in self._header.spec.groupings):
+            may_hold |= level.contains(keys.SEPARATOR) & level.rlike(rf"(^|\|)({matching.TRUTHS})(\||$)")
+        texts = self._texts(self._levels.where(may_hold)).where(F.col("text").isin(words))
+        found: dict[str, list[str]] = {}
+        for column, text in texts.distinct().collect():
+            found.setdefault(column, []).append(text)
+        return found
+
+    @cached_property
+    def _paths(self) -> Column:
+        """The columns that make up the levels of a row's feature. A parent's are the first few of them."""
+        features = self._header.spec.features
+        paths = F.array(*(F.lit([*feature.path]) for feature in features))
+        return F.get(paths, index_in([feature.name for feature in features], F.col("feature")))
+
+    def _texts(self, levels: DataFrame) -> DataFrame:
+        """A row for each `column` of each level, with its `text`."""
+        level = F.col("level")
+        one_column = [
+            (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
+            for tier in self._header.spec.tiers
+            if len(tier.columns) == 1
+        ]
+        is_joined = ~F.array_contains(F.array(F.lit(False), *one_column), True)
+        split = F.transform(F.split(level, r"\|"), lambda part: key_columns.unescaped(part))
+        parts = F.when(is_joined, split).otherwise(F.array(level))
+        placed = levels.select(self._paths.alias("path"), F.posexplode(parts).alias("at", "text"))
+        return placed.select(F.get("path", F.col("at")).alias("column"), "text")
+
+
+def _is_all(pattern: str, text: Column) -> Column:
+    return text.rlike(rf"^({pattern})\z")
+
+
+def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
+    """The same rows, in which each level column that differs from the fit's is replaced by the text that it stored.
+
+    Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level.
+    """
+    columns = [column for column in header.spec.level_columns if column in df.columns]
+    checked, changed = match_levels(df, header, levels, columns)
+    if not changed:
+        return checked
+    return checked.select(*(changed[name].alias(name) if name in changed else col(name) for name in df.columns))
+
+
+def match_levels(
+    df: DataFrame, header: Header, levels: DataFrame, columns: Iterable[str]
+) -> tuple[DataFrame, dict[str, Column]]:
+    """The checked frame, and the stored text of each column whose own text is not that already."""
+    columns = list(columns)
+    require(df, dict.fromkeys(columns, "features"))
+    schema, stored = df.schema, StoredTexts(header, levels)
+    faults = key_columns.inexact("feature", schema, columns)
+    texts = {}
+    for name in columns:
+        rule = matching.rule_for(Fit.of(header, name), key_columns.stored_kind(schema[name]), stored)
+        if rule != matching.UNCHANGED:
+            texts[name], refused = _rewritten(name, key_columns.text(schema[name]), rule)
+            faults += refused
+    return _refuse_faults(df, faults), texts
+
+
+def stored_texts(values: Iterable[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
+    """The texts under which a version stores these Python values of a level column."""
+    fit, stored = Fit.of(header, column), StoredTexts(header, levels)
+    rules: dict[str, Rule] = {}
+    texts = []
+    try:
+        for value in values:
+            text, kind = keys.text(value), keys.kind(value)
+            if kind not in rules:
+                rules[kind] = matching.rule_for(fit, kind, stored)
+            texts.append(matching.rewritten(text, rules[kind]))
+    except OutfoldError as error:
+        raise OutfoldError(f"feature {column!r}: {error}") from None
+    return texts
+
+
+def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]]:
+    """`matching.rewritten`, as an expression and the rows that it refuses."""
+    if rule.width is not None:
+        trimmed = F.rtrim(text)
+        text = F.when(F.length(trimmed) < rule.width, F.rpad(trimmed, rule.width, " ")).otherwise(trimmed)
+    faults = []
+    if rule.refusal:
+        faults.append(Fault("feature", name, ~one_of(text, [*rule.renames, None]), rule.refusal))
+    if rule.clock:
+        return _on_clock(name, text, rule.clock)
+    renamed = text
+    for level in dict.fromkeys(rule.renames.values()):
+        spellings = [spelling for spelling in rule.renames if rule.renames[spelling] == level]
+        renamed = F.when(text.isin(spellings), level).otherwise(renamed)
+    return renamed, faults
+
+
+def _on_clock(name: str, text: Column, clock: str) -> tuple[Column, list[Fault]]:
+    micros = iso_micros(text)
+    faults = [Fault("feature", name, micros.isNull() & text.rlike("[0-9]"), matching.NOT_A_TIME)]
+    if clock == "time":
+        return F.coalesce(iso_text(micros), text), faults
+    faults.append(Fault("feature", name, micros % DAY != 0, matching.NOT_MIDNIGHT))
+    date = F.date_from_unix_date(F.floor(micros / DAY).cast("int"))
+    return F.coalesce(date.cast("string"), text), faults
+
+
+def _refuse_faults(df: DataFrame, faults: list[Fault]) -> DataFrame:
+    """A batch is checked now. A stream fails when it meets such a row."""
+    if not df.isStreaming:
+        if faults:
+            survey(df, faults, {})
+        return df
+    for fault in faults:
+        refusal = F.raise_error(f"feature {fault.column!r} holds a value, {fault.rule}.")
+        df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
+    return df

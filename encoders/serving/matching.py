@@ -1,0 +1,204 @@
+"""How a served value finds its level when it is not typed or spelled as it was at the fit.
+
+A date may come back as a midnight timestamp, a boolean as 0 or 1, and `CHAR(4)` as a string. `rule_for` decides,
+once for every route, how such a value's text is rewritten. Spark (`conforming.py`), `Lookup` and the SQL only carry
+the rule out. A text that the fit stored is never rewritten, so two stored levels never merge.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from outfold.core import keys
+from outfold.core.errors import OutfoldError, listed
+from outfold.serving.header import Header
+
+MIDNIGHT = "T00:00:00.000000Z"
+
+# Patterns for the whole of a level's text, which Java, Python and RE2 all read alike.
+TRUTHS = "true|True|TRUE|false|False|FALSE|1|0"
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = rf"{_DATE}T\d\d:\d\d:\d\d\.\d{{6}}Z"
+_TIME_OF_DAY = rf"{_DATE}T.*[1-9].*"
+_WRITTEN_AS = {"date": _DATE, "time": _TIME}
+_PADDED = ".* "
+_ANY = ".+"
+
+_WORDS = {"true": ("true", "True", "TRUE"), "false": ("false", "False", "FALSE")}
+_DIGITS = {"true": "1", "false": "0"}
+_ANSWERS = {"true": ("t", "T", "y", "Y", "yes", "Yes", "YES"), "false": ("f", "F", "n", "N", "no", "No", "NO")}
+_MOST_LEVELS_OF_A_FLAG = 4  # true, false, null and a word such as `Unknown`
+_DESCRIBED = {
+    "text": "text",
+    "whole": "whole numbers",
+    "float": "whole numbers",
+    "boolean": "booleans",
+    "date": "dates",
+    "time": "timestamps",
+}
+
+# Some of the texts that the fit stored for a column, among those that match a pattern. For TRUTHS, all of them.
+Stored = Callable[[str, str], Sequence[str]]
+
+
+class Rule(NamedTuple):
+    """What happens to the text of a served value. The fields act in order, and the default changes nothing."""
+
+    width: int | None = None  # trailing spaces are dropped, and then the text is padded to this width
+    renames: Mapping[str, str] = {}
+    refusal: str | None = None  # why any value that is not renamed is refused
+    clock: str | None = None  # the text is read as an ISO time, and written as a `date` or a `time`
+
+
+UNCHANGED = Rule()
+NOT_A_TIME = "which is not an ISO date or time, and the rates were fitted on those. Parse it first"
+NOT_MIDNIGHT = "which is not midnight in UTC, and the rates were fitted on dates. Cast it to a date"
+
+
+def _width(kind: str) -> int | None:
+    """Of a `CHAR` column, whose stored levels are padded with spaces."""
+    found = re.fullmatch(r"char\((\d+)\)", kind)
+    return int(found[1]) if found else None
+
+
+class Fit(NamedTuple):
+    """What the fit saw in one level column."""
+
+    column: str
+    kind: str
+    levels: int | None  # how many values it had, if it is a feature or a farthest parent on its own
+
+    @classmethod
+    def of(cls, header: Header, column: str) -> "Fit":
+        alone = (column,) in header.spec.groupings
+        return cls(column, header.kinds[column], header.size((column,))[0] if alone else None)
+
+
+def rule_for(fit: Fit, served: str, stored: Stored) -> Rule:
+    """The rule for values of the kind `served`. It asks `stored` only where the two kinds do not settle it."""
+    if fit.kind == served != "text":
+        return UNCHANGED
+    if _width(fit.kind) is not None:
+        return Rule(width=_width(fit.kind))
+    if _width(served) is not None:
+        return _for_padded(fit, stored)
+    if fit.kind == "text":
+        return _to_text(fit, served, stored)
+    if fit.kind == "boolean":
+        return _to_boolean(fit, served)
+    if fit.kind in ("whole", "float"):
+        return _to_number(fit, served)
+    if fit.kind in ("date", "time"):
+        return _to_clock(fit, served, stored)
+    raise OutfoldError(f"feature {fit.column!r} was fitted as {fit.kind!r}, unknown to this release. Upgrade outfold.")
+
+
+def _for_padded(fit: Fit, stored: Stored) -> Rule:
+    """An older version calls a `CHAR` column text, and then only its levels show the padding."""
+    if fit.kind == "text" and stored(fit.column, _PADDED):
+        return UNCHANGED
+    return rule_for(fit, "text", stored)._replace(width=0)
+
+
+def _to_boolean(fit: Fit, served: str) -> Rule:
+    renames = {}
+    for truth, digit in _DIGITS.items():
+        renames |= dict.fromkeys([*_WORDS[truth], *_ANSWERS[truth], digit], truth)
+    # Other text, such as `Unknown`, is an unseen level. A 2 or a -1 is more likely another way to say true.
+    return Rule(renames=renames, refusal=None if served == "text" else _mismatch(fit))
+
+
+def _to_number(fit: Fit, served: str) -> Rule:
+    if served in ("whole", "float"):
+        return UNCHANGED
+    if served in ("date", "time"):
+        return Rule(refusal=_mismatch(fit))
+    return Rule(renames=dict.fromkeys(_WORDS["true"], "1") | dict.fromkeys(_WORDS["false"], "0"))
+
+
+def _to_clock(fit: Fit, served: str, stored: Stored) -> Rule:
+    if served not in ("text", "date", "time"):
+        return Rule(refusal=_mismatch(fit))
+    if (fit.kind, served) == ("time", "date") and stored(fit.column, _TIME_OF_DAY):
+        return Rule(refusal="and the rates were fitted on timestamps that are not all midnight in UTC. Pass timestamps")
+    return Rule(clock=fit.kind)
+
+
+def _to_text(fit: Fit, served: str, stored: Stored) -> Rule:
+    """A fit on a CSV file sees only text, so here the stored levels must show what the values were."""
+    if served in ("date", "time"):
+        other = "time" if served == "date" else "date"
+        for kind in (served, other):
+            if stored(fit.column, _WRITTEN_AS[kind]):
+                return rule_for(fit._replace(kind=kind), served, stored)
+        return _refused_unless_empty(fit, stored)
+    truths = stored(fit.column, TRUTHS)
+    if served == "boolean" and not truths:
+        return _refused_unless_empty(fit, stored)
+    return Rule(renames=_to_stored_spellings(fit, served, truths))
+
+
+def _to_stored_spellings(fit: Fit, served: str, truths: Sequence[str]) -> dict[str, str]:
+    """Each way to write true or false that the fit did not see, with the way that it did."""
+    is_flag = fit.levels is None or fit.levels <= _MOST_LEVELS_OF_A_FLAG
+    renames = {}
+    for truth, digit in _DIGITS.items():
+        spellings = [*_WORDS[truth], digit] if is_flag or served == "boolean" else [*_WORDS[truth]]
+        seen = [spelling for spelling in spellings if spelling in truths]
+        if seen:
+            renames |= {spelling: seen[0] for spelling in spellings if spelling not in seen}
+    if served in ("whole", "float"):
+        return {spelling: level for spelling, level in renames.items() if spelling.isdigit()}
+    return renames
+
+
+def _refused_unless_empty(fit: Fit, stored: Stored) -> Rule:
+    examples = sorted(stored(fit.column, _ANY))[:2]
+    if not examples:
+        return UNCHANGED
+    return Rule(refusal=f"and the rates were fitted on text such as {listed(examples)}. Pass text of that form")
+
+
+def _mismatch(fit: Fit) -> str:
+    return f"and the rates were fitted on {_DESCRIBED[fit.kind]}. Cast it to those"
+
+
+def rewritten(text: str | None, rule: Rule) -> str | None:
+    """The rule, carried out in plain Python."""
+    if text is None:
+        return None
+    if rule.width is not None:
+        text = text.rstrip(" ").ljust(rule.width)
+    if text in rule.renames:
+        return rule.renames[text]
+    if rule.refusal:
+        raise OutfoldError(f"a level is {text!r}, {rule.refusal}.")
+    if rule.clock:
+        return _on_clock(text, rule.clock)
+    return text
+
+
+_IS_WRITTEN_AS = {kind: re.compile(pattern).fullmatch for kind, pattern in _WRITTEN_AS.items()}
+_IS_ISO = re.compile(r"\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?").fullmatch
+
+
+def _on_clock(text: str, clock: str) -> str:
+    """Text with no digit, such as `never`, is an unseen level."""
+    if _IS_WRITTEN_AS[clock](text) or not re.search("[0-9]", text):
+        return text
+    time = text if _IS_WRITTEN_AS["time"](text) else _parsed(text)
+    if clock == "time":
+        return time
+    if not time.endswith(MIDNIGHT):
+        raise OutfoldError(f"a level is {text!r}, {NOT_MIDNIGHT}.")
+    return time.removesuffix(MIDNIGHT)
+
+
+def _parsed(text: str) -> str:
+    instant = pd.to_datetime(text, errors="coerce", utc=True) if _IS_ISO(text) else pd.NaT
+    time = keys.text(instant)
+    if time is None:
+        raise OutfoldError(f"a level is {text!r}, {NOT_A_TIME}.")
+    return time
