@@ -40,6 +40,13 @@ class Address(NamedTuple):
             host = host.replace(".blob.", ".dfs.")
         return cls(store, host.lower(), _tidy(path))
 
+    @classmethod
+    def meanings(cls, written: str) -> list["Address"]:
+        """On Databricks a bare path is on the driver's disk for Python, and in DBFS for Spark."""
+        if on_databricks() and written.startswith("/"):
+            return [cls.of(written), cls.of(f"dbfs:{written}")]
+        return [cls.of(written)]
+
     @property
     def is_local(self) -> bool:
         return self.store == "file" and not self.host
@@ -76,6 +83,10 @@ class Address(NamedTuple):
 
 def is_uri(written: str) -> bool:
     return _URI.fullmatch(written) is not None
+
+
+def on_databricks() -> bool:
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ
 
 
 def refuse_secrets(written: str) -> None:

@@ -2,21 +2,28 @@
 
 import os
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Union
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import quoted
-from outfold.engine.differences import error_condition
-from outfold.storage.addresses import Address, is_uri, refuse_secrets
+from outfold.engine.differences import error_condition, is_connect, setting
+from outfold.engine.releases import session_of
+from outfold.storage import s3_commits
+from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
 
-_PART = r"`(?:[^`]|``)+`|[^`.]+"
+# A workspace may turn them on for new tables. Deleted rows would then stay in the files, which few readers open.
+NO_DELETION_VECTORS = {"delta.enableDeletionVectors": "false"}
+
+_NAME_PART = r"`(?:[^`]|``)+`|[^`.]+"
 _NO_DELTA_TABLE = (
     "DELTA_ONLY_OPERATION",
     "DELTA_TABLE_ONLY_OPERATION",
@@ -30,12 +37,15 @@ _NO_DELTA_TABLE = (
     "SCHEMA_NOT_FOUND",
     "DELTA_MISSING_TRANSACTION_LOG",
 )
+# Each platform has its own names for a refusal, such as COLUMN_MASKS_FEATURE_NOT_SUPPORTED.TIME_TRAVEL.
+_REFUSAL = re.compile(r"(not|un)[ _]?(support|allowed)|permission", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Location:
     path: str | None = None
     table: tuple[str, ...] = ()
+    was_relative: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, where: Where) -> "Location":
@@ -47,13 +57,11 @@ class Location:
             raise OutfoldError("a location is empty. Give a path, or table:catalog.schema.name.")
         if "${" in written:
             raise OutfoldError(f"location {written!r} holds ${{…}}, which nothing has filled in. Write it out.")
-        if not written.startswith("table:"):
-            return cls(written.rstrip("/") if is_uri(written) else Address.of(written).path)
-        name = written.removeprefix("table:")
-        if not re.fullmatch(rf"({_PART})(\.({_PART})){{0,2}}", name):
-            raise OutfoldError(f"{written!r} is not a table's name. Write it as table:catalog.schema.name.")
-        parts = re.findall(_PART, name)
-        return cls(table=tuple(part[1:-1].replace("``", "`") if part[0] == "`" else part for part in parts))
+        if written.startswith("table:"):
+            return cls(table=_name_parts(written))
+        if is_uri(written):
+            return cls(written.rstrip("/"))
+        return cls(Address.of(written).path, was_relative=not os.path.isabs(written))
 
     def __str__(self) -> str:
         return self.path or "table:" + ".".join(self.table)
@@ -71,37 +79,120 @@ class Location:
 
     def is_within(self, other: "Location") -> bool:
         """Whether this is the other place or lies below it, however the two are spelt."""
-        if self.path and other.path:
-            return Address.of(self.path).is_within(Address.of(other.path))
-        return bool(self.table) and [*map(str.lower, self.table)] == [*map(str.lower, other.table)]
+        if not (self.path and other.path):
+            return bool(self.table) and [*map(str.lower, self.table)] == [*map(str.lower, other.table)]
+        for inner in Address.meanings(self.path):
+            if any(inner.is_within(outer) for outer in Address.meanings(other.path)):
+                return True
+        return False
 
     def read(self, spark: SparkSession, **options: Any) -> DataFrame:
         reader = spark.read.options(**options)
         return reader.format("delta").load(self.path) if self.path else reader.table(self.sql)
 
+    def read_pinned(self, spark: SparkSession) -> DataFrame:
+        """The rows as of the latest commit, whatever is committed later, or unpinned where that is refused."""
+        commit = self.commit(spark)
+        if commit is None:
+            return self.read(spark)
+        try:
+            pinned = self.read(spark, versionAsOf=commit)
+            if self.table:
+                pinned.limit(0).collect()  # Connect says no only when it is asked for rows
+        except PySparkException as error:
+            if not self._is_refused(error):
+                raise
+            return self.read(spark)
+        return pinned
+
     def commit(self, spark: SparkSession) -> int | None:
-        """The number of the Delta table's latest commit, or None if there is no Delta table here."""
+        """The number of the Delta table's latest commit.
+
+        None if there is no Delta table here, or only a view or a table that does not show its history.
+        """
+        self.refuse_relative(spark)
         if self.local and self.local.is_file():
             return None
         try:
             history = spark.sql(f"DESCRIBE HISTORY {self.sql} LIMIT 1").select("version").collect()
-        except AnalysisException as error:
+        except PySparkException as error:
             if error_condition(error) in _NO_DELTA_TABLE:
                 return None
-            raise
+            if not self._is_refused(error):
+                raise
+            self.read(spark).limit(0).collect()  # a table that cannot be read either says why
+            return None
         return history[0][0] if history else None
 
-    def write(self, writer: DataFrameWriter) -> None:
-        if self.path:
-            self.refuse_other_files()
-            writer.format("delta").save(self.path)
-        else:
-            writer.format("delta").saveAsTable(self.sql)
+    def _is_refused(self, error: PySparkException) -> bool:
+        """Only a catalog has views, row filters and masks. A lost connection is no refusal."""
+        headline = str(error).strip().partition("\n")[0]
+        return bool(self.table) and (isinstance(error, AnalysisException) or bool(_REFUSAL.search(headline)))
 
-    def refuse_other_files(self) -> None:
-        """Delta would take the folder over, and a later VACUUM would delete what was there."""
-        here = self.local
-        if not here or not here.exists():
+    def write(self, writer: DataFrameWriter, shared: bool = True) -> None:
+        """Save as Delta. A table of a new name, which nobody else knows, is not `shared` and needs no checks."""
+        spark = session_of(writer)
+        self.refuse_relative(spark)
+        if shared:
+            self.refuse_other_files(spark)
+            self.warn_of_other_drivers(spark)
+        writer = writer.format("delta").options(**NO_DELETION_VECTORS)
+        if self.path:
+            writer.save(self.path)
+        else:
+            writer.saveAsTable(self.sql)
+
+    def warn_of_other_drivers(self, spark: SparkSession) -> None:
+        if on_databricks():  # which commits through a service of its own
             return
-        if here.is_file() or (any(here.iterdir()) and not (here / "_delta_log").exists()):
+        if folder := self.path or self.look_up_folder(spark):
+            s3_commits.warn_if_unprotected(spark, folder)
+
+    def look_up_folder(self, spark: SparkSession) -> str | None:
+        """A table's folder. None if the table does not exist yet, or if the platform hides where it is."""
+        with suppress(PySparkException):
+            details = spark.sql(f"DESCRIBE TABLE EXTENDED {self.sql}").where(F.col("col_name") == "Location")
+            for row in details.collect():
+                if "/" in row.data_type:  # and not the type of a column that is called Location
+                    return row.data_type
+        return None
+
+    def refuse_relative(self, spark: SparkSession) -> None:
+        if self.was_relative and on_databricks() and is_connect(spark):
+            raise OutfoldError(
+                f"{self} was given as a relative path, and Spark has no working folder on this compute. "
+                "Use /Volumes/catalog/schema/volume/…, a URI, or table:catalog.schema.name."
+            )
+
+    def refuse_other_files(self, spark: SparkSession) -> None:
+        """Delta would take the folder over, and a later VACUUM would delete what was there."""
+        if self.path and self._find_other_files(spark):
             raise OutfoldError(f"{self} holds files that are not a Delta table. Choose a new or an empty folder.")
+
+    def _find_other_files(self, spark: SparkSession) -> bool:
+        """A first write that was cut short leaves files beside an empty `_delta_log`, and those are Delta's own."""
+        here = self.local
+        if here and here.exists():
+            return here.is_file() or (any(here.iterdir()) and not (here / "_delta_log").exists())
+        if here and (setting(spark, "spark.master") or "").startswith("local") and not is_connect(spark):
+            return False
+        # Spark does the listing, because it may hold credentials and see disks that the driver's Python does not.
+        if self.commit(spark) is not None or _list_with_spark(spark, f"{self.path}/_delta_log") is not None:
+            return False
+        return bool(_list_with_spark(spark, str(self.path)))
+
+
+def _name_parts(written: str) -> tuple[str, ...]:
+    name = written.removeprefix("table:")
+    if not re.fullmatch(rf"({_NAME_PART})(\.({_NAME_PART})){{0,2}}", name):
+        raise OutfoldError(f"{written!r} is not a table's name. Write it as table:catalog.schema.name.")
+    parts = re.findall(_NAME_PART, name)
+    return tuple(part[1:-1].replace("``", "`") if part.startswith("`") else part for part in parts)
+
+
+def _list_with_spark(spark: SparkSession, path: str) -> list[str] | None:
+    """The files that Spark sees at or below a path, or None if nothing has that name."""
+    no_pattern = re.sub(r"([\[\]{}*?\\])", r"\\\1", path)
+    with suppress(AnalysisException):
+        return spark.read.format("binaryFile").option("recursiveFileLookup", True).load(no_pattern).inputFiles()
+    return None
