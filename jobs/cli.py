@@ -3,8 +3,10 @@
 import logging
 import re
 import sys
+import warnings
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -26,6 +28,7 @@ COMMANDS = (
     "tune",
     "monitor",
 )
+_SWITCHES = ("--promote", "--overwrite", "--force", "--explain", "--verbose", "--all-levels")
 _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 
 # Spark's own words for a cause, and what to do about it.
@@ -34,6 +37,10 @@ _FIXES = {
     r"TIMESTAMP\(NANOS": "Set spark.sql.legacy.parquet.nanosAsLong=true, or save the times in microseconds.",
     "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION": "Start Spark with Delta's jars and its two settings.",
     "not a Parquet file|CANNOT_READ_FILE_FOOTER": "The file is damaged, or is not Parquet. Check it, and `format`.",
+    "No FileSystem for scheme|Class org.apache.hadoop.fs.* not found": (
+        "Spark has no connector for this store. Add its package with --spark spark.jars.packages=…"
+    ),
+    r"org\.apache\.hadoop\.fs\.s3a\.": "Check the bucket, the AWS_* variables, and that the store is running.",
     "CHARSET": "Save the file as UTF-8, or set spark.sql.legacy.javaCharsets=true.",
     "DATETIME_PATTERN|Illegal pattern": "Correct `csv.time_format`.",
 }
@@ -63,7 +70,8 @@ def run(argv: Sequence[str]) -> None:
     from outfold.jobs.context import Context
 
     args = parser().parse_args(argv)
-    args.run(Context(args))
+    with closing(Context(args)) as context:
+        args.run(context)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,6 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     verbose = "--verbose" in argv
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = not verbose
+    pythons_format, warnings.formatwarning = warnings.formatwarning, _plain_warning
     try:
         run(argv)
     except KeyboardInterrupt:
@@ -82,7 +91,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         said = str(error) if isinstance(error, OutfoldError) else _cause(error)
         print(f"outfold: {printable(said)}", file=sys.stderr)
         return 1
+    finally:
+        warnings.formatwarning = pythons_format
     return 0
+
+
+def _plain_warning(message: Warning | str, *_where: object, **_line: object) -> str:
+    """Without the file and the line of source that Python would show."""
+    return f"Warning: {printable(str(message))}\n"
 
 
 def task(argv: Sequence[str] | None = None) -> None:
@@ -104,8 +120,11 @@ def positional(argv: Sequence[str]) -> list[str]:
             rest.append(argument)
         elif name in ("--command", "--conf"):
             first[name] = value
-        elif name in ("--promote", "--overwrite", "--force", "--explain", "--verbose", "--all-levels"):
-            rest += [name] * (value.lower() == "true")
+        elif name in _SWITCHES:
+            if value.lower() not in ("true", "false", ""):
+                raise OutfoldError(f"{name} is {value!r}. Write true or false.")
+            if value.lower() == "true":
+                rest.append(name)
         elif value:
             rest.append(f"{name}={value}")
     return [*filter(None, map(first.get, ("--command", "--conf"))), *rest]
@@ -114,11 +133,10 @@ def positional(argv: Sequence[str]) -> list[str]:
 def _cause(error: Exception) -> str:
     """The first and the deepest message of a failure in Spark, without its stack."""
     said = str(error)
-    lines = [
-        line.strip()[:400]
-        for line in said.splitlines()
-        if line.strip() and not line.startswith(("\t", "An error occurred while"))
-    ]
+    lines = []
+    for line in said.splitlines():
+        if line.strip() and not line.startswith(("\t", "An error occurred while")):
+            lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
     return "\n".join(

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
@@ -21,26 +22,39 @@ class Context:
         self.args, self.job = args, Job.of(args)
         self._places = places.named_by(args, self.job)
         places.refuse_overlap(self._places)
-        places.refuse_unwritable_files(args)
+        places.refuse_unwritable_files(self._places)
+        self._started: SparkSession | None = None
 
     @cached_property
     def spark(self) -> SparkSession:
-        spark = SparkSession.getActiveSession() or self._start_spark()
+        spark = session.provided() or self._start_spark()
         self._places = places.look_up_tables(spark, self._places)
         places.refuse_overlap(self._places)
         return spark
 
     def _start_spark(self) -> SparkSession:
-        local = {}
+        job, local = self.job, {}
+        s3: bool | None = any(place.is_on_s3 and not place.is_file for place in self._places)
         if any(place.location.table for place in self._places):
             # Spark's default catalog would forget a table when the command ends.
             local["spark.sql.catalogImplementation"] = "hive"
+            s3 = s3 or None  # only the catalog knows where its tables are, so the AWS variables decide
+        borrowed = session.has_context()
         with step("Starting Spark", spinner=False):
-            return session.get(self.job.jars, self.job.repository, self.job.spark, self.args.verbose, local=local)
+            spark = session.get(job.jars, job.repository, job.spark, self.args.verbose, local, s3=s3)
+        self._started = None if borrowed else spark
+        return spark
+
+    def close(self) -> None:
+        """Stop the session if this command started it. A cluster reports an application left running as failed."""
+        if self._started:
+            with suppress(Exception):  # if Spark has died, the command's own error says more than this one would
+                self._started.stop()
 
     def read(self, roles: Roles, outputs: Iterable[Location] = ()) -> DataFrame:
         """The input, once it is certain that no output of the command can harm it."""
         source, spark = self.job.location("input"), self.spark
+        source.refuse_relative(spark)
         with step(f"Reading {source}"):
             df = reading.read(spark, source, self.job, roles)
             places.refuse_sources(df, self._places)

@@ -23,13 +23,15 @@ ANYWHERE = FILES | {
 def local(verbose: bool = False) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
     java = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
-    java += [f"-Dlog4j2.configurationFile={_QUIET.as_uri()}"] * (not verbose)
+    if not verbose:
+        java.append(f"-Dlog4j2.configurationFile={_QUIET.as_uri()}")
+    heap_gb = min(max(_memory() // 3 // _GB, 1), 32)
     chosen = ANYWHERE | {
         "spark.master": f"local[{cores}]",
         "spark.app.name": "outfold",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY") or f"{min(max(_memory() // 3 // _GB, 1), 32)}g",
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY") or f"{heap_gb}g",
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraJavaOptions": " ".join(java),
         "spark.ui.enabled": "false",

@@ -9,12 +9,11 @@ from urllib.parse import unquote
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.jobs.job import Job
 from outfold.storage import files
-from outfold.storage.addresses import Address
+from outfold.storage.addresses import Address, refuse_secrets
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
@@ -40,6 +39,11 @@ class Place:
     text: str  # as the user wrote it
     location: Location
     is_output: bool = False
+    is_file: bool = False  # which the driver opens itself, without Spark
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.location.path is not None and Address.of(self.location.path).store == "s3"
 
     def __str__(self) -> str:
         return f"{_ROLES[self.key]} ({self.text})"
@@ -65,16 +69,20 @@ def named_by(args: Namespace, job: Job) -> list[Place]:
     texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES}
     if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
         del texts["train"]
-    places = [_place(key, text, key in outputs) for key, text in texts.items() if text]
+    plain_files = ["conf", "json", "html"]
+    if args.command in ("export", "tune") and not getattr(args, "feature_table", None):
+        plain_files.append("output")
+    places = [_place(key, text, key in outputs, key in plain_files) for key, text in texts.items() if text]
     if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
         in_file = read_yaml(texts["conf"])
         for key in ("input", "rates"):
             if isinstance(in_file.get(key), str) and in_file[key] != texts[key]:
-                places.append(_place(key, in_file[key], is_output=False))
+                places.append(_place(key, in_file[key]))
     return places
 
 
-def _place(key: str, text: str, is_output: bool) -> Place:
+def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) -> Place:
+    refuse_secrets(text)
     try:
         location = Location.of(text)
     except OutfoldError:  # such as `${table}`, which is refused only by a command that uses it
@@ -82,7 +90,7 @@ def _place(key: str, text: str, is_output: bool) -> Place:
     if key == "scratch":  # only new names below it are written, so other places may lie beside those
         below = "outfold_0"
         location = Location(f"{location.path}/{below}") if location.path else Location(table=(*location.table, below))
-    return Place(key, text, location, is_output)
+    return Place(key, text, location, is_output, is_file)
 
 
 def refuse_overlap(places: Sequence[Place]) -> None:
@@ -94,11 +102,11 @@ def refuse_overlap(places: Sequence[Place]) -> None:
             )
 
 
-def refuse_unwritable_files(args: Namespace) -> None:
-    """A report that has nowhere to go is refused before the work, and not after it."""
-    for key in ("json", "html"):
-        if text := getattr(args, key, None):
-            files.file_system(text)
+def refuse_unwritable_files(places: Sequence[Place]) -> None:
+    """A file that has nowhere to go is refused before the work, and not after it."""
+    for place in places:
+        if place.is_output and place.is_file and files.is_folder(place.text):
+            raise OutfoldError(f"{place} is a folder. Name a file.")
 
 
 def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
@@ -114,9 +122,8 @@ def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
 def _look_up_table(spark: SparkSession, table: Location) -> list[Location]:
     current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
     spellings = [Location(table=(*current[: max(3 - len(table.table), 0)], *table.table))]
-    with suppress(PySparkException):  # it may not exist yet, and a platform may hide its folder
-        details = spark.sql(f"DESCRIBE TABLE EXTENDED {table.sql}").where(F.col("col_name") == "Location")
-        spellings += [Location(row.data_type) for row in details.collect() if "/" in row.data_type]
+    if folder := table.look_up_folder(spark):
+        spellings.append(Location(folder))
     return spellings
 
 

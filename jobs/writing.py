@@ -1,4 +1,4 @@
-"""A job's output tables, and the checks that keep a write off its input and off any rate table."""
+"""A job's output tables, and the check that keeps a write off other files and off any rate table."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from outfold import OutfoldError
 from outfold.engine.columns import col, text_literal
-from outfold.storage.location import Location
+from outfold.storage.location import NO_DELETION_VECTORS, Location
 
 RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
 _RATE_TABLE_COLUMNS = {"format", "version", "kind", "feature", "level", "spec", "details"}
@@ -18,13 +18,18 @@ _RATE_TABLE_COLUMNS = {"format", "version", "kind", "feature", "level", "spec", 
 
 def replace(df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None = None) -> None:
     """One commit: a reader sees the old table or the new one."""
-    df = storable(df)
+    spark, df = df.sparkSession, storable(df)
+    target.refuse_other_files(spark)
+    target.warn_of_other_drivers(spark)
+    properties = {**NO_DELETION_VECTORS, **properties}
+    if _needs_mapping(df.schema) or "delta.columnMapping.mode" in properties_of(spark, target):
+        properties["delta.columnMapping.mode"] = "name"
     writer = df.writeTo(target.sql).using("delta")
-    if _needs_mapping(df.schema) or "delta.columnMapping.mode" in properties_of(df.sparkSession, target):
-        properties = {**properties, "delta.columnMapping.mode": "name"}
     for key, value in properties.items():
         writer = writer.tableProperty(key, value)
-    (writer.partitionedBy(F.col(partition)) if partition else writer).createOrReplace()
+    if partition:
+        writer = writer.partitionedBy(F.col(partition))
+    writer.createOrReplace()
 
 
 def replace_partition(df: DataFrame, target: Location, column: str, value: int | str) -> None:
@@ -55,7 +60,7 @@ def properties_of(spark: SparkSession, table: Location) -> dict[str, str]:
 
 def refuse_unsafe(spark: SparkSession, target: Location) -> None:
     """An output replaces an earlier output, and nothing else."""
-    target.refuse_other_files()
+    target.refuse_other_files(spark)
     if _is_delta(spark, target):
         if set(target.read(spark).columns) >= _RATE_TABLE_COLUMNS:
             raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
