@@ -1,13 +1,15 @@
 """`fit`: from rows and a spec to the training table and the rate table."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame
 
 from outfold.core.instants import Instant
 from outfold.engine.workspace import MB, Workspace
-from outfold.inputs.rows import check_columns
+from outfold.inputs.rows import Rows, check_columns
+from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.rates.rate_table import RateTable
 from outfold.schemes import scheme_of
 from outfold.schemes.training import encoded
@@ -17,24 +19,65 @@ from outfold.storage.scratch import workspace_for
 
 
 class Fitted:
-    """The result of `fit`. Use it in a `with` block, or `close` it, to free the cached statistics."""
+    """The result of `fit`. Use it in a `with` block, or `close` it, to free the statistics that it keeps.
 
-    def __init__(self, train: DataFrame, rates: Callable[[], RateTable], workspace: Workspace) -> None:
-        self.train = train
-        """Every input row once, with columns that cannot hold its own label."""
-        self._rates, self._workspace = rates, workspace
+    Attributes
+    ----------
+    train : DataFrame
+        Every input row once, with encoded columns that cannot hold the row's own label.
+    rates : RateTable
+        The rates for rows that were not trained on.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"}, smoothing=1)
+    >>> fitted = outfold.fit(payments, spec)
+    >>> fitted.rates.level_counts
+    {'shop': 2}
+    """
+
+    def __init__(self, train: DataFrame, rates: Callable[[], RateTable], workspace: Workspace, rows: Rows) -> None:
+        self._train, self._build_rates, self._workspace = train, rates, workspace
+        self._rows = rows
+
+    @cached_property
+    def train(self) -> DataFrame:
+        """Refused if the input's source has changed since the fit."""
+        self._rows.refuse_changed()
+        return self._train
 
     @cached_property
     def rates(self) -> RateTable:
-        """The rates for rows that were not trained on."""
-        return self._rates()
+        """Refused if the input's source has changed since the fit."""
+        self._rows.refuse_changed()
+        with refusing_changes():
+            return self._build_rates()
 
     def explain(self) -> str:
-        """How each feature reaches the rows, and the memory that this is estimated to take."""
+        """Say how each feature reaches the rows, and the memory that this is estimated to take.
+
+        Returns
+        -------
+        str
+            The budget, and then a line for each step.
+
+        Examples
+        --------
+        >>> print(fitted.explain())
+        broadcast budget: ...
+        shop: broadcast join, 2 levels, 0 MB
+        ...
+        """
         budget = f"broadcast budget: {self._workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
         return "\n".join([budget, *self._workspace.steps])
 
     def close(self) -> None:
+        """Free the cached statistics, or remove them from `scratch`. Write the tables that you need first.
+
+        Examples
+        --------
+        >>> fitted.close()
+        """
         self._workspace.release()
 
     def __enter__(self) -> "Fitted":
@@ -54,19 +97,48 @@ def fit(
 ) -> Fitted:
     """Check the rows, and encode each from the labels that the spec's scheme lets it see.
 
-    `as_of` is the rate table's cut under the `as_of` scheme, by default the latest time.
-    `broadcast_mb` caps the statistics that are broadcast, by default at an eighth of the heap.
+    Parameters
+    ----------
+    df : DataFrame
+        The training rows, with every column that the spec names.
+    spec : Spec
+        What to encode and how.
+    as_of : str, date or datetime, optional
+        The rate table's cut under the `as_of` scheme, by default the latest time.
+    broadcast_mb : float, optional
+        The most memory for statistics that are broadcast, by default an eighth of the heap.
+    scratch : str or path, optional
+        A folder, or a schema as `table:catalog.schema`, that holds the statistics in place of Spark's cache.
+
+    Returns
+    -------
+    Fitted
+        The training table and the rate table.
+
+    Raises
+    ------
+    OutfoldError
+        If a column is missing or holds a value that its role does not allow, or if the rows change between passes.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"}, smoothing=1)
+    >>> with outfold.fit(payments, spec) as fitted:
+    ...     [row.shop_te for row in fitted.train.orderBy("id").collect()]
+    [1.0, 0.75, 1.0, 0.25]
     """
     check_columns(df, spec, getattr(spec, "markers", ()))
-    return fit_frame(
-        df, spec, spec.scheme.parse_cut(as_of), workspace_for(df.sparkSession, broadcast_mb, scratch), spec.markers
-    )
+    cut = spec.scheme.parse_cut(as_of)
+    workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+    with workspace.released_on_failure():
+        return fit_frame(df, spec, cut, workspace, spec.markers)
 
 
 def fit_frame(df: DataFrame, spec: Spec, cut: int | None, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
     """`fit` for callers inside outfold, which have checked the columns and may share a workspace."""
     scheme = scheme_of(spec)
-    rows = scheme.scan_and_check(df)
-    encoding = scheme.encode(rows, cut, workspace)
+    with refusing_changes():
+        rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
+        encoding = scheme.encode(rows, cut, workspace)
     marked = {} if encoding.marker is None else dict.fromkeys(markers, encoding.marker)
-    return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace)
+    return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace, rows)

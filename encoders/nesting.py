@@ -7,24 +7,65 @@ from pyspark.sql import DataFrame
 from outfold.engine.columns import stacked
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import check_columns
+from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.schemes import scheme_of
 from outfold.schemes.outer_folds import Nesting, Outer
 from outfold.spec import Spec
+from outfold.storage.location import Where
+from outfold.storage.scratch import workspace_for
 
 
 def nested(
-    df: DataFrame, spec: Spec, outer: Outer = 5, *, only: Any = None, broadcast_mb: float | None = None
+    df: DataFrame,
+    spec: Spec,
+    outer: Outer = 5,
+    *,
+    only: Any = None,
+    broadcast_mb: float | None = None,
+    scratch: Where | None = None,
 ) -> DataFrame:
-    """Each row once for each outer fold, with `outer_fold` and its `role` there, `train` or `valid`.
+    """Encode the rows once for each outer fold, so that the fold's labels reach none of its encodings.
 
-    `outer` is a count, a column of your own folds, or under `as_of` a list of cut times.
-    `only` names the one outer fold to compute.
+    Parameters
+    ----------
+    df : DataFrame
+        The rows, with every column that the spec names.
+    spec : Spec
+        What to encode. Its scheme works within each outer fold's training rows.
+    outer : int, str or list of times, default 5
+        A count of folds, a column of your own folds, or under `as_of` the rising cut times.
+    only : optional
+        The one outer fold to compute.
+    broadcast_mb : float, optional
+        The most memory for statistics that are broadcast, by default an eighth of the heap.
+    scratch : str or path, optional
+        Where to store the statistics in place of Spark's cache. The result reads them, so they stay there.
+
+    Returns
+    -------
+    DataFrame
+        Each row once for each outer fold, with `outer_fold` and its `role` there, which is `train` or `valid`.
+
+    Raises
+    ------
+    OutfoldError
+        For whatever `fit` refuses, and for outer folds that do not suit the scheme.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop", smoothing=1)
+    >>> folds = outfold.nested(payments, spec, outer="part", only=1)
+    >>> [row.shop_te for row in folds.where("role = 'valid'").orderBy("id").collect()]
+    [0.75, 0.25]
     """
-    nesting = scan_and_nest(df, spec, outer, Workspace.of(df.sparkSession, broadcast_mb))
-    chosen = range(len(nesting.labels)) if only is None else [nesting.index(only)]
-    return stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen)
+    check_columns(df, spec)
+    workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+    with workspace.released_on_failure(), refusing_changes():
+        nesting = scan_and_nest(df, spec, outer, workspace)
+        chosen = range(len(nesting.labels)) if only is None else [nesting.index(only)]
+        return stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen)
 
 
 def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace) -> Nesting:
-    check_columns(df, spec, [*getattr(spec, "markers", ()), "outer_fold", "role"])
-    return scheme_of(spec).nest(df, outer, workspace)
+    check_columns(df, spec, [*spec.markers, "outer_fold", "role"])
+    return scheme_of(spec).nest(held_steady(df, workspace), outer, workspace)

@@ -94,8 +94,10 @@ def require(df: DataFrame, needed: Mapping[str, str]) -> None:
         raise OutfoldError(f"the input has more than one column named {listed(twice)}. Rename or drop one.")
     if reserved:
         raise OutfoldError(f"names that start with {PREFIX} are reserved. Rename {listed(reserved)}.")
-    for name, setting in needed.items():
-        if name not in present:
-            raise OutfoldError(
-                f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}"
-            )
+    missing = [
+        f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}"
+        for name, setting in needed.items()
+        if name not in present
+    ]
+    if missing:
+        raise OutfoldError("\n".join(missing))

@@ -2,7 +2,8 @@
 
 import re
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -75,6 +76,16 @@ class Workspace:
             return df
         self._unanalysed = 0
         return by_name(df)
+
+    @contextmanager
+    def released_on_failure(self) -> Iterator[None]:
+        """A call that fails hands nothing back, so nobody else could free what it has kept."""
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):  # the first failure is the one to report
+                self.release()
+            raise
 
     def release(self) -> None:
         while self._kept:

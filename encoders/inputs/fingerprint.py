@@ -43,10 +43,17 @@ def _hashed(values: list[Column]) -> Column:
     return F.xxhash64(*(part for value in values for part in (value, value.isNull())))
 
 
+def pieces(hashed: Column) -> list[Column]:
+    """What a row adds. A sum, unlike xor, keeps repeated rows, and pieces of 22 bits cannot overflow it."""
+    return [F.shiftright(hashed, bits).bitwiseAND(2**22 - 1) for bits in (0, 22)]
+
+
+def written(count: Column, summed_pieces: list[Column]) -> Column:
+    return F.concat_ws("-", count, *map(F.hex, summed_pieces))
+
+
 def _summed(hashed: Column) -> Column:
-    # A sum, unlike xor, keeps repeated rows. Pieces of 22 bits cannot overflow it.
-    pieces = [F.sum(F.shiftright(hashed, bits).bitwiseAND(2**22 - 1)) for bits in (0, 22)]
-    return F.concat_ws("-", F.count("*"), *map(F.hex, pieces))
+    return written(F.count("*"), [F.sum(piece) for piece in pieces(hashed)])
 
 
 def _widened(field: T.StructField) -> Column:

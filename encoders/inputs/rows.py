@@ -11,24 +11,30 @@ from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
+from outfold.engine import plans
 from outfold.engine.columns import col, require
-from outfold.inputs import fingerprint, key_columns
+from outfold.inputs import fingerprint, first_pass, key_columns
+from outfold.inputs.first_pass import Measure
 from outfold.inputs.measures import measures_of
+from outfold.inputs.stability import CHANGED, Tripwire
 from outfold.inputs.target import Target, not_finite, number
-from outfold.inputs.validation import Fault, survey
+from outfold.inputs.validation import Fault
 from outfold.spec import Spec
 
 
 @dataclass(frozen=True)
 class Rows:
-    df: DataFrame
+    df: DataFrame  # fails a query that finds other rows than the first pass did
     spec: Spec
     target: Target
     count: int
     fingerprint: str
     origin: float  # squares are taken about it, so that targets such as 1e9 ± 1 keep their variance
+    source: DataFrame  # the frame without that check
+    files: str | None  # a digest of its files' names, as they were at the first pass
     sample: tuple[tuple[int, int], ...] = ()  # `fingerprint.id_hash` and `row_hash` of some rows, if there is an id
     found: Mapping[str, Any] = field(default_factory=dict)  # whatever else the pass was asked to measure
+    given: DataFrame | None = None  # the caller's own frame, of which `source` may be a kept copy
 
     def key(self, columns: Sequence[str]) -> Column:
         return key_columns.key(self.df.schema, columns)
@@ -46,37 +52,54 @@ class Rows:
         """What each row adds to its level, with its own label or with `y` in its place."""
         return measures_of(self.spec, y or self.y, self.weight, self.origin)
 
+    def refuse_changed(self) -> None:
+        """If the source has other files by now, read it again, and refuse it unless the rows are the same."""
+        if plans.list_files(self.source) == self.files:
+            return
+        if self.source.agg(fingerprint.of_rows(self.source.schema, self.spec)).collect()[0][0] != self.fingerprint:
+            raise OutfoldError(CHANGED)
+
 
 def scan_and_check(
     df: DataFrame,
     spec: Spec,
     *,
     faults: Sequence[Fault] = (),
-    measures: Mapping[str, Column] | None = None,
+    measures: Mapping[str, Measure] | None = None,
     known: tuple[str, ...] | None = None,
 ) -> Rows:
     """`known` marks a batch that adds to an earlier fit, and holds that fit's labels."""
+    files = plans.list_files(df)
     target = Target.find(df, spec, known or ())
     y = target.values(df.schema[spec.target])[0]
+    all_faults = [*_faults(df.schema, target), *faults]
     asked = {
-        "count": F.count("*"),
-        "labelled": F.count_if(y.isNotNull() & (_weight(df.schema, spec) > 0)),
-        "least": F.min(y),
-        "most": F.max(y),
-        "fingerprint": fingerprint.of_rows(df.schema, spec),
+        "labelled": Measure(F.max, y.isNotNull() & (_weight(df.schema, spec) > 0)),
+        "least": Measure(F.min, y),
+        "most": Measure(F.max, y),
     }
-    found = survey(df, [*_faults(df.schema, target), *faults], {**asked, **(measures or {})})
+    tripwire = Tripwire.over(df.schema, _watched_columns(spec, faults), positive=y > 0)
+    scan = first_pass.run(df, spec, tripwire, all_faults, {**asked, **(measures or {})})
     if known is None:
-        if not found["count"]:
-            raise OutfoldError("the input has no rows. Check its location and any filter.")
-        if not found["labelled"]:
-            raise OutfoldError(
-                f"target {spec.target!r} has no label{' with a weight above 0' * bool(spec.weight)} "
-                "in any row. Fit on rows whose outcome is known."
-            )
+        _refuse_nothing_to_learn(scan, spec)
         refuse_collisions([added.name for added in spec.added(target.classes)])
-    origin = _origin(found["least"], found["most"]) if spec.task == "regression" else 0.0
-    return Rows(df, spec, target, found["count"], found["fingerprint"], origin, (), found)
+    origin = _origin(scan.measured["least"], scan.measured["most"]) if spec.task == "regression" else 0.0
+    return Rows(scan.guarded, spec, target, scan.count, scan.fingerprint, origin, df, files, scan.sample, scan.measured)
+
+
+def _watched_columns(spec: Spec, faults: Sequence[Fault]) -> list[str]:
+    """Those that say who a row is, what its label is, and who sees it. Without an id, only its levels say who."""
+    roles = [spec.target, spec.weight, spec.entity, *spec.scheme.columns.values()]
+    names = [*(spec.id or spec.level_columns), *filter(None, roles), *(fault.column for fault in faults)]
+    return list(dict.fromkeys(names))
+
+
+def _refuse_nothing_to_learn(scan: first_pass.FirstPass, spec: Spec) -> None:
+    if not scan.count:
+        raise OutfoldError("the input has no rows. Check its location and any filter.")
+    if not scan.measured["labelled"]:
+        label = "label with a weight above 0" if spec.weight else "label"
+        raise OutfoldError(f"target {spec.target!r} has no {label} in any row. Fit on rows whose outcome is known.")
 
 
 def check_columns(df: DataFrame, spec: Spec, added: Sequence[str] | None = None) -> None:

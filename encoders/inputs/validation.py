@@ -20,16 +20,36 @@ class Fault(NamedTuple):
 
 
 def survey(df: DataFrame, faults: Sequence[Fault], measures: Mapping[str, Column]) -> dict[str, Any]:
-    """Aggregate `measures` over the frame, or refuse it for the first fault that any row has."""
-    counts = {f"fault{index}": F.count_if(fault.where) for index, fault in enumerate(faults)}
+    """Aggregate `measures` over the frame, or refuse it for the faults that its rows have."""
+    counts = fault_counts(faults)
     found = df.agg(*named({**counts, **measures})).collect()[0].asDict()
-    for name, fault in zip(counts, faults, strict=True):
-        if rows := found.pop(name):
-            value = df.where(fault.where).select(col(fault.column).cast("string")).head(1)[0][0]
-            shown = "null" if value is None else repr(value[:80])
-            where = f"{rows:,} row{'s' * (rows > 1)}"
-            raise OutfoldError(f"{fault.role} {fault.column!r} holds {shown} ({where} at fault), {fault.rule}.")
+    refuse_faults(df, faults, [found.pop(name) for name in counts])
     return found
+
+
+def fault_counts(faults: Sequence[Fault]) -> dict[str, Column]:
+    """An aggregate for each fault, which counts the rows that have it."""
+    return {f"fault{index}": F.count_if(fault.where) for index, fault in enumerate(faults)}
+
+
+def refuse_faults(df: DataFrame, faults: Sequence[Fault], counts: Sequence[int | None]) -> None:
+    """Name every column that is wrong, each with its first fault and an example."""
+    first_of_column: dict[str, tuple[Fault, int]] = {}
+    for fault, count in zip(faults, counts, strict=True):
+        if count:
+            first_of_column.setdefault(fault.column, (fault, count))
+    if not first_of_column:
+        return
+    wrong = first_of_column.values()
+    examples = df.agg(
+        *(F.first(F.when(fault.where, col(fault.column).cast("string")), ignorenulls=True) for fault, _ in wrong)
+    )
+    lines = []
+    for (fault, count), example in zip(wrong, examples.collect()[0], strict=True):
+        shown = "null" if example is None else repr(example[:80])
+        rows = "1 row" if count == 1 else f"{count:,} rows"
+        lines.append(f"{fault.role} {fault.column!r} holds {shown} ({rows} at fault), {fault.rule}.")
+    raise OutfoldError("\n".join(lines))
 
 
 def distinct(df: DataFrame, values: Column, most: int) -> list[str]:

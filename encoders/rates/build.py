@@ -65,7 +65,8 @@ def rates(
         for parents, tier in enumerate(feature.tiers):
             by_parents.setdefault(parents, []).append(tier)
     levels = stacked(_levels(header, statistics, formula, *each) for each in by_parents.items())
-    return RateTable(header, levels, spans, trained_on=rows.df, refuse_changed=None)
+    trained_on = rows.source if rows.given is None else rows.given
+    return RateTable(header, levels, spans, trained_on=trained_on, refuse_changed=statistics.refuse_changed)
 
 
 def _levels(header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]) -> DataFrame:

@@ -10,6 +10,7 @@ from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col
 from outfold.engine.workspace import Workspace
 from outfold.inputs import time_columns
+from outfold.inputs.first_pass import Measure
 from outfold.inputs.rows import Rows, scan_and_check
 from outfold.inputs.validation import Fault
 from outfold.rates import spans
@@ -24,7 +25,7 @@ from outfold.spec import AsOf
 class AsOfScheme(Scheme[AsOf]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
         time = time_columns.micros(df.schema[self.settings.time])
-        extent = {"earliest": F.min(time), "latest": F.max(time)}
+        extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
         rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=extent, known=known)
         if known is None:
             _refuse_one_known_class(Timeline.over(rows, None))

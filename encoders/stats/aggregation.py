@@ -14,11 +14,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import limits
+from outfold.core.errors import OutfoldError
 from outfold.engine.columns import named, pick
 from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns
 from outfold.inputs.measures import measures_of, needed
 from outfold.inputs.rows import Rows
+from outfold.inputs.stability import CHANGED, refusing_changes
 from outfold.spec import Spec
 from outfold.stats.packing import Packing, Word
 from outfold.stats.sums import Sums
@@ -77,24 +79,17 @@ class Statistics:
             for word in packing.words
         ]
         frame = workspace.keep(words.groupBy("grouping", "level").agg(*by_cell))
-        sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
-        everything = packing.unpack(lambda word: F.expr(_added(word, range(cells))))
-        size = F.struct(
-            F.count("*"),
-            F.coalesce(F.sum(F.octet_length("level")), F.lit(0)),
-            F.count_if(everything.rows >= spec.min_count),
-        )
-        in_cells = [packing.unpack(_in_cell(cell)).measures for cell in range(cells)]
-        totals = F.array(*(F.struct(*named(measures)) for measures in in_cells)).alias("totals")
-        summary = frame.groupBy("grouping").agg(size.alias("size"), *sums).select("grouping", "size", totals)
-        found = {row.grouping: row for row in summary.collect()}
-        sizes = [
-            Size(*found[grouping]["size"]) if grouping in found else Size() for grouping in range(len(spec.groupings))
-        ]
-        # Any grouping holds every row once. Where units differ from grouping to grouping, the last is the whole table.
-        nothing = [dict.fromkeys(packing.digits, 0.0)] * cells
-        overall = [total.asDict() for total in found[max(found)].totals] if found else nothing
-        return cls(spec, frame, packing, sizes, overall, [range(cells)])
+        sizes, totals = _summarise(spec, frame, packing, cells)
+        return cls(spec, frame, packing, sizes, totals, [range(cells)])
+
+    def refuse_changed(self) -> None:
+        """Sum the levels again. Spark computes a cached frame anew when its source is written to."""
+        with refusing_changes():
+            _, totals = _summarise(self.spec, self.frame, self.packing, len(self.totals))
+        for before, now in zip(self.totals, totals, strict=True):
+            # Sums of doubles differ in their last digits, and without limit where they cancel. Weights never do.
+            if not math.isclose(before["n"], now["n"], rel_tol=1e-11):
+                raise OutfoldError(CHANGED)
 
     def with_splits(self, views: Sequence[Sequence[int]]) -> "Statistics":
         return replace(self, views=views)
@@ -163,3 +158,22 @@ def _added(word: str, cells: Sequence[int]) -> str:
         return f"{word}_{cells[0]}"
     half = len(cells) // 2
     return f"({_added(word, cells[:half])} + {_added(word, cells[half:])})"
+
+
+def _summarise(spec: Spec, frame: DataFrame, packing: Packing, cells: int) -> tuple[list[Size], list[dict[str, float]]]:
+    sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
+    everything = packing.unpack(lambda word: F.expr(_added(word, range(cells))))
+    size = F.struct(
+        F.count("*"),
+        F.coalesce(F.sum(F.octet_length("level")), F.lit(0)),
+        F.count_if(everything.rows >= spec.min_count),
+    )
+    in_cells = [packing.unpack(_in_cell(cell)).measures for cell in range(cells)]
+    totals = F.array(*(F.struct(*named(measures)) for measures in in_cells)).alias("totals")
+    summary = frame.groupBy("grouping").agg(size.alias("size"), *sums).select("grouping", "size", totals)
+    found = {row.grouping: row for row in summary.collect()}
+    sizes = [Size(*found[grouping]["size"]) if grouping in found else Size() for grouping in range(len(spec.groupings))]
+    # Any grouping holds every row once. Where units differ from grouping to grouping, the last is the whole table.
+    nothing = [dict.fromkeys(packing.digits, 0.0)] * cells
+    overall = [total.asDict() for total in found[max(found)].totals] if found else nothing
+    return sizes, overall

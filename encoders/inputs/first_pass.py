@@ -1,0 +1,70 @@
+"""The one pass that checks the input, measures it, and notes what later passes and later batches are held against."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import functions as F
+
+from outfold.engine.columns import named
+from outfold.inputs import fingerprint
+from outfold.inputs.stability import BUCKETS_PER_STRATUM, Tripwire
+from outfold.inputs.validation import Fault, fault_counts, refuse_faults
+from outfold.spec import Spec
+
+_SAMPLED_PER_STRATUM = 128
+
+
+class Measure(NamedTuple):
+    """An aggregate that can be taken in two steps, over each bucket and then over the buckets: sum, min or max."""
+
+    aggregate: Callable[[Column], Column]
+    of: Column
+
+
+class FirstPass(NamedTuple):
+    guarded: DataFrame  # the rows, behind the tripwire
+    count: int
+    fingerprint: str
+    sample: tuple[tuple[int, int], ...]  # the id hash and the row hash of rows with low id hashes
+    measured: dict[str, Any]
+
+
+def run(
+    df: DataFrame, spec: Spec, tripwire: Tripwire, faults: Sequence[Fault], measures: Mapping[str, Measure]
+) -> FirstPass:
+    """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault."""
+    row_hash = fingerprint.row_hash(df.schema, spec)
+    pieces = {f"piece{index}": F.sum(piece) for index, piece in enumerate(fingerprint.pieces(row_hash))}
+    wrong = fault_counts(faults)
+    sums = {"count": F.count("*"), **pieces, **wrong}
+    noted = {"lowest": F.min(tripwire.mark)}
+    if spec.id:
+        id_hash = fingerprint.id_hash(df.schema, spec)
+        noted |= {"id_hash": F.min(id_hash), "row_hash": F.min_by(row_hash, id_hash)}
+    asked = {name: measure.aggregate(measure.of) for name, measure in measures.items()}
+    buckets = df.groupBy(tripwire.bucket.alias("bucket")).agg(*named(sums | noted | asked))
+
+    merged = {name: F.coalesce(F.sum(name), F.lit(0)) for name in ("count", *wrong)}
+    merged |= {name: measure.aggregate(F.col(name)) for name, measure in measures.items()}
+    merged["fingerprint"] = fingerprint.written(merged["count"], [F.sum(name) for name in pieces])
+    merged["buckets"] = F.collect_list(F.struct("bucket", *noted))
+    found = buckets.agg(*named(merged)).collect()[0]
+
+    refuse_faults(df, faults, [found[name] for name in wrong])
+    return FirstPass(
+        guarded=tripwire.guarded(df, {each.bucket: each.lowest for each in found["buckets"]}),
+        count=found["count"],
+        fingerprint=found["fingerprint"],
+        sample=_sample(found["buckets"]) if spec.id else (),
+        measured={name: found[name] for name in measures},
+    )
+
+
+def _sample(buckets: Sequence[Row]) -> tuple[tuple[int, int], ...]:
+    """The lowest id hashes that the buckets of each stratum hold."""
+    strata: tuple[list[tuple[int, int]], ...] = ([], [])
+    for each in buckets:
+        strata[each.bucket // BUCKETS_PER_STRATUM].append((each.id_hash, each.row_hash))
+    lowest = [sorted(stratum)[:_SAMPLED_PER_STRATUM] for stratum in strata]
+    return tuple(sorted(lowest[0] + lowest[1]))

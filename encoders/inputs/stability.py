@@ -1,0 +1,83 @@
+"""Making sure that every pass over the input sees the same rows.
+
+A fit reads its input several times. If a row has another id or fold in the pass that encodes it than in the pass
+that summed it, it sees its own label. So a frame that may vary is kept, and every pass checks the rows as it reads.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError
+from outfold.engine import plans
+from outfold.engine.columns import by_name, col
+from outfold.engine.differences import is_connect
+from outfold.engine.workspace import Workspace
+
+CHANGED = (
+    "the input gave other rows when it was read again, so a row could see its own label. Either its source has "
+    "changed, or an id or a fold is made by the likes of monotonically_increasing_id, rand or current_timestamp. "
+    "Write the rows with their ids to a table, read one version of it (`versionAsOf`), and fit again."
+)
+
+BUCKETS_PER_STRATUM = 256
+_ABOVE_EVERY_MARK = 2**31
+
+
+def held_steady(df: DataFrame, workspace: Workspace) -> DataFrame:
+    """The frame itself, or if its plan may give other rows each time, one evaluation of it that the workspace keeps."""
+    if not plans.may_vary(df):
+        return df
+    workspace.steps.append("the input: kept, because its plan may give other rows each time")
+    # A cache is found by its plan, and a view makes a Connect server keep the random seeds of one analysis.
+    return workspace.keep(by_name(df) if is_connect(df) else df)
+
+
+class Tripwire(NamedTuple):
+    """A test of single rows that tells whether they are those of the first pass, with no shuffle and no extra pass.
+
+    Each row hashes to a `bucket` and a `mark`, and the first pass notes each bucket's lowest mark. No row of the same
+    input can have a lower one. If a share of the rows are new, about that share of the buckets get one that has.
+    """
+
+    bucket: Column
+    mark: Column
+
+    @classmethod
+    def over(cls, schema: T.StructType, names: Sequence[str], positive: Column) -> "Tripwire":
+        """The `positive` rows have buckets of their own, so that a rare label is watched as well as a common one."""
+        hashed = F.xxhash64(*(_without_rounding_noise(schema[name]) for name in names))
+        first_of_stratum = F.when(positive, BUCKETS_PER_STRATUM).otherwise(0)
+        bucket = hashed.bitwiseAND(BUCKETS_PER_STRATUM - 1).cast("int") + first_of_stratum
+        return cls(bucket, F.shiftrightunsigned(hashed, 33))
+
+    def guarded(self, df: DataFrame, lowest: Mapping[int, int]) -> DataFrame:
+        """The same rows, in a frame whose queries fail on a mark below the `lowest` of its bucket."""
+        marks = ",".join(str(lowest.get(bucket, _ABOVE_EVERY_MARK)) for bucket in range(2 * BUCKETS_PER_STRATUM))
+        table = F.split(F.lit(marks), ",").cast("array<long>")  # one literal, which is quick to send and to plan
+        # The partition's id makes the filter nondeterministic. Otherwise Spark could push it below one of the
+        # input's own joins, where it would meet rows that never reach us.
+        failure = F.raise_error(F.concat(F.lit(f"{CHANGED} Partition: "), F.spark_partition_id().cast("string")))
+        return df.where(F.when(self.mark < F.get(table, self.bucket), failure.isNull()).otherwise(True))
+
+
+@contextmanager
+def refusing_changes() -> Iterator[None]:
+    """Turns a Spark job's failure on a tripwire into a refusal."""
+    try:
+        yield
+    except Exception as error:  # its class differs between engines, and with the depth of the failing stage
+        if CHANGED in str(error):
+            raise OutfoldError(CHANGED) from None
+        raise
+
+
+def _without_rounding_noise(field: T.StructField) -> Column:
+    """A sum of doubles differs in its last bits from run to run, which does no harm. The shift covers those near 0."""
+    if isinstance(field.dataType, T.DoubleType):
+        return (col(field.name) + 1 / 3).cast("float")
+    return col(field.name)
