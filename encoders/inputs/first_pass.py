@@ -1,6 +1,7 @@
 """The one pass that checks the input, measures it, and notes what later passes and later batches are held against."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Row
@@ -12,7 +13,8 @@ from outfold.inputs.stability import BUCKETS_PER_STRATUM, Tripwire
 from outfold.inputs.validation import Fault, fault_counts, refuse_faults
 from outfold.spec import Spec
 
-_SAMPLED_PER_STRATUM = 128
+_SAMPLED = 2_048  # enough to find one repeated day in a year's rows 99 times in 100
+_SLICES = 8  # of each bucket, which gives one row to the sample from each
 
 
 class Measure(NamedTuple):
@@ -26,12 +28,17 @@ class FirstPass(NamedTuple):
     guarded: DataFrame  # the rows, behind the tripwire
     count: int
     fingerprint: str
-    sample: tuple[tuple[int, int], ...]  # the id hash and the row hash of rows with low id hashes
+    sample: tuple[tuple[int, int], ...]  # the id hash and the row hash of labelled rows with low id hashes
     measured: dict[str, Any]
 
 
 def run(
-    df: DataFrame, spec: Spec, tripwire: Tripwire, faults: Sequence[Fault], measures: Mapping[str, Measure]
+    df: DataFrame,
+    spec: Spec,
+    tripwire: Tripwire,
+    labelled: Column,
+    faults: Sequence[Fault],
+    measures: Mapping[str, Measure],
 ) -> FirstPass:
     """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault."""
     row_hash = fingerprint.row_hash(df.schema, spec)
@@ -39,11 +46,13 @@ def run(
     wrong = fault_counts(faults)
     sums = {"count": F.count("*"), **pieces, **wrong}
     noted = {"lowest": F.min(tripwire.mark)}
+    groups = [tripwire.bucket.alias("bucket")]
     if spec.id:
-        id_hash = fingerprint.id_hash(df.schema, spec)
+        groups.append(F.pmod(tripwire.mark, F.lit(_SLICES)))
+        id_hash = F.when(labelled, fingerprint.id_hash(df.schema, spec))
         noted |= {"id_hash": F.min(id_hash), "row_hash": F.min_by(row_hash, id_hash)}
     asked = {name: measure.aggregate(measure.of) for name, measure in measures.items()}
-    buckets = df.groupBy(tripwire.bucket.alias("bucket")).agg(*named(sums | noted | asked))
+    buckets = df.groupBy(*groups).agg(*named(sums | noted | asked))
 
     merged = {name: F.coalesce(F.sum(name), F.lit(0)) for name in ("count", *wrong)}
     merged |= {name: measure.aggregate(F.col(name)) for name, measure in measures.items()}
@@ -52,8 +61,11 @@ def run(
     found = buckets.agg(*named(merged)).collect()[0]
 
     refuse_faults(df, faults, [found[name] for name in wrong])
+    lowest: dict[int, int] = {}
+    for each in found["buckets"]:
+        lowest[each.bucket] = min(each.lowest, lowest.get(each.bucket, each.lowest))
     return FirstPass(
-        guarded=tripwire.guarded(df, {each.bucket: each.lowest for each in found["buckets"]}),
+        guarded=tripwire.guarded(df, lowest),
         count=found["count"],
         fingerprint=found["fingerprint"],
         sample=_sample(found["buckets"]) if spec.id else (),
@@ -62,9 +74,10 @@ def run(
 
 
 def _sample(buckets: Sequence[Row]) -> tuple[tuple[int, int], ...]:
-    """The lowest id hashes that the buckets of each stratum hold."""
+    """The lowest id hashes of each stratum in turn, so that any first part of the sample is a sample too."""
     strata: tuple[list[tuple[int, int]], ...] = ([], [])
     for each in buckets:
-        strata[each.bucket // BUCKETS_PER_STRATUM].append((each.id_hash, each.row_hash))
-    lowest = [sorted(stratum)[:_SAMPLED_PER_STRATUM] for stratum in strata]
-    return tuple(sorted(lowest[0] + lowest[1]))
+        if each.id_hash is not None:
+            strata[each.bucket // BUCKETS_PER_STRATUM].append((each.id_hash, each.row_hash))
+    in_turn = chain.from_iterable(zip_longest(*map(sorted, strata)))
+    return tuple(filter(None, in_turn))[:_SAMPLED]

@@ -72,14 +72,15 @@ def scan_and_check(
     files = plans.list_files(df)
     target = Target.find(df, spec, known or ())
     y = target.values(df.schema[spec.target])[0]
+    labelled = y.isNotNull() & (_weight(df.schema, spec) > 0)
     all_faults = [*_faults(df.schema, target), *faults]
     asked = {
-        "labelled": Measure(F.max, y.isNotNull() & (_weight(df.schema, spec) > 0)),
+        "labelled": Measure(F.sum, labelled.cast("int")),
         "least": Measure(F.min, y),
         "most": Measure(F.max, y),
     }
     tripwire = Tripwire.over(df.schema, _watched_columns(spec, faults), positive=y > 0)
-    scan = first_pass.run(df, spec, tripwire, all_faults, {**asked, **(measures or {})})
+    scan = first_pass.run(df, spec, tripwire, labelled, all_faults, {**asked, **(measures or {})})
     if known is None:
         _refuse_nothing_to_learn(scan, spec)
         refuse_collisions([added.name for added in spec.added(target.classes)])

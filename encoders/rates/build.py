@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import pyarrow as pa
@@ -52,13 +54,15 @@ def rates(
         "backfill": False,
         "labels": rows.target.labels,
         "origin": rows.origin,
-        "kinds": {name: key_columns.kind(rows.df.schema[name]) for name in spec.level_columns},
+        "kinds": {name: key_columns.stored_kind(rows.df.schema[name]) for name in spec.level_columns},
         "batches": [rows.fingerprint],
         "sample": rows.sample,
         "sizes": [(size.served, size.text_bytes) for size in statistics.sizes],
         "m": {feature: by_view[-1] for feature, by_view in m.items()},
         "priors": [row.asDict() for row in classes.select(*named(prior)).collect()],
     }
+    if "null_shares" not in noted:
+        facts["null_shares"] = _measure_null_shares(rows, statistics)
     header = Header(**facts | noted)
     by_parents: dict[int, list[Tier]] = {}
     for feature in spec.features:
@@ -67,6 +71,19 @@ def rates(
     levels = stacked(_levels(header, statistics, formula, *each) for each in by_parents.items())
     trained_on = rows.source if rows.given is None else rows.given
     return RateTable(header, levels, spans, trained_on=trained_on, refuse_changed=statistics.refuse_changed)
+
+
+def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
+    """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
+    spec = rows.spec
+    counted = statistics.total("rows" if spec.weight else "n")[-1]
+    if not rows.count or (counted == rows.count and spec.min_count == 1 and not spec.entity):
+        return {}
+    shares = []
+    for feature in spec.features:
+        has_null = reduce(or_, (rows.key([column]).isNull() for column in feature.columns))
+        shares.append(F.avg(has_null.cast("double")))
+    return dict(zip((feature.name for feature in spec.features), rows.df.agg(*shares).collect()[0], strict=True))
 
 
 def _levels(header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]) -> DataFrame:

@@ -48,8 +48,8 @@ def test_no_row_of_an_unstable_frame_sees_itself(stored, name):
 
 def test_the_control_that_neither_keeps_nor_checks_its_input_does_leak(stored):
     df = UNSTABLE["the clock"](stored).select("m", F.pmod(F.xxhash64("id"), F.lit(5)).alias("fold"))
-    summed_in = dict(df.collect())
-    rows_that_see_themselves = [m for m, fold in df.collect() if fold != summed_in[m]]
+    summed_in = dict(df.alias("first").collect())
+    rows_that_see_themselves = [m for m, fold in df.alias("second").collect() if fold != summed_in[m]]
     assert len(rows_that_see_themselves) > ROWS / 2
 
 
