@@ -8,7 +8,8 @@ from datetime import datetime, timedelta, timezone
 import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
+
+from outfold.engine.differences import collect_arrow, from_arrow
 
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 ODD_TEXT = ["", "null", "a|b", "a", "b%7C", "%00", "it's", 'say "x"', "back\\slash", "é ", "007", "7", None]
@@ -17,11 +18,11 @@ COLUMNS = "id long, k string, j string, state string, who string, f int, w doubl
 
 def frame(spark, schema, rows):
     """Through Arrow, which needs no Python workers. Rows are tuples or dicts."""
-    struct = T.DataType.fromDDL(schema)
+    struct = spark.range(0).select(F.from_json(F.lit("{}"), schema)).schema[0].dataType
     dicts = [row if isinstance(row, dict) else dict(zip(struct.names, row, strict=True)) for row in rows]
     arrow = {field.name: _array([row[field.name] for row in dicts]) for field in struct}
     typed = (F.col(f"_{at}").cast(field.dataType).alias(field.name) for at, field in enumerate(struct))
-    return spark.createDataFrame(pa.table(arrow)).toDF(*(f"_{at}" for at in range(len(struct)))).select(*typed)
+    return from_arrow(spark, pa.table(arrow)).toDF(*(f"_{at}" for at in range(len(struct)))).select(*typed)
 
 
 def _array(values):
@@ -29,7 +30,7 @@ def _array(values):
 
 
 def table(df, by="id"):
-    rows = df.toArrow().to_pylist()
+    rows = collect_arrow(df).to_pylist()
     return sorted(rows, key=lambda row: row[by]) if by else rows
 
 

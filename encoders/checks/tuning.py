@@ -140,8 +140,8 @@ def _curves(
 
 def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspace) -> list[VisibleSums]:
     """All windows ride through one sweep, each in words of its own."""
-    packing = timeline.packing
-    packings = [packing.marked(f"w{at}") for at in range(len(windows))]
+    packing = timeline.fit_packing()
+    packings = [packing.suffixed(f"w{at}") for at in range(len(windows))]
     schemes = [timeline.scheme.model_copy(update={"window": window}) for window in windows]
     events = [
         event
@@ -149,12 +149,12 @@ def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspa
         for event in replace(timeline, scheme=scheme).events(its)
     ]
     together = Packing(
-        {f"{name}w{at}": digits for at, its in enumerate(packings) for name, digits in its.digits.items()}, whole=True
+        {f"{name}w{at}": digits for at, its in enumerate(packings) for name, digits in its.slots.items()}, exact=True
     )
-    sight = timeline.sweep(together, events).sight(workspace)
+    sight = timeline.running_sums(together, events).find_visible_sums(workspace)
 
     def within(at: int, evidence: Sums) -> Sums:
-        return Sums({name: evidence.measures[f"{name}w{at}"] for name in packing.digits})
+        return Sums({name: evidence.measures[f"{name}w{at}"] for name in packing.slots})
 
     def seen(at: int, visible: Visible) -> Visible:
         return Visible([within(at, level) for level in visible.levels], within(at, visible.overall), visible.m)

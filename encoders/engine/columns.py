@@ -77,10 +77,16 @@ def stacked(frames: Iterable[DataFrame]) -> DataFrame:
     return stacked(each[:half]).unionByName(stacked(each[half:]), allowMissingColumns=True)
 
 
+def view_of(df: DataFrame) -> str:
+    """The name of a new temporary view of the frame."""
+    name = own(uuid.uuid4().hex)
+    df.createTempView(name)
+    return name
+
+
 def by_name(df: DataFrame) -> DataFrame:
     """The same rows through a temporary view, whose plan a Connect server keeps and a client need not send."""
-    df.createTempView(name := own(uuid.uuid4().hex))
-    return df.sparkSession.table(name)
+    return df.sparkSession.table(view_of(df))
 
 
 def require(df: DataFrame, needed: Mapping[str, str]) -> None:

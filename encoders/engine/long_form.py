@@ -38,7 +38,9 @@ class LongForm(NamedTuple):
         by_row = pieces.groupBy(_DIGEST).agg(F.map_values(F.map_from_entries(entries)).alias(_GATHERED))
         rows = self._marked(df).join(by_row.hint("merge"), _DIGEST, how="left")
         whole = F.when(F.size(_GATHERED) == len(self.keys), F.col(_GATHERED)).otherwise(F.raise_error(CHANGED))
-        spread = [f"{_GATHERED}[{at}].{name} AS {own(name, at)}" for at in range(len(self.keys)) for name in values]
+        spread = []
+        for at in range(len(self.keys)):
+            spread += [f"{_GATHERED}[{at}].{name} AS {own(name, at)}" for name in values]
         return rows.withColumn(_GATHERED, whole).selectExpr("*", *spread).drop(_DIGEST, _GATHERED)
 
     def _marked(self, df: DataFrame) -> DataFrame:

@@ -11,6 +11,8 @@ from outfold.engine.columns import index_in, named
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import distinct
 
+_LARGEST_HASH = 2**63 - 1
+
 
 def hashed(key: Column, purpose: str, seed: int) -> Column:
     """64 bits from an id's text. Each purpose and seed draws them afresh."""
@@ -36,7 +38,7 @@ class Folds:
         spec = rows.spec
         bits = hashed(rows.key(spec.unit), purpose, spec.scheme.fold_rule.seed)
         stratify = spec.scheme.fold_rule.stratify
-        index = _stratified(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
+        index = _stratify(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
         folds = cls(index, [str(fold) for fold in range(count)])
         if spec.entity and spec.unit != (spec.entity,):
             _refuse_split(rows, spec.entity, folds, f"the folds by {listed(spec.unit)}")
@@ -73,22 +75,30 @@ def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
         )
 
 
-def _stratified(rows: Rows, bits: Column, count: int) -> Column:
+def _stratify(rows: Rows, bits: Column, count: int) -> Column:
     """Each label's ids, in the order of their hashes, are cut into `count` equal runs."""
     y = rows.y
-    place = y[0] if len(y) == 1 else F.array_position(F.array(*y), 1.0) - 1
-    stratum = F.coalesce(place.cast("int") + 1, F.lit(0))  # 0 holds the rows with no label
+    class_index = y[0] if len(y) == 1 else F.array_position(F.array(*y), 1.0) - 1
+    stratum = F.coalesce(class_index.cast("int") + 1, F.lit(0))  # 0 holds the rows with no label
+    strata = max(len(y), 2) + 1
+
     ids = rows.df.select(*named({"stratum": stratum, "bits": bits})).distinct()
     if ids.groupBy("bits").count().where(F.col("count") > 1).head(1):
         raise OutfoldError(
             "`stratify` found equal ids with different labels, which cannot both share a fold and be spread "
             "by label. Make `id` unique, or drop `stratify`."
         )
+
+    # Only the last hash of each run is collected. A row's run is then the number of those that lie below its own.
     runs = ids.withColumn("run", F.ntile(count).over(Window.partitionBy("stratum").orderBy("bits")))
-    ends = [[2**63 - 1] * count for _ in range(max(len(y), 2) + 1)]
+    ends = [[_LARGEST_HASH] * count for _ in range(strata)]
     for found in runs.groupBy("stratum", "run").agg(F.max("bits").alias("end")).collect():
         ends[found.stratum][found.run - 1] = found.end
-    table = F.expr("array({})".format(", ".join(f"array({'L, '.join(map(str, each))}L)" for each in ends)))
-    run = F.size(F.filter(table[stratum], lambda end: end < bits))
+    ends_by_stratum = F.expr(f"array({', '.join(map(_array_of_longs, ends))})")
+    run = F.size(F.filter(ends_by_stratum[stratum], lambda end: end < bits))
     # Turned by the stratum, so that the longer runs do not all fall in the first folds.
     return F.pmod(run + stratum, F.lit(count))
+
+
+def _array_of_longs(values: list[int]) -> str:
+    return f"array({', '.join(f'{value}L' for value in values)})"

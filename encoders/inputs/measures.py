@@ -21,15 +21,22 @@ def counts_only(spec: Spec) -> bool:
 def measures_of(spec: Spec, y: Sequence[Column], weight: Column, origin: float) -> dict[str, Column]:
     """What one unit adds. `weight` is 0 for a unit with no label."""
     y = [F.coalesce(value, F.lit(0.0)) for value in y]
-    added = {"n": weight} | {f"sum{part}": weight * value for part, value in enumerate(y)}
+    added = {"n": weight}
+    for class_index, value in enumerate(y):
+        added[f"sum{class_index}"] = weight * value
     if spec.weight:
         added["rows"] = (weight > 0).cast("double")
     if not zero_or_one(spec):
-        added |= {f"squares{part}": weight * (value - origin) * (value - origin) for part, value in enumerate(y)}
+        for class_index, value in enumerate(y):
+            added[f"squares{class_index}"] = weight * (value - origin) * (value - origin)
     return added
 
 
 def needed(spec: Spec, names: Sequence[str]) -> list[str]:
     """The measures that the spec's outputs read, and so the only ones worth carrying to each row."""
-    unread = ("squares",) * ("std" not in spec.outputs) + ("rows",) * (spec.min_count == 1)
-    return [name for name in names if not name.startswith(unread)]
+    unread = []
+    if "std" not in spec.outputs:
+        unread.append("squares")
+    if spec.min_count == 1:
+        unread.append("rows")
+    return [name for name in names if not name.startswith(tuple(unread))]

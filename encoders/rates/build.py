@@ -39,14 +39,11 @@ def rates(
     spans: DataFrame | None = None,
     **noted: Any,
 ) -> RateTable:
-    """The rates of the statistics' last view. `noted` goes into the header."""
-    spec, parts = rows.spec, rows.target.class_indices
-    statistics, formula = statistics.with_splits(statistics.views[-1:]), Formula(spec, rows.origin)
-    m = m or smoothing.choose(statistics, formula, parts)
-    overall = statistics.overall(F.lit(0)).of_class(F.col("part"), parts)
-    unseen = Sums({name: F.lit(None).cast("double") for name in overall.measures})
-    prior = _outputs(formula, Visible([unseen], overall, F.lit(1.0))) | sums(overall) | {"freq": F.lit(1.0)}
-    classes = from_arrow(rows.df.sparkSession, pa.table({"part": [*parts]}))
+    """The rates of the statistics' last split. `noted` goes into the header."""
+    spec = rows.spec
+    statistics = statistics.with_splits(statistics.splits[-1:])
+    formula = Formula(spec, rows.origin)
+    m = m or smoothing.choose(statistics, formula, rows.target.class_indices)
     facts = {
         "spec": spec,
         "cut": None,
@@ -58,8 +55,8 @@ def rates(
         "batches": [rows.fingerprint],
         "sample": rows.sample,
         "sizes": [(size.served, size.text_bytes) for size in statistics.sizes],
-        "m": {feature: by_view[-1] for feature, by_view in m.items()},
-        "priors": [row.asDict() for row in classes.select(*named(prior)).collect()],
+        "m": {feature: by_split[-1] for feature, by_split in m.items()},
+        "priors": _compute_priors(rows, statistics, formula),
     }
     if "null_shares" not in noted:
         facts["null_shares"] = _measure_null_shares(rows, statistics)
@@ -68,9 +65,19 @@ def rates(
     for feature in spec.features:
         for parents, tier in enumerate(feature.tiers):
             by_parents.setdefault(parents, []).append(tier)
-    levels = stacked(_levels(header, statistics, formula, *each) for each in by_parents.items())
+    levels = stacked(_levels(header, statistics, formula, parents, tiers) for parents, tiers in by_parents.items())
     trained_on = rows.source if rows.given is None else rows.given
     return RateTable(header, levels, spans, trained_on=trained_on, refuse_changed=statistics.refuse_changed)
+
+
+def _compute_priors(rows: Rows, statistics: Statistics, formula: Formula) -> list[dict[str, Any]]:
+    """For each class, the outputs of a level that was never seen, beside the sums over all levels."""
+    class_indices = rows.target.class_indices
+    overall = statistics.overall(F.lit(0)).of_class(F.col("class_index"), class_indices)
+    unseen = Sums({measure: F.lit(None).cast("double") for measure in overall.measures})
+    prior = _outputs(formula, Visible([unseen], overall, F.lit(1.0))) | sums(overall) | {"freq": F.lit(1.0)}
+    classes = from_arrow(rows.df.sparkSession, pa.table({"class_index": [*class_indices]}))
+    return [row.asDict() for row in classes.select(*named(prior)).collect()]
 
 
 def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
@@ -88,24 +95,31 @@ def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]
 
 def _levels(header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]) -> DataFrame:
     """The rows of all tiers that have this many parents, from one pass over the statistics."""
-    spec, tier, part = header.spec, F.col("tier"), F.col("part")
-    of_grouping = [[at for at, each in enumerate(tiers) if each.columns == grouping] for grouping in spec.groupings]
-    frame = statistics.payloads.where(F.col("grouping").isin([at for at, found in enumerate(of_grouping) if found]))
-    frame = statistics.with_parents(frame.withColumnRenamed("payload", f"payload{parents}"), parents)
-    routes = F.array(*(F.lit(found).cast("array<int>") for found in of_grouping))
-    frame = frame.withColumn("tier", F.explode(routes[F.col("grouping")]))
-    frame = frame.withColumn("part", F.explode(F.lit([*header.class_indices])))
-    levels = [
-        statistics.evidence(F.col(f"payload{at}"), F.lit(0)).of_class(part, header.class_indices)
-        for at in range(parents + 1)
-    ]
-    overall = statistics.overall(F.lit(0)).of_class(part, header.class_indices)
+    spec, class_indices = header.spec, header.class_indices
+    tier, class_index, only_split = F.col("tier"), F.col("class_index"), F.lit(0)
+
+    # Tiers of several features may share a grouping, whose levels are then written once for each.
+    tiers_by_grouping: list[list[int]] = [[] for _ in spec.groupings]
+    for index, each in enumerate(tiers):
+        tiers_by_grouping[spec.groupings.index(each.columns)].append(index)
+    groupings = [grouping for grouping, its_tiers in enumerate(tiers_by_grouping) if its_tiers]
+    tiers_of = F.array(*(F.lit(its_tiers).cast("array<int>") for its_tiers in tiers_by_grouping))
+
+    frame = statistics.with_parents(statistics.payloads.where(F.col("grouping").isin(groupings)), parents)
+    frame = frame.withColumn("tier", F.explode(tiers_of[F.col("grouping")]))
+    frame = frame.withColumn("class_index", F.explode(F.lit([*class_indices])))
+
+    levels = []
+    for step in range(parents + 1):
+        of_all_classes = statistics.sums_in(F.col(f"payload{step}"), only_split)
+        levels.append(of_all_classes.of_class(class_index, class_indices))
+    overall = statistics.overall(only_split).of_class(class_index, class_indices)
     m = pick([header.m[each.feature] for each in tiers], tier)
     columns = {
         "feature": pick([each.feature for each in tiers], tier),
         "depth": pick([each.depth for each in tiers], tier),
         "level": F.col("level"),
-        "class": _class_of(header, part),
+        "class": _class_of(header, class_index),
         **sums(levels[-1]),
         **_outputs(formula, Visible(levels, overall, m)),
         "prior": formula.prior(overall, 0).cast("double"),
@@ -114,12 +128,13 @@ def _levels(header: Header, statistics: Statistics, formula: Formula, parents: i
     return frame.where(levels[-1].rows >= spec.min_count).select(*named(columns))
 
 
-def _class_of(header: Header, part: Column) -> Column:
-    return pick([*header.classes], part) if header.classes else F.lit(None).cast("string")
+def _class_of(header: Header, class_index: Column) -> Column:
+    return pick([*header.classes], class_index) if header.classes else F.lit(None).cast("string")
 
 
-def sums(evidence: Sums) -> dict[str, Column]:
-    return {"rows": evidence.rows, "n": evidence.n, "sum": evidence.sum(0), "squares": evidence.squares(0)}
+def sums(level: Sums) -> dict[str, Column]:
+    """The sums of one class, under the names that the rate table stores them by."""
+    return {"rows": level.rows, "n": level.n, "sum": level.sum(0), "squares": level.squares(0)}
 
 
 def _outputs(formula: Formula, visible: Visible) -> dict[str, Column]:

@@ -40,7 +40,7 @@ class AsOfScheme(Scheme[AsOf]):
         def build_rates() -> RateTable:
             return spans.rates(rows, self.spans(rows, cut), timeline.cut, workspace, backfill=cut is not None)
 
-        return Encoding(timeline.sight(workspace), build_rates, marker=timeline.label_known)
+        return Encoding(timeline.find_visible_sums(workspace), build_rates, marker=timeline.label_known)
 
     def spans(self, rows: Rows, cut: int | None) -> DataFrame:
         """A later batch may bring a row again: with its late label, or because the row lay past this cut."""
@@ -58,7 +58,7 @@ class AsOfScheme(Scheme[AsOf]):
             valid = in_period = timeline.time >= cuts[fold]
             if fold + 1 < len(cuts):
                 in_period = valid & (timeline.time < cuts[fold + 1])
-            visible = timeline.sight(workspace)
+            visible = timeline.find_visible_sums(workspace)
             visible = visible._replace(frame=visible.frame.where(timeline.label_known | in_period))
             markers = {"label_known": timeline.label_known, "role": role(valid)}
             return encoded(rows, visible, markers, jittered=~valid)

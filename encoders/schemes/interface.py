@@ -15,7 +15,6 @@ from outfold.inputs.rows import Rows, scan_and_check
 from outfold.inputs.validation import Fault
 from outfold.rates import spans
 from outfold.rates.rate_table import RateTable
-from outfold.schemes import cross_fitting
 from outfold.schemes.cross_fitting import CrossFitting
 from outfold.schemes.outer_folds import Nesting, Outer, outer_folds
 from outfold.schemes.training import encoded
@@ -65,7 +64,7 @@ class Scheme(ABC, Generic[Settings]):
         """The sums from which `tune` predicts each row."""
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, Packing.fastest(rows), workspace)
-        return cross_fitting.sight(fitting, folds.index, workspace, views=len(folds))
+        return fitting.visible_sums(folds.index, workspace, splits=len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
         """Each outer fold is a fit of the other rows, whose rates then serve the fold's own."""

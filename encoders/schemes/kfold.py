@@ -9,8 +9,7 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
-from outfold.schemes import cross_fitting
-from outfold.schemes.cross_fitting import VIEW, CrossFitting
+from outfold.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, outer_folds, role
 from outfold.schemes.training import encoded
@@ -24,8 +23,8 @@ class KFoldScheme(Scheme[KFold]):
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, Packing.fastest(rows), workspace)
         _refuse_single_fold(fitting, folds)
-        visible = cross_fitting.sight(fitting, folds.index, workspace, views=len(folds))
-        return Encoding(visible, fitting.build_rates, marker=F.col(VIEW))
+        visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
+        return Encoding(visible, fitting.build_rates, marker=F.col(SPLIT))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
@@ -46,8 +45,8 @@ class KFoldScheme(Scheme[KFold]):
             _refuse_single_fold(fitting, inner)
 
             valid = folds.index == held_out
-            view = F.when(valid, len(inner)).otherwise(inner.index)
-            visible = cross_fitting.sight(fitting, view, workspace, views=len(inner) + 1, share=share)
+            split = F.when(valid, len(inner)).otherwise(inner.index)
+            visible = fitting.visible_sums(split, workspace, splits=len(inner) + 1, share=share)
             markers = dict.fromkeys(self.spec.markers, inner.index) | {"role": role(valid)}
             return encoded(rows, visible, markers, jittered=~valid)
 

@@ -15,7 +15,7 @@ from outfold.inputs.measures import needed
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import Fault
 from outfold.rates import build
-from outfold.schemes.cross_fitting import VIEW, CrossFitting
+from outfold.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.spec import Ordered
 from outfold.stats.events import Event
@@ -33,48 +33,56 @@ class OrderedScheme(Scheme[Ordered]):
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         if order := self.settings.order:
-            return Encoding(_by_column(rows, order, workspace), lambda: build.rates_of_rows(rows, workspace))
+            return Encoding(_sum_by_column(rows, order, workspace), lambda: build.rates_of_rows(rows, workspace))
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, Packing.fit_exact(rows, [rows.measures()]), workspace)
-        return Encoding(_by_permutation(fitting, folds, self.settings, workspace), fitting.build_rates)
+        return Encoding(_sum_by_permutation(fitting, folds, self.settings, workspace), fitting.build_rates)
 
     def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
         if order := self.settings.order:
-            return _by_column(rows, order, workspace)
+            return _sum_by_column(rows, order, workspace)
         return super().validation_sums(rows, workspace)
 
 
-def _by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
+def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
     field, measures = rows.df.schema[order], rows.measures()
     packing = Packing.fit_exact(rows, [measures]).only(needed(rows.spec, [*measures]))
     position = position_of(field)
+    own_label = Event(position, packing.pack(measures), ahead=0)
     discrete = not isinstance(field.dataType, T.FractionalType)
-    return RunningSums(rows, packing, position, [Event(position, packing.pack(measures), 0)], discrete).sight(workspace)
+    return RunningSums(rows, packing, position, [own_label], discrete).find_visible_sums(workspace)
 
 
-def _by_permutation(folded: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
+def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
-    rows, packing = folded.rows, folded.statistics.narrowed().packing
-    spec, words = rows.spec, packing.pack(rows.measures())
-    groupings = spec.groupings + [ROOT] * ("freq" in spec.outputs)
-    frame, visible = rows.df, defaultdict[str, list[Visible]](list)
+    rows, spec = fitting.rows, fitting.rows.spec
+    packing = fitting.statistics.narrowed().packing
+    amounts = packing.pack(rows.measures())
+    groupings = list(spec.groupings)
+    if "freq" in spec.outputs:
+        groupings.append(ROOT)
+
+    frame = rows.df
+    visible: dict[str, list[Visible]] = defaultdict(list)
     for draw in range(scheme.permutations):
         position = permuted(rows, scheme, draw)
-        sweep = RunningSums(
-            rows, packing, position, [Event(position, words, 0)], name=f"draw{draw}", draws=scheme.permutations
-        )
-        frame, seen = sweep.over(frame, groupings, workspace)
-        for feature, views in folded.visible(seen.__getitem__, seen[-1].n if ROOT in groupings else None).items():
-            visible[feature] += views
-    return VisibleSums(frame.withColumn(VIEW, folds.index), visible)
+        own_label = Event(position, amounts, ahead=0)
+        running = RunningSums(rows, packing, position, [own_label], name=f"draw{draw}", draws=scheme.permutations)
+        frame, by_grouping = running.add_sums(frame, groupings, workspace)
+        all_n = by_grouping.pop().n if ROOT in groupings else None
+        for feature, in_this_draw in fitting.with_prior_and_m(by_grouping, all_n).items():
+            visible[feature] += in_this_draw
+    return VisibleSums(frame.withColumn(SPLIT, folds.index), visible)
 
 
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
+    """A row's position in one seeded permutation, which depends on its id alone."""
     return F.shiftrightunsigned(hashed(rows.key(rows.spec.id), f"order{draw}", scheme.seed), 1)
 
 
 def position_of(field: T.StructField) -> Column:
+    """A row's position in the order of a column, or null where the column gives it none."""
     column, family = col(field.name), key_columns.kind(field)
     if family == "float":
         return F.nanvl(column.cast("double"), F.lit(None))

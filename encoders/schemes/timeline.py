@@ -18,7 +18,7 @@ from outfold.stats.packing import Packing
 from outfold.stats.running_sums import RunningSums
 from outfold.stats.visible import VisibleSums
 
-_MOST_STOPS = 50_000
+_MOST_LISTED_CUTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -61,54 +61,77 @@ class Timeline:
 
     @property
     def spans(self) -> list[Span]:
-        """The label's span, and before it that of the provisional label."""
-        scheme, matured = self.scheme, self.time + duration(self.scheme.delay)
-        expires = matured + duration(scheme.window) if scheme.window else F.lit(None).cast("long")
-        in_time = F.when(self.known < expires, self.known) if scheme.window else self.known
-        spans = [Span(in_time, expires, self.rows.measures())]
+        """The span of cuts at which the row's label counts, and then that of its provisional label, if any."""
+        scheme = self.scheme
+        matured = self.time + duration(scheme.delay)
+        if scheme.window:
+            expires = matured + duration(scheme.window)
+            begins = F.when(self.known < expires, self.known)
+        else:
+            expires = F.lit(None).cast("long")
+            begins = self.known
+        spans = [Span(begins, expires, self.rows.measures())]
         if scheme.provisional is not None:
-            stand_in = self.rows.measures([F.lit(y) for y in self.rows.target.values_of(scheme.provisional)])
-            spans.append(Span(F.when(self.known > matured, matured), F.least(self.known, expires), stand_in))
+            stand_in = [F.lit(y) for y in self.rows.target.values_of(scheme.provisional)]
+            stands_from = F.when(self.known > matured, matured)
+            spans.append(Span(stands_from, F.least(self.known, expires), self.rows.measures(stand_in)))
         return spans
 
-    @property
-    def packing(self) -> Packing:
+    def fit_packing(self) -> Packing:
         packing = Packing.fit_exact(self.rows, [span.measures for span in self.spans])
-        return packing.only(needed(self.rows.spec, [*packing.digits]))
+        return packing.only(needed(self.rows.spec, packing.measures))
 
     def events(self, packing: Packing) -> list[Event]:
-        """A span adds its words as it begins, and takes them away as it ends."""
-        scheme, spans = self.scheme, self.spans
-        step, wait = duration(scheme.refresh) or 1, duration(scheme.lag) + duration(scheme.delay)
+        """A span adds its measures as it begins, and takes them away as it ends."""
+        scheme = self.scheme
+        label, *provisional = self.spans
+        wait = duration(scheme.lag) + duration(scheme.delay)
 
-        def event(instant: Column, words: Mapping[str, Column], ahead: int | None) -> Event:
-            if ahead is None:
-                return Event(self._felt(instant), words, strays=True)
-            return Event(self._felt(instant), words, ahead // step * step, bool(scheme.label_time or ahead % step))
-
-        events = []
-        for span in spans:
-            words, final = packing.pack(span.measures), span is spans[0]
-            events.append(event(span.after, words, wait if final else None))
-            if scheme.window or not final:
-                leaves = F.when(span.after.isNotNull(), span.until)
-                taken = {word: -value for word, value in words.items()}
-                events.append(event(leaves, taken, wait + duration(scheme.window) if final else None))
+        amounts = packing.pack(label.measures)
+        events = [self._event(label.after, amounts, usually_ahead=wait)]
+        if scheme.window:
+            events.append(self._event(_end_of(label), _negated(amounts), usually_ahead=wait + duration(scheme.window)))
+        for span in provisional:
+            amounts = packing.pack(span.measures)
+            events.append(self._event(span.after, amounts))
+            events.append(self._event(_end_of(span), _negated(amounts)))
         return events
 
-    def sweep(self, packing: Packing, events: Sequence[Event]) -> RunningSums:
-        step = duration(self.scheme.refresh) or 1
-        grid = range((self.rows.found["earliest"] - duration(self.scheme.lag)) // step * step, self.cut, step)
-        stops = [*grid, self.cut] if self.scheme.refresh and len(grid) <= _MOST_STOPS else None
-        return RunningSums(self.rows, packing, self.row_cut, events, stops=stops)
+    def running_sums(self, packing: Packing, events: Sequence[Event]) -> RunningSums:
+        return RunningSums(self.rows, packing, self.row_cut, events, all_positions=self._row_cuts_if_few())
 
-    def sight(self, workspace: Workspace) -> VisibleSums:
-        packing = self.packing
-        return self.sweep(packing, self.events(packing)).sight(workspace)
+    def find_visible_sums(self, workspace: Workspace) -> VisibleSums:
+        packing = self.fit_packing()
+        return self.running_sums(packing, self.events(packing)).find_visible_sums(workspace)
+
+    def _event(self, instant: Column, amounts: Mapping[str, Column], usually_ahead: int | None = None) -> Event:
+        """Events between two refreshes count from the same one, and those from the table's cut on never count."""
+        at = F.when(instant < self.cut, self._rounded(instant))
+        if usually_ahead is None:
+            return Event(at, amounts, may_detach=True)
+        past_a_refresh = usually_ahead % (duration(self.scheme.refresh) or 1)
+        may_detach = bool(self.scheme.label_time or past_a_refresh)
+        return Event(at, amounts, usually_ahead - past_a_refresh, may_detach)
+
+    def _row_cuts_if_few(self) -> list[int] | None:
+        refresh = duration(self.scheme.refresh)
+        if not refresh:
+            return None
+        earliest = self.rows.found["earliest"] - duration(self.scheme.lag)
+        refreshes = range(earliest // refresh * refresh, self.cut, refresh)
+        return [*refreshes, self.cut] if len(refreshes) <= _MOST_LISTED_CUTS else None
 
     def _rounded(self, instant: Column) -> Column:
-        return instant - F.pmod(instant, F.lit(duration(self.scheme.refresh))) if self.scheme.refresh else instant
+        """Down to the latest refresh."""
+        if not self.scheme.refresh:
+            return instant
+        return instant - F.pmod(instant, F.lit(duration(self.scheme.refresh)))
 
-    def _felt(self, instant: Column) -> Column:
-        """Events between two refreshes are felt together, and those from the table's cut on never."""
-        return F.when(instant < self.cut, self._rounded(instant))
+
+def _end_of(span: Span) -> Column:
+    """Null for a span that never began."""
+    return F.when(span.after.isNotNull(), span.until)
+
+
+def _negated(amounts: Mapping[str, Column]) -> dict[str, Column]:
+    return {accumulator: -amount for accumulator, amount in amounts.items()}

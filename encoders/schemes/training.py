@@ -14,7 +14,7 @@ from outfold.stats.formula import Formula
 from outfold.stats.visible import VisibleSums
 
 
-def encoded(rows: Rows, sight: VisibleSums, markers: Mapping[str, Column], jittered: Column | None = None) -> DataFrame:
+def encoded(rows: Rows, sums: VisibleSums, markers: Mapping[str, Column], jittered: Column | None = None) -> DataFrame:
     """The input's columns, the outputs, and the markers. `jittered` picks the rows that get `noise`."""
     spec, formula = rows.spec, Formula(rows.spec, rows.origin)
     outputs = {}
@@ -22,9 +22,9 @@ def encoded(rows: Rows, sight: VisibleSums, markers: Mapping[str, Column], jitte
         jitter = spec.noise * _gaussian(rows, f"noise:{added.feature}:{added.class_index}") if spec.noise else None
         if jitter is not None and jittered is not None:
             jitter = F.when(jittered, jitter).otherwise(0.0)
-        outputs[added.name] = formula.output(added.output, sight.visible[added.feature], added.class_index, jitter)
+        outputs[added.name] = formula.output(added.output, sums.visible[added.feature], added.class_index, jitter)
     refuse_collisions([*outputs, *markers], rows.df.columns)
-    return sight.frame.select(*map(col, rows.df.columns), *named(outputs), *named(markers))
+    return sums.frame.select(*map(col, rows.df.columns), *named(outputs), *named(markers))
 
 
 def _gaussian(rows: Rows, purpose: str) -> Column:

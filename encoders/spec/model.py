@@ -116,12 +116,12 @@ class Spec(Settings):
     def added(self, classes: Sequence[str] | None) -> list[Added]:
         """The encoded columns, in order."""
         suffixes = [f"_{label}" for label in classes] if classes else [""]
-        return [
-            Added(f"{feature.name}_{output}{suffix}", feature.name, output, part)
-            for feature in self.features
-            for output in self.outputs
-            for part, suffix in enumerate([""] if output in COUNTS else suffixes)
-        ]
+        columns = []
+        for feature in self.features:
+            for output in self.outputs:
+                for class_index, suffix in enumerate([""] if output in COUNTS else suffixes):
+                    columns.append(Added(f"{feature.name}_{output}{suffix}", feature.name, output, class_index))
+        return columns
 
     @property
     def markers(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Every level's sums in every cell, for all features, from one aggregation.
 
-A *cell* is a set of rows that are always seen together, such as a fold. A *view* is the cells that some
-row may see. Its evidence is the sum of those cells, never a total less the row's own, which would lose
+A *cell* is a set of rows that are always seen together, such as a fold. A *split* is the cells that some
+row may see. Its sums are those cells added up, never a total less the row's own cell, which would lose
 digits and let a row's label touch the last bits of its encoding.
 """
 
@@ -17,16 +17,20 @@ from outfold.core import limits
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import named, pick
 from outfold.engine.workspace import Workspace
-from outfold.inputs import key_columns
 from outfold.inputs.measures import measures_of, needed
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import CHANGED, refusing_changes
 from outfold.spec import Spec
-from outfold.stats.packing import Packing, Word
+from outfold.stats.groupings import by_grouping, with_parent
+from outfold.stats.packing import Packing, ReadAccumulator
 from outfold.stats.sums import Sums
+
+CellTotals = Mapping[str, float]  # each measure, over all the levels of one cell
 
 
 class Size(NamedTuple):
+    """How large one grouping is."""
+
     levels: int = 0
     text_bytes: int = 0
     served: int = 0  # the levels with enough labelled rows to enter the rate table
@@ -34,53 +38,58 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
-    """`frame` has a row for each `grouping` (an index into `spec.groupings`) and `level`."""
+    """`frame` has a row for each `grouping` and `level`, and a column for each accumulator in each cell."""
 
     spec: Spec
     frame: DataFrame
     packing: Packing
     sizes: Sequence[Size]  # of each grouping
-    totals: Sequence[Mapping[str, float]]  # of each cell
-    views: Sequence[Sequence[int]]
+    totals: Sequence[CellTotals]
+    splits: Sequence[Sequence[int]]
     units: DataFrame | None = None  # the rows or entities behind the sums
 
     @classmethod
     def aggregate_rows(
         cls, rows: Rows, cell: Column, cells: int, packing: Packing, workspace: Workspace
     ) -> "Statistics":
+        """Sum the rows by level, keeping apart the `cells` that the `cell` expression puts them in."""
         spec = rows.spec
+        sums_per_level = cells * len(packing.accumulators)
         what = "sums for each level (folds times measures)"
-        limits.at_most(limits.STATISTICS_PER_LEVEL, cells * len(packing.words), what, "Use fewer folds.")
-        keys = F.array(*map(rows.key, spec.groupings + [()] * bool(spec.entity))).alias("keys")
-        labels = {f"y{part}": y for part, y in enumerate(rows.y)}
-        unit = {"cell": cell, "weight": rows.weight, "entity": rows.key([spec.entity] if spec.entity else [])}
-        units = by_grouping(rows.df.select(keys, *named(unit | labels))).where(F.col("weight") > 0)
+        limits.at_most(limits.STATISTICS_PER_LEVEL, sums_per_level, what, "Use fewer folds.")
+
+        groupings = list(spec.groupings)
         if spec.entity:
-            means = {name: F.avg(name) for name in labels} | {"weight": F.lit(1.0)}
-            units = units.groupBy("grouping", "level", "entity", "cell").agg(*named(means))
-            measures = measures_of(spec, [*map(F.col, labels)], F.col("weight"), rows.origin)
-            words = units.select("grouping", "level", "cell", *named(packing.pack(measures)))
+            groupings.append(())  # an entity counts once in each level, and once in the whole table
+        keys = F.array(*map(rows.key, groupings)).alias("keys")
+        units = _units(rows, keys, cell)
+        if spec.entity:
+            y = [F.col(f"y{class_index}") for class_index in rows.target.class_indices]
+            measures = measures_of(spec, y, F.col("weight"), rows.origin)
+            packed = units.select("grouping", "level", "cell", *named(packing.pack(measures)))
         else:
             # Packed before the rows are multiplied by the groupings, so that it is done once.
-            words = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(packing.pack(rows.measures()))))
-        return replace(cls._summed(spec, words, packing, cells, workspace), units=units)
+            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(packing.pack(rows.measures()))))
+        return replace(cls._aggregate(spec, packed, packing, cells, workspace), units=units)
 
     @classmethod
     def aggregate_sums(cls, spec: Spec, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
         """One cell, from partial sums by `grouping` and `level`."""
-        return cls._summed(spec, sums.withColumn("cell", F.lit(0)), Packing.plain(names), 1, workspace)
+        return cls._aggregate(spec, sums.withColumn("cell", F.lit(0)), Packing.plain(names), 1, workspace)
 
     @classmethod
-    def _summed(cls, spec: Spec, words: DataFrame, packing: Packing, cells: int, workspace: Workspace) -> "Statistics":
-        # With a filter, a row touches the sums of its own cell alone.
-        by_cell = [
-            F.expr(f"coalesce(sum({word}) FILTER (WHERE cell = {cell}), 0) AS {word}_{cell}")
-            for cell in range(cells)
-            for word in packing.words
-        ]
-        frame = workspace.keep(words.groupBy("grouping", "level").agg(*by_cell))
+    def _aggregate(
+        cls, spec: Spec, packed: DataFrame, packing: Packing, cells: int, workspace: Workspace
+    ) -> "Statistics":
+        sums = []
+        for cell in range(cells):
+            for accumulator in packing.accumulators:
+                # With a filter, a row touches the sums of its own cell alone.
+                in_cell = f"sum({accumulator}) FILTER (WHERE cell = {cell})"
+                sums.append(F.expr(f"coalesce({in_cell}, 0) AS {accumulator}_{cell}"))
+        frame = workspace.keep(packed.groupBy("grouping", "level").agg(*sums))
         sizes, totals = _summarise(spec, frame, packing, cells)
-        return cls(spec, frame, packing, sizes, totals, [range(cells)])
+        return cls(spec, frame, packing, sizes, totals, splits=[range(cells)])
 
     def refuse_changed(self) -> None:
         """Sum the levels again. Spark computes a cached frame anew when its source is written to."""
@@ -91,89 +100,84 @@ class Statistics:
             if not math.isclose(before["n"], now["n"], rel_tol=1e-11):
                 raise OutfoldError(CHANGED)
 
-    def with_splits(self, views: Sequence[Sequence[int]]) -> "Statistics":
-        return replace(self, views=views)
+    def with_splits(self, splits: Sequence[Sequence[int]]) -> "Statistics":
+        return replace(self, splits=splits)
 
     def narrowed(self) -> "Statistics":
         """Only the measures that the spec's outputs read."""
-        return replace(self, packing=self.packing.only(needed(self.spec, [*self.packing.digits])))
+        return replace(self, packing=self.packing.only(needed(self.spec, self.packing.measures)))
 
     @property
     def payloads(self) -> DataFrame:
-        """`grouping`, `level`, and one array, `payload`, with the words of every view."""
-        words = [_added(word, view) for view in self.views for word in self.packing.words]
-        return self.frame.selectExpr("grouping", "level", f"array({', '.join(words)}) AS payload")
+        """`grouping`, `level`, and one array, `payload`, with the accumulators of each split in turn."""
+        values = []
+        for cells in self.splits:
+            values += [_sum_of_cells(accumulator, cells) for accumulator in self.packing.accumulators]
+        return self.frame.selectExpr("grouping", "level", f"array({', '.join(values)}) AS payload")
 
-    def words(self, payload: Column, view: Column) -> Word:
-        names = self.packing.words
-        return lambda word: payload[view * len(names) + names.index(word)]
+    def accumulators_in(self, payload: Column, split: Column) -> ReadAccumulator:
+        names = self.packing.accumulators
+        return lambda accumulator: payload[split * len(names) + names.index(accumulator)]
 
-    def evidence(self, payload: Column, view: Column) -> Sums:
-        return self.packing.unpack(self.words(payload, view))
+    def sums_in(self, payload: Column, split: Column) -> Sums:
+        return self.packing.unpack(self.accumulators_in(payload, split))
 
-    def total(self, name: str) -> list[float]:
-        """One measure over all levels, in each view."""
-        return [math.fsum(self.totals[cell][name] for cell in view) for view in self.views]
+    def total(self, measure: str) -> list[float]:
+        """One measure over all levels, in each split."""
+        return [math.fsum(self.totals[cell][measure] for cell in cells) for cells in self.splits]
 
-    def overall(self, view: Column) -> Sums:
-        return Sums({name: pick(self.total(name), view) for name in self.packing.digits})
+    def overall(self, split: Column) -> Sums:
+        """The sums over all levels, as literals."""
+        return Sums({measure: pick(self.total(measure), split) for measure in self.packing.measures})
 
-    def with_parents(self, children: DataFrame, parents: int) -> DataFrame:
-        """Add `payload0` for the farthest parent of each level, `payload1` for the next, and so on."""
-        for at in range(parents):
-            children = with_parent(children, self.spec, at, self.payloads, {"payload": f"payload{at}"})
-        return children
-
-
-def by_grouping(df: DataFrame) -> DataFrame:
-    """A row for each of the `keys`. Without `outer`, Spark would build them twice, to see that there are any."""
-    return df.select(F.posexplode_outer("keys").alias("grouping", "level"), *df.columns[1:])
-
-
-def with_parent(
-    children: DataFrame, spec: Spec, at: int, source: DataFrame, renamed: Mapping[str, str], also: Sequence[str] = ()
-) -> DataFrame:
-    """Bring columns from the row of `source` for each level's parent, `at` steps below the farthest."""
-    groupings = spec.groupings
-    above = [groupings.index(grouping[: at + 1]) if grouping[: at + 1] in groupings else -1 for grouping in groupings]
-    matched = {f"parent_{name}": F.col(name) for name in ("grouping", "level", *also)}
-    parents = source.where(F.col("grouping").isin(above)).select(
-        *named(matched), *(F.col(old).alias(new) for old, new in renamed.items())
-    )
-    same = [
-        F.col("parent_grouping") == pick(above, F.col("grouping")),
-        F.col("parent_level").eqNullSafe(key_columns.leading(F.col("level"), at + 1)),
-        *(F.col(f"parent_{name}") == F.col(name) for name in also),
-    ]
-    return children.join(parents, same, how="left").drop(*matched)
+    def with_parents(self, levels: DataFrame, parents: int) -> DataFrame:
+        """`payload0` for the farthest parent, `payload1` for the next, and so on down to the level's own `payload`."""
+        levels = levels.withColumnRenamed("payload", f"payload{parents}")
+        for tier in range(parents):
+            levels = with_parent(levels, self.spec, tier, self.payloads, {"payload": f"payload{tier}"})
+        return levels
 
 
-def _in_cell(cell: int) -> Word:
-    return lambda word: F.col(f"{word}_{cell}")
+def _units(rows: Rows, keys: Column, cell: Column) -> DataFrame:
+    """What counts once in a level: a labelled row, or with an `entity`, the mean of that entity's rows there."""
+    entity = rows.spec.entity
+    labels = {f"y{class_index}": y for class_index, y in enumerate(rows.y)}
+    unit = {"cell": cell, "weight": rows.weight, "entity": rows.key([entity] if entity else [])}
+    units = by_grouping(rows.df.select(keys, *named(unit | labels))).where(F.col("weight") > 0)
+    if not entity:
+        return units
+    means = {name: F.avg(name) for name in labels}
+    return units.groupBy("grouping", "level", "entity", "cell").agg(*named(means), F.lit(1.0).alias("weight"))
 
 
-def _added(word: str, cells: Sequence[int]) -> str:
-    """SQL for a sum, as a balanced tree: a chain of hundreds of terms would overflow the planner's stack."""
+def _sum_of_cells(accumulator: str, cells: Sequence[int]) -> str:
+    """SQL for the sum, as a balanced tree: a chain of hundreds of terms would overflow the planner's stack."""
     if len(cells) == 1:
-        return f"{word}_{cells[0]}"
+        return f"{accumulator}_{cells[0]}"
     half = len(cells) // 2
-    return f"({_added(word, cells[:half])} + {_added(word, cells[half:])})"
+    return f"({_sum_of_cells(accumulator, cells[:half])} + {_sum_of_cells(accumulator, cells[half:])})"
 
 
-def _summarise(spec: Spec, frame: DataFrame, packing: Packing, cells: int) -> tuple[list[Size], list[dict[str, float]]]:
-    sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
-    everything = packing.unpack(lambda word: F.expr(_added(word, range(cells))))
+def _summarise(spec: Spec, frame: DataFrame, packing: Packing, cells: int) -> tuple[list[Size], list[CellTotals]]:
+    """The size of each grouping and the totals of each cell, from the job that also fills the cache."""
+    in_all_cells = packing.unpack(lambda accumulator: F.expr(_sum_of_cells(accumulator, range(cells))))
     size = F.struct(
         F.count("*"),
         F.coalesce(F.sum(F.octet_length("level")), F.lit(0)),
-        F.count_if(everything.rows >= spec.min_count),
+        F.count_if(in_all_cells.rows >= spec.min_count),
     )
-    in_cells = [packing.unpack(_in_cell(cell)).measures for cell in range(cells)]
-    totals = F.array(*(F.struct(*named(measures)) for measures in in_cells)).alias("totals")
-    summary = frame.groupBy("grouping").agg(size.alias("size"), *sums).select("grouping", "size", totals)
-    found = {row.grouping: row for row in summary.collect()}
+    column_sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
+    by_cell = F.array(*(_measures_in_cell(packing, cell) for cell in range(cells)))
+    summary = frame.groupBy("grouping").agg(size.alias("size"), *column_sums)
+    found = {row.grouping: row for row in summary.select("grouping", "size", by_cell.alias("totals")).collect()}
+
     sizes = [Size(*found[grouping]["size"]) if grouping in found else Size() for grouping in range(len(spec.groupings))]
+    if not found:
+        return sizes, [dict.fromkeys(packing.measures, 0.0) for _ in range(cells)]
     # Any grouping holds every row once. Where units differ from grouping to grouping, the last is the whole table.
-    nothing = [dict.fromkeys(packing.digits, 0.0)] * cells
-    overall = [total.asDict() for total in found[max(found)].totals] if found else nothing
-    return sizes, overall
+    return sizes, [totals.asDict() for totals in found[max(found)].totals]
+
+
+def _measures_in_cell(packing: Packing, cell: int) -> Column:
+    sums = packing.unpack(lambda accumulator: F.col(f"{accumulator}_{cell}"))
+    return F.struct(*named(sums.measures))

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold.engine.columns import one_of
 from outfold.inputs.rows import Rows
-from outfold.stats.aggregation import by_grouping
+from outfold.stats.groupings import by_grouping
 
 ROWS_PER_BUCKET = 250_000
 _SAMPLE = 20_000
@@ -23,20 +23,26 @@ class Buckets:
 
     edges: Sequence[float]
     ends: tuple[float, float]  # the first and the last position
-    hot: Sequence[Sequence[str | None]]  # the levels of each grouping that are split: at most 1 / _HOT_SHARE
+    hot: Sequence[Sequence[str | None]]  # the levels of each grouping that are cut into buckets: at most 1 / _HOT_SHARE
 
     @classmethod
     def estimate(cls, rows: Rows, position: Column, groupings: Sequence[Sequence[str]], partitions: float) -> "Buckets":
-        count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
+        bucket_count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
         fraction = min(1.0, _SAMPLE / rows.count)
         sample = rows.df.sample(fraction=fraction, seed=0)
-        quantiles = F.percentile_approx(position.cast("double"), [at / count for at in range(count + 1)])
-        first, *edges, last = sample.agg(quantiles).collect()[0][0] or [0.0] * 3
+
+        shares = [edge / bucket_count for edge in range(bucket_count + 1)]
+        quantiles = sample.agg(F.percentile_approx(position.cast("double"), shares)).collect()[0][0]
+        first, *edges, last = quantiles or [0.0, 0.0, 0.0]
+
+        # The grouping of no columns has one level, the empty text, which holds every row.
         hot: list[list[str | None]] = [[] if grouping else [""] for grouping in groupings]
         if rows.count > 2 * ROWS_PER_BUCKET:
-            least = max(max(_HOT_SHARE, HOT_PARTITIONS / partitions) * rows.count, 2 * ROWS_PER_BUCKET) * fraction
+            hot_share = max(_HOT_SHARE, HOT_PARTITIONS / partitions)
+            hot_rows = max(hot_share * rows.count, 2 * ROWS_PER_BUCKET)
             levels = by_grouping(sample.select(F.array(*map(rows.key, groupings)).alias("keys")))
-            for row in levels.groupBy("grouping", "level").count().where(F.col("count") > least).collect():
+            counts = levels.groupBy("grouping", "level").count()
+            for row in counts.where(F.col("count") > hot_rows * fraction).collect():
                 if groupings[row.grouping]:
                     hot[row.grouping].append(row.level)
         return cls(sorted({*edges}), (first, last), hot)
@@ -52,8 +58,10 @@ class Buckets:
         return one_of(level, self.hot[grouping])
 
     def within(self, grouping: int, level: Column, column: str) -> Column:
-        """A level that is not split has the one bucket 0."""
-        return F.when(self.is_hot(grouping, level), self.index(column)).otherwise(0) if self.hot[grouping] else F.lit(0)
+        """The bucket of a working column's value within a level. A level that is not hot has the one bucket 0."""
+        if not self.hot[grouping]:
+            return F.lit(0)
+        return F.when(self.is_hot(grouping, level), self.index(column)).otherwise(0)
 
     def progress(self, position: Column) -> Column:
         """How far along the timeline a position lies, from 0 to 1."""

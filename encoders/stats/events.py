@@ -10,76 +10,84 @@ from pyspark.sql import functions as F
 from outfold.inputs.rows import Rows
 from outfold.stats.buckets import Buckets
 
-Balance = dict[str, int]  # of each word
+Totals = dict[str, int]  # of each accumulator
 
 
 class Event(NamedTuple):
-    """`words` count for every position after `at`, or for none where that is null.
+    """Each row's `amounts` count for every position after `at`, or for none where that is null.
 
-    Most events lie a fixed distance `ahead` of their own row's position. Those ride on the row, and a window
-    frame that trails by that distance adds them up. The rest join the shuffle as rows of their own.
+    Most events lie a fixed distance `ahead` of their own row's position. Those are *inline*: they stay on the row, and
+    a window frame that trails by that distance adds them up. The rest are *detached*, and join the shuffle as rows of
+    their own.
     """
 
     at: Column
-    words: Mapping[str, Column]
+    amounts: Mapping[str, Column]  # by accumulator
     ahead: int | None = None
-    strays: bool = False  # whether some may lie at another distance
+    may_detach: bool = False  # whether some may lie at another distance
 
-    def adds(self, word: str) -> Column:
-        return self.words[word] if word in self.words else F.lit(0).cast("long")
+    def amount(self, accumulator: str) -> Column:
+        return self.amounts[accumulator] if accumulator in self.amounts else F.lit(0).cast("long")
 
 
 class BucketOffset(NamedTuple):
-    """The sum of a split level's events in the buckets before this one."""
+    """The totals of a hot level's events in the buckets before this one."""
 
     level: str | None
     bucket: int
-    balance: Balance
+    totals: Totals
 
 
 class EventTotals(NamedTuple):
     rows: Rows
     events: Sequence[Event]
-    words: Sequence[str]
+    accumulators: Sequence[str]
 
-    def before(self, stops: Sequence[int]) -> Iterator[tuple[int, Balance]]:
-        """The sum over all levels at each of the rising `stops`."""
-        return self._balances(self._entries().groupBy("at").agg(*self._sums()).collect(), stops)
+    def collect_before(self, positions: Sequence[int]) -> Iterator[tuple[int, Totals]]:
+        """The totals over all levels before each of the rising `positions`."""
+        changes = self._one_row_each().groupBy("at").agg(*self._sums()).collect()
+        return self._accumulated(changes, positions)
 
-    def openings(self, groupings: Sequence[tuple[str, ...]], buckets: Buckets) -> list[list[BucketOffset]]:
-        """Those of each grouping."""
-        openings: list[list[BucketOffset]] = [[] for _ in groupings]
-        split = [
-            F.when(buckets.is_hot(at, level), F.struct(F.lit(at).alias("grouping"), level.alias("level")))
-            for at, level in enumerate(map(self.rows.key, groupings))
-            if buckets.hot[at]
-        ]
-        if not split:
-            return openings
-        entries = self._entries(F.array(*split).alias("split")).select("*", F.inline("split"))
-        entries = entries.where(F.col("grouping").isNotNull()).withColumn("at", buckets.index("at"))
-        changes = defaultdict(list)
-        for row in entries.groupBy("grouping", "level", "at").agg(*self._sums()).collect():
-            changes[row.grouping, row.level].append(row)
-        for (grouping, level), its in changes.items():
-            openings[grouping] += [BucketOffset(level, *each) for each in self._balances(its, range(len(buckets)))]
-        return openings
+    def collect_offsets(self, groupings: Sequence[tuple[str, ...]], buckets: Buckets) -> list[list[BucketOffset]]:
+        """For each grouping, the offset of every bucket of its hot levels."""
+        offsets: list[list[BucketOffset]] = [[] for _ in groupings]
+        hot_levels = []
+        for grouping, columns in enumerate(groupings):
+            if buckets.hot[grouping]:
+                level = self.rows.key(columns)
+                which = F.struct(F.lit(grouping).alias("grouping"), level.alias("level"))
+                hot_levels.append(F.when(buckets.is_hot(grouping, level), which))
+        if not hot_levels:
+            return offsets
 
-    def _entries(self, *carried: Column) -> DataFrame:
-        each = [
-            F.struct(event.at.alias("at"), *(event.adds(word).alias(word) for word in self.words))
-            for event in self.events
-        ]
-        return self.rows.df.select(*carried, F.inline(F.array(*each))).where(F.col("at").isNotNull())
+        events = self._one_row_each(F.array(*hot_levels).alias("hot")).select("*", F.inline("hot"))
+        by_bucket = events.where(F.col("grouping").isNotNull()).withColumn("at", buckets.index("at"))
+        changes_by_level = defaultdict(list)
+        for row in by_bucket.groupBy("grouping", "level", "at").agg(*self._sums()).collect():
+            changes_by_level[row.grouping, row.level].append(row)
+
+        for (grouping, hot_level), changes in changes_by_level.items():
+            for bucket, totals in self._accumulated(changes, range(len(buckets))):
+                offsets[grouping].append(BucketOffset(hot_level, bucket, totals))
+        return offsets
+
+    def _one_row_each(self, *carried: Column) -> DataFrame:
+        """A row for each event that happens, with `at`, its amounts and the `carried` columns of its own row."""
+        structs = []
+        for event in self.events:
+            amounts = [event.amount(accumulator).alias(accumulator) for accumulator in self.accumulators]
+            structs.append(F.struct(event.at.alias("at"), *amounts))
+        return self.rows.df.select(*carried, F.inline(F.array(*structs))).where(F.col("at").isNotNull())
 
     def _sums(self) -> list[Column]:
-        return [F.sum(word).alias(word) for word in self.words]
+        return [F.sum(accumulator).alias(accumulator) for accumulator in self.accumulators]
 
-    def _balances(self, changes: Iterable[Row], stops: Iterable[int]) -> Iterator[tuple[int, Balance]]:
-        """Each stop, with the sum of the changes `at` an earlier place."""
-        waiting, balance = sorted(changes, key=lambda row: -row.at), dict.fromkeys(self.words, 0)
-        for stop in stops:
-            while waiting and waiting[-1].at < stop:
-                change = waiting.pop()
-                balance = {word: value + change[word] for word, value in balance.items()}
-            yield stop, balance
+    def _accumulated(self, changes: Iterable[Row], places: Iterable[int]) -> Iterator[tuple[int, Totals]]:
+        """Each of the rising places, with the sum of the changes `at` an earlier one."""
+        latest_first = sorted(changes, key=lambda change: -change.at)
+        totals = dict.fromkeys(self.accumulators, 0)
+        for place in places:
+            while latest_first and latest_first[-1].at < place:
+                change = latest_first.pop()
+                totals = {accumulator: value + change[accumulator] for accumulator, value in totals.items()}
+            yield place, totals

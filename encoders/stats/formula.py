@@ -1,6 +1,6 @@
-"""From visible evidence to encoded columns. Every scheme, and the rate table, ends here."""
+"""From visible sums to encoded columns. Every scheme, and the rate table, ends here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import Column
@@ -29,52 +29,49 @@ class Formula:
     spec: Spec
     origin: float
 
-    def prior(self, overall: Sums, part: int) -> Column:
+    def prior(self, overall: Sums, class_index: int) -> Column:
         fixed = self.spec.prior
-        return F.try_divide(overall.sum(part), overall.n) if fixed is None else F.lit(fixed)
+        return F.try_divide(overall.sum(class_index), overall.n) if fixed is None else F.lit(fixed)
 
-    def te(self, visible: Visible, part: int) -> Column:
+    def te(self, visible: Visible, class_index: int) -> Column:
         """Each level shrinks toward its parent, and the farthest parent toward the prior."""
-        te = self.prior(visible.overall, part)
+        te = self.prior(visible.overall, class_index)
         for level in map(self._unless_rare, visible.levels):
-            te = shrink(level.sum(part), level.n, te, visible.m)
+            te = shrink(level.sum(class_index), level.n, te, visible.m)
         return te
 
-    def std(self, visible: Visible, part: int) -> Column:
-        level, overall = self._unless_rare(visible.levels[-1]), visible.overall
-        variance = F.try_divide(overall.scatter(part, self.origin), overall.n)
-        return F.sqrt(shrink(level.scatter(part, self.origin), level.n, variance, visible.m))
+    def std(self, visible: Visible, class_index: int) -> Column:
+        level, overall = self._own_level(visible), visible.overall
+        variance = F.try_divide(overall.scatter(class_index, self.origin), overall.n)
+        return F.sqrt(shrink(level.scatter(class_index, self.origin), level.n, variance, visible.m))
 
-    def output(self, name: Output, views: Sequence[Visible], part: int, jitter: Column | None = None) -> Column:
-        """One output, averaged over `views`. There are several only with several permutations."""
+    def freq(self, visible: Visible) -> Column:
+        all_n = visible.overall.n if visible.all_n is None else visible.all_n
+        return F.coalesce(F.try_divide(self._own_level(visible).n, all_n), F.lit(0.0))
 
-        def mean(value: Callable[[Visible], Column]) -> Column:
-            return value(views[0]) if len(views) == 1 else total(map(value, views)) / len(views)
+    def output(self, name: Output, draws: Sequence[Visible], class_index: int, jitter: Column | None = None) -> Column:
+        """One output, averaged over `draws`. There are several only with several permutations."""
+        if name == "n":
+            return _mean([F.coalesce(self._own_level(draw).n, F.lit(0.0)) for draw in draws])
+        if name == "sum":
+            return _mean([F.coalesce(self._own_level(draw).sum(class_index), F.lit(0.0)) for draw in draws])
+        if name == "freq":
+            return _mean([self.freq(draw) for draw in draws])
+        if name == "std":
+            return _mean([self.std(draw, class_index) for draw in draws])
 
-        def level(view: Visible) -> Sums:
-            return self._unless_rare(view.levels[-1])
+        te = _mean([self.te(draw, class_index) for draw in draws])
+        if jitter is not None:
+            te = te + jitter
+        if name == "te":
+            return te
+        if name == "logit":
+            return logit(te)
+        prior = self.prior(draws[0].overall, class_index)
+        return te - prior if name == "centred" else logit(te) - logit(prior)
 
-        def share(view: Visible) -> Column:
-            return F.try_divide(level(view).n, view.overall.n if view.all_n is None else view.all_n)
-
-        def te() -> Column:
-            exact = mean(lambda view: self.te(view, part))
-            return exact if jitter is None else exact + jitter
-
-        def prior() -> Column:
-            return self.prior(views[0].overall, part)
-
-        outputs: Mapping[Output, Callable[[], Column]] = {
-            "te": te,
-            "n": lambda: mean(lambda view: F.coalesce(level(view).n, F.lit(0.0))),
-            "sum": lambda: mean(lambda view: F.coalesce(level(view).sum(part), F.lit(0.0))),
-            "freq": lambda: mean(lambda view: F.coalesce(share(view), F.lit(0.0))),
-            "std": lambda: mean(lambda view: self.std(view, part)),
-            "centred": lambda: te() - prior(),
-            "logit": lambda: logit(te()),
-            "woe": lambda: logit(te()) - logit(prior()),
-        }
-        return outputs[name]()
+    def _own_level(self, visible: Visible) -> Sums:
+        return self._unless_rare(visible.levels[-1])
 
     def _unless_rare(self, level: Sums) -> Sums:
         """A level under `min_count` has null measures, as an unseen level does."""
@@ -82,3 +79,7 @@ class Formula:
             return level
         common = level.rows >= self.spec.min_count
         return Sums({name: F.when(common, value) for name, value in level.measures.items()})
+
+
+def _mean(values: Sequence[Column]) -> Column:
+    return values[0] if len(values) == 1 else total(values) / len(values)

@@ -1,4 +1,12 @@
-"""How measures are held while Spark adds them up: as *words*, columns that merge by addition."""
+"""How measures are held while Spark adds them up.
+
+A *measure*, such as `n` or `sum0`, is what the formula reads. An *accumulator* is a column that Spark sums. A *slot*
+says where a measure, or a part of it, lies in an accumulator. There are three layouts:
+
+- one double for each measure, which is the plain one;
+- two counts in one long, which is the fastest;
+- a double cut into *limbs*, one long for each, whose sums are exact in any order.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,107 +21,146 @@ from outfold.inputs.measures import counts_only
 from outfold.inputs.rows import Rows
 from outfold.stats.sums import Sums
 
-Word = Callable[[str], Column]
+ReadAccumulator = Callable[[str], Column]  # from an accumulator's name to its value
 
-_LIMB = 28  # bits; 2³⁵ of them add up within a long
-_MANTISSA = 53
-_SMALLEST = -36 * _LIMB  # 2⁻¹⁰⁰⁸, near the least that a double can scale by
+_HALF_BITS = 32
+_MOST_ROWS_IN_A_HALF = 2**31 - 1
+_LIMB_BITS = 28  # so that 2³⁵ limbs add up within a long
+_MANTISSA_BITS = 53
+_LOWEST_POWER = -36 * _LIMB_BITS  # 2⁻¹⁰⁰⁸, near the least that a double can scale by
 
 
-class Digit(NamedTuple):
-    """Part of a measure: `word` holds it in units of 2^`power`, alone or in its low or high half."""
+class Slot(NamedTuple):
+    """The `accumulator` holds this part of a measure in units of 2^`power`, alone or in its low (0) or high half."""
 
-    word: str
+    accumulator: str
     power: int = 0
     half: int | None = None
 
 
+class _Magnitudes(NamedTuple):
+    """The sizes that one measure takes. They are None where it is never above 0."""
+
+    largest: float | None
+    smallest: float | None
+    always_whole: bool | None
+
+
 @dataclass(frozen=True)
 class Packing:
-    digits: Mapping[str, Sequence[Digit]]
-    whole: bool  # whether the words are longs, whose sums are exact in any order
+    slots: Mapping[str, Sequence[Slot]]  # of each measure, which is the sum of its slots
+    exact: bool  # whether the accumulators are longs
 
     @classmethod
-    def plain(cls, names: Iterable[str]) -> "Packing":
+    def plain(cls, measures: Iterable[str]) -> "Packing":
         """One double for each measure."""
-        return cls({name: [Digit(name)] for name in names}, whole=False)
+        return cls({measure: [Slot(measure)] for measure in measures}, exact=False)
 
     @classmethod
     def fastest(cls, rows: Rows) -> "Packing":
         """Two counts to a long where they fit, which halves the sums that an aggregation keeps."""
-        names = list(rows.measures())
-        if not counts_only(rows.spec) or rows.count >= 2**31:
-            return cls.plain(names)
-        return cls({name: [Digit(f"pair{at // 2}", half=at % 2)] for at, name in enumerate(names)}, whole=True)
+        measures = list(rows.measures())
+        if not counts_only(rows.spec) or rows.count > _MOST_ROWS_IN_A_HALF:
+            return cls.plain(measures)
+        slots = {}
+        for index, measure in enumerate(measures):
+            pair, half = divmod(index, 2)
+            slots[measure] = [Slot(f"pair{pair}", half=half)]
+        return cls(slots, exact=True)
 
     @classmethod
     def fit_exact(cls, rows: Rows, variants: Sequence[Mapping[str, Column]]) -> "Packing":
-        """Words from which a row can be subtracted without a trace, however large its label.
+        """Accumulators from which a row can be subtracted without a trace, however large its label.
 
-        A double is cut into limbs at fixed powers of two, as many as the values in `variants` span.
+        In doubles, (a + y) − y is not a: the last bits would carry the row's own label. So each measure is cut into
+        limbs at fixed powers of two, as many as its values span in any of the `variants` of the measures.
         """
-        if (counted := cls.fastest(rows)).whole:
+        counted = cls.fastest(rows)
+        if counted.exact:
             return counted
-        limbs = {name: [] if None in span else _limbs(*span) for name, span in _spans(rows.df, variants).items()}
-        digits = {
-            name: [Digit(f"{name}x{at}", power) for at, power in enumerate(powers or [0])]
-            for name, powers in limbs.items()
-        }
-        return cls(digits, whole=True)
+        slots = {}
+        for measure, magnitudes in _measure_magnitudes(rows.df, variants).items():
+            powers = _limb_powers(magnitudes)
+            slots[measure] = [Slot(f"{measure}x{limb}", power) for limb, power in enumerate(powers)]
+        return cls(slots, exact=True)
 
     @property
-    def words(self) -> list[str]:
-        return self.words_of(self.digits)
+    def measures(self) -> list[str]:
+        return list(self.slots)
 
-    def words_of(self, names: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(digit.word for name in names for digit in self.digits[name]))
+    @property
+    def accumulators(self) -> list[str]:
+        names: list[str] = []
+        for slots in self.slots.values():
+            names += [slot.accumulator for slot in slots]
+        return list(dict.fromkeys(names))
 
-    def only(self, names: Iterable[str]) -> "Packing":
-        return Packing({name: self.digits[name] for name in names}, self.whole)
+    def only(self, measures: Iterable[str]) -> "Packing":
+        return Packing({measure: self.slots[measure] for measure in measures}, self.exact)
 
-    def marked(self, mark: str) -> "Packing":
-        """The same measures in words of other names, so that two sets of sums can travel together."""
-        digits = {name: [each._replace(word=each.word + mark) for each in its] for name, its in self.digits.items()}
-        return Packing(digits, self.whole)
+    def suffixed(self, suffix: str) -> "Packing":
+        """The same measures in accumulators of other names, so that two sets of sums can travel together."""
+        renamed = {}
+        for measure, slots in self.slots.items():
+            renamed[measure] = [slot._replace(accumulator=slot.accumulator + suffix) for slot in slots]
+        return Packing(renamed, self.exact)
 
     def pack(self, measures: Mapping[str, Column]) -> dict[str, Column]:
-        terms: dict[str, list[Column]] = {word: [] for word in self.words}
-        for name, digits in self.digits.items():
-            for digit in digits:
-                terms[digit.word].append(self._written(measures[name], digit))
-        return {word: total(parts) for word, parts in terms.items()}
+        """What a row with these measures adds to each accumulator."""
+        terms: dict[str, list[Column]] = {accumulator: [] for accumulator in self.accumulators}
+        for measure, slots in self.slots.items():
+            for slot in slots:
+                terms[slot.accumulator].append(self._into_slot(measures[measure], slot))
+        return {accumulator: total(its_terms) for accumulator, its_terms in terms.items()}
 
-    def unpack(self, word: Word) -> Sums:
-        return Sums({name: total(_read(word, each) for each in ds) for name, ds in self.digits.items()})
+    def unpack(self, read: ReadAccumulator) -> Sums:
+        measures = {}
+        for measure, slots in self.slots.items():
+            measures[measure] = total(_out_of_slot(read(slot.accumulator), slot) for slot in slots)
+        return Sums(measures)
 
-    def _written(self, value: Column, digit: Digit) -> Column:
-        if not self.whole:
+    def _into_slot(self, value: Column, slot: Slot) -> Column:
+        if not self.exact:
             return value
-        if digit.half is not None:
-            return F.shiftleft(value.cast("long"), 32 * digit.half)
-        return (value % 2.0 ** (digit.power + _LIMB) / 2.0**digit.power).cast("long")
+        if slot.half is not None:
+            return F.shiftleft(value.cast("long"), _HALF_BITS * slot.half)
+        below_next_limb = value % 2.0 ** (slot.power + _LIMB_BITS)
+        return (below_next_limb / 2.0**slot.power).cast("long")
 
 
-def _read(word: Word, digit: Digit) -> Column:
-    value = word(digit.word)
-    if digit.half is not None:
-        value = F.shiftright(value, 32) if digit.half else value.bitwiseAND(2**32 - 1)
-    return value.cast("double") * 2.0**digit.power if digit.power else value.cast("double")
+def _out_of_slot(accumulator: Column, slot: Slot) -> Column:
+    if slot.half == 0:
+        return accumulator.bitwiseAND(2**_HALF_BITS - 1).cast("double")
+    if slot.half == 1:
+        return F.shiftright(accumulator, _HALF_BITS).cast("double")
+    if slot.power:
+        return accumulator.cast("double") * 2.0**slot.power
+    return accumulator.cast("double")
 
 
-def _spans(df: DataFrame, variants: Sequence[Mapping[str, Column]]) -> dict[str, list]:
-    """For each measure: its largest size, its smallest above 0, and whether it is always whole."""
-    sizes = {name: F.array(*(F.abs(each[name]) for each in variants)) for name in variants[0]}
-    spans = {}
-    for name in sizes:
-        size = F.col(name)
-        smallest = F.array_min(F.array_remove(size, 0.0))
-        whole = F.forall(size, lambda value: value == F.rint(value))
-        spans[name] = F.struct(F.max(F.array_max(size)), F.min(smallest), F.bool_and(whole))
-    found = df.select(*named(sizes)).agg(*named(spans)).collect()[0]
-    return {name: list(found[name]) for name in spans}
+def _measure_magnitudes(df: DataFrame, variants: Sequence[Mapping[str, Column]]) -> dict[str, _Magnitudes]:
+    sizes, aggregates = {}, {}
+    for measure in variants[0]:
+        sizes[measure] = F.array(*(F.abs(variant[measure]) for variant in variants))
+        of_row = F.col(measure)
+        largest = F.array_max(of_row)
+        smallest = F.array_min(F.array_remove(of_row, 0.0))
+        whole = F.forall(of_row, lambda size: size == F.rint(size))
+        aggregates[measure] = F.struct(F.max(largest), F.min(smallest), F.bool_and(whole))
+    found = df.select(*named(sizes)).agg(*named(aggregates)).collect()[0]
+    return {measure: _Magnitudes(*found[measure]) for measure in aggregates}
 
 
-def _limbs(largest: float, smallest: float, whole: bool) -> list[int]:
-    lowest = 0 if whole else max(math.frexp(smallest)[1] - _MANTISSA, _SMALLEST)
-    return list(range(lowest // _LIMB * _LIMB, math.frexp(largest)[1], _LIMB))
+def _limb_powers(magnitudes: _Magnitudes) -> list[int]:
+    """The power of two at which each limb begins, from the smallest value's last bit to the largest one's first."""
+    if magnitudes.largest is None or magnitudes.smallest is None:
+        return [0]
+    lowest_bit = 0
+    if not magnitudes.always_whole:
+        lowest_bit = max(_exponent(magnitudes.smallest) - _MANTISSA_BITS, _LOWEST_POWER)
+    first_limb = lowest_bit // _LIMB_BITS * _LIMB_BITS
+    return list(range(first_limb, _exponent(magnitudes.largest), _LIMB_BITS)) or [0]
+
+
+def _exponent(value: float) -> int:
+    return math.frexp(value)[1]

@@ -1,123 +1,171 @@
-"""Each feature's m in each view: as set, or the one with the least leave-one-out squared error."""
+"""Each feature's m in each split: as set, or the one with the least leave-one-out squared error.
+
+The error is worked out from the levels' sums, with no pass over the rows where those suffice. A *unit* is a row or an
+entity, and a *cohort* is a set of units that are left out alike. The cohorts of all features are scored at every step
+of the grid in one job.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import named, pick, stacked
 from outfold.inputs.measures import counts_only
-from outfold.stats.aggregation import Statistics, with_parent
+from outfold.stats.aggregation import Statistics
 from outfold.stats.formula import Formula, shrink
+from outfold.stats.groupings import with_parent
 
-GRID = [2.0**power for power in range(-3, 11)]
+GRID = [2.0**power for power in range(-3, 11)]  # in units of the mean weight
 
 # Errors this close differ by rounding alone, which must not decide: it varies with the order of the rows.
 _TIE = 1e-11
 
+Curve = dict[float, float]  # the error at each step of the grid
 
-def choose(statistics: Statistics, formula: Formula, parts: range) -> dict[str, list[float]]:
-    spec, views = statistics.spec, range(len(statistics.views))
-    errors = _errors(statistics, formula, parts) if spec.automatic else {}
-    m = {}
+
+class _Case(NamedTuple):
+    """What one curve is for. Features that agree in these have the same curve."""
+
+    parents: int
+    grouping: int
+    split: int
+
+
+def choose(statistics: Statistics, formula: Formula, class_indices: range) -> dict[str, list[float]]:
+    """Each feature's m in each of the statistics' splits."""
+    spec = statistics.spec
+    curves = _score_grid(statistics, formula, class_indices) if spec.automatic else {}
+    mean_weights = _mean_weights(statistics)
+    chosen: dict[str, list[float]] = {}
     for feature in spec.features:
-        setting, grouping = spec.smoothing_of(feature), spec.groupings.index(feature.path)
-        if setting == "auto":
-            best = [_best(errors.get((len(feature.parent), grouping, view), {})) for view in views]
-            m[feature.name] = [step * unit for step, unit in zip(best, _mean_weights(statistics), strict=True)]
-        else:
-            m[feature.name] = [setting for _ in views]
-    return m
+        setting = spec.smoothing_of(feature)
+        if setting != "auto":
+            chosen[feature.name] = [setting for _ in statistics.splits]
+            continue
+        chosen[feature.name] = []
+        for split, mean_weight in enumerate(mean_weights):
+            case = _Case(len(feature.parent), spec.groupings.index(feature.path), split)
+            chosen[feature.name].append(_best_step(curves.get(case, {})) * mean_weight)
+    return chosen
 
 
-def _best(errors: dict[float, float]) -> float:
-    least = min(errors.values(), default=0.0)
-    return max((step for step, error in errors.items() if error <= least * (1 + _TIE)), default=GRID[-1])
+def _best_step(curve: Curve) -> float:
+    """The largest of the steps that tie for the least error."""
+    least = min(curve.values(), default=0.0)
+    tied = [step for step, error in curve.items() if error <= least * (1 + _TIE)]
+    return max(tied, default=GRID[-1])
 
 
 def _mean_weights(statistics: Statistics) -> list[float]:
+    """In each split."""
     weights = statistics.total("n")
-    rows = statistics.total("rows") if statistics.spec.weight else weights
-    return [weight / count if count else 1.0 for weight, count in zip(weights, rows, strict=True)]
+    counts = statistics.total("rows") if statistics.spec.weight else weights
+    return [weight / count if count else 1.0 for weight, count in zip(weights, counts, strict=True)]
 
 
-def _errors(statistics: Statistics, formula: Formula, parts: range) -> dict[tuple[int, ...], dict[float, float]]:
-    """The error at each step of the grid, by number of parents, grouping and view."""
+def _score_grid(statistics: Statistics, formula: Formula, class_indices: range) -> Mapping[_Case, Curve]:
     spec = statistics.spec
-    groupings = defaultdict(list)
+    groupings_by_parents = defaultdict(list)
     for feature in spec.automatic:
-        groupings[len(feature.parent)].append(spec.groupings.index(feature.path))
-    scored = [
-        _scored(_atoms(statistics, formula, parts, parents, of_these), statistics, parents)
-        for parents, of_these in groupings.items()
-    ]
-    errors: dict[tuple[int, ...], dict[float, float]] = defaultdict(dict)
-    for row in stacked(scored).collect():
-        errors[row.parents, row.grouping, row.view][row.step] = row.error
-    return errors
+        groupings_by_parents[len(feature.parent)].append(spec.groupings.index(feature.path))
+
+    errors = []
+    for parents, groupings in groupings_by_parents.items():
+        cohorts = _cohorts(statistics, formula, class_indices, parents, groupings)
+        errors.append(_errors(cohorts, statistics, parents))
+
+    curves: dict[_Case, Curve] = defaultdict(dict)
+    for row in stacked(errors).collect():
+        curves[_Case(row.parents, row.grouping, row.split)][row.step] = row.error
+    return curves
 
 
-def _atoms(statistics: Statistics, formula: Formula, parts: range, parents: int, groupings: Sequence[int]) -> DataFrame:
-    """Sets of units that are left out alike: `count` of one `weight`, with a mean and a `scatter` about it.
+def _cohorts(
+    statistics: Statistics, formula: Formula, class_indices: range, parents: int, groupings: Sequence[int]
+) -> DataFrame:
+    """So many `copies` of a cohort: `count` units of one `weight`, with a `scatter` about their mean.
 
-    A whole level is one atom, unless its units differ in weight, or in their mean at a parent.
+    For each tier, from the farthest parent to the level, it has that tier's `n` and `sum`, and the units' `mean` there.
+    A whole level is one cohort, unless its units differ in weight, or in their mean at a parent.
     """
-    spec, view, part = statistics.spec, F.col("view"), F.col("part")
-    by_unit = bool(spec.weight or (spec.entity and parents))
-    levels = statistics.payloads.where(F.col("grouping").isin(*groupings))
-    frame = _units(statistics, levels, parts, parents) if by_unit else levels
-    frame = statistics.with_parents(frame.withColumnRenamed("payload", f"payload{parents}"), parents)
-    frame = frame.withColumn("view", F.explode(F.lit([*range(len(statistics.views))])))
-    frame = frame.withColumn("part", F.explode(F.lit([*parts])))
-    tiers = [statistics.evidence(F.col(f"payload{at}"), view).of_class(part, parts) for at in range(parents + 1)]
-    level = tiers[-1]
-    if by_unit:
-        frame = frame.where(
-            F.array_contains(F.array(*(F.lit([*cells]) for cells in statistics.views))[view], F.col("cell"))
-        )
-        atom = {"count": F.lit(1.0), "weight": F.col("weight"), "scatter": F.lit(0.0)}
-        means = [F.col(f"means{at}")[part] for at in range(parents + 1)]
+    spec = statistics.spec
+    split, class_index = F.col("split"), F.col("class_index")
+    unit_by_unit = bool(spec.weight or (spec.entity and parents))
+
+    frame = statistics.payloads.where(F.col("grouping").isin(*groupings))
+    if unit_by_unit:
+        frame = _units_of(frame, statistics, class_indices, parents)
+    frame = statistics.with_parents(frame, parents)
+    frame = frame.withColumn("split", F.explode(F.lit([*range(len(statistics.splits))])))
+    frame = frame.withColumn("class_index", F.explode(F.lit([*class_indices])))
+
+    tiers = []
+    for tier in range(parents + 1):
+        sums = statistics.sums_in(F.col(f"payload{tier}"), split)
+        tiers.append(sums.of_class(class_index, class_indices))
+
+    if unit_by_unit:
+        cells_by_split = F.array(*(F.lit([*cells]) for cells in statistics.splits))
+        frame = frame.where(F.array_contains(cells_by_split[split], F.col("cell")))
+        cohort = {"count": F.lit(1.0), "weight": F.col("weight"), "scatter": F.lit(0.0)}
+        means = [F.col(f"means{tier}")[class_index] for tier in range(parents + 1)]
     else:
+        level = tiers[-1]
         frame = frame.where(level.n > 0)
-        atom = {"count": level.n, "weight": F.lit(1.0), "scatter": level.scatter(0, formula.origin)}
-        means = [level.sum(0) / level.n] * len(tiers)
-    for at, (tier, mean) in enumerate(zip(tiers, means, strict=True)):
-        atom |= {f"n{at}": tier.n, f"sum{at}": tier.sum(0), f"mean{at}": mean}
-    atoms = frame.select("grouping", "view", "part", *named(atom))
+        cohort = {"count": level.n, "weight": F.lit(1.0), "scatter": level.scatter(0, formula.origin)}
+        means = [level.sum(0) / level.n for _ in tiers]
+    for tier, (sums, mean) in enumerate(zip(tiers, means, strict=True)):
+        cohort |= {f"n{tier}": sums.n, f"sum{tier}": sums.sum(0), f"mean{tier}": mean}
+
+    cohorts = frame.select("grouping", "split", "class_index", *named(cohort))
     if counts_only(spec):
-        # Few pairs of counts occur, so a million levels come down to some thousands of distinct atoms.
-        atoms = atoms.groupBy(*atoms.columns).agg(F.count("*").alias("copies"))
+        # Few pairs of counts occur, so a million levels come down to some thousands of distinct cohorts.
+        cohorts = cohorts.groupBy(*cohorts.columns).agg(F.count("*").alias("copies"))
     else:
-        atoms = atoms.withColumn("copies", F.lit(1))
-    return atoms.withColumn("prior", formula.prior(statistics.overall(view).of_class(part, parts), 0))
+        cohorts = cohorts.withColumn("copies", F.lit(1))
+    overall = statistics.overall(split).of_class(class_index, class_indices)
+    return cohorts.withColumn("prior", formula.prior(overall, 0))
 
 
-def _units(statistics: Statistics, levels: DataFrame, parts: range, parents: int) -> DataFrame:
+def _units_of(levels: DataFrame, statistics: Statistics, class_indices: range, parents: int) -> DataFrame:
+    """Each unit with its level's `payload`, and its mean for each class at each tier as `means0`, `means1`, ..."""
     assert statistics.units is not None
-    units = statistics.units.withColumn("means", F.array(*(f"y{part}" for part in parts)))
-    own = levels.toDF("own_grouping", "own_level", "payload")
-    same = (F.col("grouping") == F.col("own_grouping")) & F.col("level").eqNullSafe(F.col("own_level"))
-    frame = units.join(own, same, how="inner")
-    for at in range(parents):
-        if statistics.spec.entity:
-            frame = with_parent(frame, statistics.spec, at, units, {"means": f"means{at}"}, also=["entity"])
+    units = statistics.units.withColumn("means", F.array(*(f"y{index}" for index in class_indices)))
+    own_levels = levels.toDF("own_grouping", "own_level", "payload")
+    is_own = (F.col("grouping") == F.col("own_grouping")) & F.col("level").eqNullSafe(F.col("own_level"))
+    frame = units.join(own_levels, is_own, how="inner")
+    for tier in range(parents):
+        if statistics.spec.entity:  # an entity's mean at a parent takes in its rows of other levels
+            frame = with_parent(frame, statistics.spec, tier, units, {"means": f"means{tier}"}, also=["entity"])
         else:
-            frame = frame.withColumn(f"means{at}", F.col("means"))
+            frame = frame.withColumn(f"means{tier}", F.col("means"))
     return frame.withColumnRenamed("means", f"means{parents}")
 
 
-def _scored(atoms: DataFrame, statistics: Statistics, parents: int) -> DataFrame:
-    """A unit's left-out encoding is linear in its y, so an atom's error needs only its mean and scatter."""
-    m, weight = F.col("step") * pick(_mean_weights(statistics), F.col("view")), F.col("weight")
-    at_mean: Column = F.col("prior")
-    fall: Column = F.lit(0.0)  # of the encoding, as y rises by 1
-    for at in range(parents + 1):
-        others = F.col(f"n{at}") - weight
-        at_mean = shrink(F.col(f"sum{at}") - weight * F.col(f"mean{at}"), others, at_mean, m)
-        fall = (weight + m * fall) / (others + m)
-    miss = F.col(f"mean{parents}") - at_mean
-    error = F.col("count") * weight * miss * miss + (1 + fall) * (1 + fall) * F.col("scatter")
-    stepped = atoms.withColumn("step", F.explode(F.lit(GRID)))
-    summed = stepped.groupBy("grouping", "view", "step").agg(F.sum(F.col("copies") * error).alias("error"))
+def _errors(cohorts: DataFrame, statistics: Statistics, parents: int) -> DataFrame:
+    """The summed squared `error` by `grouping`, `split` and `step` of the grid.
+
+    A unit's left-out encoding is linear in its own y. So a cohort's error is that of a unit at the cohort's mean,
+    times their count, plus the scatter, stretched by the line's slope.
+    """
+    m = F.col("step") * pick(_mean_weights(statistics), F.col("split"))
+    weight = F.col("weight")
+
+    te_at_mean: Column = F.col("prior")
+    te_fall: Column = F.lit(0.0)  # as the unit's y rises by 1, and so leaves less of the sum to the others
+    for tier in range(parents + 1):
+        others_n = F.col(f"n{tier}") - weight
+        others_sum = F.col(f"sum{tier}") - weight * F.col(f"mean{tier}")
+        te_at_mean = shrink(others_sum, others_n, te_at_mean, m)
+        te_fall = (weight + m * te_fall) / (others_n + m)
+
+    miss_at_mean = F.col(f"mean{parents}") - te_at_mean
+    slope = 1 + te_fall
+    error = F.col("count") * weight * miss_at_mean * miss_at_mean + slope * slope * F.col("scatter")
+
+    at_each_step = cohorts.withColumn("step", F.explode(F.lit(GRID)))
+    summed = at_each_step.groupBy("grouping", "split", "step").agg(F.sum(F.col("copies") * error).alias("error"))
     return summed.withColumn("parents", F.lit(parents))

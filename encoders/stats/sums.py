@@ -9,35 +9,44 @@ from pyspark.sql import functions as F
 
 @dataclass(frozen=True)
 class Sums:
-    """Named sums. A sum that would only repeat another is left out, and reads as that other."""
+    """Named measures. One that would only repeat another is left out, and reads as that other.
+
+    A binary or regression target has the one class index 0.
+    """
 
     measures: Mapping[str, Column]
 
     @property
     def n(self) -> Column:
+        """Σw."""
         return self.measures["n"]
 
     @property
     def rows(self) -> Column:
+        """The count of labelled rows, which is `n` unless there are weights."""
         return self.measures.get("rows", self.n)
 
-    def sum(self, part: int) -> Column:
-        return self.measures[f"sum{part}"]
+    def sum(self, class_index: int) -> Column:
+        """Σwy."""
+        return self.measures[f"sum{class_index}"]
 
-    def squares(self, part: int) -> Column:
-        """Σw(y − origin)². See `Rows.origin`."""
-        return self.measures.get(f"squares{part}", self.sum(part))
+    def squares(self, class_index: int) -> Column:
+        """Σw(y − origin)², which is `sum` where y is 0 or 1. See `Rows.origin`."""
+        return self.measures.get(f"squares{class_index}", self.sum(class_index))
 
-    def scatter(self, part: int, origin: float) -> Column:
+    def scatter(self, class_index: int, origin: float) -> Column:
         """Σw(y − mean)², and 0 where there are no rows."""
-        shifted = self.sum(part) - self.n * origin if origin else self.sum(part)
-        return F.greatest(self.squares(part) - shifted * F.try_divide(shifted, self.n), F.lit(0.0))
+        about_origin = self.sum(class_index)
+        if origin:
+            about_origin = about_origin - self.n * origin
+        scatter = self.squares(class_index) - about_origin * F.try_divide(about_origin, self.n)
+        return F.greatest(scatter, F.lit(0.0))
 
-    def of_class(self, part: Column, parts: range) -> "Sums":
-        """The evidence for the class that a column names, as part 0."""
+    def of_class(self, class_index: Column, class_indices: range) -> "Sums":
+        """The sums of the class that a column names, under the class index 0."""
         chosen = {name: value for name, value in self.measures.items() if name in ("n", "rows")}
         for stem in ("sum", "squares"):
             if f"{stem}0" in self.measures:
-                values = [self.measures[f"{stem}{each}"] for each in parts]
-                chosen[f"{stem}0"] = F.array(*values)[part] if len(parts) > 1 else values[0]
+                by_class = [self.measures[f"{stem}{index}"] for index in class_indices]
+                chosen[f"{stem}0"] = F.array(*by_class)[class_index] if len(by_class) > 1 else by_class[0]
         return Sums(chosen)

@@ -20,7 +20,7 @@ class Visible:
 
 
 class VisibleSums(NamedTuple):
-    """Every input row once, with the working columns from which `visible` reads each feature's evidence."""
+    """Every input row once, with the working columns from which `visible` reads each feature's sums."""
 
     frame: DataFrame
-    visible: Mapping[str, Sequence[Visible]]
+    visible: Mapping[str, Sequence[Visible]]  # a feature has several only under several permutations

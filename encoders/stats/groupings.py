@@ -1,0 +1,41 @@
+"""Frames that hold the levels of all groupings together, told apart by `grouping`, an index into `spec.groupings`."""
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from outfold.engine.columns import named, pick
+from outfold.inputs import key_columns
+from outfold.spec import Spec
+
+_NO_GROUPING = -1
+
+
+def by_grouping(df: DataFrame) -> DataFrame:
+    """A row with `grouping` and `level` for each of the `keys`, which are the frame's first column."""
+    # Without `outer`, Spark would build the keys twice, to see that there are any.
+    return df.select(F.posexplode_outer("keys").alias("grouping", "level"), *df.columns[1:])
+
+
+def with_parent(
+    children: DataFrame, spec: Spec, tier: int, source: DataFrame, renamed: Mapping[str, str], also: Sequence[str] = ()
+) -> DataFrame:
+    """Bring the `renamed` columns of `source` from each level's parent at a `tier`, where 0 is the farthest.
+
+    The columns in `also` must be equal too.
+    """
+    parent_groupings = []
+    for grouping in spec.groupings:
+        parent = grouping[: tier + 1]
+        parent_groupings.append(spec.groupings.index(parent) if parent in spec.groupings else _NO_GROUPING)
+
+    join_keys = {f"parent_{name}": F.col(name) for name in ("grouping", "level", *also)}
+    brought = {new: F.col(old) for old, new in renamed.items()}
+    parents = source.where(F.col("grouping").isin(parent_groupings)).select(*named(join_keys | brought))
+    is_parent = [
+        F.col("parent_grouping") == pick(parent_groupings, F.col("grouping")),
+        F.col("parent_level").eqNullSafe(key_columns.leading(F.col("level"), tier + 1)),
+        *(F.col(f"parent_{name}") == F.col(name) for name in also),
+    ]
+    return children.join(parents, is_parent, how="left").drop(*join_keys)

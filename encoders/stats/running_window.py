@@ -1,0 +1,144 @@
+"""One grouping's running sums: a shuffle by level, and a window over each level's rows in the order of position.
+
+Three kinds of row go through the window: the input's rows, with their inline events; a row for each detached event;
+and a row for each bucket's offset. Only the input's rows come out.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from outfold.engine.columns import own, stacked, total
+from outfold.engine.differences import from_arrow
+from outfold.stats.buckets import Buckets
+from outfold.stats.events import BucketOffset, Event
+
+_HASH = own("hash")
+_LEVEL = own("key")
+_BUCKET = own("bucket")
+_POSITION = own("position")
+_IS_INPUT = own("is_input")
+
+
+@dataclass(frozen=True)
+class RunningWindow:
+    source: DataFrame  # the rows whose events are summed
+    level: Column
+    position: Column
+    events: Sequence[Event]  # the first has an `ahead`, and its window frame also sums the detached events
+    accumulators: Sequence[str]
+    discrete: bool  # whether positions are longs
+    buckets: Buckets
+    grouping: int  # its index in `buckets.hot`
+    offsets: Sequence[BucketOffset]
+
+    def added_to(self, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
+        """`frame`, which holds the source's rows, with each accumulator's running sum under its name in `names`."""
+        kinds = [self._input_rows(frame)]
+        if self._has_detached_events:
+            kinds.append(self._detached_rows())
+        if self.offsets:
+            kinds.append(self._offset_rows())
+        sums = {names[accumulator]: self._running_sum(accumulator) for accumulator in self.accumulators}
+        summed = self._presorted(stacked(kinds)).withColumns(sums).where(F.col(_IS_INPUT))
+        working = set(summed.columns) - {*frame.columns, *sums}
+        return summed.drop(*working)
+
+    def _placed(self, df: DataFrame) -> DataFrame:
+        """With the level, the position and each event's place as working columns."""
+        places = {_at(index): event.at for index, event in enumerate(self.events)}
+        return df.withColumns({_LEVEL: self.level, _POSITION: self.position, **places})
+
+    def _bucket_of(self, column: str) -> Column:
+        return self.buckets.within(self.grouping, F.col(_LEVEL), column)
+
+    def _is_inline(self, index: int) -> Column:
+        """An event stays on its row if it lies at its usual distance, and in the row's own bucket."""
+        ahead = self.events[index].ahead
+        if ahead is None:
+            return F.lit(False)
+        at_usual_distance = F.col(_at(index)).eqNullSafe(F.col(_POSITION) + ahead)
+        return at_usual_distance & (self._bucket_of(_at(index)) == self._bucket_of(_POSITION))
+
+    @property
+    def _has_detached_events(self) -> bool:
+        may_cross_buckets = any(event.ahead for event in self.events) and bool(self.buckets.hot[self.grouping])
+        return may_cross_buckets or any(event.may_detach for event in self.events)
+
+    def _inline_events(self, accumulator: str) -> dict[int, int]:
+        """How far ahead each event lies that has a column for this accumulator, by the event's index."""
+        distances = {}
+        for index, event in enumerate(self.events):
+            if event.ahead is not None and (index == 0 or accumulator in event.amounts):
+                distances[index] = event.ahead
+        return distances
+
+    def _input_rows(self, frame: DataFrame) -> DataFrame:
+        added = {_BUCKET: self._bucket_of(_POSITION), _IS_INPUT: F.lit(True)}
+        for accumulator in self.accumulators:
+            for index in self._inline_events(accumulator):
+                added[_amount(index, accumulator)] = F.when(
+                    self._is_inline(index), self.events[index].amount(accumulator)
+                )
+        return self._placed(frame).withColumns(added)
+
+    def _detached_rows(self) -> DataFrame:
+        """Each poses as a row whose first event lies at the detached event's place."""
+        rows = []
+        for index, event in enumerate(self.events):
+            at = F.col(_at(index))
+            row = F.struct(
+                self._bucket_of(_at(index)).alias(_BUCKET),
+                (at - self.events[0].ahead).alias(_POSITION),
+                *(event.amount(accumulator).alias(_amount(0, accumulator)) for accumulator in self.accumulators),
+            )
+            rows.append(F.when(at.isNotNull() & ~self._is_inline(index), row))
+        detached = self._placed(self.source).select(_LEVEL, F.inline(F.array(*rows)))
+        return detached.where(F.col(_POSITION).isNotNull())
+
+    def _offset_rows(self) -> DataFrame:
+        """They have no position, so each sorts before all the rows of its bucket."""
+        columns = {
+            _LEVEL: pa.array([offset.level for offset in self.offsets], pa.string()),
+            _BUCKET: pa.array([offset.bucket for offset in self.offsets], pa.int32()),
+        }
+        for accumulator in self.accumulators:
+            columns[_amount(0, accumulator)] = pa.array([offset.totals[accumulator] for offset in self.offsets])
+        return from_arrow(self.source.sparkSession, pa.table(columns))
+
+    def _presorted(self, df: DataFrame) -> DataFrame:
+        """Nearly in the window's order, by one long, which Spark sorts by radix without reading the rows.
+
+        The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
+        """
+        shuffled = df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)).repartition(_HASH)
+        high_half = F.shiftleft(F.col(_HASH).cast("long"), 32)
+        low_half = (self.buckets.progress(F.col(_POSITION)) * (2**32 - 1)).cast("long")
+        return shuffled.sortWithinPartitions(high_half + low_half)
+
+    def _running_sum(self, accumulator: str) -> Column:
+        distances = self._inline_events(accumulator)
+        return total(self._sum_before(_amount(index, accumulator), ahead) for index, ahead in distances.items())
+
+    def _sum_before(self, amounts: str, ahead: int) -> Column:
+        """The sum over the rows whose event, lying so far `ahead` of them, is strictly before this row."""
+        in_level = Window.partitionBy(_HASH, _LEVEL, _BUCKET).orderBy(_POSITION)
+
+        def between(start: int, end: int) -> Column:
+            return F.coalesce(F.sum(amounts).over(in_level.rangeBetween(start, end)), F.lit(0))
+
+        if self.discrete:
+            return between(Window.unboundedPreceding, -ahead - 1)
+        # No frame can end just short of a fraction, so the ties are taken out again.
+        return between(Window.unboundedPreceding, Window.currentRow) - between(Window.currentRow, Window.currentRow)
+
+
+def _at(event: int) -> str:
+    return own("at", event)
+
+
+def _amount(event: int, accumulator: str) -> str:
+    return own("amount", event, accumulator)
