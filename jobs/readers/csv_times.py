@@ -17,12 +17,17 @@ def parsed(value: Column, pattern: str | None) -> Column:
     iso = F.timestamp_micros(timestamps.iso_micros(value))
     if not pattern:
         return iso
-    if not re.search("[VzOXxZ]", re.sub("'[^']*'", "", pattern)):
-        return F.coalesce(F.try_to_timestamp(F.concat(value, F.lit(" Z")), F.lit(f"{pattern} X")), iso)
+    if not _reads_a_zone(pattern):  # Spark would take the session's
+        value, pattern = F.concat(value, F.lit(" Z")), f"{pattern} X"
     return F.coalesce(F.try_to_timestamp(value, F.lit(pattern)), iso)
 
 
-def spelling(values: DataFrame) -> str | None:
+def _reads_a_zone(pattern: str) -> bool:
+    without_quoted_text = re.sub("'[^']*'", "", pattern)
+    return re.search("[VzOXxZ]", without_quoted_text) is not None
+
+
+def find_spelling(values: DataFrame) -> str | None:
     """The only pattern that reads a sample of the column `value`. 13/03/2025 has one, and 01/03/2025 has two."""
     value = F.col("value")
     sample = values.where(value.isNotNull()).orderBy(F.xxhash64(value)).limit(_SAMPLE)

@@ -1,0 +1,90 @@
+"""CSV as people save it. Spark reads every field as text, and each row is accounted for before it is typed."""
+
+from contextlib import suppress
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold import OutfoldError
+from outfold.core.errors import listed
+from outfold.jobs.job import Csv
+from outfold.jobs.readers import csv_faults, csv_header, csv_totals, csv_types
+from outfold.jobs.readers.csv_header import BYTE_ORDER_MARK, LINES_ABOVE_HEADER, Layout
+from outfold.jobs.readers.listing import FILE, ROW, InputFiles
+from outfold.jobs.roles import Roles
+from outfold.jobs.terminal import log
+
+
+def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> tuple[DataFrame, int]:
+    """The typed rows with the working columns `FILE` and `ROW`, and their count."""
+    paths = files.paths(files.uris)
+    layout = csv_header.find_layout(spark, paths, options, roles)
+    records = _records(spark, paths, layout, options)
+    with suppress(PySparkException):  # a platform may have no cache
+        records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
+    body = _find_body(records, files, layout)
+    rows = csv_faults.count_sound_rows(body, files, layout, options, roles)
+    csv_totals.refuse_totals(body, files, layout, roles)
+    columns = csv_types.settle_types(body, layout, options, roles)
+    return body.select(*columns, F.col("file").alias(FILE), F.col("row").alias(ROW)), rows
+
+
+def _records(spark: SparkSession, paths: list[str], layout: Layout, options: Csv) -> DataFrame:
+    """Each record that is not blank: its `cells`, its text if it is `ragged`, its `file` and its `position`."""
+    quote = "" if options.quote == "none" else options.quote
+    escape = quote if quote and options.escape == '"' else options.escape  # by default, a quote is doubled
+    parser = csv_header.reader(spark, options, layout.line_end).options(
+        sep=layout.separator,
+        quote=quote,
+        escape=escape,
+        ignoreLeadingWhiteSpace=layout.padded,
+        columnNameOfCorruptRecord="ragged",
+    )
+    fields = [f"c{index}" for index in range(len(layout.names))]
+    parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(paths)
+    if len(fields) > 1:
+        anything_but_punctuation = f'[^\\s"\\x{{{ord(layout.separator):x}}}]'
+        parsed = parsed.where(F.concat_ws("", *fields, "ragged").rlike(anything_but_punctuation))
+    return parsed.select(
+        F.transform(F.array(*fields), _without_returns).alias("cells"),
+        "ragged",
+        F.col("_metadata.file_path").alias("file"),
+        # One task reads a whole file, so within a file this counts the records.
+        F.monotonically_increasing_id().alias("position"),
+    )
+
+
+def _without_returns(cell: Column) -> Column:
+    """A cell of a Windows file as any other file gives it. An empty one is null."""
+    plain = F.when(cell.contains("\r"), F.regexp_replace(cell, r"\r(?=\n)|\r+\z", "")).otherwise(cell)
+    return F.when(plain != "", plain)
+
+
+def _find_body(records: DataFrame, files: InputFiles, layout: Layout) -> DataFrame:
+    """The records below each file's header, with their `row` from 1 and `is_last`. What stands above is a title."""
+    is_header = F.transform("cells", _as_name) == F.lit(layout.names)
+    position = F.col("position")
+    bounds = records.groupBy("file").agg(
+        F.min(position).alias("first"),
+        F.min(F.when(is_header, position)).alias("header"),
+        F.max(position).alias("last"),
+    )
+    title_lines = F.col("header") - F.col("first")
+    lacks_header = F.col("header").isNull() | (title_lines > LINES_ABOVE_HEADER)
+    headless, titles = bounds.agg(F.min(F.when(lacks_header, F.col("file"))), F.sum(title_lines)).collect()[0]
+    if headless:
+        raise OutfoldError(
+            f"{files.name(headless)} lacks the header {listed(layout.names)}. Give every file the same header, "
+            "or if it is no part of the input, give a pattern that leaves it out."
+        )
+    if titles:
+        log(f"Skipped {titles} line(s) above the header.")
+    placed = records.join(bounds.hint("broadcast"), "file", how="inner").withColumns(
+        {"row": position - F.col("header"), "is_last": position == F.col("last")}
+    )
+    return placed.where((F.col("row") > 0) & ~is_header)  # files that were joined end to end repeat the header
+
+
+def _as_name(cell: Column) -> Column:
+    return F.trim(F.translate(F.coalesce(cell, F.lit("")), BYTE_ORDER_MARK, ""))
