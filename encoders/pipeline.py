@@ -1,6 +1,7 @@
 """outfold as a stage of a Spark ML `Pipeline`."""
 
 import json
+import warnings
 import weakref
 from typing import Any
 
@@ -18,27 +19,61 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import DataFrame
 
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import LeakWarning, OutfoldError
 from outfold.engine.columns import same_frame
+from outfold.engine.ml_metadata import session_or_context
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
 from outfold.inputs.rows import check_columns
 from outfold.rates.rate_table import RateTable
+from outfold.serving import applying
+from outfold.serving.training_copies import Training
 from outfold.spec import Spec
 
 __all__ = ["OutfoldEncoder", "OutfoldModel"]
 
+_NOT_COMPARED = (
+    "these rows could not be compared with the training rows, so all get the serving rates. "
+    "If some were trained on, their encodings hold their own labels."
+)
+
 
 class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
-    """Adds the spec's outputs. `smoothing` overrides the spec's, so that a parameter grid can vary it."""
+    """A stage that adds the spec's outputs, and feeds the later stages with values that hold no row's own label.
+
+    Parameters
+    ----------
+    spec : Spec
+        What to encode and how.
+
+    Attributes
+    ----------
+    smoothing : Param
+        If set, it overrides the spec's, so that a parameter grid can vary it.
+
+    Raises
+    ------
+    OutfoldError
+        When fitted, for all that `outfold.fit` refuses.
+
+    Examples
+    --------
+    >>> from outfold.pipeline import OutfoldEncoder
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"})
+    >>> encoder = OutfoldEncoder(spec)
+    >>> encoder.fit(payments, {encoder.smoothing: 2}).rates.m
+    {'shop': 2.0}
+    """
 
     spec: Param = Param(Params._dummy(), "spec", "the spec, as JSON", TypeConverters.toString)
     smoothing: Param = Param(Params._dummy(), "smoothing", "m: a number, or auto")
 
     def __init__(self, spec: Spec | None = None) -> None:
         super().__init__()
-        if spec is not None:
-            self.set(self.spec, spec.model_dump_json())
+        if isinstance(spec, Spec):
+            self.set(self.spec, json.dumps(spec.stored()))
+        elif spec is not None:
+            raise OutfoldError(f"the spec is a {type(spec).__name__}. Build one with outfold.Spec(...).")
 
     def _fit(self, dataset: DataFrame) -> "OutfoldModel":
         if not self.isSet(self.spec):
@@ -47,7 +82,8 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
         if self.isSet(self.smoothing):
             spec = spec.replace(smoothing=self.getOrDefault(self.smoothing))
         check_columns(dataset, spec, added=[])
-        fitted = fit_frame(dataset, spec, None, workspace := Workspace.of(dataset.sparkSession, None))
+        workspace = Workspace.of(dataset.sparkSession, None)
+        fitted = fit_frame(dataset, spec, None, workspace)
         model = OutfoldModel(fitted.rates, (dataset, fitted.train))
         # A cross-validation fits many models and keeps one. Each frees its cached statistics as it goes.
         weakref.finalize(fitted.rates, workspace.release).atexit = False
@@ -55,27 +91,65 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
 
 
 class OutfoldModel(Model, MLReadable, MLWritable):
-    """Serves the rates, except to the DataFrame that it was fitted on, which gets the leak-free values.
+    """The fitted stage. Its training rows get their leak-free values, and all other rows the serving rates.
 
-    `Pipeline.fit` passes that very DataFrame to `transform` to feed the later stages. A loaded model only serves.
+    `Pipeline.fit` passes the training frame to `transform` to feed the later stages. The rows are also recognised in a
+    copy that is filtered, sorted, cached or joined by others. A loaded model no longer has them, and only serves.
+
+    Parameters
+    ----------
+    rates : RateTable
+        The rates to serve.
+    training : tuple of DataFrame, optional
+        The frame that was fitted on, and its training table. `OutfoldEncoder` passes them.
+
+    Attributes
+    ----------
+    rates : RateTable
+
+    Raises
+    ------
+    OutfoldError
+        From `transform`, if a copy of the training rows has lost the columns that tell them apart.
+
+    Examples
+    --------
+    >>> from outfold.pipeline import OutfoldEncoder
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"}, smoothing=1)
+    >>> model = OutfoldEncoder(spec).fit(payments)
+    >>> model.transform(payments.where("id = 4")).first().shop_te
+    0.25
+    >>> model.transform(spark.sql("SELECT 'new' AS shop")).first().shop_te
+    0.75
     """
 
     def __init__(self, rates: RateTable, training: tuple[DataFrame, DataFrame] | None = None) -> None:
         super().__init__()
-        self.rates, self._training = rates, training
+        self.rates = rates
+        self._training = Training(rates.spec, *training) if training else None
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        if self._training:
-            fitted_on, leak_free = self._training
-            if same_frame(dataset, fitted_on):
-                return leak_free
-        return self.rates.apply(dataset)
+        training = self._training
+        if training is None or dataset.isStreaming:
+            return self.rates.apply(dataset)
+        if same_frame(dataset, training.given):
+            return training.leak_free
+        header, levels = self.rates._header, self.rates.levels
+        served = applying.apply(dataset, header, levels, Workspace.of(levels.sparkSession, None))
+        try:
+            identity = training.find_identity(dataset, ids_may_vary=False)
+        except Exception:  # its class differs between engines. The training files may be gone, and serving goes on
+            warnings.warn(_NOT_COMPARED, LeakWarning, stacklevel=3)
+            return served
+        return served if identity is None else training.restore(dataset, served, identity)
 
     def write(self) -> MLWriter:
+        """Spark ML's writer, which `save` uses. The rates become a Delta table in the stage's folder."""
         return _Writer(self)
 
     @classmethod
     def read(cls) -> MLReader:
+        """Spark ML's reader, which `load` uses."""
         return _Reader()
 
 
@@ -85,11 +159,12 @@ class _Writer(MLWriter):
         self.model = model
 
     def saveImpl(self, path: str) -> None:
-        DefaultParamsWriter.saveMetadata(self.model, path, self.sparkSession)
+        DefaultParamsWriter.saveMetadata(self.model, path, session_or_context(self.sparkSession))
         self.model.rates.save(f"{path}/rates")
 
 
 class _Reader(MLReader):
     def load(self, path: str) -> Any:
         model = OutfoldModel(RateTable.load(self.sparkSession, f"{path}/rates"))
-        return model._resetUid(DefaultParamsReader.loadMetadata(path, self.sparkSession)["uid"])
+        metadata = DefaultParamsReader.loadMetadata(path, session_or_context(self.sparkSession))
+        return model._resetUid(metadata["uid"])

@@ -84,6 +84,14 @@ def escaped(part: str | None) -> str:
     return part
 
 
+def unescaped(part: str) -> str | None:
+    if part == NULL:
+        return None
+    for character, escape in reversed(ESCAPES):
+        part = part.replace(escape, character)
+    return part
+
+
 def key(parts: Sequence[str | None]) -> str | None:
     """A single text stands for itself. Several are escaped and joined, so that no two lists collide."""
     return parts[0] if len(parts) == 1 else SEPARATOR.join(map(escaped, parts))

@@ -25,6 +25,10 @@ _KINDS = {
 }
 
 
+def has_text(field: T.StructField) -> bool:
+    return any(isinstance(field.dataType, types) for types in _KINDS.values())
+
+
 def kind(field: T.StructField) -> str:
     """The family of types whose values are turned into text alike."""
     for name, types in _KINDS.items():

@@ -1,10 +1,10 @@
 """Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -17,13 +17,11 @@ from outfold.engine.workspace import Workspace
 from outfold.inputs import fingerprint, key_columns
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
-from outfold.serving.header import INHERITED, Header
-from outfold.spec import Added
+from outfold.serving.header import Header
+from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, LEAKS, TrainingRows, are_training_rows
+from outfold.spec import Added, Tier
 
-LEAKS = (
-    "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
-    "Train on `fit(...).train` instead."
-)
+_MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
 
 
 class Coverage(NamedTuple):
@@ -57,14 +55,18 @@ class Found(NamedTuple):
         return cls(joins.joined(df, _values(header, levels), sides, picks, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
-        """From the feature's own level up to its farthest parent."""
+        """The places in `spec.tiers` of the feature's own level, and of its parents from the nearest up."""
         return [at for at, tier in enumerate(self.header.spec.tiers) if tier.feature == feature][::-1]
 
     def value(self, added: Added) -> Column:
-        tiers = self._tiers(added.feature)
-        stored = [F.col(own(added.output, at)) for at in (tiers if added.output in INHERITED else tiers[:1])]
-        chosen = [value[added.class_index] for value in stored] if self.header.classes else stored
-        return F.coalesce(*chosen, F.lit(self.header.unseen(added)).cast("double"))
+        header = self.header
+        places = self._tiers(added.feature)
+
+        def stored(tier: Tier) -> Column:
+            value = F.col(own(added.output, places[tier.depth]))
+            return value[added.class_index] if header.classes else value
+
+        return F.coalesce(*header.fallback(added, stored, F.lit(header.prior(added)).cast("double"), F.lit(0.0)))
 
     def source(self, feature: str) -> Column:
         """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
@@ -106,9 +108,34 @@ def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Worksp
     """The same pass tells whether these are the training rows, if they have the columns to tell by."""
     spec, found = header.spec, Found.of(df, header, levels, workspace)
     measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(spec.features)}
-    if {*spec.input_columns} <= {*df.columns}:
-        measures["fingerprint"] = fingerprint.of_rows(df.schema, spec)
-    measured = survey(found.frame, [], measures)
-    if measured.get("fingerprint") in header.batches:
+    measured = survey(found.frame, [], measures | _signs_of_training(df, header))
+    if _are_training_rows(measured, header):
         warnings.warn(LEAKS, LeakWarning, stacklevel=3)
     return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(spec.features)}
+
+
+def scan_for_training_rows(df: DataFrame, header: Header) -> bool:
+    """Whether the frame holds the fit's rows. A stream, or a frame without their labels, takes no Spark job."""
+    signs = {} if df.isStreaming else _signs_of_training(df, header)
+    return bool(signs) and _are_training_rows(survey(df, [], signs), header)
+
+
+def _signs_of_training(df: DataFrame, header: Header) -> dict[str, Column]:
+    """Aggregates that tell a whole batch by its fingerprint, and a part of one by the sampled rows."""
+    spec, schema = header.spec, df.schema
+    remembered = TrainingRows.of(header)
+    needed = [*spec.id, *remembered.labels] if spec.id else spec.input_columns
+    if not all(name in schema.names and key_columns.has_text(schema[name]) for name in needed):
+        return {}
+    signs = {"fingerprint": fingerprint.of_rows(schema, spec)}
+    if len(header.sample) >= ENOUGH_SAMPLED_ROWS:
+        id_hashes, row_hashes = zip(*header.sample[:_MOST_SAMPLED_ROWS], strict=True)
+        is_sampled = fingerprint.id_hash(schema, spec).isin(*id_hashes)
+        signs["sampled"] = F.count_if(is_sampled)
+        signs["agreeing"] = F.count_if(is_sampled & fingerprint.row_hash(schema, spec).isin(*row_hashes))
+    return signs
+
+
+def _are_training_rows(measured: Mapping[str, Any], header: Header) -> bool:
+    is_whole_batch = measured.get("fingerprint") in header.batches
+    return is_whole_batch or are_training_rows(measured.get("sampled", 0), measured.get("agreeing", 0))

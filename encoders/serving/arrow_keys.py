@@ -1,6 +1,7 @@
-"""The text of levels for a whole pandas or Arrow column, by the rules of `keys.py`."""
+"""The text of levels for a whole pandas or Arrow column, by the rules of `core/keys.py` and `matching.py`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -8,30 +9,83 @@ import pyarrow.compute as pc
 
 from outfold.core import keys
 from outfold.core.errors import OutfoldError
+from outfold.serving import matching
+from outfold.serving.matching import Matcher, Rule
+
+AnyColumn = pd.Series | pa.Array | pa.ChunkedArray
 
 
-def text(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> pa.Array:
+def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
+    """Each value's text, as the fit stored it."""
+    if isinstance(column, pd.Series):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return _of_categories(column, matcher)
+        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+            return pa.array(map(matcher.text, column), pa.string())
     try:
-        if isinstance(column, pd.Series):
-            if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
-                return pa.array(map(keys.text, column), pa.string())
-            column = pa.array(column, from_pandas=True)
-        return _text(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+        array = as_array(column)
+        texts = plain_text(array)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        kind = column.dtype if isinstance(column, pd.Series) else column.type
+        raise matcher.refusal(f"a {kind} has no text. Cast it to a string.") from None
     except OutfoldError as error:
-        raise OutfoldError(f"feature {name!r}: {error}") from None
-    except pa.ArrowNotImplementedError:
-        raise OutfoldError(f"feature {name!r} is of type {column.type}, which has no text. Cast it.") from None
+        raise matcher.refusal(error) from None
+    return _rewritten(texts, matcher.rule(kind_of(array.type)), matcher)
 
 
-def _text(column: pa.Array) -> pa.Array:
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return _text(column.dictionary).take(column.indices)
-    if kind in (pa.string(), pa.large_string(), pa.null(), pa.bool_()) or pa.types.is_integer(kind):
-        return column.cast(pa.string())
-    distinct = pc.dictionary_encode(column)
-    values = distinct.dictionary.to_numpy() if pa.types.is_floating(kind) else distinct.dictionary.to_pylist()
+def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:
+    """Categories may be of mixed types, which Arrow would not take."""
+    used = column.cat.remove_unused_categories()
+    codes = used.cat.codes.to_numpy()
+    return stored_text(pd.Series(used.cat.categories), matcher).take(pa.array(codes, mask=codes < 0))
+
+
+def as_array(column: Any) -> pa.Array:
+    array = pa.array(column, from_pandas=True) if isinstance(column, pd.Series) else column
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def kind_of(dtype: pa.DataType) -> str:
+    """The family of types whose values are turned into text alike."""
+    if pa.types.is_dictionary(dtype):
+        return kind_of(dtype.value_type)
+    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_decimal(dtype):
+        return "whole"
+    if pa.types.is_boolean(dtype):
+        return "boolean"
+    if pa.types.is_date(dtype):
+        return "date"
+    return "time" if pa.types.is_timestamp(dtype) else "text"
+
+
+def plain_text(array: pa.Array) -> pa.Array:
+    """`keys.text` of each value."""
+    dtype = array.type
+    if pa.types.is_dictionary(dtype):
+        return plain_text(array.dictionary).take(array.indices)
+    if dtype in (pa.string(), pa.large_string(), pa.null(), pa.bool_()) or pa.types.is_integer(dtype):
+        return array.cast(pa.string())
+    distinct = pc.dictionary_encode(array)
+    values = distinct.dictionary.to_numpy() if pa.types.is_floating(dtype) else distinct.dictionary.to_pylist()
     return pa.array(map(keys.text, values), pa.string()).take(distinct.indices)
+
+
+def _rewritten(texts: pa.Array, rule: Rule, matcher: Matcher) -> pa.Array:
+    if rule == matching.UNCHANGED or _spares(rule, texts):
+        return texts
+    distinct = pc.dictionary_encode(texts)
+    rewritten = [matcher.rewritten(text, rule) for text in distinct.dictionary.to_pylist()]
+    return pa.array(rewritten, pa.string()).take(distinct.indices)
+
+
+def _spares(rule: Rule, texts: pa.Array) -> bool:
+    """A quick way to see that a rule changes none of the texts, as with ids that arrive as strings."""
+    if rule != Rule(renames=rule.renames, number=rule.number):
+        return False
+    touched = pc.is_in(texts, pa.array([*rule.renames], pa.string()))
+    if rule.number:
+        touched = pc.or_(touched, pc.match_substring_regex(texts, r"^([+0]|-0)|\."))
+    return not pc.any(touched).as_py()
 
 
 def key(parts: Sequence[pa.Array]) -> pa.Array:

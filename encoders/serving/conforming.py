@@ -9,7 +9,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import keys
-from outfold.core.errors import OutfoldError
 from outfold.core.instants import DAY
 from outfold.engine.columns import col, index_in, one_of, require
 from outfold.engine.timestamps import iso_micros, iso_text
@@ -17,39 +16,37 @@ from outfold.inputs import key_columns
 from outfold.inputs.validation import Fault, survey
 from outfold.serving import matching
 from outfold.serving.header import Header
-from outfold.serving.matching import Fit, Rule
-
-_EXAMPLES = 2
+from outfold.serving.matching import Fit, Matcher, Rule
 
 # A version's levels do not change, so what was read of them is kept for as long as their frame is.
-_TRUTHS_READ: WeakKeyDictionary[DataFrame, dict[str, list[str]]] = WeakKeyDictionary()
+_READ: WeakKeyDictionary[DataFrame, dict[str, dict[str, list[str]]]] = WeakKeyDictionary()
 
 
 class StoredTexts:
-    """Answers `matching`'s questions about a version's levels, with a small Spark job for each."""
+    """Answers `matching`'s questions about a version's levels, with one Spark job for each pattern."""
 
     def __init__(self, header: Header, levels: DataFrame) -> None:
         self._header, self._levels = header, levels
 
     def __call__(self, column: str, pattern: str) -> list[str]:
-        if pattern == matching.TRUTHS:
-            if self._levels not in _TRUTHS_READ:
-                _TRUTHS_READ[self._levels] = self._read_truths()
-            return _TRUTHS_READ[self._levels].get(column, [])
-        texts = self._texts(self._levels).where((F.col("column") == column) & _is_all(pattern, F.col("text")))
-        return [row.text for row in texts.limit(_EXAMPLES).collect()]
+        by_pattern = _READ.setdefault(self._levels, {})
+        if pattern not in by_pattern:
+            by_pattern[pattern] = self._read_truths() if pattern == matching.TRUTHS else self._read_examples(pattern)
+        return by_pattern[pattern].get(column, [])
 
     def _read_truths(self) -> dict[str, list[str]]:
-        """One job for all the columns. Few levels pass the first filter, so only those are split into parts."""
+        """Every text feature asks this. Few levels pass the first filter, so only those are split into parts."""
         level, words = F.col("level"), matching.TRUTHS.split("|")
         may_hold = level.isin(words)
         if any(len(grouping) > 1 for grouping in self._header.spec.groupings):
             may_hold |= level.contains(keys.SEPARATOR) & level.rlike(rf"(^|\|)({matching.TRUTHS})(\||$)")
         texts = self._texts(self._levels.where(may_hold)).where(F.col("text").isin(words))
-        found: dict[str, list[str]] = {}
-        for column, text in texts.distinct().collect():
-            found.setdefault(column, []).append(text)
-        return found
+        return dict(map(tuple, texts.groupBy("column").agg(F.collect_set("text")).collect()))
+
+    def _read_examples(self, pattern: str) -> dict[str, list[str]]:
+        texts = self._texts(self._levels).where(_is_all(pattern, F.col("text")))
+        examples = F.array_distinct(F.array(F.min("text"), F.max("text")))
+        return dict(map(tuple, texts.groupBy("column").agg(examples).collect()))
 
     @cached_property
     def _paths(self) -> Column:
@@ -108,22 +105,11 @@ def match_levels(
 
 def stored_texts(values: Iterable[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
     """The texts under which a version stores these Python values of a level column."""
-    fit, stored = Fit.of(header, column), StoredTexts(header, levels)
-    rules: dict[str, Rule] = {}
-    texts = []
-    try:
-        for value in values:
-            text, kind = keys.text(value), keys.kind(value)
-            if kind not in rules:
-                rules[kind] = matching.rule_for(fit, kind, stored)
-            texts.append(matching.rewritten(text, rules[kind]))
-    except OutfoldError as error:
-        raise OutfoldError(f"feature {column!r}: {error}") from None
-    return texts
+    return [*map(Matcher(Fit.of(header, column), StoredTexts(header, levels)).text, values)]
 
 
 def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]]:
-    """`matching.rewritten`, as an expression and the rows that it refuses."""
+    """`Matcher.rewritten`, as an expression and the rows that it refuses."""
     if rule.width is not None:
         trimmed = F.rtrim(text)
         text = F.when(F.length(trimmed) < rule.width, F.rpad(trimmed, rule.width, " ")).otherwise(trimmed)
@@ -133,8 +119,10 @@ def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]
     if rule.clock:
         return _on_clock(name, text, rule.clock)
     renamed = text
-    for level in dict.fromkeys(rule.renames.values()):
-        spellings = [spelling for spelling in rule.renames if rule.renames[spelling] == level]
+    if rule.number:
+        digits = F.substring_index(text, ".", 1).cast("decimal(38, 0)").cast("string")
+        renamed = F.when(_is_all(matching.WHOLE, text), digits).otherwise(text)
+    for level, spellings in rule.spellings.items():
         renamed = F.when(text.isin(spellings), level).otherwise(renamed)
     return renamed, faults
 

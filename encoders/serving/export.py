@@ -1,41 +1,27 @@
-"""One version as a single Parquet file for `Lookup`: its levels, with the header in the file's metadata."""
+"""Collecting one version's levels from Spark into the file that `Lookup` reads."""
 
-import json
-import os
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 
-import pyarrow.parquet as pq
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import limits
-from outfold.core.errors import OutfoldError
 from outfold.engine.differences import collect_arrow
-from outfold.serving.header import FORMAT, Header
-from outfold.serving.lookup import METADATA
+from outfold.serving import export_file
+from outfold.serving.header import Header
+from outfold.storage.files import PathOrUri
+
+_ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 
 
-def write(path: str | os.PathLike[str], header: Header, levels: DataFrame, version: str | None) -> None:
+def write(path: PathOrUri, header: Header, levels: DataFrame, version: str | None) -> None:
     rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.class_indices)
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
-    columns = ["feature", "depth", "level", "class", *dict.fromkeys(["te", *header.spec.outputs])]
-    facts = {"format": FORMAT, "version": version, "header": header.model_dump(mode="json")}
-    schema = collect_arrow(levels.select(*columns).limit(0)).schema.with_metadata({METADATA: json.dumps(facts)})
-    target = Path(path)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Written beside the target and then renamed, so that a server never loads half a file.
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with pq.ParquetWriter(Path(folder, "rates"), schema, compression="zstd") as writer:
-                for piece in _pieces(levels.select(*columns), rows):
-                    writer.write_table(collect_arrow(piece).cast(schema))
-            os.replace(Path(folder, "rates"), target)
-    except OSError as error:
-        raise OutfoldError(f"cannot write {target}: {error.strerror or error}. Choose another file.") from None
+    exported = levels.select(*export_file.schema_of(header).names)
+    export_file.write(path, header, version, _collect_in_pieces(exported, rows // _ROWS_AT_A_TIME + 1))
 
 
-def _pieces(levels: DataFrame, rows: int, most: int = 1_000_000) -> list[DataFrame]:
-    """Few enough rows at a time for a small driver."""
-    count = rows // most + 1
-    return [levels.where(F.pmod(F.xxhash64("level"), F.lit(count)) == piece) for piece in range(count)]
+def _collect_in_pieces(levels: DataFrame, pieces: int) -> Iterator[pa.Table]:
+    for piece in range(pieces):
+        yield collect_arrow(levels.where(F.pmod(F.xxhash64("level"), F.lit(pieces)) == piece))

@@ -1,28 +1,38 @@
-"""`Lookup`: the rates in plain Python, for a model server with no JVM and no pyspark."""
+"""`Lookup`: the rates in plain Python, for a model server with no JVM and no pyspark.
+
+Users' pickles name `Lookup`, `_Feature` and `_Tier` in this module, so those keep their names and their fields.
+"""
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+import re
+import tempfile
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from outfold.core import keys
-from outfold.core.errors import OutfoldError, suggestion
-from outfold.core.names import refuse_collisions
-from outfold.serving import arrow_keys
-from outfold.serving.header import Header, refuse_newer
-from outfold.spec import Spec, Tier
-
-METADATA = b"outfold"
+from outfold.core.errors import LeakWarning, OutfoldError, listed, suggestion
+from outfold.core.names import refuse_collisions, repeated
+from outfold.serving import arrow_keys, export_file, matching
+from outfold.serving.header import Header
+from outfold.serving.matching import Fit, Matcher
+from outfold.serving.stored_spec import read_spec
+from outfold.serving.training_rows import LEAKS, TrainingRows
+from outfold.spec import Added, Feature, Spec, Tier
+from outfold.storage.files import PathOrUri
 
 Batch = TypeVar("Batch", pd.DataFrame, pa.Table, pa.RecordBatch)
+
+_UNSEEN = -1  # the last row of a feature's `values`
 
 
 class _Tier(NamedTuple):
@@ -36,95 +46,287 @@ class _Feature(NamedTuple):
     values: np.ndarray  # a row for each level of each tier, and last for an unseen one; NaN stands for null
 
 
-class Lookup:
-    """Gives the same numbers as `RateTable.apply`, from the file that `export` writes."""
+@runtime_checkable
+class _Exportable(Protocol):
+    """A `RateTable`, which this module cannot name without importing Spark."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        try:
-            table = pq.ParquetFile(path).read()
-        except (OSError, pa.ArrowException) as error:
-            raise OutfoldError(f"cannot read {path}: {error}. Write the file with `outfold export`.") from None
-        written = (table.schema.metadata or {}).get(METADATA, b"")
-        if not written:
-            raise OutfoldError(f"{path} holds no rates. Write the file with `outfold export`.")
-        facts = json.loads(written)
-        refuse_newer(facts["format"], path)
-        header = Header(**facts["header"])
+    def export(self, path: PathOrUri) -> None: ...
+
+
+class Lookup:
+    """One version of the rates in memory, which gives the same numbers as `RateTable.apply` and needs no Spark.
+
+    Parameters
+    ----------
+    path : str, path or RateTable
+        The file that `RateTable.export` wrote, as a path or a URI, or else the rate table itself.
+
+    Attributes
+    ----------
+    spec : Spec
+        The spec of the fit.
+    version : str or None
+        The version's name, if it was exported from a stored table.
+
+    Raises
+    ------
+    OutfoldError
+        If the file is missing, is damaged, or needs a later release of outfold.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"}, smoothing=2)
+    >>> outfold.fit(payments, spec).rates.export("rates.parquet")
+    >>> lookup = outfold.Lookup("rates.parquet")
+    """
+
+    def __init__(self, path: PathOrUri | _Exportable) -> None:
+        header, version, levels = _read(path)
         self.spec: Spec = header.spec
-        self.version: str | None = facts["version"]
-        self._features = [_feature(header, table, feature.tiers[::-1]) for feature in header.spec.features]
+        self.version: str | None = version
+        self._features = [_indexed(header, feature, levels) for feature in header.spec.features]
+        self._fits = [Fit.of(header, column) for column in header.spec.level_columns]
+        self._training: TrainingRows | None = TrainingRows.of(header)
+        self._prepare_matchers()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Lookup:
+    def load(cls, path: PathOrUri | _Exportable) -> Lookup:
+        """The same as `Lookup(path)`.
+
+        Parameters
+        ----------
+        path : str, path or RateTable
+            The export, or the rate table itself.
+
+        Returns
+        -------
+        Lookup
+
+        Examples
+        --------
+        >>> outfold.Lookup.load("rates.parquet").spec.target
+        'fraud'
+        """
         return cls(path)
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
-        """The encoded values of one row, which needs only the feature columns."""
+        """Encode one row.
+
+        Parameters
+        ----------
+        row : mapping
+            The row's values by column. Only the feature columns are needed.
+
+        Returns
+        -------
+        dict
+            The encoded values by the name of their column.
+
+        Raises
+        ------
+        OutfoldError
+            If a feature column is missing, or holds a value that can be no level, such as a fraction.
+
+        Examples
+        --------
+        >>> lookup.encode({"shop": "a"})
+        {'shop_te': 0.875, 'shop_n': 2.0}
+        """
+        texts = {}
+        for column, matcher in self._matchers.items():
+            try:
+                value = row[column]
+            except (KeyError, IndexError, TypeError, ValueError):
+                return self.encode(self._by_name(row))
+            texts[column] = matcher.text(value)
         encoded: dict[str, float | None] = {}
         for names, tiers, values in self._features:
-            found = -1
             for columns, rows in tiers:
-                try:
-                    found = rows.get(keys.key([keys.text(row[column]) for column in columns]), -1)
-                except KeyError:
-                    raise self._missing([*row]) from None
-                if found >= 0:
+                level = texts[columns[0]] if len(columns) == 1 else keys.key([texts[column] for column in columns])
+                found = rows.get(level, _UNSEEN)
+                if found != _UNSEEN:
                     break
             for name, value in zip(names, values[found].tolist(), strict=True):
                 encoded[name] = value if value == value else None
         return encoded
 
     def apply(self, batch: Batch) -> Batch:
-        """A pandas DataFrame, Arrow table or record batch, with the encoded columns added."""
+        """Encode many rows.
+
+        Parameters
+        ----------
+        batch : pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+            The rows. Only the feature columns are needed.
+
+        Returns
+        -------
+        pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+            A batch of the same type, with the encoded columns added.
+
+        Raises
+        ------
+        OutfoldError
+            If a feature column is missing or holds a value that can be no level, or an added name is taken.
+
+        Warns
+        -----
+        LeakWarning
+            If the batch holds the rows that the rates were fitted on, with their labels.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> lookup.apply(pd.DataFrame({"shop": ["b", "new"]}))
+          shop  shop_te  shop_n
+        0    b    0.625     2.0
+        1  new    0.750     0.0
+        """
         if not isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):
             raise OutfoldError(f"a {type(batch).__name__} is no batch. Pass pandas or Arrow, or `encode` a dict.")
-        in_pandas = isinstance(batch, pd.DataFrame)
-        present = [*map(str, batch.columns)] if in_pandas else batch.schema.names
-        if any(present.count(column) != 1 for column in self.spec.level_columns):
-            raise self._missing([name for name in present if present.count(name) == 1])
-        refuse_collisions([name for feature in self._features for name in feature.names], present)
-        texts = {column: arrow_keys.text(column, batch[column]) for column in self.spec.level_columns}
+        labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
+        names = [str(label) for label in labels]
+        self._refuse_missing(names)
+        refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
+        label_of = dict(zip(names, labels, strict=True))
+
+        def column_of(name: str) -> Any:
+            return batch[label_of[name]]
+
+        texts = {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
         encoded: dict[str, np.ndarray] = {}
         for feature in self._features:
-            values = feature.values[_rows(feature.tiers, texts)]
+            values = feature.values[_find_rows(feature.tiers, texts)]
             encoded |= dict(zip(feature.names, values.T, strict=True))
-        if in_pandas:
-            return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
-        for name, column in encoded.items():
-            batch = batch.append_column(name, pa.array(column, from_pandas=True))
-        return batch
+        if self._training and len(label_of) == len(names) and self._training.are_in(column_of, label_of, len(batch)):
+            warnings.warn(LEAKS, LeakWarning, stacklevel=2)
+        return _with_columns(batch, encoded)
 
-    def _missing(self, present: Sequence[str]) -> OutfoldError:
-        absent = next(column for column in self.spec.level_columns if column not in present)
-        return OutfoldError(f"the rates need one column {absent!r}, which is missing. {suggestion(absent, present)}")
+    def _by_name(self, row: Any) -> dict[str, Any]:
+        """A row whose labels may be numbers, as those of a pandas frame without a header are."""
+        if not hasattr(row, "keys"):
+            raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
+        named = {str(label): value for label, value in dict(row).items()}
+        self._refuse_missing([*named])
+        return named
+
+    def _refuse_missing(self, present: Sequence[str]) -> None:
+        absent = [column for column in self._matchers if column not in present]
+        twice = [name for name in repeated(present) if name in self._matchers]
+        if absent:
+            need = "one column {}, which is" if len(absent) == 1 else "the columns {}, which are"
+            others = [name for name in present if name not in self._matchers]
+            hint = suggestion(absent[0], others) if others else "Add them to the rows."
+            raise OutfoldError(f"the rates need {need.format(listed(absent, most=len(absent)))} missing. {hint}")
+        if twice:
+            raise OutfoldError(f"the batch has more than one column named {listed(twice)}. Rename or drop one.")
+
+    def _prepare_matchers(self) -> None:
+        stored = partial(_stored_texts, self._features)
+        self._matchers = {fit.column: Matcher(fit, stored) for fit in self._fits}
+        for matcher in self._matchers.values():
+            matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, so that a later release can read the pickle whatever keys a spec has gained."""
+        state = {name: value for name, value in vars(self).items() if name != "_matchers"}
+        training = self._training and self._training._asdict()
+        return state | {"spec": self.spec.stored(), "_fits": [*map(tuple, self._fits)], "_training": training}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release pickled the spec as an object, and neither the kinds nor the training rows."""
+        vars(self).update(state)
+        stored = state["spec"]
+        self.spec, _ = read_spec(stored if isinstance(stored, dict) else _plain(stored))
+        as_text = [(column, "text", None) for column in self.spec.level_columns]
+        self._fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
+        self._training = TrainingRows(**state["_training"]) if state.get("_training") else None
+        self._prepare_matchers()
 
 
-def _rows(tiers: Sequence[_Tier], texts: Mapping[str, pa.Array]) -> np.ndarray:
-    found = None
-    for columns, rows in tiers:
-        # Each distinct level is looked up once.
-        levels = pc.dictionary_encode(arrow_keys.key([texts[column] for column in columns]), null_encoding="encode")
-        distinct = levels.dictionary.to_numpy(zero_copy_only=False)
-        here = np.fromiter(map(rows.get, distinct, [-1] * len(distinct)), np.int64)[levels.indices.to_numpy()]
-        found = here if found is None else np.where(found < 0, here, found)
-    assert found is not None
+def _plain(spec: Spec) -> dict[str, Any]:
+    """The keys of an unpickled spec, which lacks those that were added after it was pickled."""
+    return vars(spec) | {"features": [vars(feature) for feature in spec.features], "scheme": vars(spec.scheme)}
+
+
+def _read(source: PathOrUri | _Exportable) -> export_file.Export:
+    if not isinstance(source, _Exportable):
+        return export_file.read(source)
+    with tempfile.TemporaryDirectory() as folder:
+        source.export(Path(folder, "rates.parquet"))
+        return export_file.read(Path(folder, "rates.parquet"))
+
+
+def _indexed(header: Header, feature: Feature, levels: pa.Table) -> _Feature:
+    added = [column for column in header.added if column.feature == feature.name]
+    unseen = np.array([header.unseen(column) for column in added], dtype=float)
+    tiers, blocks, start = [], [], 0
+    for tier in reversed(feature.tiers):
+        by_class = _rows_by_class(header, tier, levels)
+        texts = by_class[0]["level"].to_numpy()
+        tiers.append(_Tier(tier.columns, dict(zip(texts, range(start, start + len(texts)), strict=True))))
+        blocks.append(_values_of(header, tier, added, by_class, unseen))
+        start += len(texts)
+    return _Feature([column.name for column in added], tiers, np.vstack([*blocks, unseen]))
+
+
+def _rows_by_class(header: Header, tier: Tier, levels: pa.Table) -> list[pa.Table]:
+    """A table for each class, with the same levels in the same order."""
+    rows = levels.filter((pc.field("feature") == tier.feature) & (pc.field("depth") == tier.depth))
+    if not header.classes:
+        return [rows]
+    return [rows.filter(pc.field("class") == label).sort_by("level") for label in header.classes]
+
+
+def _values_of(
+    header: Header, tier: Tier, added: Sequence[Added], by_class: Sequence[pa.Table], unseen: np.ndarray
+) -> np.ndarray:
+    """What a row gets if this is the nearest tier to hold its level, so that serving is one look-up."""
+    block = np.tile(unseen, (len(by_class[0]), 1))
+    for at, column in enumerate(added):
+        if tier in header.fallback_tiers(column):
+            block[:, at] = by_class[column.class_index][column.output].to_numpy()
+    return block
+
+
+def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> list[str]:
+    """Answers `matching`'s questions about the levels."""
+    tiers = []
+    for feature in features:
+        tiers += [tier for tier in feature.tiers if column in tier.columns]
+    alone = [tier for tier in tiers if len(tier.columns) == 1]
+    texts: Collection[str | None] = alone[0].rows if alone else _parts(tiers, column)
+    if pattern == matching.TRUTHS:
+        return [word for word in pattern.split("|") if word in texts]
+    return [*islice(filter(re.compile(pattern).fullmatch, filter(None, texts)), 2)]
+
+
+def _parts(tiers: Sequence[_Tier], column: str) -> set[str | None]:
+    """One column's texts, from the keys of several columns."""
+    escaped: set[str] = set()
+    for tier in tiers:
+        at = tier.columns.index(column)
+        escaped.update(str(level).split(keys.SEPARATOR)[at] for level in tier.rows)
+    return set(map(keys.unescaped, escaped))
+
+
+def _find_rows(tiers: Sequence[_Tier], texts: Mapping[str, pa.Array]) -> np.ndarray:
+    """Each row's place in its feature's `values`, from the nearest tier that holds its level."""
+    found, *of_parents = (_find_rows_in(tier, texts) for tier in tiers)
+    for of_parent in of_parents:
+        found = np.where(found == _UNSEEN, of_parent, found)
     return found
 
 
-def _feature(header: Header, table: pa.Table, tiers: Sequence[Tier]) -> _Feature:
-    added = [column for column in header.added if column.feature == tiers[0].feature]
-    unseen = np.array([header.unseen(column) for column in added], dtype=float)
-    indexed, blocks, start = [], [], 0
-    for tier in tiers:
-        rows = table.filter((pc.field("feature") == tier.feature) & (pc.field("depth") == tier.depth))
-        by_class = [rows.filter(pc.field("class") == label).sort_by("level") for label in header.classes or ()]
-        by_class = by_class or [rows]
-        levels = by_class[0]["level"].to_numpy()
-        block = np.tile(unseen, (len(levels), 1))
-        for at, column in enumerate(added):
-            if column.output in header.outputs_at(tier.depth):
-                block[:, at] = by_class[column.class_index][column.output].to_numpy()
-        indexed.append(_Tier(tier.columns, dict(zip(levels, range(start, start + len(levels)), strict=True))))
-        blocks.append(block)
-        start += len(levels)
-    return _Feature([column.name for column in added], indexed, np.vstack([*blocks, unseen]))
+def _find_rows_in(tier: _Tier, texts: Mapping[str, pa.Array]) -> np.ndarray:
+    """Each distinct level is looked up once."""
+    levels = pc.dictionary_encode(arrow_keys.key([texts[column] for column in tier.columns]), null_encoding="encode")
+    distinct = levels.dictionary.to_numpy(zero_copy_only=False)
+    return np.fromiter(map(tier.rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
+
+
+def _with_columns(batch: Any, encoded: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(batch, pd.DataFrame):
+        return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
+    columns = [*batch.columns, *(pa.array(values, from_pandas=True) for values in encoded.values())]
+    fields = [*batch.schema, *(pa.field(name, pa.float64()) for name in encoded)]
+    return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))

@@ -7,8 +7,9 @@ the rule out. A text that the fit stored is never rewritten, so two stored level
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from outfold.core import keys
@@ -23,6 +24,7 @@ _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = rf"{_DATE}T\d\d:\d\d:\d\d\.\d{{6}}Z"
 _TIME_OF_DAY = rf"{_DATE}T.*[1-9].*"
 _WRITTEN_AS = {"date": _DATE, "time": _TIME}
+WHOLE = r"([+-]?[0-9]{1,38})(\.0+)?"
 _PADDED = ".* "
 _ANY = ".+"
 
@@ -49,7 +51,16 @@ class Rule(NamedTuple):
     width: int | None = None  # trailing spaces are dropped, and then the text is padded to this width
     renames: Mapping[str, str] = {}
     refusal: str | None = None  # why any value that is not renamed is refused
+    number: bool = False  # a whole number written as `01`, `+1` or `1.0` becomes `1`
     clock: str | None = None  # the text is read as an ISO time, and written as a `date` or a `time`
+
+    @property
+    def spellings(self) -> dict[str, list[str]]:
+        """The renames the other way round: each stored text, with the texts that stand for it."""
+        by_level: dict[str, list[str]] = {}
+        for spelling, level in self.renames.items():
+            by_level.setdefault(level, []).append(spelling)
+        return by_level
 
 
 UNCHANGED = Rule()
@@ -105,7 +116,7 @@ def _for_padded(fit: Fit, stored: Stored) -> Rule:
 def _to_boolean(fit: Fit, served: str) -> Rule:
     renames = {}
     for truth, digit in _DIGITS.items():
-        renames |= dict.fromkeys([*_WORDS[truth], *_ANSWERS[truth], digit], truth)
+        renames |= dict.fromkeys([*_WORDS[truth], *_ANSWERS[truth], digit, f"{digit}.0"], truth)
     # Other text, such as `Unknown`, is an unseen level. A 2 or a -1 is more likely another way to say true.
     return Rule(renames=renames, refusal=None if served == "text" else _mismatch(fit))
 
@@ -115,7 +126,8 @@ def _to_number(fit: Fit, served: str) -> Rule:
         return UNCHANGED
     if served in ("date", "time"):
         return Rule(refusal=_mismatch(fit))
-    return Rule(renames=dict.fromkeys(_WORDS["true"], "1") | dict.fromkeys(_WORDS["false"], "0"))
+    renames = dict.fromkeys(_WORDS["true"], "1") | dict.fromkeys(_WORDS["false"], "0")
+    return Rule(renames=renames, number=served == "text")
 
 
 def _to_clock(fit: Fit, served: str, stored: Stored) -> Rule:
@@ -165,40 +177,69 @@ def _mismatch(fit: Fit) -> str:
     return f"and the rates were fitted on {_DESCRIBED[fit.kind]}. Cast it to those"
 
 
-def rewritten(text: str | None, rule: Rule) -> str | None:
-    """The rule, carried out in plain Python."""
-    if text is None:
-        return None
-    if rule.width is not None:
-        text = text.rstrip(" ").ljust(rule.width)
-    if text in rule.renames:
-        return rule.renames[text]
-    if rule.refusal:
-        raise OutfoldError(f"a level is {text!r}, {rule.refusal}.")
-    if rule.clock:
-        return _on_clock(text, rule.clock)
-    return text
+def holds_only_dates(fit: Fit, stored: Stored) -> bool:
+    """Whether a text column's levels are dates, and none of them has a time of day."""
+    return bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ T].*")
 
 
+class Matcher:
+    """The rules of one column, carried out on Python values."""
+
+    def __init__(self, fit: Fit, stored: Stored) -> None:
+        self._fit, self._stored = fit, stored
+        self._by_kind: dict[str, Rule] = {}
+        self._unchanged_types: set[type] = set()  # the short way, which a model server takes for nearly every value
+
+    def rule(self, served: str) -> Rule:
+        if served not in self._by_kind:
+            self._by_kind[served] = rule_for(self._fit, served, self._stored)
+        return self._by_kind[served]
+
+    def text(self, value: Any) -> str | None:
+        """The text under which the fit stored, or would have stored, this value."""
+        try:
+            text = keys.text(value)
+        except OutfoldError as error:
+            raise self.refusal(error) from None
+        if text is None or type(value) in self._unchanged_types:
+            return text
+        rule = self.rule(keys.kind(value))
+        if rule == UNCHANGED and not isinstance(value, np.datetime64):  # which can be a date or a time
+            self._unchanged_types.add(type(value))
+        return self.rewritten(text, rule)
+
+    def rewritten(self, text: str, rule: Rule) -> str:
+        if rule.width is not None:
+            text = text.rstrip(" ").ljust(rule.width)
+        if text in rule.renames:
+            return rule.renames[text]
+        if rule.refusal:
+            raise self.refusal(f"a level is {text!r}, {rule.refusal}.")
+        if rule.number and (whole := _IS_WHOLE(text)):
+            return str(int(whole[1]))
+        return self._on_clock(text, rule.clock) if rule.clock else text
+
+    def refusal(self, reason: object) -> OutfoldError:
+        return OutfoldError(f"feature {self._fit.column!r}: {reason}")
+
+    def _on_clock(self, text: str, clock: str) -> str:
+        """Text with no digit, such as `never`, is an unseen level."""
+        if _IS_WRITTEN_AS[clock](text) or not re.search("[0-9]", text):
+            return text
+        time = text if _IS_WRITTEN_AS["time"](text) else _parsed(text)
+        if time is None:
+            raise self.refusal(f"a level is {text!r}, {NOT_A_TIME}.")
+        if clock == "time":
+            return time
+        if not time.endswith(MIDNIGHT):
+            raise self.refusal(f"a level is {text!r}, {NOT_MIDNIGHT}.")
+        return time.removesuffix(MIDNIGHT)
+
+
+_IS_WHOLE = re.compile(WHOLE).fullmatch
 _IS_WRITTEN_AS = {kind: re.compile(pattern).fullmatch for kind, pattern in _WRITTEN_AS.items()}
 _IS_ISO = re.compile(r"\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?").fullmatch
 
 
-def _on_clock(text: str, clock: str) -> str:
-    """Text with no digit, such as `never`, is an unseen level."""
-    if _IS_WRITTEN_AS[clock](text) or not re.search("[0-9]", text):
-        return text
-    time = text if _IS_WRITTEN_AS["time"](text) else _parsed(text)
-    if clock == "time":
-        return time
-    if not time.endswith(MIDNIGHT):
-        raise OutfoldError(f"a level is {text!r}, {NOT_MIDNIGHT}.")
-    return time.removesuffix(MIDNIGHT)
-
-
-def _parsed(text: str) -> str:
-    instant = pd.to_datetime(text, errors="coerce", utc=True) if _IS_ISO(text) else pd.NaT
-    time = keys.text(instant)
-    if time is None:
-        raise OutfoldError(f"a level is {text!r}, {NOT_A_TIME}.")
-    return time
+def _parsed(text: str) -> str | None:
+    return keys.text(pd.to_datetime(text, errors="coerce", utc=True)) if _IS_ISO(text) else None

@@ -1,14 +1,16 @@
 """The same lookup as warehouse SQL. sqlglot builds it from a tree, so a name or a label is only ever text."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from outfold.core import keys
 from outfold.core.errors import OutfoldError, listed
-from outfold.serving.header import INHERITED, ZERO_IF_UNSEEN, Header
+from outfold.serving import sql_keys
+from outfold.serving.conforming import StoredTexts
+from outfold.serving.header import Header
+from outfold.serving.matching import Fit
 from outfold.spec import Added, Tier
 from outfold.storage.location import Location
 
@@ -21,7 +23,15 @@ class Statements(NamedTuple):
     join: str
 
 
-def statements(header: Header, dialect: str, rates: str, source: str, view: str, version: str | None) -> Statements:
+def statements(
+    header: Header,
+    dialect: str,
+    rates: str,
+    source: str,
+    view: str,
+    version: str | None,
+    levels: DataFrame | None = None,
+) -> Statements:
     """The view follows the current version, unless `version` pins it."""
     if dialect not in DIALECTS:
         raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}.")
@@ -30,8 +40,14 @@ def statements(header: Header, dialect: str, rates: str, source: str, view: str,
         raise OutfoldError(
             f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
         )
-    trees = _view(_table(rates), _table(view), version), _join(header, _table(source), _table(view))
-    written = [tree.sql("postgres" if dialect == "postgresql" else dialect, pretty=True) for tree in trees]
+    dialect = "postgres" if dialect == "postgresql" else dialect
+    stored = StoredTexts(header, levels) if levels is not None else lambda column, pattern: []
+    texts = {
+        column: sql_keys.stored_text(_column("i", column), Fit.of(header, column), stored, dialect)
+        for column in header.spec.level_columns
+    }
+    trees = _view(_table(rates), _table(view), version), _join(header, texts, _table(source), _table(view))
+    written = [tree.sql(dialect, pretty=True) for tree in trees]
     substituted = dialect in SPARK and any("${" in each for each in written)
     if substituted:
         raise OutfoldError("Spark would fill in the ${…} in a name or a label. Rename it, and fit again.")
@@ -65,15 +81,15 @@ def _view(rates: exp.Table, view: exp.Table, version: str | None) -> exp.Create:
     return exp.Create(this=view, kind="VIEW", replace=True, expression=rows)
 
 
-def _join(header: Header, source: exp.Table, view: exp.Table) -> exp.Select:
+def _join(header: Header, texts: Mapping[str, exp.Expr], source: exp.Table, view: exp.Table) -> exp.Select:
     """One join for each tier and one for the priors. A subquery turns the rows of the classes into columns."""
     spec = header.spec
     everything = exp.Column(this=exp.Star(), table=exp.to_identifier("i", quoted=True))
     values = [exp.alias_(_value(header, added), added.name, quoted=True) for added in header.added]
     query = exp.select(everything, *values).from_(_as(source, "i"))
     for at, tier in enumerate(spec.tiers):
-        level = _key([_level(column, header.kinds[column]) for column in tier.columns])
-        same = _comparable(level).eq(_comparable(_column(f"t{at}", "level")))
+        level = sql_keys.key([texts[column].copy() for column in tier.columns])
+        same = sql_keys.comparable(level).eq(sql_keys.comparable(_column(f"t{at}", "level")))
         query = query.join(_levels(header, view, tier, f"t{at}"), on=same, join_type="left")
     priors = exp.select(*_by_class(header, ["te", *spec.outputs])).from_(_as(view, "r"))
     priors = priors.where(_column("r", "kind").eq(_text("prior")))
@@ -93,51 +109,20 @@ def _levels(header: Header, view: exp.Table, tier: Tier, alias: str) -> exp.Subq
 def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expr]:
     columns = []
     for output in dict.fromkeys(outputs):
-        for part, label in enumerate(header.classes or [None]):
+        for class_index, label in enumerate(header.classes or [None]):
             value: exp.Expr = _column("r", output)
             if label is not None:
                 value = exp.case().when(_column("r", "class").eq(_text(label)), value)
-            columns.append(exp.alias_(exp.Max(this=value), f"{output}{part}", quoted=True))
+            columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
     return columns
 
 
 def _value(header: Header, added: Added) -> exp.Expr:
     name = f"{added.output}{added.class_index}"
-    tiers = [f"t{at}" for at, tier in enumerate(header.spec.tiers) if tier.feature == added.feature][::-1]
-    own, *parents = (_column(tier, name) for tier in (tiers if added.output in INHERITED else tiers[:1]))
-    unseen = exp.Literal.number(0) if added.output in ZERO_IF_UNSEEN else _column("p", name)
-    return exp.Coalesce(this=own, expressions=[*parents, unseen])
+    tiers = header.spec.tiers
 
+    def stored(tier: Tier) -> exp.Expr:
+        return _column(f"t{tiers.index(tier)}", name)
 
-def _level(name: str, kind: str) -> exp.Expr:
-    """The text of an input column, if it is of the kind that it was at the fit."""
-    column = _column("i", name)
-    written = exp.cast(column, "text")
-    if kind == "boolean":
-        return exp.case().when(column, _text("true")).when(exp.not_(column), _text("false"))
-    if kind in ("whole", "float"):
-        whole = exp.cast(exp.cast(column, "decimal(38, 0)" if kind == "whole" else "bigint"), "text")
-        cases = exp.case().when(exp.Lower(this=written).eq(_text("nan")), exp.null())
-        return cases.when(exp.paren(column - exp.Floor(this=column.copy())) > 0, written).else_(whole)
-    return written
-
-
-def _key(parts: Sequence[exp.Expr]) -> exp.Expr:
-    if len(parts) == 1:
-        return parts[0]
-    return reduce(lambda left, right: _joined(_joined(left, _text(keys.SEPARATOR)), right), map(_escaped, parts))
-
-
-def _escaped(part: exp.Expr) -> exp.Expr:
-    for character, escape in keys.ESCAPES:
-        part = exp.func("REPLACE", part, _text(character), _text(escape))
-    return exp.Coalesce(this=part, expressions=[_text(keys.NULL)])
-
-
-def _joined(left: exp.Expr, right: exp.Expr) -> exp.Expr:
-    return exp.DPipe(this=left, expression=right)
-
-
-def _comparable(level: exp.Expr) -> exp.Expr:
-    """Null matches null, by a plain equality: not every warehouse can hash IS NOT DISTINCT FROM."""
-    return exp.Coalesce(this=_joined(_text("="), level), expressions=[_text("")])
+    first, *others = header.fallback(added, stored, _column("p", name), exp.Literal.number(0))
+    return exp.Coalesce(this=first, expressions=others)

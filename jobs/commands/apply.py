@@ -27,9 +27,8 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job = context.args, context.job
     output, location = Location.of(args.output), job.location("rates")
-    writing.refuse_overlap([job.location("input"), output, location])
     rates = context.rates(args.version)
-    df = context.read(Roles.in_serving(rates.spec), [output])
+    df = context.read(Roles.in_serving(rates.spec))
     writing.refuse_unsafe(context.spark, output)
     if df.isEmpty():
         raise OutfoldError(f"input {job.input} has no rows. Check its location.")

@@ -1,7 +1,6 @@
 """Export the rates: as a file for Lookup, as warehouse SQL, or as a time series feature table."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
 from outfold import OutfoldError
 from outfold.jobs import flags, writing
@@ -44,16 +43,13 @@ def run(context: Context) -> None:
         print("".join(f"{statement};\n\n" for statement in statements), end="")
         return
     output = Location.of(args.output)
-    writing.refuse_overlap([location, output])
     if args.feature_table:
         writing.refuse_unsafe(context.spark, output)
         with step("Writing the feature table"):
             writing.replace(feature_table.of(context.spark, location, args.feature_table), output, {})
         say(f"Feature table: {output}")
         return
-    if not output.local:
-        raise OutfoldError(f"--output {output} is not on this machine. Export to a file, and copy it there.")
     rates = context.rates(args.version)
     with step("Exporting"):
-        rates.export(Path(str(output.local)))
+        rates.export(args.output)
     say(f"Version {rates.version} is in {output}. Load it with outfold.Lookup.")

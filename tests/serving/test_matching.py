@@ -1,14 +1,27 @@
 """A value that is typed or spelled otherwise than at the fit finds its level on every route, or is refused."""
 
+import os
 from datetime import date, datetime, timezone
 from types import SimpleNamespace
 
+import duckdb
+import numpy as np
+import pandas as pd
+import psycopg
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
+from psycopg.rows import dict_row
 from pyspark.sql import functions as F
 
-from outfold import OutfoldError, Spec, fit
-from outfold.serving import conforming
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit
+from outfold.serving import conforming, sql
+from outfold.storage.location import Location
+from tests import postgres
 from tests.frames import assert_close, frame, table
+from tests.serving.warehouses import load_into_postgres
+
+pytestmark = pytest.mark.slow
 
 DAYS = [date(2025, 3, 9), date(1969, 12, 31), date(2025, 3, 11)]
 MIDNIGHTS = [datetime(day.year, day.month, day.day) for day in DAYS]
@@ -54,7 +67,7 @@ SERVED = {
         "midnight": ("string", ISO_DAYS),
         "noon": ("string", ["2025-03-09 12:00", "1969-12-31T13:00:00+01:00", "2025-03-09"]),
         "flag": ("string", ["True", "no", "Unknown"]),
-        "bit": ("string", ["TRUE", "0", "2"]),
+        "bit": ("string", ["TRUE", "00.0", "2"]),
         "title": ("string", ["true", "FALSE", "Unknown"]),
         "lower": ("string", ["True", "0", "Unknown"]),
         "digit": ("string", ["true", "0", "2"]),
@@ -73,7 +86,9 @@ REFUSED = [
     ("state", "boolean", True, "text such as 'CA' and 'NY'"),
 ]
 FEATURES = [*FITTED, {"column": "title", "parent": "padded", "name": "child"}]
+TIMED = ["midnight", "noon"]
 EXPECTED = [{f"{name}_te": te for name in [*FITTED, "child"]} for te in (1.0, 0.0, 0.5)]
+EXPECTED_IN_SQL = [{f"{name}_te": te for name in {*FITTED, "child"} - {*TIMED}} for te in (1.0, 0.0, 0.5)]
 
 
 def rows_of(columns):
@@ -93,12 +108,33 @@ def frame_of(spark, columns):
 
 @pytest.fixture(scope="module")
 def shipped(spark, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("matching")
+    folder = tmp_path_factory.mktemp("matching") / "rates"
     spec = Spec(target="y", task="binary", features=FEATURES, scheme={"column": "id"}, smoothing=0, outputs="te")
     rates = fit(frame_of(spark, FITTED).withColumn("y", 1 - F.col("id")), spec).rates
-    rates.levels = spark.createDataFrame(rates.levels.toArrow())
     rates._header.kinds["padded"] = "char(4)"
-    return SimpleNamespace(rates=rates, folder=folder)
+    rates.save(folder)
+    rates = RateTable.load(spark, folder)
+    return SimpleNamespace(rates=rates, folder=folder, lookup=Lookup(rates))
+
+
+def statements(shipped, dialect, rates="rates"):
+    """For every feature but those fitted on timestamps, which the SQL refuses."""
+    header = shipped.rates._header
+    spec = header.spec.replace(features=[feature for feature in FEATURES if feature not in TIMED])
+    sizes = [header.size(grouping) for grouping in spec.groupings]
+    kinds = {name: header.kinds[name] for name in spec.level_columns}
+    header = header.model_copy(update={"spec": spec, "sizes": sizes, "kinds": kinds})
+    return sql.statements(header, dialect, rates, "new_rows", "matching_rates", None, shipped.rates.levels)
+
+
+def as_plain_strings(served):
+    """Outside Spark's own API, nothing says that a string came from a `CHAR` column."""
+    return SERVED[served] | {"state": ("string", ["NY", "CA", "TX"])}
+
+
+def in_a_warehouse(served):
+    """The SQL takes a number as a number. It leaves text such as `0.0` in a text feature as it is."""
+    return as_plain_strings(served) | {"lower": ("int", [1, 0, 2])}
 
 
 @pytest.mark.parametrize("served", SERVED)
@@ -121,3 +157,67 @@ def test_a_conformed_frame_holds_the_stored_texts(spark, shipped):
 def test_spark_refuses_a_value_that_can_match_no_level(spark, shipped, name, kind, value, reason):
     with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
         conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates._header, shipped.rates.levels)
+
+
+@pytest.mark.parametrize("served", SERVED)
+def test_lookup_matches_in_a_dict_pandas_and_arrow(shipped, served):
+    rows, lookup = rows_of(as_plain_strings(served)), shipped.lookup
+    assert [lookup.encode(row) for row in rows] == EXPECTED
+    arrow = pa.Table.from_pylist(rows)
+    assert_close(lookup.apply(arrow).to_pylist(), EXPECTED)
+    for batch in (arrow.to_pandas(), pd.DataFrame(rows, dtype=object), arrow.to_pandas().astype("category")):
+        assert_close(lookup.apply(batch).to_dict("records"), EXPECTED)
+
+
+def test_lookup_reads_numpy_times_of_any_unit(shipped):
+    first = rows_of(FITTED)[0]
+    for unit in ("D", "s", "ns"):
+        time = np.datetime64("2025-03-09", unit)
+        assert shipped.lookup.encode(first | {"day": time, "midnight": time, "iso": time}) == EXPECTED[0]
+    assert shipped.lookup.encode(first | {"day": np.datetime64("NaT")})["day_te"] == 0.5
+
+
+@pytest.mark.parametrize(("name", "kind", "value", "reason"), REFUSED)
+def test_lookup_refuses_what_spark_refuses(shipped, name, kind, value, reason):
+    row = rows_of(FITTED)[0] | {name: value}
+    with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
+        shipped.lookup.encode(row)
+    with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
+        shipped.lookup.apply(pd.DataFrame([row]))
+
+
+def test_spark_sql_matches(spark, setting, shipped):
+    setting("spark.sql.session.timeZone", "UTC")
+    view, join = statements(shipped, "spark", Location.of(shipped.folder).sql)
+    spark.sql(view.replace("VIEW", "TEMPORARY VIEW", 1))
+    frame_of(spark, in_a_warehouse("typed")).createOrReplaceTempView("new_rows")
+    assert_close(table(spark.sql(join)), EXPECTED_IN_SQL)
+
+
+@pytest.mark.parametrize("served", SERVED)
+def test_duckdb_matches_and_stops_at_a_time_of_day(shipped, served):
+    database = duckdb.connect()
+    database.execute("SET TimeZone = 'UTC'")
+    database.from_arrow(DeltaTable(shipped.folder).to_pyarrow_table()).create("rates")
+    database.from_arrow(pa.Table.from_pylist(rows_of(in_a_warehouse(served)))).create("new_rows")
+    view, join = statements(shipped, "duckdb")
+    database.execute(view)
+    assert_close(pa.table(database.sql(join).order("id")).to_pylist(), EXPECTED_IN_SQL)
+    database.execute("UPDATE new_rows SET day = '2025-03-09 12:00:00'")
+    with pytest.raises(duckdb.Error, match="feature day was fitted on dates"):
+        database.sql(join).fetchall()
+
+
+@pytest.mark.skipif(not postgres.binaries() and "CI" not in os.environ, reason="PostgreSQL is not installed")
+def test_postgresql_matches_and_stops_at_a_time_of_day(shipped):
+    view, join = statements(shipped, "postgres")
+    with postgres.server() as connection, connection.cursor(row_factory=dict_row) as cursor:
+        cursor.execute("SET TIME ZONE 'UTC'")
+        load_into_postgres(cursor, "rates", DeltaTable(shipped.folder).to_pyarrow_table())
+        load_into_postgres(cursor, "new_rows", pa.Table.from_pylist(rows_of(in_a_warehouse("typed"))))
+        cursor.execute("ALTER TABLE new_rows ALTER state TYPE char(4), ALTER padded TYPE char(6)")
+        cursor.execute(view)
+        assert_close(sorted(cursor.execute(join), key=lambda row: row["id"]), EXPECTED_IN_SQL)
+        cursor.execute("UPDATE new_rows SET day = '2025-03-09 12:00:00'")
+        with pytest.raises(psycopg.Error, match="feature day was fitted on dates"):
+            cursor.execute(join)

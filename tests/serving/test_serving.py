@@ -21,6 +21,7 @@ from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import ODD_TEXT, assert_close, column, day, frame, random_rows, table
 from tests.oracle import Oracle
+from tests.serving.warehouses import load_into_postgres
 
 ODD = 'it\'s "k" `\\'
 TYPES = {
@@ -107,24 +108,9 @@ def test_duckdb_equals_spark(shipped):
 
 @pytest.mark.skipif(not postgres.binaries() and "CI" not in os.environ, reason="PostgreSQL is not installed")
 def test_postgresql_equals_spark(shipped):
-    kinds = {
-        "string": "text",
-        "double": "float8",
-        "int64": "bigint",
-        "int32": "int",
-        "bool": "boolean",
-        "date32[day]": "date",
-    }
     with postgres.server() as connection, connection.cursor(row_factory=dict_row) as cursor:
-        for name, rows in {"rates": shipped.stored, "new_rows": pa.Table.from_pylist(shipped.new)}.items():
-            columns = ", ".join(
-                '"{}" {}'.format(each.name.replace('"', '""'), kinds.get(str(each.type), "timestamptz"))
-                for each in rows.schema
-            )
-            cursor.execute(f"CREATE TABLE {name} ({columns})")
-            with cursor.copy(f"COPY {name} FROM STDIN") as copy:
-                for row in rows.to_pylist():
-                    copy.write_row([*row.values()])
+        load_into_postgres(cursor, "rates", shipped.stored)
+        load_into_postgres(cursor, "new_rows", pa.Table.from_pylist(shipped.new))
         view, join = shipped.rates.sql("postgres", "rates", "new_rows")
         cursor.execute(view)
         assert_close(sorted(cursor.execute(join), key=lambda row: row["id"]), shipped.expected, 1e-12)
