@@ -8,8 +8,10 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pandas as pd
+from pyspark.sql import SparkSession
 
-from outfold.jobs import cli
+from outfold.jobs import cli, session
+from outfold.jobs.terminal import step
 
 FOLDER = Path("out/flights")
 
@@ -34,6 +36,9 @@ def prepare(table: pd.DataFrame) -> None:
 
 
 def demo(conf: str = "conf/flights.yml") -> int:
+    if not SparkSession.getActiveSession():
+        with step("Starting Spark", spinner=False):
+            session.get()  # one for both commands
     print("Fitting on January to November")
     if failed := cli.main(["fit", conf]):
         return failed

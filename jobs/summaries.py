@@ -6,26 +6,24 @@ from shlex import quote
 
 from outfold import OutfoldError, RateTable, Report
 from outfold.jobs.terminal import say, table
-from outfold.rates.rate_table import Saved
-from outfold.serving.applying import Coverage
 from outfold.storage.location import Location
 
 
-def features(rates: RateTable, coverage: Mapping[str, Coverage] | None = None) -> None:
+def features(rates: RateTable, coverage: Mapping[str, tuple[float, float, float]] | None = None) -> None:
     shares = ["own level", "parent", "prior"] if coverage else []
-    rows = [
-        [name, levels, rates.m[name], *(f"{share:7.2%}" for share in (coverage or {}).get(name, ()))]
-        for name, levels in rates.level_counts.items()
-    ]
+    rows = []
+    for name, levels in rates.level_counts.items():
+        percentages = [f"{share:7.2%}" for share in coverage[name]] if coverage else []
+        rows.append([name, levels, rates.m[name], *percentages])
     table(["feature", "levels", "m", *shares], rows)
 
 
-def saved(result: Saved, location: Location) -> None:
-    say(f"Rate table: {location}, version {result.version}")
-    if result.current:
+def saved(version: str, is_current: bool, location: Location) -> None:
+    say(f"Rate table: {location}, version {version}")
+    if is_current:
         say("That version is current.")
     else:
-        promote = f"outfold promote --rates {quote(str(location))} --version={quote(result.version)}"
+        promote = f"outfold promote --rates {quote(str(location))} --version={quote(version)}"
         say(f"That version is not current. To serve it, run: {promote}")
 
 

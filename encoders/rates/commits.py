@@ -1,24 +1,28 @@
 """The versions of a rate table in Delta. Every change is one commit, so a reader sees all of it or none."""
 
+import hashlib
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import stacked, text_literal
 from outfold.rates import version_rows
-from outfold.rates.schema import SCHEMA
+from outfold.rates.lineage import Lineage
+from outfold.rates.schema import PROPERTIES, SCHEMA
 from outfold.serving.header import Header, refuse_newer
 from outfold.storage.location import Location
 
+POINTER = "(kind = 'current')"  # SQL for the row that names the current version
+
 _ATTEMPTS = 8
 _MOST_VERSIONS = 100_000
-_HEAD = ("format", "version", "kind", "fitted_at", "spec", "details")
+_HEADING_COLUMNS = ("format", "version", "kind", "fitted_at", "spec", "details")
 _CHANGED = "OUTFOLD_TABLE_CHANGED"
 _RACES = (
     _CHANGED,
@@ -39,42 +43,50 @@ class Change(NamedTuple):
     relies_on: Sequence[str]  # versions: the change is void if one of them, or the current one, has changed
 
 
+class Heading(NamedTuple):
+    """The JSON texts on a version's own row."""
+
+    spec: str
+    details: str
+
+
 @dataclass(frozen=True)
 class Snapshot:
-    """The table as of one commit."""
+    """The table as of one Delta commit."""
 
     location: Location
+    commit: int | None
     rows: DataFrame | None
-    written: dict[str, tuple[str, str]]  # each version's spec and details, oldest first
+    written: dict[str, Heading]  # by version, oldest first
     current: str | None
 
     @classmethod
-    def of(cls, spark: SparkSession, location: Location) -> "Snapshot":
+    def read(cls, spark: SparkSession, location: Location) -> "Snapshot":
         commit = location.commit(spark)
         if commit is None:
-            return cls(location, None, {}, None)
+            return cls(location, None, None, {}, None)
         rows = location.read(spark, versionAsOf=commit)
-        other = f"{location} is a Delta table, but not a rate table. Check the location."
+        other_table = f"{location} is a Delta table, but not a rate table. Check the location."
         if not {"format", "version", "kind"} <= {*rows.columns}:
-            raise OutfoldError(other)
-        heads = rows.where(F.col("kind").isin("version", "current"))
-        found = heads.select(*(name for name in rows.columns if name in _HEAD)).limit(_MOST_VERSIONS).collect()
+            raise OutfoldError(other_table)
+        columns = [name for name in rows.columns if name in _HEADING_COLUMNS]
+        found = rows.where(F.col("kind").isin("version", "current")).select(*columns).limit(_MOST_VERSIONS).collect()
         refuse_newer(max((row.format for row in found), default=None), location)
         if rows.columns[: len(SCHEMA)] != SCHEMA.names:
-            raise OutfoldError(other)
+            raise OutfoldError(other_table)
         versions = sorted((row for row in found if row.kind == "version"), key=lambda row: row.fitted_at)
-        current = [row.version for row in found if row.kind == "current"]
-        return cls(location, rows, {row.version: (row.spec, row.details) for row in versions}, (current or [None])[0])
+        current = next((row.version for row in found if row.kind == "current"), None)
+        return cls(location, commit, rows, {row.version: Heading(row.spec, row.details) for row in versions}, current)
 
     @property
     def table(self) -> DataFrame:
-        if self.rows is None:
-            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
+        self._require_table()
+        assert self.rows is not None
         return self.rows
 
     def resolve(self, version: str | None) -> str:
         """The name of an existing version: by default the current one."""
-        _ = self.table
+        self._require_table()
         name = self.current if version is None else version
         if name is None or name not in self.written:
             newest = listed(reversed(self.written))
@@ -84,16 +96,20 @@ class Snapshot:
     def header(self, version: str) -> Header:
         return version_rows.header_of(*self.written[version])
 
+    def lineage(self, version: str) -> Lineage:
+        return version_rows.lineage_of(self.written[version].details)
+
     def part(self, version: str, *kinds: str) -> DataFrame:
         return self.table.where((F.col("version") == version) & F.col("kind").isin(*kinds))
+
+    def _require_table(self) -> None:
+        if self.rows is None:
+            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
 
 
 def among(versions: Sequence[str]) -> str:
     """SQL for the rows of these versions."""
     return f"(version IN ({', '.join(map(text_literal, versions))}) AND kind != 'current')"
-
-
-POINTER = "(kind = 'current')"
 
 
 def pointer(spark: SparkSession, version: str) -> DataFrame:
@@ -106,7 +122,7 @@ def commit(spark: SparkSession, location: Location, plan: Callable[[Snapshot], C
     If another writer gets in between, it is drawn up again from what that writer left.
     """
     for attempt in range(_ATTEMPTS):
-        seen = Snapshot.of(spark, location)
+        seen = Snapshot.read(spark, location)
         change = plan(seen)
         try:
             if change:
@@ -121,7 +137,7 @@ def commit(spark: SparkSession, location: Location, plan: Callable[[Snapshot], C
 
 def _write(spark: SparkSession, seen: Snapshot, change: Change) -> None:
     if seen.rows is None:
-        writer = change.rows.write.mode("error")
+        writer = change.rows.write.mode("error").options(**PROPERTIES)
     else:
         guarded = stacked([change.rows, _guard(spark, seen, change.relies_on)])
         writer = guarded.write.mode("overwrite").option("replaceWhere", change.where)
@@ -129,15 +145,20 @@ def _write(spark: SparkSession, seen: Snapshot, change: Change) -> None:
     seen.location.write(writer.partitionBy("version", "kind"))
 
 
-def _guard(spark: SparkSession, seen: Snapshot, versions: Sequence[str]) -> DataFrame:
+def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str]) -> DataFrame:
     """No rows, but it fails the write if the table is no longer as it was `seen`.
 
     It reads inside the write's own transaction, so Delta also detects a rival that commits after this read.
     """
-    expected = [f"version {name} {seen.written[name][1]}" for name in versions if name in seen.written]
-    expected += [f"current {seen.current}"] * (seen.current is not None)
+    versions, expected = {*relies_on}, []
+    if seen.current is not None:
+        versions.add(seen.current)
+        expected.append(f"current {seen.current}")
+    for name in versions & {*seen.written}:
+        expected.append(f"version {name} {hashlib.sha256(seen.written[name].details.encode()).hexdigest()}")
+
     watched = (F.col("kind") == "current") | ((F.col("kind") == "version") & F.col("version").isin(*versions))
-    state: Column = F.array_sort(F.collect_list(F.concat_ws(" ", "kind", "version", "details")))
-    now = seen.location.read(spark).where(watched).agg(state.alias("state"))
+    line = F.concat_ws(" ", "kind", "version", F.sha2("details", 256))
+    now = seen.location.read(spark).where(watched).agg(F.array_sort(F.collect_list(line)).alias("state"))
     changed = F.col("state") != F.array_sort(F.lit(expected).cast("array<string>"))
     return version_rows.conformed(now.where(F.when(changed, F.raise_error(_CHANGED).isNull()).otherwise(False)))

@@ -1,5 +1,6 @@
 """`RateTable`: one version of the rates, in memory or loaded, and the way to all the stored ones."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,10 +11,14 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core import instants
 from outfold.core.errors import LeakWarning, OutfoldError
+from outfold.core.version_names import check_name
 from outfold.engine.columns import same_frame
 from outfold.engine.workspace import Workspace
-from outfold.rates import version_rows, versions
+from outfold.rates import feature_table, forgetting, level_details, promotion, version_rows, versions
 from outfold.rates.commits import Snapshot
+from outfold.rates.lineage import Changes, Files, Lineage
+from outfold.rates.loaded import Loaded
+from outfold.rates.schema import HISTORY
 from outfold.serving import applying, export, sql
 from outfold.serving.applying import Coverage
 from outfold.serving.header import Header
@@ -35,7 +40,25 @@ class Version(NamedTuple):
 
 
 class RateTable:
-    """The statistics for rows that were not trained on. Get one from `fit`, `update` or `load`."""
+    """The statistics for rows that were not trained on. Get one from `fit`, `update` or `RateTable.load`.
+
+    Attributes
+    ----------
+    version : str or None
+        The name that it was loaded by.
+    changes : (added, replaced, expired) or None
+        On the result of `update`: how many rows it added, replaced, and let go from the window.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features=["shop"], scheme={"column": "part"}, smoothing=2)
+    >>> rates = outfold.fit(payments, spec).rates
+    >>> rates.level_counts, rates.m
+    ({'shop': 2}, {'shop': 2.0})
+    """
+
+    SQL_DIALECTS = sql.DIALECTS
+    SPARK_DIALECTS = sql.SPARK  # those that can read a Delta table by its path
 
     def __init__(
         self,
@@ -47,15 +70,27 @@ class RateTable:
         trained_on: DataFrame | None = None,
         refuse_changed: Callable[[], None] | None = None,
     ) -> None:
-        self._refuse_changed = refuse_changed or (lambda: None)  # raises if the rows behind `levels` have changed
-        self._header, self._spans, self._trained_on = header, spans, trained_on
-        self.levels = levels
-        """A row for each feature, depth, level and class, with its sums and encodings."""
         self.version = version
-        """The name that it was loaded by."""
+        self.changes: Changes | None = None
+        self._header, self._levels, self._spans, self._trained_on = header, levels, spans, trained_on
+        self._refuse_changed = refuse_changed or (lambda: None)  # raises if the rows behind `levels` have changed
+        self._lineage = Lineage()
+        self._loaded: Loaded | None = None
+        self._ancestors: tuple[Header, ...] = ()  # the current versions that an update of this one may replace
+        self._workspace: Workspace | None = None  # what `update` has kept for it
+
+    @property
+    def levels(self) -> DataFrame:
+        """A row for each feature, depth, level and class, with its sums and encodings."""
+        return self._loaded.read("level") if self._loaded else self._levels
+
+    @levels.setter
+    def levels(self, levels: DataFrame) -> None:
+        self._levels, self._loaded = levels, None
 
     @property
     def spec(self) -> Spec:
+        """The spec that the rates were fitted with."""
         return self._header.spec
 
     @property
@@ -65,7 +100,8 @@ class RateTable:
 
     @property
     def cut(self) -> datetime | None:
-        return None if self._header.cut is None else instants.utc(self._header.cut)
+        """Under `as_of`, the moment at which the rates stand."""
+        return _utc(self._header.cut)
 
     @property
     def level_counts(self) -> dict[str, int]:
@@ -78,89 +114,423 @@ class RateTable:
         return len(self._header.batches)
 
     def apply(self, df: DataFrame, *, broadcast_mb: float | None = None) -> DataFrame:
-        """Add the encoded columns to new rows, in a batch or a stream. Only the feature columns are needed."""
-        encoded = applying.apply(df, self._header, self.levels, Workspace.of(self.levels.sparkSession, broadcast_mb))
+        """Add the encoded columns to new rows. It warns with `LeakWarning` if they are the training rows.
+
+        Parameters
+        ----------
+        df : DataFrame
+            A batch or a stream. Only the feature columns are needed.
+        broadcast_mb : float, optional
+            The most memory for broadcast joins, by default an eighth of the heap.
+
+        Returns
+        -------
+        DataFrame
+            Every row of `df`, with the encoded columns after its own.
+
+        Raises
+        ------
+        OutfoldError
+            If a feature column is missing or holds fractions, or an encoded column's name is taken.
+
+        Examples
+        --------
+        >>> new = spark.sql("SELECT 'a' AS shop")
+        >>> rates.apply(new).collect()
+        [Row(shop='a', shop_te=0.875, shop_n=2.0)]
+        """
+        streaming = getattr(df, "isStreaming", False) is True
+        levels = self._loaded.live_levels() if self._loaded and streaming else self.levels
+        encoded = applying.apply(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
         if self._trained_on is not None and same_frame(df, self._trained_on):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
         return encoded
 
     def coverage(self, df: DataFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
-        """For each feature, the shares of rows that get their own level, a parent and the prior."""
-        return applying.coverage(df, self._header, self.levels, Workspace.of(df.sparkSession, broadcast_mb))
+        """Measure how many rows the rates know.
+
+        Parameters
+        ----------
+        df : DataFrame
+            A batch with the feature columns.
+        broadcast_mb : float, optional
+            As for `apply`.
+
+        Returns
+        -------
+        dict
+            For each feature, the shares of rows that get their own level, a parent and the prior.
+
+        Examples
+        --------
+        >>> rates.coverage(spark.sql("SELECT explode(array('a', 'z')) AS shop"))
+        {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
+        """
+        levels = self.levels
+        return applying.coverage(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+
+    def evidence(self, feature: str, level: Any = None) -> DataFrame:
+        """The sums behind a feature's levels, and the rate that each shrinks to.
+
+        Parameters
+        ----------
+        feature : str
+            The feature's name.
+        level : value or list, optional
+            Only this level and its parents. A list has a value for each column of the level, parents first.
+
+        Returns
+        -------
+        DataFrame
+            `level`, `depth`, `class`, `rows`, `n`, `sum`, `parent`, `shrinks_to`, `m` and `te`. A level shrinks to
+            its parent's `te`, or else to the prior.
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such feature, or the level has too few or too many values.
+
+        Examples
+        --------
+        >>> rates.evidence("shop", "a").select("n", "sum", "shrinks_to", "te").collect()
+        [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
+        """
+        values = level if level is None or isinstance(level, list | tuple) else [level]
+        return level_details.of(self._header, self.levels, feature, values)
 
     def save(
-        self, location: Where, version: str | None = None, *, overwrite: bool = False, promote: bool | None = None
+        self,
+        location: Where,
+        version: str | None = None,
+        *,
+        overwrite: bool = False,
+        promote: bool | None = None,
+        force: bool = False,
+        alongside: Callable[[str], None] | None = None,
     ) -> Saved:
-        """Add this version to the Delta table in one commit.
+        """Add this version to the Delta table, in one commit. Saving the same rates again does nothing.
 
-        The first version becomes current. So does a fit with neither a name nor a chosen cut, unless `promote`
-        says otherwise. With no name, it is named after its chosen cut or else the time of its fit.
+        Parameters
+        ----------
+        location : str or path
+            A path, a URI or `table:catalog.schema.name`.
+        version : str, optional
+            Its name: by default its chosen cut, or else the time of its fit.
+        overwrite : bool
+            Replace a version of this name that holds other rates.
+        promote : bool, optional
+            Make it current. By default a fit with neither a name nor a chosen cut becomes current, and nothing
+            else does. The table's first version always does.
+        force : bool
+            Make it current even if that looks like a slip. `promote` lists the slips.
+        alongside : callable, optional
+            Writes whatever belongs with the version, such as its training table, given the version's name. If it
+            raises, no stored version is overwritten and the current one stays current.
+
+        Returns
+        -------
+        (version, current)
+            The name, and whether that version is now current.
+
+        Raises
+        ------
+        OutfoldError
+            If the name holds other rates, the location holds something else, or the promotion is refused.
+
+        Examples
+        --------
+        >>> rates.save("rates", "monday")
+        Saved(version='monday', current=True)
         """
         header = self._header
-        if promote is None:
-            promote = version is None and not header.backfill and not header.updated
+        promote = promotion.is_wanted(header, version, promote)
         if version is None:
             version = instants.iso(header.cut if header.backfill and header.cut is not None else header.fitted_at)
-        versions.check_name(version)
+        check_name(version)
         self._refuse_changed()
-        rows = version_rows.rows_of(version, header, self.levels, self._spans)
-        return Saved(version, versions.save(Location.of(location), version, header, rows, overwrite, promote))
+        saving = versions.Saving(
+            location=Location.of(location),
+            version=version,
+            header=header,
+            lineage=self._lineage,
+            ancestors=self._ancestors if header.updated and self.version is None else (),
+            rows=version_rows.rows_of(version, header, self._lineage, self.levels, self._read_history()),
+            overwrite=overwrite,
+            promote=promote,
+            force=force,
+        )
+        return Saved(version, saving.save_around(alongside) if alongside else saving.save())
 
     @classmethod
     def load(cls, spark: SparkSession, location: Where, version: str | None = None) -> "RateTable":
-        """One version, by default the current one, as it stands now: later commits do not move it."""
-        seen = Snapshot.of(spark, Location.of(location))
+        """Load one version. It stays that version when another is promoted, for as long as the table holds it.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        version : str, optional
+            By default the current one.
+
+        Returns
+        -------
+        RateTable
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such table or version, or a later release wrote it in a newer format.
+
+        Examples
+        --------
+        >>> loaded = outfold.RateTable.load(spark, "rates")
+        >>> loaded
+        RateTable(features=['shop'], version='monday')
+        """
+        seen = Snapshot.read(spark, Location.of(location))
         name = seen.resolve(version)
-        header = seen.header(name)
-        spans = None if header.cut is None else seen.part(name, "span")
-        return cls(header, seen.part(name, "level"), spans, version=name)
+        header, current = seen.header(name), seen.header(seen.resolve(None))
+        history = None if header.cut is None else seen.part(name, *HISTORY)
+        table = cls(header, seen.part(name, "level"), history, version=name)
+        table._lineage, table._loaded = seen.lineage(name), Loaded(name, header.fitted_at, seen)
+        if promotion.descends_from(header, current):
+            table._ancestors = (current,)
+        return table
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write one Parquet file on this machine, for `Lookup`."""
+        """Write the rates as one Parquet file, which `Lookup` serves without Spark.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URI. A file that is there is replaced.
+
+        Examples
+        --------
+        >>> rates.export("rates.parquet")
+        >>> outfold.Lookup("rates.parquet").encode({"shop": "a"})["shop_te"]
+        0.875
+        """
         self._refuse_changed()
         export.write(path, self._header, self.levels, self.version)
 
     def sql(
         self, dialect: str, rates: str, source: str, view: str = "current_rates", *, pinned: bool = False
     ) -> sql.Statements:
-        """SQL that creates a `view` of the table named `rates`, and SQL that encodes the table `source` from it.
+        """Write the SQL that serves the rates in a warehouse.
 
-        The view follows the current version, unless it is `pinned` to the one that was loaded.
+        Parameters
+        ----------
+        dialect : str
+            One of `RateTable.SQL_DIALECTS`.
+        rates, source : str
+            The names, in the warehouse, of the rate table and of the rows to encode.
+        view : str
+            The name of the view to create.
+        pinned : bool
+            Serve the version that was loaded. By default the view follows the current version.
+
+        Returns
+        -------
+        (str, str)
+            The statement that creates the view, and the query that encodes `source` from it.
+
+        Raises
+        ------
+        OutfoldError
+            If the dialect is unknown, or rates that were not loaded are to be `pinned`.
+
+        Examples
+        --------
+        >>> create_view, query = loaded.sql("spark", "rates", "payments")
+        >>> "shop_te" in query
+        True
         """
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
         return sql.statements(self._header, dialect, rates, source, view, self.version if pinned else None)
 
-    @staticmethod
-    def versions(spark: SparkSession, location: Where) -> list[Version]:
-        """The stored versions, oldest first."""
-        seen = Snapshot.of(spark, Location.of(location))
-        current, headers = seen.resolve(None), {name: seen.header(name) for name in seen.written}
-        return [
-            Version(
-                name,
-                name == current,
-                instants.utc(header.fitted_at),
-                None if header.cut is None else instants.utc(header.cut),
-                sum(levels for levels, _ in header.sizes),
-            )
-            for name, header in headers.items()
-        ]
+    def close(self) -> None:
+        """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
+
+        Examples
+        --------
+        >>> loaded.close()
+        """
+        if self._workspace:
+            self._workspace.release()
+
+    def __enter__(self) -> "RateTable":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @staticmethod
-    def promote(spark: SparkSession, location: Where, version: str) -> str | None:
-        """Make a version current, which is also how to roll back. Returns the one that was."""
-        return versions.promote(spark, Location.of(location), version)
+    def versions(spark: SparkSession, location: Where) -> list[Version]:
+        """List the stored versions.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+
+        Returns
+        -------
+        list of (name, current, fitted_at, cut, levels)
+            Oldest first.
+
+        Examples
+        --------
+        >>> [(each.name, each.levels) for each in outfold.RateTable.versions(spark, "rates")]
+        [('monday', 2)]
+        """
+        seen = Snapshot.read(spark, Location.of(location))
+        current, found = seen.resolve(None), []
+        for name in seen.written:
+            header = seen.header(name)
+            levels = sum(count for count, _ in header.sizes)
+            found.append(Version(name, name == current, instants.utc(header.fitted_at), _utc(header.cut), levels))
+        return found
+
+    @staticmethod
+    def promote(spark: SparkSession, location: Where, version: str, *, force: bool = False) -> str | None:
+        """Make a version current, which is also how to roll back.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        version : str
+            The version to serve.
+        force : bool
+            Promote it even if that looks like a slip.
+
+        Returns
+        -------
+        str
+            The version that was current.
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such version. Unless forced, also if it has no levels, has another target, has a cut
+            that is about a year from its rows, or is one of two updates of one base and lacks the other's batch.
+
+        Examples
+        --------
+        >>> outfold.RateTable.promote(spark, "rates", "monday")
+        'monday'
+        """
+        return versions.promote(spark, Location.of(location), version, force)
 
     @staticmethod
     def prune(spark: SparkSession, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
-        """Remove all but the newest `keep` versions, the current one and those in `spare`. Returns their names."""
+        """Remove old versions. The current one always stays.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        keep : int
+            How many of the newest versions to keep.
+        spare : sequence of str
+            Other versions to keep.
+
+        Returns
+        -------
+        list of str
+            The versions that were removed.
+
+        Raises
+        ------
+        OutfoldError
+            If `keep` is negative, or `spare` names no version.
+
+        Examples
+        --------
+        >>> outfold.RateTable.prune(spark, "rates", keep=30)
+        []
+        """
         return versions.prune(spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare)
 
     @staticmethod
-    def forget(spark: SparkSession, location: Where, levels: Mapping[str, Iterable[Any]]) -> int:
-        """Remove these values of these columns from every version. Returns the number of rows removed."""
-        return versions.forget(spark, Location.of(location), levels)
+    def forget(spark: SparkSession, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+        """Remove values from every version, with the crosses and children that hold them.
+
+        Delta keeps the old files until you VACUUM the table. docs/rate-table.md lists what else remains.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        levels : mapping
+            For each input column, one value or several.
+
+        Returns
+        -------
+        int
+            The number of rows removed.
+
+        Raises
+        ------
+        OutfoldError
+            If no feature holds one of the columns.
+
+        Examples
+        --------
+        >>> outfold.RateTable.forget(spark, "rates", {"shop": "b"})
+        1
+        """
+        return forgetting.forget(spark, Location.of(location), levels)
+
+    @staticmethod
+    def export_feature_table(spark: SparkSession, location: Where, feature: str, output: Where) -> None:
+        """Write one feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        feature : str
+            The feature's name.
+        output : str or path
+            A Delta table. An earlier export of this feature keeps its primary key and its properties.
+
+        Raises
+        ------
+        OutfoldError
+            If the current version has no such feature, or `output` is a rate table.
+
+        Examples
+        --------
+        >>> outfold.RateTable.export_feature_table(spark, "rates", "shop", "shop_history")
+        """
+        feature_table.write(spark, Location.of(location), feature, Location.of(output))
 
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
+
+    def _read_history(self) -> DataFrame | None:
+        """The spans and the open rows, which only rates with a cut have."""
+        return self._loaded.read(*HISTORY) if self._loaded and self._spans is not None else self._spans
+
+    @property
+    def _files(self) -> Files:
+        return self._lineage.files
+
+    def _with_files(self, files: Files) -> "RateTable":
+        """The same rates, which remember the files that a job numbered their rows by."""
+        rates = copy.copy(self)
+        rates._lineage = self._lineage.model_copy(update={"files": tuple(files)})
+        return rates
+
+
+def _utc(micros: int | None) -> datetime | None:
+    return None if micros is None else instants.utc(micros)

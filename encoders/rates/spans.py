@@ -1,7 +1,6 @@
 """Spans: sums with the cuts at which they count. They let a version move to a later cut without its rows.
 
-In memory a span has a `grouping`, a `level`, `after`, `until`, `row_id` and the measures. The grouping after the
-spec's last is the whole table, from which the prior comes.
+In memory a span has a `grouping`, a `level`, `after`, `until`, `row_id` and the measures.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,19 +9,17 @@ from typing import Any, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import index_in, named, pick
+from outfold.engine.columns import index_in, named, pick, stacked
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
-from outfold.rates import build
+from outfold.rates import build, groupings, open_rows
+from outfold.rates.lineage import Lineage
 from outfold.rates.rate_table import RateTable
-from outfold.rates.schema import SUMS
 from outfold.serving.header import Header
-from outfold.spec import Spec
 from outfold.stats.aggregation import Statistics, by_grouping
 from outfold.stats.sums import Sums
 
 _LONG_AGO = -(2**62)
-_WHERE = ["grouping", "level", "after", "until", "row_id"]
 
 
 class Span(NamedTuple):
@@ -39,76 +36,87 @@ def of_rows(rows: Rows) -> DataFrame:
 
 
 def spread(rows: Rows, spans: Sequence[Span], revisable: Column) -> DataFrame:
+    """Each row's spans, once for each grouping. A `revisable` row keeps its id, so that a batch can replace it."""
     spec = rows.spec
     each = [F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures)) for span in spans]
     row_id = F.when(revisable & F.lit(bool(spec.id)), rows.key(spec.id))
-    keys = F.array(*map(rows.key, [*spec.groupings, ()]))
-    by_span = rows.df.select(keys.alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
+    by_span = rows.df.select(groupings.keys_of(rows).alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
     return by_grouping(by_span.where(F.col("after").isNotNull() & (F.col("n") > 0)))
 
 
-def rates(rows: Rows, spans: DataFrame, cut: int | None, workspace: Workspace, **noted: Any) -> RateTable:
-    names = [*rows.measures()]
+def unexpired(spans: DataFrame, cut: int | None) -> DataFrame:
+    """The spans that count at this cut or will at a later one."""
+    return spans if cut is None else spans.where(F.col("until").isNull() | (F.col("until") >= cut))
+
+
+def rates(
+    rows: Rows,
+    spans: DataFrame,
+    cut: int | None,
+    workspace: Workspace,
+    still_open: DataFrame | None = None,
+    **noted: Any,
+) -> RateTable:
+    """The rates that the spans give at the cut.
+
+    `still_open` are the version's open rows, if they are more than `rows`. `noted` goes into the header.
+    """
+    spec, names = rows.spec, [*rows.measures()]
     if cut is None:
-        return build.rates(rows, Statistics.aggregate_sums(rows.spec, spans, names, workspace), **noted)
-    alive = spans.where(F.coalesce(F.col("until") >= cut, F.lit(True)))
-    statistics = Statistics.aggregate_sums(rows.spec, alive.where(F.col("after") < cut), names, workspace)
-    # `min_count` is there to keep rare levels out of the table, and spans would bring them back.
-    kept = _stored(rows, _merged(alive, cut, names)) if rows.spec.min_count == 1 else None
-    return build.rates(rows, statistics, spans=kept, cut=cut, **noted)
+        return build.rates(rows, Statistics.aggregate_sums(spec, spans, names, workspace), **noted)
+    alive = unexpired(spans, cut)
+    statistics = Statistics.aggregate_sums(spec, alive.where(F.col("after") < cut), names, workspace)
+    history = None
+    if spec.min_count == 1:  # `min_count` is there to keep rare levels out of the table, and spans would hold them
+        history = _stored(rows, _merged(alive, cut, names))
+        if open_rows.are_kept(spec):
+            still_open = open_rows.of_rows(rows) if still_open is None else still_open
+            history = stacked([history, open_rows.stored(spec, still_open, cut)])
+    table = build.rates(rows, statistics, spans=history, cut=cut, **noted)
+    table._lineage = Lineage(latest=rows.found.get("latest"))
+    return table
 
 
 def _merged(spans: DataFrame, cut: int, names: Sequence[str]) -> DataFrame:
     """No later cut cares when a span began, if it began before this one."""
     begun = spans.withColumn("after", F.when(F.col("after") < cut, _LONG_AGO).otherwise(F.col("after")))
-    return begun.groupBy(*_WHERE).agg(*(F.sum(name).alias(name) for name in names))
-
-
-def _homes(spec: Spec) -> list[tuple[str | None, int | None]]:
-    """Each grouping is stored under the first feature and depth that has it."""
-    first = {tier.columns: (tier.feature, tier.depth) for tier in reversed(spec.tiers)}
-    return [*(first[grouping] for grouping in spec.groupings), (None, None)]
+    alike = begun.groupBy("grouping", "level", "after", "until", "row_id")
+    return alike.agg(*(F.sum(name).alias(name) for name in names))
 
 
 def _stored(rows: Rows, spans: DataFrame) -> DataFrame:
-    grouping, part, homes = F.col("grouping"), F.col("part"), _homes(rows.spec)
-    evidence = Sums({name: F.col(name) for name in rows.measures()}).of_class(part, rows.target.class_indices)
-    classes = rows.target.classes
+    """A row for each span and class, in the table's columns."""
+    class_index, target = F.col("class_index"), rows.target
+    sums = Sums({name: F.col(name) for name in rows.measures()}).of_class(class_index, target.class_indices)
     columns = {
-        "feature": pick([feature for feature, _ in homes], grouping),
-        "depth": pick([depth for _, depth in homes], grouping),
-        "level": F.when(grouping < len(homes) - 1, F.col("level")),
-        "class": pick([*classes], part) if classes else F.lit(None).cast("string"),
-        **build.sums(evidence),
+        "kind": F.lit("span"),
+        **groupings.stored(rows.spec),
+        "class": pick([*target.classes], class_index) if target.classes else F.lit(None).cast("string"),
+        **build.sums(sums),
         "row_id": F.col("row_id"),
-        "visible_after": F.timestamp_micros(F.nullif(F.col("after"), F.lit(_LONG_AGO))),
+        "visible_after": F.timestamp_micros(F.when(F.col("after") != _LONG_AGO, F.col("after"))),
         "visible_until": F.timestamp_micros("until"),
     }
-    return spans.withColumn("part", F.explode(F.lit([*rows.target.class_indices]))).select(*named(columns))
+    return spans.withColumn("class_index", F.explode(F.lit([*target.class_indices]))).select(*named(columns))
 
 
 def restored(header: Header, stored: DataFrame, names: Sequence[str]) -> DataFrame:
     """Spans from a version's stored rows: its spans, or else its levels and its priors without their feature."""
-    homes, feature, depth = _homes(header.spec), F.col("feature"), F.col("depth")
-    grouping = F.coalesce(
-        *(
-            F.when(feature.eqNullSafe(F.lit(name)) & depth.eqNullSafe(F.lit(at)), index)
-            for index, (name, at) in enumerate(homes)
-        )
-    )
-    part = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
+    class_index = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
+
+    def from_class(column: str, index: int) -> Column:
+        return F.when(class_index == index, F.col(column)).otherwise(0.0)
+
     # The counts stand on the row of every class, so they are taken from the first alone.
-    stems = {
-        f"{stem}{'' if stem in ('rows', 'n') else at}": (stem, at)
-        for stem in SUMS
-        for at in reversed(header.class_indices)
-    }
-    measures = {name: F.when(part == stems[name][1], F.col(stems[name][0])).otherwise(0.0) for name in names}
-    where = {
-        "grouping": grouping,
-        "level": F.when(feature.isNull(), "").otherwise(F.col("level")),
+    measures = {"rows": from_class("rows", 0), "n": from_class("n", 0)}
+    for index in header.class_indices:
+        measures[f"sum{index}"] = from_class("sum", index)
+        measures[f"squares{index}"] = from_class("squares", index)
+    columns = {
+        **groupings.restored(header.spec),
         "after": F.coalesce(F.unix_micros("visible_after"), F.lit(_LONG_AGO)),
         "until": F.unix_micros("visible_until"),
         "row_id": F.col("row_id"),
+        **{name: measures[name] for name in names},
     }
-    return stored.select(*named(where | measures)).where(F.col("grouping").isNotNull())
+    return stored.select(*named(columns)).where(F.col("grouping").isNotNull())

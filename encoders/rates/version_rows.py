@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from outfold.core import instants
 from outfold.engine.columns import stacked
 from outfold.engine.differences import from_arrow
+from outfold.rates.lineage import Lineage
 from outfold.rates.schema import SCHEMA
 from outfold.serving.header import FORMAT, Header
 
@@ -25,32 +26,40 @@ def conformed(df: DataFrame, **constants: Any) -> DataFrame:
 
 
 def small(spark: SparkSession, rows: list[dict[str, Any]]) -> DataFrame:
+    """Rows that the driver holds, in one partition."""
     return from_arrow(spark, pa.Table.from_pylist([{"format": FORMAT} | row for row in rows], SCHEMA)).coalesce(1)
 
 
 def priors(header: Header) -> list[dict[str, Any]]:
     """One row for each feature and class."""
-    return [
-        {"kind": "prior", "feature": feature, "class": label, "m": m, "prior": prior["te"], **prior}
-        for feature, m in header.m.items()
-        for label, prior in zip(header.classes or [None], header.priors, strict=True)
-    ]
+    rows = []
+    for feature, m in header.m.items():
+        for label, prior in zip(header.classes or [None], header.priors, strict=True):
+            rows.append({"kind": "prior", "feature": feature, "class": label, "m": m, "prior": prior["te"], **prior})
+    return rows
 
 
-def rows_of(version: str, header: Header, levels: DataFrame, spans: DataFrame | None) -> DataFrame:
-    times = {
-        "cut": None if header.cut is None else instants.utc(header.cut),
-        "fitted_at": instants.utc(header.fitted_at),
-    }
-    details = header.model_dump_json(exclude={"spec"})
-    first = {"kind": "version", "spec": header.spec.model_dump_json(), "details": details}
-    heading = small(levels.sparkSession, [{"version": version, **times, **row} for row in [first, *priors(header)]])
-    bodies = {"level": levels, "span": spans}
-    return stacked(
-        [heading]
-        + [conformed(body, format=FORMAT, version=version, kind=kind, **times) for kind, body in bodies.items() if body]
-    )
+def rows_of(version: str, header: Header, lineage: Lineage, levels: DataFrame, spans: DataFrame | None) -> DataFrame:
+    """All the rows of one version. Those of `spans` have their `kind` already."""
+    times = {"cut": header.cut, "fitted_at": header.fitted_at}
+    details = json.loads(header.model_dump_json(exclude={"spec"})) | {"lineage": lineage.model_dump()}
+    first = {"kind": "version", "spec": _compact(header.spec.stored()), "details": _compact(details)}
+    parts = [small(levels.sparkSession, [first, *priors(header)]), levels.withColumn("kind", F.lit("level"))]
+    if spans is not None:
+        parts.append(spans)
+    on_every_row = {name: None if time is None else instants.utc(time) for name, time in times.items()}
+    return stacked(conformed(part, format=FORMAT, version=version, **on_every_row) for part in parts)
 
 
 def header_of(spec: str, details: str) -> Header:
-    return Header(spec=json.loads(spec), **json.loads(details))
+    fields = json.loads(details)
+    fields.pop("lineage", None)
+    return Header(spec=json.loads(spec), **fields)
+
+
+def lineage_of(details: str) -> Lineage:
+    return Lineage(**json.loads(details).get("lineage", {}))
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)

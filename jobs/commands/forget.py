@@ -7,6 +7,11 @@ from outfold.jobs import flags
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say
 
+_WHAT_REMAINS = """\
+Delta keeps the old files until you VACUUM the table. Exported files and training tables are not changed.
+If the table has files from before it had the property delta.dataSkippingNumIndexedCols, its log may hold a value
+until those commits expire, by default after 30 days."""
+
 
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
@@ -20,4 +25,4 @@ def run(context: Context) -> None:
     removed = RateTable.forget(context.spark, location, {args.column: args.level})
     say(f"Removed {removed:,} row(s) from {location}.")
     if removed:
-        say("Delta keeps the old files until you VACUUM the table, and exported files are not changed.")
+        say(_WHAT_REMAINS)

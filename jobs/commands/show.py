@@ -5,11 +5,12 @@ from argparse import ArgumentParser
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable
-from outfold.core import keys
-from outfold.core.errors import listed, suggestion
+from outfold.core.errors import listed
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say, table
+
+_COMMONEST = 20
 
 
 def add(parser: ArgumentParser) -> None:
@@ -27,32 +28,31 @@ def run(context: Context) -> None:
         raise OutfoldError("--level needs to know its feature. Add --feature.")
     rates = context.rates(args.version)
     if args.feature:
-        _evidence(rates, args.feature, args.level)
+        _show_evidence(rates, args.feature, args.level)
         return
-    versions = RateTable.versions(context.spark, context.job.location("rates"))
-    rows = [["current" * each.current, each.name, each.fitted_at, each.cut, each.levels] for each in versions]
+    rows = []
+    for each in RateTable.versions(context.spark, context.job.location("rates")):
+        rows.append(["current" if each.current else "", each.name, each.fitted_at, each.cut, each.levels])
     table(["", "version", "fitted at", "cut", "levels"], rows)
     spec = rates.spec
     say(f"\nVersion {rates.version}: {spec.task} target {spec.target!r}, scheme {spec.scheme.kind}")
     summaries.features(rates)
 
 
-def _evidence(rates: RateTable, name: str, level: list[str] | None) -> None:
-    features = {feature.name: feature for feature in rates.spec.features}
-    if name not in features:
-        raise OutfoldError(f"version {rates.version!r} has no feature {name!r}. {suggestion(name, features)}")
-    feature, rows = features[name], rates.levels.where(F.col("feature") == name)
+def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None:
+    evidence = rates.evidence(name, level)
     if level is None:
-        rows = rows.where(F.col("depth") == 0).orderBy(F.desc("n"), "level", "class").limit(20)
+        found = evidence.where(F.col("depth") == 0).orderBy(F.desc("n"), "level", "class").limit(_COMMONEST).collect()
     else:
-        if len(level) != len(feature.path):
-            raise OutfoldError(f"give --level once for each of {listed(feature.path)}, in that order.")
-        tiers = [F.struct(F.lit(tier.depth), F.lit(keys.key(level[: len(tier.columns)]))) for tier in feature.tiers]
-        rows = rows.where(F.struct("depth", "level").isin(tiers)).orderBy("depth", "class")
-    columns = ["level", *["depth"] * bool(feature.parent), *["class"] * (rates.spec.task == "multiclass")]
-    columns += ["rows", "n", "sum", "prior", "m", "te"]
-    found = rows.collect()
-    if level and not any(row.depth == 0 for row in found):
-        say(f"{listed(level)} is unseen, and gets {'its parent' if found else 'the prior'}.")
-    if found:
-        table(columns, [[row[column] for column in columns] for row in found])
+        found = evidence.orderBy("depth", "class").collect()
+        if not any(row.depth == 0 for row in found):
+            say(f"{listed(level)} is unseen, and gets {'its parent' if found else 'the prior'}.")
+    if not found:
+        return
+    has_parent = any(feature.parent for feature in rates.spec.features if feature.name == name)
+    columns = ["level", "depth", "parent"] if has_parent else ["level"]
+    if rates.spec.task == "multiclass":
+        columns.append("class")
+    columns += ["rows", "n", "sum", "shrinks_to", "m", "te"]
+    headings = {"shrinks_to": "shrinks to" if has_parent else "prior"}
+    table([headings.get(column, column) for column in columns], [[row[column] for column in columns] for row in found])

@@ -1,12 +1,16 @@
 """Make a new version from an earlier one and a batch of rows, without reading the history again."""
 
+import warnings
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from outfold import OutfoldError, update
+from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.csv_types import Roles
-from outfold.jobs.terminal import log, step
+from outfold.jobs.terminal import log, say, step
 
 
 def add(parser: ArgumentParser) -> None:
@@ -15,21 +19,39 @@ def add(parser: ArgumentParser) -> None:
         "--from", dest="base", metavar="VERSION", help="the version to add to (default: the current one)"
     )
     flags.new_version(parser)
-    flags.source(parser, "the new batch")
+    flags.source(parser, "the new batch, or a feed of late labels")
 
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
+    if args.version is not None:
+        check_name(args.version)
     location, earlier = job.location("rates"), context.rates(args.base)
     if job.spec_keys and job.spec != earlier.spec:
         raise OutfoldError(
             f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it."
         )
-    batch = context.read(Roles.of(earlier.spec), [location])
-    with step(f"Adding the batch to version {earlier.version}"):
-        rates = update(earlier, batch, as_of=args.as_of)
-        saved = rates.save(location, args.version, overwrite=args.overwrite, promote=args.promote)
+    roles = Roles.of(earlier.spec)
+    batch = context.read(roles)
+    with step(f"Adding the batch to version {earlier.version}"), _warnings_logged():
+        rates = update(earlier, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
+    with rates, step("Writing the rate table"):
+        version, is_current = rates.save(
+            location, args.version, overwrite=args.overwrite, promote=args.promote, force=args.force
+        )
     if rates.batches == earlier.batches:
         log("No rows were added: the batch is empty, or that version already holds it.")
     summaries.features(rates)
-    summaries.saved(saved, location)
+    added, replaced, expired = rates.changes or (0, 0, 0)
+    say(f"Base version: {earlier.version}")
+    say(f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired")
+    summaries.saved(version, is_current, location)
+
+
+@contextmanager
+def _warnings_logged() -> Iterator[None]:
+    """Each warning as a line of the log, without Python's file name and line of code."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", category=UserWarning, module="outfold")
+        warnings.showwarning = lambda message, *_, **__: log(f"Warning: {message}")
+        yield
