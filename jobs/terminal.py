@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from outfold.checks.report import shown
+from outfold.core.display import shown
 
 
 def printable(text: str) -> str:

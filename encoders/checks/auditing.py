@@ -1,23 +1,26 @@
 """`audit`: check a training table against its spec, without taking `fit`'s word for anything."""
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from collections.abc import Sequence
 
-from outfold.checks import recomputing, scanning
-from outfold.checks.literal import ROW
-from outfold.checks.report import Check, Report
+from pyspark.sql import DataFrame
+
+from outfold.checks import recomputing
+from outfold.checks.leaks.scanning import scan_other_columns
+from outfold.checks.report import Report
+from outfold.checks.reproducing import check_rates
 from outfold.checks.scoring import rows_of
-from outfold.checks.sizing import size_of_leak
+from outfold.checks.sections import Check
+from outfold.checks.sizing import measure_leak
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import require
-from outfold.engine.workspace import Workspace
-from outfold.fitting import fit_frame
-from outfold.inputs.rows import check_columns
+from outfold.engine.differences import is_dataframe
+from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.target import Target
 from outfold.rates.rate_table import RateTable
 from outfold.spec import Spec
+from outfold.storage.location import Where
+from outfold.storage.scratch import workspace_for
 
 
 def audit(
@@ -27,41 +30,93 @@ def audit(
     *,
     as_of: instants.Instant | None = None,
     sample: int | None = 2_000,
+    ignore: Sequence[str] = (),
+    batches: Sequence[DataFrame] = (),
+    scratch: Where | None = None,
 ) -> Report:
-    """Recompute the encodings, scan the other columns for leaks, and size the leak that was avoided.
+    """Recompute the encodings, search the other columns for known kinds of leak, and size the leak that was avoided.
 
-    `sample` is about how many levels of each feature to recompute; None takes all. With `rates`, it also checks
-    that they reproduce from these rows, and takes the cut from them.
+    A report that passes says what was tried. It is no proof against a kind of leak that the audit does not know.
+
+    Parameters
+    ----------
+    train : DataFrame
+        The training table, with the columns that `fit` added.
+    spec : Spec
+        The spec that it should have been built with.
+    rates : RateTable, optional
+        Rates to check against these rows. They may be an update of the version that `train` was built with.
+    as_of : str, date or datetime, optional
+        The training table's cut. By default it is taken from `rates`, or else it is the latest time.
+    sample : int or None
+        About how many levels of each feature to recompute. None recomputes every row.
+    ignore : sequence of str
+        Columns that no model will be given, such as the one that the label was derived from.
+    batches : sequence of DataFrame
+        The batches that `update` added to `rates`, oldest first. With them an updated version is checked in full.
+    scratch : str or path, optional
+        A folder or a schema for working tables, on a platform that has no cache.
+
+    Returns
+    -------
+    Report
+        Its first table sizes the leak of each feature, and its second lists the most predictive other columns.
+
+    Raises
+    ------
+    OutfoldError
+        If `train` lacks a column that the spec or `ignore` names, or holds rows that `fit` would refuse.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "id % 7 AS shop", "int(hash(id) > 0) AS fraud")
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop"], smoothing=1)
+    >>> train = outfold.fit(rows.selectExpr("*", "fraud * 25 AS refund"), spec).train
+    >>> for check in outfold.audit(train, spec).checks:
+    ...     print(check)
+    pass  column fold: 0 of 200 rows differ from the spec's
+    pass  encodings of shop: 200 rows equal a literal recomputation
+    FAIL  column refund: it defines 'fraud' (AUC 1.000 on its own). ...
     """
     check_columns(train, spec)
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+    batches = [batches] if is_dataframe(batches) else list(batches)  # type: ignore[list-item]
     if sample is not None and sample < 1:
         raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
-    cut = spec.scheme.parse_cut(as_of or (rates.cut if rates else None))
+    if batches and rates is None:
+        raise OutfoldError("`batches` are checked against the rates that they were added to. Pass `rates` too.")
+    if rates is not None and not isinstance(rates, RateTable):
+        raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
+    asked_cut = spec.scheme.parse_cut(as_of)
     added = [column.name for column in spec.added(Target.find(train, spec).classes)]
-    require(train, dict.fromkeys(added, "outputs"))
-    workspace = Workspace.of(train.sparkSession, None)
-    aside = {name: recomputing.stored(name) for name in [*added, *spec.markers]}
+    require(train, dict.fromkeys(added, "outputs") | dict.fromkeys(ignore, "ignore"))
+
+    set_aside = {name: recomputing.stored(name) for name in [*added, *spec.markers]}
+    workspace = workspace_for(train.sparkSession, None, scratch)
     try:
-        table = workspace.keep(train.withColumnsRenamed(aside).withColumn(ROW, F.monotonically_increasing_id()))
-        rows = rows_of(table, spec)
-        checks = recomputing.training_checks(rows, cut, sample, workspace)
-        bare = rows_of(table.drop(ROW, *aside.values()), spec)
+        table = workspace.keep(train.withColumnsRenamed(set_aside))
+        with_outputs = rows_of(table, spec)
+        training_cut, rates_cut = _find_cuts(with_outputs, rates, asked_cut)
+        checks = recomputing.check_encodings(with_outputs, training_cut, sample, workspace)
+
+        rows = rows_of(table.drop(*set_aside.values()), spec)
         if rates:
-            checks.append(recomputing.rates_check(rates, fit_frame(bare.df, spec, cut, workspace).rates))
-        numeric = [field.name for field in train.schema if isinstance(field.dataType, T.NumericType)]
-        others = [name for name in numeric if name not in aside and name != spec.target]
-        findings, categories = scanning.scan(rows, others)
-        sizes, plot = size_of_leak(bare, workspace)
+            checks.append(check_rates(rates, rows, rates_cut, batches, workspace))
+        column_checks, predictive = scan_other_columns(rows, ignore)
+        sizes, plot = measure_leak(rows, workspace)
     finally:
         workspace.release()
-    checks += [
-        Check(f"column {each.column}", False, f"it is a {each.statistic} of {spec.target!r} by {each.category}")
-        for each in findings
-    ]
-    if not findings:
-        checks.append(
-            Check("other columns", True, f"{len(others)} numeric ones, tried against {categories} categories")
-        )
-    if spec.scheme.kind == "leave_one_out":
-        checks.append(Check("scheme", False, "a tree can read a row's label back from `leave_one_out`"))
-    return Report(f"Audit of the encodings of {spec.target}", checks, [sizes], [plot])
+
+    checks += column_checks
+    if spec.scheme.known_leak:
+        checks.append(Check("scheme", False, spec.scheme.known_leak))
+    return Report(f"Audit of the encodings of {spec.target}", checks, [sizes, predictive], [plot])
+
+
+def _find_cuts(rows: Rows, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
+    """The cut of the training table and that of the rates. They differ once the rates have been updated."""
+    rates_cut = rows.spec.scheme.parse_cut(rates.cut) if rates else None
+    if rates is None or rates_cut is None or not rates._header.updated:
+        cut = rates_cut if asked is None else asked
+        return cut, cut
+    return recomputing.find_cut(rows, no_later_than=rates_cut) if asked is None else asked, rates_cut

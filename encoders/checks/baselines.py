@@ -15,41 +15,68 @@ from outfold.serving.header import Header
 BINS = range(-4, 4)  # of half a standard deviation each, about the mean encoding in training
 
 
-class Baseline(NamedTuple):
+class Distribution(NamedTuple):
     """Of one feature's encodings for one class."""
 
-    null_share: float
     centre: float
     spread: float
-    bins: Sequence[float]  # the share of the rows in each
+    shares: Sequence[float]  # of the rows in each bin
 
     def bin(self, te: Column) -> Column:
         return _bin(te, F.lit(self.centre), F.lit(self.spread))
 
 
-def baselines(header: Header, levels: DataFrame) -> list[list[Baseline]]:
-    """For each feature and class, from two passes over the levels."""
-    features, parts = header.spec.features, len(header.class_indices)
-    feature = index_in([each.name for each in features], F.col("feature"))
-    at = feature * parts + (index_in(header.classes, F.col("class")) if header.classes else F.lit(0))
-    own = levels.where(F.col("depth") == 0).withColumn("at", at)
+class Baseline(NamedTuple):
+    null_share: float
+    by_class: Sequence[Distribution]
 
-    def means(*values: Column) -> Mapping[int, Sequence[float]]:
-        weighted = (F.try_divide(F.sum(F.col("rows") * value.cast("double")), F.sum("rows")) for value in values)
-        found = own.groupBy("at").agg(F.array(*(F.coalesce(mean, F.lit(0.0)) for mean in weighted))).collect()
-        return defaultdict(lambda: [0.0] * len(values), {row.at: row[1] for row in found})
 
-    level, te, width = F.col("level"), F.col("te"), pick([len(each.columns) for each in features], feature)
-    in_path = F.array_contains(F.slice(F.split(level, f"[{keys.SEPARATOR}]"), -width, width), keys.NULL)
-    is_null = F.when(pick([len(each.path) == 1 for each in features], feature), level.isNull()).otherwise(in_path)
-    moments, every = means(is_null, te, te * te), range(len(features) * parts)
-    nulls, centres, squares = zip(*(moments[index] for index in every), strict=True)
-    spreads = [math.sqrt(max(square - centre**2, 0)) or 1.0 for centre, square in zip(centres, squares, strict=True)]
-    its_bin = _bin(te, pick([*centres], F.col("at")), pick(spreads, F.col("at")))
-    bins = means(*(its_bin == each for each in BINS))
-    flat = [Baseline(nulls[index], centres[index], spreads[index], bins[index]) for index in every]
-    return [flat[start : start + parts] for start in every[::parts]]
+def measure_baselines(header: Header, levels: DataFrame) -> list[Baseline]:
+    """For each feature, from two passes over the levels."""
+    features, classes = header.spec.features, len(header.class_indices)
+    feature_index = index_in([feature.name for feature in features], F.col("feature"))
+    class_index = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
+    # One `series` for each feature and class, so that they all share the passes.
+    levels = levels.where(F.col("depth") == 0).withColumn("series", feature_index * classes + class_index)
+    te, series = F.col("te"), F.col("series")
+
+    moments = _average_by_series(levels, [_holds_null(header, feature_index), te, te * te])
+    centres, spreads = [], []
+    for index in range(len(features) * classes):
+        _, mean, mean_square = moments[index]
+        centres.append(mean)
+        spreads.append(math.sqrt(max(mean_square - mean**2, 0)) or 1.0)
+    own_bin = _bin(te, pick(centres, series), pick(spreads, series))
+    shares = _average_by_series(levels, [own_bin == each for each in BINS])
+
+    baselines = []
+    for index, feature in enumerate(features):
+        own_series = range(index * classes, (index + 1) * classes)
+        by_class = [Distribution(centres[each], spreads[each], shares[each]) for each in own_series]
+        # The levels count labelled rows only, so they stand in just where a version does not record the share.
+        null_share_of_levels = moments[own_series[0]][0]
+        baselines.append(Baseline(getattr(header, "null_shares", {}).get(feature.name, null_share_of_levels), by_class))
+    return baselines
+
+
+def _average_by_series(levels: DataFrame, values: Sequence[Column]) -> Mapping[int, Sequence[float]]:
+    means = []
+    for value in values:
+        mean = F.try_divide(F.sum(F.col("rows") * value.cast("double")), F.sum("rows"))
+        means.append(F.coalesce(mean, F.lit(0.0)))
+    found = levels.groupBy("series").agg(F.array(*means).alias("means")).collect()
+    return defaultdict(lambda: [0.0] * len(values), {row.series: row.means for row in found})
+
+
+def _holds_null(header: Header, feature_index: Column) -> Column:
+    """Whether a stored level has a null in one of the feature's own columns, which are the last of its key."""
+    features, level = header.spec.features, F.col("level")
+    own_columns = pick([len(feature.columns) for feature in features], feature_index)
+    own_parts = F.slice(F.split(level, f"[{keys.SEPARATOR}]"), -own_columns, own_columns)
+    is_one_column = pick([len(feature.path) == 1 for feature in features], feature_index)
+    return F.when(is_one_column, level.isNull()).otherwise(F.array_contains(own_parts, keys.NULL))
 
 
 def _bin(te: Column, centre: Column, spread: Column) -> Column:
-    return F.least(F.greatest(F.floor((te - centre) / spread * 2), F.lit(BINS[0])), F.lit(BINS[-1]))
+    half_deviations = F.floor((te - centre) / spread * 2)
+    return F.least(F.greatest(half_deviations, F.lit(BINS[0])), F.lit(BINS[-1]))

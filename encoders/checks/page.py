@@ -2,47 +2,59 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
 import matplotlib
 import numpy as np
 from jinja2 import Environment
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from outfold.checks.report import Plot, Report, shown
+from outfold.checks.sections import Check, Plot, Table
+from outfold.core.display import shown
 
 
-def render(report: Report) -> str:
+def render(title: str, passed: bool, checks: Sequence[Check], tables: Sequence[Table], plots: Sequence[Plot]) -> str:
     template = Environment(autoescape=True).from_string((files(__package__) / "report.html").read_text("utf-8"))
-    return template.render(report=report, shown=shown, images=[(plot.title, _image(plot)) for plot in report.plots])
+    images = [(plot.title, _image(plot)) for plot in plots]
+    return template.render(title=title, passed=passed, checks=checks, tables=tables, images=images, shown=shown)
 
 
 def _image(plot: Plot) -> str:
+    """The plot as a `data:` address."""
+    inches_high = 1.6 + 0.2 * len(plot.x) * len(plot.series) if plot.kind == "bars" else 3.6
+    svg = io.BytesIO()
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
-        figure = Figure(
-            figsize=(8, 1.6 + 0.2 * len(plot.x) * len(plot.series) if plot.kind == "bars" else 3.6),
-            layout="constrained",
-        )
+        figure = Figure(figsize=(8, inches_high), layout="constrained")
         axes = figure.subplots()
-        drawn: list[Any] = []
-        for at, values in enumerate(np.array(each, dtype=float) for each in plot.series.values()):
-            if plot.kind == "bars":
-                height = 0.8 / len(plot.series)
-                drawn.append(axes.barh(np.arange(len(plot.x)) + (at + 0.5) * height - 0.4, values, height))
-            else:
-                drawn.append(axes.semilogx(plot.x, values, marker=".")[0])
-        if plot.kind == "bars":
-            axes.set_yticks(range(len(plot.x)), [_label(name) for name in plot.x])
-            axes.set(xlabel=plot.measure)
-            axes.invert_yaxis()
-        else:
-            axes.set(xlabel="m", ylabel=plot.measure)
-            axes.xaxis.set_major_formatter("{x:g}")
+        drawn = _draw_bars(axes, plot) if plot.kind == "bars" else _draw_lines(axes, plot)
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(drawn, [*map(_label, plot.series)], loc="outside right upper", frameon=False)
-        figure.savefig(svg := io.BytesIO(), format="svg")
+        figure.legend(drawn, [_label(name) for name in plot.series], loc="outside right upper", frameon=False)
+        figure.savefig(svg, format="svg")
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _draw_bars(axes: Axes, plot: Plot) -> list[Any]:
+    drawn = []
+    for index, values in enumerate(plot.series.values()):
+        thickness = 0.8 / len(plot.series)
+        centres = np.arange(len(plot.x)) - 0.4 + (index + 0.5) * thickness
+        drawn.append(axes.barh(centres, np.array(values, dtype=float), thickness))
+    axes.set_yticks(range(len(plot.x)), [_label(name) for name in plot.x])
+    axes.set(xlabel=plot.measure)
+    axes.invert_yaxis()
+    return drawn
+
+
+def _draw_lines(axes: Axes, plot: Plot) -> list[Any]:
+    drawn = []
+    for values in plot.series.values():
+        drawn += axes.semilogx(plot.x, np.array(values, dtype=float), marker=".")
+    axes.set(xlabel="m", ylabel=plot.measure)
+    axes.xaxis.set_major_formatter("{x:g}")
+    return drawn
 
 
 def _label(text: str) -> str:

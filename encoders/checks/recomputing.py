@@ -1,30 +1,28 @@
-"""The audit's first part: do the stored columns, and the stored rates, come from these rows?"""
+"""The audit's first part: do the stored columns come from these rows, by the scheme's rule?"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks.literal import Literal
-from outfold.checks.report import Check
+from outfold.checks import literal
+from outfold.checks.rules import Rules, label_known_at, rules_of
+from outfold.checks.sections import Check
 from outfold.core.errors import listed
 from outfold.engine.columns import col, own
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
-from outfold.rates.rate_table import RateTable
-from outfold.rates.schema import ENCODINGS
+from outfold.schemes import scheme_of
 from outfold.schemes.cross_fitting import CrossFitting
-from outfold.schemes.timeline import Timeline
 from outfold.schemes.training import encoded
-from outfold.spec import AsOf, KFold
+from outfold.spec import Feature
 from outfold.stats.packing import Packing
 
 _TOLERANCE = 1e-7
 _MOST_PAIRS = 20_000_000
+_FEWEST_VIEWPOINTS = 20
 
 
 def stored(name: str) -> str:
@@ -32,68 +30,77 @@ def stored(name: str) -> str:
     return own("stored", name)
 
 
-def training_checks(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
-    spec, literal, m = rows.spec, Literal.of(rows, cut), _m(rows, workspace)
-    keys = [F.approx_count_distinct(F.xxhash64(rows.key(feature.path))) for feature in spec.features]
-    viewpoints, *levels = rows.df.agg(F.approx_count_distinct(literal.views[0].viewpoint), *keys).collect()[0]
-    checks = [_marker_check(rows, literal, cut, name) for name in spec.markers if stored(name) in rows.df.columns]
-    for feature, count in zip(spec.features, levels, strict=True):
+def differ(expected: Column, found: Column) -> Column:
+    close = F.abs(expected - found) <= _TOLERANCE * (1 + F.abs(expected))
+    return ~F.coalesce(close, expected.isNull() & found.isNull())
+
+
+def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
+    """A check for the marker column and for each feature, of which about `sample` levels are recomputed."""
+    spec, m = rows.spec, _choose_m(rows, workspace)
+    rules = rules_of(rows, scheme_of(spec).cut(rows, cut))
+    rows, viewpoint = rules.rows, rules.for_levels[0].viewpoint
+    checks = [_check_marker(rules, name) for name in spec.markers if stored(name) in rows.df.columns]
+
+    counts = [F.approx_count_distinct(F.xxhash64(rows.key(feature.path))) for feature in spec.features]
+    viewpoints, *level_counts = rows.df.agg(F.approx_count_distinct(viewpoint), *counts).collect()[0]
+    # Every row is paired with every viewpoint, so those are sampled as well as the levels.
+    affordable = max(_MOST_PAIRS // rows.count, _FEWEST_VIEWPOINTS)
+    for feature, levels in zip(spec.features, level_counts, strict=True):
         chosen = rows.df
         if sample is not None:
-            chosen = chosen.where(_one_in(count / sample, rows.key(feature.path)))
-            if not isinstance(spec.scheme, KFold):
-                # Every row is paired with every viewpoint, so those are sampled too.
-                affordable = max(_MOST_PAIRS // rows.count, 20)
-                chosen = chosen.where(_one_in(viewpoints / affordable, literal.views[0].viewpoint))
-        alone = replace(rows, spec=spec.replace(features=[feature]))
-        names = [added.name for added in alone.spec.added(rows.target.classes)]
-        again = encoded(alone, literal.sight(chosen, feature, m), {})
-        wrong = [F.count_if(_differ(col(name), col(stored(name)))) for name in names]
-        compared, *faults = again.agg(F.count("*"), *wrong).collect()[0]
-        differing = [name for name, count in zip(names, faults, strict=True) if count]
-        if differing:
-            detail = f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {listed(differing)}"
-        else:
-            detail = (
-                f"{compared:,} rows equal a literal recomputation" if compared else "the sample held no rows; raise it"
-            )
-        checks.append(Check(f"encodings of {feature.name}", bool(compared) and not differing, detail))
+            chosen = chosen.where(_one_in(levels / sample, rows.key(feature.path)))
+            chosen = chosen.where(_one_in(viewpoints / affordable, viewpoint))
+        checks.append(_check_feature(rules, chosen, feature, m[feature.name]))
     return checks
 
 
-def rates_check(saved: RateTable, again: RateTable) -> Check:
-    """Every level's sums and encodings, and the priors, against a fresh fit."""
-    where = ["feature", "depth", "level", "class"]
-    values = ["n", "sum", "prior", "m", *(name for name in ENCODINGS if name in ("te", *saved.spec.outputs))]
+def find_cut(rows: Rows, no_later_than: int) -> int:
+    """The cut of a training table whose rates have been updated since, and so no longer tell it.
 
-    def side(rates: RateTable, name: str) -> DataFrame:
-        return rates.levels.select(F.struct(*where).alias("key"), F.struct(*values).alias(name))
+    It lies after every label that the table marks as known, and at or before every other label.
+    """
+    (marker,) = rows.spec.markers
+    latest = min(scheme_of(rows.spec).cut(rows, None) or no_later_than, no_later_than)
+    if stored(marker) not in rows.df.columns:
+        return latest
+    known_at, marked = label_known_at(rows), col(stored(marker))
+    bounds = F.max(F.when(marked, known_at)), F.min(F.when(~marked, known_at))
+    last_known, first_unknown = rows.df.where(rows.y[0].isNotNull()).agg(*bounds).collect()[0]
+    if last_known is not None and last_known >= latest:
+        latest = no_later_than
+    return latest if first_unknown is None else min(latest, first_unknown)
 
-    both = side(saved, "saved").join(side(again, "again"), "key", how="full")
-    differs = reduce(or_, (_differ(F.col("saved")[name], F.col("again")[name]) for name in values))
-    counts = F.count("*"), F.count_if(F.col("saved").isNull()), F.count_if(differs)
-    count, absent, wrong = both.agg(*counts).collect()[0]
-    detail = f"{wrong:,} of {count:,} levels differ from a fresh fit of these rows ({absent:,} are absent)"
-    name = f"rate table {saved.version or ''}".strip()
-    return Check(name, not wrong, detail if wrong else f"{count:,} levels reproduce")
+
+def _check_feature(rules: Rules, chosen: DataFrame, feature: Feature, m_by_fold: Sequence[float]) -> Check:
+    rows = rules.rows
+    alone = replace(rows, spec=rows.spec.replace(features=[feature]))
+    names = [added.name for added in alone.spec.added(rows.target.classes)]
+    again = encoded(alone, literal.visible_sums(rules, chosen, feature, m_by_fold), {})
+    wrong = [F.count_if(differ(col(name), col(stored(name)))) for name in names]
+    compared, *faults = again.agg(F.count("*"), *wrong).collect()[0]
+
+    title = f"encodings of {feature.name}"
+    if not compared:
+        return Check(title, False, "the sample held no rows; raise it")
+    if not any(faults):
+        return Check(title, True, f"{compared:,} rows equal a literal recomputation")
+    differing = listed(name for name, count in zip(names, faults, strict=True) if count)
+    return Check(title, False, f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {differing}")
 
 
-def _m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
+def _choose_m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
+    """For each feature and fold. An `auto` m is the one thing that is taken from `fit`'s own machinery."""
     if rows.spec.automatic:
         return CrossFitting.fit(rows, Folds.assign(rows), Packing.fastest(rows), workspace).m
     return {feature.name: [float(rows.spec.smoothing_of(feature))] for feature in rows.spec.features}
 
 
-def _marker_check(rows: Rows, literal: Literal, cut: int | None, name: str) -> Check:
-    expected = Timeline.over(rows, cut).label_known if isinstance(rows.spec.scheme, AsOf) else literal.fold
-    wrong = rows.df.where(~expected.eqNullSafe(col(stored(name)))).count()
+def _check_marker(rules: Rules, name: str) -> Check:
+    rows = rules.rows
+    wrong = rows.df.where(~col(stored(name)).eqNullSafe(rules.marker)).count()
     return Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
 
 
 def _one_in(many: float, value: Column) -> Column:
     return F.pmod(F.xxhash64(F.lit("audit"), value), F.lit(max(round(many), 1))) == 0
-
-
-def _differ(expected: Column, found: Column) -> Column:
-    close = F.abs(expected - found) <= _TOLERANCE * (1 + F.abs(expected))
-    return ~F.coalesce(close, expected.isNull() & found.isNull())

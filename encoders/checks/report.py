@@ -1,107 +1,141 @@
 """What `audit`, `tune` and `monitor` return: checks, tables and plots, as text, JSON or one HTML page."""
 
 import json
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from outfold.checks.sections import Check, Plot, Table
 from outfold.core.errors import OutfoldError
 from outfold.spec import Spec
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    detail: str
-
-    def __str__(self) -> str:
-        return f"{'pass' if self.passed else 'FAIL'}  {self.name}: {self.detail}"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-
-    def records(self) -> list[dict[str, Any]]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
-
-
-@dataclass(frozen=True)
-class Plot:
-    """Bars for each of `x`, or lines over `x` on a log scale."""
-
-    title: str
-    kind: Literal["bars", "lines"]
-    x: Sequence[Any]
-    series: Mapping[str, Sequence[float | None]]
-    measure: str
+from outfold.storage.files import write_text
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of `audit`, `tune` or `monitor`. Printing it shows its tables and checks.
+
+    Parameters
+    ----------
+    title : str
+        What was checked.
+    checks : sequence
+        Each has a `name`, whether it `passed`, and a `detail` that says what was measured.
+    tables : sequence
+        Each has a `title`, `columns` and `rows`. Its `records()` gives the rows as dictionaries.
+    plots : sequence
+        The figures of the HTML page.
+    spec : Spec or None
+        The settings that `tune` chose.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features=["shop"], scheme={"column": "part"}, smoothing=1)
+    >>> report = outfold.monitor(payments.select("shop"), outfold.fit(payments, spec).rates)
+    >>> report.passed
+    True
+    >>> print(report.checks[0])
+    pass  prior_share of shop: 0, with a limit of 0.2
+    """
+
     title: str
     checks: Sequence[Check]
     tables: Sequence[Table]
     plots: Sequence[Plot] = ()
-    spec: Spec | None = field(default=None, repr=False)  # from `tune`: the settings that it chose
+    spec: Spec | None = field(default=None, repr=False)
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return all(check.passed for check in self.checks)
 
     def __str__(self) -> str:
-        lines = [self.title]
-        for table in self.tables:
-            cells = [table.columns, *([*map(shown, row)] for row in table.rows)]
-            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            lines += ["", table.title, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
-        return "\n".join([*lines, "", *map(str, self.checks)])
+        checks = "\n".join(map(str, self.checks))
+        return "\n\n".join([self.title, *map(str, self.tables), checks])
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        """The report as plain values.
+
+        Returns
+        -------
+        dict
+            It holds `title`, `passed`, `checks`, `tables` (by title) and `plots`, and from `tune` also `spec`.
+
+        Examples
+        --------
+        >>> list(report.to_dict()["tables"])
+        ['Measures']
+        """
+        plain = {
             "title": self.title,
             "passed": self.passed,
-            "checks": [*map(asdict, self.checks)],
+            "checks": [asdict(check) for check in self.checks],
             "tables": {table.title: table.records() for table in self.tables},
-            "plots": [*map(asdict, self.plots)],
-        } | ({"spec": self.spec.model_dump(mode="json")} if self.spec else {})
+            "plots": [asdict(plot) for plot in self.plots],
+        }
+        if self.spec:
+            plain["spec"] = self.spec.model_dump(mode="json")
+        return plain
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_dict()` as a JSON file.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URI. A file that is there is replaced.
+
+        Raises
+        ------
+        OutfoldError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> report.write_json("monitor.json")
+        """
         write_text(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write `html()` to a file.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URI. A file that is there is replaced.
+
+        Raises
+        ------
+        OutfoldError
+            If the file cannot be written, or `outfold[plots]` is not installed.
+
+        Examples
+        --------
+        >>> report.write_html("monitor.html")
+        """
         write_text(path, self.html())
 
     def html(self) -> str:
+        """The report as one page.
+
+        Returns
+        -------
+        str
+            HTML that holds its plots and loads nothing else.
+
+        Raises
+        ------
+        OutfoldError
+            If `outfold[plots]` is not installed.
+
+        Examples
+        --------
+        >>> "All checks passed." in report.html()
+        True
+        """
         try:
             from outfold.checks.page import render
         except ImportError as error:
             raise OutfoldError(f"an HTML report needs {error.name}. Run: pip install 'outfold[plots]'") from None
-        return render(self)
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise OutfoldError(f"cannot write {path}: {error.strerror}. Choose another file.") from None
-
-
-def finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
-
-
-def shown(value: object) -> str:
-    if isinstance(value, datetime):
-        return value.strftime("%Y-%m-%d %H:%M:%SZ")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "-" if value is None else str(value)
-    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.4g}"
+        return render(self.title, self.passed, self.checks, self.tables, self.plots)

@@ -1,46 +1,82 @@
 """The audit's third part: how much would a naive encoding have flattered each feature?"""
 
+import math
 import warnings
 from dataclasses import replace
 
-from outfold.checks.report import Plot, Table
 from outfold.checks.scoring import Holdout, Scored, plain
+from outfold.checks.sections import Plot, Table
 from outfold.core.errors import LeakWarning
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows
-from outfold.spec import AsOf
+
+_LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however many rows show it
 
 
-def size_of_leak(rows: Rows, workspace: Workspace) -> tuple[Table, Plot]:
-    """Both encodings are fitted without the holdout. Naive applies the rates to the rows that they came from."""
-    spec, holdout = plain(rows.spec), Holdout.of(rows)
-    early, late = rows.df.where(~holdout.where), rows.df.where(holdout.where)
-    safe = fit_frame(early, spec, holdout.cut, workspace)
-    naive = safe
-    if isinstance(spec.scheme, AsOf):
-        timeless = spec.replace(scheme={"kind": "ordered", "order": spec.scheme.time})
-        naive = fit_frame(early, timeless, None, workspace)
+def measure_leak(rows: Rows, workspace: Workspace) -> tuple[Table, Plot]:
+    """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout."""
+    holdout = Holdout.choose(rows)
+    scored = _fit_and_score(rows, holdout, workspace)
+    titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout.name}", f"leak-free, {holdout.name}"]
+    binary = rows.spec.task == "binary"
+    measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
+    margin = _margin(scored[-1], binary)
+
+    features = [feature.name for feature in rows.spec.features]
+    series = {}
+    for title, each in zip(titles, scored, strict=True):
+        series[title] = [score(each, feature) for feature in features]
+    lines = []
+    for feature, *scores in zip(features, *series.values(), strict=True):
+        naive, leak_free, _, held_out = scores
+        gap = None if naive is None or leak_free is None else naive - leak_free
+        lines.append([feature, useless, *scores, gap, verdict(gap, leak_free, held_out, useless, margin)])
+
+    columns = ["feature", "no feature", *titles, "in-fold minus out-of-fold", "verdict"]
+    table = Table(f"{measure} of each encoding on its own", columns, lines)
+    return table, Plot("What a leak would add", "bars", features, series, measure)
+
+
+def verdict(gap: float | None, trained: float | None, held_out: float | None, useless: float, margin: float) -> str:
+    """One line of the table in words. `trained` and `held_out` are the leak-free scores."""
+    if gap is None or trained is None or held_out is None:
+        return "There are too few labelled rows to tell."
+    if held_out <= useless + margin:
+        worth = "It shows no clear signal on the held-out rows."
+    elif trained > held_out + margin:
+        worth = "It has signal, but less on the held-out rows than in training."
+    else:
+        worth = "It has signal that holds on the held-out rows."
+    if gap < _LEAST_GAP:
+        return f"{worth} A naive encoding would score about the same."
+    return f"{worth} A naive encoding would overstate it by {gap:.2f}."
+
+
+def _fit_and_score(rows: Rows, holdout: Holdout, workspace: Workspace) -> list[Scored]:
+    """Naive and leak-free on the training rows, then both on the holdout, which neither was fitted on."""
+    spec = plain(rows.spec)
     rows = replace(rows, spec=spec)
-    later = Scored.of(safe.rates.apply(late), rows)
+    training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
+
+    leak_free = fit_frame(training, spec, holdout.cut, workspace)
+    leak_free_later = Scored.collect(leak_free.rates.apply(held_out), rows)
+    naive_rates, naive_later = leak_free.rates, leak_free_later
+    if spec.scheme.has_cut:  # the naive rates hold every label, whatever the delay and the window
+        timeless = spec.replace(scheme={"kind": "ordered", "order": spec.sequence})
+        naive_rates = fit_frame(training, timeless, None, workspace).rates
+        naive_later = Scored.collect(naive_rates.apply(held_out), rows)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LeakWarning)
-        leaky = naive.rates.apply(early)
-    scored = {
-        "naive, training rows": Scored.of(leaky, rows),
-        "leak-free, training rows": Scored.of(safe.train, rows),
-        f"naive, {holdout.name}": later if naive is safe else Scored.of(naive.rates.apply(late), rows),
-        f"leak-free, {holdout.name}": later,
-    }
-    measure, score, nothing = ("AUC", Scored.auc, 0.5) if spec.task == "binary" else ("R²", Scored.r2, 0.0)
-    names = [feature.name for feature in spec.features]
-    series = {title: [score(each, name) for name in names] for title, each in scored.items()}
-    inside, outside, *_ = series.values()
-    gaps = [None if a is None or b is None else a - b for a, b in zip(inside, outside, strict=True)]
-    title = f"{measure} of each encoding on its own"
-    table = Table(
-        title,
-        ["feature", "no feature", *series, "in-fold minus out-of-fold"],
-        [*zip(names, [nothing] * len(names), *series.values(), gaps, strict=True)],
-    )
-    return table, Plot("What a leak would add", "bars", names, series, measure)
+        naive = Scored.collect(naive_rates.apply(training), rows)
+    return [naive, Scored.collect(leak_free.train, rows), naive_later, leak_free_later]
+
+
+def _margin(held_out: Scored, binary: bool) -> float:
+    """About two standard errors of the score that a useless feature would get on the holdout."""
+    count = max(len(held_out.y), 1)
+    variance = 1 / count
+    if binary:
+        positives = held_out.y.sum()
+        variance = (1 / max(positives, 1) + 1 / max(count - positives, 1)) / 12
+    return max(2 * math.sqrt(variance), _LEAST_GAP)

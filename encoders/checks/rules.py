@@ -1,0 +1,126 @@
+"""Which labels a row may see, said once more for each scheme, as plainly as it can be.
+
+This is independent of `schemes/` on purpose: the audit is worth little if it asks the code that it audits.
+To add a scheme, write a function that returns its `Rules`, and name it in `_BY_KIND`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pyspark.sql import Column, Window
+from pyspark.sql import functions as F
+
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import duration
+from outfold.engine.columns import own
+from outfold.inputs import time_columns
+from outfold.inputs.folds import Folds
+from outfold.inputs.rows import Rows
+from outfold.schemes.ordered import permuted, position_of
+from outfold.spec import AsOf, KFold, LeaveOneOut, Ordered
+
+
+class Rule(NamedTuple):
+    """A row stands at a `viewpoint`, such as its fold or its cut.
+
+    Given some row's viewpoint, `labels` are those that it sees of this row, for each class: null if it sees none.
+    """
+
+    viewpoint: Column
+    labels: Callable[[Column], Sequence[Column]]
+
+
+class Rules(NamedTuple):
+    rows: Rows  # with any working column that the rules read
+    for_levels: Sequence[Rule]  # several only with several permutations
+    for_prior: Rule
+    fold: Column | None = None  # from which an `auto` m is chosen
+    marker: Column | None = None  # what the scheme's marker column must hold
+
+
+def rules_of(rows: Rows, cut: int | None) -> Rules:
+    scheme = rows.spec.scheme
+    if scheme.kind not in _BY_KIND:
+        raise OutfoldError(f"the audit has no rule for the scheme `{scheme.kind}`. Add one to checks/rules.py.")
+    return _BY_KIND[scheme.kind](rows, scheme, cut)
+
+
+def _kfold(rows: Rows, scheme: KFold, cut: None) -> Rules:
+    fold = Folds.assign(rows).index
+    other_folds = _others(rows, fold)
+    return Rules(rows, [other_folds], other_folds, fold, marker=fold)
+
+
+def _ordered(rows: Rows, scheme: Ordered, cut: None) -> Rules:
+    if scheme.order:
+        earlier = _earlier(rows, position_of(rows.df.schema[scheme.order]))
+        return Rules(rows, [earlier], earlier)
+    fold = Folds.assign(rows).index
+    draws = [_earlier(rows, permuted(rows, scheme, draw)) for draw in range(scheme.permutations)]
+    return Rules(rows, draws, _others(rows, fold), fold)
+
+
+def _leave_one_out(rows: Rows, scheme: LeaveOneOut, cut: None) -> Rules:
+    # Ids may repeat, so rows that are alike in all that a fit reads are numbered. Such rows can change places
+    # without changing any sum, so it does not matter if Spark numbers them differently each time.
+    content = F.xxhash64(rows.key(list(rows.spec.input_columns)), rows.weight, *rows.y)
+    copy = F.row_number().over(Window.partitionBy(content).orderBy(content))
+    rows = replace(rows, df=rows.df.withColumn(own("row"), F.xxhash64(content, copy)))
+    fold = Folds.assign(rows).index
+    return Rules(rows, [_others(rows, F.col(own("row")))], _others(rows, fold), fold)
+
+
+def _as_of(rows: Rows, scheme: AsOf, cut: int) -> Rules:
+    time, delay = time_columns.micros(rows.df.schema[scheme.time]), duration(scheme.delay)
+    stand_ins = [None] * len(rows.y) if scheme.provisional is None else rows.target.values_of(scheme.provisional)
+
+    def labels(row_cut: Column) -> list[Column]:
+        counts = time + delay < row_cut
+        if scheme.window:
+            counts &= time >= row_cut - delay - duration(scheme.window)
+        arrived = label_known_at(rows) < row_cut
+        seen = []
+        for y, stand_in in zip(rows.y, stand_ins, strict=True):
+            seen.append(F.when(counts & arrived, y).when(counts, stand_in))
+        return seen
+
+    lagged = time - duration(scheme.lag)
+    last_refresh = lagged - F.pmod(lagged, F.lit(duration(scheme.refresh) or 1))
+    rule = Rule(F.least(last_refresh, F.lit(cut)), labels)
+    label_known = F.coalesce(rows.y[0].isNotNull() & (label_known_at(rows) < cut), F.lit(False))
+    return Rules(rows, [rule], rule, marker=label_known)
+
+
+_BY_KIND: dict[str, Callable[[Rows, Any, Any], Rules]] = {
+    "as_of": _as_of,
+    "kfold": _kfold,
+    "leave_one_out": _leave_one_out,
+    "ordered": _ordered,
+}
+
+
+def label_known_at(rows: Rows) -> Column:
+    """Under `as_of`, when the row's label became known: null if it never did."""
+    scheme = rows.spec.scheme
+    assert isinstance(scheme, AsOf)
+    moments = []
+    if scheme.delay:
+        moments.append(time_columns.micros(rows.df.schema[scheme.time]) + duration(scheme.delay))
+    if scheme.label_time:
+        moments.append(time_columns.micros(rows.df.schema[scheme.label_time]))
+    return F.greatest(*moments) if len(moments) > 1 else moments[0]
+
+
+def labels_stay(rows: Rows) -> bool:
+    """Whether a label that counts in one version must count in all of its updates."""
+    scheme = rows.spec.scheme
+    return not (isinstance(scheme, AsOf) and (scheme.window or scheme.label_time))
+
+
+def _others(rows: Rows, place: Column) -> Rule:
+    return Rule(place, lambda viewpoint: [F.when(place != viewpoint, y) for y in rows.y])
+
+
+def _earlier(rows: Rows, position: Column) -> Rule:
+    return Rule(position, lambda viewpoint: [F.when(position < viewpoint, y) for y in rows.y])

@@ -1,0 +1,109 @@
+"""The measures of a batch against a version. docs/checks.md defines each."""
+
+import math
+from collections.abc import Sequence
+
+from pyspark.sql import Column, Row
+from pyspark.sql import functions as F
+
+from outfold.checks.baselines import BINS, Baseline, Distribution
+from outfold.checks.metrics import finite
+from outfold.engine.columns import named, total
+from outfold.inputs import key_columns
+from outfold.serving.applying import Coverage, Found, shares
+from outfold.serving.header import Header
+from outfold.spec import Feature
+
+Measures = dict[str, float | None]
+
+
+def measure_features(
+    found: Found, baselines: Sequence[Baseline], y: Sequence[Column], age_days: float
+) -> dict[str, Measures]:
+    """By feature. `y` is empty if the batch has no labels."""
+    features = found.header.spec.features
+    observed = [_observed(found, feature, baseline, y) for feature, baseline in zip(features, baselines, strict=True)]
+    measured = {}
+    for feature, baseline, sums in zip(features, baselines, _aggregate(found, observed), strict=True):
+        measured[feature.name] = _measures(baseline, sums, age_days)
+    return measured
+
+
+def prior_shift(header: Header, means: Sequence[float | None]) -> float | None:
+    """The largest of any class, as a share of the prior, or for a regression of the target's standard deviation."""
+    shifts = []
+    for mean, overall in zip(means, header.priors, strict=False):
+        n = overall["n"]
+        if mean is None or not n:
+            continue
+        prior = scale = (overall["sum"] or 0.0) / n
+        if header.spec.task == "regression":
+            variance = (overall["squares"] or 0.0) / n - (prior - header.origin) ** 2
+            scale = math.sqrt(max(variance, 0))
+        if scale:
+            shifts.append(abs(mean - prior) / scale)
+    return max(shifts, default=None)
+
+
+def _observed(found: Found, feature: Feature, baseline: Baseline, y: Sequence[Column]) -> Column:
+    """What one row shows of one feature."""
+    schema = found.frame.schema
+    te = [found.value(added) for added in found.header.added if added.feature == feature.name]
+    nulls = [key_columns.text(schema[name]).isNull() for name in feature.columns]
+    bins = [trained.bin(value) for trained, value in zip(baseline.by_class, te, strict=True)]
+    error = F.lit(None).cast("double")
+    if y:
+        error = total((label - value) ** 2 for label, value in zip(y, te, strict=True))
+    observed = {
+        "source": found.source(feature.name),
+        "level": F.xxhash64(key_columns.key(schema, feature.path)),
+        "is_null": F.array_contains(F.array(*nulls), True),
+        "bins": F.array(*bins),
+        "error": error,
+    }
+    return F.struct(*named(observed))
+
+
+def _aggregate(found: Found, observed: Sequence[Column]) -> list[Row]:
+    """Grouped by feature: side by side, the sketches of distinct levels would take 800 columns for each."""
+    rows = found.frame.select(F.posexplode_outer(F.array(*observed))).select("pos", "col.*")
+    known, level, error = F.col("source") == "level", F.col("level"), F.col("error")
+    counts_by_class = []
+    for class_index in found.header.class_indices:
+        own_bin = F.col("bins")[class_index]
+        counts_by_class.append(F.array(*(F.count_if(known & (own_bin == each)) for each in BINS)))
+    sums = {
+        "shares": shares(F.col("source")),
+        "null_share": F.avg(F.col("is_null").cast("double")),
+        "known_levels": F.approx_count_distinct(F.when(known, level), rsd=0.02),
+        "new_levels": F.approx_count_distinct(F.when(~known, level), rsd=0.02),
+        "bins": F.array(*counts_by_class),
+        "known_error": F.avg(F.when(known, error)),
+        "new_error": F.avg(F.when(~known, error)),
+    }
+    return sorted(rows.groupBy("pos").agg(*named(sums)).collect(), key=lambda row: row.pos)
+
+
+def _measures(baseline: Baseline, sums: Row, age_days: float) -> Measures:
+    covered, known_error, new_error = Coverage(*sums.shares), sums.known_error, sums.new_error
+    return {
+        "prior_share": covered.prior,
+        "parent_share": covered.parent,
+        "null_share": sums.null_share,
+        "null_rise": sums.null_share - baseline.null_share,
+        "churn": sums.new_levels / (sums.new_levels + sums.known_levels),
+        "unseen_per_day": (1 - covered.level) / max(age_days, 1),
+        "drift": max(map(_stability_index, baseline.by_class, sums.bins)) if covered.level else None,
+        "error_on_known": known_error,
+        "error_on_new": new_error,
+        "new_level_loss": finite(new_error / known_error) if known_error and new_error is not None else None,
+    }
+
+
+def _stability_index(trained: Distribution, counts: Sequence[int]) -> float:
+    """The population stability index, with half a row added to each bin of both sides."""
+    rows, index = sum(counts), 0.0
+    for share, count in zip(trained.shares, counts, strict=True):
+        expected, seen = share * rows + 0.5, count + 0.5
+        index += (seen - expected) * math.log(seen / expected)
+    return index / (rows + len(counts) / 2)
