@@ -1,6 +1,7 @@
 """An Airflow 3 DAG: each day's rates are built at the day's end, audited, monitored, and only then promoted.
 
 It calls the `outfold` command, so Airflow's own environment needs neither Spark nor outfold.
+Create its pool first, or no task is scheduled: airflow pools set outfold 1 "One outfold job at a time"
 """
 
 import os
@@ -15,6 +16,8 @@ from airflow.timetables.interval import CronDataIntervalTimetable
 # For a cluster: "spark-submit --master ... /opt/outfold/jobs/submit.py"
 COMMAND = shlex.split(os.environ.get("OUTFOLD_COMMAND", "outfold"))
 RETRY_SECONDS = int(os.environ.get("OUTFOLD_RETRY_SECONDS", "300"))
+# A backfill ignores `max_active_runs`, and two drivers that write at once can lose a commit on S3.
+POOL = os.environ.get("OUTFOLD_POOL", "outfold")
 
 PARAMS = {
     "job": Param("conf/flights_as_of.yml", type="string", description="a job file with the as_of scheme"),
@@ -24,14 +27,25 @@ PARAMS = {
 }
 
 
+def cut_of(context: Any) -> datetime:
+    """The end of the run's day. A run that was triggered with no logical date takes the last day that has ended."""
+    if interval_end := context.get("data_interval_end"):
+        return interval_end
+    triggered = context["dag_run"].run_after.astimezone(timezone.utc)
+    return triggered.replace(hour=0, minute=0, second=0, microsecond=0)
+
+
 def outfold(command: str, **locations: str) -> None:
     """The version is named after the cut, so a retry finds its own work and changes nothing."""
     context: Any = get_current_context()
-    params, cut = context["params"], context["data_interval_end"]
+    params, cut = context["params"], cut_of(context)
     day = cut.date().isoformat()
-    named = [f"--{flag}={params[key].replace('{day}', day)}" for flag, key in locations.items()]
-    as_of = [f"--as-of={cut.isoformat()}"] * (command != "promote")
-    subprocess.run([*COMMAND, command, params["job"], f"--version={day}", *as_of, *named], check=True)
+    flags = [f"--version={day}"]
+    if command != "promote":
+        flags.append(f"--as-of={cut.isoformat()}")
+    for flag, param in locations.items():
+        flags.append(f"--{flag}={params[param].replace('{day}', day)}")
+    subprocess.run([*COMMAND, command, params["job"], *flags], check=True)
 
 
 @dag(
@@ -41,12 +55,15 @@ def outfold(command: str, **locations: str) -> None:
     catchup=False,
     max_active_runs=1,
     params=PARAMS,
-    default_args={"retries": 2, "retry_delay": timedelta(seconds=RETRY_SECONDS)},
+    default_args={"pool": POOL, "retries": 2, "retry_delay": timedelta(seconds=RETRY_SECONDS)},
 )
 def outfold_daily() -> None:
     @task
     def build(params: Any = None) -> None:
-        outfold(params["mode"], **({"train": "train"} if params["mode"] == "fit" else {"input": "batch"}))
+        if params["mode"] == "fit":
+            outfold("fit", train="train")
+        else:
+            outfold("update", input="batch")
 
     @task(retries=0)
     def audit(params: Any = None) -> None:
@@ -55,12 +72,16 @@ def outfold_daily() -> None:
 
     @task(retries=0)
     def monitor(params: Any = None) -> None:
-        outfold("monitor", input="batch", **({"train": "train"} if params["mode"] == "fit" else {}))
+        if params["mode"] == "fit":
+            outfold("monitor", input="batch", train="train")
+        else:
+            outfold("monitor", input="batch")
 
     @task.short_circuit
-    def is_latest(dag_run: Any = None, data_interval_end: Any = None) -> bool:
+    def is_latest(dag_run: Any = None) -> bool:
         """A backfill, or a rerun of an old day, leaves its version in the table and does not go live."""
-        return dag_run.run_type != "backfill" and datetime.now(timezone.utc) - data_interval_end < timedelta(days=1)
+        age = datetime.now(timezone.utc) - cut_of(get_current_context())
+        return dag_run.run_type != "backfill" and age < timedelta(days=1)
 
     @task
     def promote() -> None:

@@ -17,9 +17,20 @@ FAILS_ONCE = (
 )
 
 
-def test_a_retry_repeats_no_work_and_a_backfill_does_not_go_live(tmp_path):
+# `airflow dags test` always makes up a logical date, so a run without one is started from Python.
+RUN_WITH_NO_DATE = """
+import json, runpy, sys
+dag = runpy.run_path(sys.argv[1])["outfold_daily"]()
+assert {task.pool for task in dag.tasks} == {"outfold"}
+ended = dag.test(logical_date=None, run_conf=json.loads(sys.argv[2]))
+assert (ended.logical_date, ended.state) == (None, "success")
+"""
+
+
+def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live(tmp_path):
     now = datetime.now(timezone.utc)
     today = pd.Timestamp(now).floor("D")
+    days = [(today - timedelta(days=ago)).date().isoformat() for ago in (1, 0)]
     scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}
     rows = write_job(
         tmp_path, scheme=scheme, monitor={"drift": None, "prior_shift": None}, history=f"{tmp_path}/history"
@@ -29,19 +40,9 @@ def test_a_retry_repeats_no_work_and_a_backfill_does_not_go_live(tmp_path):
     rows[:8].to_parquet(tmp_path / "batch.parquet")
     (command := tmp_path / "outfold").write_text(FAILS_ONCE.format(tmp_path, OUTFOLD))
     command.chmod(0o755)
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(
-        sys.executable,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "--quiet",
-        "--python",
-        tmp_path / "env",
-        "apache-airflow-core==3.3.2",
-        UV_SYSTEM_CERTS=1,
-    )
+    scripts, uv = tmp_path / "env/bin", [sys.executable, "-m", "uv", "--quiet"]
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    run(*uv, "pip", "install", "--python", tmp_path / "env", "apache-airflow-core==3.3.2", UV_SYSTEM_CERTS=1)
 
     with connect_server(tmp_path) as port:
         variables = {
@@ -53,37 +54,19 @@ def test_a_retry_repeats_no_work_and_a_backfill_does_not_go_live(tmp_path):
             "SPARK_REMOTE": f"sc://127.0.0.1:{port}",
         }
 
-        def dag_run(days_ago, mode):
-            """Returns the commands that it called, and the current version."""
+        def commands_called(mode, *launch):
             (tmp_path / "calls").write_text("")
             params = {"job": "job.yml", "mode": mode, "train": "train/{day}", "batch": "batch.parquet"}
-            when = (now - timedelta(days=days_ago)).isoformat()
-            run(
-                tmp_path / "env/bin/airflow",
-                "dags",
-                "test",
-                "outfold_daily",
-                when,
-                "-c",
-                json.dumps(params),
-                cwd=tmp_path,
-                **variables,
-            )
-            return (tmp_path / "calls").read_text().split(), *delta(tmp_path / "rates").query("kind == 'current'")[
-                "version"
-            ]
+            run(*launch, json.dumps(params), cwd=tmp_path, **variables)
+            return (tmp_path / "calls").read_text().split()
 
-        def day(days_ago):
-            return (today - timedelta(days=days_ago)).date().isoformat()
+        run(scripts / "airflow", "db", "migrate", **variables)
+        yesterday = [scripts / "airflow", "dags", "test", "outfold_daily", (now - timedelta(days=1)).isoformat(), "-c"]
+        assert commands_called("fit", *yesterday) == ["fit", "fit", "audit", "monitor"]
+        undated = [scripts / "python", "-c", RUN_WITH_NO_DATE, ROOT / "conf/airflow_dag.py"]
+        assert commands_called("update", *undated) == ["update", "monitor", "promote"]
 
-        run(tmp_path / "env/bin/airflow", "db", "migrate", **variables)
-        assert dag_run(1, "fit") == (["fit", "fit", "audit", "monitor"], day(1))  # the first version is always current
-        assert dag_run(0, "update") == (["update", "monitor", "promote"], day(0))
-        assert dag_run(9, "fit") == (["fit", "audit", "monitor"], day(0))
-
-    assert delta(tmp_path / "rates").query("kind == 'prior'").set_index("version")["n"].to_dict() == {
-        day(1): 192,
-        day(0): 200,
-        day(9): 128,
-    }
-    assert {*delta(tmp_path / "history")["version"]} == {day(0), day(1), day(9)}
+    rates = delta(tmp_path / "rates")
+    assert rates.query("kind == 'current'")["version"].tolist() == [days[1]]
+    assert rates.query("kind == 'prior'").set_index("version")["n"].to_dict() == {days[0]: 192, days[1]: 200}
+    assert set(delta(tmp_path / "history")["version"]) == set(days)

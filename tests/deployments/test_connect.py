@@ -3,12 +3,10 @@ import re
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
-from pyspark.sql.connect.proto import AnalyzePlanRequest
 
+from tests.deployments.gateway import refusing_gateway
 from tests.deployments.processes import OUTFOLD, connect_server, delta, run, write_job
 from tests.deployments.selection import LIBRARY
 
@@ -21,24 +19,19 @@ def port(tmp_path_factory):
         yield port
 
 
-class NoCaching(grpc.GenericRpcHandler):
-    """Passes every call on to the real server, except that it refuses to cache, as serverless compute does."""
+@pytest.fixture
+def serverless(port):
+    """The variables of a task on serverless compute, and the count of what that compute has refused."""
+    with refusing_gateway(port) as (gated, refused):
+        yield {"SPARK_REMOTE": f"sc://127.0.0.1:{gated}", "DATABRICKS_RUNTIME_VERSION": "client.4"}, refused
 
-    def __init__(self, port):
-        self.server, self.refused = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]), 0
 
-    def service(self, details):
-        def forward(request, context):
-            if details.method.endswith("/AnalyzePlan") and AnalyzePlanRequest.FromString(request).HasField("persist"):
-                self.refused += 1
-                context.abort(grpc.StatusCode.INTERNAL, "PERSIST TABLE is not supported on serverless compute")
-            try:
-                yield from self.server.unary_stream(details.method)(request)
-            except grpc.RpcError as error:
-                context.set_trailing_metadata(error.trailing_metadata())
-                context.abort(error.code(), error.details())
-
-        return grpc.unary_stream_rpc_method_handler(forward)
+def assert_out_of_fold(train):
+    assert len(train) == 200
+    for row in train.itertuples():
+        others = train[train["fold"] != row.fold]
+        labels = others["y"][others["shop"] == row.shop]
+        assert row.shop_te == pytest.approx((labels.sum() + 2 * others["y"].mean()) / (len(labels) + 2))
 
 
 def test_the_librarys_tests_pass_through_connect(port):
@@ -60,18 +53,32 @@ def test_a_server_that_does_not_answer_is_named_without_its_token():
     assert "secret" not in ended.stderr
 
 
-def test_fit_writes_the_same_tables_where_caching_is_refused(port, tmp_path):
-    write_job(tmp_path, smoothing="auto").to_csv(tmp_path / "rows.csv", index=False)
-    gate = grpc.server(ThreadPoolExecutor(8), [handler := NoCaching(port)])
-    gated = gate.add_insecure_port("127.0.0.1:0")
-    gate.start()
-    try:
-        for name, its_port in {"cached": port, "uncached": gated}.items():
-            flags = ["--input", "rows.csv", "--train", name, "--version", "one"]
-            run(OUTFOLD, "fit", "job.yml", *flags, cwd=tmp_path, SPARK_REMOTE=f"sc://127.0.0.1:{its_port}")
-    finally:
-        gate.stop(0)
-    cached, uncached = (delta(tmp_path / name).sort_values("id", ignore_index=True) for name in ("cached", "uncached"))
-    assert handler.refused
-    assert len(cached) == 200
-    assert cached.equals(uncached)
+def test_a_file_is_fitted_where_caching_and_settings_are_refused_but_not_from_a_relative_path(serverless, tmp_path):
+    variables, refused = serverless
+    write_job(tmp_path)
+    run(OUTFOLD, "fit", "job.yml", cwd=tmp_path, **variables)
+    assert_out_of_fold(delta(tmp_path / "train"))
+    assert refused.keys() == {"NOT_SUPPORTED_WITH_SERVERLESS", "CONFIG_NOT_AVAILABLE"}
+    assert "relative path" in run(OUTFOLD, "fit", "job.yml", "--train=here", cwd=tmp_path, status=1, **variables)
+    assert not (tmp_path / "here").exists()
+
+
+def test_tables_that_hide_their_history_are_read_and_scratch_takes_the_place_of_the_cache(port, serverless, tmp_path):
+    variables, refused = serverless
+    write_job(tmp_path).to_csv(tmp_path / "rows.csv", index=False)
+    create = f"""
+from outfold.jobs import session
+spark = session.get()
+for name in ("filtered", "masked"):
+    spark.read.parquet("{tmp_path}/rows.parquet").write.format("delta").saveAsTable(name)
+"""
+    run(sys.executable, "-c", create, SPARK_REMOTE=f"sc://127.0.0.1:{port}")
+    scratch = f"--scratch={tmp_path}/scratch"
+    run(OUTFOLD, "fit", "job.yml", "--input=table:masked", scratch, cwd=tmp_path, **variables)
+    assert_out_of_fold(delta(tmp_path / "train"))
+    for source in ("table:filtered", tmp_path / "rows.csv"):
+        printed = run(OUTFOLD, "fit", "job.yml", f"--input={source}", scratch, "--explain", cwd=tmp_path, **variables)
+        assert "7 levels" in printed
+    assert refused["COLUMN_MASKS_FEATURE_NOT_SUPPORTED"] and refused["ROW_LEVEL_SECURITY_FEATURE_NOT_SUPPORTED"]
+    assert not refused["NOT_SUPPORTED_WITH_SERVERLESS"]
+    assert not list((tmp_path / "scratch").iterdir())

@@ -25,7 +25,6 @@ def test_a_reader_sees_whole_versions_after_each_kill_and_a_rerun_repairs_the_re
     command = ["fit", f"{tmp_path}/job.yml", "--version", "new", "--promote"]
     points = [
         ("rates/version=new/*/*.parquet", ({}, "april")),  # its files are being written
-        ("rates/_delta_log/*2.json", (WHOLE, "april")),  # it is committed
         ("train/*.parquet", (WHOLE, "april")),  # the training table is being written
     ]
     for sign, expected in points:

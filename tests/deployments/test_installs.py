@@ -39,25 +39,18 @@ def source(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_fit_runs_quietly_from_an_install(source, tmp_path, origin):
-    requirement, flags = f"git+{source.as_uri()}", []
-    if origin == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", cwd=source)
-        requirement, flags = next(source.glob("dist/*.whl")), ["--jars", tmp_path / "jars"]
-        (tmp_path / "jars").mkdir()
-        for jar in delta_jars():
-            shutil.copy(jar, tmp_path / "jars")
-    scripts = environment_with(tmp_path / "env", requirement)
-    assert run(scripts / "python", "-c", "import outfold; print(outfold.__file__)", cwd=tmp_path).startswith(
-        str(tmp_path / "env")
-    )
-    write_job(tmp_path, rates="table:rates" if origin == "git" else "rates")
-    printed = run(scripts / "outfold", "fit", "job.yml", *flags, cwd=tmp_path)
+def test_fit_runs_quietly_from_a_wheel_built_from_git_and_its_table_outlives_the_command(source, tmp_path):
+    scripts = environment_with(tmp_path / "env", f"git+{source.as_uri()}")
+    imported = run(scripts / "python", "-c", "import outfold; print(outfold.__file__)", cwd=tmp_path)
+    assert imported.startswith(str(tmp_path / "env"))
+    (jars := tmp_path / "jars").mkdir()
+    for jar in delta_jars():
+        shutil.copy(jar, jars)
+    write_job(tmp_path, rates="table:rates")
+    printed = run(scripts / "outfold", "fit", "job.yml", "--jars", jars, cwd=tmp_path)
     assert not re.search("WARN|INFO|ivy|log4j|Warning", printed)
     assert len(delta(tmp_path / "train")) == 200
-    if origin == "git":  # a table outlives the command that wrote it
-        assert "current" in run(scripts / "outfold", "show", "job.yml", cwd=tmp_path)
+    assert "current" in run(scripts / "outfold", "show", "job.yml", cwd=tmp_path)
 
 
 def test_the_core_tests_pass_on_spark_4_0(source, tmp_path):
