@@ -10,3 +10,5 @@ features:
   - tailnum
   - {columns: [carrier, flight], name: service}
   - {column: dest, parent: origin, name: route}
+
+audit_ignore: [arr_delay]  # the label is made from it, and no model is given it

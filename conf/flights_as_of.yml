@@ -12,5 +12,6 @@ scheme: {kind: as_of, time: time_hour, delay: 12h, window: 90d, refresh: 1d, lag
 smoothing: 50
 outputs: [te, freq]
 
+audit_ignore: [arr_delay]
 history: out/flights/monitoring
 monitor: {prior_share: 0.1, age_days: 45, drift: null, prior_shift: null}

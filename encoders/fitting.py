@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from outfold.core.instants import Instant
 from outfold.engine.workspace import MB, Workspace
+from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.rates.rate_table import RateTable
@@ -78,7 +79,7 @@ class Fitted:
         --------
         >>> fitted.close()
         """
-        self._workspace.release()
+        self._workspace.close()
 
     def __enter__(self) -> "Fitted":
         return self
@@ -131,7 +132,9 @@ def fit(
     cut = spec.scheme.parse_cut(as_of)
     workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
     with workspace.released_on_failure():
-        return fit_frame(df, spec, cut, workspace, spec.markers)
+        fitted = fit_frame(df, spec, cut, workspace, spec.markers)
+        refuse_other_count(fitted._rows)
+    return fitted
 
 
 def fit_frame(df: DataFrame, spec: Spec, cut: int | None, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:

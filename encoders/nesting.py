@@ -1,11 +1,14 @@
 """`nested`: encodings for a model's own cross-validation, in which no outer fold informs its own training."""
 
+import hashlib
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from outfold.engine.columns import stacked
 from outfold.engine.workspace import Workspace
+from outfold.inputs import fingerprint
+from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.schemes import scheme_of
@@ -62,10 +65,18 @@ def nested(
     workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
     with workspace.released_on_failure(), refusing_changes():
         nesting = scan_and_nest(df, spec, outer, workspace)
-        chosen = range(len(nesting.labels)) if only is None else [nesting.index(only)]
+        chosen = nesting.indices(only)
         return stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen)
 
 
 def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace) -> Nesting:
     check_columns(df, spec, [*spec.markers, "outer_fold", "role"])
-    return scheme_of(spec).nest(held_steady(df, workspace), outer, workspace)
+    nesting = scheme_of(spec).nest(held_steady(df, workspace), outer, workspace)
+    refuse_other_count(nesting.rows)
+    return nesting
+
+
+def compute_stamp(df: DataFrame, spec: Spec, outer: Outer) -> str:
+    """Outer folds that were computed apart belong together only if they have the same stamp."""
+    content = df.agg(fingerprint.of_everything(df.schema)).collect()[0][0]
+    return hashlib.sha256(repr([spec.model_dump_json(), outer, df.dtypes, content]).encode()).hexdigest()

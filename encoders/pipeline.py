@@ -24,6 +24,7 @@ from outfold.engine.columns import same_frame
 from outfold.engine.ml_metadata import session_or_context
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
+from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import check_columns
 from outfold.rates.rate_table import RateTable
 from outfold.serving import applying
@@ -83,10 +84,12 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
             spec = spec.replace(smoothing=self.getOrDefault(self.smoothing))
         check_columns(dataset, spec, added=[])
         workspace = Workspace.of(dataset.sparkSession, None)
-        fitted = fit_frame(dataset, spec, None, workspace)
+        with workspace.released_on_failure():
+            fitted = fit_frame(dataset, spec, None, workspace)
+            refuse_other_count(fitted._rows)
         model = OutfoldModel(fitted.rates, (dataset, fitted.train))
         # A cross-validation fits many models and keeps one. Each frees its cached statistics as it goes.
-        weakref.finalize(fitted.rates, workspace.release).atexit = False
+        weakref.finalize(fitted.rates, workspace.close).atexit = False
         return model
 
 

@@ -72,16 +72,17 @@ def update(
     """
     if not isinstance(rates, RateTable):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
+    rates._header.refuse_unknown_keys()
     _refuse_unmergeable(rates.spec)
     asked_cut = rates.spec.scheme.parse_cut(as_of)
     workspace = workspace_for(rates._levels.sparkSession, None, scratch)
     try:
         result = _add(rates, batch, asked_cut, force, workspace)
     except BaseException:
-        workspace.release()
+        workspace.close()
         raise
     if scratch is None:
-        workspace.release()  # the result is usually read once, by `save`, and a daily loop would pile caches up
+        workspace.close()  # the result is usually read once, by `save`, and a daily loop would pile caches up
     result._ancestors, result._workspace = (*rates._ancestors, rates._header), workspace
     return result
 
@@ -117,7 +118,7 @@ def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool,
         latest = max(latest, rows.found["latest"]) if rows.count else latest
 
     noted: dict[str, Any] = {"batches": batches, "sample": tuple(chain(*samples)), "kinds": header.kinds}
-    noted |= {"backfill": asked_cut is not None, "updated": True}
+    noted |= {"backfill": asked_cut is not None, "updated": True, "null_shares": header.null_shares}
     result = spans.rates(rows, held.spans, cut, workspace, held.open_rows, **noted)
     result._lineage = rates._lineage.model_copy(update={"latest": latest, "sample_sizes": tuple(map(len, samples))})
     result.changes = Changes(added, replaced, held.count_expired(cut))

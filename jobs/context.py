@@ -1,7 +1,6 @@
 """What every command starts from: its settings, its session, its input and its rates."""
 
 from argparse import Namespace
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,8 +8,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold import RateTable
 from outfold.jobs import places, reading, session
-from outfold.jobs.csv_types import Roles
 from outfold.jobs.job import Job
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
 from outfold.storage.location import Location
 
@@ -51,9 +50,9 @@ class Context:
             with suppress(Exception):  # if Spark has died, the command's own error says more than this one would
                 self._started.stop()
 
-    def read(self, roles: Roles, outputs: Iterable[Location] = ()) -> DataFrame:
-        """The input, once it is certain that no output of the command can harm it."""
-        source, spark = self.job.location("input"), self.spark
+    def read(self, roles: Roles, other: Location | None = None) -> DataFrame:
+        """The input, or some `other` rows, once it is certain that no output of the command can harm them."""
+        source, spark = other or self.job.location("input"), self.spark
         source.refuse_relative(spark)
         with step(f"Reading {source}"):
             df = reading.read(spark, source, self.job, roles)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from outfold import OutfoldError, Spec, Thresholds
+from outfold.core import job_files
 from outfold.core.errors import suggestion
 from outfold.core.settings import Settings
 from outfold.storage.location import Location
@@ -69,7 +70,7 @@ class Job(Settings):
     @classmethod
     def of(cls, args: Namespace) -> "Job":
         """From the file, if the command has one, and the flags, which win."""
-        own = [key for key in cls.model_fields if key != "spec_keys"]
+        own = job_files.JOB_KEYS
         keys = read_yaml(args.conf) if getattr(args, "conf", None) else {}
         for key in keys:
             if key not in (*own, *Spec.model_fields):
@@ -89,9 +90,7 @@ class Job(Settings):
 
     @property
     def spec(self) -> Spec:
-        """`row_numbers` is the id, unless the file names another."""
-        default_id = {"id": self.row_numbers} if self.row_numbers else {}
-        return Spec(**(default_id | self.spec_keys))
+        return Spec(**job_files.spec_keys(self.spec_keys | {"row_numbers": self.row_numbers}))
 
     def location(self, key: Literal["input", "train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:

@@ -24,6 +24,7 @@ _ROLES = {
     "rates": "the rate table",
     "history": "the history",
     "scratch": "the scratch location",
+    "batch": "--batch",
     "output": "--output",
     "json": "--json",
     "html": "--html",
@@ -66,13 +67,14 @@ def named_by(args: Namespace, job: Job) -> list[Place]:
         outputs += _OUTPUT_KEYS.get(args.command, ())
     if hasattr(args, "scratch"):
         outputs.append("scratch")
-    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES}
+    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES if key != "batch"}
     if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
         del texts["train"]
     plain_files = ["conf", "json", "html"]
     if args.command in ("export", "tune") and not getattr(args, "feature_table", None):
         plain_files.append("output")
     places = [_place(key, text, key in outputs, key in plain_files) for key, text in texts.items() if text]
+    places += [_place("batch", text) for text in getattr(args, "batch", ())]
     if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
         in_file = read_yaml(texts["conf"])
         for key in ("input", "rates"):

@@ -70,6 +70,10 @@ class Roles:
         """The roles in rows that are only to be encoded."""
         return replace(cls.of(spec), serving=True)
 
+    def noted_in(self, rates: RateTable) -> RateTable:
+        """The same rates, which remember the numbered files for `of_rates` to find."""
+        return rates._with_files(self.numbering.files)
+
     @property
     def times(self) -> list[str]:
         return _given(self.time, self.label_time)

@@ -1,8 +1,7 @@
 """A job's output tables, and the check that keeps a write off other files and off any rate table."""
 
 import re
-from collections.abc import Mapping, Sequence
-from itertools import combinations
+from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -66,15 +65,6 @@ def refuse_unsafe(spark: SparkSession, target: Location) -> None:
             raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
     elif target.table and spark.catalog.tableExists(target.sql):
         raise OutfoldError(f"{target} exists, and is not a Delta table. Choose another name.")
-
-
-def refuse_overlap(locations: Sequence[Location]) -> None:
-    for one, other in combinations(locations, 2):
-        if one.is_within(other) or other.is_within(one):
-            raise OutfoldError(
-                f"{other} and {one} overlap, so writing would overwrite what the job reads or has written. "
-                "Give the input and each output a place of its own."
-            )
 
 
 def _is_delta(spark: SparkSession, location: Location) -> bool:

@@ -105,7 +105,7 @@ def audit(
         column_checks, predictive = scan_other_columns(rows, ignore)
         sizes, plot = measure_leak(rows, workspace)
     finally:
-        workspace.release()
+        workspace.close()
 
     checks += column_checks
     if spec.scheme.known_leak:

@@ -55,7 +55,7 @@ def measure_baselines(header: Header, levels: DataFrame) -> list[Baseline]:
         by_class = [Distribution(centres[each], spreads[each], shares[each]) for each in own_series]
         # The levels count labelled rows only, so they stand in just where a version does not record the share.
         null_share_of_levels = moments[own_series[0]][0]
-        baselines.append(Baseline(getattr(header, "null_shares", {}).get(feature.name, null_share_of_levels), by_class))
+        baselines.append(Baseline(header.null_shares.get(feature.name, null_share_of_levels), by_class))
     return baselines
 
 

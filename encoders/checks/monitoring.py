@@ -105,7 +105,7 @@ def monitor(
         found = Found.of(batch, header, levels, workspace)
         by_feature = measure_features(found, measure_baselines(header, levels), seen.y, age_days)
     finally:
-        workspace.release()
+        workspace.close()
 
     results = _judged(None, {"age_days": age_days, "prior_shift": prior_shift(header, seen.mean_labels)}, limits)
     for feature, measures in by_feature.items():

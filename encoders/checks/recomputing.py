@@ -86,7 +86,9 @@ def _check_feature(rules: Rules, chosen: DataFrame, feature: Feature, m_by_fold:
     if not any(faults):
         return Check(title, True, f"{compared:,} rows equal a literal recomputation")
     differing = listed(name for name, count in zip(names, faults, strict=True) if count)
-    return Check(title, False, f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {differing}")
+    return Check(
+        title, False, f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {differing}"
+    )
 
 
 def _choose_m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:

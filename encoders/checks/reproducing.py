@@ -56,9 +56,15 @@ def _check_update_alone(rates: RateTable, rows: Rows, fresh: RateTable, against_
         return False, "it was fitted with another target or other features than the spec's"
     if labels_stay(rows):
         if against_fresh.lacking:
-            return False, f"{against_fresh.lacking:,} of {against_fresh.levels:,} levels lack rows of the training table"
+            return (
+                False,
+                f"{against_fresh.lacking:,} of {against_fresh.levels:,} levels lack rows of the training table",
+            )
         if not _differ_in_size(rates, fresh):
-            return False, f"it holds no more rows than the training table, yet {against_fresh.differing:,} levels differ"
+            return (
+                False,
+                f"it holds no more rows than the training table, yet {against_fresh.differing:,} levels differ",
+            )
 
     # An update by no rows works every output out afresh from the stored sums.
     from_sums = _compare(rates, update(rates, rows.df.limit(0)))

@@ -53,8 +53,6 @@ class Holdout(NamedTuple):
             raise OutfoldError("holding a fold out leaves a single one. Set `id`, or give three or more folds.")
         return cls(folds.index == 0, None, "held-out fold")
 
-    of = choose
-
 
 class Scored(NamedTuple):
     """A bounded sample of labelled rows: arrays of rows by classes."""
@@ -77,8 +75,6 @@ class Scored(NamedTuple):
         found = collect_arrow(usable.sample(fraction=min(1.0, _SCORED_ROWS / rows.count), seed=0)).to_pandas()
         te = {feature: found[names].to_numpy() for feature, names in names_by_feature.items()}
         return cls(found[list(labels)].to_numpy(), found["weight"].to_numpy(), te)
-
-    of = collect
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
         return metrics.squared_errors(self.y, predicted, self.weight)

@@ -18,7 +18,12 @@ def measure_leak(rows: Rows, workspace: Workspace) -> tuple[Table, Plot]:
     """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout."""
     holdout = Holdout.choose(rows)
     scored = _fit_and_score(rows, holdout, workspace)
-    titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout.name}", f"leak-free, {holdout.name}"]
+    titles = [
+        "naive, training rows",
+        "leak-free, training rows",
+        f"naive, {holdout.name}",
+        f"leak-free, {holdout.name}",
+    ]
     binary = rows.spec.task == "binary"
     measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
     margin = _margin(scored[-1], binary)

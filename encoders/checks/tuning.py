@@ -1,178 +1,153 @@
 """`tune`: choose each feature's m, and the window, by how well rows are predicted from what they may see."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import closing
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks.report import Check, Plot, Report, Table
+from outfold.checks.curves import Curves, Window, measure_curves
+from outfold.checks.report import Report
 from outfold.checks.scoring import Holdout, Scored, plain, rows_of
+from outfold.checks.sections import Check, Plot, Table
 from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import own, total
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows, check_columns
-from outfold.schemes import scheme_of
-from outfold.schemes.timeline import Timeline
-from outfold.spec import AsOf, Spec
-from outfold.stats.formula import Formula
-from outfold.stats.packing import Packing
+from outfold.inputs.stability import held_steady, refusing_changes
+from outfold.spec import Spec
 from outfold.stats.smoothing import GRID
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible, VisibleSums
-
-Window = str | None
-Curves = Mapping[str, Mapping[Window, Sequence[float]]]  # mean squared error by feature, window and m
+from outfold.storage.location import Where
+from outfold.storage.scratch import workspace_for
 
 WINDOWS = ("7d", "30d", "90d", "365d", None)
 _MOST_SETTINGS = 500
 
 
 def tune(
-    df: DataFrame, spec: Spec, *, grid: Sequence[float] | None = None, windows: Sequence[Window] | None = None
+    df: DataFrame,
+    spec: Spec,
+    *,
+    grid: Sequence[float] | None = None,
+    windows: Sequence[Window] | None = None,
+    scratch: Where | None = None,
 ) -> Report:
-    """The report's `spec` holds the choice. A fifth of the rows have no part in it, and score it at the end.
+    """Choose each feature's m, and under `as_of` the window.
 
-    Rows are predicted from the other folds, or from the past where there is a time or an order.
-    In `windows`, None stands for no window.
+    Rows are predicted from the other folds, or from the past where there is a time or an order. A fifth of the rows
+    have no part in the choice, and score it at the end.
+
+    Parameters
+    ----------
+    df : DataFrame
+        The training rows.
+    spec : Spec
+        The spec to improve on.
+    grid : sequence of float, optional
+        The values of m to try, by default the powers of two from 1/8 to 1,024, times the mean weight.
+    windows : sequence of str or None, optional
+        Under `as_of`, the windows to try. None stands for no window.
+    scratch : str or path, optional
+        A folder or a schema for working tables, on a platform that has no cache.
+
+    Returns
+    -------
+    Report
+        Its `spec` holds the choice. A check fails if that does clearly worse on the holdout than the spec as given.
+
+    Raises
+    ------
+    OutfoldError
+        For whatever `fit` refuses, and if there are more than 500 settings to try.
+
+    Examples
+    --------
+    >>> rows = spark.range(400).selectExpr("id", "id % 4 AS shop", "int(id % 4 = 0) AS fraud")
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop"])
+    >>> outfold.tune(rows, spec, grid=[1, 100]).spec.features[0].smoothing
+    1.0
     """
     check_columns(df, spec)
-    timed = isinstance(spec.scheme, AsOf)
-    if windows and not timed:
-        raise OutfoldError("`windows` are for the `as_of` scheme. Drop them.")
-    if grid is not None and not grid:
+    if grid is not None and not len(grid):
         raise OutfoldError("`grid` is empty.")
-    tried = [*dict.fromkeys(windows or [*WINDOWS, getattr(spec.scheme, "window", None)])] if timed else [None]
-    for window in tried:
+    windows = _windows_to_try(spec, windows)
+
+    with closing(workspace_for(df.sparkSession, None, scratch)) as workspace, refusing_changes():
+        rows = rows_of(held_steady(df, workspace), plain(spec))
+        holdout = Holdout.choose(rows)
+        early = rows.df.where(~holdout.where)
+        grid = _find_grid(early, rows, grid)
+        limits.at_most(_MOST_SETTINGS, len(grid) * len(windows), "settings to try", "Shorten the grid or the windows.")
+        curves = measure_curves(early, _with_m(plain(spec), {}), holdout.cut, grid, windows, workspace)
+
+        window = _best_window(list(curves.values()))
+        m = {feature: _best_m(grid, by_window[window]) for feature, by_window in curves.items()}
+        tuned = _with_window(_with_m(spec, m), window)
+        before, after = (_score_holdout(rows, each, holdout, workspace) for each in (spec, tuned))
+
+    checks = [_no_harm(feature, before, after) for feature in curves]
+    table = _choices(tuned, curves, before, after)
+    return Report(f"Tuning the encodings of {spec.target}", checks, [table], _plots(spec, grid, curves), tuned)
+
+
+def _windows_to_try(spec: Spec, asked: Sequence[Window] | None) -> list[Window]:
+    """From the shortest to none at all."""
+    if not spec.scheme.has_cut:
+        if asked:
+            raise OutfoldError("`windows` are for the `as_of` scheme. Drop them.")
+        return [None]
+    windows = list(dict.fromkeys(asked or [*WINDOWS, _window_of(spec)]))
+    for window in windows:
         _with_window(spec, window)  # refuses a malformed one
-    tried.sort(key=lambda window: instants.duration(window) or np.inf)
-    workspace = Workspace.of(df.sparkSession, None)
-    everything = rows_of(df, plain(spec))
-    holdout = Holdout.of(everything)
-    early = df.where(~holdout.where)
-    scale = early.where(everything.weight > 0).agg(F.avg(everything.weight)).collect()[0][0] if spec.weight else 1
-    steps = sorted({float(spec.replace(smoothing=m).smoothing or 0) for m in grid or [step * scale for step in GRID]})
-    limits.at_most(_MOST_SETTINGS, len(steps) * len(tried), "settings to try", "Shorten the grid or the windows.")
-    try:
-        curves = _curves(early, _fixed(plain(spec), {}), holdout, steps, tried, workspace)
-        # The last of equals is the larger m and the longer window, which are the steadier.
-        window = min(reversed(tried), key=lambda window: sum(min(each[window]) for each in curves.values()))
-        m = {
-            name: min(reversed([*zip(each[window], steps, strict=True)]), key=lambda pair: pair[0])[1]
-            for name, each in curves.items()
-        }
-        tuned = _with_window(_fixed(spec, m), window)
-        before, after = (_held_out(everything, each, holdout, workspace) for each in (spec, tuned))
-    finally:
-        workspace.release()
-    best_alone = {name: min(reversed(tried), key=lambda window: min(each[window])) for name, each in curves.items()}
-    rows = [
-        [name, m[name], *[_named(window), _named(best_alone[name])] * timed, before.r2(name), after.r2(name)]
-        for name in m
-    ]
-    columns = ["feature", "m", *["window", "its own best window"] * timed, "holdout R² before", "holdout R² after"]
-    plots = [
-        Plot(
-            name,
-            "lines",
-            steps,
-            {_named(each) if timed else "other folds": errors for each, errors in by_window.items()},
-            "validation error",
-        )
-        for name, by_window in curves.items()
-    ]
-    checks = [_no_harm(name, before, after) for name in m]
-    return Report(
-        f"Tuning the encodings of {spec.target}", checks, [Table("Chosen settings", columns, rows)], plots, tuned
-    )
+    return sorted(windows, key=lambda window: instants.duration(window) or np.inf)
 
 
-def _named(window: Window) -> str:
-    return window or "none"
+def _find_grid(early: DataFrame, rows: Rows, asked: Sequence[float] | None) -> list[float]:
+    """In rising order."""
+    if asked is None:
+        mean_weight = 1
+        if rows.spec.weight:
+            mean_weight = early.where(rows.weight > 0).agg(F.avg(rows.weight)).collect()[0][0]
+        asked = [step * mean_weight for step in GRID]
+    checked = [rows.spec.replace(smoothing=m).smoothing for m in asked]
+    if "auto" in checked:
+        raise OutfoldError("`grid` holds `auto`. Give numbers.")
+    return sorted({float(m or 0) for m in checked})
 
 
-def _fixed(spec: Spec, m: Mapping[str, float]) -> Spec:
-    return spec.replace(
-        features=[feature.model_dump() | {"smoothing": m.get(feature.name, 1)} for feature in spec.features]
-    )
+def _best_window(curves: Sequence[Curves]) -> Window:
+    """The least error over these features, each at its best m. Of equals, the longer window is the steadier."""
+    longest_first = list(reversed(list(curves[0])))
+    return min(longest_first, key=lambda window: sum(min(by_window[window]) for by_window in curves))
+
+
+def _best_m(grid: Sequence[float], errors: Sequence[float]) -> float:
+    """Of equals, the larger m is the steadier."""
+    return max(m for m, error in zip(grid, errors, strict=True) if error == min(errors))
+
+
+def _with_m(spec: Spec, m: Mapping[str, float]) -> Spec:
+    features = [feature.model_dump() | {"smoothing": m.get(feature.name, 1)} for feature in spec.features]
+    return spec.replace(features=features)
+
+
+def _window_of(spec: Spec) -> Window:
+    return getattr(spec.scheme, "window", None)
 
 
 def _with_window(spec: Spec, window: Window) -> Spec:
-    return spec.replace(scheme=spec.scheme.model_dump() | {"window": window}) if isinstance(spec.scheme, AsOf) else spec
+    return spec.replace(scheme=spec.scheme.model_dump() | {"window": window}) if spec.scheme.has_cut else spec
 
 
-def _curves(
-    df: DataFrame, spec: Spec, holdout: Holdout, steps: Sequence[float], windows: Sequence[Window], workspace: Workspace
-) -> Curves:
-    """One set of statistics brings each row its evidence, and the formula then runs at every m."""
-    if isinstance(spec.scheme, AsOf):
-        timeline = Timeline.over(rows_of(df, spec), holdout.cut)
-        rows, sights = timeline.rows, _by_window(timeline, windows, workspace)
-        # The first half only fills the windows: there, a long one is no different from a short one.
-        halfway = df.where(timeline.label_known).agg(F.percentile_approx(timeline.time, 0.5)).collect()[0][0]
-        scored = timeline.label_known & (timeline.time >= halfway)
-    else:
-        rows, scored = rows_of(df, spec), F.lit(True)
-        sights = [scheme_of(spec).validation_sums(rows, workspace)]
-    formula, m = Formula(spec, rows.origin), F.col(own("m"))
-
-    def error(visible: Visible) -> Column:
-        misses = [y - formula.te(replace(visible, m=m), part) for part, y in enumerate(rows.y)]
-        return F.sum(rows.weight * total(miss * miss for miss in misses)) / F.sum(rows.weight)
-
-    for sight in sights:
-        scored &= formula.prior(sight.visible[spec.features[0].name][0].overall, 0).isNotNull()
-    frame = sights[0].frame.where(scored & (rows.weight > 0)).withColumn(own("m"), F.explode(F.lit([*steps])))
-    errors = [F.array(*(error(sight.visible[feature.name][0]) for sight in sights)) for feature in spec.features]
-    found = sorted(map(tuple, frame.groupBy(m).agg(*errors).collect()))
-    if not found:
-        raise OutfoldError(
-            "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
-        )
-    return {
-        feature.name: {window: [row[1 + at][index] for row in found] for index, window in enumerate(windows)}
-        for at, feature in enumerate(spec.features)
-    }
-
-
-def _by_window(timeline: Timeline, windows: Sequence[Window], workspace: Workspace) -> list[VisibleSums]:
-    """All windows ride through one sweep, each in words of its own."""
-    packing = timeline.fit_packing()
-    packings = [packing.suffixed(f"w{at}") for at in range(len(windows))]
-    schemes = [timeline.scheme.model_copy(update={"window": window}) for window in windows]
-    events = [
-        event
-        for scheme, its in zip(schemes, packings, strict=True)
-        for event in replace(timeline, scheme=scheme).events(its)
-    ]
-    together = Packing(
-        {f"{name}w{at}": digits for at, its in enumerate(packings) for name, digits in its.slots.items()}, exact=True
-    )
-    sight = timeline.running_sums(together, events).find_visible_sums(workspace)
-
-    def within(at: int, evidence: Sums) -> Sums:
-        return Sums({name: evidence.measures[f"{name}w{at}"] for name in packing.slots})
-
-    def seen(at: int, visible: Visible) -> Visible:
-        return Visible([within(at, level) for level in visible.levels], within(at, visible.overall), visible.m)
-
-    return [
-        VisibleSums(sight.frame, {name: [seen(at, views[0])] for name, views in sight.visible.items()})
-        for at in range(len(windows))
-    ]
-
-
-def _held_out(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> Scored:
+def _score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> Scored:
     if holdout.cut is None:
-        encoded = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).rates.apply(
-            rows.df.where(holdout.where)
-        )
+        rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).rates
+        encoded = rates.apply(rows.df.where(holdout.where))
     else:  # the rates keep moving through the later period, as they will in production
         encoded = fit_frame(rows.df, plain(spec), None, workspace).train.where(holdout.where)
-    return Scored.of(encoded, rows)
+    return Scored.collect(encoded, rows)
 
 
 def _no_harm(name: str, before: Scored, after: Scored) -> Check:
@@ -183,3 +158,25 @@ def _no_harm(name: str, before: Scored, after: Scored) -> Check:
     noise = np.sqrt(old.var() / len(old) + new.var() / len(new))
     detail = f"mean squared error {new.mean():.5g} as tuned, {old.mean():.5g} as given"
     return Check(f"holdout of {name}", bool(new.mean() <= old.mean() + 3 * noise), detail)
+
+
+def _choices(tuned: Spec, curves: Mapping[str, Curves], before: Scored, after: Scored) -> Table:
+    records = []
+    for feature in tuned.features:
+        record = {"feature": feature.name, "m": feature.smoothing}
+        if tuned.scheme.has_cut:
+            record["window"] = _window_of(tuned) or "none"
+            record["its own best window"] = _best_window([curves[feature.name]]) or "none"
+        record["holdout R² before"] = before.r2(feature.name)
+        record["holdout R² after"] = after.r2(feature.name)
+        records.append(record)
+    return Table("Chosen settings", list(records[0]), [list(record.values()) for record in records])
+
+
+def _plots(spec: Spec, grid: Sequence[float], curves: Mapping[str, Curves]) -> list[Plot]:
+    without_window = "none" if spec.scheme.has_cut else "other folds"
+    plots = []
+    for feature, by_window in curves.items():
+        series = {window or without_window: errors for window, errors in by_window.items()}
+        plots.append(Plot(feature, "lines", grid, series, "validation error"))
+    return plots

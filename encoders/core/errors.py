@@ -5,11 +5,31 @@ from difflib import get_close_matches
 
 
 class OutfoldError(Exception):
-    """A refusal: it names the setting or column, what was found, and what to do."""
+    """A refusal: it names the setting or column, what was found, and what to do.
+
+    Examples
+    --------
+    >>> try:
+    ...     outfold.Spec(target="fraud", task="binary", id="id", features=["shop"], smothing=5)
+    ... except outfold.OutfoldError as error:
+    ...     print(error)
+    unknown key 'smothing'. Did you mean 'smoothing'?
+    """
 
 
 class LeakWarning(UserWarning):
-    """Serving rates were applied to rows whose labels they contain."""
+    """Serving rates were applied to rows whose labels they contain.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> rates = outfold.fit(payments, outfold.Spec(target="fraud", task="binary", id="id", features="shop")).rates
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", outfold.LeakWarning)
+    ...     rates.apply(payments)
+    Traceback (most recent call last):
+    outfold.core.errors.LeakWarning: these are the rows that the rates were fitted on, ...
+    """
 
 
 def listed(values: Iterable[object], most: int = 8) -> str:

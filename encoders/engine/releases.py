@@ -32,7 +32,7 @@ def connect_channel_builder(remote: str) -> Any:
     """The client's own parser of an `sc://` address. Importing it names any package that Connect lacks."""
     from pyspark.sql.connect import client
 
-    builder = getattr(client, "DefaultChannelBuilder", None) or client.ChannelBuilder  # its name before Spark 4
+    builder: Any = getattr(client, "DefaultChannelBuilder", None) or client.ChannelBuilder  # its name before Spark 4
     return builder(remote)
 
 

@@ -23,6 +23,8 @@ _DEFAULT_HEAP = 1_024 * MB
 _DEFAULT_PARTITIONS = 200
 _LARGEST_PAGE = 64 * MB
 _LARGEST_BUDGET = 2_048 * MB
+_DEFAULT_RESULT_SIZE = 1_024 * MB
+_SHARE_OF_RESULT_SIZE = 3 / 4
 _MOST_UNANALYSED = 60
 
 
@@ -52,7 +54,7 @@ class Workspace:
         roles = ["driver"] if local else ["driver", "executor"]
         heap = min(_bytes(setting(spark, f"spark.{role}.memory"), unit=MB) or _DEFAULT_HEAP for role in roles)
         page = _bytes(setting(spark, "spark.buffer.pageSize"), unit=1) or min(heap / 32, _LARGEST_PAGE)
-        budget = min(heap * _SHARE_OF_HEAP, _LARGEST_BUDGET) if broadcast_mb is None else broadcast_mb * MB
+        budget = min(heap * _SHARE_OF_HEAP, _largest_budget(spark)) if broadcast_mb is None else broadcast_mb * MB
         partitions = setting(spark, "spark.sql.shuffle.partitions") or ""  # Databricks allows `auto`
         return cls(budget, page, int(partitions) if partitions.isdigit() else _DEFAULT_PARTITIONS, scratch)
 
@@ -84,14 +86,23 @@ class Workspace:
             yield
         except BaseException:
             with suppress(Exception):  # the first failure is the one to report
-                self.release()
+                self.close()
             raise
 
-    def release(self) -> None:
+    def close(self) -> None:
+        """Free all that was kept."""
         while self._kept:
             self._kept.pop().unpersist()
         if self.scratch:
             self.scratch.clear()
+
+
+def _largest_budget(spark: SparkSession) -> float:
+    """A broadcast is first collected to the driver, which refuses a result above its limit. A limit of 0 is none."""
+    limit = _bytes(setting(spark, "spark.driver.maxResultSize"), unit=1)
+    if limit == 0:
+        return _LARGEST_BUDGET
+    return min(_LARGEST_BUDGET, (limit or _DEFAULT_RESULT_SIZE) * _SHARE_OF_RESULT_SIZE)
 
 
 def _bytes(size: str | None, unit: int) -> int | None:

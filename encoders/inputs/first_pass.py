@@ -26,7 +26,7 @@ class Measure(NamedTuple):
 
 class FirstPass(NamedTuple):
     guarded: DataFrame  # the rows, behind the tripwire
-    count: int
+    rows: int
     fingerprint: str
     sample: tuple[tuple[int, int], ...]  # the id hash and the row hash of labelled rows with low id hashes
     measured: dict[str, Any]
@@ -66,7 +66,7 @@ def run(
         lowest[each.bucket] = min(each.lowest, lowest.get(each.bucket, each.lowest))
     return FirstPass(
         guarded=tripwire.guarded(df, lowest),
-        count=found["count"],
+        rows=found["count"],
         fingerprint=found["fingerprint"],
         sample=_sample(found["buckets"]) if spec.id else (),
         measured={name: found[name] for name in measures},

@@ -10,6 +10,7 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import index_in, named
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import distinct
+from outfold.spec.schemes import FoldRule
 
 _LARGEST_HASH = 2**63 - 1
 
@@ -61,6 +62,19 @@ class Folds:
         if rows.spec.entity:
             _refuse_split(rows, rows.spec.entity, folds, f"the folds in {column!r}")
         return folds
+
+
+def refuse_other_count(rows: Rows) -> None:
+    """`folds` beside a fold `column` can only say how many the column holds. Its default says nothing."""
+    rule = rows.spec.scheme.fold_rule
+    if not rule.column or rule.folds == FoldRule().folds:
+        return
+    found = len(Folds.read(rows, rule.column))
+    if found != rule.folds:
+        raise OutfoldError(
+            f"`folds` is {rule.folds}, but the fold `column` {rule.column!r} holds {found}. "
+            "Drop `folds` to use the column, or drop `column` to hash the rows."
+        )
 
 
 def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:

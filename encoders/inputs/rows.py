@@ -85,7 +85,7 @@ def scan_and_check(
         _refuse_nothing_to_learn(scan, spec)
         refuse_collisions([added.name for added in spec.added(target.classes)])
     origin = _origin(scan.measured["least"], scan.measured["most"]) if spec.task == "regression" else 0.0
-    return Rows(scan.guarded, spec, target, scan.count, scan.fingerprint, origin, df, files, scan.sample, scan.measured)
+    return Rows(scan.guarded, spec, target, scan.rows, scan.fingerprint, origin, df, files, scan.sample, scan.measured)
 
 
 def _watched_columns(spec: Spec, faults: Sequence[Fault]) -> list[str]:
@@ -96,7 +96,7 @@ def _watched_columns(spec: Spec, faults: Sequence[Fault]) -> list[str]:
 
 
 def _refuse_nothing_to_learn(scan: first_pass.FirstPass, spec: Spec) -> None:
-    if not scan.count:
+    if not scan.rows:
         raise OutfoldError("the input has no rows. Check its location and any filter.")
     if not scan.measured["labelled"]:
         label = "label with a weight above 0" if spec.weight else "label"

@@ -1,5 +1,6 @@
 """Labels as numbers: one for a binary or regression target, and a 0 or 1 for each class otherwise."""
 
+import re
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -35,6 +36,12 @@ class Target:
             raise OutfoldError(f"{holds}, more than two labels. Merge them, or set `task: multiclass`.")
         if len(labels) == 2 and spec.positive not in labels:
             raise OutfoldError(f"{holds}, and `positive` is {spec.positive!r}. Set `positive` to one of them.")
+        for label in labels:
+            if spec.positive not in labels and _meaning(label) == _meaning(spec.positive):
+                raise OutfoldError(
+                    f"{holds}, and `positive` is {spec.positive!r}, so no row would count as positive. "
+                    "Spell `positive` as the target does."
+                )
         return cls(spec, tuple(labels))
 
     @property
@@ -100,6 +107,14 @@ def not_finite(field: T.StructField) -> Column:
     if key_columns.kind(field) != "text":
         return huge
     return huge | (number(field).isNull() & (F.lower(col(field.name).cast("string")) != "nan"))
+
+
+def _meaning(label: str) -> str:
+    """The same for the usual spellings of one label, such as `Yes`, `yes `, `Y`, `true` and `1.0`."""
+    plain = re.sub(r"^(\d+)\.0*$", r"\1", label.strip().casefold())
+    if plain in ("1", "true", "t", "yes", "y"):
+        return "1"
+    return "0" if plain in ("0", "false", "f", "no", "n") else plain
 
 
 def _classes(df: DataFrame, target: str) -> tuple[str, ...]:

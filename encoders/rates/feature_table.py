@@ -10,17 +10,18 @@ from outfold.engine.columns import named
 from outfold.engine.differences import from_arrow
 from outfold.inputs import key_columns
 from outfold.rates.commits import Snapshot
-from outfold.rates.schema import NO_DELETION_VECTORS, SCHEMA
-from outfold.serving.header import INHERITED, ZERO_IF_UNSEEN, Header
+from outfold.rates.schema import SCHEMA
+from outfold.serving.header import Header
 from outfold.spec import Added
-from outfold.storage.location import Location
+from outfold.storage.location import NO_DELETION_VECTORS, Location
 
 _NOT_IN_PARQUET_NAMES = set(" ,;{}()\n\t=")
 
 
 def write(spark: SparkSession, location: Location, name: str, output: Location) -> None:
     """An earlier export has its rows replaced. Replacing the table would drop its primary key and its properties."""
-    output.refuse_other_files()
+    output.refuse_other_files(spark)
+    output.warn_of_other_drivers(spark)
     present = [] if output.commit(spark) is None else output.read(spark).columns
     if present[: len(SCHEMA)] == SCHEMA.names:
         raise OutfoldError(f"{output} is a rate table, whose versions would be lost. Write somewhere else.")
@@ -68,7 +69,9 @@ def of(spark: SparkSession, location: Location, name: str) -> DataFrame:
         "valid_from": F.timestamp_micros("start"),
         "version": F.col("version"),
     }
-    columns |= {added.name: _value(added, header, len(sources)) for added in header.added if added.feature == name}
+    columns |= {
+        added.name: _value(added, header, len(feature.tiers)) for added in header.added if added.feature == name
+    }
     return grid.select(*named(columns))
 
 
@@ -93,11 +96,14 @@ def _values_by_class(rows: DataFrame, header: Header) -> DataFrame:
     return rows.groupBy("version", "level").agg(F.map_from_entries(F.collect_list(entry)))
 
 
-def _value(added: Added, header: Header, sources: int) -> Column:
+def _value(added: Added, header: Header, tiers: int) -> Column:
+    """The sources are numbered by their depth, and the prior comes after the last of the `tiers`."""
     label = (header.classes or [""])[added.class_index]
-    *tiers, prior = (F.col(f"values{index}")[label][added.output] for index in range(sources))
-    unseen = F.lit(0.0) if added.output in ZERO_IF_UNSEEN else prior
-    return F.coalesce(*(tiers if added.output in INHERITED else tiers[:1]), unseen)
+
+    def of_source(index: int) -> Column:
+        return F.col(f"values{index}")[label][added.output]
+
+    return F.coalesce(*header.fallback(added, lambda tier: of_source(tier.depth), of_source(tiers), F.lit(0.0)))
 
 
 def _valid_from(header: Header) -> int:

@@ -14,7 +14,7 @@ from outfold.inputs.rows import Rows
 from outfold.inputs.target import number
 from outfold.rates import groupings
 from outfold.spec import AsOf, Spec
-from outfold.stats.aggregation import by_grouping
+from outfold.stats.groupings import by_grouping
 
 
 def are_kept(spec: Spec) -> bool:

@@ -243,6 +243,7 @@ class RateTable:
         Saved(version='monday', current=True)
         """
         header = self._header
+        header.refuse_unknown_keys()
         promote = promotion.is_wanted(header, version, promote)
         if version is None:
             version = instants.iso(header.cut if header.backfill and header.cut is not None else header.fitted_at)
@@ -359,7 +360,7 @@ class RateTable:
         >>> loaded.close()
         """
         if self._workspace:
-            self._workspace.release()
+            self._workspace.close()
 
     def __enter__(self) -> "RateTable":
         return self

@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from outfold.storage.location import NO_DELETION_VECTORS
+
 _TIME = pa.timestamp("us", "UTC")
 SUMS = ("rows", "n", "sum", "squares")
 ENCODINGS = ("te", "freq", "std", "centred", "logit", "woe")
@@ -28,8 +30,6 @@ SCHEMA = pa.schema(
 # The kinds of row that only `update` reads.
 HISTORY = ("span", "row")
 
-# Deletion vectors would shut delta-rs out, and keep forgotten rows in live files.
-NO_DELETION_VECTORS = {"delta.enableDeletionVectors": "false"}
 # Delta copies each file's least and greatest values into its log, out of `forget`'s reach. `level` comes later.
 NO_LEVELS_IN_LOG = {"delta.dataSkippingNumIndexedCols": "3"}
 PROPERTIES = NO_DELETION_VECTORS | NO_LEVELS_IN_LOG

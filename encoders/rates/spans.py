@@ -16,7 +16,8 @@ from outfold.rates import build, groupings, open_rows
 from outfold.rates.lineage import Lineage
 from outfold.rates.rate_table import RateTable
 from outfold.serving.header import Header
-from outfold.stats.aggregation import Statistics, by_grouping
+from outfold.stats.aggregation import Statistics
+from outfold.stats.groupings import by_grouping
 from outfold.stats.sums import Sums
 
 _LONG_AGO = -(2**62)

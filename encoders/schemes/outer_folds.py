@@ -28,11 +28,14 @@ class Nesting:
     labels: Sequence[int | str]  # the values of `outer_fold`
     encode: Callable[[int, float], DataFrame]  # from a fold's index and its share of the broadcast budget
 
-    def index(self, label: Any) -> int:
+    def indices(self, only: Any = None) -> list[int]:
+        """Of every outer fold, or of the one with this label."""
+        if only is None:
+            return list(range(len(self.labels)))
         texts = [keys.text(each) for each in self.labels]
-        if keys.text(label) not in texts:
-            raise OutfoldError(f"`only` is {label!r}. Choose from {listed(self.labels)}.")
-        return texts.index(keys.text(label))
+        if keys.text(only) not in texts:
+            raise OutfoldError(f"`only` is {only!r}. Choose from {listed(self.labels)}.")
+        return [texts.index(keys.text(only))]
 
     def fold(self, index: int, share: float = 1) -> DataFrame:
         """One outer fold, whose broadcasts may take a `share` of the budget."""

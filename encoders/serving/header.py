@@ -36,7 +36,6 @@ class Header(BaseModel):
     kinds: dict[str, str]  # of each level column, as it was at the fit
     batches: tuple[str, ...]  # the fingerprints of the rows that went in
     sample: tuple[tuple[int, int], ...] = ()  # the id hash and the row hash of some of those rows
-    files: tuple[tuple[str, int, str], ...] = ()  # with `row_numbers`: each file's name in the ids, rows and digest
     null_shares: dict[str, float] = {}  # of each feature: the share of the fit's rows, labelled or not, with a null
     sizes: tuple[tuple[int, int], ...]  # of each grouping: its levels, and the bytes of their text
     m: dict[str, float]

@@ -114,7 +114,7 @@ def _for_padded(fit: Fit, stored: Stored) -> Rule:
 
 
 def _to_boolean(fit: Fit, served: str) -> Rule:
-    renames = {}
+    renames: dict[str, str] = {}
     for truth, digit in _DIGITS.items():
         renames |= dict.fromkeys([*_WORDS[truth], *_ANSWERS[truth], digit, f"{digit}.0"], truth)
     # Other text, such as `Unknown`, is an unseen level. A 2 or a -1 is more likely another way to say true.
@@ -155,7 +155,7 @@ def _to_text(fit: Fit, served: str, stored: Stored) -> Rule:
 def _to_stored_spellings(fit: Fit, served: str, truths: Sequence[str]) -> dict[str, str]:
     """Each way to write true or false that the fit did not see, with the way that it did."""
     is_flag = fit.levels is None or fit.levels <= _MOST_LEVELS_OF_A_FLAG
-    renames = {}
+    renames: dict[str, str] = {}
     for truth, digit in _DIGITS.items():
         spellings = [*_WORDS[truth], digit] if is_flag or served == "boolean" else [*_WORDS[truth]]
         seen = [spelling for spelling in spellings if spelling in truths]

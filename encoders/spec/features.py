@@ -10,7 +10,7 @@ from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
 from outfold.core.settings import Settings
-from outfold.spec.values import Name, Names, Smoothing, one_or_many
+from outfold.spec.values import Name, Names, Smoothing, as_name, one_or_many
 
 
 class Tier(NamedTuple):
@@ -35,7 +35,7 @@ class Feature(Settings):
             raise OutfoldError("a feature needs `column` or `columns`.")
         columns = settings["columns"] = one_or_many(settings.pop("column", settings.get("columns")))
         if settings.get("name") is None and isinstance(columns, list | tuple):
-            settings["name"] = "_".join(column for column in columns if isinstance(column, str))
+            settings["name"] = "_".join(str(as_name(column)) for column in columns)
         return settings
 
     @model_validator(mode="after")

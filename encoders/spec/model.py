@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, model_validator
 
 from outfold.core import limits
+from outfold.core.job_files import spec_keys
 from outfold.core.settings import Settings
 from outfold.spec.combinations import refuse_unsound
 from outfold.spec.features import Feature, Tier
 from outfold.spec.schemes import AnyScheme, KFold
-from outfold.spec.values import Label, Name, Names, Smoothing, one_or_many
+from outfold.spec.values import Label, Name, Names, Smoothing, as_name, one_or_many
 from outfold.storage.yaml_files import read_yaml
 
 Output = Literal["te", "n", "sum", "freq", "std", "centred", "logit", "woe"]
@@ -25,7 +26,7 @@ def _features(features: Any) -> Any:
     if not isinstance(features, list | tuple):
         return features
     limits.at_most(limits.FEATURES, len(features), "features", "Split them between jobs.")
-    return [{"column": each} if isinstance(each, str) else each for each in features]
+    return [{"column": each} if isinstance(as_name(each), str) else each for each in features]
 
 
 class Added(NamedTuple):
@@ -38,7 +39,49 @@ class Added(NamedTuple):
 
 
 class Spec(Settings):
-    """The target, the features and the scheme. docs/spec.md describes every key."""
+    """What to encode and how. It is checked as it is built, cannot be changed, and needs no Spark.
+
+    Parameters
+    ----------
+    target : str
+        The label column.
+    task : {"binary", "regression", "multiclass"}
+    features : list
+        Each is a column's name, or a dict with `column` or `columns`, and optionally `name`, `parent` and `smoothing`.
+    positive : str, optional
+        The positive label, if a binary target is not 0 and 1 or boolean.
+    classes : list, optional
+        A multiclass target's labels, by default those that are found.
+    id : str or list of str, optional
+        The columns that identify a row. They are needed wherever rows are hashed into folds.
+    scheme : dict, optional
+        Which labels a training row sees, by default those of the other four of five folds. See docs/schemes.md.
+    smoothing : float or "auto", optional
+        How many rows the prior counts for. By default it is `auto`, or 20 where the rows have a time or an order.
+    prior : float, optional
+        A fixed number in place of the estimated prior.
+    weight : str, optional
+        A column of row weights.
+    entity : str, optional
+        A column whose distinct values, and not the rows, are counted.
+    noise : float, default 0
+        The standard deviation of jitter on the training rows' `te`.
+    min_count : int, default 1
+        A level with fewer visible rows counts as unseen.
+    outputs : list of str, default ["te", "n"]
+        Any of `te`, `n`, `sum`, `freq`, `std`, `centred`, `logit` and `woe`.
+
+    Raises
+    ------
+    OutfoldError
+        If a key is unknown, a value is wrong, or two settings cannot stand together.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop", {"columns": ["shop", "part"]}])
+    >>> [feature.name for feature in spec.features]
+    ['shop', 'shop_part']
+    """
 
     target: Name
     task: Literal["binary", "regression", "multiclass"]
@@ -60,10 +103,48 @@ class Spec(Settings):
 
     @classmethod
     def from_yaml(cls, path: str | Path) -> Spec:
-        return cls(**read_yaml(path))
+        """Read a spec file, or the spec in a job file.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URI.
+
+        Returns
+        -------
+        Spec
+
+        Raises
+        ------
+        OutfoldError
+            If the file cannot be read, or holds no sound spec.
+
+        Examples
+        --------
+        >>> with open("job.yml", "w") as file:
+        ...     print("{input: payments.csv, target: fraud, task: binary, id: id, features: [shop]}", file=file)
+        >>> outfold.Spec.from_yaml("job.yml").target
+        'fraud'
+        """
+        return cls(**spec_keys(read_yaml(path)))
 
     def replace(self, **changes: Any) -> Spec:
-        """A copy with some keys changed, checked like a new spec."""
+        """A copy with some keys changed, checked like a new spec.
+
+        Parameters
+        ----------
+        **changes
+            The keys to change.
+
+        Returns
+        -------
+        Spec
+
+        Examples
+        --------
+        >>> spec.replace(smoothing=10).smoothing
+        10.0
+        """
         return Spec(**{**self.model_dump(), **changes})
 
     @model_validator(mode="after")

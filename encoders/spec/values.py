@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 import math
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from outfold.core import instants, keys
+from outfold.core.errors import OutfoldError
+
+
+def as_name(value: Any) -> Any:
+    """YAML reads a column called 2024 or 2024-01-31 as a number or a date, whose text is not in doubt."""
+    if type(value) in (int, date):
+        return str(value)
+    if isinstance(value, bool | float | date):
+        raise OutfoldError(f"a column is named by {value!r}, which is not text. Put the name in quotes.")
+    return value
 
 
 def one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else () if value is None else value
+    if value is None:
+        return ()
+    value = as_name(value)
+    return [value] if isinstance(value, str) else value
 
 
 def _smoothing(value: Any) -> Any:
@@ -29,7 +43,7 @@ def _duration(text: Any) -> Any:
     return text
 
 
-Name = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, Field(min_length=1), BeforeValidator(as_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(one_or_many)]
 Label = Annotated[str, BeforeValidator(keys.text)]
 Smoothing = Annotated[float | Literal["auto"], BeforeValidator(_smoothing)]

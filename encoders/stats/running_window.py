@@ -92,7 +92,7 @@ class RunningWindow:
             at = F.col(_at(index))
             row = F.struct(
                 self._bucket_of(_at(index)).alias(_BUCKET),
-                (at - self.events[0].ahead).alias(_POSITION),
+                (at - (self.events[0].ahead or 0)).alias(_POSITION),
                 *(event.amount(accumulator).alias(_amount(0, accumulator)) for accumulator in self.accumulators),
             )
             rows.append(F.when(at.isNotNull() & ~self._is_inline(index), row))

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from outfold import LeakWarning, OutfoldError
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
-from outfold.jobs.csv_types import Roles
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 from outfold.storage.location import Location
 

@@ -1,11 +1,13 @@
-"""Prove that a training table does not leak: recompute it, scan its other columns, and size the leak."""
+"""Check a training table: recompute it, search its other columns for known kinds of leak, and size the leak."""
 
 from argparse import ArgumentParser
 
 from outfold import OutfoldError, audit
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
+from outfold.storage.location import Location
 
 
 def add(parser: ArgumentParser) -> None:
@@ -24,18 +26,41 @@ def add(parser: ArgumentParser) -> None:
         help="how many of each feature to recompute (default: 2000)",
     )
     levels.add_argument("--all-levels", action="store_true", help="recompute every row")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column that no model is given, beside the job file's `audit_ignore`; may be repeated",
+    )
+    parser.add_argument(
+        "--batch",
+        action="append",
+        default=[],
+        metavar="LOCATION",
+        help="a batch that `update` added to the version, oldest first; may be repeated",
+    )
     flags.report(parser)
 
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
     location, spark = job.location("train"), context.spark
-    commit = location.commit(spark)
-    if commit is None:
+    if location.commit(spark) is None:
         raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
     built_with = writing.properties_of(spark, location).get(writing.RATES_VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None
+    roles = Roles.of_rates(rates) if rates else Roles.of(job.spec)
+    batches = [context.read(roles, Location.of(batch)) for batch in args.batch]
     with step(f"Auditing {location}"):
-        train = location.read(spark, versionAsOf=commit)
-        report = audit(train, job.spec, rates, as_of=args.as_of, sample=None if args.all_levels else args.sample)
+        report = audit(
+            location.read_pinned(spark),
+            job.spec,
+            rates,
+            as_of=args.as_of,
+            sample=None if args.all_levels else args.sample,
+            ignore=[*job.audit_ignore, *args.ignore],
+            batches=batches,
+            scratch=job.scratch,
+        )
     summaries.report(report, args)

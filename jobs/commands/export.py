@@ -2,12 +2,10 @@
 
 from argparse import ArgumentParser
 
-from outfold import OutfoldError
+from outfold import OutfoldError, RateTable
 from outfold.jobs import flags, writing
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say, step
-from outfold.rates import feature_table
-from outfold.serving import sql
 from outfold.storage.location import Location
 
 
@@ -16,7 +14,7 @@ def add(parser: ArgumentParser) -> None:
     flags.rates(parser)
     parser.add_argument("--output", help="the Parquet file for Lookup; with --feature-table, a Delta table")
     kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--sql", choices=sql.DIALECTS, help="print the view and the join in this dialect")
+    kind.add_argument("--sql", choices=RateTable.SQL_DIALECTS, help="print the view and the join in this dialect")
     kind.add_argument("--feature-table", metavar="FEATURE", help="write this feature's versions as a time series")
     names = parser.add_argument_group("names in the SQL")
     names.add_argument(
@@ -36,7 +34,7 @@ def run(context: Context) -> None:
         raise OutfoldError("--sql prints to standard output. Redirect it, and drop --output.")
     if args.sql:
         rates = context.rates(args.version)
-        in_place = location.sql if location.table or args.sql in sql.SPARK else "rates"
+        in_place = location.sql if location.table or args.sql in RateTable.SPARK_DIALECTS else "rates"
         statements = rates.sql(
             args.sql, args.rates_table or in_place, args.input_table, args.view, pinned=bool(args.version)
         )
@@ -46,7 +44,7 @@ def run(context: Context) -> None:
     if args.feature_table:
         writing.refuse_unsafe(context.spark, output)
         with step("Writing the feature table"):
-            writing.replace(feature_table.of(context.spark, location, args.feature_table), output, {})
+            RateTable.export_feature_table(context.spark, location, args.feature_table, output)
         say(f"Feature table: {output}")
         return
     rates = context.rates(args.version)

@@ -6,7 +6,7 @@ from outfold import fit
 from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
-from outfold.jobs.csv_types import Roles
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say, step
 
 
@@ -40,7 +40,7 @@ def run(context: Context) -> None:
             writing.replace(fitted.train, train, writing.lineage(location, version))
 
         with step("Writing the rate table and the training table"):
-            rates = fitted.rates
+            rates = roles.noted_in(fitted.rates)
             version, is_current = rates.save(
                 location,
                 args.version,

@@ -10,7 +10,7 @@ from outfold.core import instants
 from outfold.engine.differences import from_arrow
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
-from outfold.jobs.csv_types import Roles
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
 
 HISTORY = pa.schema(
@@ -43,12 +43,11 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job = context.args, context.job
     history = [job.location("history")] if job.history else []
-    writing.refuse_overlap([job.location("rates"), *history])
     rates = context.rates(args.version)
-    batch, spark = context.read(Roles.of(rates.spec), history), context.spark
+    batch, spark = context.read(Roles.of_rates(rates)), context.spark
     built_with = writing.properties_of(spark, job.location("train")).get(writing.RATES_VERSION) if job.train else None
     with step("Monitoring"):
-        report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of)
+        report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of, scratch=job.scratch)
     run = {
         "checked_at": datetime.now(timezone.utc),
         "as_of": instants.utc(instants.micros(args.as_of)) if args.as_of else None,

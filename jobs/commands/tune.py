@@ -2,16 +2,15 @@
 
 import io
 from argparse import ArgumentParser
-from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from outfold import OutfoldError, Spec, tune
-from outfold.checks.report import write_text
+from outfold import Spec, tune
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
-from outfold.jobs.csv_types import Roles
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, step
+from outfold.storage.files import write_text
 from outfold.storage.yaml_files import read_yaml
 
 
@@ -36,13 +35,9 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, spec = context.args, context.job.spec
-    if args.output:
-        read = [Path(args.conf).resolve(), context.job.location("input").local]
-        if Path(args.output).resolve() in read:
-            raise OutfoldError(f"--output would overwrite {args.output}. Name a new file.")
     df = context.read(Roles.of(spec))
     with step("Tuning"):
-        report = tune(df, spec, grid=args.grid, windows=args.windows)
+        report = tune(df, spec, grid=args.grid, windows=args.windows, scratch=context.job.scratch)
     if args.output and report.spec:
         write_text(args.output, _job_file(args.conf, report.spec))
         log(f"Wrote the chosen settings to {args.output}")
@@ -50,8 +45,7 @@ def run(context: Context) -> None:
 
 
 def _job_file(conf: str, tuned: Spec) -> str:
-    chosen = tuned.model_dump(mode="json", include={"features", "scheme"}, exclude_defaults=True)
-    chosen["scheme"] = {"kind": tuned.scheme.kind} | chosen.get("scheme", {})
+    chosen = {key: tuned.stored()[key] for key in ("features", "scheme")}
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(read_yaml(conf) | chosen, text := io.StringIO())

@@ -1,15 +1,12 @@
 """Make a new version from an earlier one and a batch of rows, without reading the history again."""
 
-import warnings
 from argparse import ArgumentParser
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from outfold import OutfoldError, update
 from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
-from outfold.jobs.csv_types import Roles
+from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 
 
@@ -31,12 +28,12 @@ def run(context: Context) -> None:
         raise OutfoldError(
             f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it."
         )
-    roles = Roles.of(earlier.spec)
+    roles = Roles.of_rates(earlier)
     batch = context.read(roles)
-    with step(f"Adding the batch to version {earlier.version}"), _warnings_logged():
+    with step(f"Adding the batch to version {earlier.version}"):
         rates = update(earlier, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
     with rates, step("Writing the rate table"):
-        version, is_current = rates.save(
+        version, is_current = roles.noted_in(rates).save(
             location, args.version, overwrite=args.overwrite, promote=args.promote, force=args.force
         )
     if rates.batches == earlier.batches:
@@ -46,12 +43,3 @@ def run(context: Context) -> None:
     say(f"Base version: {earlier.version}")
     say(f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired")
     summaries.saved(version, is_current, location)
-
-
-@contextmanager
-def _warnings_logged() -> Iterator[None]:
-    """Each warning as a line of the log, without Python's file name and line of code."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("always", category=UserWarning, module="outfold")
-        warnings.showwarning = lambda message, *_, **__: log(f"Warning: {message}")
-        yield

@@ -11,8 +11,9 @@ from sklearn.preprocessing import TargetEncoder
 from outfold import Spec, audit, fit, monitor, tune
 from outfold.checks import recomputing
 from outfold.checks.literal import ROW
-from outfold.checks.report import Check, Plot, Report, Table
+from outfold.checks.report import Report
 from outfold.checks.scoring import Holdout, rows_of
+from outfold.checks.sections import Check, Plot, Table
 from outfold.engine.workspace import Workspace
 from tests.frames import START, random_frame, random_rows
 
@@ -119,7 +120,7 @@ def test_tune_smooths_noise_away_and_never_reads_the_holdout(spark, rows):
     report = tune(df, SPEC, grid=[0.5, 4, 500])
     assert ([feature.smoothing for feature in report.spec.features], report.passed) == ([4, 500], True)
     # In the holdout alone, each level of `noise` now has its training rows' label.
-    held = Holdout.of(rows_of(df, SPEC)).where
+    held = Holdout.choose(rows_of(df, SPEC)).where
     means = df.where(~held).groupBy("noise").agg(F.round(F.avg("y")).alias("copied"))
     turned = df.join(means, "noise", how="left").withColumn("y", F.when(held, F.col("copied")).otherwise(F.col("y")))
     again = tune(stored(spark, turned), SPEC, grid=[0.5, 4, 500])

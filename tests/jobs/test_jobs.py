@@ -9,8 +9,8 @@ from deltalake import DeltaTable
 
 from outfold import Lookup, Spec, fit
 from outfold.jobs import cli, reading
-from outfold.jobs.csv_types import Roles
 from outfold.jobs.job import Job
+from outfold.jobs.roles import Roles
 from outfold.nesting import Nesting
 from outfold.storage.location import Location
 from tests.frames import assert_close, table

@@ -78,7 +78,9 @@ def sum_levels(rows: Rows, sample: Sample, groupings: Sequence[Grouping]) -> lis
     labels = {f"y{index}": y for index, y in enumerate(rows.y)}
     sums = {f"sum{index}": F.sum(f"y{index}") for index in rows.target.class_indices}
     levels = F.posexplode_outer(F.array(*map(level_hash, groupings))).alias("grouping", "level")
-    of_asked = labelled(rows).select(levels, *named(labels)).join(F.broadcast(asked), ["grouping", "level"], "left_semi")
+    of_asked = (
+        labelled(rows).select(levels, *named(labels)).join(F.broadcast(asked), ["grouping", "level"], "left_semi")
+    )
     totals = of_asked.groupBy("grouping", "level").agg(F.count("*").alias("n"), *named(sums))
     found = collect_arrow(totals).to_pandas()
     return [found[found["grouping"] == index].set_index("level") for index in range(len(groupings))]

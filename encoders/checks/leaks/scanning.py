@@ -36,7 +36,7 @@ def scan_other_columns(rows: Rows, ignored: Collection[str]) -> tuple[list[Check
         if prediction.defines:
             leaks[name] = (
                 f"it defines {spec.target!r} ({measure} {prediction.score:.3f} on its own). "
-                "Drop it, or name it in `ignore` if no model is given it"
+                "Drop it, or if no model is given it, name it in `ignore` (in a job file, `audit_ignore`)"
             )
     numeric = [name for name in columns if name in scan.sample.numbers]
     leaks |= scan.find_level_means([name for name in numeric if name not in leaks])
