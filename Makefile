@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # uv takes minutes less than pip. It trusts the system's certificates here, and reads a mirror from UV_INDEX_URL.
 INSTALL = UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test test-slow test-connect lint bench
+.PHONY: demo test test-slow test-connect seaweedfs lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m outfold.jobs.flights
@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev seaweedfs
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
 
 test-connect: $(VENV)/.dev
@@ -31,6 +31,11 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.speed
+
+# The S3 store of the slow tier, unless there is a `weed` on the PATH.
+seaweedfs:
+	command -v weed || test -x build/seaweedfs/bin/weed || \
+		micromamba create --quiet --yes --prefix $(CURDIR)/build/seaweedfs --channel conda-forge seaweedfs
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -27,7 +27,6 @@ from outfold.fitting import fit_frame
 from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import check_columns
 from outfold.rates.rate_table import RateTable
-from outfold.serving import applying
 from outfold.serving.training_copies import Training
 from outfold.spec import Spec
 
@@ -137,8 +136,7 @@ class OutfoldModel(Model, MLReadable, MLWritable):
             return self.rates.apply(dataset)
         if same_frame(dataset, training.given):
             return training.leak_free
-        header, levels = self.rates._header, self.rates.levels
-        served = applying.apply(dataset, header, levels, Workspace.of(levels.sparkSession, None))
+        served = self.rates._look_up(dataset)
         try:
             identity = training.find_identity(dataset, ids_may_vary=False)
         except Exception:  # its class differs between engines. The training files may be gone, and serving goes on

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 import pyspark
-from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from outfold import OutfoldError
@@ -89,7 +88,7 @@ def get(
 
 def provided() -> SparkSession | None:
     """The session that the caller or the platform has started."""
-    with suppress(PySparkRuntimeError):
+    with suppress(RuntimeError):
         return SparkSession.active()
     return SparkSession.builder.getOrCreate() if on_databricks() else None
 
@@ -116,7 +115,7 @@ def _start_local(given: Mapping[str, str], repository: str | None, verbose: bool
         chosen = delta_jars.combined(ours, given)
         try:
             return SparkSession.builder.config(map=dict(chosen)).getOrCreate()
-        except PySparkRuntimeError:
+        except RuntimeError:
             output.seek(0)
             said = output.read().decode(errors="replace")
             raise _launch_failure(said, chosen.get(delta_jars.PACKAGES), repository) from None

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from outfold.jobs import session
+from outfold.jobs import cli, defaults, session
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:-PrintWarnings -Xverify:none"
@@ -37,6 +37,36 @@ def setting(spark):
     yield change
     for key, value in before.items():
         spark.conf.set(key, value)
+
+
+@pytest.fixture(autouse=True)
+def _sparks_own_defaults(request):
+    """A test with the mark `defaults` runs as in a user's session: with none of the SQL settings that we choose."""
+    if not request.node.get_closest_marker("defaults"):
+        yield
+        return
+    spark = request.getfixturevalue("spark")
+    ours = [key for key in SMALL | defaults.ANYWHERE if key.startswith("spark.sql.") and spark.conf.isModifiable(key)]
+    before = {key: spark.conf.get(key) for key in ours}
+    for key in before:
+        spark.conf.unset(key)
+    yield
+    for key, value in before.items():
+        spark.conf.set(key, value)
+
+
+@pytest.fixture
+def command(spark, tmp_path, monkeypatch, capsys):
+    """Runs a command line in the test's own folder, on the tests' session. Returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        found = cli.main(line.split())
+        printed = "".join(capsys.readouterr())
+        assert found == status, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import re
 
 import pytest
 
@@ -35,3 +36,28 @@ def test_the_examples_run(name, spark, tmp_path, monkeypatch):
         runner.run(example, clear_globs=False)
         names = example.globs
     assert runner.failures == 0
+
+
+def test_every_parameter_and_result_is_explained_and_every_member_has_an_example():
+    lacking = []
+    for name, public in PUBLIC.items():
+        for member, documented in members(name, public):
+            if member in ("OutfoldModel.read", "OutfoldModel.write"):  # Spark ML calls these, and documents them
+                continue
+            text = inspect.getdoc(documented) or ""
+            is_error = inspect.isclass(documented) and issubclass(documented, BaseException)
+            is_received = member in ("Fitted", "RateTable")  # whose constructors are not for users
+            parameters = [] if is_error or is_received else parameters_of(documented)
+            lacking += [
+                (member, each) for each in parameters if not re.search(rf"^(\w+, |\*\*)?{each}( :|,|$)", text, re.M)
+            ]
+            returns = inspect.isroutine(documented) and inspect.signature(documented).return_annotation is not None
+            sections = ["Examples", "Returns"] if returns else ["Examples"]
+            lacking += [(member, section) for section in sections if f"{section}\n---" not in text]
+    assert lacking == []
+
+
+def parameters_of(documented):
+    if hasattr(documented, "model_fields"):
+        return [*documented.model_fields]
+    return [name for name in inspect.signature(documented).parameters if name != "self"]

@@ -47,6 +47,22 @@ def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(s
         update(rates, random_frame(spark, batch), as_of=day(10))
 
 
+@pytest.mark.slow
+def test_a_feed_of_late_labels_needs_no_features(spark, tmp_path):
+    scheme = {"kind": "as_of", "time": "t", "label_time": "known"}
+    spec = BASE | {"weight": "w", "scheme": scheme, "features": [{"column": "k", "parent": "state"}]}
+    truth = [row for row in random_rows(7) if row["known"] and row["y"] is not None]
+    waiting = [row | {"y": None, "known": None} if row["id"] % 2 else row for row in truth]
+    fit(random_frame(spark, waiting), Spec(**spec), as_of=day(12)).rates.save(tmp_path)
+    feed = random_frame(spark, truth).where("id % 2 = 1").select("id", "y", "known")
+
+    rates = update(RateTable.load(spark, tmp_path), feed, as_of=day(20))
+    assert rates.changes == (0, feed.count(), 0)
+    assert_close(table(rates.apply(random_frame(spark, truth).drop("y"))), Oracle(truth, spec).serve(truth, day(20)))
+    with pytest.raises(OutfoldError, match="an id that the rates do not hold"):
+        update(RateTable.load(spark, tmp_path), feed.withColumn("id", feed["id"] + 1_000))
+
+
 def test_rows_past_the_cut_count_once_when_the_next_batch_repeats_them(spark):
     spec, rows = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "0s"}}, random_rows(4)
     early = fit(random_frame(spark, [row for row in rows if row["t"] < day(8)]), Spec(**spec), as_of=day(5)).rates

@@ -15,7 +15,7 @@ from outfold.schemes import scheme_of
 from outfold.schemes.timeline import Timeline
 from outfold.spec import Spec
 from outfold.stats.formula import Formula
-from outfold.stats.packing import Packing
+from outfold.stats.packing import Packing, Slot
 from outfold.stats.sums import Sums
 from outfold.stats.visible import Visible, VisibleSums
 
@@ -70,7 +70,8 @@ def _find_sums_by_window(timeline: Timeline, windows: Sequence[Window], workspac
     """All windows share one running sum. Each has accumulators of its own, which a suffix tells apart."""
     packing = timeline.fit_packing()
     suffixes = [f"w{index}" for index in range(len(windows))]
-    events, slots = [], {}
+    events = []
+    slots: dict[str, Sequence[Slot]] = {}
     for window, suffix in zip(windows, suffixes, strict=True):
         own_packing = packing.suffixed(suffix)
         scheme = timeline.scheme.model_copy(update={"window": window})

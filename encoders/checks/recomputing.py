@@ -100,6 +100,7 @@ def _choose_m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]
 
 def _check_marker(rules: Rules, name: str) -> Check:
     rows = rules.rows
+    assert rules.marker is not None, "a scheme with a marker column needs a rule for it"
     wrong = rows.df.where(~col(stored(name)).eqNullSafe(rules.marker)).count()
     return Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
 

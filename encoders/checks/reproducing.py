@@ -19,8 +19,6 @@ from outfold.rates.rate_table import RateTable
 from outfold.rates.schema import ENCODINGS
 from outfold.updating import update
 
-_SAVED, _AGAIN = F.col("saved"), F.col("again")
-
 
 class Comparison(NamedTuple):
     """Counts of levels."""
@@ -92,16 +90,17 @@ def _compare(saved: RateTable, again: RateTable) -> Comparison:
         return rates.levels.select(key.alias("key"), F.struct(*values).alias(name))
 
     both = keyed(saved, "saved").join(keyed(again, "again"), "key", how="full")
-    differs = reduce(or_, (differ(_SAVED[name], _AGAIN[name]) for name in values))
-    counts = [F.count_if(_SAVED.isNull()), F.count_if(differs), F.count_if(_lacks_rows(saved.spec.task))]
+    stored, fresh = F.col("saved"), F.col("again")
+    differs = reduce(or_, (differ(stored[name], fresh[name]) for name in values))
+    counts = [F.count_if(stored.isNull()), F.count_if(differs), F.count_if(_lacks_rows(stored, fresh, saved.spec.task))]
     return Comparison(*both.agg(F.count("*"), *counts).collect()[0])
 
 
-def _lacks_rows(task: str) -> Column:
-    more_rows, more_n, more_sum = (_SAVED[name] - _AGAIN[name] for name in ("rows", "n", "sum"))
-    lacks = _SAVED.isNull() | (more_rows < 0) | ((more_rows == 0) & differ(_SAVED["sum"], _AGAIN["sum"]))
+def _lacks_rows(stored: Column, fresh: Column, task: str) -> Column:
+    more_rows, more_n, more_sum = (stored[name] - fresh[name] for name in ("rows", "n", "sum"))
+    lacks = stored.isNull() | (more_rows < 0) | ((more_rows == 0) & differ(stored["sum"], fresh["sum"]))
     if task != "regression":  # each added row brings a label of 0 or 1
-        slack = 1e-7 * (1 + _SAVED["n"])
+        slack = 1e-7 * (1 + stored["n"])
         lacks |= (more_sum < -slack) | (more_sum > more_n + slack)
     return lacks
 

@@ -1,12 +1,10 @@
 """The audit's third part: how much would a naive encoding have flattered each feature?"""
 
 import math
-import warnings
 from dataclasses import replace
 
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Plot, Table
-from outfold.core.errors import LeakWarning
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows
@@ -65,15 +63,13 @@ def _fit_and_score(rows: Rows, holdout: Holdout, workspace: Workspace) -> list[S
     training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
 
     leak_free = fit_frame(training, spec, holdout.cut, workspace)
-    leak_free_later = Scored.collect(leak_free.rates.apply(held_out), rows)
+    leak_free_later = Scored.collect(leak_free.rates._look_up(held_out), rows)
     naive_rates, naive_later = leak_free.rates, leak_free_later
     if spec.scheme.has_cut:  # the naive rates hold every label, whatever the delay and the window
         timeless = spec.replace(scheme={"kind": "ordered", "order": spec.sequence})
         naive_rates = fit_frame(training, timeless, None, workspace).rates
-        naive_later = Scored.collect(naive_rates.apply(held_out), rows)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", LeakWarning)
-        naive = Scored.collect(naive_rates.apply(training), rows)
+        naive_later = Scored.collect(naive_rates._look_up(held_out), rows)
+    naive = Scored.collect(naive_rates._look_up(training), rows)
     return [naive, Scored.collect(leak_free.train, rows), naive_later, leak_free_later]
 
 

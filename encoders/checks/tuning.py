@@ -144,7 +144,7 @@ def _with_window(spec: Spec, window: Window) -> Spec:
 def _score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> Scored:
     if holdout.cut is None:
         rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).rates
-        encoded = rates.apply(rows.df.where(holdout.where))
+        encoded = rates._look_up(rows.df.where(holdout.where))
     else:  # the rates keep moving through the later period, as they will in production
         encoded = fit_frame(rows.df, plain(spec), None, workspace).train.where(holdout.where)
     return Scored.collect(encoded, rows)

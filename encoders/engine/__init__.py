@@ -1,1 +1,10 @@
-"""All that depends on which Spark this is: caching, memory budgets, joins and expressions that differ by version."""
+"""All that depends on which Spark this is: caching, memory budgets, joins and expressions that differ by version.
+
+Whatever needs Spark imports this room first, so this is where a Spark that is too old is refused.
+"""
+
+import pyspark
+
+from outfold.engine.releases import refuse_too_old
+
+refuse_too_old(pyspark.__version__)

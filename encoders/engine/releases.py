@@ -5,10 +5,17 @@ from typing import Any
 
 from pyspark.sql import DataFrameWriter, SparkSession
 
+from outfold.core.errors import OutfoldError
+
 
 def release(version: str) -> tuple[int, ...]:
     """`3.5.10` as (3, 5, 10), so that releases compare as numbers."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
+def refuse_too_old(spark_version: str) -> None:
+    if release(spark_version) < (3, 5):
+        raise OutfoldError(f"outfold needs Spark 3.5 or later, and this is Spark {spark_version}.")
 
 
 def delta_package(spark_version: str, delta_version: str) -> str:

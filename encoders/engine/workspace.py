@@ -54,7 +54,8 @@ class Workspace:
         roles = ["driver"] if local else ["driver", "executor"]
         heap = min(_bytes(setting(spark, f"spark.{role}.memory"), unit=MB) or _DEFAULT_HEAP for role in roles)
         page = _bytes(setting(spark, "spark.buffer.pageSize"), unit=1) or min(heap / 32, _LARGEST_PAGE)
-        budget = min(heap * _SHARE_OF_HEAP, _largest_budget(spark)) if broadcast_mb is None else broadcast_mb * MB
+        largest = largest_budget(setting(spark, "spark.driver.maxResultSize"))
+        budget = min(heap * _SHARE_OF_HEAP, largest) if broadcast_mb is None else broadcast_mb * MB
         partitions = setting(spark, "spark.sql.shuffle.partitions") or ""  # Databricks allows `auto`
         return cls(budget, page, int(partitions) if partitions.isdigit() else _DEFAULT_PARTITIONS, scratch)
 
@@ -97,9 +98,9 @@ class Workspace:
             self.scratch.clear()
 
 
-def _largest_budget(spark: SparkSession) -> float:
+def largest_budget(max_result_size: str | None) -> float:
     """A broadcast is first collected to the driver, which refuses a result above its limit. A limit of 0 is none."""
-    limit = _bytes(setting(spark, "spark.driver.maxResultSize"), unit=1)
+    limit = _bytes(max_result_size, unit=1)
     if limit == 0:
         return _LARGEST_BUDGET
     return min(_LARGEST_BUDGET, (limit or _DEFAULT_RESULT_SIZE) * _SHARE_OF_RESULT_SIZE)

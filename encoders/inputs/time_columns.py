@@ -13,6 +13,11 @@ from outfold.inputs.validation import Fault
 TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
 
 
+def is_time(schema: T.StructType, name: str | None) -> bool:
+    """Whether there is such a column, and `micros` can read it."""
+    return any(field.name == name and isinstance(field.dataType, (T.StringType, *TYPES)) for field in schema)
+
+
 def micros(field: T.StructField) -> Column:
     column, kind = col(field.name), field.dataType
     if isinstance(kind, T.TimestampType):

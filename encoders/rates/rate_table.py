@@ -116,6 +116,8 @@ class RateTable:
     def apply(self, df: DataFrame, *, broadcast_mb: float | None = None) -> DataFrame:
         """Add the encoded columns to new rows. It warns with `LeakWarning` if they are the training rows.
 
+        To tell, it reads the ids and the labels of a batch that has them. Otherwise the result is lazy.
+
         Parameters
         ----------
         df : DataFrame
@@ -139,10 +141,9 @@ class RateTable:
         >>> rates.apply(new).collect()
         [Row(shop='a', shop_te=0.875, shop_n=2.0)]
         """
-        streaming = getattr(df, "isStreaming", False) is True
-        levels = self._loaded.live_levels() if self._loaded and streaming else self.levels
-        encoded = applying.apply(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
-        if self._trained_on is not None and same_frame(df, self._trained_on):
+        encoded = self._look_up(df, broadcast_mb)
+        is_fitted_frame = self._trained_on is not None and same_frame(df, self._trained_on)
+        if is_fitted_frame or applying.scan_for_training_rows(df, self._header):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
         return encoded
 
@@ -350,7 +351,8 @@ class RateTable:
         """
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
-        return sql.statements(self._header, dialect, rates, source, view, self.version if pinned else None)
+        version = self.version if pinned else None
+        return sql.statements(self._header, dialect, rates, source, view, version, self.levels)
 
     def close(self) -> None:
         """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
@@ -517,6 +519,12 @@ class RateTable:
 
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
+
+    def _look_up(self, df: DataFrame, broadcast_mb: float | None = None) -> DataFrame:
+        """`apply` for callers that know whether these are the training rows."""
+        streaming = getattr(df, "isStreaming", False) is True
+        levels = self._loaded.live_levels() if self._loaded and streaming else self.levels
+        return applying.apply(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
 
     def _read_history(self) -> DataFrame | None:
         """The spans and the open rows, which only rates with a cut have."""

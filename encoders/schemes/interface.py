@@ -76,7 +76,7 @@ class Scheme(ABC, Generic[Settings]):
             others = replace(rows, df=rows.df.where(~valid))
             encoding = self.encode(others, None, half)
             train = encoded(others, encoding.visible, {"role": F.lit("train")})
-            served = encoding.build_rates().apply(rows.df.where(valid), broadcast_mb=half.budget / MB)
+            served = encoding.build_rates()._look_up(rows.df.where(valid), broadcast_mb=half.budget / MB)
             return stacked([train, served.withColumn("role", F.lit("valid"))])
 
         return Nesting(rows, labels, encode)

@@ -14,7 +14,7 @@ from outfold.core.names import refuse_collisions
 from outfold.engine import joins
 from outfold.engine.columns import col, index_in, named, own, pick
 from outfold.engine.workspace import Workspace
-from outfold.inputs import fingerprint, key_columns
+from outfold.inputs import fingerprint, key_columns, time_columns
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
 from outfold.serving.header import Header
@@ -90,12 +90,12 @@ def _values(header: Header, levels: DataFrame) -> DataFrame:
     spec, outputs = header.spec, header.spec.outputs
     own_tier = {tier.feature: at for at, tier in enumerate(spec.tiers) if tier.depth == 0}
     place = index_in(own_tier, F.col("feature"))
-    rows = levels.withColumn("side", pick([*own_tier.values()], place) - F.col("depth"))
+    rows = levels.withColumn("tier", pick([*own_tier.values()], place) - F.col("depth"))
     if header.classes:
         in_order = F.struct(index_in(header.classes, F.col("class")), *outputs)
-        rows = rows.groupBy("side", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
+        rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
         rows = rows.withColumns({name: F.col("by_class")[name] for name in outputs})
-    return rows.select("side", "level", *outputs)
+    return rows.select("tier", "level", *outputs)
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
@@ -131,6 +131,8 @@ def _signs_of_training(df: DataFrame, header: Header) -> dict[str, Column]:
     if len(header.sample) >= ENOUGH_SAMPLED_ROWS:
         id_hashes, row_hashes = zip(*header.sample[:_MOST_SAMPLED_ROWS], strict=True)
         is_sampled = fingerprint.id_hash(schema, spec).isin(*id_hashes)
+        if header.cut is not None and time_columns.is_time(schema, remembered.time):
+            is_sampled &= time_columns.micros(schema[str(remembered.time)]) < header.cut  # a backtest is no leak
         signs["sampled"] = F.count_if(is_sampled)
         signs["agreeing"] = F.count_if(is_sampled & fingerprint.row_hash(schema, spec).isin(*row_hashes))
     return signs

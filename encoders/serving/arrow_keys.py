@@ -1,7 +1,7 @@
 """The text of levels for a whole pandas or Arrow column, by the rules of `core/keys.py` and `matching.py`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -12,7 +12,7 @@ from outfold.core.errors import OutfoldError
 from outfold.serving import matching
 from outfold.serving.matching import Matcher, Rule
 
-AnyColumn = pd.Series | pa.Array | pa.ChunkedArray
+AnyColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 
 
 def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:

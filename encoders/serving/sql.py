@@ -30,7 +30,7 @@ def statements(
     source: str,
     view: str,
     version: str | None,
-    levels: DataFrame | None = None,
+    levels: DataFrame,
 ) -> Statements:
     """The view follows the current version, unless `version` pins it."""
     if dialect not in DIALECTS:
@@ -41,7 +41,7 @@ def statements(
             f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
         )
     dialect = "postgres" if dialect == "postgresql" else dialect
-    stored = StoredTexts(header, levels) if levels is not None else lambda column, pattern: []
+    stored = StoredTexts(header, levels)
     texts = {
         column: sql_keys.stored_text(_column("i", column), Fit.of(header, column), stored, dialect)
         for column in header.spec.level_columns
@@ -124,5 +124,6 @@ def _value(header: Header, added: Added) -> exp.Expr:
     def stored(tier: Tier) -> exp.Expr:
         return _column(f"t{tiers.index(tier)}", name)
 
-    first, *others = header.fallback(added, stored, _column("p", name), exp.Literal.number(0))
+    zero: exp.Expr = exp.Literal.number(0)
+    first, *others = header.fallback(added, stored, _column("p", name), zero)
     return exp.Coalesce(this=first, expressions=others)

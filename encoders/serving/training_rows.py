@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh64_intdigest
 
+from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header
@@ -44,6 +45,8 @@ class TrainingRows(NamedTuple):
     labels: tuple[str, ...]  # the target, and the label's time if there is one
     fingerprints: tuple[str, ...]
     sample: Mapping[int, int]  # from an id's hash to its row's, both without a sign
+    time: str | None  # under `as_of`: the column that says whether a row lies before the `cut`
+    cut: int | None
 
     @classmethod
     def of(cls, header: Header) -> "TrainingRows":
@@ -51,18 +54,24 @@ class TrainingRows(NamedTuple):
         label_time = spec.scheme.columns.get("label_time")
         labels = (spec.target, label_time) if label_time else (spec.target,)
         sample = {id_hash % 2**64: row_hash % 2**64 for id_hash, row_hash in header.sample}
-        return cls(spec.id, labels, header.batches, sample)
+        return cls(spec.id, labels, header.batches, sample, spec.scheme.columns.get("time"), header.cut)
 
     def are_in(self, column_of: ColumnOf, names: Collection[str], rows: int) -> bool:
         """A batch without the labels, as a model server's is, costs nothing."""
         if not all(name in names for name in (*self.labels, *self.id)):
             return False
         try:
+            if self.time in names and self._is_past_the_cut(column_of):  # a backtest is no leak
+                return False
             if len(self.sample) >= ENOUGH_SAMPLED_ROWS and self._holds_sampled_rows(column_of, rows):
                 return True
             return self._is_a_whole_batch(column_of, names, rows)
         except (OutfoldError, pa.ArrowException, OverflowError):  # values that no fit would have accepted
             return False
+
+    def _is_past_the_cut(self, column_of: ColumnOf) -> bool:
+        earliest = pc.min(_arrow(column_of(str(self.time)))).as_py()
+        return earliest is not None and self.cut is not None and instants.micros(earliest) >= self.cut
 
     def _holds_sampled_rows(self, column_of: ColumnOf, rows: int) -> bool:
         step = _STEP_IN_A_LARGE_BATCH if rows > _LARGE_BATCH else 1

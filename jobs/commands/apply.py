@@ -32,7 +32,7 @@ def run(context: Context) -> None:
     writing.refuse_unsafe(context.spark, output)
     if df.isEmpty():
         raise OutfoldError(f"input {job.input} has no rows. Check its location.")
-    encoded = rates.apply(df, broadcast_mb=job.broadcast_mb)
+    encoded = rates._look_up(df, job.broadcast_mb)  # `coverage` tells the training rows, with no pass of its own
     with step("Measuring coverage"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LeakWarning)
         coverage = rates.coverage(df, broadcast_mb=job.broadcast_mb)

@@ -141,7 +141,7 @@ def _conform_types(parts: list[_Part], files: InputFiles) -> list[DataFrame]:
             types.setdefault(field.name.lower(), set()).add(field.dataType)
     changes: list[dict[str, Column]] = [{} for _ in parts]
     for name in [name for name, found in types.items() if len(found) > 1]:
-        fields = {index: field for index, part in enumerate(parts) if (field := _field(part, name))}
+        fields = {index: its for index, part in enumerate(parts) if (its := _field(part, name))}
         filled = {index: field for index, field in fields.items() if _has_values(parts[index], field)}
         # A column of nulls has whatever type its writer fell back on, so it has no say.
         voters = [(parts[index], field) for index, field in filled.items() or [min(fields.items())]]

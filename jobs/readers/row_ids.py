@@ -58,7 +58,7 @@ def number_rows(df: DataFrame, files: InputFiles, column: str, roles: Roles) -> 
 
 def _short_names(uris: list[str]) -> dict[str, str]:
     """Each file's path below the folder that all share, less its ending: a move or gzip does not change it."""
-    shared = commonprefix(uris).rpartition("/")[0]
+    shared = commonprefix(uris).rpartition("/")[0]  # noqa: RUF071 - `commonpath` would merge the slashes of s3://
     paths = {uri: uri.removeprefix(f"{shared}/") for uri in uris}
     stems = {uri: re.sub(_ENDING, "", path) for uri, path in paths.items()}
     uses = Counter(stems.values())

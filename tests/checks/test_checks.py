@@ -1,6 +1,7 @@
 """Each kind of fault is planted and found, and a clean table passes."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,10 @@ import pytest
 from pyspark.sql import functions as F
 from sklearn.preprocessing import TargetEncoder
 
-from outfold import Spec, audit, fit, monitor, tune
+from outfold import Spec, audit, fit, monitor, tune, update
 from outfold.checks import recomputing
-from outfold.checks.literal import ROW
 from outfold.checks.report import Report
+from outfold.checks.reproducing import check_rates
 from outfold.checks.scoring import Holdout, rows_of
 from outfold.checks.sections import Check, Plot, Table
 from outfold.engine.workspace import Workspace
@@ -29,7 +30,8 @@ def rows():
         "city": rng.integers(0, 300, 3_000),
     }
     y = rng.random(3_000) < np.linspace(0.02, 0.8, 40)[levels["signal"]]
-    return pd.DataFrame({"id": range(3_000), **levels, "y": y.astype(int), "amount": rng.normal(size=3_000) + y})
+    others = {"amount": rng.normal(size=3_000) + y, "lane": rng.integers(0, 12, 3_000)}
+    return pd.DataFrame({"id": range(3_000), **levels, "y": y.astype(int), **others})
 
 
 def stored(spark, df):
@@ -44,7 +46,9 @@ def failed(report):
 @pytest.mark.slow
 def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     honest = TargetEncoder().fit_transform(rows[["city"]], rows["y"])[:, 0]
-    df = spark.createDataFrame(rows.assign(honest=honest, visits=rows.groupby("city")["y"].transform("size")))
+    so_far = rows.groupby("city")["y"].transform(lambda y: y.shift().expanding().mean())
+    visits = rows.groupby("city")["y"].transform("size")
+    df = spark.createDataFrame(rows.assign(honest=honest, so_far=so_far, visits=visits))
     fitted = fit(df, SPEC)
     report = audit(stored(spark, fitted.train), SPEC, fitted.rates)
     assert failed(report) == {}
@@ -52,6 +56,10 @@ def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     assert noise["naive, training rows"] > 0.75
     assert noise["leak-free, training rows"] == pytest.approx(noise["leak-free, held-out fold"], abs=0.07)
     assert signal["in-fold minus out-of-fold"] < 0.03 < 0.2 < noise["in-fold minus out-of-fold"]
+    assert "signal that holds" in signal["verdict"]
+    assert "no clear signal on the held-out rows. A naive encoding would overstate it by 0.3" in noise["verdict"]
+    assert report.tables[1].records()[0] == {"column": "amount", "AUC": pytest.approx(0.76, abs=0.03), "flagged": False}
+    assert "Other kinds of leak are not looked for" in report.checks[-1].detail
 
 
 @pytest.mark.slow
@@ -67,6 +75,15 @@ def test_every_planted_fault_is_found(spark, rows):
         "woe": (np.log((s + 0.5) / (n - s + 0.5)) + 2, "naive weight of evidence"),
         "sigmoid": (prior + (s / n - prior) / (1 + np.exp(10 - n)), "naive function"),
     }
+    planted = {name: (values, f"{statistic}.* by city$") for name, (values, statistic) in planted.items()}
+    planted |= {
+        "so far": (
+            city.transform(lambda y: y.expanding().mean()),
+            "includes the row itself, by city in the order of id",
+        ),
+        "crossed": (rows.groupby(["signal", "lane"])["y"].transform("mean"), "naive mean of 'y' by signal, lane"),
+        "refund": (rows["y"] * (1 + rows["amount"].abs()), "it defines 'y'"),
+    }
     df = spark.createDataFrame(rows.assign(**{name: values for name, (values, _) in planted.items()}))
     train = fit(df, SPEC).train.withColumns(
         {"noise_te": F.col("noise_te") + (F.col("id") == 7).cast("double") / 1e4, "fold": F.greatest("fold", F.lit(1))}
@@ -75,8 +92,21 @@ def test_every_planted_fault_is_found(spark, rows):
     assert {*found} == {"encodings of noise", "column fold", "rate table", *(f"column {name}" for name in planted)}
     assert found["encodings of noise"].startswith("1 of 3,000 rows")
     for name, (_, statistic) in planted.items():
-        assert statistic in found[f"column {name}"]
-        assert found[f"column {name}"].endswith("by city")
+        assert re.search(statistic, found[f"column {name}"])
+
+
+@pytest.mark.slow
+def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_without(spark, rows):
+    spec, early, batch = SPEC.replace(features=["signal"]), *map(spark.createDataFrame, (rows[:300], rows[300:400]))
+    fitted = fit(early, spec)
+    rates, workspace = update(fitted.rates, batch), Workspace.of(spark, None)
+
+    def check(rates, *batches):
+        return check_rates(rates, rows_of(early, spec), None, batches, workspace)
+
+    assert str(check(rates, batch)) == "pass  rate table: 40 levels reproduce"
+    assert not check(rates, batch.limit(99)).passed
+    assert "the added rows were not checked" in check(rates).detail
 
 
 LATE = {
@@ -104,9 +134,9 @@ def test_the_literal_route_tells_one_scheme_from_a_leakier_one(spark, right, wro
     spec, df = SPEC.replace(features=["k"]), random_frame(spark, random_rows(1))
 
     def passes(built_with):
-        train = stored(spark, fit(df, spec.replace(**built_with)).train).withColumn(ROW, F.col("id"))
+        train = stored(spark, fit(df, spec.replace(**built_with)).train)
         aside = train.withColumnsRenamed({name: recomputing.stored(name) for name in ("k_te", "k_n")})
-        (check,) = recomputing.training_checks(
+        (check,) = recomputing.check_encodings(
             rows_of(aside, spec.replace(**right)), None, None, Workspace.of(spark, 0)
         )
         return check.passed
@@ -175,6 +205,18 @@ def test_monitor_measures_a_feature_among_others_as_it_does_alone(spark):
     alone = measures(last)
     assert min(alone["drift"], alone["churn"], alone["null_share"]) > 0
     assert measures("state", {"column": "k", "parent": "f"}, last) == pytest.approx(alone)
+
+
+def test_audit_tune_and_monitor_on_a_small_table(spark):
+    """The quick tier's one visit to each. The label is known only where `k` is, which is on half the rows."""
+    k, y = "if(id % 2 = 0, id % 4, NULL)", "if(id % 2 = 0, int(id % 4 = 0), NULL)"
+    df = spark.range(200).selectExpr("id", f"{k} AS k", f"{y} AS y")
+    spec = SPEC.replace(features=["k"])
+    fitted = fit(df, spec)
+    assert failed(audit(stored(spark, fitted.train), spec)) == {}
+    assert tune(df, spec, grid=[1, 100]).spec.features[0].smoothing == 1
+    measures = {row["measure"]: row["value"] for row in monitor(df.select("k"), fitted.rates).tables[0].records()}
+    assert (measures["null_share"], measures["null_rise"]) == (0.5, 0)
 
 
 def test_a_report_keeps_users_text_as_text(tmp_path):

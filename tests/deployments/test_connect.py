@@ -36,7 +36,17 @@ def assert_out_of_fold(train):
 
 def test_the_librarys_tests_pass_through_connect(port):
     assert re.search(
-        r"\d+ passed", run(sys.executable, "-m", "pytest", "-q", *LIBRARY, SPARK_REMOTE=f"sc://127.0.0.1:{port}")
+        r"\d+ passed",
+        run(
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-m",
+            "slow or not slow",
+            *LIBRARY,
+            SPARK_REMOTE=f"sc://127.0.0.1:{port}",
+        ),
     )
 
 

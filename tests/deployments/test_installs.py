@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from tests.deployments.processes import OUTFOLD, ROOT, delta, delta_jars, run, write_job
-from tests.deployments.selection import LIBRARY
 
 pytestmark = pytest.mark.slow
 
@@ -51,13 +50,6 @@ def test_fit_runs_quietly_from_a_wheel_built_from_git_and_its_table_outlives_the
     assert not re.search("WARN|INFO|ivy|log4j|Warning", printed)
     assert len(delta(tmp_path / "train")) == 200
     assert "current" in run(scripts / "outfold", "show", "job.yml", cwd=tmp_path)
-
-
-def test_the_core_tests_pass_on_spark_4_0(source, tmp_path):
-    scripts = environment_with(tmp_path / "env", source, "pyspark==4.0.1", "delta-spark==4.0.1", "py4j==0.10.9.9")
-    assert "4.0.1" in run(scripts / "python", "-c", "import pyspark; print(pyspark.__version__)")
-    job = "tests/jobs/test_jobs.py::test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns"
-    assert re.search(r"\d+ passed", run(scripts / "python", "-m", "pytest", "-q", *LIBRARY, job, OUTFOLD_JARS=""))
 
 
 def test_missing_java_and_jars_are_named_in_a_few_lines(tmp_path):

@@ -2,9 +2,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from pyspark.sql import functions as F
 
-from outfold import Spec, fit
+from outfold import OutfoldError, Spec, fit
 from outfold.core import keys
 from outfold.inputs.folds import hashed
 from tests.frames import column, frame, table
@@ -45,3 +46,11 @@ def test_stratified_folds_share_each_label_out_evenly_in_any_row_order(spark):
 def test_fifty_folds_work(spark):
     df = spark.range(100).selectExpr("id", "1 AS k", "id % 50 AS f", "id % 2 AS y")
     assert column(fit(df, Spec(**BASE, scheme={"column": "f"})).train, "k_n") == [98] * 100
+
+
+def test_a_count_of_folds_must_agree_with_the_fold_column(spark):
+    df = spark.range(8).selectExpr("id", "'a' AS k", "id % 2 AS y", "id % 4 AS f")
+    spec = Spec(target="y", task="binary", features=["k"], smoothing=1, scheme={"column": "f", "folds": 4})
+    assert column(fit(df, spec).train, "k_n") == [6] * 8
+    with pytest.raises(OutfoldError, match="`folds` is 3, but the fold `column` 'f' holds 4"):
+        fit(df, spec.replace(scheme={"column": "f", "folds": 3}))

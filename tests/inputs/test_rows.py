@@ -86,3 +86,15 @@ def test_a_target_far_from_zero_keeps_its_spread(spark):
     df = frame(spark, "id int, k string, f int, y double", [(at, "a", at // 2, 1e12 + at % 2) for at in range(6)])
     spec = Spec(**BASE | {"task": "regression"}, scheme={"column": "f"}, outputs=["std"])
     assert column(fit(df, spec).train, "k_std") == pytest.approx([0.5] * 6)
+
+
+def test_all_missing_columns_are_named_at_once(spark):
+    spec = Spec(target="label", task="binary", id="id", features=["shop", "zip"])
+    with pytest.raises(OutfoldError, match=r"(?s)'shop'.*'zip'.*'label'"):
+        fit(spark.range(3), spec)
+
+
+def test_a_positive_label_that_is_spelt_otherwise_is_refused(spark):
+    df = spark.range(10).selectExpr("id", "'a' AS k", "'yes' AS y")
+    with pytest.raises(OutfoldError, match="no row would count as positive"):
+        fit(df, Spec(target="y", task="binary", positive="Yes", id="id", features=["k"]))

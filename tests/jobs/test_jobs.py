@@ -1,6 +1,7 @@
 """The commands, run in this process on the tests' own session."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -8,12 +9,13 @@ import pytest
 from deltalake import DeltaTable
 
 from outfold import Lookup, Spec, fit
+from outfold.core.job_files import JOB_KEYS
 from outfold.jobs import cli, reading
 from outfold.jobs.job import Job
 from outfold.jobs.roles import Roles
-from outfold.nesting import Nesting
 from outfold.storage.location import Location
 from tests.frames import assert_close, table
+from tests.oracle import Oracle
 
 SPEC = {"target": "y", "task": "binary", "id": "id", "features": ["shop"], "smoothing": 2}
 ROWS = pd.DataFrame(
@@ -22,19 +24,11 @@ ROWS = pd.DataFrame(
 
 
 @pytest.fixture
-def outfold(spark, tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder with `job.yml` and `rows.parquet`. Returns all that it printed."""
-    monkeypatch.chdir(tmp_path)
+def outfold(command):
+    """Runs a command line in a folder with `job.yml` and `rows.parquet`."""
     ROWS.to_parquet("rows.parquet")
     Path("job.yml").write_text(json.dumps(SPEC | {"input": "rows.parquet", "train": "train", "rates": "rates"}))
-
-    def run(line, status=0):
-        found = cli.main(line.split())
-        printed = "".join(capsys.readouterr())
-        assert found == status, printed
-        return printed
-
-    return run
+    return command
 
 
 def delta(path):
@@ -56,7 +50,10 @@ def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold
 
     assert "not current" in outfold("update job.yml --input new.parquet --version two")
     assert "in place of one" in outfold("promote job.yml --version two")
-    assert "[red]new" in outfold("show job.yml --feature shop --level [red]new")
+    shown = outfold("show job.yml --feature shop --level [red]new").partition("[red]new")[2].split()[:6]
+    positives, prior = ROWS["y"][1::2].sum(), ROWS["y"].mean()
+    evidence = [20, 20, positives, prior, 2, (positives + 2 * prior) / 22]
+    assert [*map(float, shown)] == pytest.approx(evidence, rel=1e-3)
     outfold("export job.yml --output rates.parquet --version one")
     lookup = Lookup("rates.parquet")
     assert_close(delta("out"), [lookup.encode(row) for row in ROWS.to_dict("records")])
@@ -67,9 +64,10 @@ def test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns(s
     tables = ["--input=table:sales", "--train=table:default.`sales_train`", "--rates=table:sales_rates"]
     assert cli.task(["--conf=job.yml", "--command=fit", "--as_of=", "--promote=true", *tables]) is None
     assert spark.table("sales_train").columns == ["id", "shop", "y", "sale (net)", "shop_te", "shop_n", "fold"]
+    assert_close(table(spark.table("sales_train")), Oracle(ROWS.to_dict("records"), SPEC).train())
     folder = spark.sql("DESCRIBE DETAIL sales_train").collect()[0].location
     assert "overlap" in outfold(f"fit job.yml --input table:sales_train --train {folder}", 1)
-    assert "current" in outfold("show --rates table:sales_rates")
+    assert re.search(r"current +\d{4}-\d\d-\d\dT.* 4\n", outfold("show --rates table:sales_rates"))
     with pytest.raises(Exception, match="does not exist"):
         cli.task(["--conf=job.yml", "--command=fit", "--input=table:absent"])
 
@@ -82,11 +80,8 @@ def test_a_delta_input_is_read_from_one_snapshot(spark, tmp_path):
 
 
 @pytest.mark.slow
-def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold, monkeypatch):
-    whole = Nesting.fold
-    with monkeypatch.context() as patched:
-        patched.setattr(Nesting, "fold", lambda self, index: whole(self, index) if index == 0 else 1 / 0)
-        outfold("nested job.yml --outer 2 --output nested", 1)
+def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold):
+    outfold("nested job.yml --outer 2 --only 0 --output nested")  # all that a crash in the second pass would leave
     assert "Outer fold 0: already written" in outfold("nested job.yml --outer 2 --output nested")
     assert pd.DataFrame(delta("nested")).groupby("outer_fold").size().to_dict() == {0: 40, 1: 40}
     ROWS.assign(shop="other").to_parquet("rows.parquet")
@@ -127,3 +122,27 @@ def test_a_bad_job_says_why_in_a_few_lines_and_writes_nothing(outfold, line, wor
     assert words in message
     assert len(message.splitlines()) <= 4
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_job_file_is_a_spec_file_too(tmp_path):
+    assert {*JOB_KEYS, "spec_keys"} == {*Job.model_fields}
+    keys = {"input": "a.csv", "row_numbers": "row", "target": "y", "task": "binary", "features": ["k"]}
+    (tmp_path / "job.yml").write_text(json.dumps(keys))
+    assert Spec.from_yaml(tmp_path / "job.yml") == Spec(target="y", task="binary", features=["k"], id="row")
+
+
+@pytest.mark.slow
+def test_audit_and_monitor_pass_a_fit_and_fail_the_command_on_a_fault(outfold):
+    ROWS.assign(refund=ROWS["y"] * 25).to_parquet("rows.parquet")
+    outfold("fit job.yml --version one")
+    printed = outfold("audit job.yml --all-levels --json audit.json", 1)
+    assert "40 rows equal a literal recomputation" in printed
+    failed = [check["name"] for check in json.loads(Path("audit.json").read_text())["checks"] if not check["passed"]]
+    assert failed == ["column refund"]
+
+    ROWS.assign(id=ROWS["id"] + 100).to_parquet("new.parquet")
+    outfold("update job.yml --input new.parquet --version two --promote")
+    assert "4 levels reproduce" in outfold("audit job.yml --version two --batch new.parquet --ignore refund")
+    assert "same_version: false" in outfold("monitor job.yml --input new.parquet --history history", 1)
+    measures = DeltaTable("history").to_pandas().set_index("measure")["value"]
+    assert (measures["prior_share"], measures["other_version"]) == (0, 1)

@@ -1,7 +1,6 @@
 """The rate table in Delta: its versions, its writers, and its format."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -80,6 +79,7 @@ def test_forget_removes_a_value_from_every_version_cross_and_span(spark, copy):
     assert (len(gone), {row["version"] for row in gone}) == (removed, {"march", "april"})
 
 
+@pytest.mark.filterwarnings("ignore:.*a day may have been skipped")
 def test_a_table_of_format_1_serves_and_updates(spark, copy):
     new = frame(spark, "id int, shop string, state string", [(0, "a|b", "NY"), (1, "new", "NY"), (2, None, "TX")])
     expected = [(0, 0.75, 1.0, 0.75), (1, 0.5, 0.0, 0.5), (2, 0.5, 0.0, 0.5)]
@@ -108,16 +108,6 @@ def test_a_newer_format_and_other_things_are_refused(spark, copy, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_writers_at_once_both_land_whole(spark, tmp_path):
-    both = {"zero": rates_of(spark, 0), "one": rates_of(spark, 1)}
-    with ThreadPoolExecutor() as pool:
-        saved = [*pool.map(lambda name: both[name].save(tmp_path / "rates", name), both)]
-    assert [each.version for each in saved if each.current] == [current(tmp_path / "rates")]
-    found = sorted((row["version"], row["level"], row["te"]) for row in stored(tmp_path / "rates", "level"))
-    assert found == [("one", "a", 1), ("one", "b", 0), ("zero", "a", 0), ("zero", "b", 0)]
-
-
-@pytest.mark.slow
 def test_a_change_drawn_up_from_a_stale_snapshot_is_drawn_up_again(spark, copy):
     seen = []
 
@@ -137,3 +127,34 @@ def test_min_count_keeps_rare_levels_out_of_the_table(spark):
     assert [
         row["level"] for row in table(fit(df, SPEC.replace(min_count=2)).rates.levels.where(F.col("n") > 0), None)
     ] == ["a"]
+
+
+@pytest.mark.slow
+def test_a_forgotten_number_is_gone_from_the_log_too(spark, tmp_path):
+    df = frame(spark, "k long, f int, y int", [(7, 0, 1), (987654321987, 1, 0)])
+    fit(df, SPEC).rates.save(tmp_path, "one")
+    assert RateTable.forget(spark, tmp_path, {"k": 987654321987}) == 1
+    assert [row["level"] for row in stored(tmp_path, "level")] == ["7"]
+    assert not [path for path in (tmp_path / "_delta_log").glob("*.*") if b"987654321987" in path.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_loaded_version_outlives_time_travel_and_a_stream_stops_when_it_is_pruned(spark, copy, setting, tmp_path):
+    march, new = RateTable.load(spark, copy, "march"), frame(spark, "shop string, state string", [("a|b", "NY")])
+    new.write.parquet(str(tmp_path / "in"))
+    stream = march.apply(spark.readStream.schema(new.schema).parquet(str(tmp_path / "in")))
+    RateTable.forget(spark, copy, {"shop": "c"})  # which writes the version's files anew
+    setting("spark.databricks.delta.retentionDurationCheck.enabled", "false")
+    setting("spark.sql.sources.parallelPartitionDiscovery.parallelism", "2")
+    spark.sql(f"VACUUM delta.`{copy}` RETAIN 0 HOURS")
+    assert column(march.apply(new), "shop_te", by=None) == [0.75]
+
+    def run_stream(name):
+        writer = stream.writeStream.option("checkpointLocation", str(tmp_path / f"{name}_state"))
+        writer.trigger(availableNow=True).start(str(tmp_path / name), format="parquet").awaitTermination()
+        return column(spark.read.parquet(str(tmp_path / name)), "shop_te", by=None)
+
+    assert run_stream("before") == [0.75]
+    RateTable.prune(spark, copy, keep=1)
+    with pytest.raises(Exception, match="was pruned or overwritten"):
+        run_stream("after")

@@ -51,8 +51,11 @@ def test_export_prints_sql_that_runs(outfold):
 
 
 @pytest.mark.slow
-def test_export_writes_a_feature_table(outfold):
+def test_export_writes_a_feature_table_and_keeps_its_properties_the_next_time(spark, outfold):
     outfold("export --rates rates --feature-table shop --output shops")
+    spark.sql(f"ALTER TABLE delta.`{Path('shops').resolve()}` SET TBLPROPERTIES (team = 'fraud')")
+    outfold("export --rates rates --feature-table shop --output shops")
+    assert DeltaTable("shops").metadata().configuration["team"] == "fraud"
     rows = DeltaTable("shops").to_pandas().sort_values("valid_from").set_index("shop_key")
     assert rows.loc["a%7Cb", "shop_te"].tolist() == [0.75, 0.25]
 

@@ -15,7 +15,7 @@ from psycopg.rows import dict_row
 from pyspark.sql import functions as F
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit
-from outfold.serving import conforming, sql
+from outfold.serving import conforming
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, frame, table
@@ -124,7 +124,7 @@ def statements(shipped, dialect, rates="rates"):
     sizes = [header.size(grouping) for grouping in spec.groupings]
     kinds = {name: header.kinds[name] for name in spec.level_columns}
     header = header.model_copy(update={"spec": spec, "sizes": sizes, "kinds": kinds})
-    return sql.statements(header, dialect, rates, "new_rows", "matching_rates", None, shipped.rates.levels)
+    return RateTable(header, shipped.rates.levels).sql(dialect, rates, "new_rows", "matching_rates")
 
 
 def as_plain_strings(served):

@@ -9,7 +9,6 @@ import pytest
 
 from outfold import LeakWarning, Lookup, Spec, fit
 from outfold.engine.differences import from_arrow
-from outfold.serving import applying
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame({"id": range(200), "shop": RANDOM.choice(["a", "b", "é"], 200), "y": RANDOM.integers(0, 2, 200)})
@@ -34,8 +33,22 @@ def test_lookup_warns_of_the_training_rows_and_their_copies_but_not_of_new_rows(
 
 def test_spark_knows_a_part_of_the_training_rows_but_not_new_rows_with_their_ids(spark, rates):
     part, relabelled = (from_arrow(spark, pa.Table.from_pandas(rows)) for rows in (COPIES[2], NEW[1]))
-    assert applying.scan_for_training_rows(part, rates._header)
-    assert not applying.scan_for_training_rows(relabelled, rates._header)
+    with pytest.warns(LeakWarning):
+        rates.apply(part)
+    assert rates.apply(relabelled).count() == 200
+
+
+def test_rows_past_the_cut_are_a_backtest_and_those_before_it_leak(spark):
+    df = spark.range(200).selectExpr("id", "id % 3 AS shop", "pmod(hash(id), 2) AS y", "timestamp_seconds(id) AS t")
+    spec = Spec(
+        target="y", task="binary", id="id", features="shop", scheme={"kind": "as_of", "time": "t", "delay": "0s"}
+    )
+    rates = fit(df, spec, as_of="1970-01-01 00:01:40").rates
+    lookup, early, late = Lookup(rates), df.where("id < 100"), df.where("id >= 100")
+    assert rates.apply(late).count() == len(lookup.apply(late.toArrow())) == 100
+    for serve in (rates.apply, lambda rows: lookup.apply(rows.toArrow())):
+        with pytest.warns(LeakWarning):
+            serve(early)
 
 
 def test_without_an_id_lookup_knows_the_whole_frame_by_all_its_columns(spark):

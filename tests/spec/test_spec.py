@@ -23,6 +23,10 @@ def test_added_columns_are_named_after_feature_output_and_class():
     assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_n"]
 
 
+def test_a_column_may_be_named_by_a_number():
+    assert Spec(**BASE | {"features": [2024, {"columns": [2025, "k"]}]}).level_columns == ["2024", "2025", "k"]
+
+
 def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
     path = tmp_path / "spec.yml"
     path.write_bytes(b"\xef\xbb\xbftarget: y\r\ntask: binary\r\nid: id\r\nfeatures: [k]\r\npositive: yes\r\n")
@@ -59,6 +63,7 @@ def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
         ({"task": "regression", "outputs": ["woe"]}, "no odds"),
         ({"task": "regression", "scheme": {"stratify": True}}, "stratify"),
         ({"task": "multiclass", "prior": 0.5}, "several classes"),
+        ({"scheme": TIMED | {"label_time": "y"}}, "holds the target"),
         ({"prior": 2}, "0 to 1"),
     ],
 )

@@ -42,14 +42,14 @@ def suspects(
     explaining: list[list[Grouping]] = [[] for _ in columns]
     for grouping in groupings:
         fits, _ = _could_explain(sample, grouping, values, of_classes)
-        for index in np.flatnonzero(fits):
+        for index in np.flatnonzero(fits).tolist():
             explaining[index].append(grouping)
 
     # A cross is only news if no part of it explains the column already.
     support: list[dict[Grouping, int]] = [{} for _ in columns]
     for cross in crosses:
         fits, pairs = _could_explain(sample, cross, values, of_classes)
-        for index in np.flatnonzero(fits & (pairs > 1)):
+        for index in np.flatnonzero(fits & (pairs > 1)).tolist():
             known = [*explaining[index], *support[index]]
             if columns[index] not in cross and not any(set(part) <= set(cross) for part in known):
                 support[index][cross] = pairs
@@ -184,7 +184,7 @@ def _match_row_by_row(rows: pd.DataFrame, prior: float, of_classes: bool) -> str
 
 
 def _best(names: Sequence[str], fit: np.ndarray) -> str | None:
-    return names[fit.argmax()] if fit.any() else None
+    return names[int(fit.argmax())] if fit.any() else None
 
 
 def _set_by_sums(levels: pd.DataFrame) -> bool:

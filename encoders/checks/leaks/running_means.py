@@ -51,7 +51,7 @@ def matches(
             flagged = _starts_at_the_label(steps) | _equals_an_expanding_statistic(steps, priors, of_classes)
             if of_classes:
                 flagged |= _never_moves_against_the_label(steps)
-            for index in np.flatnonzero(flagged):
+            for index in np.flatnonzero(flagged).tolist():
                 found.setdefault(columns[index], grouping)
     return found
 

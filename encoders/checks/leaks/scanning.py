@@ -90,7 +90,7 @@ class Scan:
         distinct = {name: len(np.unique(sample.hashes[name])) for name in sample.numbers}
         numbers = [name for name, count in distinct.items() if count >= 10 and name not in spec.level_columns]
         numbers.sort(key=lambda name: (self._is_whole(name), distinct[name]), reverse=True)
-        orders = [(spec.sequence,)] if spec.sequence else []
+        orders: list[Grouping] = [(spec.sequence,)] if spec.sequence else []
         if spec.id:
             orders.append(spec.id)
         orders += [(name,) for name in [*sample.times, *numbers]]
