@@ -14,11 +14,15 @@ PUBLIC = {name: getattr(module, name) for module in (outfold, pipeline) for name
 PUBLIC["session.get"] = session.get
 
 
+def is_method(value):
+    return inspect.isfunction(value) or inspect.ismethod(value)
+
+
 def members(name, public):
     """The function or class, and the public methods that outfold gave it."""
     yield name, public
     for method in vars(public) if inspect.isclass(public) else ():
-        if not method.startswith("_") and inspect.isroutine(getattr(public, method, None)):
+        if not method.startswith("_") and is_method(getattr(public, method, None)):
             yield f"{name}.{method}", getattr(public, method)
 
 

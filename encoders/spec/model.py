@@ -185,6 +185,22 @@ class Spec(Settings):
         return self.scheme.sequence
 
     def smoothing_of(self, feature: Feature) -> float | Literal["auto"]:
+        """A feature's m: its own, or else the spec's, or else the scheme's default.
+
+        Parameters
+        ----------
+        feature : Feature
+            One of `features`.
+
+        Returns
+        -------
+        float or "auto"
+
+        Examples
+        --------
+        >>> spec.smoothing_of(spec.features[0])
+        'auto'
+        """
         for m in (feature.smoothing, self.smoothing):
             if m is not None:
                 return m
@@ -195,7 +211,22 @@ class Spec(Settings):
         return [feature for feature in self.features if self.smoothing_of(feature) == "auto"]
 
     def added(self, classes: Sequence[str] | None) -> list[Added]:
-        """The encoded columns, in order."""
+        """The encoded columns, in order.
+
+        Parameters
+        ----------
+        classes : sequence of str or None
+            A multiclass target's labels.
+
+        Returns
+        -------
+        list of (name, feature, output, class_index)
+
+        Examples
+        --------
+        >>> [column.name for column in spec.added(None)]
+        ['shop_te', 'shop_n', 'shop_part_te', 'shop_part_n']
+        """
         suffixes = [f"_{label}" for label in classes] if classes else [""]
         columns = []
         for feature in self.features:
@@ -210,7 +241,18 @@ class Spec(Settings):
         return self.scheme.markers
 
     def stored(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, so that a reader need not know the keys that are not in use."""
+        """The keys that differ from their defaults, so that a reader need not know the keys that are not in use.
+
+        Returns
+        -------
+        dict
+            Plain values, from which `Spec(**keys)` builds an equal spec.
+
+        Examples
+        --------
+        >>> list(spec.stored())
+        ['target', 'task', 'features', 'id', 'scheme']
+        """
         keys = self.model_dump(mode="json", exclude_defaults=True)
         keys["scheme"] = {"kind": self.scheme.kind, **keys.get("scheme", {})}
         return keys

@@ -209,7 +209,7 @@ def test_monitor_measures_a_feature_among_others_as_it_does_alone(spark):
 
 def test_audit_tune_and_monitor_on_a_small_table(spark):
     """The quick tier's one visit to each. The label is known only where `k` is, which is on half the rows."""
-    k, y = "if(id % 2 = 0, id % 4, NULL)", "if(id % 2 = 0, int(id % 4 = 0), NULL)"
+    k, y = "if(id % 2 = 0, id % 4, NULL)", "if(id % 2 = 0, int(id % 4 = 0 AND id % 40 > 0), NULL)"
     df = spark.range(200).selectExpr("id", f"{k} AS k", f"{y} AS y")
     spec = SPEC.replace(features=["k"])
     fitted = fit(df, spec)

@@ -82,7 +82,7 @@ def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
     rates = fit(df, Spec(**BASE, features=names)).rates
     fickle = df.withColumn("f0", F.expr("reflect('java.util.UUID', 'randomUUID')"))
     with pytest.raises(PySparkException, match="gave other rows when it was read again"):
-        table(rates.apply(fickle))
+        table(rates.apply(fickle.drop("y")))
 
 
 @slow

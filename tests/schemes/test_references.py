@@ -45,7 +45,7 @@ def test_kfold_and_serving_equal_scikit_learn_on_the_same_folds(spark, task):
     fitted = fit(spark.createDataFrame(rows), spec(task))
     assert_out_of_fold(task, pandas(fitted.train))
     new = rows.assign(j=rows["j"] + 3)
-    served = pandas(fitted.rates.apply(spark.createDataFrame(new)))
+    served = pandas(fitted.rates.apply(spark.createDataFrame(new).drop("y")))
     np.testing.assert_allclose(served.filter(like="_te"), sklearn(task, rows, new), rtol=0, atol=1e-9)
 
 
