@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
-from outfold.engine.differences import is_dataframe
+from outfold.engine.differences import is_dataframe, position_in_array
 
 PREFIX = "__outfold_"
 _LONGEST_SUM = 16
@@ -55,7 +55,7 @@ def pick(values: list[Any], index: Column) -> Column:
 
 def index_in(texts: Iterable[str], text: Column) -> Column:
     """Where the text stands in a list that the driver holds, counted from 0."""
-    return F.array_position(F.lit([*texts]), text).cast("int") - 1
+    return position_in_array(F.lit([*texts]), text).cast("int") - 1
 
 
 def one_of(text: Column, values: Sequence[str | None]) -> Column:

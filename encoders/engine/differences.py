@@ -49,6 +49,11 @@ def text_to_double(text: Column) -> Column:
     return F.when(text.rlike(_NUMBER), text.cast("double"))
 
 
+def position_in_array(array: Column, value: Column) -> Column:
+    """Counted from 1. Before Spark 4, Python's `array_position` takes only a constant."""
+    return F.call_function("array_position", array, value)
+
+
 def collect_arrow(df: DataFrame) -> pa.Table:
     """All the rows of a frame, whose size the caller has bounded."""
     if _SPEAKS_ARROW:

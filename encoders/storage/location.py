@@ -126,7 +126,7 @@ class Location:
 
     def _is_refused(self, error: PySparkException) -> bool:
         """Only a catalog has views, row filters and masks. A lost connection is no refusal."""
-        headline = str(error).strip().partition("\n")[0]
+        headline = " ".join(str(error).strip().splitlines()[:3])  # a bare gRPC error has its text on the third line
         return bool(self.table) and (isinstance(error, AnalysisException) or bool(_REFUSAL.search(headline)))
 
     def write(self, writer: DataFrameWriter, shared: bool = True) -> None:

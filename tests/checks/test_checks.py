@@ -15,6 +15,7 @@ from outfold.checks.report import Report
 from outfold.checks.reproducing import check_rates
 from outfold.checks.scoring import Holdout, rows_of
 from outfold.checks.sections import Check, Plot, Table
+from outfold.engine.differences import collect_arrow, from_arrow
 from outfold.engine.workspace import Workspace
 from tests.frames import START, random_frame, random_rows
 
@@ -36,7 +37,7 @@ def rows():
 
 def stored(spark, df):
     """Cut loose from the plan that made it, as a table on disk is."""
-    return spark.createDataFrame(df.toArrow())
+    return from_arrow(spark, collect_arrow(df))
 
 
 def failed(report):

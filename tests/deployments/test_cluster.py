@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from contextlib import suppress
 
 import pandas as pd
 import psutil
@@ -22,8 +23,12 @@ def zipped_package(path):
 
 
 def executors_of(driver):
-    children = psutil.Process(driver.pid).children(recursive=True)
-    return [child for child in children if any("ExecutorBackend" in part for part in child.cmdline())]
+    executors = []
+    for child in psutil.Process(driver.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Hadoop starts short-lived shell commands
+            if any("ExecutorBackend" in part for part in child.cmdline()):
+                executors.append(child)
+    return executors
 
 
 def test_a_submitted_job_that_loses_an_executor_equals_the_local_one_and_ends_cleanly(spark, tmp_path):

@@ -66,7 +66,7 @@ def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_wh
     flags = [f"--spark={key}={value}" for key, value in impatient.items()]
     log = tmp_path / "log"
     with running(OUTFOLD, "fit", JOB, "--version=one", *flags, log=log, OUTFOLD_JARS="") as job:
-        until(lambda: "Writing the rate table" in log.read_text(), job)
+        until(lambda: "Warning: Delta on S3" in log.read_text(), job)  # which comes as the first write begins
         store.kill()
         assert job.wait(timeout=300) == 1
     assert "that the store is running" in log.read_text()

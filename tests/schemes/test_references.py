@@ -7,6 +7,7 @@ from category_encoders import CatBoostEncoder, LeaveOneOutEncoder
 from sklearn.preprocessing import TargetEncoder
 
 from outfold import Spec, fit, nested
+from outfold.engine.differences import collect_arrow
 
 SKLEARN = {"binary": "binary", "regression": "continuous", "multiclass": "multiclass"}
 
@@ -24,7 +25,7 @@ def spec(task, **changes):
 
 
 def pandas(df):
-    return df.toArrow().to_pandas().sort_values("id", ignore_index=True)
+    return collect_arrow(df).to_pandas().sort_values("id", ignore_index=True)
 
 
 def sklearn(task, seen, unseen):

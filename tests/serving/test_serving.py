@@ -175,7 +175,7 @@ def test_apply_works_on_a_stream(spark, small, tmp_path):
 
 
 def test_the_feature_table_has_no_null_key_and_a_level_that_left_the_window_falls_back(spark):
-    found = feature_table.of(spark, Location.of(Path(__file__).parents[1] / "format_1"), "shop").toArrow().to_pylist()
+    found = table(feature_table.of(spark, Location.of(Path(__file__).parents[1] / "format_1"), "shop"), by=None)
     assert {(row["shop_key"], row["valid_from"]): (row["shop_n"], round(row["shop_te"], 4)) for row in found} == {
         ("a%7Cb", day(10)): (1, 0.75),
         ("c", day(10)): (1, 0.25),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from outfold import LeakWarning, Lookup, Spec, fit
-from outfold.engine.differences import from_arrow
+from outfold.engine.differences import collect_arrow, from_arrow
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame({"id": range(200), "shop": RANDOM.choice(["a", "b", "é"], 200), "y": RANDOM.integers(0, 2, 200)})
@@ -45,8 +45,8 @@ def test_rows_past_the_cut_are_a_backtest_and_those_before_it_leak(spark):
     )
     rates = fit(df, spec, as_of="1970-01-01 00:01:40").rates
     lookup, early, late = Lookup(rates), df.where("id < 100"), df.where("id >= 100")
-    assert rates.apply(late).count() == len(lookup.apply(late.toArrow())) == 100
-    for serve in (rates.apply, lambda rows: lookup.apply(rows.toArrow())):
+    assert rates.apply(late).count() == len(lookup.apply(collect_arrow(late))) == 100
+    for serve in (rates.apply, lambda rows: lookup.apply(collect_arrow(rows))):
         with pytest.warns(LeakWarning):
             serve(early)
 
