@@ -26,6 +26,12 @@ def text_literal(text: str) -> str:
     return f"CAST(X'{text.encode().hex()}' AS STRING)"
 
 
+def text_constant(text: str) -> str:
+    """SQL for a string where the grammar takes no expression. Every character is escaped, so it can only be text."""
+    code_units = text.encode("utf-16-be").hex(" ", 2).split()
+    return "'" + "".join(f"\\u{unit}" for unit in code_units) + "'"
+
+
 def col(name: str) -> Column:
     """The column of exactly this name: a dot in it is no field access."""
     return F.col(quoted(name))

@@ -42,6 +42,11 @@ def error_condition(error: PySparkException) -> str:
     return (name or "").partition(".")[0]
 
 
+def lacks_replace_table(error: PySparkException) -> bool:
+    """From Spark 3.5.6 on, Delta 3.3.2 and older refuse REPLACE TABLE AS SELECT before writing (Delta issue 4671)."""
+    return "does not support truncate in batch mode" in str(error)
+
+
 def text_to_double(text: Column) -> Column:
     """Null where the text is no number, whether ANSI mode is on or off."""
     if hasattr(Column, "try_cast"):

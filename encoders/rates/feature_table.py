@@ -13,9 +13,8 @@ from outfold.rates.commits import Snapshot
 from outfold.rates.schema import SCHEMA
 from outfold.serving.header import Header
 from outfold.spec import Added
-from outfold.storage.location import NO_DELETION_VECTORS, Location
-
-_NOT_IN_PARQUET_NAMES = set(" ,;{}()\n\t=")
+from outfold.storage.location import Location
+from outfold.storage.replacing import replace_table
 
 
 def write(spark: SparkSession, location: Location, name: str, output: Location) -> None:
@@ -26,16 +25,10 @@ def write(spark: SparkSession, location: Location, name: str, output: Location) 
     if present[: len(SCHEMA)] == SCHEMA.names:
         raise OutfoldError(f"{output} is a rate table, whose versions would be lost. Write somewhere else.")
     rows = of(spark, location, name)
-    writer = rows.writeTo(output.sql)
     if {f"{name}_key", "valid_from"} <= {*present}:
-        writer.option("mergeSchema", "true").overwrite(F.lit(True))
-        return
-    properties = dict(NO_DELETION_VECTORS)
-    if not _NOT_IN_PARQUET_NAMES.isdisjoint("".join(rows.columns + present)):
-        properties["delta.columnMapping.mode"] = "name"
-    for key, value in properties.items():
-        writer = writer.tableProperty(key, value)
-    writer.using("delta").createOrReplace()
+        rows.writeTo(output.sql).option("mergeSchema", "true").overwrite(F.lit(True))
+    else:
+        replace_table(rows, output, {})
 
 
 def of(spark: SparkSession, location: Location, name: str) -> DataFrame:

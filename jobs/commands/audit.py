@@ -8,6 +8,7 @@ from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
 from outfold.storage.location import Location
+from outfold.storage.replacing import read_properties
 
 
 def add(parser: ArgumentParser) -> None:
@@ -48,7 +49,7 @@ def run(context: Context) -> None:
     location, spark = job.location("train"), context.spark
     if location.commit(spark) is None:
         raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
-    built_with = writing.properties_of(spark, location).get(writing.RATES_VERSION)
+    built_with = read_properties(spark, location).get(writing.RATES_VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None
     roles = Roles.of_rates(rates) if rates else Roles.of(job.spec)
     batches = [context.read(roles, Location.of(batch)) for batch in args.batch]

@@ -12,6 +12,7 @@ from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
+from outfold.storage.replacing import read_properties
 
 HISTORY = pa.schema(
     {
@@ -45,7 +46,7 @@ def run(context: Context) -> None:
     history = [job.location("history")] if job.history else []
     rates = context.rates(args.version)
     batch, spark = context.read(Roles.of_rates(rates)), context.spark
-    built_with = writing.properties_of(spark, job.location("train")).get(writing.RATES_VERSION) if job.train else None
+    built_with = read_properties(spark, job.location("train")).get(writing.RATES_VERSION) if job.train else None
     with step("Monitoring"):
         report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of, scratch=job.scratch)
     run = {

@@ -15,6 +15,7 @@ from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 from outfold.nesting import Outer, compute_stamp, scan_and_nest
 from outfold.storage.location import Location
+from outfold.storage.replacing import read_properties
 from outfold.storage.scratch import workspace_for
 
 _STAMP = "outfold.nested.stamp"
@@ -58,7 +59,7 @@ def run(context: Context) -> None:
 
 def _find_finished(spark: SparkSession, output: Location, stamp: str) -> set[int | str]:
     """The outer folds that an earlier run of this very job has written."""
-    if writing.properties_of(spark, output).get(_STAMP) != stamp:
+    if read_properties(spark, output).get(_STAMP) != stamp:
         return set()
     return {row.outer_fold for row in output.read(spark).select("outer_fold").distinct().collect()}
 

@@ -27,14 +27,14 @@ def count_sound_rows(body: DataFrame, files: InputFiles, layout: Layout, options
         .when(joined.rlike(_LINE_BREAK) & _has_stray_quote(layout, options, roles), "quote")
         .when(F.col("ragged").isNotNull(), "ragged")
     )
-    judged = body.withColumn("fault", fault)
     broken_cell = F.get(F.filter("cells", lambda cell: cell.rlike(_LINE_BREAK)), 0)
+    judged = body.withColumns({"fault": fault, "broken_cell": broken_cell})
     details = F.struct(
         "file",
         "row",
         "fault",
         F.substring(F.coalesce("ragged", joined), 1, _SHOWN).alias("text"),
-        F.substring(broken_cell, 1, 1_000).alias("broken_cell"),
+        F.substring("broken_cell", 1, 1_000).alias("broken_cell"),
     )
     rows, first = judged.agg(F.count("*"), F.min(F.when(F.col("fault").isNotNull(), details))).collect()[0]
     if first:

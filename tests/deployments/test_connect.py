@@ -8,7 +8,7 @@ import pytest
 
 from tests.deployments.gateway import refusing_gateway
 from tests.deployments.processes import OUTFOLD, connect_server, delta, run, write_job
-from tests.deployments.selection import LIBRARY
+from tests.deployments.selection import THROUGH_CONNECT
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def test_the_librarys_tests_pass_through_connect(port):
             "-q",
             "-m",
             "slow or not slow",
-            *LIBRARY,
+            *THROUGH_CONNECT,
             SPARK_REMOTE=f"sc://127.0.0.1:{port}",
         ),
     )

@@ -72,7 +72,7 @@ def test_tune_writes_a_job_file_that_fit_takes_and_a_failed_check_fails_the_comm
 def test_a_notebook_runs_and_plots(path, tmp_path, monkeypatch):
     for inherited in ("PYSPARK_GATEWAY_PORT", "MPLBACKEND"):
         monkeypatch.delenv(inherited, raising=False)
-    monkeypatch.setenv("OUTFOLD_NOTEBOOK_SHARE", "0.2")
+    monkeypatch.setenv("OUTFOLD_NOTEBOOK_SHARE", "0.05")
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [nbformat.v4.new_code_cell(f"assert {claim}, scores") for claim in CLAIMS.get(path.stem, [])]
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

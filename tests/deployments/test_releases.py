@@ -7,15 +7,15 @@ import pytest
 
 from outfold import RateTable
 from tests.deployments.processes import ROOT, delta, run, write_job
-from tests.deployments.selection import FEW, LIBRARY
+from tests.deployments.selection import ON_EVERY_RELEASE, ON_SPARK_3_5
 
 pytestmark = pytest.mark.slow
 
 DATABRICKS_15_4 = ["pyarrow==14.0.1", "pandas==1.5.3", "numpy==1.23.5"]
 RELEASES = {
-    "3.5": ([*DATABRICKS_15_4, "pyspark==3.5.*", "delta-spark==3.3.2", "deltalake==0.18.2"], LIBRARY),
-    "4.0": (["pyspark==4.0.1", "delta-spark==4.0.1", "pandas<3", "deltalake"], FEW),
-    "4.1": (["pyspark==4.1.1", "delta-spark==4.1.0", "pandas<3", "deltalake"], FEW),
+    "3.5": ([*DATABRICKS_15_4, "pyspark==3.5.*", "delta-spark==3.3.2", "deltalake==0.18.2"], ON_SPARK_3_5),
+    "4.0": (["pyspark==4.0.1", "delta-spark==4.0.1", "pandas<3", "deltalake"], ON_EVERY_RELEASE),
+    "4.1": (["pyspark==4.1.1", "delta-spark==4.1.0", "pandas<3", "deltalake"], ON_EVERY_RELEASE),
 }
 
 
