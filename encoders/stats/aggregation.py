@@ -3,6 +3,9 @@
 A *cell* is a set of rows that are always seen together, such as a fold. A *split* is the cells that some
 row may see. Its sums are those cells added up, never a total less the row's own cell, which would lose
 digits and let a row's label touch the last bits of its encoding.
+
+Most of the time goes on finding keys in the aggregation's hash map. An aggregation for each feature, an unpivot,
+a hashed key and Spark's two-level map are no faster at that.
 """
 
 import math

@@ -24,7 +24,11 @@ from outfold.stats.sums import Sums
 from outfold.stats.visible import Visible, VisibleSums
 
 ROOT: tuple[str, ...] = ()  # the grouping at which all rows are one level
-MOST_SHUFFLES = 16  # past this, one shuffle serves all groupings, in long form
+
+# The rows are shuffled once for each grouping. Broadcasting the small groupings would save only 5%, which does not pay
+# for a second path. Past this many, one shuffle serves all of them, in long form. That overtakes at about 16, and takes
+# more than twice as long with 4, as the benchmark's scenario `long_form` shows.
+MOST_SHUFFLES = 16
 
 _OVERALL = "all"  # in a working column's name, where a grouping's index would stand
 

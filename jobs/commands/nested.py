@@ -43,6 +43,7 @@ def run(context: Context) -> None:
         with step("Checking the rows"):
             nesting, stamp = scan_and_nest(df, spec, outer, workspace), compute_stamp(df, spec, outer)
         finished = _find_finished(spark, output, stamp)
+        # One pass for all the outer folds would be about 5% faster, but it spills gigabytes and cannot resume.
         for index in nesting.indices(args.only):
             label = nesting.labels[index]
             if label in finished:
