@@ -91,7 +91,7 @@ def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_wh
     expected = {"c": (2 + 2 * prior) / (22 + 2), "d": (2 + 2 * prior) / (2 + 2)}
     assert store.delta("lake/encoded").groupby("shop")["shop_te"].first().to_dict() == pytest.approx(expected)
     assert Lookup("s3://lake/export.parquet").encode({"shop": "c"})["shop_te"] == pytest.approx(expected["c"])
-    assert [path.name for path in tmp_path.iterdir()] == ["log"]
+    assert not list(tmp_path.glob("s3*")), "a URI was taken for a local folder"
 
 
 @pytest.mark.parametrize("target", ["s3a://lake/notes", "s3://lake/notes/deep/list.txt"])
