@@ -139,12 +139,12 @@ class Scan:
         """What a scan that found nothing has shown."""
         if not columns:
             return "there are none to try"
-        said = f"in {len(self.sample):,} rows, none of {len(columns)} defines the label on its own"
+        said = f"in {len(self.sample):,} rows, no column defines the label on its own ({len(columns)} tried)"
         if numeric:
             orders = [", ".join(order) for order in self.orders]
             said += (
-                f", and none of the {len(numeric)} numeric ones matches a naive, leave-one-out or expanding statistic "
-                f"of it (categories: {len(self.categories)}, with crosses; orders: {listed(orders)})"
+                f", and no numeric one matches a naive, leave-one-out or expanding statistic of it "
+                f"({len(numeric)} tried; categories: {len(self.categories)}, with crosses; orders: {listed(orders)})"
             )
         unread = [name for name in self.rows.df.columns if name not in self.columns and not name.startswith(PREFIX)]
         skipped = [name for name in [*ignored, *unread] if name != self.rows.spec.target]
