@@ -139,6 +139,7 @@ def _cause(error: Exception) -> str:
         if line.strip() and not line.startswith(("\t", "An error occurred while")):
             lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
+    causes += re.findall(r'^\tdetails = "(.{1,400})"$', said, re.MULTILINE)  # where a bare gRPC error has its text
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
     return "\n".join(
         [*(lines[:1] or [type(error).__name__]), *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."]

@@ -23,10 +23,17 @@ _CLIENT_SETTINGS = (
     "spark.connect.",
     "spark.sql.pyspark.",
 )
+# The reader's option as protobuf writes a map's key, so that the same word within a message does not count.
+_TIME_TRAVEL = b"\n\x0bversionAsOf"
 
 
 def refusal(method, request):
-    """The name of the error for a call, or None. Tables called `filtered` have a row filter, and `masked` a mask."""
+    """The name of the error for a call, or None.
+
+    A table called `filtered` has a row filter, `masked` has a mask, and `locked` is somebody else's.
+    """
+    if b"`locked`" in request:
+        return "INSUFFICIENT_PERMISSIONS"
     if method == "AnalyzePlan" and proto.AnalyzePlanRequest.FromString(request).HasField("persist"):
         return "NOT_SUPPORTED_WITH_SERVERLESS"
     if method == "Config":
@@ -37,7 +44,7 @@ def refusal(method, request):
             return "CONFIG_NOT_AVAILABLE"
     if b"DESCRIBE HISTORY `filtered`" in request:
         return "ROW_LEVEL_SECURITY_FEATURE_NOT_SUPPORTED"
-    if b"`masked`" in request and b"versionAsOf" in request:
+    if b"`masked`" in request and _TIME_TRAVEL in request:
         return "COLUMN_MASKS_FEATURE_NOT_SUPPORTED"
     return None
 

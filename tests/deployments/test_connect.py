@@ -73,6 +73,13 @@ def test_a_file_is_fitted_where_caching_and_settings_are_refused_but_not_from_a_
     assert not (tmp_path / "here").exists()
 
 
+def test_a_refusal_that_comes_as_a_bare_grpc_error_is_reported_in_its_own_words(serverless, tmp_path):
+    variables, _ = serverless
+    write_job(tmp_path)
+    printed = run(OUTFOLD, "fit", "job.yml", "--input=table:locked", cwd=tmp_path, status=1, **variables)
+    assert "[INSUFFICIENT_PERMISSIONS] This compute does not offer that." in printed
+
+
 def test_tables_that_hide_their_history_are_read_and_scratch_takes_the_place_of_the_cache(port, serverless, tmp_path):
     variables, refused = serverless
     write_job(tmp_path).to_csv(tmp_path / "rows.csv", index=False)
@@ -86,9 +93,10 @@ for name in ("filtered", "masked"):
     scratch = f"--scratch={tmp_path}/scratch"
     run(OUTFOLD, "fit", "job.yml", "--input=table:masked", scratch, cwd=tmp_path, **variables)
     assert_out_of_fold(delta(tmp_path / "train"))
+    assert not refused["NOT_SUPPORTED_WITH_SERVERLESS"]
     for source in ("table:filtered", tmp_path / "rows.csv"):
         printed = run(OUTFOLD, "fit", "job.yml", f"--input={source}", scratch, "--explain", cwd=tmp_path, **variables)
         assert "7 levels" in printed
     assert refused["COLUMN_MASKS_FEATURE_NOT_SUPPORTED"] and refused["ROW_LEVEL_SECURITY_FEATURE_NOT_SUPPORTED"]
-    assert not refused["NOT_SUPPORTED_WITH_SERVERLESS"]
+    assert refused["NOT_SUPPORTED_WITH_SERVERLESS"] == 1  # the CSV reader asks for a cache, and does without
     assert not list((tmp_path / "scratch").iterdir())
