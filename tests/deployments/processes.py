@@ -25,6 +25,8 @@ SMALL = {
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.ui.enabled": "false",
 }
+# For tests of what lies around Spark. On tiny tables, planning again and compiling take longer than the queries.
+QUICK = SMALL | {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
 
 
 def environment(**more):
@@ -106,7 +108,7 @@ def delta_jars():
 
 
 @contextmanager
-def connect_server(folder):
+def connect_server(folder, settings=()):
     port, log = free_port(), folder / "connect.log"
     address = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
     server = [
@@ -117,7 +119,8 @@ def connect_server(folder):
         "--class",
         "org.apache.spark.sql.connect.service.SparkConnectServer",
     ]
-    with running(*submit(*server, "spark-internal", settings=address), log=log) as process:
+    chosen = {"spark.log.level": "WARN"} | address | dict(settings)
+    with running(*submit(*server, "spark-internal", settings=chosen), log=log) as process:
         until(lambda: listening(port), process)
         yield port
 

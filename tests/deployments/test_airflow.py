@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pandas as pd
 import pytest
 
-from tests.deployments.processes import OUTFOLD, ROOT, connect_server, delta, run, write_job
+from tests.deployments.processes import OUTFOLD, QUICK, ROOT, connect_server, delta, run, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
     run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
     run(*uv, "pip", "install", "--python", tmp_path / "env", "apache-airflow-core==3.3.2", UV_SYSTEM_CERTS=1)
 
-    with connect_server(tmp_path) as port:
+    with connect_server(tmp_path, QUICK) as port:
         variables = {
             "AIRFLOW_HOME": tmp_path / "airflow",
             "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "conf",

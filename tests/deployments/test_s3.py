@@ -13,7 +13,7 @@ import pytest
 from outfold import Lookup, OutfoldError
 from outfold.jobs import cli, session
 from outfold.storage import files
-from tests.deployments.processes import OUTFOLD, SMALL, SPEC, environment, running, until
+from tests.deployments.processes import OUTFOLD, QUICK, SPEC, environment, running, until
 from tests.deployments.seaweed import SECRET, Store
 
 pytestmark = pytest.mark.slow
@@ -51,7 +51,7 @@ def outfold(store):
 def start_spark(variables):
     os.environ.clear()
     os.environ.update(variables)
-    session.get(settings=SMALL | {"spark.driver.memory": "2g"})
+    session.get(settings=QUICK | {"spark.driver.memory": "2g"})
 
 
 def run_command(line, status):
@@ -62,7 +62,7 @@ def run_command(line, status):
 
 
 def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_whole(store, outfold, tmp_path):
-    impatient = SMALL | {"spark.hadoop.fs.s3a.attempts.maximum": 0, "spark.hadoop.fs.s3a.retry.limit": 0}
+    impatient = QUICK | {"spark.hadoop.fs.s3a.attempts.maximum": 0, "spark.hadoop.fs.s3a.retry.limit": 0}
     flags = [f"--spark={key}={value}" for key, value in impatient.items()]
     log = tmp_path / "log"
     with running(OUTFOLD, "fit", JOB, "--version=one", *flags, log=log, OUTFOLD_JARS="") as job:
