@@ -44,6 +44,7 @@ class Tripwire(NamedTuple):
     input can have a lower one. If a share of the rows are new, about that share of the buckets get one that has.
     """
 
+    positive: Column
     bucket: Column
     mark: Column
 
@@ -53,16 +54,21 @@ class Tripwire(NamedTuple):
         hashed = F.xxhash64(*(_without_rounding_noise(schema[name]) for name in names))
         first_of_stratum = F.when(positive, BUCKETS_PER_STRATUM).otherwise(0)
         bucket = hashed.bitwiseAND(BUCKETS_PER_STRATUM - 1).cast("int") + first_of_stratum
-        return cls(bucket, F.shiftrightunsigned(hashed, 33))
+        return cls(positive, bucket, F.shiftrightunsigned(hashed, 33))
 
     def guarded(self, df: DataFrame, lowest: Mapping[int, int]) -> DataFrame:
         """The same rows, in a frame whose queries fail on a mark below the `lowest` of its bucket."""
-        marks = ",".join(str(lowest.get(bucket, _ABOVE_EVERY_MARK)) for bucket in range(2 * BUCKETS_PER_STRATUM))
-        table = F.split(F.lit(marks), ",").cast("array<long>")  # one literal, which is quick to send and to plan
+        marks = [lowest.get(bucket, _ABOVE_EVERY_MARK) for bucket in range(2 * BUCKETS_PER_STRATUM)]
+        as_text = F.lit(",".join(map(str, marks)))  # one literal, which is quick to send and to plan
+        table = F.split(as_text, ",").cast("array<long>")
+        # Nearly every row lies above all the marks of its stratum. Letting those pass at once keeps the rest of the
+        # test off the hot path, where it would use up what the JIT compiler can inline of the steps that follow.
+        highest = F.when(self.positive, max(marks[BUCKETS_PER_STRATUM:])).otherwise(max(marks[:BUCKETS_PER_STRATUM]))
         # The partition's id makes the filter nondeterministic. Otherwise Spark could push it below one of the
         # input's own joins, where it would meet rows that never reach us.
         failure = F.raise_error(F.concat(F.lit(f"{CHANGED} Partition: "), F.spark_partition_id().cast("string")))
-        return df.where(F.when(self.mark < F.get(table, self.bucket), failure.isNull()).otherwise(True))
+        is_known = F.when(self.mark < F.get(table, self.bucket), failure.isNull()).otherwise(True)
+        return df.where(F.when(self.mark < highest, is_known).otherwise(True))
 
 
 @contextmanager
