@@ -4,19 +4,37 @@ BIN = $(VENV)/bin
 # uv takes minutes less than pip. It trusts the system's certificates here, and reads a mirror from UV_INDEX_URL.
 INSTALL = UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test test-slow test-connect seaweedfs lint bench
+HAS_JAVA = { test -x "$$JAVA_HOME/bin/java" || command -v java; } >/dev/null
+PYTEST = $(BIN)/pytest -n 2 --dist loadfile
+# uv leaves the compiling to Python, which would otherwise do it again in every process.
+unexport PYTHONDONTWRITEBYTECODE
 
-demo: $(VENV)/.demo
-	$(BIN)/python -m outfold.jobs.flights
+.PHONY: demo demo-spark test test-embedded test-spark test-slow test-connect seaweedfs lint bench
+
+# In an environment of its own, which has Spark's small client in place of Spark.
+demo: build/demo/.installed
+	build/demo/bin/python -m outfold.jobs.flights
+
+demo-spark: $(VENV)/.demo
+	OUTFOLD_ENGINE=spark $(BIN)/python -m outfold.jobs.flights
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	OUTFOLD_ENGINE=embedded $(PYTEST) -m 'not slow and not spark_only'
+	@if $(HAS_JAVA); then OUTFOLD_ENGINE=spark $(BIN)/pytest -m short; \
+	else echo 'Skipped the short tier on real Spark, because there is no Java.'; fi
+
+# The slow tests that are not about Spark or its deployments, on the embedded engine.
+test-embedded: $(VENV)/.dev
+	OUTFOLD_ENGINE=embedded $(PYTEST) -m 'slow and not spark_only' --ignore tests/deployments
+
+test-spark: $(VENV)/.jars
+	OUTFOLD_ENGINE=spark $(PYTEST) -m 'not slow and not short'
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-slow: $(VENV)/.dev seaweedfs
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m slow
+test-slow: $(VENV)/.jars seaweedfs
+	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder -m slow
 
-test-connect: $(VENV)/.dev
+test-connect: $(VENV)/.jars
 	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
 
 # mypy and import-linter cannot follow an editable install that renames folders, so they read the package through two links.
@@ -31,6 +49,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.embedded
 
 # The S3 store of the slow tier, unless there is a `weed` on the PATH.
 seaweedfs:
@@ -45,8 +64,16 @@ $(VENV)/.demo: setup.cfg | $(BIN)/uv
 	$(INSTALL) '.[spark,demo]'
 	touch $@
 
-# The jars are fetched once here, so that test workers do not race for them.
+build/demo/.installed: setup.cfg | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/demo
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python build/demo/bin/python --editable '.[local,demo]'
+	touch $@
+
 $(VENV)/.dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) '.[spark,demo,plots,models,dev]'
-	$(BIN)/python -c 'from outfold.jobs import session; session.get()'
+	touch $@
+
+# The jars are fetched once here, so that test workers do not race for them.
+$(VENV)/.jars: $(VENV)/.dev
+	$(BIN)/python -c 'from outfold.jobs import session; session.get(engine="spark")'
 	touch $@

@@ -12,7 +12,8 @@ from urllib.request import ProxyHandler, build_opener
 from pyspark.sql import DataFrame
 
 from outfold import Spec, fit
-from outfold.jobs import cli, defaults, session
+from outfold.jobs import cli, session
+from outfold.sessions import defaults
 
 from . import make_transactions, rivals
 

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from outfold.core.instants import Instant
 from outfold.engine.workspace import MB, Workspace
 from outfold.inputs.folds import refuse_other_count
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.rates.rate_table import RateTable
@@ -16,7 +17,6 @@ from outfold.schemes import scheme_of
 from outfold.schemes.training import encoded
 from outfold.spec import Spec
 from outfold.storage.location import Where
-from outfold.storage.scratch import workspace_for
 
 
 class Fitted:
@@ -25,7 +25,8 @@ class Fitted:
     Attributes
     ----------
     train : DataFrame
-        Every input row once, with encoded columns that cannot hold the row's own label.
+        Every input row once, with encoded columns that cannot hold the row's own label. It is a frame of the
+        input's kind.
     rates : RateTable
         The rates for rows that were not trained on.
 
@@ -39,13 +40,13 @@ class Fitted:
 
     def __init__(self, train: DataFrame, rates: Callable[[], RateTable], workspace: Workspace, rows: Rows) -> None:
         self._train, self._build_rates, self._workspace = train, rates, workspace
-        self._rows = rows
+        self._rows, self._given = rows, Given(rows.df)
 
     @cached_property
-    def train(self) -> DataFrame:
+    def train(self) -> AnyFrame:
         """Refused if the input's source has changed since the fit."""
         self._rows.refuse_changed()
-        return self._train
+        return self._given.in_kind(self._train)
 
     @cached_property
     def rates(self) -> RateTable:
@@ -66,8 +67,7 @@ class Fitted:
         --------
         >>> print(fitted.explain())
         broadcast budget: ...
-        shop: broadcast join, 2 levels, 0 MB
-        ...
+        shop: ... join, 2 levels...
         """
         budget = f"broadcast budget: {self._workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
         return "\n".join([budget, *self._workspace.steps])
@@ -89,7 +89,7 @@ class Fitted:
 
 
 def fit(
-    df: DataFrame,
+    df: AnyFrame,
     spec: Spec,
     *,
     as_of: Instant | None = None,
@@ -101,7 +101,7 @@ def fit(
     Parameters
     ----------
     df : DataFrame
-        The training rows, with every column that the spec names.
+        The training rows, with every column that the spec names: a Spark, pandas, Polars or Arrow frame.
     spec : Spec
         What to encode and how.
     as_of : str, date or datetime, optional
@@ -128,12 +128,14 @@ def fit(
     ...     [row.shop_te for row in fitted.train.orderBy("id").collect()]
     [1.0, 0.75, 1.0, 0.25]
     """
-    check_columns(df, spec, getattr(spec, "markers", ()))
+    given = Given.of(df, spec)
+    check_columns(given.df, spec, getattr(spec, "markers", ()))
     cut = spec.scheme.parse_cut(as_of)
-    workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+    workspace = given.workspace(broadcast_mb, scratch)
     with workspace.released_on_failure():
-        fitted = fit_frame(df, spec, cut, workspace, spec.markers)
+        fitted = fit_frame(given.df, spec, cut, workspace, spec.markers)
         refuse_other_count(fitted._rows)
+    fitted._given = given
     return fitted
 
 

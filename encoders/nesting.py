@@ -9,30 +9,30 @@ from outfold.engine.columns import stacked
 from outfold.engine.workspace import Workspace
 from outfold.inputs import fingerprint
 from outfold.inputs.folds import refuse_other_count
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.schemes import scheme_of
 from outfold.schemes.outer_folds import Nesting, Outer
 from outfold.spec import Spec
 from outfold.storage.location import Where
-from outfold.storage.scratch import workspace_for
 
 
 def nested(
-    df: DataFrame,
+    df: AnyFrame,
     spec: Spec,
     outer: Outer = 5,
     *,
     only: Any = None,
     broadcast_mb: float | None = None,
     scratch: Where | None = None,
-) -> DataFrame:
+) -> AnyFrame:
     """Encode the rows once for each outer fold, so that the fold's labels reach none of its encodings.
 
     Parameters
     ----------
     df : DataFrame
-        The rows, with every column that the spec names.
+        The rows, with every column that the spec names: a Spark, pandas, Polars or Arrow frame.
     spec : Spec
         What to encode. Its scheme works within each outer fold's training rows.
     outer : int, str or list of times, default 5
@@ -48,6 +48,7 @@ def nested(
     -------
     DataFrame
         Each row once for each outer fold, with `outer_fold` and its `role` there, which is `train` or `valid`.
+        It is a frame of the input's kind.
 
     Raises
     ------
@@ -61,12 +62,16 @@ def nested(
     >>> [row.shop_te for row in folds.where("role = 'valid'").orderBy("id").collect()]
     [0.75, 0.25]
     """
-    check_columns(df, spec)
-    workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+    given = Given.of(df, spec)
+    check_columns(given.df, spec)
+    workspace = given.workspace(broadcast_mb, scratch)
     with workspace.released_on_failure(), refusing_changes():
-        nesting = scan_and_nest(df, spec, outer, workspace)
+        nesting = scan_and_nest(given.df, spec, outer, workspace)
         chosen = nesting.indices(only)
-        return stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen)
+        folds = given.in_kind(stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen), blocks=["outer_fold"])
+    if given.local is not None:  # its rows are all here now
+        workspace.close()
+    return folds
 
 
 def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace) -> Nesting:

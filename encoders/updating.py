@@ -12,6 +12,7 @@ from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import own, stacked
 from outfold.engine.workspace import Workspace
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.rates import gaps, late_labels, lineage, open_rows, overlap, spans
 from outfold.rates.holdings import Holdings
@@ -27,7 +28,7 @@ from outfold.storage.scratch import workspace_for
 
 def update(
     rates: RateTable,
-    batch: DataFrame,
+    batch: AnyFrame,
     *,
     as_of: instants.Instant | None = None,
     force: bool = False,
@@ -42,8 +43,9 @@ def update(
     rates : RateTable
         The rates to add to, which do not change.
     batch : DataFrame
-        New rows, with the columns of the fit. With an `id` and a `label_time`, a row that comes again replaces its
-        earlier self, and a feed of late labels needs only the id, the target and the label time.
+        New rows in any kind of frame, with the columns of the fit. With an `id` and a `label_time`, a row that
+        comes again replaces its earlier self, and a feed of late labels needs only the id, the target and the
+        label time.
     as_of : str, date or datetime, optional
         Under the `as_of` scheme, the new cut: by default the latest time seen.
     force : bool
@@ -75,6 +77,7 @@ def update(
     rates._header.refuse_unknown_keys()
     _refuse_unmergeable(rates.spec)
     asked_cut = rates.spec.scheme.parse_cut(as_of)
+    batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
     workspace = workspace_for(rates._levels.sparkSession, None, scratch)
     try:
         result = _add(rates, batch, asked_cut, force, workspace)
@@ -94,7 +97,7 @@ def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool,
     is_feed = late_labels.is_feed(batch, spec)
     if is_feed:
         batch = late_labels.complete(batch, Holdings.restore(header, levels, history, measures=[]))
-    check_columns(batch, spec)
+    check_columns(batch, spec, is_batch=True)
     conformed = batch if is_feed else conform(batch, header, levels)
     rows = replace(scheme.scan_and_check(conformed, known=header.labels), origin=header.origin)
     cut = _next_cut(header, asked_cut, scheme.cut(rows, None))

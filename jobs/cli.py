@@ -67,7 +67,7 @@ def parser() -> ArgumentParser:
 def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
     if not find_spec("pyspark"):
-        raise OutfoldError("the command needs pyspark, which is not installed. Run: pip install 'outfold[spark]'")
+        raise OutfoldError("the command needs an engine. Run: pip install 'outfold[local]', or 'outfold[spark]'")
     from outfold.jobs.context import Context
 
     args = parser().parse_args(argv)
@@ -133,13 +133,16 @@ def positional(argv: Sequence[str]) -> list[str]:
 
 def _cause(error: Exception) -> str:
     """The first and the deepest message of a failure in Spark, without its stack."""
+    from outfold.engine.differences import grpc_details
+
     said = str(error)
     lines = []
     for line in said.splitlines():
         if line.strip() and not line.startswith(("\t", "An error occurred while")):
             lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
-    causes += re.findall(r'^\tdetails = "(.{1,400})"$', said, re.MULTILINE)  # where a bare gRPC error has its text
+    if details := grpc_details(error):
+        causes.append(details[:400])
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
     return "\n".join(
         [*(lines[:1] or [type(error).__name__]), *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."]

@@ -7,11 +7,14 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import RateTable
-from outfold.jobs import places, reading, session
+from outfold.jobs import places, reading
 from outfold.jobs.job import Job
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
+from outfold.sessions import starting
 from outfold.storage.location import Location
+
+STARTING = {"spark": "Starting Spark", "embedded": "Starting the embedded engine"}
 
 
 class Context:
@@ -26,7 +29,7 @@ class Context:
 
     @cached_property
     def spark(self) -> SparkSession:
-        spark = session.provided() or self._start_spark()
+        spark = starting.provided(self.args.engine) or self._start_spark()
         self._places = places.look_up_tables(spark, self._places)
         places.refuse_overlap(self._places)
         return spark
@@ -38,9 +41,10 @@ class Context:
             # Spark's default catalog would forget a table when the command ends.
             local["spark.sql.catalogImplementation"] = "hive"
             s3 = s3 or None  # only the catalog knows where its tables are, so the AWS variables decide
-        borrowed = session.has_context()
-        with step("Starting Spark", spinner=False):
-            spark = session.get(job.jars, job.repository, job.spark, self.args.verbose, local, s3=s3)
+        borrowed = starting.has_context()
+        engine = starting.engine_of_new_session(self.args.engine, job.jars)
+        with step(STARTING[engine], spinner=False):
+            spark = starting.get(job.jars, job.repository, job.spark, self.args.verbose, local, s3=s3, engine=engine)
         self._started = None if borrowed else spark
         return spark
 

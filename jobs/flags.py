@@ -4,6 +4,7 @@ import os
 from argparse import ArgumentParser, ArgumentTypeError
 
 from outfold.core import instants
+from outfold.core.names import ENGINES
 
 LOCATION = "a path, a URI or table:catalog.schema.name"
 
@@ -81,7 +82,12 @@ def report(parser: ArgumentParser) -> None:
 
 
 def spark(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("a local Spark, which is started if there is no session")
+    group = parser.add_argument_group("the engine, which is started if there is no session")
+    group.add_argument(
+        "--engine",
+        choices=ENGINES,
+        help="`embedded` needs no Java (or set OUTFOLD_ENGINE; default: spark, if that is installed)",
+    )
     group.add_argument(
         "--jars", metavar="FOLDER", default=os.environ.get("OUTFOLD_JARS"), help="Delta's jars (or set OUTFOLD_JARS)"
     )

@@ -85,7 +85,9 @@ class Job(Settings):
                 settings[key] = flag
         job = cls(**settings, spec_keys=keys)
         if keys:
-            _ = job.spec  # refused now, before Spark takes its time to start
+            spec = job.spec  # refused now, before Spark takes its time to start
+            if args.command in ("fit", "nested", "tune", "audit"):
+                spec._refuse_lack_of_id()
         return job
 
     @property

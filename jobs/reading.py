@@ -25,7 +25,7 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
     elif enclosing.is_whole and job.format != "parquet":
         return _read_table(spark, source, job)
     elif enclosing.partition is not None and not job.row_numbers:
-        return _counted(tables.read_partition(spark, enclosing))
+        return _counted(tables.read_partition(spark, enclosing), enclosing.table)
     if job.format == "delta":
         raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
 
@@ -35,7 +35,8 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
     if files.format == "csv":
         df, rows = csv_files.read(spark, files, job.csv, roles)
     else:
-        df, rows = parquet_files.read(spark, files, roles)
+        with_places = bool(job.row_numbers) or any(partitions.of_file(files, uri) for uri in files.uris)
+        df, rows = parquet_files.read(spark, files, roles, with_places)
     df = partitions.with_columns(df, files, roles)
     if job.row_numbers:
         df = row_ids.number_rows(df, files, job.row_numbers, roles)
@@ -54,13 +55,13 @@ def _is_table_with_hidden_log(spark: SparkSession, source: Location, job: Job) -
 def _read_table(spark: SparkSession, source: Location, job: Job) -> DataFrame:
     if job.row_numbers:
         raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
-    return _counted(tables.read(spark, source))
+    return _counted(tables.read(spark, source), source)
 
 
-def _counted(table: DataFrame) -> DataFrame:
+def _counted(table: DataFrame, source: Location) -> DataFrame:
     files = 0
     with suppress(PySparkException):  # a platform may hide a table's files
-        files = len(table.inputFiles())
+        files = len(tables.list_files(table.sparkSession, source, table))
     _report(table.count(), files)
     return table
 

@@ -2,25 +2,32 @@ import os
 
 import pytest
 
-from outfold.jobs import cli, defaults, session
+from outfold.engine.differences import is_connect
+from outfold.jobs import cli, session
+from outfold.sessions import defaults
+from tests.frames import NO_COMPILING
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:-PrintWarnings -Xverify:none"
 os.environ["JAVA_TOOL_OPTIONS"] = QUICK_START
-SMALL = {
+SMALL = NO_COMPILING | {
     "spark.driver.memory": "3g",
     "spark.sql.shuffle.partitions": "2",
     "spark.default.parallelism": "2",
     "spark.master": "local[2]",
     "spark.sql.ui.retainedExecutions": "5",
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.codegen.wholeStage": "false",
 }
+
+
+def pytest_runtest_setup(item):
+    other_engine = "spark" if os.environ.get("OUTFOLD_ENGINE") == "embedded" else "embedded"
+    if item.get_closest_marker(f"{other_engine}_only"):
+        pytest.skip(f"it needs OUTFOLD_ENGINE={other_engine}")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """A real session with Delta: local, or through the Connect server that SPARK_REMOTE names."""
+    """A real session with Delta: local, on the engine that OUTFOLD_ENGINE names, or on the server at SPARK_REMOTE."""
     own = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     return session.get(jars=os.environ.get("OUTFOLD_JARS"), local=SMALL | own)
 
@@ -72,5 +79,5 @@ def command(spark, tmp_path, monkeypatch, capsys):
 @pytest.fixture(autouse=True)
 def _free_caches(request):
     yield
-    if "spark" in request.fixturenames and "SPARK_REMOTE" not in os.environ:
-        request.getfixturevalue("spark").catalog.clearCache()
+    if "spark" in request.fixturenames and not is_connect(spark := request.getfixturevalue("spark")):
+        spark.catalog.clearCache()

@@ -11,6 +11,8 @@ from pyspark.sql import functions as F
 
 from outfold.engine.differences import collect_arrow, from_arrow
 
+# On tiny tables, planning again and compiling take longer than the queries.
+NO_COMPILING = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 ODD_TEXT = ["", "null", "a|b", "a", "b%7C", "%00", "it's", 'say "x"', "back\\slash", "é ", "007", "7", None]
 COLUMNS = "id long, k string, j string, state string, who string, f int, w double, t timestamp, known timestamp"
@@ -26,6 +28,8 @@ def frame(spark, schema, rows):
 
 
 def _array(values):
+    """A wall clock goes as text, because the engines differ in the zone through which they would cast it."""
+    values = [str(value) if isinstance(value, datetime) and not value.tzinfo else value for value in values]
     return pa.array(values, pa.string() if all(value is None for value in values) else None)
 
 

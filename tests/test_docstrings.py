@@ -7,11 +7,11 @@ import re
 import pytest
 
 import outfold
-from outfold import pipeline
+from outfold import pipeline, sklearn
 from outfold.jobs import session
 
 PUBLIC = {name: getattr(module, name) for module in (outfold, pipeline) for name in module.__all__}
-PUBLIC["session.get"] = session.get
+PUBLIC |= {"session.get": session.get, "sklearn.OutfoldEncoder": sklearn.OutfoldEncoder}
 
 
 def is_method(value):
@@ -22,7 +22,8 @@ def members(name, public):
     """The function or class, and the public methods that outfold gave it."""
     yield name, public
     for method in vars(public) if inspect.isclass(public) else ():
-        if not method.startswith("_") and is_method(getattr(public, method, None)):
+        is_generated = method.startswith("set_") and method.endswith("_request")  # by scikit-learn
+        if not method.startswith("_") and not is_generated and is_method(getattr(public, method, None)):
             yield f"{name}.{method}", getattr(public, method)
 
 
@@ -53,7 +54,7 @@ def test_every_parameter_and_result_is_explained_and_every_member_has_an_example
             is_received = member in ("Fitted", "RateTable")  # whose constructors are not for users
             parameters = [] if is_error or is_received else parameters_of(documented)
             lacking += [
-                (member, each) for each in parameters if not re.search(rf"^(\w+, |\*\*)?{each}( :|,|$)", text, re.M)
+                (member, each) for each in parameters if not re.search(rf"^((\w+, )+|\*\*)?{each}( :|,|$)", text, re.M)
             ]
             returns = inspect.isroutine(documented) and inspect.signature(documented).return_annotation is not None
             sections = ["Examples", "Returns"] if returns else ["Examples"]

@@ -84,6 +84,7 @@ def test_the_first_releases_pipelines_load_and_save_only_the_keys_in_use(spark, 
 
 
 @pytest.mark.slow
+@pytest.mark.spark_only
 def test_later_stages_learn_nothing_from_a_noise_id_and_the_pipeline_reloads(spark, tmp_path):
     df = spark.range(4_000).selectExpr("id", "id div 2 AS noise", "double(pmod(hash(id), 2)) AS label", "1 AS fold")
     encoder, auc = OutfoldEncoder(SPEC), BinaryClassificationEvaluator()

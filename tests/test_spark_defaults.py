@@ -7,7 +7,7 @@ from tests.frames import assert_close, plan, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import spec_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.defaults]
+pytestmark = [pytest.mark.slow, pytest.mark.defaults, pytest.mark.spark_only]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from pyspark.sql import DataFrame
-
 from outfold.checks import recomputing
 from outfold.checks.leaks.scanning import scan_other_columns
 from outfold.checks.report import Report
@@ -13,8 +11,10 @@ from outfold.checks.sections import Check
 from outfold.checks.sizing import measure_leak
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.core.local_frames import LocalFrame
 from outfold.engine.columns import require
 from outfold.engine.differences import is_dataframe
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.target import Target
 from outfold.rates.rate_table import RateTable
@@ -24,14 +24,14 @@ from outfold.storage.scratch import workspace_for
 
 
 def audit(
-    train: DataFrame,
+    train: AnyFrame,
     spec: Spec,
     rates: RateTable | None = None,
     *,
     as_of: instants.Instant | None = None,
     sample: int | None = 2_000,
     ignore: Sequence[str] = (),
-    batches: Sequence[DataFrame] = (),
+    batches: Sequence[AnyFrame] = (),
     scratch: Where | None = None,
 ) -> Report:
     """Recompute the encodings, search the other columns for known kinds of leak, and size the leak that was avoided.
@@ -41,7 +41,7 @@ def audit(
     Parameters
     ----------
     train : DataFrame
-        The training table, with the columns that `fit` added.
+        The training table in any kind of frame, with the columns that `fit` added.
     spec : Spec
         The spec that it should have been built with.
     rates : RateTable, optional
@@ -78,9 +78,11 @@ def audit(
     pass  encodings of shop: 200 rows equal a literal recomputation
     FAIL  column refund: it defines 'fraud' (AUC 1.000 on its own). ...
     """
+    train = Given.of(train, spec, whole=True).df
     check_columns(train, spec)
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-    batches = [batches] if is_dataframe(batches) else list(batches)  # type: ignore[list-item]
+    is_one_batch = is_dataframe(batches) or LocalFrame.of(batches) is not None
+    batches = [Given.of(batch, spec).df for batch in ([batches] if is_one_batch else batches)]
     if sample is not None and sample < 1:
         raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
     if batches and rates is None:

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from outfold.core import keys
 from outfold.engine.columns import index_in, pick
+from outfold.engine.differences import ratio
 from outfold.serving.header import Header
 
 BINS = range(-4, 4)  # of half a standard deviation each, about the mean encoding in training
@@ -62,7 +63,7 @@ def measure_baselines(header: Header, levels: DataFrame) -> list[Baseline]:
 def _average_by_series(levels: DataFrame, values: Sequence[Column]) -> Mapping[int, Sequence[float]]:
     means = []
     for value in values:
-        mean = F.try_divide(F.sum(F.col("rows") * value.cast("double")), F.sum("rows"))
+        mean = ratio(F.sum(F.col("rows") * value.cast("double")), F.sum("rows"))
         means.append(F.coalesce(mean, F.lit(0.0)))
     found = levels.groupBy("series").agg(F.array(*means).alias("means")).collect()
     return defaultdict(lambda: [0.0] * len(values), {row.series: row.means for row in found})

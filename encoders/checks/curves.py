@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from outfold.checks.scoring import rows_of
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import own, total
+from outfold.engine.differences import collect_quantiles
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
@@ -34,7 +35,7 @@ def measure_curves(
         timeline = Timeline.over(rows, cut)
         by_window = _find_sums_by_window(timeline, windows, workspace)
         # The first half only fills the windows: there, a long one is no different from a short one.
-        halfway = df.where(timeline.label_known).agg(F.percentile_approx(timeline.time, 0.5)).collect()[0][0]
+        [halfway] = collect_quantiles(df.where(timeline.label_known), timeline.time, [0.5]) or [None]
         is_scored = timeline.label_known & (timeline.time >= halfway)
     else:
         by_window, is_scored = [scheme_of(spec).validation_sums(rows, workspace)], F.lit(True)

@@ -17,6 +17,7 @@ from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import require
 from outfold.inputs import time_columns
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.target import Target
 from outfold.inputs.validation import survey
 from outfold.rates.rate_table import RateTable
@@ -44,7 +45,7 @@ class Batch(NamedTuple):
 
 
 def monitor(
-    batch: DataFrame,
+    batch: AnyFrame,
     rates: RateTable,
     thresholds: Thresholds | Mapping[str, Any] | None = None,
     *,
@@ -57,7 +58,7 @@ def monitor(
     Parameters
     ----------
     batch : DataFrame
-        Rows with the feature columns. If they have the target too, the measures that need labels are added.
+        Any kind of frame with the feature columns. If it has the target too, the measures that need labels are added.
     rates : RateTable
         The version that serves them.
     thresholds : Thresholds or mapping, optional
@@ -92,6 +93,7 @@ def monitor(
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     header = rates._header.model_copy(update={"spec": rates.spec.replace(outputs=["te"])})
+    batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
     seen = _survey_batch(batch, header)
     now = instants.micros(as_of) if as_of else seen.latest or instants.micros(datetime.now(timezone.utc))
     born = header.fitted_at if header.cut is None else header.cut

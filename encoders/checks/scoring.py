@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from outfold.checks import metrics
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col, named
-from outfold.engine.differences import collect_arrow
+from outfold.engine.differences import collect_arrow, collect_quantiles
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
@@ -42,11 +42,11 @@ class Holdout(NamedTuple):
         spec = rows.spec
         if spec.sequence:
             position = position_of(rows.df.schema[spec.sequence])
-            start, first = rows.df.agg(F.percentile_approx(position, 1 - 1 / _HELD_OUT), F.min(position)).collect()[0]
+            first, start = collect_quantiles(rows.df, position, [0.0, 1 - 1 / _HELD_OUT]) or [0, 0]
             if start == first:
                 raise OutfoldError(f"{spec.sequence!r} has too few values to hold a later period out. Add rows.")
             return cls(position >= start, start if spec.scheme.has_cut else None, "later period")
-        if spec.unit:
+        if rows.unit:
             return cls(Folds.draw(rows, _HELD_OUT, "holdout").index == 0, None, "held-out fold")
         folds = Folds.assign(rows)
         if len(folds) < 3:

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from outfold.checks.baselines import BINS, Baseline, Distribution
 from outfold.checks.metrics import finite
 from outfold.engine.columns import named, total
+from outfold.engine.differences import count_distinct_closely
 from outfold.inputs import key_columns
 from outfold.serving.applying import Coverage, Found, shares
 from outfold.serving.header import Header
@@ -75,8 +76,8 @@ def _aggregate(found: Found, observed: Sequence[Column]) -> list[Row]:
     sums = {
         "shares": shares(F.col("source")),
         "null_share": F.avg(F.col("is_null").cast("double")),
-        "known_levels": F.approx_count_distinct(F.when(known, level), rsd=0.02),
-        "new_levels": F.approx_count_distinct(F.when(~known, level), rsd=0.02),
+        "known_levels": count_distinct_closely(rows, F.when(known, level)),
+        "new_levels": count_distinct_closely(rows, F.when(~known, level)),
         "bins": F.array(*counts_by_class),
         "known_error": F.avg(F.when(known, error)),
         "new_error": F.avg(F.when(~known, error)),

@@ -15,6 +15,7 @@ from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError
 from outfold.engine.workspace import Workspace
 from outfold.fitting import fit_frame
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.spec import Spec
@@ -27,7 +28,7 @@ _MOST_SETTINGS = 500
 
 
 def tune(
-    df: DataFrame,
+    df: AnyFrame,
     spec: Spec,
     *,
     grid: Sequence[float] | None = None,
@@ -42,7 +43,7 @@ def tune(
     Parameters
     ----------
     df : DataFrame
-        The training rows.
+        The training rows, in any kind of frame.
     spec : Spec
         The spec to improve on.
     grid : sequence of float, optional
@@ -69,6 +70,7 @@ def tune(
     >>> outfold.tune(rows, spec, grid=[1, 100]).spec.features[0].smoothing
     1.0
     """
+    df = Given.of(df, spec).df
     check_columns(df, spec)
     if grid is not None and not len(grid):
         raise OutfoldError("`grid` is empty.")

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
 
+ENGINES = ("embedded", "spark")
+
 
 def repeated(names: Iterable[str]) -> list[str]:
     return [name for name, times in Counter(names).items() if times > 1]

@@ -12,8 +12,10 @@ from pyspark.sql import functions as F
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
 from outfold.engine.differences import is_dataframe, position_in_array
+from outfold.engine.embedded import is_embedded
 
 PREFIX = "__outfold_"
+ROW_POSITION = f"{PREFIX}row_position"  # of a row in a pandas, Polars or Arrow frame, counted from 0
 _LONGEST_SUM = 16
 
 
@@ -47,11 +49,12 @@ def named(columns: Mapping[str, Column]) -> list[Column]:
 
 
 def total(columns: Iterable[Column]) -> Column:
-    """Added from left to right. Connect cannot send a deeply nested expression, so many terms go in an array."""
-    first, *rest = columns
-    if len(rest) < _LONGEST_SUM:
-        return reduce(add, rest, first)
-    return F.aggregate(F.array(*rest), first, lambda so_far, term: so_far + term)
+    """Many terms are added in halves, because Connect cannot send a deeply nested expression."""
+    terms = [*columns]
+    if len(terms) <= _LONGEST_SUM:
+        return reduce(add, terms)
+    half = len(terms) // 2
+    return total(terms[:half]) + total(terms[half:])
 
 
 def pick(values: list[Any], index: Column) -> Column:
@@ -70,8 +73,20 @@ def one_of(text: Column, values: Sequence[str | None]) -> Column:
     return F.when(text.isNull(), None in values).otherwise(text.isin(texts))
 
 
+def one_row_each(df: DataFrame, records: Sequence[Mapping[str, Column]], *carried: Column | str) -> DataFrame:
+    """Each row once for each of the records, which all have the same keys, with the `carried` columns."""
+    if not is_embedded(df):
+        return df.select(*carried, F.inline(F.array(*(F.struct(*named(record)) for record in records))))
+    # It fails on an array of structs whose fields differ in whether they may be null.
+    arrays = {key: F.array(*(record[key] for record in records)) for key in records[0]}
+    zipped = df.select(*carried, *named(arrays))
+    return zipped.select(*map(col, zipped.columns[: len(carried)]), F.inline(F.arrays_zip(*arrays)))
+
+
 def same_frame(one: DataFrame, other: DataFrame) -> bool:
-    return one is other or (one.sparkSession is other.sparkSession and one.sameSemantics(other))
+    """The embedded engine cannot compare two plans."""
+    is_comparable = one.sparkSession is other.sparkSession and not is_embedded(one)
+    return one is other or (is_comparable and one.sameSemantics(other))
 
 
 def stacked(frames: Iterable[DataFrame]) -> DataFrame:
@@ -80,7 +95,17 @@ def stacked(frames: Iterable[DataFrame]) -> DataFrame:
     if len(each) == 1:
         return each[0]
     half = len(each) // 2
-    return stacked(each[:half]).unionByName(stacked(each[half:]), allowMissingColumns=True)
+    first, second = stacked(each[:half]), stacked(each[half:])
+    if is_embedded(first):
+        first = _with_nulls_for(first, second)
+    return first.unionByName(second, allowMissingColumns=True)
+
+
+def _with_nulls_for(df: DataFrame, other: DataFrame) -> DataFrame:
+    """The embedded engine would say that a column which the first frame of a union lacks has no type."""
+    present = {name.lower() for name in df.columns}
+    lacking = {each.name: F.lit(None).cast(each.dataType) for each in other.schema if each.name.lower() not in present}
+    return df.withColumns(lacking) if lacking else df
 
 
 def view_of(df: DataFrame) -> str:
@@ -98,8 +123,9 @@ def by_name(df: DataFrame) -> DataFrame:
 def require(df: DataFrame, needed: Mapping[str, str]) -> None:
     """Refuse a frame that lacks a needed column (mapped to the setting naming it) or has unusable names."""
     if not is_dataframe(df):
-        raise OutfoldError(f"the input is a {type(df).__module__}.{type(df).__name__}. Pass a Spark DataFrame.")
-    present = df.columns
+        kind = f"{type(df).__module__}.{type(df).__name__}"
+        raise OutfoldError(f"the input is a {kind}. Pass a Spark DataFrame, or a pandas, Polars or Arrow frame.")
+    present = [name for name in df.columns if name != ROW_POSITION]
     twice = repeated(name.lower() for name in present)
     reserved = [name for name in present if name.lower().startswith(PREFIX)]
     if twice:

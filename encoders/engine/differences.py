@@ -1,9 +1,11 @@
-"""Calls that differ between Spark 3.5 and Spark 4, or between classic Spark and Spark Connect.
+"""Calls that differ between Spark 3.5 and Spark 4, or between classic Spark, Spark Connect and the embedded engine.
 
 Each asks what the installed client can do, and not for its version, because vendors backport freely.
 """
 
 import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,12 +16,20 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from outfold.engine import staging
+from outfold.engine.embedded import is_embedded
+
 _SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
 
 
 def is_connect(held: SparkSession | DataFrame) -> bool:
     return type(held).__module__.startswith("pyspark.sql.connect")
+
+
+def is_spark_connect(held: SparkSession | DataFrame) -> bool:
+    """The embedded engine is reached through Connect too, but shares none of the limits of Spark's server."""
+    return is_connect(held) and not is_embedded(held)
 
 
 def is_dataframe(value: Any) -> bool:
@@ -42,6 +52,12 @@ def error_condition(error: PySparkException) -> str:
     return (name or "").partition(".")[0]
 
 
+def grpc_details(error: Exception) -> str | None:
+    """The text of a bare gRPC error, which a gateway in front of a Connect server may send."""
+    found = re.search(r'^\tdetails = "(.+)"$', str(error), re.MULTILINE)
+    return found[1] if found else None
+
+
 def lacks_replace_table(error: PySparkException) -> bool:
     """From Spark 3.5.6 on, Delta 3.3.2 and older refuse REPLACE TABLE AS SELECT before writing (Delta issue 4671)."""
     return "does not support truncate in batch mode" in str(error)
@@ -59,6 +75,39 @@ def position_in_array(array: Column, value: Column) -> Column:
     return F.call_function("array_position", array, value)
 
 
+def count_distinct_closely(df: DataFrame, value: Column) -> Column:
+    """An aggregate, right to within about 2%. The embedded engine's sketch has one size, which is closer still."""
+    return F.approx_count_distinct(value, None if is_embedded(df) else 0.02)
+
+
+def high_bits(number: Column, count: int) -> Column:
+    """The top bits of a long, without a sign. The embedded engine's `shiftrightunsigned` goes through decimals."""
+    return F.shiftright(number, 64 - count).bitwiseAND(2**count - 1)
+
+
+def beside_few(rows: DataFrame, few: DataFrame, on: Column) -> DataFrame:
+    """A left join that holds only the `few` in memory. The order of its columns differs between engines."""
+    if is_embedded(rows):  # it takes no hint, and builds its hash table from the left side
+        return few.join(rows, on, how="right")
+    return rows.join(few.hint("broadcast"), on, how="left")
+
+
+def ratio(dividend: Column, divisor: Column) -> Column:
+    """Null where the divisor is 0. The embedded engine's `try_divide` takes no doubles."""
+    return dividend / F.when(divisor != 0, divisor)
+
+
+def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> list[Any] | None:
+    """For each share, about the least value that so many of the values are at or below. None if all are null."""
+    values = df.select(value.alias("value"))
+    if not is_embedded(df):
+        return values.agg(F.percentile_approx("value", [*shares])).collect()[0][0]
+    # Its `percentile_approx` takes no list, and gives numbers that lie between the values.
+    exact = [F.expr(f"percentile_disc({share}) WITHIN GROUP (ORDER BY value)") for share in shares]
+    found = values.agg(F.array(*exact).cast(T.ArrayType(values.schema[0].dataType))).collect()[0][0]
+    return None if found[0] is None else found
+
+
 def collect_arrow(df: DataFrame) -> pa.Table:
     """All the rows of a frame, whose size the caller has bounded."""
     if _SPEAKS_ARROW:
@@ -73,3 +122,13 @@ def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     rows = json.dumps(table.to_pylist(), default=lambda instant: instant.isoformat())
     parsed = F.from_json(F.lit(rows), T.ArrayType(from_arrow_schema(table.schema)), {"mode": "FAILFAST"})
     return spark.range(0, 1, 1, 1).select(F.inline(parsed))
+
+
+def send_table(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A table of plain columns and of any size that the driver holds, as a frame."""
+    if is_embedded(spark):
+        return staging.from_tables(spark, table.schema, [table])
+    if _SPEAKS_ARROW:
+        return spark.createDataFrame(table)
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    return spark.createDataFrame([*rows], from_arrow_schema(table.schema))

@@ -7,7 +7,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine import broadcasts
-from outfold.engine.columns import col, named, own
+from outfold.engine.columns import ROW_POSITION, col, named, own
+from outfold.engine.differences import beside_few
+from outfold.engine.embedded import is_embedded
 from outfold.engine.long_form import AT, KEY, LongForm
 from outfold.engine.subqueries import built_once
 from outfold.engine.workspace import Workspace
@@ -44,6 +46,10 @@ def joined(
     `source` holds all the level tables. Its first column is an index into `tables`, its second is `level`, and the
     rest hold so many `numbers`. Its columns, and a `hash`, are null for a row whose level it lacks.
     """
+    if is_embedded(df):
+        workspace.steps += [f"{table.label}: hash join, {table.levels:,} levels" for table in tables]
+        return _on_text(df, source, tables, picks, workspace)
+
     sizes = [broadcasts.size(table.levels, table.text_bytes, numbers) for table in tables]
     budget = workspace.budget * share
 
@@ -67,6 +73,23 @@ def joined(
         return _in_stages(df, tables, broadcast_of, picks, workspace)
     for index, levels in broadcast_of.items():
         df = _join_one(df, tables[index].key, index, levels, picks, workspace)
+    return df
+
+
+def _on_text(
+    df: DataFrame, source: DataFrame, tables: Sequence[LevelTable], picks: Picks, workspace: Workspace
+) -> DataFrame:
+    """The embedded engine joins on text as quickly as on a hash, and has no broadcasts to plan."""
+    index_column, *others = source.columns
+    names = [own("level", name) for name in (index_column, "hash", *others)]
+    levels, picked = source.select(index_column, F.lit(0), *others).toDF(*names), picks(_of_level)
+    if len(tables) > 2 and not workspace.outlives_frames:  # a small frame spends most of its time in planning
+        levels = workspace.keep(levels)
+    for index, table in enumerate(tables):
+        of_table = levels.where(_of_level(index_column) == index)
+        matched = beside_few(df, of_table, _of_level("level").eqNullSafe(table.key))
+        values = [value.alias(own(name, index)) for name, value in picked.items()]
+        df = workspace.chained(matched.select("*", *values).drop(*names), operators=4)
     return df
 
 
@@ -154,4 +177,4 @@ def _working_names(levels: DataFrame) -> list[str]:
 
 
 def _working_columns(df: DataFrame) -> list[str]:
-    return [name for name in df.columns if name.startswith(own())]
+    return [name for name in df.columns if name.startswith(own()) and name != ROW_POSITION]

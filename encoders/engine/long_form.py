@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import named, own
+from outfold.engine.embedded import is_embedded
 
 AT, KEY = own("piece"), own("piece", "key")
 _DIGEST, _GATHERED = own("digest"), own("gathered")
@@ -19,6 +20,11 @@ CHANGED = (
     "the input gave other rows when it was read again, so they cannot be matched with their features. "
     "Save it to a table first, and read that."
 )
+
+
+def runs_on(df: DataFrame) -> bool:
+    """The embedded engine cannot gather the pieces. There, `Workspace.chained` keeps a long chain of steps short."""
+    return not is_embedded(df)
 
 
 class LongForm(NamedTuple):

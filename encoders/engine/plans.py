@@ -5,12 +5,15 @@ import io
 import re
 import sys
 import threading
+import uuid
 from contextlib import redirect_stdout, suppress
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
+from outfold.engine.columns import ROW_POSITION
 from outfold.engine.differences import is_connect
+from outfold.engine.embedded import is_embedded
 
 # These give other values in every query.
 _FRESH = re.compile(r"\b(current_(timestamp|date)|curdate|now|localtimestamp|uuid)\(|EvalPython|MapIn(Pandas|Arrow)")
@@ -23,13 +26,22 @@ _FOLLOWS_ORDER = re.compile(
     re.IGNORECASE,
 )
 _SHUFFLE = re.compile(r"\b(Exchange|TakeOrderedAndProject|CollectLimit)\b")
+# The embedded engine has its own words, and deals rows out to its threads as they come, even with no shuffle.
+_VARIES_EMBEDDED = re.compile(
+    r"\b(randn?|random|uniform|shuffle|uuid|\w*now|current_\w+|spark_partition_id|row_number|ntile|lag|lead"
+    r"|first_value|last_value|any_value)\(|\b(MonotonicId|SparkPartitionId|DistinctOn|Limit|MapPartitions)\b"
+)
 
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def may_vary(df: DataFrame) -> bool:
     """Whether the plan holds one of the usual causes of other rows. False is no proof that it holds none."""
+    if _is_own_copy(df):
+        return False
     plan = _explained(df)
+    if is_embedded(df):
+        return bool(_VARIES_EMBEDDED.search(plan))
     seeded = _SEEDED.search(plan)
     if _FRESH.search(plan) or (seeded and is_connect(df)):
         return True
@@ -38,10 +50,19 @@ def may_vary(df: DataFrame) -> bool:
 
 def list_files(df: DataFrame) -> str | None:
     """A digest of the names of the files that the frame would read now, or None where the platform does not say."""
+    if _is_own_copy(df):
+        return None
     with suppress(PySparkException):
         names = df.alias("afresh").inputFiles()  # a frame remembers the files of its own first query
+        if not names and is_embedded(df):  # it names no files of a Delta table, so they may always be others
+            return uuid.uuid4().hex
         return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()
     return None
+
+
+def _is_own_copy(df: DataFrame) -> bool:
+    """The rows of a local frame cannot change. Connect's client would also keep for ever a frame that it explains."""
+    return ROW_POSITION in df.columns
 
 
 def _explained(df: DataFrame) -> str:
@@ -49,7 +70,8 @@ def _explained(df: DataFrame) -> str:
     afresh = df.alias("afresh")
     with _ONE_AT_A_TIME, redirect_stdout(_OwnPrints()) as printed, suppress(PySparkException):
         afresh.explain("extended")
-        afresh.explain("formatted")
+        if not is_embedded(df):
+            afresh.explain("formatted")
     return printed.getvalue()
 
 

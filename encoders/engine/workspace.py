@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,8 +12,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
+from outfold.engine import staging
 from outfold.engine.columns import by_name, own
 from outfold.engine.differences import is_connect, setting
+from outfold.engine.embedded import is_embedded
 
 MB = 2**20
 
@@ -43,7 +45,8 @@ class Workspace:
     partitions: int  # of a shuffle
     scratch: Store | None = None
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
-    _kept: list[DataFrame] = field(default_factory=list)
+    outlives_frames: bool = True  # whether what is staged stays until `close`, even if no frame reads it
+    _releases: list[Callable[[], object]] = field(default_factory=list)  # one for each frame that is kept
     _unanalysed: int = 0
 
     @classmethod
@@ -63,22 +66,28 @@ class Workspace:
         """Store a frame in the scratch location, or cache it. Where there is neither, each use computes it again."""
         if self.scratch:
             return self.scratch.store(df)
+        if is_embedded(df):
+            staged = staging.stage(df)
+            if self.outlives_frames:
+                self._releases.append(staging.hold(staged))
+            return staged
         # Spark finds a cache by its plan. The mark keeps a later fit of changed files from finding this one.
         marked = df.withColumn(own("mark"), F.lit(uuid.uuid4().int % 2**63))
         with suppress(PySparkException):
-            self._kept.append(marked.persist())
+            self._releases.append(marked.persist().unpersist)
         return marked.drop(own("mark"))
 
     def chained(self, df: DataFrame, operators: int) -> DataFrame:
         """A frame that has just grown by so many `operators`, and may grow on.
 
         Connect analyses a plan all at once, in a round for each operator, and gives up after 100 rounds.
+        The embedded engine takes ever longer to plan, and so stores the frame as it stands.
         """
         self._unanalysed += operators
         if self._unanalysed < _MOST_UNANALYSED or not is_connect(df):
             return df
         self._unanalysed = 0
-        return by_name(df)
+        return self.keep(df) if is_embedded(df) else by_name(df)
 
     @contextmanager
     def released_on_failure(self) -> Iterator[None]:
@@ -92,8 +101,8 @@ class Workspace:
 
     def close(self) -> None:
         """Free all that was kept."""
-        while self._kept:
-            self._kept.pop().unpersist()
+        while self._releases:
+            self._releases.pop()()
         if self.scratch:
             self.scratch.clear()
 

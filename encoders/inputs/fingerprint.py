@@ -4,7 +4,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from outfold.engine.columns import col
+from outfold.engine.columns import ROW_POSITION, col
 from outfold.inputs import key_columns, time_columns
 from outfold.spec import Spec
 
@@ -22,6 +22,7 @@ def id_hash(schema: T.StructType, spec: Spec) -> Column:
 def row_hash(schema: T.StructType, spec: Spec) -> Column:
     """With an id, the id and the label tell a row; without one, it takes every plain column."""
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
+    plain = [name for name in plain if name != ROW_POSITION]
     late = spec.scheme.columns.get("label_time")
     others = [spec.target, *filter(None, [late])] if spec.id else plain
     return _hashed(

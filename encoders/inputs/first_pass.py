@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
-from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import named
@@ -57,13 +57,14 @@ def run(
     merged = {name: F.coalesce(F.sum(name), F.lit(0)) for name in ("count", *wrong)}
     merged |= {name: measure.aggregate(F.col(name)) for name, measure in measures.items()}
     merged["fingerprint"] = fingerprint.written(merged["count"], [F.sum(name) for name in pieces])
-    merged["buckets"] = F.collect_list(F.struct("bucket", *noted))
+    # An array of numbers for each bucket, since structs are slow to bring to Python.
+    merged["buckets"] = F.collect_list(F.array(*(F.col(name).cast("long") for name in ("bucket", *noted))))
     found = buckets.agg(*named(merged)).collect()[0]
 
     refuse_faults(df, faults, [found[name] for name in wrong])
     lowest: dict[int, int] = {}
-    for each in found["buckets"]:
-        lowest[each.bucket] = min(each.lowest, lowest.get(each.bucket, each.lowest))
+    for bucket, mark, *_ in found["buckets"]:
+        lowest[bucket] = min(mark, lowest.get(bucket, mark))
     return FirstPass(
         guarded=tripwire.guarded(df, lowest),
         rows=found["count"],
@@ -73,11 +74,11 @@ def run(
     )
 
 
-def _sample(buckets: Sequence[Row]) -> tuple[tuple[int, int], ...]:
+def _sample(buckets: Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
     """The lowest id hashes of each stratum in turn, so that any first part of the sample is a sample too."""
     strata: tuple[list[tuple[int, int]], ...] = ([], [])
-    for each in buckets:
-        if each.id_hash is not None:
-            strata[each.bucket // BUCKETS_PER_STRATUM].append((each.id_hash, each.row_hash))
+    for bucket, _, id_hash, row_hash in buckets:
+        if id_hash is not None:
+            strata[bucket // BUCKETS_PER_STRATUM].append((id_hash, row_hash))
     in_turn = chain.from_iterable(zip_longest(*map(sorted, strata)))
     return tuple(filter(None, in_turn))[:_SAMPLED]

@@ -1,5 +1,6 @@
 """Which fold a row is in. The hash is part of the contract, and docs/method.md gives test vectors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import Column, Window
@@ -7,7 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
-from outfold.engine.columns import index_in, named
+from outfold.engine.columns import index_in, named, total
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import distinct
 from outfold.spec.schemes import FoldRule
@@ -37,7 +38,7 @@ class Folds:
     @classmethod
     def draw(cls, rows: Rows, count: int, purpose: str) -> "Folds":
         spec = rows.spec
-        bits = hashed(rows.key(spec.unit), purpose, spec.scheme.fold_rule.seed)
+        bits = hashed(rows.key(rows.unit), purpose, spec.scheme.fold_rule.seed)
         stratify = spec.scheme.fold_rule.stratify
         index = _stratify(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
         folds = cls(index, [str(fold) for fold in range(count)])
@@ -108,11 +109,11 @@ def _stratify(rows: Rows, bits: Column, count: int) -> Column:
     ends = [[_LARGEST_HASH] * count for _ in range(strata)]
     for found in runs.groupBy("stratum", "run").agg(F.max("bits").alias("end")).collect():
         ends[found.stratum][found.run - 1] = found.end
-    ends_by_stratum = F.expr(f"array({', '.join(map(_array_of_longs, ends))})")
-    run = F.size(F.filter(ends_by_stratum[stratum], lambda end: end < bits))
+    ends_by_run = [F.expr(_array_of_longs(of_strata)) for of_strata in zip(*ends, strict=True)]
+    run = total((F.get(ends_of_run, stratum) < bits).cast("int") for ends_of_run in ends_by_run)
     # Turned by the stratum, so that the longer runs do not all fall in the first folds.
     return F.pmod(run + stratum, F.lit(count))
 
 
-def _array_of_longs(values: list[int]) -> str:
+def _array_of_longs(values: Sequence[int]) -> str:
     return f"array({', '.join(f'{value}L' for value in values)})"

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 from outfold.engine import plans
-from outfold.engine.columns import col, require
+from outfold.engine.columns import ROW_POSITION, col, require
 from outfold.inputs import fingerprint, first_pass, key_columns
 from outfold.inputs.first_pass import Measure
 from outfold.inputs.measures import measures_of
@@ -40,6 +40,16 @@ class Rows:
         return key_columns.key(self.df.schema, columns)
 
     @property
+    def id(self) -> tuple[str, ...]:
+        """The columns that a row's own hashes come from."""
+        return id_of(self.df, self.spec)
+
+    @property
+    def unit(self) -> tuple[str, ...]:
+        """The columns whose text is hashed into folds."""
+        return self.spec.unit or self.id
+
+    @property
     def y(self) -> list[Column]:
         return self.target.values(self.df.schema[self.spec.target])
 
@@ -58,6 +68,11 @@ class Rows:
             return
         if self.source.agg(fingerprint.of_rows(self.source.schema, self.spec)).collect()[0][0] != self.fingerprint:
             raise OutfoldError(CHANGED)
+
+
+def id_of(df: DataFrame, spec: Spec) -> tuple[str, ...]:
+    """A row's position says nothing of which row it is in another batch, so it serves for hashing alone."""
+    return spec.id or ((ROW_POSITION,) if ROW_POSITION in df.columns else ())
 
 
 def scan_and_check(
@@ -103,11 +118,16 @@ def _refuse_nothing_to_learn(scan: first_pass.FirstPass, spec: Spec) -> None:
         raise OutfoldError(f"target {spec.target!r} has no {label} in any row. Fit on rows whose outcome is known.")
 
 
-def check_columns(df: DataFrame, spec: Spec, added: Sequence[str] | None = None) -> None:
-    """What can be refused from the schema alone. `added` names the markers that the frame is to gain."""
+def check_columns(df: DataFrame, spec: Spec, added: Sequence[str] | None = None, is_batch: bool = False) -> None:
+    """What can be refused from the schema alone. `added` names the markers that the frame is to gain.
+
+    A batch for `update` is not hashed into folds.
+    """
     if not isinstance(spec, Spec):
         raise OutfoldError(f"the spec is a {type(spec).__name__}. Build one with outfold.Spec(...).")
     require(df, spec.input_columns)
+    if not (is_batch or id_of(df, spec)):
+        spec._refuse_lack_of_id()
     if df.isStreaming:
         raise OutfoldError("a stream has no end to fit on. Fit on a batch, and `apply` to the stream.")
     if added is not None:

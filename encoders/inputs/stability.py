@@ -14,8 +14,9 @@ from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError
 from outfold.engine import plans
+from outfold.engine.assertions import failing_where
 from outfold.engine.columns import by_name, col
-from outfold.engine.differences import is_connect
+from outfold.engine.differences import high_bits, is_spark_connect
 from outfold.engine.workspace import Workspace
 
 CHANGED = (
@@ -34,7 +35,7 @@ def held_steady(df: DataFrame, workspace: Workspace) -> DataFrame:
         return df
     workspace.steps.append("the input: kept, because its plan may give other rows each time")
     # A cache is found by its plan, and a view makes a Connect server keep the random seeds of one analysis.
-    return workspace.keep(by_name(df) if is_connect(df) else df)
+    return workspace.keep(by_name(df) if is_spark_connect(df) else df)
 
 
 class Tripwire(NamedTuple):
@@ -54,7 +55,7 @@ class Tripwire(NamedTuple):
         hashed = F.xxhash64(*(_without_rounding_noise(schema[name]) for name in names))
         first_of_stratum = F.when(positive, BUCKETS_PER_STRATUM).otherwise(0)
         bucket = hashed.bitwiseAND(BUCKETS_PER_STRATUM - 1).cast("int") + first_of_stratum
-        return cls(positive, bucket, F.shiftrightunsigned(hashed, 33))
+        return cls(positive, bucket, high_bits(hashed, 31))
 
     def guarded(self, df: DataFrame, lowest: Mapping[int, int]) -> DataFrame:
         """The same rows, in a frame whose queries fail on a mark below the `lowest` of its bucket."""
@@ -64,11 +65,7 @@ class Tripwire(NamedTuple):
         # Nearly every row lies above all the marks of its stratum. Letting those pass at once keeps the rest of the
         # test off the hot path, where it would use up what the JIT compiler can inline of the steps that follow.
         highest = F.when(self.positive, max(marks[BUCKETS_PER_STRATUM:])).otherwise(max(marks[:BUCKETS_PER_STRATUM]))
-        # The partition's id makes the filter nondeterministic. Otherwise Spark could push it below one of the
-        # input's own joins, where it would meet rows that never reach us.
-        failure = F.raise_error(F.concat(F.lit(f"{CHANGED} Partition: "), F.spark_partition_id().cast("string")))
-        is_known = F.when(self.mark < F.get(table, self.bucket), failure.isNull()).otherwise(True)
-        return df.where(F.when(self.mark < highest, is_known).otherwise(True))
+        return failing_where(df, [self.mark < highest, self.mark < F.get(table, self.bucket)], CHANGED)
 
 
 @contextmanager

@@ -86,7 +86,8 @@ class Target:
         if self.spec.task == "regression":
             return [Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")]
         rule = "not 0 or 1. Name the positive label in `positive`, or change `task`"
-        return [Fault("target", name, not_finite(field) | ~number(field).isin(0, 1), rule)]
+        is_other = (number(field) != 0) & (number(field) != 1)
+        return [Fault("target", name, not_finite(field) | is_other, rule)]
 
 
 def number(field: T.StructField) -> Column:

@@ -106,7 +106,7 @@ def _levels(header: Header, statistics: Statistics, formula: Formula, parents: i
     tiers_of = F.array(*(F.lit(its_tiers).cast("array<int>") for its_tiers in tiers_by_grouping))
 
     frame = statistics.with_parents(statistics.payloads.where(F.col("grouping").isin(groupings)), parents)
-    frame = frame.withColumn("tier", F.explode(tiers_of[F.col("grouping")]))
+    frame = frame.withColumn("tier", F.explode(F.get(tiers_of, F.col("grouping"))))
     frame = frame.withColumn("class_index", F.explode(F.lit([*class_indices])))
 
     levels = []

@@ -12,10 +12,12 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import stacked, text_literal
+from outfold.engine.embedded import is_embedded
 from outfold.rates import version_rows
 from outfold.rates.lineage import Lineage
 from outfold.rates.schema import PROPERTIES, SCHEMA
 from outfold.serving.header import Header, refuse_newer
+from outfold.storage import delta_log
 from outfold.storage.location import Location
 
 POINTER = "(kind = 'current')"  # SQL for the row that names the current version
@@ -23,6 +25,7 @@ POINTER = "(kind = 'current')"  # SQL for the row that names the current version
 _ATTEMPTS = 8
 _MOST_VERSIONS = 100_000
 _HEADING_COLUMNS = ("format", "version", "kind", "fitted_at", "spec", "details")
+_PARTITIONS = ("version", "kind")
 _CHANGED = "OUTFOLD_TABLE_CHANGED"
 _RACES = (
     _CHANGED,
@@ -129,20 +132,37 @@ def commit(spark: SparkSession, location: Location, plan: Callable[[Snapshot], C
                 _write(spark, seen, change)
             return seen
         except Exception as error:  # each kind of session wraps a conflict in a class of its own
-            if not any(race in str(error) for race in _RACES):
+            if not isinstance(error, delta_log.LostRaceError) and not any(race in str(error) for race in _RACES):
                 raise
             time.sleep(random.uniform(0, 0.5 * attempt))
     raise OutfoldError(f"other writers kept changing {location}, and nothing was written. Run this again.")
 
 
 def _write(spark: SparkSession, seen: Snapshot, change: Change) -> None:
+    if is_embedded(spark):
+        _write_next_commit(spark, seen, change)
+    else:
+        _write_guarded(spark, seen, change)
+
+
+def _write_next_commit(spark: SparkSession, seen: Snapshot, change: Change) -> None:
+    """Fails if there has been any commit since the one that was `seen`."""
+    seen.location.refuse_other_files(spark)
+    path = seen.location.make_room(spark)
+    if seen.commit is None:
+        delta_log.create(path, change.rows, _PARTITIONS, PROPERTIES)
+    else:
+        delta_log.replace_where(path, seen.commit, change.where, change.rows)
+
+
+def _write_guarded(spark: SparkSession, seen: Snapshot, change: Change) -> None:
     if seen.rows is None:
         writer = change.rows.write.mode("error").options(**PROPERTIES)
     else:
         guarded = stacked([change.rows, _guard(spark, seen, change.relies_on)])
         writer = guarded.write.mode("overwrite").option("replaceWhere", change.where)
         writer = writer.option("partitionOverwriteMode", "static")
-    seen.location.write(writer.partitionBy("version", "kind"))
+    seen.location.write(writer.partitionBy(*_PARTITIONS))
 
 
 def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str]) -> DataFrame:

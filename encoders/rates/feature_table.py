@@ -8,6 +8,7 @@ from outfold.core import instants
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.engine.columns import named
 from outfold.engine.differences import from_arrow
+from outfold.engine.embedded import is_embedded
 from outfold.inputs import key_columns
 from outfold.rates.commits import Snapshot
 from outfold.rates.schema import SCHEMA
@@ -25,7 +26,7 @@ def write(spark: SparkSession, location: Location, name: str, output: Location) 
     if present[: len(SCHEMA)] == SCHEMA.names:
         raise OutfoldError(f"{output} is a rate table, whose versions would be lost. Write somewhere else.")
     rows = of(spark, location, name)
-    if {f"{name}_key", "valid_from"} <= {*present}:
+    if {f"{name}_key", "valid_from"} <= {*present} and not is_embedded(spark):  # there, properties always stay
         rows.writeTo(output.sql).option("mergeSchema", "true").overwrite(F.lit(True))
     else:
         replace_table(rows, output, {})

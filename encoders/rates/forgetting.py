@@ -17,6 +17,7 @@ from outfold.serving import conforming
 from outfold.serving.header import Header
 from outfold.spec import Tier
 from outfold.storage.location import Location
+from outfold.storage.properties import read_properties, set_properties
 
 _KINDS_WITH_LEVELS = ("level", *HISTORY)
 
@@ -51,10 +52,7 @@ def _as_list(values: Any) -> list[Any]:
 
 def _set_properties(spark: SparkSession, location: Location) -> None:
     """A table from an earlier release lacks them, and goes on copying levels into its log until it has them."""
-    present = {row.key: row.value for row in spark.sql(f"SHOW TBLPROPERTIES {location.sql}").collect()}
-    missing = [f"'{key}' = '{value}'" for key, value in PROPERTIES.items() if present.get(key) != value]
-    if missing:
-        spark.sql(f"ALTER TABLE {location.sql} SET TBLPROPERTIES ({', '.join(missing)})")
+    set_properties(spark, location, dict(PROPERTIES.items() - read_properties(spark, location).items()))
 
 
 def _holds(seen: Snapshot, values: Mapping[str, list[Any]]) -> Column:

@@ -4,6 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,8 +13,10 @@ from pyspark.sql import DataFrame, SparkSession
 from outfold.core import instants
 from outfold.core.errors import LeakWarning, OutfoldError
 from outfold.core.version_names import check_name
+from outfold.engine import embedded
 from outfold.engine.columns import same_frame
 from outfold.engine.workspace import Workspace
+from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.rates import feature_table, forgetting, level_details, promotion, version_rows, versions
 from outfold.rates.commits import Snapshot
 from outfold.rates.lineage import Changes, Files, Lineage
@@ -21,7 +24,9 @@ from outfold.rates.loaded import Loaded
 from outfold.rates.schema import HISTORY
 from outfold.serving import applying, export, sql
 from outfold.serving.applying import Coverage
+from outfold.serving.export_file import Export
 from outfold.serving.header import Header
+from outfold.serving.lookup import Lookup
 from outfold.spec import Spec
 from outfold.storage.location import Location, Where
 
@@ -113,7 +118,7 @@ class RateTable:
         """How many sets of rows went in: one for the fit, and one for each batch that `update` added."""
         return len(self._header.batches)
 
-    def apply(self, df: DataFrame, *, broadcast_mb: float | None = None) -> DataFrame:
+    def apply(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> AnyFrame:
         """Add the encoded columns to new rows. It warns with `LeakWarning` if they are the training rows.
 
         To tell, it reads the ids and the labels of a batch that has them. Otherwise the result is lazy.
@@ -121,14 +126,14 @@ class RateTable:
         Parameters
         ----------
         df : DataFrame
-            A batch or a stream. Only the feature columns are needed.
+            A Spark batch or stream, or a pandas, Polars or Arrow frame. Only the feature columns are needed.
         broadcast_mb : float, optional
             The most memory for broadcast joins, by default an eighth of the heap.
 
         Returns
         -------
         DataFrame
-            Every row of `df`, with the encoded columns after its own.
+            Every row of `df` in a frame of its kind, with the encoded columns after its own.
 
         Raises
         ------
@@ -141,13 +146,14 @@ class RateTable:
         >>> rates.apply(new).collect()
         [Row(shop='a', shop_te=0.875, shop_n=2.0)]
         """
-        encoded = self._look_up(df, broadcast_mb)
+        given = Given.of(df, self.spec, self._levels.sparkSession)
+        df, encoded = given.df, self._look_up(given.df, broadcast_mb, is_local=given.local is not None)
         is_fitted_frame = self._trained_on is not None and same_frame(df, self._trained_on)
         if is_fitted_frame or applying.scan_for_training_rows(df, self._header):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
-        return encoded
+        return given.in_kind(encoded)
 
-    def coverage(self, df: DataFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
+    def coverage(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
         """Measure how many rows the rates know.
 
         Parameters
@@ -168,6 +174,7 @@ class RateTable:
         {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
         """
         levels = self.levels
+        df = Given.of(df, self.spec, levels.sparkSession).df
         return applying.coverage(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
 
     def evidence(self, feature: str, level: Any = None) -> DataFrame:
@@ -316,6 +323,20 @@ class RateTable:
         """
         self._refuse_changed()
         export.write(path, self._header, self.levels, self.version)
+
+    def lookup(self) -> Lookup:
+        """Bring the rates into this process's memory, where they serve with no engine.
+
+        Returns
+        -------
+        Lookup
+
+        Examples
+        --------
+        >>> rates.lookup().encode({"shop": "a"})["shop_te"]
+        0.875
+        """
+        return Lookup(self)
 
     def sql(
         self, dialect: str, rates: str, source: str, view: str = "current_rates", *, pinned: bool = False
@@ -520,11 +541,18 @@ class RateTable:
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
 
-    def _look_up(self, df: DataFrame, broadcast_mb: float | None = None) -> DataFrame:
+    def _look_up(self, df: DataFrame, broadcast_mb: float | None = None, is_local: bool = False) -> DataFrame:
         """`apply` for callers that know whether these are the training rows."""
         streaming = getattr(df, "isStreaming", False) is True
+        if streaming:
+            embedded.refuse(df, "encode a stream", "Apply the rates to each batch")
         levels = self._loaded.live_levels() if self._loaded and streaming else self.levels
-        return applying.apply(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+        workspace = replace(Workspace.of(levels.sparkSession, broadcast_mb), outlives_frames=not is_local)
+        return applying.apply(df, self._header, levels, workspace)
+
+    def _collect(self) -> Export:
+        self._refuse_changed()
+        return export.collect(self._header, self.levels, self.version)
 
     def _read_history(self) -> DataFrame | None:
         """The spans and the open rows, which only rates with a cut have."""

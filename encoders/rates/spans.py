@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import index_in, named, pick, stacked
+from outfold.engine.columns import index_in, named, one_row_each, pick, stacked
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
 from outfold.rates import build, groupings, open_rows
@@ -39,9 +39,9 @@ def of_rows(rows: Rows) -> DataFrame:
 def spread(rows: Rows, spans: Sequence[Span], revisable: Column) -> DataFrame:
     """Each row's spans, once for each grouping. A `revisable` row keeps its id, so that a batch can replace it."""
     spec = rows.spec
-    each = [F.struct(span.after.alias("after"), span.until.alias("until"), *named(span.measures)) for span in spans]
+    each = [{"after": span.after, "until": span.until, **span.measures} for span in spans]
     row_id = F.when(revisable & F.lit(bool(spec.id)), rows.key(spec.id))
-    by_span = rows.df.select(groupings.keys_of(rows).alias("keys"), row_id.alias("row_id"), F.inline(F.array(*each)))
+    by_span = one_row_each(rows.df, each, groupings.keys_of(rows).alias("keys"), row_id.alias("row_id"))
     return by_grouping(by_span.where(F.col("after").isNotNull() & (F.col("n") > 0)))
 
 

@@ -62,12 +62,17 @@ class CrossFitting:
         frame = with_accumulators(self.rows, statistics, split, F.col(SPLIT), workspace, share)
         groupings = range(len(self.rows.spec.groupings))
         by_grouping = [statistics.packing.unpack(accumulators_of(grouping)) for grouping in groupings]
-        return VisibleSums(frame, self.with_prior_and_m(by_grouping))
+        return VisibleSums(self.with_overall_sums(frame), self.with_prior_and_m(by_grouping))
+
+    def with_overall_sums(self, frame: DataFrame) -> DataFrame:
+        """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""
+        overall = self.statistics.overall(F.col(SPLIT))
+        return frame.withColumns({own("overall", measure): value for measure, value in overall.measures.items()})
 
     def with_prior_and_m(self, by_grouping: Sequence[Sums], all_n: Column | None = None) -> dict[str, list[Visible]]:
         """What each feature sees: the given sums of its levels, with the prior and the m of the row's `SPLIT`."""
         spec, split = self.rows.spec, F.col(SPLIT)
-        overall = self.statistics.overall(split)
+        overall = Sums({measure: F.col(own("overall", measure)) for measure in self.statistics.packing.measures})
         sums_of = dict(zip(spec.groupings, by_grouping, strict=True))
         visible = {}
         for feature in spec.features:

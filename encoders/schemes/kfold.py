@@ -57,7 +57,6 @@ def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:
     """Hashing can put everything in one fold: when there is one group, say."""
     labelled_cells = [total for total in fitting.statistics.totals if total["n"] > 0]
     if len(labelled_cells) < 2 and fitting.rows.df.select(folds.index).distinct().count() < 2:
-        raise OutfoldError(
-            f"every row falls in a single fold, so none could see another. Check that "
-            f"{listed(fitting.rows.spec.unit)} has many distinct values."
-        )
+        unit = fitting.rows.spec.unit
+        cure = f"Check that {listed(unit)} has many distinct values." if unit else "Give more than one sample."
+        raise OutfoldError(f"every row falls in a single fold, so none could see another. {cure}")

@@ -34,4 +34,4 @@ def _all_but_own(fitting: CrossFitting, folds: Folds, workspace: Workspace) -> V
     frame = with_accumulators(rows, of_all_folds, folds.index, only_split, workspace)
     by_grouping = [of_other_rows(grouping) for grouping in range(len(rows.spec.groupings))]
     all_n = of_all_folds.overall(only_split).n - rows.weight
-    return VisibleSums(frame, fitting.with_prior_and_m(by_grouping, all_n))
+    return VisibleSums(fitting.with_overall_sums(frame), fitting.with_prior_and_m(by_grouping, all_n))

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.engine.columns import col
+from outfold.engine.differences import high_bits
 from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns, time_columns
 from outfold.inputs.folds import Folds, hashed
@@ -73,12 +74,12 @@ def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, wo
         all_n = by_grouping.pop().n if ROOT in groupings else None
         for feature, in_this_draw in fitting.with_prior_and_m(by_grouping, all_n).items():
             visible[feature] += in_this_draw
-    return VisibleSums(frame.withColumn(SPLIT, folds.index), visible)
+    return VisibleSums(fitting.with_overall_sums(frame.withColumn(SPLIT, folds.index)), visible)
 
 
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
     """A row's position in one seeded permutation, which depends on its id alone."""
-    return F.shiftrightunsigned(hashed(rows.key(rows.spec.id), f"order{draw}", scheme.seed), 1)
+    return high_bits(hashed(rows.key(rows.id), f"order{draw}", scheme.seed), 63)
 
 
 def position_of(field: T.StructField) -> Column:

@@ -12,7 +12,7 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import require
 from outfold.inputs import key_columns
 from outfold.inputs.folds import Folds
-from outfold.inputs.rows import Rows
+from outfold.inputs.rows import Rows, id_of
 from outfold.inputs.validation import Fault
 from outfold.spec import Spec
 
@@ -54,7 +54,7 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
         raise OutfoldError(
             f"`outer` is {outer!r}. Give a count from 2 to {limits.FOLDS} or a column; cut times need `as_of`."
         )
-    if not spec.unit:
+    if not (spec.unit or id_of(df, spec)):
         raise OutfoldError("a count in `outer` hashes each row's `id`. Set `id`, or name a column of folds.")
     rows = check([])
     return rows, Folds.draw(rows, outer, "outer"), range(outer)

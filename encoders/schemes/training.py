@@ -29,7 +29,7 @@ def encoded(rows: Rows, sums: VisibleSums, markers: Mapping[str, Column], jitter
 
 def _gaussian(rows: Rows, purpose: str) -> Column:
     """A standard normal value that depends on the id alone, by the Box-Muller transform."""
-    key, seed = rows.key(rows.spec.id), rows.spec.scheme.fold_rule.seed
+    key, seed = rows.key(rows.id), rows.spec.scheme.fold_rule.seed
     radius, angle = (
         (F.shiftrightunsigned(hashed(key, f"{purpose}:{draw}", seed), 12) + 0.5) / 2.0**52 for draw in (0, 1)
     )

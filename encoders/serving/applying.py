@@ -94,8 +94,12 @@ def _values(header: Header, levels: DataFrame) -> DataFrame:
     if header.classes:
         in_order = F.struct(index_in(header.classes, F.col("class")), *outputs)
         rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
-        rows = rows.withColumns({name: F.col("by_class")[name] for name in outputs})
+        rows = rows.withColumns({name: _field_of_each("by_class", name) for name in outputs})
     return rows.select("tier", "level", *outputs)
+
+
+def _field_of_each(structs: str, field: str) -> Column:
+    return F.transform(structs, lambda struct: struct[field])
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:

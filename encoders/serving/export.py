@@ -1,4 +1,4 @@
-"""Collecting one version's levels from Spark into the file that `Lookup` reads."""
+"""Collecting one version's levels from the engine for `Lookup`: into its file, or into memory."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,16 @@ _ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 
 
 def write(path: PathOrUri, header: Header, levels: DataFrame, version: str | None) -> None:
+    export_file.write(path, header, version, _collect_in_pieces(header, levels))
+
+
+def collect(header: Header, levels: DataFrame, version: str | None) -> export_file.Export:
+    pieces = [piece.cast(export_file.schema_of(header)) for piece in _collect_in_pieces(header, levels)]
+    return export_file.Export(header, version, pa.concat_tables(pieces))
+
+
+def _collect_in_pieces(header: Header, levels: DataFrame) -> Iterator[pa.Table]:
     rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.class_indices)
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
-    exported = levels.select(*export_file.schema_of(header).names)
-    export_file.write(path, header, version, _collect_in_pieces(exported, rows // _ROWS_AT_A_TIME + 1))
-
-
-def _collect_in_pieces(levels: DataFrame, pieces: int) -> Iterator[pa.Table]:
-    for piece in range(pieces):
-        yield collect_arrow(levels.where(F.pmod(F.xxhash64("level"), F.lit(pieces)) == piece))
+    exported, pieces = levels.select(*export_file.schema_of(header).names), rows // _ROWS_AT_A_TIME + 1
+    return (collect_arrow(exported.where(F.pmod(F.xxhash64("level"), F.lit(pieces)) == at)) for at in range(pieces))

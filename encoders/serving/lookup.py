@@ -6,12 +6,10 @@ Users' pickles name `Lookup`, `_Feature` and `_Tier` in this module, so those ke
 from __future__ import annotations
 
 import re
-import tempfile
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, repeat
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -21,16 +19,17 @@ import pyarrow.compute as pc
 
 from outfold.core import keys
 from outfold.core.errors import LeakWarning, OutfoldError, listed, suggestion
+from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions, repeated
 from outfold.serving import arrow_keys, export_file, matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
-from outfold.serving.training_rows import LEAKS, TrainingRows
+from outfold.serving.training_rows import LEAKS, ColumnOf, TrainingRows
 from outfold.spec import Added, Feature, Spec, Tier
 from outfold.storage.files import PathOrUri
 
-Batch = TypeVar("Batch", pd.DataFrame, pa.Table, pa.RecordBatch)
+Batch = TypeVar("Batch")
 
 _UNSEEN = -1  # the last row of a feature's `values`
 
@@ -50,7 +49,7 @@ class _Feature(NamedTuple):
 class _Exportable(Protocol):
     """A `RateTable`, which this module cannot name without importing Spark."""
 
-    def export(self, path: PathOrUri) -> None: ...
+    def _collect(self) -> export_file.Export: ...
 
 
 class Lookup:
@@ -81,7 +80,7 @@ class Lookup:
     """
 
     def __init__(self, path: PathOrUri | _Exportable) -> None:
-        header, version, levels = _read(path)
+        header, version, levels = path._collect() if isinstance(path, _Exportable) else export_file.read(path)
         self.spec: Spec = header.spec
         self.version: str | None = version
         self._features = [_indexed(header, feature, levels) for feature in header.spec.features]
@@ -155,12 +154,12 @@ class Lookup:
 
         Parameters
         ----------
-        batch : pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+        batch : pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             The rows. Only the feature columns are needed.
 
         Returns
         -------
-        pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+        pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             A batch of the same type, with the encoded columns added.
 
         Raises
@@ -181,25 +180,30 @@ class Lookup:
         0    b    0.625     2.0
         1  new    0.750     0.0
         """
-        if not isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):
-            raise OutfoldError(f"a {type(batch).__name__} is no batch. Pass pandas or Arrow, or `encode` a dict.")
-        labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
-        names = [str(label) for label in labels]
+        if isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):  # a model server's way, with nothing between
+            labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
+            label_of = {str(label): label for label in labels}
+            columns: Any = batch
+            encoded = self._encode_columns([*map(str, labels)], lambda name: columns[label_of[name]], len(columns))
+            return _with_columns(batch, encoded)
+        frame = LocalFrame.of(batch)
+        if frame is None:
+            kind = type(batch).__name__
+            raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
+        encoded = self._encode_columns(frame.names, frame.column, len(frame))
+        return frame.with_columns({name: pa.array(values, from_pandas=True) for name, values in encoded.items()})
+
+    def _encode_columns(self, names: Sequence[str], column_of: ColumnOf, rows: int) -> dict[str, np.ndarray]:
         self._refuse_missing(names)
         refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
-        label_of = dict(zip(names, labels, strict=True))
-
-        def column_of(name: str) -> Any:
-            return batch[label_of[name]]
-
         texts = {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
         encoded: dict[str, np.ndarray] = {}
         for feature in self._features:
             values = feature.values[_find_rows(feature.tiers, texts)]
             encoded |= dict(zip(feature.names, values.T, strict=True))
-        if self._training and len(label_of) == len(names) and self._training.are_in(column_of, label_of, len(batch)):
-            warnings.warn(LEAKS, LeakWarning, stacklevel=2)
-        return _with_columns(batch, encoded)
+        if self._training and not repeated(names) and self._training.are_in(column_of, names, rows):
+            warnings.warn(LEAKS, LeakWarning, stacklevel=3)
+        return encoded
 
     def _by_name(self, row: Any) -> dict[str, Any]:
         """A row whose labels may be numbers, as those of a pandas frame without a header are."""
@@ -246,14 +250,6 @@ class Lookup:
 def _plain(spec: Spec) -> dict[str, Any]:
     """The keys of an unpickled spec, which lacks those that were added after it was pickled."""
     return vars(spec) | {"features": [vars(feature) for feature in spec.features], "scheme": vars(spec.scheme)}
-
-
-def _read(source: PathOrUri | _Exportable) -> export_file.Export:
-    if not isinstance(source, _Exportable):
-        return export_file.read(source)
-    with tempfile.TemporaryDirectory() as folder:
-        source.export(Path(folder, "rates.parquet"))
-        return export_file.read(Path(folder, "rates.parquet"))
 
 
 def _indexed(header: Header, feature: Feature, levels: pa.Table) -> _Feature:

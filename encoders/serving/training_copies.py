@@ -66,7 +66,7 @@ class Training(NamedTuple):
         both = hashed(df, 1, 0).union(hashed(self.given, 0, 1)).repartition("anchor")
         rows = both.groupBy("anchor", "whole").agg(F.sum(here).alias("here"), F.sum(trained).alias("trained"))
         # A filter keeps all of a row's duplicates or none, whereas a split of the rows divides them.
-        is_repeated_whole = F.when(trained > 0, here % trained == 0).otherwise(False)
+        is_repeated_whole = F.coalesce(here % F.when(trained > 0, trained) == 0, F.lit(False))
         anchors = rows.groupBy("anchor").agg(
             F.sum(here).alias("here"),
             F.sum(trained).alias("trained"),

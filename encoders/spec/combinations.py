@@ -18,6 +18,18 @@ def refuse_unsound(spec: Spec) -> None:
     _check_outputs(spec)
 
 
+def refuse_lack_of_id(spec: Spec) -> None:
+    """For rows that have no position to stand in for their id, as those of Spark and of files have none."""
+    is_hashed = not (spec.sequence or spec.scheme.fold_rule.column)
+    if is_hashed and not spec.unit:
+        raise OutfoldError(
+            f"`{spec.scheme.kind}` hashes each row's `id`. Name the columns that identify a row in `id`, "
+            "or in a job on files with none, add `row_numbers`."
+        )
+    if spec.noise and not spec.id:
+        raise OutfoldError("`noise` is drawn from each row's `id`. Set `id`.")
+
+
 def _check_task(spec: Spec) -> None:
     task, prior = spec.task, spec.prior
     if spec.positive is not None and task != "binary":
@@ -35,18 +47,12 @@ def _check_task(spec: Spec) -> None:
 def _check_scheme(spec: Spec) -> None:
     scheme = spec.scheme
     group, stratify = scheme.fold_rule.group, scheme.fold_rule.stratify
-    hashed = not (spec.sequence or scheme.fold_rule.column)
     if spec.entity and not scheme.hides_own_fold:
         raise OutfoldError(f"`entity` needs `kfold`: under `{scheme.kind}` a row would see its own entity. Drop one.")
     if spec.entity and spec.weight:
         raise OutfoldError("`entity` counts each entity once, so `weight` has no meaning. Keep one.")
     if spec.entity and stratify:
         raise OutfoldError("`stratify` needs one label for each `entity`. Keep one.")
-    if hashed and not spec.unit:
-        raise OutfoldError(
-            f"`{scheme.kind}` hashes each row's `id`. Name the columns that identify a row in `id`, "
-            "or in a job on files with none, add `row_numbers`."
-        )
     if stratify and spec.task == "regression":
         raise OutfoldError("`stratify` balances classes, and a regression has none. Drop it.")
     if spec.sequence and spec.automatic:
@@ -87,6 +93,4 @@ def _check_outputs(spec: Spec) -> None:
         raise OutfoldError(f"a regression has no odds. Remove {listed(odds)} from `outputs`.")
     if spec.noise and exact:
         raise OutfoldError(f"{listed(exact)} would give away the `te` that `noise` hides. Drop one.")
-    if spec.noise and not spec.id:
-        raise OutfoldError("`noise` is drawn from each row's `id`. Set `id`.")
     refuse_collisions([column.name for column in spec.added(spec.classes)] + spec.markers)

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from outfold.core import limits
 from outfold.core.job_files import spec_keys
 from outfold.core.settings import Settings
-from outfold.spec.combinations import refuse_unsound
+from outfold.spec.combinations import refuse_lack_of_id, refuse_unsound
 from outfold.spec.features import Feature, Tier
 from outfold.spec.schemes import AnyScheme, KFold
 from outfold.spec.values import Label, Name, Names, Smoothing, as_name, one_or_many
@@ -53,7 +53,8 @@ class Spec(Settings):
     classes : list, optional
         A multiclass target's labels, by default those that are found.
     id : str or list of str, optional
-        The columns that identify a row. They are needed wherever rows are hashed into folds.
+        The columns that identify a row. They are needed wherever rows are hashed into folds, except in a pandas,
+        Polars or Arrow frame, where a row's position can stand in.
     scheme : dict, optional
         Which labels a training row sees, by default those of the other four of five folds. See docs/schemes.md.
     smoothing : float or "auto", optional
@@ -151,6 +152,9 @@ class Spec(Settings):
     def _sound(self) -> Spec:
         refuse_unsound(self)
         return self
+
+    def _refuse_lack_of_id(self) -> None:
+        refuse_lack_of_id(self)
 
     @property
     def tiers(self) -> list[Tier]:

@@ -120,7 +120,7 @@ class Statistics:
 
     def accumulators_in(self, payload: Column, split: Column) -> ReadAccumulator:
         names = self.packing.accumulators
-        return lambda accumulator: payload[split * len(names) + names.index(accumulator)]
+        return lambda accumulator: F.get(payload, split * len(names) + names.index(accumulator))
 
     def sums_in(self, payload: Column, split: Column) -> Sums:
         return self.packing.unpack(self.accumulators_in(payload, split))

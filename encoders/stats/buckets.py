@@ -7,6 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import one_of
+from outfold.engine.differences import collect_quantiles, ratio
 from outfold.inputs.rows import Rows
 from outfold.stats.groupings import by_grouping
 
@@ -32,7 +33,7 @@ class Buckets:
         sample = rows.df.sample(fraction=fraction, seed=0)
 
         shares = [edge / bucket_count for edge in range(bucket_count + 1)]
-        quantiles = sample.agg(F.percentile_approx(position.cast("double"), shares)).collect()[0][0]
+        quantiles = collect_quantiles(sample, position.cast("double"), shares)
         first, *edges, last = quantiles or [0.0, 0.0, 0.0]
 
         # The grouping of no columns has one level, the empty text, which holds every row.
@@ -66,7 +67,7 @@ class Buckets:
     def progress(self, position: Column) -> Column:
         """How far along the timeline a position lies, from 0 to 1."""
         first, last = self.ends
-        along = F.try_divide(position.cast("double") - first, F.lit(last - first))
+        along = ratio(position.cast("double") - first, F.lit(last - first))
         return F.least(F.greatest(along, F.lit(0.0)), F.lit(1.0))
 
     def index(self, column: str) -> Column:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
+from outfold.engine.columns import one_row_each
 from outfold.inputs.rows import Rows
 from outfold.stats.buckets import Buckets
 
@@ -51,16 +52,18 @@ class EventTotals(NamedTuple):
     def collect_offsets(self, groupings: Sequence[tuple[str, ...]], buckets: Buckets) -> list[list[BucketOffset]]:
         """For each grouping, the offset of every bucket of its hot levels."""
         offsets: list[list[BucketOffset]] = [[] for _ in groupings]
-        hot_levels = []
+        hot_levels, levels = [], []
         for grouping, columns in enumerate(groupings):
             if buckets.hot[grouping]:
                 level = self.rows.key(columns)
-                which = F.struct(F.lit(grouping).alias("grouping"), level.alias("level"))
-                hot_levels.append(F.when(buckets.is_hot(grouping, level), which))
+                hot_levels.append(F.when(buckets.is_hot(grouping, level), grouping))
+                levels.append(level)
         if not hot_levels:
             return offsets
 
-        events = self._one_row_each(F.array(*hot_levels).alias("hot")).select("*", F.inline("hot"))
+        events = self._one_row_each(F.array(*hot_levels).alias("hot"), F.array(*levels).alias("levels"))
+        of_groupings = [{"grouping": F.col("hot")[at], "level": F.col("levels")[at]} for at in range(len(levels))]
+        events = one_row_each(events, of_groupings, "at", *self.accumulators)
         by_bucket = events.where(F.col("grouping").isNotNull()).withColumn("at", buckets.index("at"))
         changes_by_level = defaultdict(list)
         for row in by_bucket.groupBy("grouping", "level", "at").agg(*self._sums()).collect():
@@ -73,11 +76,10 @@ class EventTotals(NamedTuple):
 
     def _one_row_each(self, *carried: Column) -> DataFrame:
         """A row for each event that happens, with `at`, its amounts and the `carried` columns of its own row."""
-        structs = []
+        records = []
         for event in self.events:
-            amounts = [event.amount(accumulator).alias(accumulator) for accumulator in self.accumulators]
-            structs.append(F.struct(event.at.alias("at"), *amounts))
-        return self.rows.df.select(*carried, F.inline(F.array(*structs))).where(F.col("at").isNotNull())
+            records.append({"at": event.at} | {each: event.amount(each) for each in self.accumulators})
+        return one_row_each(self.rows.df, records, *carried).where(F.col("at").isNotNull())
 
     def _sums(self) -> list[Column]:
         return [F.sum(accumulator).alias(accumulator) for accumulator in self.accumulators]

@@ -7,6 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import total
+from outfold.engine.differences import ratio
 from outfold.spec import Output, Spec
 from outfold.stats.sums import Sums
 from outfold.stats.visible import Visible
@@ -31,7 +32,7 @@ class Formula:
 
     def prior(self, overall: Sums, class_index: int) -> Column:
         fixed = self.spec.prior
-        return F.try_divide(overall.sum(class_index), overall.n) if fixed is None else F.lit(fixed)
+        return ratio(overall.sum(class_index), overall.n) if fixed is None else F.lit(fixed)
 
     def te(self, visible: Visible, class_index: int) -> Column:
         """Each level shrinks toward its parent, and the farthest parent toward the prior."""
@@ -42,12 +43,12 @@ class Formula:
 
     def std(self, visible: Visible, class_index: int) -> Column:
         level, overall = self._own_level(visible), visible.overall
-        variance = F.try_divide(overall.scatter(class_index, self.origin), overall.n)
+        variance = ratio(overall.scatter(class_index, self.origin), overall.n)
         return F.sqrt(shrink(level.scatter(class_index, self.origin), level.n, variance, visible.m))
 
     def freq(self, visible: Visible) -> Column:
         all_n = visible.overall.n if visible.all_n is None else visible.all_n
-        return F.coalesce(F.try_divide(self._own_level(visible).n, all_n), F.lit(0.0))
+        return F.coalesce(ratio(self._own_level(visible).n, all_n), F.lit(0.0))
 
     def output(self, name: Output, draws: Sequence[Visible], class_index: int, jitter: Column | None = None) -> Column:
         """One output, averaged over `draws`. There are several only with several permutations."""

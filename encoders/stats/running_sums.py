@@ -11,8 +11,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.engine import long_form
 from outfold.engine.columns import own
-from outfold.engine.differences import from_arrow
+from outfold.engine.differences import beside_few, from_arrow
 from outfold.engine.long_form import AT, KEY, LongForm
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
@@ -69,7 +70,7 @@ class RunningSums:
     ) -> tuple[DataFrame, list[Sums]]:
         """The frame with more working columns, and each grouping's sums, which read them."""
         shuffles = len(groupings) * self.draws
-        if len(groupings) > 1 and shuffles > MOST_SHUFFLES:
+        if len(groupings) > 1 and shuffles > MOST_SHUFFLES and long_form.runs_on(frame):
             frame = self._add_in_long_form(frame, groupings, workspace)
         else:
             frame = self._add_in_turn(frame, groupings, workspace)
@@ -129,7 +130,7 @@ class RunningSums:
         for position, totals in self._event_totals.collect_before(positions):
             table.append({key: position} | {names[accumulator]: value for accumulator, value in totals.items()})
         overall = from_arrow(frame.sparkSession, pa.Table.from_pylist(table))
-        return frame.join(overall.hint("broadcast"), self.position == F.col(key), how="left")
+        return beside_few(frame, overall, self.position == F.col(key))
 
     @property
     def _event_totals(self) -> EventTotals:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import own, stacked, total
+from outfold.engine.columns import one_row_each, own, stacked, total
 from outfold.engine.differences import from_arrow
+from outfold.engine.embedded import is_embedded
 from outfold.stats.buckets import Buckets
 from outfold.stats.events import BucketOffset, Event
 
@@ -90,13 +91,10 @@ class RunningWindow:
         rows = []
         for index, event in enumerate(self.events):
             at = F.col(_at(index))
-            row = F.struct(
-                self._bucket_of(_at(index)).alias(_BUCKET),
-                (at - (self.events[0].ahead or 0)).alias(_POSITION),
-                *(event.amount(accumulator).alias(_amount(0, accumulator)) for accumulator in self.accumulators),
-            )
-            rows.append(F.when(at.isNotNull() & ~self._is_inline(index), row))
-        detached = self._placed(self.source).select(_LEVEL, F.inline(F.array(*rows)))
+            position = F.when(~self._is_inline(index), at - (self.events[0].ahead or 0))
+            amounts = {_amount(0, accumulator): event.amount(accumulator) for accumulator in self.accumulators}
+            rows.append({_BUCKET: self._bucket_of(_at(index)), _POSITION: position, **amounts})
+        detached = one_row_each(self._placed(self.source), rows, _LEVEL)
         return detached.where(F.col(_POSITION).isNotNull())
 
     def _offset_rows(self) -> DataFrame:
@@ -114,6 +112,8 @@ class RunningWindow:
 
         The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
         """
+        if is_embedded(df):  # which sorts columns, and gains nothing by it
+            return df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET))
         shuffled = df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)).repartition(_HASH)
         high_half = F.shiftleft(F.col(_HASH).cast("long"), 32)
         low_half = (self.buckets.progress(F.col(_POSITION)) * (2**32 - 1)).cast("long")

@@ -109,9 +109,9 @@ def _cohorts(
 
     if unit_by_unit:
         cells_by_split = F.array(*(F.lit([*cells]) for cells in statistics.splits))
-        frame = frame.where(F.array_contains(cells_by_split[split], F.col("cell")))
+        frame = frame.where(F.array_contains(F.get(cells_by_split, split), F.col("cell")))
         cohort = {"count": F.lit(1.0), "weight": F.col("weight"), "scatter": F.lit(0.0)}
-        means = [F.col(f"means{tier}")[class_index] for tier in range(parents + 1)]
+        means = [F.get(f"means{tier}", class_index) for tier in range(parents + 1)]
     else:
         level = tiers[-1]
         frame = frame.where(level.n > 0)

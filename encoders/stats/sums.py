@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from outfold.engine.differences import ratio
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -39,7 +41,7 @@ class Sums:
         about_origin = self.sum(class_index)
         if origin:
             about_origin = about_origin - self.n * origin
-        scatter = self.squares(class_index) - about_origin * F.try_divide(about_origin, self.n)
+        scatter = self.squares(class_index) - about_origin * ratio(about_origin, self.n)
         return F.greatest(scatter, F.lit(0.0))
 
     def of_class(self, class_index: Column, class_indices: range) -> "Sums":
@@ -48,5 +50,5 @@ class Sums:
         for stem in ("sum", "squares"):
             if f"{stem}0" in self.measures:
                 by_class = [self.measures[f"{stem}{index}"] for index in class_indices]
-                chosen[f"{stem}0"] = F.array(*by_class)[class_index] if len(by_class) > 1 else by_class[0]
+                chosen[f"{stem}0"] = F.get(F.array(*by_class), class_index) if len(by_class) > 1 else by_class[0]
         return Sums(chosen)

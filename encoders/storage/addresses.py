@@ -11,7 +11,7 @@ from outfold.core.errors import OutfoldError
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
 _SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "wasb": "abfss", "wasbs": "abfss"}
 _BUCKET_STORES = ("s3", "gs", "abfss")
-_ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
+_ALTERNATIVES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 
 
 class Address(NamedTuple):
@@ -71,7 +71,7 @@ class Address(NamedTuple):
         if self.is_local and os.path.exists(pattern.path):  # a name that exists as written is no pattern
             return False
         names = self._real_path().split("/")
-        for alternative in _spelt_out(pattern._real_path()):
+        for alternative in spelt_out(pattern._real_path()):
             wanted = alternative.split("/")
             if len(names) >= len(wanted) and all(map(fnmatchcase, names, wanted)):
                 return True
@@ -109,12 +109,12 @@ def _mounted(dbfs_path: str) -> str:
     return dbfs_path if f"{dbfs_path}/".startswith("/Volumes/") else f"/dbfs{dbfs_path}".rstrip("/")
 
 
-def _spelt_out(pattern: str) -> list[str]:
+def spelt_out(pattern: str) -> list[str]:
     """`{jan,feb}.csv` as `jan.csv` and `feb.csv`."""
     choice = _ALTERNATIVES.search(pattern)
     if not choice:
         return [pattern]
     patterns = []
     for option in choice[1].split(","):
-        patterns += _spelt_out(pattern[: choice.start()] + option + pattern[choice.end() :])
+        patterns += spelt_out(pattern[: choice.start()] + option + pattern[choice.end() :])
     return patterns

@@ -12,10 +12,12 @@ from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
+from outfold.engine import embedded, staging
 from outfold.engine.columns import quoted
-from outfold.engine.differences import error_condition, is_connect, setting
+from outfold.engine.differences import error_condition, grpc_details, is_connect, setting
+from outfold.engine.embedded import is_embedded
 from outfold.engine.releases import session_of
-from outfold.storage import s3_commits
+from outfold.storage import delta_log, files, s3_commits
 from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
@@ -86,9 +88,22 @@ class Location:
                 return True
         return False
 
+    def path_for(self, spark: SparkSession) -> str:
+        """The path as this session's engine must be given it. Refuses a place that the engine cannot reach."""
+        if not is_embedded(spark):
+            return str(self.path)
+        if self.table:
+            embedded.refuse(spark, f"use {self}, because it has no catalog", "Give the table's path")
+        address = Address.of(str(self.path))
+        if address.is_local:
+            return staging.plain_path(Path(address.path))
+        if address.store != "s3" or not staging.is_plain(address.path):
+            embedded.refuse(spark, f"open {self}", "Use a local path, or an s3:// URI of letters, digits and _.-=/")
+        return f"s3://{address.host}{address.path}"
+
     def read(self, spark: SparkSession, **options: Any) -> DataFrame:
-        reader = spark.read.options(**options)
-        return reader.format("delta").load(self.path) if self.path else reader.table(self.sql)
+        reader, path = spark.read.options(**options), self.path_for(spark)
+        return reader.format("delta").load(path) if self.path else reader.table(self.sql)
 
     def read_pinned(self, spark: SparkSession) -> DataFrame:
         """The rows as of the latest commit, whatever is committed later, or unpinned where that is refused."""
@@ -113,6 +128,10 @@ class Location:
         self.refuse_relative(spark)
         if self.local and self.local.is_file():
             return None
+        if is_embedded(spark):
+            if self.local and not delta_log.can_open(self.local):
+                embedded.refuse(spark, f"keep a Delta table at {self}", "Use a path without [, ], |, \\ and %")
+            return delta_log.latest_commit(self.path_for(spark))
         try:
             history = spark.sql(f"DESCRIBE HISTORY {self.sql} LIMIT 1").select("version").collect()
         except PySparkException as error:
@@ -126,7 +145,7 @@ class Location:
 
     def _is_refused(self, error: PySparkException) -> bool:
         """Only a catalog has views, row filters and masks. A lost connection is no refusal."""
-        headline = " ".join(str(error).strip().splitlines()[:3])  # a bare gRPC error has its text on the third line
+        headline = grpc_details(error) or " ".join(str(error).strip().splitlines()[:3])
         return bool(self.table) and (isinstance(error, AnalysisException) or bool(_REFUSAL.search(headline)))
 
     def write(self, writer: DataFrameWriter, shared: bool = True) -> None:
@@ -137,19 +156,28 @@ class Location:
             self.refuse_other_files(spark)
             self.warn_of_other_drivers(spark)
         writer = writer.format("delta").options(**NO_DELETION_VECTORS)
+        path = self.make_room(spark)
         if self.path:
-            writer.save(self.path)
+            writer.save(path)
         else:
             writer.saveAsTable(self.sql)
 
+    def make_room(self, spark: SparkSession) -> str:
+        """The path to write to. The embedded engine may reach the folder through a link, which cannot create it."""
+        if is_embedded(spark) and self.local:
+            with files.explained("write", str(self)):
+                self.local.mkdir(parents=True, exist_ok=True)
+        return self.path_for(spark)
+
     def warn_of_other_drivers(self, spark: SparkSession) -> None:
-        if on_databricks():  # which commits through a service of its own
+        if on_databricks() or is_embedded(spark):  # one commits through a service, the other by a conditional upload
             return
         if folder := self.path or self.look_up_folder(spark):
             s3_commits.warn_if_unprotected(spark, folder)
 
     def look_up_folder(self, spark: SparkSession) -> str | None:
         """A table's folder. None if the table does not exist yet, or if the platform hides where it is."""
+        self.path_for(spark)  # the embedded engine has no catalog to ask
         with suppress(PySparkException):
             details = spark.sql(f"DESCRIBE TABLE EXTENDED {self.sql}").where(F.col("col_name") == "Location")
             for row in details.collect():
@@ -174,6 +202,9 @@ class Location:
         here = self.local
         if here and here.exists():
             return here.is_file() or (any(here.iterdir()) and not (here / "_delta_log").exists())
+        if is_embedded(spark):
+            names = [file.name for file in files.list_files(self.path_for(spark))]
+            return bool(names) and not any(name.startswith("_delta_log/") for name in names)
         if here and (setting(spark, "spark.master") or "").startswith("local") and not is_connect(spark):
             return False
         # Spark does the listing, because it may hold credentials and see disks that the driver's Python does not.

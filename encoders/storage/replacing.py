@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriterV2
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from outfold.engine.columns import text_constant
 from outfold.engine.differences import lacks_replace_table
+from outfold.engine.embedded import is_embedded
 from outfold.storage.location import NO_DELETION_VECTORS, Location
+from outfold.storage.properties import read_properties, set_properties, unset_properties
 
 _COLUMN_MAPPING = "delta.columnMapping.mode"
 
@@ -24,6 +25,9 @@ def replace_table(df: DataFrame, target: Location, properties: Mapping[str, str]
     properties = {**NO_DELETION_VECTORS, **properties}
     if _needs_mapping(df.schema) or _COLUMN_MAPPING in present:
         properties[_COLUMN_MAPPING] = "name"
+    if is_embedded(df):
+        _overwrite_in_steps(df, target, present, properties, partition)
+        return
     try:
         _table_writer(df, target, properties, partition).createOrReplace()
     except AnalysisException as error:
@@ -33,12 +37,6 @@ def replace_table(df: DataFrame, target: Location, properties: Mapping[str, str]
             _table_writer(df, target, properties, partition).create()
         else:
             _overwrite_in_steps(df, target, present, properties, partition)
-
-
-def read_properties(spark: SparkSession, table: Location) -> dict[str, str]:
-    if table.commit(spark) is None:
-        return {}
-    return dict(map(tuple, spark.sql(f"SHOW TBLPROPERTIES {table.sql}").collect()))
 
 
 def _table_writer(
@@ -55,19 +53,15 @@ def _overwrite_in_steps(
 ) -> None:
     """Our properties describe the rows, so the old ones go before the rows change and the new ones come after."""
     spark = df.sparkSession
-    if outdated := [text_constant(key) for key in present if key.startswith("outfold.")]:
-        spark.sql(f"ALTER TABLE {target.sql} UNSET TBLPROPERTIES ({', '.join(outdated)})")
+    unset_properties(spark, target, [key for key in present if key.startswith("outfold.")])
     for_delta = {key: value for key, value in properties.items() if key.startswith("delta.")}
-    _set_properties(spark, target, dict(for_delta.items() - present.items()))
     writer = df.write.format("delta").mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
-    writer.save(target.path or target.look_up_folder(spark), partitionBy=partition or [])
-    _set_properties(spark, target, dict(properties.items() - for_delta.items()))
-
-
-def _set_properties(spark: SparkSession, table: Location, properties: Mapping[str, str]) -> None:
-    if properties:
-        pairs = ", ".join(f"{text_constant(key)} = {text_constant(value)}" for key, value in properties.items())
-        spark.sql(f"ALTER TABLE {table.sql} SET TBLPROPERTIES ({pairs})")
+    if not is_embedded(spark):
+        set_properties(spark, target, dict(for_delta.items() - present.items()))
+    elif target.commit(spark) is None:  # it takes Delta's own properties only with a new table
+        writer = writer.options(**for_delta)
+    writer.save(target.make_room(spark) if target.path else target.look_up_folder(spark), partitionBy=partition or [])
+    set_properties(spark, target, dict(properties.items() - for_delta.items()))
 
 
 def _needs_mapping(kind: T.DataType) -> bool:

@@ -8,7 +8,7 @@ from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
 from outfold.storage.location import Location
-from outfold.storage.replacing import read_properties
+from outfold.storage.properties import read_properties
 
 
 def add(parser: ArgumentParser) -> None:

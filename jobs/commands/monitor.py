@@ -12,7 +12,7 @@ from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
-from outfold.storage.replacing import read_properties
+from outfold.storage.properties import read_properties
 
 HISTORY = pa.schema(
     {

@@ -15,7 +15,7 @@ from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 from outfold.nesting import Outer, compute_stamp, scan_and_nest
 from outfold.storage.location import Location
-from outfold.storage.replacing import read_properties
+from outfold.storage.properties import read_properties
 from outfold.storage.scratch import workspace_for
 
 _STAMP = "outfold.nested.stamp"

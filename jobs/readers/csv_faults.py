@@ -1,16 +1,19 @@
 """Records of a CSV that cannot be one row: wrongly decoded, with the wrong number of fields, or run together."""
 
 import re
+from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_header, listing
-from outfold.jobs.readers.csv_header import Layout
+from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
+from outfold.storage.location import Location
 
 _UNDECODED = "[\ufffd\x00]"
 _LINE_BREAK = "[\r\n]"
@@ -62,18 +65,15 @@ def _lines_are_rows(layout: Layout) -> Column:
     lines = _lines(layout)
     first, later = F.get(lines, 0), F.slice(lines, 2, _LINES_JUDGED)
     first_fields = _fields(first, layout)
-    has_numbers = F.exists(first_fields, lambda field: field.rlike(_NUMBER_OR_TIME))
+    has_numbers = F.exists(first_fields, _is_number_or_time)
 
     def is_as_wide(line: Column) -> Column:
         return (F.size(_fields(line, layout)) == width) & ~_is_prose(line, layout)
 
     def is_like_first(line: Column) -> Column:
-        both_numbers = F.zip_with(
-            first_fields,
-            _fields(line, layout),
-            lambda above, below: above.rlike(_NUMBER_OR_TIME) & below.rlike(_NUMBER_OR_TIME),
-        )
-        shares_a_number = F.coalesce(F.array_contains(both_numbers, True), F.lit(False))
+        pairs = F.arrays_zip(first_fields.alias("above"), _fields(line, layout).alias("below"))
+        both_numbers = F.exists(pairs, lambda pair: _is_number_or_time(pair.above) & _is_number_or_time(pair.below))
+        shares_a_number = F.coalesce(both_numbers, F.lit(False))
         reads_as_text = _has_space_after_separator(first, layout) | _has_space_after_separator(line, layout)
         return is_as_wide(line) & F.when(has_numbers, shares_a_number).otherwise(~reads_as_text)
 
@@ -91,6 +91,10 @@ def _lines(layout: Layout) -> Column:
     text = F.array_join(F.transform("cells", unquoted), layout.separator, "")
     lines = F.slice(F.split(text, f"{_LINE_BREAK}+", _LINES_JUDGED + 2), 1, _LINES_JUDGED + 1)
     return F.filter(lines, lambda line: line.rlike(r"\S"))
+
+
+def _is_number_or_time(field: Column) -> Column:
+    return field.rlike(_NUMBER_OR_TIME)
 
 
 def _fields(line: Column, layout: Layout) -> Column:
@@ -134,7 +138,8 @@ def _explain(spark: SparkSession, found: Row, files: InputFiles, layout: Layout,
 
 def _find_line(spark: SparkSession, uri: str, ending: str) -> Row | None:
     """The `number` and `text` of the file's first line that ends so, as an editor counts them."""
-    lines = spark.read.text(listing.path_of(uri)).withColumn("position", F.monotonically_increasing_id())
+    path = Location(unquote(uri)).path_for(spark) if is_embedded(spark) else listing.path_of(uri)
+    lines = spark.read.text(path).withColumn("position", F.monotonically_increasing_id())
     for found in lines.where(F.col("value").endswith(ending)).orderBy("position").head(1):
         return Row(number=lines.where(F.col("position") <= found.position).count(), text=found.value)
     return None

@@ -8,9 +8,12 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
+from outfold.engine import staging
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
-from outfold.jobs.readers import csv_faults, csv_header, csv_totals, csv_types
-from outfold.jobs.readers.csv_header import BYTE_ORDER_MARK, LINES_ABOVE_HEADER, Layout
+from outfold.jobs.readers import csv_faults, csv_header, csv_on_driver, csv_totals, csv_types
+from outfold.jobs.readers.csv_header import LINES_ABOVE_HEADER
+from outfold.jobs.readers.csv_layout import BYTE_ORDER_MARK, Layout
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
@@ -18,20 +21,33 @@ from outfold.jobs.terminal import log
 
 def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> tuple[DataFrame, int]:
     """The typed rows with the working columns `FILE` and `ROW`, and their count."""
-    paths = files.paths(files.uris)
-    layout = csv_header.find_layout(spark, paths, options, roles)
-    records = _records(spark, paths, layout, options)
-    with suppress(PySparkException):  # a platform may have no cache
-        records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
+    layout = csv_header.find_layout(spark, files, options, roles)
+    records = _records(spark, files, layout, options)
+    if is_embedded(spark):
+        records = staging.stage(records)
+    else:
+        with suppress(PySparkException):  # a platform may have no cache
+            records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
     body = _find_body(records, files, layout)
     rows = csv_faults.count_sound_rows(body, files, layout, options, roles)
     csv_totals.refuse_totals(body, files, layout, roles)
     columns = csv_types.settle_types(body, layout, options, roles)
-    return body.select(*columns, F.col("file").alias(FILE), F.col("row").alias(ROW)), rows
+    typed = body.select(*columns, F.col("file").alias(FILE), F.col("row").alias(ROW))
+    # The embedded engine would merge a later filter with the body's own, and so cast the header's cells too.
+    return staging.stage(typed) if is_embedded(spark) else typed, rows
 
 
-def _records(spark: SparkSession, paths: list[str], layout: Layout, options: Csv) -> DataFrame:
-    """Each record that is not blank: its `cells`, its text if it is `ragged`, its `file` and its `position`."""
+def _records(spark: SparkSession, files: InputFiles, layout: Layout, options: Csv) -> DataFrame:
+    """Each record but the blank: its `cells`, its text if `ragged`, its `file`, `position` and `is_header`."""
+    fields = [f"c{index}" for index in range(len(layout.names))]
+    parse = csv_on_driver.read_records if is_embedded(spark) else _read_records
+    parsed = parse(spark, files, layout, options, fields)
+    cells = F.transform(F.array(*fields), _without_returns)
+    records = parsed.select(cells.alias("cells"), "ragged", "file", "position")
+    return records.withColumn("is_header", F.transform("cells", _as_name) == F.lit(layout.names))
+
+
+def _read_records(spark: SparkSession, files: InputFiles, layout: Layout, options: Csv, fields: list[str]) -> DataFrame:
     quote = "" if options.quote == "none" else options.quote
     escape = quote if quote and options.escape == '"' else options.escape  # by default, a quote is doubled
     parser = csv_header.reader(spark, options, layout.line_end).options(
@@ -41,13 +57,12 @@ def _records(spark: SparkSession, paths: list[str], layout: Layout, options: Csv
         ignoreLeadingWhiteSpace=layout.padded,
         columnNameOfCorruptRecord="ragged",
     )
-    fields = [f"c{index}" for index in range(len(layout.names))]
-    parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(paths)
+    parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(files.paths(files.uris))
     if len(fields) > 1:
         anything_but_punctuation = f'[^\\s"\\x{{{ord(layout.separator):x}}}]'
         parsed = parsed.where(F.concat_ws("", *fields, "ragged").rlike(anything_but_punctuation))
     return parsed.select(
-        F.transform(F.array(*fields), _without_returns).alias("cells"),
+        *fields,
         "ragged",
         F.col("_metadata.file_path").alias("file"),
         # One task reads a whole file, so within a file this counts the records.
@@ -57,14 +72,13 @@ def _records(spark: SparkSession, paths: list[str], layout: Layout, options: Csv
 
 def _without_returns(cell: Column) -> Column:
     """A cell of a Windows file as any other file gives it. An empty one is null."""
-    plain = F.when(cell.contains("\r"), F.regexp_replace(cell, r"\r(?=\n)|\r+\z", "")).otherwise(cell)
+    plain = F.when(cell.contains("\r"), F.regexp_replace(cell, r"\r(\n)|\r+\z", "$1")).otherwise(cell)
     return F.when(plain != "", plain)
 
 
 def _find_body(records: DataFrame, files: InputFiles, layout: Layout) -> DataFrame:
     """The records below each file's header, with their `row` from 1 and `is_last`. What stands above is a title."""
-    is_header = F.transform("cells", _as_name) == F.lit(layout.names)
-    position = F.col("position")
+    is_header, position = F.col("is_header"), F.col("position")
     bounds = records.groupBy("file").agg(
         F.min(position).alias("first"),
         F.min(F.when(is_header, position)).alias("header"),

@@ -2,18 +2,20 @@
 
 import codecs
 import csv
-from typing import NamedTuple
 
 from pyspark.sql import DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
+from outfold.jobs.readers import csv_on_driver
+from outfold.jobs.readers.csv_layout import BYTE_ORDER_MARK, Layout
+from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
 
 LINES_ABOVE_HEADER = 50
-BYTE_ORDER_MARK = "\ufeff"
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 100_000
 
@@ -31,22 +33,15 @@ _JAVA_NAMES = {
 }
 
 
-class Layout(NamedTuple):
-    line_end: str
-    separator: str
-    names: list[str]
-    padded: bool  # whether a space follows every separator
-
-
 def reader(spark: SparkSession, options: Csv, line_end: str) -> DataFrameReader:
     return spark.read.options(
         multiLine=True, recursiveFileLookup=True, encoding=_java_name(options.encoding), lineSep=line_end
     )
 
 
-def find_layout(spark: SparkSession, paths: list[str], options: Csv, roles: Roles) -> Layout:
+def find_layout(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> Layout:
     """The header is the line that holds most of the columns that the job names, however it has to be split."""
-    lines, line_end = _read_top(spark, paths, options)
+    lines, line_end = _read_top(spark, files, options)
     if not any(line.strip() for line in lines):
         raise OutfoldError("the input is empty: it has no header and no rows. Check the file.")
     if any("\x00" in line for line in lines):
@@ -86,15 +81,20 @@ def _java_name(encoding: str) -> str:
     return _JAVA_NAMES.get(python_name, python_name)
 
 
-def _read_top(spark: SparkSession, paths: list[str], options: Csv) -> tuple[list[str], str]:
+def _read_top(spark: SparkSession, files: InputFiles, options: Csv) -> tuple[list[str], str]:
     """The first lines, and what ends them.
 
     Spark would take the first line's ending for all of them, and a file that was appended to has two kinds.
     So lines end in a line feed, unless there are only carriage returns.
     """
-    unsplit = reader(spark, options, "\n").options(sep="\x01", quote="").schema("line string").csv(paths)
-    top = unsplit.select(F.substring("line", 1, _LONGEST_LINE)).head(LINES_ABOVE_HEADER)
-    texts = [(text or "").rstrip("\r") for (text,) in top]
+    if is_embedded(spark):
+        _java_name(options.encoding)  # refuses a name that no encoding has
+        top = csv_on_driver.read_lines(files.uris, options, LINES_ABOVE_HEADER, _LONGEST_LINE)
+    else:
+        unsplit = reader(spark, options, "\n").options(sep="\x01", quote="").schema("line string")
+        lines = unsplit.csv(files.paths(files.uris)).select(F.substring("line", 1, _LONGEST_LINE))
+        top = [text or "" for (text,) in lines.head(LINES_ABOVE_HEADER)]
+    texts = [text.rstrip("\r") for text in top]
     line_end = "\r" if texts and "\r" in texts[0] else "\n"
     return "\r".join(texts).split("\r")[:LINES_ABOVE_HEADER], line_end
 

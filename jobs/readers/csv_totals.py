@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from outfold import OutfoldError
 from outfold.engine.differences import text_to_double
 from outfold.jobs.readers import shapes
-from outfold.jobs.readers.csv_header import Layout
+from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
 
@@ -22,9 +22,12 @@ _FEWEST_SUMMED = 2
 def refuse_totals(body: DataFrame, files: InputFiles, layout: Layout, roles: Roles) -> None:
     """`Total` is also the name of a firm, so the rest of the row has to bear the word out."""
     has_word = F.exists("cells", lambda cell: cell.rlike(_MAYBE_TOTAL))
-    suspects = body.where(F.col("is_last") & (has_word | F.col("cells")[0].isNull()))
+    is_suspect = (has_word | F.col("cells")[0].isNull()).alias("is_suspect")
+    last_rows = body.where("is_last").select("file", "row", "cells", is_suspect)
     measures = [index for index, name in enumerate(layout.names) if name in (roles.target, *roles.numbers)]
-    for last in suspects.select("file", "row", "cells").orderBy("file").head(_MOST_FILES_JUDGED):
+    # Sorted and not filtered, because the embedded engine fails on a lambda in a filter.
+    suspects_first = last_rows.orderBy(F.desc("is_suspect"), "file").head(_MOST_FILES_JUDGED)
+    for last in (row for row in suspects_first if row.is_suspect):
         is_half_empty = re.search(_TOTAL, last.cells[0] or "") and None in last.cells
         if is_half_empty or _judge_by_rows_above(body, last, measures):
             text = layout.separator.join(cell or "" for cell in last.cells)

@@ -14,7 +14,7 @@ from outfold import OutfoldError
 from outfold.core.errors import listed, suggestion
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_profile, csv_times, shapes
-from outfold.jobs.readers.csv_header import Layout
+from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.csv_profile import Profile
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log

@@ -1,10 +1,13 @@
-"""Which files an input is. Spark lists them, since it may reach a store that the driver cannot."""
+"""Which files an input is. Spark lists them, since it may reach a store that the driver cannot.
+
+For the embedded engine, the driver lists the files that Spark would.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -13,10 +16,12 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
-from outfold.engine.columns import own
-from outfold.engine.differences import error_condition, from_arrow
+from outfold.engine.columns import col, named, own
+from outfold.engine.differences import beside_few, error_condition, from_arrow
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.terminal import log
 from outfold.storage import files as storage
+from outfold.storage import patterns
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location
 
@@ -53,7 +58,7 @@ class InputFiles:
 
 def find_files(spark: SparkSession, source: Location, given_format: str | None) -> InputFiles:
     """The files at any depth. Refuses an input of which Spark would pass over a part."""
-    found = _list_with_spark(spark, source)
+    found = _list_on_driver(source) if is_embedded(spark) else _list_with_spark(spark, source)
     uris = [uri for uri in found if not re.search(_NO_TABLE, uri)]
     if not uris:
         if found and given_format:  # such as a CSV file that is called events.log
@@ -95,6 +100,8 @@ def path_of(uri: str) -> str:
 def spark_finds(spark: SparkSession, pattern: str) -> bool:
     """Whether anything matches. Spark does match a hidden name, although it then reads nothing from it."""
     with suppress(Exception):  # no match, or a folder that we may not list: each store has its own error for that
+        if is_embedded(spark):
+            return bool(patterns.expand(pattern))
         return bool(spark.read.format("binaryFile").load(pattern).columns)
     return False
 
@@ -110,10 +117,10 @@ def with_file_values(df: DataFrame, files: InputFiles, values: Mapping[str, Sequ
     columns = {key: [file_key(uri) for uri in files.uris], **values}
     by_file = pa.table({name: pa.array(texts, pa.string()) for name, texts in columns.items()})
     same_file = F.regexp_replace(FILE, _SCHEME, "") == F.col(key)
-    joined = df.join(from_arrow(df.sparkSession, by_file).hint("broadcast"), same_file, how="left")
+    joined = beside_few(df, from_arrow(df.sparkSession, by_file), same_file)
     arrived = F.raise_error("a file arrived in the input while it was being read. Run the job again.")
     checked = {name: F.when(F.col(key).isNull(), arrived).otherwise(F.col(name)) for name in values}
-    return joined.withColumns(checked).drop(key)
+    return joined.select(*map(col, df.columns), *named(checked))
 
 
 def _list_with_spark(spark: SparkSession, source: Location) -> list[str]:
@@ -123,7 +130,29 @@ def _list_with_spark(spark: SparkSession, source: Location) -> list[str]:
     except AnalysisException as error:
         if error_condition(error) != "PATH_NOT_FOUND":
             raise
-        raise OutfoldError(f"input {source} does not exist. Check the path.") from None
+        raise _not_found(source) from None
+
+
+def _list_on_driver(source: Location) -> list[str]:
+    places = patterns.expand(spark_path(source))
+    if not places:
+        raise _not_found(source)
+    uris = []
+    for place in places:
+        for file in storage.list_files(place):
+            if not _is_hidden(file.name or place.rpartition("/")[2]):
+                uris.append(_as_spark_writes_it(f"{place}/{file.name}".rstrip("/")))
+    return sorted({*uris})
+
+
+def _as_spark_writes_it(place: str) -> str:
+    """The ids from `row_numbers` hold a part of this URI, so it is encoded exactly as Java does."""
+    uri = f"file://{place}" if place.startswith("/") else place
+    return re.sub(r'[\s"#%<>?\[\\\]^`{|}\x00-\x1f\x7f-\x9f]', lambda found: quote(found[0]), uri)
+
+
+def _not_found(source: Location) -> OutfoldError:
+    return OutfoldError(f"input {source} does not exist. Check the path.")
 
 
 def _fixed_part(source: Location) -> str:
@@ -179,10 +208,13 @@ def _is_hidden_data(name: str, files: InputFiles) -> bool:
     is_bookkeeping = any(folder.startswith((".", "_temporary", "_delta_log", "_change_data")) for folder in folders)
     if is_bookkeeping or base.startswith("._"):  # macOS keeps a file's attributes under that name
         return False
-    is_hidden = any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in (*folders, base))
     ending = files.uris[0].rpartition("/")[2].rpartition(".")[2]
     is_data = bool(re.search(ENDINGS[files.format], base.lower())) or base.endswith(f".{ending}")
-    return is_hidden and is_data
+    return _is_hidden(name) and is_data
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in name.split("/"))
 
 
 def _probe_for_hidden(spark: SparkSession, files: InputFiles) -> tuple[list[str], list[str]]:

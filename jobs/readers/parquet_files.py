@@ -12,21 +12,16 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from outfold import OutfoldError
 from outfold.core.keys import EXACT_DOUBLE
-from outfold.engine import timestamps
+from outfold.engine import arrow_types, timestamps
 from outfold.engine.columns import col, stacked
-from outfold.jobs.readers import parquet_footers, partitions
+from outfold.engine.embedded import is_embedded
+from outfold.jobs.readers import parquet_footers, parquet_on_driver, partitions
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles
 from outfold.jobs.readers.parquet_footers import Group
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_UNSIGNED = {
-    pa.uint8(): T.ShortType(),
-    pa.uint16(): T.IntegerType(),
-    pa.uint32(): T.LongType(),
-    pa.uint64(): T.DecimalType(20, 0),
-}
 _NESTED = (T.StructType, T.ArrayType, T.MapType)
 _TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 
@@ -39,9 +34,10 @@ class _Part(NamedTuple):
     rows: int
 
 
-def read(spark: SparkSession, files: InputFiles, roles: Roles) -> tuple[DataFrame, int]:
-    """The rows with the working columns `FILE` and `ROW`, and their count."""
-    parts = [_read_group(spark, files, group) for group in parquet_footers.group_by_schema(spark, files.uris)]
+def read(spark: SparkSession, files: InputFiles, roles: Roles, with_places: bool) -> tuple[DataFrame, int]:
+    """The rows and their count. `with_places`, they are sure to have the working columns `FILE` and `ROW`."""
+    groups = parquet_footers.group_by_schema(spark, files.uris)
+    parts = [_read_group(spark, files, group, with_places) for group in groups]
     parts = [part for part in parts if part.rows] or parts[:1]
     _refuse_lacking(parts, files, roles)
     try:
@@ -55,22 +51,26 @@ def read(spark: SparkSession, files: InputFiles, roles: Roles) -> tuple[DataFram
     return df, sum(part.rows for part in parts)
 
 
-def _read_group(spark: SparkSession, files: InputFiles, group: Group) -> _Part:
+def _read_group(spark: SparkSession, files: InputFiles, group: Group, with_places: bool) -> _Part:
     stored = group.footer.schema.to_arrow_schema() if group.footer else pa.schema([])
-    reader = spark.read.option("recursiveFileLookup", True)
-    if group.footer and any(pa.types.is_time(field.type) for field in stored):
-        reader = reader.schema(_spark_schema(group.footer))
-    df = reader.parquet(*files.paths(group.uris))
+    if is_embedded(spark):
+        df = parquet_on_driver.read(spark, group.uris, group.footer, with_places)
+        columns = {}
+    else:
+        reader = spark.read.option("recursiveFileLookup", True)
+        if group.footer and any(pa.types.is_time(field.type) for field in stored):
+            reader = reader.schema(_spark_schema(group.footer))
+        df = reader.parquet(*files.paths(group.uris))
+        columns = {FILE: F.col("_metadata.file_path"), ROW: F.col("_metadata.row_index") + 1}
     rows = df.count() if group.rows is None else group.rows
 
-    columns = {FILE: F.col("_metadata.file_path"), ROW: F.col("_metadata.row_index") + 1}
     read_as = dict(df.dtypes)
     for field in stored:
         if pa.types.is_time(field.type):
             columns[field.name] = _time_of_day(col(field.name), _PER_SECOND[field.type.unit])
         elif pa.types.is_timestamp(field.type) and read_as.get(field.name) == "bigint":
             columns[field.name] = F.timestamp_micros(_floor_divide(col(field.name), 1000))  # pandas' nanoseconds
-    return _Part(df.withColumns(columns), group.uris, rows)
+    return _Part(df.withColumns(columns) if columns else df, group.uris, rows)
 
 
 def _spark_schema(footer: pq.FileMetaData) -> T.StructType:
@@ -96,7 +96,7 @@ def _spark_type(stored: pa.DataType, physical: str | None) -> T.DataType:
     in_nanoseconds = pa.types.is_timestamp(stored) and stored.unit == "ns"
     if in_nanoseconds or pa.types.is_time(stored) or pa.types.is_duration(stored) or pa.types.is_null(stored):
         return T.IntegerType() if physical == "INT32" else T.LongType()
-    return _UNSIGNED.get(stored) or from_arrow_type(stored, prefer_timestamp_ntz=True)
+    return from_arrow_type(arrow_types.in_spark(stored), prefer_timestamp_ntz=True)
 
 
 def _floor_divide(number: Column, divisor: int) -> Column:

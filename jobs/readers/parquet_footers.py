@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.readers import listing
 from outfold.storage import files as storage
 from outfold.storage.addresses import Address
@@ -30,6 +31,8 @@ class Group(NamedTuple):
 
 
 def group_by_schema(spark: SparkSession, uris: list[str]) -> list[Group]:
+    if is_embedded(spark):
+        return group_on_driver(uris)
     try:
         return group_on_driver(uris)
     except (OutfoldError, OSError):  # only Spark reaches this store, or Spark will say what is wrong with a file

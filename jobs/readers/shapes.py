@@ -1,4 +1,7 @@
-"""What a value that is written as text looks like. Python and Spark read these patterns alike."""
+"""What a value that is written as text looks like. Python and both engines read these patterns alike.
+
+The embedded engine has no lookahead, so none uses it.
+"""
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -18,7 +21,7 @@ ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"  # what a spreadsheet makes of a long
 
 # pandas writes whole numbers as 7.0 once one of them is missing. In 7.000 the mark may group thousands.
 ZERO_FRACTION = r"^(-?[0-9]+)[.,]0+$"
-CERTAIN_ZERO_FRACTION = r"^(?!-?[1-9][0-9]{0,2}[.,]000$)(-?[0-9]+)[.,]0+$"
+_MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,]000$"
 
 # The exact shapes are those that a typed column gives back as they were written.
 EXACT_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
@@ -33,13 +36,15 @@ def number(decimal_mark: str, group_mark: str) -> str:
 def exact_number(decimal_mark: str) -> str:
     """As a program prints a double: with no padding, no plus sign, and no more digits than a double holds."""
     mark = f"[{decimal_mark}]"
-    fraction = rf"{mark}(0|[0-9]*[1-9])"
-    short = rf"(?=.{{1,16}}$)(0|[1-9][0-9]{{0,14}})({fraction})?"
-    all_digits = rf"(?=(0{mark}0*.{{1,17}}|.{{1,18}})$)(0|[1-9][0-9]{{0,8}}){fraction}"
-    scientific = rf"[1-9]({mark}[0-9]{{1,16}})?(e[+-][0-9]{{2}}|E-[0-9]{{1,2}})"
-    return rf"^(?!-0$)-?({short}|{all_digits}|{scientific})$"
+    spellings = ["[1-9][0-9]{0,14}", rf"0{mark}0*[0-9]{{0,16}}[1-9]", rf"0{mark}0"]
+    for whole_digits in range(1, 15):
+        digits = 17 if whole_digits <= 9 else 15
+        fraction = f"[0-9]{{0,{digits - whole_digits - 1}}}[1-9]"
+        spellings.append(f"[1-9][0-9]{{{whole_digits - 1}}}{mark}(0|{fraction})")
+    spellings.append(rf"[1-9]({mark}[0-9]{{1,16}})?(e[+-][0-9]{{2}}|E-[0-9]{{1,2}})")
+    return f"^(0|-?({'|'.join(spellings)}))$"
 
 
 def without_zero_fraction(text: Column) -> Column:
     """`7.0` as `7`, so that it has the key of the number 7."""
-    return F.regexp_replace(text, CERTAIN_ZERO_FRACTION, "$1")
+    return F.when(text.rlike(_MAYBE_THOUSANDS), text).otherwise(F.regexp_replace(text, ZERO_FRACTION, "$1"))

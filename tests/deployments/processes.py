@@ -14,7 +14,8 @@ import pandas as pd
 import pyspark
 from deltalake import DeltaTable
 
-from outfold.jobs.delta_jars import EXTENSIONS, package
+from outfold.sessions.delta_jars import EXTENSIONS, package
+from tests.frames import NO_COMPILING
 
 ROOT = Path(__file__).parents[2]
 SPARK_HOME = Path(pyspark.__file__).parent
@@ -25,8 +26,7 @@ SMALL = {
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.ui.enabled": "false",
 }
-# For tests of what lies around Spark. On tiny tables, planning again and compiling take longer than the queries.
-QUICK = SMALL | {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+QUICK = SMALL | NO_COMPILING  # for tests of what lies around Spark
 
 
 def environment(**more):

@@ -27,4 +27,5 @@ ON_SPARK_3_5 = [
     "tests/engine/test_plans.py::test_targets_of_very_different_sizes_are_left_out_exactly",
     "tests/rates/test_versions.py::test_forget_removes_a_value_from_every_version_cross_and_span",
     "tests/storage/test_replacing.py",
+    "tests/inputs/test_local_rows.py::test_every_scheme_follows_the_definitions_in_the_frames_own_order[pandas]",
 ]

@@ -51,7 +51,7 @@ def test_the_librarys_tests_pass_through_connect(port):
 
 
 def test_a_server_that_does_not_answer_is_named_without_its_token():
-    impatient = "from outfold.jobs import session; session._CONNECT_SECONDS = 1; session.get()"
+    impatient = "from outfold.sessions import starting; starting._CONNECT_SECONDS = 1; starting.get()"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

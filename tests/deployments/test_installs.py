@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deployments.processes import OUTFOLD, ROOT, delta, delta_jars, run, write_job
+from tests.deployments.processes import OUTFOLD, ROOT, delta, delta_jars, free_port, run, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +64,19 @@ def test_missing_java_and_jars_are_named_in_a_few_lines(tmp_path):
         assert words in printed
         assert len(printed.splitlines()) <= 4
     assert not Path(tmp_path, "train").exists()
+
+
+def test_with_only_the_local_extra_the_demo_runs_without_java_and_spark_is_asked_for_by_name(tmp_path):
+    uv, scripts = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "env/bin"
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    run(*uv, "pip", "install", "--python", scripts / "python", "--editable", f"{ROOT}[local,demo]", UV_SYSTEM_CERTS=1)
+    shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    # Nothing listens at the proxy, so a download would fail, as would a call to the engine by way of it.
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    closed = {"PATH": scripts, "JAVA_HOME": "", "OUTFOLD_ENGINE": "", "http_proxy": nowhere, "https_proxy": nowhere}
+    printed = run(scripts / "python", "-m", "outfold.jobs.flights", cwd=tmp_path, no_proxy="", **closed)
+    assert printed.count("Starting the embedded engine ...") == 1
+    assert not re.search("WARN|INFO|Warning", printed)
+    assert len(delta(tmp_path / "out/flights/december_encoded")) == 28_135
+    on_spark = run(scripts / "outfold", "show", "conf/flights.yml", "--engine=spark", cwd=tmp_path, status=1, **closed)
+    assert "pip install 'outfold[spark]'" in on_spark

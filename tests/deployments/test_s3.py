@@ -13,7 +13,7 @@ import pytest
 from outfold import Lookup, OutfoldError
 from outfold.jobs import cli, session
 from outfold.storage import files
-from tests.deployments.processes import OUTFOLD, QUICK, SPEC, environment, running, until
+from tests.deployments.processes import OUTFOLD, QUICK, SPEC, environment, run, running, until
 from tests.deployments.seaweed import SECRET, Store
 
 pytestmark = pytest.mark.slow
@@ -92,6 +92,16 @@ def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_wh
     assert store.delta("lake/encoded").groupby("shop")["shop_te"].first().to_dict() == pytest.approx(expected)
     assert Lookup("s3://lake/export.parquet").encode({"shop": "c"})["shop_te"] == pytest.approx(expected["c"])
     assert not list(tmp_path.glob("s3*")), "a URI was taken for a local folder"
+
+
+def test_the_embedded_engine_runs_the_daily_loop(store):
+    places = ["--train=s3://lake/embedded/train", "--rates=s3a://lake/embedded/rates", "--engine=embedded"]
+    assert "Warning" not in run(OUTFOLD, "fit", JOB, *places)
+    store.put("lake/embedded/new/day.csv", b"id,shop,y\n100,c,1\n101,d,1\n")
+    run(OUTFOLD, "update", JOB, "--input=s3://lake/embedded/new/*.csv", "--version=two", "--promote", *places[1:])
+    assert sorted(store.delta("lake/embedded/train")["id"]) == list(range(60))
+    levels = store.delta("lake/embedded/rates").query("version == 'two' and kind == 'level'")
+    assert dict(zip(levels["level"], levels["n"], strict=True)) == {"a": 20, "b": 20, "c": 21, "d": 1}
 
 
 @pytest.mark.parametrize("target", ["s3a://lake/notes", "s3://lake/notes/deep/list.txt"])

@@ -39,6 +39,7 @@ def wide(spark, count):
         pytest.param("as_of, refresh and lag", 0, marks=slow),
     ],
 )
+@pytest.mark.spark_only
 def test_training_and_serving_follow_the_definitions(spark, always, name, broadcast_mb):
     spec = spec_of(name) | {"features": ["j", CHILD]}
     rows, new = random_rows(3, spec["task"]), random_rows(99, spec["task"], 20)
@@ -48,6 +49,7 @@ def test_training_and_serving_follow_the_definitions(spark, always, name, broadc
     assert_close(table(fitted.rates.apply(random_frame(spark, new))), oracle.serve(new), 1e-7)
 
 
+@pytest.mark.spark_only
 def test_busy_levels_are_split_and_null_stays_apart_from_empty_text(spark, always, monkeypatch):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
     monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
@@ -58,6 +60,7 @@ def test_busy_levels_are_split_and_null_stays_apart_from_empty_text(spark, alway
     assert_close(table(fitted.train), Oracle(rows, spec).train())
 
 
+@pytest.mark.spark_only
 def test_equal_rows_all_come_back_with_the_inputs_columns_as_they_were(spark, monkeypatch):
     df, names = wide(spark, 2)
     df = df.withColumn("a map.x", F.create_map("id", "y")).withMetadata("y", {"comment": "kept"})
@@ -69,6 +72,7 @@ def test_equal_rows_all_come_back_with_the_inputs_columns_as_they_were(spark, mo
 
 
 @slow
+@pytest.mark.spark_only
 def test_nested_folds_are_the_same_in_long_form(spark, monkeypatch):
     df, names = wide(spark, 2)
     in_turn = nested(df, spec := Spec(**BASE, features=names), outer=2)
@@ -77,6 +81,7 @@ def test_nested_folds_are_the_same_in_long_form(spark, monkeypatch):
     assert table(long.orderBy("outer_fold")) == table(in_turn.orderBy("outer_fold"))
 
 
+@pytest.mark.spark_only
 def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
     df, names = wide(spark, 2)
     rates = fit(df, Spec(**BASE, features=names)).rates
@@ -87,6 +92,7 @@ def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
 
 @slow
 @pytest.mark.parametrize(("count", "scheme"), [(200, {"kind": "kfold"}), (40, AS_OF)], ids=["kfold", "as_of"])
+@pytest.mark.spark_only
 def test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps(spark, count, scheme):
     df, names = wide(spark, count)
     many, one = (fit(df, Spec(**BASE, features=chosen, scheme=scheme)) for chosen in (names, names[-1:]))
@@ -100,6 +106,7 @@ def test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps(spar
     [(joins.MOST_JOINS, {"kind": "kfold"}), (running_sums.MOST_SHUFFLES - 1, AS_OF)],
     ids=["kfold", "as_of"],
 )
+@pytest.mark.spark_only
 def test_the_longest_chain_of_steps_fits_javas_default_stack(spark, count, scheme):
     df, names = wide(spark, count)
     many, one = (fit(df, Spec(**BASE, features=chosen, scheme=scheme)) for chosen in (names, names[-1:]))

@@ -30,6 +30,7 @@ def rows(spark, tmp_path):
     return spark.read.parquet(str(tmp_path / "rows"))
 
 
+@pytest.mark.spark_only
 def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
@@ -39,6 +40,7 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
 
 
 @pytest.mark.skipif("SPARK_REMOTE" in os.environ, reason="Connect does not show the plan that ran")
+@pytest.mark.spark_only
 def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
     setting("spark.sql.adaptive.enabled", "true")
     train = fit(rows, Spec(**BASE)).train
@@ -81,15 +83,18 @@ def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
     assert broadcasts.Plan.of(sizes, budget=200 * MB, page=32 * MB)[1:] == ([[1, 3], [2]], 117 * MB)
 
 
+@pytest.mark.spark_only
 def test_the_rate_table_comes_from_the_same_statistics_without_the_rows(rows):
     assert "FileScan" not in plan(fit(rows, Spec(**BASE)).rates.levels)
 
 
+@pytest.mark.spark_only
 def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
     assert plan(nested(rows, Spec(**BASE), outer=2)).count("FileScan") == 2
 
 
 @pytest.mark.parametrize(("options", "shuffles"), [({"refresh": "1d"}, 3), ({}, 4)])
+@pytest.mark.spark_only
 def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows, options, shuffles):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)

@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable, Spec, fit, nested
 from outfold.engine import plans
+from outfold.engine.embedded import is_embedded
 from tests.frames import column
 
 SPEC = Spec(target="y", task="binary", id="id", features=["m"], smoothing=1)
@@ -53,6 +54,7 @@ def test_the_control_that_neither_keeps_nor_checks_its_input_does_leak(stored):
     assert len(rows_that_see_themselves) > ROWS / 2
 
 
+@pytest.mark.spark_only
 def test_a_frame_that_varies_for_a_cause_that_its_plan_hides_is_refused(stored):
     df = stored.withColumn("id", F.expr("reflect('java.lang.Math', 'random')"))
     with pytest.raises(OutfoldError, match=CHANGED):
@@ -72,12 +74,13 @@ def test_nested_holds_an_unstable_frame(stored):
     assert most_seen(nested(UNSTABLE["the clock"](stored), SPEC, outer=2)) == 0
 
 
-def test_a_stable_frame_is_not_kept_and_the_rows_that_its_join_drops_trip_nothing(spark, stored):
-    assert not plans.may_vary(stored.withColumn("id", F.monotonically_increasing_id()))
-    joined = loners(spark).join(spark.range(0, ROWS, 4), "id")
-    fitted = fit(joined, SPEC)
-    assert "kept" not in fitted.explain()
-    assert column(fitted.train, "m_n") == [0] * (ROWS // 4)
+def test_a_stable_frame_is_not_kept_and_the_rows_that_its_join_or_filter_drops_trip_nothing(spark, stored):
+    # The embedded engine deals even a file's rows out to its threads as they come.
+    assert plans.may_vary(stored.withColumn("id", F.monotonically_increasing_id())) == is_embedded(spark)
+    for quarter in (loners(spark).join(spark.range(0, ROWS, 4), "id"), loners(spark).where("id % 4 = 0")):
+        fitted = fit(quarter, SPEC)
+        assert "kept" not in fitted.explain()
+        assert column(fitted.train, "m_n") == [0] * (ROWS // 4)
 
 
 @pytest.mark.slow
@@ -91,11 +94,17 @@ def test_a_source_that_changes_after_the_fit_is_refused_wherever_it_is_next_read
     assert most_seen(compacted.train) == 0
 
     loners(spark, ROWS, ROWS + 1).write.format("delta").mode("append").save(source)
-    for read_again in (lambda: late.train, lambda: late.rates, lambda: in_memory.save(rates)):
+    for read_again in (lambda: late.train, lambda: late.rates):
         with pytest.raises(OutfoldError, match=CHANGED):
             read_again()
-    with pytest.raises(OutfoldError):
-        RateTable.load(spark, rates)
+    if is_embedded(spark):  # which has stored the statistics, where Spark would compute its cache again
+        in_memory.save(rates)
+        assert RateTable.load(spark, rates).levels.count() == ROWS
+    else:
+        with pytest.raises(OutfoldError, match=CHANGED):
+            in_memory.save(rates)
+        with pytest.raises(OutfoldError):
+            RateTable.load(spark, rates)
 
     loners(spark).withColumn("id", ROWS - F.col("id")).write.format("delta").mode("overwrite").save(source)
     with pytest.raises(Exception, match=CHANGED):

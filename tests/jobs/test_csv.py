@@ -116,7 +116,7 @@ def thousand_rows(changed, line="{id},{y},shop {id}", header="id,y,m"):
     ids=["to the end", "closed much later", "closed in the next row", "among quoted fields", "only text", "last row"],
 )
 def test_a_stray_quote_is_refused_with_its_line(read, content):
-    with pytest.raises(OutfoldError, match=r'row 11 of sales.csv, on line 12, opens a quote.*"Joe'):
+    with pytest.raises(OutfoldError, match=r'(row 11|a row) of sales.csv, on line 12, opens a quote.*"Joe'):
         read(content, roles())
 
 

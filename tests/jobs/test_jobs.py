@@ -59,6 +59,7 @@ def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold
     assert_close(delta("out"), [lookup.encode(row) for row in ROWS.to_dict("records")])
 
 
+@pytest.mark.spark_only
 def test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns(spark, outfold):
     spark.createDataFrame(ROWS.assign(**{"sale (net)": 1})).write.saveAsTable("sales")
     tables = ["--input=table:sales", "--train=table:default.`sales_train`", "--rates=table:sales_rates"]

@@ -139,6 +139,7 @@ def test_parquet_files_that_disagree_are_refused_by_name(spark, tmp_path, second
         read(spark, save(tmp_path, {"a.parquet": {"id": [2**53 + 1], "k": ["a"]}, "b.parquet": second}))
 
 
+@pytest.mark.spark_only
 def test_a_store_that_only_spark_reaches_is_read_and_guarded_alike(spark, tmp_path, setting):
     # Hadoop's own file system of mount points, which the driver has no client for.
     spark.conf.set(f"fs.viewfs.mounttable.{tmp_path.name[-8:].replace('_', '')}.link./data", tmp_path.as_uri())
@@ -164,6 +165,7 @@ def test_a_partition_folder_of_a_delta_table_is_read_through_the_log(spark, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.spark_only
 def test_a_column_default_stays_with_the_input(spark, tmp_path):
     source, output = Location.of(tmp_path / "input"), Location.of(tmp_path / "output")
     spark.sql(
@@ -176,6 +178,7 @@ def test_a_column_default_stays_with_the_input(spark, tmp_path):
     assert output.read(spark).schema["k"].metadata == {"comment": "kept"}
 
 
+@pytest.mark.spark_only
 def test_a_view_is_read_without_a_pin(spark, capsys):
     spark.range(3).createOrReplaceTempView("recent")
     assert values(read(spark, "table:recent"), "id") == [0, 1, 2]

@@ -3,8 +3,8 @@
 import pytest
 
 from outfold.engine.releases import delta_package
-from outfold.jobs import delta_jars
-from outfold.jobs.delta_jars import PACKAGES
+from outfold.sessions import delta_jars
+from outfold.sessions.delta_jars import PACKAGES
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def test_a_batch_that_holds_earlier_rows_is_refused(spark, rates, start, stop):
 
 
 @pytest.mark.slow
+@pytest.mark.spark_only
 def test_force_adds_other_rows_that_reuse_the_ids_and_nothing_stays_cached(spark, rates):
     spark.catalog.clearCache()
     forced = update(rates, rows(spark, 0, 100), force=True)

@@ -139,6 +139,7 @@ def test_a_forgotten_number_is_gone_from_the_log_too(spark, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.spark_only
 def test_a_loaded_version_outlives_time_travel_and_a_stream_stops_when_it_is_pruned(spark, copy, setting, tmp_path):
     march, new = RateTable.load(spark, copy, "march"), frame(spark, "shop string, state string", [("a|b", "NY")])
     new.write.parquet(str(tmp_path / "in"))

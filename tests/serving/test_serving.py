@@ -165,6 +165,7 @@ def test_coverage_tells_levels_parents_and_the_prior_apart_and_knows_the_trainin
         rates.coverage(df.repartition(2))
 
 
+@pytest.mark.spark_only
 def test_apply_works_on_a_stream(spark, small, tmp_path):
     df, rates = small
     df.write.parquet(str(tmp_path / "in"))

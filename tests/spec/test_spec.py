@@ -40,7 +40,6 @@ def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
         ({"scheme": {"fold": 3}}, "Did you mean 'folds'"),
         ({"scheme": {"kind": "random"}}, "kfold"),
         ({"task": None}, "`task`"),
-        ({"id": None}, "`id`"),
         ({"smoothing": -1}, "0 or more"),
         ({"smoothing": float("nan")}, "0 or more"),
         ({"scheme": {"folds": 1}}, "folds"),

@@ -8,6 +8,7 @@ from outfold.storage.location import Location
 
 
 @pytest.mark.slow
+@pytest.mark.spark_only
 def test_new_tables_have_no_deletion_vectors_although_the_workspace_turns_them_on(spark, tmp_path):
     default = "spark.databricks.delta.properties.defaults.enableDeletionVectors"
     row = spark.range(1)
@@ -23,6 +24,7 @@ def test_new_tables_have_no_deletion_vectors_although_the_workspace_turns_them_o
         assert DeltaTable(tmp_path / name).protocol().reader_features is None
 
 
+@pytest.mark.spark_only
 def test_a_view_has_no_commit_and_is_read_as_it_is(spark):
     spark.range(3).createOrReplaceTempView("three_rows")
     view = Location.of("table:three_rows")
@@ -35,6 +37,7 @@ def test_on_databricks_a_bare_path_is_also_the_same_path_in_dbfs(monkeypatch):
     assert Location.of("dbfs:/mnt/rows/train").is_within(Location.of("/mnt/rows"))
 
 
+@pytest.mark.spark_only
 def test_a_write_to_s3_warns_of_other_drivers_unless_the_log_store_locks(spark):
     rates, log_store = Location.of("s3a://bucket/rates"), "spark.delta.logStore.s3a.impl"
     with pytest.warns(UserWarning, match=f"can lose a commit.*{log_store}"):

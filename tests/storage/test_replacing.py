@@ -1,11 +1,12 @@
 import pytest
 
 from outfold.storage.location import Location
-from outfold.storage.replacing import read_properties, replace_table
+from outfold.storage.properties import read_properties
+from outfold.storage.replacing import replace_table
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["path", "table"])
+@pytest.mark.parametrize("kind", ["path", pytest.param("table", marks=pytest.mark.spark_only)])
 def test_a_table_is_replaced_with_its_schema_its_partitions_and_our_properties(spark, tmp_path, kind):
     target = Location.of(tmp_path / "table" if kind == "path" else "table:replaced")
     odd = "it's \\ ${env:HOME} \N{GRINNING FACE}"

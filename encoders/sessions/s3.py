@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pyspark.find_spark_home import _find_spark_home
 
-from outfold import OutfoldError
+from outfold.core.errors import OutfoldError
 from outfold.engine.releases import aws_credentials_chain
 from outfold.storage import aws
 

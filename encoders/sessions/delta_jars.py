@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
-from outfold import OutfoldError
+from outfold.core.errors import OutfoldError
 from outfold.engine.releases import delta_package
 
 EXTENSIONS = {

@@ -1,0 +1,65 @@
+"""A pandas, Polars or Arrow frame behind one interface, which Narwhals provides. It needs no engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+
+from outfold.core import keys
+from outfold.core.errors import OutfoldError
+from outfold.core.names import refuse_collisions
+
+
+class LocalFrame:
+    """Its columns go by the text of their labels, since those of a pandas frame may be numbers."""
+
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+        self._frame = frame
+        self.names = [str(label) for label in frame.columns]
+
+    @classmethod
+    def of(cls, value: Any) -> "LocalFrame | None":
+        """None for anything else, such as a Spark DataFrame."""
+        if type(value).__module__.startswith("pyspark"):
+            return None
+        try:
+            frame = nw.from_native(value, pass_through=True)
+        except nw.exceptions.DuplicateError:
+            raise OutfoldError("the frame has more than one column of one name. Rename or drop one.") from None
+        if isinstance(frame, nw.LazyFrame):
+            raise OutfoldError(f"a {type(value).__name__} has no rows yet. Collect it first.")
+        return cls(frame) if isinstance(frame, nw.DataFrame) else None
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def copy(self) -> "LocalFrame":
+        """One that stays as it is if the caller sorts or changes the original in place."""
+        return LocalFrame(self._frame.clone())
+
+    def taken(self, positions: np.ndarray) -> "LocalFrame":
+        return LocalFrame(self._frame[positions])
+
+    def column(self, name: str) -> pa.Array:
+        """Values of mixed types, which Arrow has no column for, come as their text."""
+        series = self._frame.get_column(self._frame.columns[self.names.index(name)])
+        try:
+            array = series.to_arrow()
+        except (pa.ArrowException, OverflowError):
+            array = _as_text(name, series.to_list())
+        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+    def with_columns(self, added: Mapping[str, pa.Array | pa.ChunkedArray]) -> Any:
+        """A frame of the caller's own kind, with its index and its types, and these columns after its own."""
+        refuse_collisions([*added], self.names)
+        columns = nw.from_arrow(pa.table(added), backend=self._frame.implementation)
+        return self._frame.with_columns(*columns.iter_columns()).to_native()
+
+
+def _as_text(name: str, values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(map(keys.text, values), pa.string())
+    except OutfoldError as error:
+        raise OutfoldError(f"column {name!r} mixes types, and {error}") from None

@@ -1,0 +1,26 @@
+"""A test of every row that fails whichever query reads the frame."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.engine.columns import own
+from outfold.engine.embedded import is_embedded
+
+_PARTITION = own("partition")
+
+
+def failing_where(df: DataFrame, conditions: Sequence[Column], message: str) -> DataFrame:
+    """The same rows, unless one meets all the conditions, each of which is tried only if the one before it holds.
+
+    The message names the partition, because neither engine moves a filter that needs to know it. Otherwise the test
+    could sink below one of the frame's own joins or filters, where it would meet rows that never reach us.
+    """
+    partition = F.spark_partition_id()
+    if is_embedded(df):  # which gives it only as a column of its own
+        df, partition = df.withColumn(_PARTITION, partition), F.col(_PARTITION)
+    failure = F.raise_error(F.concat(F.lit(f"{message} Partition: "), partition.cast("string"))).cast("string")
+    for condition in reversed(conditions):
+        failure = F.when(condition, failure)
+    return df.where(failure.isNull()).drop(_PARTITION)

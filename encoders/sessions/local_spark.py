@@ -1,0 +1,88 @@
+"""Starting Spark on this machine, with Delta's jars, and saying why if that fails."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from pyspark.sql import SparkSession
+
+from outfold.core.errors import OutfoldError
+from outfold.engine import embedded
+from outfold.sessions import defaults, delta_jars
+from outfold.sessions import s3 as s3_access
+
+
+def start(
+    given: Mapping[str, str], jars: str | None, repository: str | None, verbose: bool, s3: bool | None
+) -> SparkSession:
+    """The arguments are those of `session.get`."""
+    if jars:
+        given = delta_jars.combined(delta_jars.in_folder(jars), given)
+    if s3 is None:
+        s3 = s3_access.is_configured() and (not jars or "hadoop-aws" in given["spark.jars"])
+    _require_java()
+    embedded.leave_connect_mode()
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    ours = defaults.local(verbose) | delta_jars.EXTENSIONS
+    packages = [] if "delta-spark" in given.get("spark.jars", "") else [delta_jars.package()]
+    if s3:
+        ours |= s3_access.settings()
+        packages.append(s3_access.package())
+    if packages := delta_jars.still_needed(packages, given):
+        ours[delta_jars.PACKAGES] = ",".join(packages)
+    with tempfile.TemporaryDirectory() as folder, _launch_output(verbose) as output:
+        if repository:
+            ours |= delta_jars.only_from(repository, Path(folder))
+        chosen = delta_jars.combined(ours, given)
+        try:
+            return SparkSession.builder.config(map=dict(chosen)).getOrCreate()
+        except RuntimeError:
+            output.seek(0)
+            said = output.read().decode(errors="replace")
+            raise _launch_failure(said, chosen.get(delta_jars.PACKAGES), repository) from None
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
+    fix = "Install Java 17 or later, and point JAVA_HOME at it. Or do without: see --engine embedded."
+    if not java:
+        raise OutfoldError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {fix}")
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    major = re.search(r'version "(?:1\.)?(\d+)', said)
+    if major and int(major[1]) < 17:
+        raise OutfoldError(f"{java} is Java {major[1]}, which is too old for Spark. {fix}")
+
+
+@contextmanager
+def _launch_output(verbose: bool) -> Iterator[IO[bytes]]:
+    """The JVM inherits our output as it starts. Ivy's report and all its later noise then go to this file."""
+    with tempfile.TemporaryFile() as output:
+        sys.stdout.flush()
+        originals = {} if verbose else {stream: os.dup(stream) for stream in (1, 2)}
+        try:
+            for stream in originals:
+                os.dup2(output.fileno(), stream)
+            yield output
+        finally:
+            for stream, original in originals.items():
+                os.dup2(original, stream)
+                os.close(original)
+
+
+def _launch_failure(said: str, packages: str | None, repository: str | None) -> OutfoldError:
+    if "unresolved dependency" in said or "download failed" in said:
+        source = re.sub(r"//[^/]*@", "//", repository or "Maven Central")  # without its password
+        return OutfoldError(
+            f"cannot fetch Delta's jars and the other packages ({packages}) from {source}.\n"
+            "Pass a folder that holds them with --jars, or a Maven repository within reach with --repository."
+        )
+    last = [line for line in said.splitlines() if line.strip() and not line.startswith("\t")][-3:]
+    return OutfoldError("\n".join(["Spark did not start. Run with --verbose to see all that it says.", *last]))
