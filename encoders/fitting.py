@@ -7,6 +7,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from outfold.core.instants import Instant
+from outfold.engine.embedded import is_embedded
 from outfold.engine.workspace import MB, Workspace
 from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.local_rows import AnyFrame, Given
@@ -70,6 +71,8 @@ class Fitted:
         shop: ... join, 2 levels...
         """
         budget = f"broadcast budget: {self._workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
+        if is_embedded(self._train):
+            budget = "broadcast budget: none, because the embedded engine holds all levels in one process"
         return "\n".join([budget, *self._workspace.steps])
 
     def close(self) -> None:

@@ -60,6 +60,20 @@ def test_each_engine_carries_on_with_the_tables_of_the_other(spark, command, tmp
     assert_close(table(train.read(spark), by="row"), from_embedded, 1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.spark_only
+def test_the_embedded_engine_reads_a_table_with_mapped_columns_and_deleted_rows(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = Location.of("rows")
+    features = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
+    writer = spark.createDataFrame(shops()).coalesce(1).write.format("delta").options(**features)
+    writer.partitionBy("y").save(rows.path)
+    spark.sql(f"DELETE FROM {rows.sql} WHERE id < 20 OR id % 3 = 2")  # which empties one of the files
+    Path("job.yml").write_text(json.dumps(SPEC.stored() | {"input": "rows", "train": "train", "rates": "rates"}))
+    embedded_commands("fit job.yml")
+    assert_close(table(Location.of("train").read(spark)), table(fit(rows.read(spark), SPEC).train), 1e-12)
+
+
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("name", ["my données", "what?*{a}#"])
 def test_a_table_is_written_where_its_path_says(spark, command, name):

@@ -18,8 +18,10 @@ def failing_where(df: DataFrame, conditions: Sequence[Column], message: str) -> 
     could sink below one of the frame's own joins or filters, where it would meet rows that never reach us.
     """
     partition = F.spark_partition_id()
-    if is_embedded(df):  # which gives it only as a column of its own
-        df, partition = df.withColumn(_PARTITION, partition), F.col(_PARTITION)
+    if is_embedded(df):
+        # It gives the partition only as a column. It would also raise on a batch of no rows, which a filter drops.
+        with_rows = df.withColumn(_PARTITION, partition).where(F.col(_PARTITION) >= 0)
+        df, partition = with_rows.withColumn(_PARTITION, partition), F.col(_PARTITION)
     failure = F.raise_error(F.concat(F.lit(f"{message} Partition: "), partition.cast("string"))).cast("string")
     for condition in reversed(conditions):
         failure = F.when(condition, failure)

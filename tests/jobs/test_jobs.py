@@ -90,6 +90,7 @@ def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold):
     assert {(row["shop"], row["outer_fold"]) for row in delta("nested")} == {("other", 1)}
 
 
+@pytest.mark.spark_only
 def test_explain_prints_the_strategy_and_writes_nothing(outfold):
     assert "shop: shuffle join, 4 levels" in outfold("fit job.yml --explain --broadcast-mb 0")
     assert sorted(path.name for path in Path().iterdir()) == ["job.yml", "rows.parquet"]

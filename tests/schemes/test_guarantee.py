@@ -6,6 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import LeakWarning, Spec, fit
+from outfold.engine.embedded import is_embedded
 from tests.frames import assert_close, column, day, frame, random_frame, random_rows, table
 from tests.oracle import Oracle
 
@@ -70,7 +71,8 @@ def test_order_partitions_ansi_and_the_join_path_change_nothing(spark, setting):
     expected = table(fitted.train)
     setting("spark.sql.ansi.enabled", "false")
     shuffled = fit(random_frame(spark, rows[::-1]).repartition(5, "who"), spec, broadcast_mb=0)
-    assert (fitted.explain().count("broadcast join"), shuffled.explain().count("shuffle join")) == (2, 2)
+    if not is_embedded(spark):  # which has one kind of join
+        assert (fitted.explain().count("broadcast join"), shuffled.explain().count("shuffle join")) == (2, 2)
     assert_close(table(shuffled.train), expected, 1e-12)
 
 
