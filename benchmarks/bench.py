@@ -28,18 +28,14 @@ class Bench:
         # The heap is touched up front: on a virtual machine, whichever method ran first would pay for that.
         java = defaults.local()["spark.driver.extraJavaOptions"] + f" -Xms{heap} -XX:+AlwaysPreTouch"
         own = {"spark.driver.memory": heap, "spark.driver.extraJavaOptions": java, "spark.ui.enabled": "true"}
-        self.spark = session.get(settings=own)
+        self.spark = session.get(settings=own, engine="spark")
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self.against: dict[str, str] = {}
         # Class loading and the first compilations are no part of any method.
         self.job("fit", DEFAULT, self.data(200_000), "--train", f"{self.out}/train", "--rates", f"{self.out}/rates")
 
     def data(self, rows: int | None = None) -> Path:
-        path = self.folder / f"transactions-{rows or self.rows}"
-        if not path.exists():
-            make_transactions.write(rows or self.rows, path.with_suffix(".partial"))
-            path.with_suffix(".partial").rename(path)
-        return path
+        return make_transactions.stored(rows or self.rows, self.folder)
 
     def derived(self, name: str, df: DataFrame) -> Path:
         df.write.mode("ignore").parquet(str(path := self.folder / f"{name}-{self.rows}"))

@@ -12,7 +12,8 @@ from pyspark.sql import functions as F
 
 from outfold import RateTable, Spec
 from outfold.core import limits
-from outfold.engine import joins
+from outfold.engine import joins, plans
+from outfold.inputs.stability import Tripwire
 from outfold.stats import running_sums
 
 from . import rivals
@@ -28,6 +29,31 @@ def kfold(bench: Bench) -> None:
     print("broadcasts:", *bench.broadcasts())
     bench.time("floor, to Delta", lambda: bench.floor(PLAIN, df, "delta"))
     bench.time("outfold, to Delta", lambda: bench.train(PLAIN, df, "delta"), "floor, to Delta")
+
+
+def guard(bench: Bench) -> None:
+    """What a stable frame pays for the guard against inputs that change. The order cancels a steady drift in speed."""
+    df, no_tripwire = bench.read(), Tripwire(F.lit(True), F.lit(0), F.lit(0))
+
+    def unguarded() -> None:
+        with (
+            patch.object(plans, "may_vary", return_value=False),
+            patch.object(Tripwire, "over", return_value=no_tripwire),
+            patch.object(Tripwire, "guarded", lambda _, rows, lowest: rows),
+        ):
+            bench.train(PLAIN, df)
+
+    def guarded() -> None:
+        bench.train(PLAIN, df)
+
+    if not bench.seconds:
+        guarded()  # whichever came first would pay for the compiling
+    if len(bench.seconds["guarded"]) % 2:
+        bench.time("guarded", guarded)
+        bench.time("unguarded", unguarded)
+    else:
+        bench.time("unguarded", unguarded)
+        bench.time("guarded", guarded, "unguarded")
 
 
 def others(bench: Bench) -> None:
@@ -137,7 +163,7 @@ def scale(bench: Bench) -> None:
     bench.time("ten times the rows", lambda: bench.train(PLAIN, large), "the rows")
 
 
-HEAPS = {"8g": [others, job, nested, as_of, long_form, skew, scale, kfold], "1g": [wide, small_driver]}
+HEAPS = {"8g": [others, job, nested, as_of, long_form, skew, guard, scale, kfold], "1g": [wide, small_driver]}
 
 
 def main() -> None:
