@@ -60,7 +60,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    try:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    except ModuleNotFoundError as error:
+        if error.name != "pyspark":
+            raise
+        cure = "Run: pip install 'outfold[local]', or 'outfold[spark]'"
+        raise ModuleNotFoundError(f"outfold.{name} needs an engine. {cure}", name="pyspark") from None
 
 
 def __dir__() -> list[str]:

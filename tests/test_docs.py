@@ -31,6 +31,11 @@ def test_the_readme_and_the_mlflow_example_run(spark, tmp_path, monkeypatch):
     assert names["scores"] == pytest.approx(expected)
 
 
+def test_the_scikit_learn_example_runs(spark):
+    exec(*blocks(ROOT / "docs/scikit-learn.md", "python"), names := {})
+    assert names["predicted"].tolist() == [True, False]
+
+
 def test_every_command_line_parses_and_every_job_file_loads(tmp_path):
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
     commands = {

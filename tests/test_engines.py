@@ -139,6 +139,16 @@ def test_the_last_of_many_features_gets_what_it_gets_alone(spark, scheme):
     pd.testing.assert_series_equal(together["k_te"], fit(rows, spec).train["k_te"])
 
 
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_a_forked_process_is_refused_and_does_not_hang():
+    program = (
+        "import multiprocessing; from outfold.jobs import session; session.get(); "
+        "(child := multiprocessing.get_context('fork').Process(target=session.get)).start(); child.join()"
+    )
+    assert "cannot be used in a forked process" in run(sys.executable, "-c", program)
+
+
 def test_a_running_session_is_never_swapped_for_the_other_engine(spark, monkeypatch):
     own, other = ("embedded", "spark") if is_embedded(spark) else ("spark", "embedded")
     monkeypatch.setenv("OUTFOLD_ENGINE", other)

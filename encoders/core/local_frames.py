@@ -15,8 +15,8 @@ from outfold.core.names import refuse_collisions
 class LocalFrame:
     """Its columns go by the text of their labels, since those of a pandas frame may be numbers."""
 
-    def __init__(self, frame: nw.DataFrame[Any]) -> None:
-        self._frame = frame
+    def __init__(self, frame: nw.DataFrame[Any], is_record_batch: bool = False) -> None:
+        self._frame, self._is_record_batch = frame, is_record_batch
         self.names = [str(label) for label in frame.columns]
 
     @classmethod
@@ -24,23 +24,24 @@ class LocalFrame:
         """None for anything else, such as a Spark DataFrame."""
         if type(value).__module__.startswith("pyspark"):
             return None
+        is_record_batch = isinstance(value, pa.RecordBatch)  # which Narwhals takes only as a table
         try:
-            frame = nw.from_native(value, pass_through=True)
+            frame = nw.from_native(pa.table(value) if is_record_batch else value, pass_through=True)
         except nw.exceptions.DuplicateError:
             raise OutfoldError("the frame has more than one column of one name. Rename or drop one.") from None
         if isinstance(frame, nw.LazyFrame):
             raise OutfoldError(f"a {type(value).__name__} has no rows yet. Collect it first.")
-        return cls(frame) if isinstance(frame, nw.DataFrame) else None
+        return cls(frame, is_record_batch) if isinstance(frame, nw.DataFrame) else None
 
     def __len__(self) -> int:
         return len(self._frame)
 
     def copy(self) -> "LocalFrame":
         """One that stays as it is if the caller sorts or changes the original in place."""
-        return LocalFrame(self._frame.clone())
+        return LocalFrame(self._frame.clone(), self._is_record_batch)
 
     def taken(self, positions: np.ndarray) -> "LocalFrame":
-        return LocalFrame(self._frame[positions])
+        return LocalFrame(self._frame[positions], self._is_record_batch)
 
     def column(self, name: str) -> pa.Array:
         """Values of mixed types, which Arrow has no column for, come as their text."""
@@ -55,7 +56,10 @@ class LocalFrame:
         """A frame of the caller's own kind, with its index and its types, and these columns after its own."""
         refuse_collisions([*added], self.names)
         columns = nw.from_arrow(pa.table(added), backend=self._frame.implementation)
-        return self._frame.with_columns(*columns.iter_columns()).to_native()
+        whole = self._frame.with_columns(*columns.iter_columns()).to_native()
+        if self._is_record_batch:
+            return pa.RecordBatch.from_arrays([each.combine_chunks() for each in whole.columns], schema=whole.schema)
+        return whole
 
 
 def _as_text(name: str, values: list[Any]) -> pa.Array:

@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
 
-_SESSIONS: WeakSet[Any] = WeakSet()
+_SESSIONS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # each with the process that started it
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # makes `pyspark.sql.functions` build expressions for Connect
 
 
@@ -36,6 +36,12 @@ def refuse(held: SparkSession | DataFrame, what: str, instead: str = "") -> None
         )
 
 
+def refuse_after_fork(session: SparkSession) -> None:
+    """A forked process has the session but none of its threads, and would wait for ever."""
+    if _SESSIONS.get(session, os.getpid()) != os.getpid():
+        refuse(session, "be used in a forked process", "Start your workers with `spawn`, as joblib does by default")
+
+
 def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str]) -> SparkSession:
     """Sail reads its `server_settings` from the environment, once for the process. Those that the user set win."""
     from pyspark.sql.connect.client import DefaultChannelBuilder
@@ -48,7 +54,7 @@ def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str
     channel = DefaultChannelBuilder(f"sc://{host}:{port}", without_proxy)
     os.environ[_CONNECT_MODE] = "1"
     session: Any = ConnectSession.builder.channelBuilder(channel).config(map=dict(settings)).create()
-    _SESSIONS.add(session)
+    _SESSIONS[session] = os.getpid()
     return session
 
 

@@ -97,6 +97,8 @@ def provided(engine: str | None = None) -> SparkSession | None:
         found = SparkSession.active()
     if found is None and on_databricks():
         found = SparkSession.builder.getOrCreate()
+    if found:
+        embedded.refuse_after_fork(found)
     if found and engine and (engine == "embedded") != embedded.is_embedded(found):
         raise OutfoldError(f"the engine is to be {engine!r}, and a session on the other is running. Stop it first.")
     return found

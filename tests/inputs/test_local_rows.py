@@ -90,6 +90,14 @@ def test_the_index_and_every_type_come_back_as_they_were():
     }
 
 
+def test_a_batch_of_no_rows_and_a_record_batch_keep_their_kind():
+    rates = fit(shops(), NO_ID).rates
+    assert rates.apply(shops()[["k"]][:0]).dtypes.to_dict() == {"k": object, "k_te": float, "k_n": float}
+    served = rates.apply(pa.record_batch({"k": ["new"]}))
+    assert isinstance(served, pa.RecordBatch)
+    assert served["k_n"].to_pylist() == [0]
+
+
 def test_polars_own_types_are_levels():
     levels = {
         "k": pl.Series(["b", None, "a", "b"], dtype=pl.Categorical),
