@@ -20,7 +20,6 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 
 from outfold.core.errors import LeakWarning, OutfoldError
-from outfold.engine import embedded
 from outfold.engine.columns import same_frame
 from outfold.engine.ml_metadata import session_or_context
 from outfold.engine.workspace import Workspace
@@ -161,14 +160,12 @@ class _Writer(MLWriter):
         self.model = model
 
     def saveImpl(self, path: str) -> None:
-        embedded.refuse(self.sparkSession, "save a Spark ML stage", "Use outfold.sklearn")
         DefaultParamsWriter.saveMetadata(self.model, path, session_or_context(self.sparkSession))
         self.model.rates.save(f"{path}/rates")
 
 
 class _Reader(MLReader):
     def load(self, path: str) -> Any:
-        embedded.refuse(self.sparkSession, "load a Spark ML stage", "Load its folder `rates` as a RateTable")
         model = OutfoldModel(RateTable.load(self.sparkSession, f"{path}/rates"))
         metadata = DefaultParamsReader.loadMetadata(path, session_or_context(self.sparkSession))
         return model._resetUid(metadata["uid"])
