@@ -125,3 +125,11 @@ def test_noise_is_gaussian_depends_on_the_id_alone_and_never_reaches_serving(spa
     assert jitter(df.withColumn("y", F.lit(1)).repartition(3)) == pytest.approx(drawn)
     served = [column(fit(df, each).rates.apply(df.where("id < 3")), "k_te") for each in (spec, spec.replace(noise=0.1))]
     assert served[0] == served[1]
+
+
+def test_zero_and_negative_zero_tie_in_an_order_and_are_one_label(spark):
+    df = frame(
+        spark, "id int, k string, o double, y double", [(0, "a", -0.0, 1.0), (1, "a", 0.0, -0.0), (2, "a", 1.0, 0.0)]
+    )
+    spec = Spec(target="y", task="binary", features="k", scheme={"kind": "ordered", "order": "o"})
+    assert [row["k_n"] for row in table(fit(df, spec).train)] == [0, 0, 2]
