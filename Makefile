@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # uv takes minutes less than pip. It trusts the system's certificates here, and reads a mirror from UV_INDEX_URL.
 INSTALL = UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-HAS_JAVA = { test -x "$$JAVA_HOME/bin/java" || command -v java; } >/dev/null
+HAS_JAVA = "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1
 PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # uv leaves the compiling to Python, which would otherwise do it again in every process.
 unexport PYTHONDONTWRITEBYTECODE

@@ -34,6 +34,7 @@ _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 # Spark's own words for a cause, and what to do about it.
 _FIXES = {
     "OutOfMemoryError|Not enough memory to build": "Give Spark more memory, or lower --broadcast-mb.",
+    "memory pool": "Raise SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE, which is in bytes, or use --engine spark.",
     "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize, or lower --broadcast-mb.",
     r"TIMESTAMP\(NANOS": "Set spark.sql.legacy.parquet.nanosAsLong=true, or save the times in microseconds.",
     "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION": "Start Spark with Delta's jars and its two settings.",
