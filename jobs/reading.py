@@ -6,6 +6,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
+from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Job
 from outfold.jobs.readers import csv_files, listing, parquet_files, partitions, row_ids, tables
 from outfold.jobs.readers.listing import FILE, ROW
@@ -47,7 +48,7 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
 def _is_table_with_hidden_log(spark: SparkSession, source: Location, job: Job) -> bool:
     """A platform may let Delta open a table whose log it does not let us list."""
     is_on_this_disk = source.local is not None and source.local.exists()
-    if job.format in ("csv", "parquet") or is_on_this_disk:
+    if job.format in ("csv", "parquet") or is_on_this_disk or is_embedded(spark):
         return False
     return source.commit(spark) is not None
 
