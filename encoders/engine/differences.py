@@ -76,7 +76,7 @@ def position_in_array(array: Column, value: Column) -> Column:
 
 
 def count_distinct_closely(df: DataFrame, value: Column) -> Column:
-    """An aggregate, right to within about 2%. The embedded engine's sketch has one size, which is closer still."""
+    """An aggregate, right to within about 2% on Spark. The embedded engine's sketch has only one size."""
     return F.approx_count_distinct(value, None if is_embedded(df) else 0.02)
 
 

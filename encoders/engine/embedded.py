@@ -26,18 +26,17 @@ def is_embedded(held: SparkSession | DataFrame) -> bool:
     return getattr(held, "sparkSession", held) in _SESSIONS
 
 
-def refuse(held: SparkSession | DataFrame, what: str, instead: str = "") -> None:
+def refuse(held: SparkSession | DataFrame, what: str, instead: str) -> None:
     """Does nothing on Spark."""
     if is_embedded(held):
-        cure = f"{instead}, or run" if instead else "Run"
         raise OutfoldError(
-            f"the embedded engine cannot {what}. {cure} on Spark: pip install 'outfold[spark]', and pass "
+            f"the embedded engine cannot {what}. {instead}, or run on Spark: pip install 'outfold[spark]', and pass "
             "--engine spark or set OUTFOLD_ENGINE=spark."
         )
 
 
 def refuse_after_fork(session: SparkSession) -> None:
-    """A forked process has the session but none of its threads, and would wait for ever."""
+    """A forked process has the session but none of the threads that serve it."""
     if _SESSIONS.get(session, os.getpid()) != os.getpid():
         refuse(session, "be used in a forked process", "Start your workers with `spawn`, as joblib does by default")
 

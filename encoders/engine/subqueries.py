@@ -4,7 +4,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import by_name, view_of
-from outfold.engine.embedded import is_embedded
 
 
 def built_once(df: DataFrame) -> DataFrame:
@@ -12,8 +11,6 @@ def built_once(df: DataFrame) -> DataFrame:
 
     Adaptive execution builds a broadcast over a cache anew for every join, but one over a subquery once.
     """
-    if is_embedded(df):
-        return df
     gathered = df.agg(F.collect_list(F.struct("*")))
     if not hasattr(type(df), "scalar"):  # before Spark 4, only SQL can write a subquery
         return _spread(df, F.expr(f"(SELECT * FROM {view_of(gathered)})"))

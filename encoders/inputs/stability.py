@@ -63,7 +63,7 @@ class Tripwire(NamedTuple):
         as_text = F.lit(",".join(map(str, marks)))  # one literal, which is quick to send and to plan
         table = F.split(as_text, ",").cast("array<long>")
         # Nearly every row lies above all the marks of its stratum. Letting those pass at once keeps the rest of the
-        # test off the hot path, where it would use up what the JIT compiler can inline of the steps that follow.
+        # test off the hot path.
         highest = F.when(self.positive, max(marks[BUCKETS_PER_STRATUM:])).otherwise(max(marks[:BUCKETS_PER_STRATUM]))
         return failing_where(df, [self.mark < highest, self.mark < F.get(table, self.bucket)], CHANGED)
 

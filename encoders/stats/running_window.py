@@ -112,7 +112,7 @@ class RunningWindow:
 
         The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
         """
-        if is_embedded(df):  # which sorts columns, and gains nothing by it
+        if is_embedded(df):  # the presort is for Spark's sorter alone
             return df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET))
         shuffled = df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)).repartition(_HASH)
         high_half = F.shiftleft(F.col(_HASH).cast("long"), 32)
