@@ -1,4 +1,4 @@
-"""An Airflow 3 DAG: each day's rates are built at the day's end, audited, monitored, and only then promoted.
+"""An Airflow 3 DAG: each day's rates are built, audited, monitored, and only then promoted and published.
 
 It calls the `outfold` command, so Airflow's own environment needs neither Spark nor outfold.
 Create its pool first, or no task is scheduled: airflow pools set outfold 1 "One outfold job at a time"
@@ -24,6 +24,8 @@ PARAMS = {
     "mode": Param("fit", enum=["fit", "update"], description="refit on all rows, or add the day's batch"),
     "train": Param("out/flights/daily_train/{day}", type="string", description="where each day's training table goes"),
     "batch": Param("out/flights/december", type="string", description="the day's rows; {day} is the date of the cut"),
+    "warehouse": Param(None, type=["null", "string"], description="a URL to publish to, with no secret in it"),
+    "table": Param("outfold_rates", type="string", description="the table in that warehouse"),
 }
 
 
@@ -40,8 +42,8 @@ def outfold(command: str, **locations: str) -> None:
     context: Any = get_current_context()
     params, cut = context["params"], cut_of(context)
     day = cut.date().isoformat()
-    flags = [f"--version={day}"]
-    if command != "promote":
+    flags = [] if command == "publish" else [f"--version={day}"]
+    if command not in ("promote", "publish"):
         flags.append(f"--as-of={cut.isoformat()}")
     for flag, param in locations.items():
         flags.append(f"--{flag}={params[param].replace('{day}', day)}")
@@ -87,7 +89,12 @@ def outfold_daily() -> None:
     def promote() -> None:
         outfold("promote")
 
-    build() >> audit() >> monitor() >> is_latest() >> promote()
+    @task
+    def publish(params: Any = None) -> None:
+        if params["warehouse"]:
+            outfold("publish", to="warehouse", table="table")
+
+    build() >> audit() >> monitor() >> is_latest() >> promote() >> publish()
 
 
 outfold_daily()

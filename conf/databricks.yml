@@ -1,4 +1,5 @@
-# A Databricks Asset Bundle. From this folder: databricks bundle deploy --var input=main.sales.transactions
+# A Databricks Asset Bundle. Run outfold_fit once, and again to retrain; outfold_daily then keeps the rates fresh.
+# From this folder: databricks bundle deploy --var input=main.sales.history,batch=main.sales.yesterday,warehouse=URL
 bundle:
   name: outfold
 
@@ -8,6 +9,13 @@ sync:
 variables:
   input:
     description: The table of labelled rows
+  batch:
+    description: A table or a view of the last day's rows
+  warehouse:
+    description: The URL to publish to, with no secret in it
+  driver:
+    description: That warehouse's ADBC driver
+    default: adbc-driver-postgresql
   schema:
     description: The catalog and schema to write to
     default: main.outfold
@@ -20,18 +28,15 @@ artifacts:
 
 resources:
   jobs:
-    outfold_daily:
-      name: outfold daily
+    outfold_fit:
+      name: outfold fit
       max_concurrent_runs: 1
-      schedule:
-        quartz_cron_expression: 0 0 2 * * ?
-        timezone_id: UTC
-      environments:
+      environments: &environments
         - environment_key: outfold
           spec:
             environment_version: "4"
             # The bare wheel: its `spark` extra would replace the platform's own pyspark.
-            dependencies: [../dist/*.whl]
+            dependencies: [../dist/*.whl, "${var.driver}"]
       tasks:
         - task_key: fit
           environment_key: outfold
@@ -46,7 +51,7 @@ resources:
               train: table:${var.schema}.train
               rates: table:${var.schema}.rates
               as-of: "{{job.trigger.time.iso_date}}"
-              version: "{{job.trigger.time.iso_date}}"
+              version: "{{job.trigger.time.iso_date}}-fit"
         - task_key: audit
           depends_on: [{task_key: fit}]
           environment_key: outfold
@@ -67,4 +72,61 @@ resources:
             named_parameters:
               command: promote
               rates: table:${var.schema}.rates
+              version: "{{job.trigger.time.iso_date}}-fit"
+
+    outfold_daily:
+      name: outfold daily
+      max_concurrent_runs: 1
+      schedule:
+        quartz_cron_expression: 0 0 2 * * ?
+        timezone_id: UTC
+      environments: *environments
+      tasks:
+        - task_key: update
+          environment_key: outfold
+          max_retries: 2
+          python_wheel_task:
+            package_name: outfold
+            entry_point: task
+            named_parameters:
+              command: update
+              conf: ${workspace.file_path}/conf/flights_as_of.yml
+              input: table:${var.batch}
+              rates: table:${var.schema}.rates
+              as-of: "{{job.trigger.time.iso_date}}"
               version: "{{job.trigger.time.iso_date}}"
+        - task_key: monitor
+          depends_on: [{task_key: update}]
+          environment_key: outfold
+          python_wheel_task:
+            package_name: outfold
+            entry_point: task
+            named_parameters:
+              command: monitor
+              input: table:${var.batch}
+              rates: table:${var.schema}.rates
+              history: table:${var.schema}.monitoring
+              as-of: "{{job.trigger.time.iso_date}}"
+              version: "{{job.trigger.time.iso_date}}"
+        - task_key: promote
+          depends_on: [{task_key: monitor}]
+          environment_key: outfold
+          python_wheel_task:
+            package_name: outfold
+            entry_point: task
+            named_parameters:
+              command: promote
+              rates: table:${var.schema}.rates
+              version: "{{job.trigger.time.iso_date}}"
+        - task_key: publish
+          depends_on: [{task_key: promote}]
+          environment_key: outfold
+          max_retries: 2
+          python_wheel_task:
+            package_name: outfold
+            entry_point: task
+            named_parameters:
+              command: publish
+              rates: table:${var.schema}.rates
+              to: ${var.warehouse}
+              table: outfold_rates

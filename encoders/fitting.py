@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame
 
+from outfold.core.bins import Edges
 from outfold.core.instants import Instant
 from outfold.engine.embedded import is_embedded
 from outfold.engine.workspace import MB, Workspace
@@ -142,11 +143,22 @@ def fit(
     return fitted
 
 
-def fit_frame(df: DataFrame, spec: Spec, cut: int | None, workspace: Workspace, markers: Sequence[str] = ()) -> Fitted:
-    """`fit` for callers inside outfold, which have checked the columns and may share a workspace."""
+def fit_frame(
+    df: DataFrame,
+    spec: Spec,
+    cut: int | None,
+    workspace: Workspace,
+    markers: Sequence[str] = (),
+    edges: Edges | None = None,
+) -> Fitted:
+    """`fit` for callers inside outfold, which have checked the columns and may share a workspace.
+
+    `edges` stand in for those that these rows would give.
+    """
     scheme = scheme_of(spec)
     with refusing_changes():
         rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
+        rows = replace(rows, edges={**rows.edges, **(edges or {})})
         encoding = scheme.encode(rows, cut, workspace)
-    marked = {} if encoding.marker is None else dict.fromkeys(markers, encoding.marker)
+    marked = {name: encoding.markers[name] for name in markers}
     return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace, rows)

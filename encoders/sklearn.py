@@ -48,7 +48,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         The columns that identify a row. By default a row's position decides its fold.
     outputs : list of str, default ("te", "freq")
         As in `Spec`. `freq` stands in for that default's `n`, which is larger in serving than in training.
-    classes, scheme, smoothing, prior, weight, entity, noise, min_count
+    classes, scheme, smoothing, prior, weight, trials, entity, noise, min_count
         As in `Spec`.
 
     Attributes
@@ -85,6 +85,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         smoothing: float | str | None = None,
         prior: float | None = None,
         weight: str | None = None,
+        trials: str | None = None,
         entity: str | None = None,
         noise: float = 0,
         min_count: int = 1,
@@ -93,7 +94,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         self.task, self.features, self.positive, self.classes = task, features, positive, classes
         self.id, self.scheme, self.weight, self.entity = id, scheme, weight, entity
         self.smoothing, self.prior, self.noise, self.min_count = smoothing, prior, noise, min_count
-        self.outputs = outputs
+        self.outputs, self.trials = outputs, trials
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "OutfoldEncoder":
         """Fit the serving rates alone. To train a model on these rows, call `fit_transform`.
@@ -214,7 +215,10 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             self.lookup_: Lookup = fitted.rates.lookup()
         except OutfoldError as error:
             raise _RefusalError(str(error)) from None
-        self._added = {added.name: added.feature for added in fitted.rates._header.added}
+        header = fitted.rates._header
+        self._added = {
+            each.name: header.strand_of(each.feature).spec.place.in_spec(each.feature) for each in header.added
+        }
         return fitted
 
     def _spec(self, per_row: Mapping[str, pa.Array]) -> Spec:
@@ -225,7 +229,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             if not np.any(per_row[_WEIGHT]):
                 raise OutfoldError("every sample weight is zero, so there is nothing to learn from.")
             settings["weight"] = _WEIGHT
-        if self.task == "binary" and self.positive is None:
+        if self.task == "binary" and self.positive is None and not self.trials:
             settings["positive"] = _positive_label(per_row[_TARGET])
         if self.features is None:
             named = Spec(target=_TARGET, features=_ANY_FEATURE, **settings).input_columns

@@ -1,23 +1,24 @@
 """`update`: a new version from an earlier one and a batch, equal to a fit of all their rows."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from outfold.batches import Batch, holdings_of
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import own, stacked
+from outfold.engine.columns import own
 from outfold.engine.workspace import Workspace
 from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
-from outfold.rates import gaps, late_labels, lineage, open_rows, overlap, spans
+from outfold.rates import gaps, late_labels, lineage, open_rows, overlap, spans, strands
 from outfold.rates.holdings import Holdings
 from outfold.rates.lineage import Changes
 from outfold.rates.rate_table import RateTable
+from outfold.rates.segments import Increment
 from outfold.schemes import scheme_of
 from outfold.serving.conforming import conform
 from outfold.serving.header import Header
@@ -62,7 +63,7 @@ def update(
     ------
     OutfoldError
         If the batch overlaps the rates, the cut would move back, the batch has a new class or a value that `fit`
-        refuses, or the spec has an `entity`, a `min_count`, or a `weight` with `smoothing: auto`.
+        refuses, or the spec has a `min_count`, an `entity` under `kfold`, or a `weight` with `smoothing: auto`.
 
     Examples
     --------
@@ -91,41 +92,64 @@ def update(
 
 
 def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool, workspace: Workspace) -> RateTable:
-    header, spec, scheme = rates._header, rates.spec, scheme_of(rates.spec)
-    levels, history = rates.levels, rates._read_history()
-
+    header, spec, parts = rates._header, rates.spec, strands.split(rates)
     is_feed = late_labels.is_feed(batch, spec)
-    if is_feed:
-        batch = late_labels.complete(batch, Holdings.restore(header, levels, history, measures=[]))
-    check_columns(batch, spec, is_batch=True)
-    conformed = batch if is_feed else conform(batch, header, levels)
-    rows = replace(scheme.scan_and_check(conformed, known=header.labels), origin=header.origin)
-    cut = _next_cut(header, asked_cut, scheme.cut(rows, None))
+    batches = _read_feed(batch, spec, parts) if is_feed else _read_batch(batch, rates, parts)
+    latest_in_batch = max((each.rows.found["latest"] for each in batches if each.has_times), default=None)
+    cut = _next_cut(header, asked_cut, latest_in_batch)
 
-    held, added, replaced = Holdings.restore(header, levels, history, [*rows.measures()]), 0, 0
-    batches, samples = header.batches, lineage.samples_of(header, rates._lineage)
-    is_new = rows.count > 0 and not overlap.check_repeat(rows, header, batch)
-    if is_new:
-        if not force:
-            _refuse_overlap(rows, rates, held, cut)
-        replaced = held.count_replaced(rows) if spec.id and cut is not None else 0
-        added = rows.count - replaced
-        held = _with_batch(held, rows, scheme.spans(rows, cut), replaced, is_feed)
-        batches = (*batches, rows.fingerprint)
-        samples = lineage.thinned([*samples, rows.sample], batches)
+    # A target's strand with the longest memory holds every row that its other strands do.
+    by_target = {each.rows.spec.place.target: each for each in batches if each.rows.spec in spec.by_target.values()}
+    replaced = {}
+    for target, each in by_target.items():
+        if each.is_new and not force:
+            _refuse_overlap(each.rows, each.rates, each.held, cut)
+        replaced[target] = (
+            each.held.replaced_by(each.rows).count() if each.is_new and spec.id and cut is not None else 0
+        )
+    counted = max(by_target.values(), key=lambda each: each.is_new)
 
     latest = _latest_time(rates)
     if cut is not None and latest is not None:
-        if not is_feed and (is_new or cut != header.cut):
-            gaps.warn_of_skipped_days(rows, latest, cut)
-        latest = max(latest, rows.found["latest"]) if rows.count else latest
+        if not is_feed and (counted.is_new or cut != header.cut):
+            gaps.warn_of_skipped_days(counted.rows, latest, cut)
+        latest = latest if latest_in_batch is None else max(latest, latest_in_batch)
 
-    noted: dict[str, Any] = {"batches": batches, "sample": tuple(chain(*samples)), "kinds": header.kinds}
-    noted |= {"backfill": asked_cut is not None, "updated": True, "null_shares": header.null_shares}
-    result = spans.rates(rows, held.spans, cut, workspace, held.open_rows, **noted)
-    result._lineage = rates._lineage.model_copy(update={"latest": latest, "sample_sizes": tuple(map(len, samples))})
-    result.changes = Changes(added, replaced, held.count_expired(cut))
+    additions = [each.added(cut, replaces=replaced[each.rows.spec.place.target] > 0) for each in batches]
+    tables = [each.build_rates(cut, asked_cut is not None, latest, workspace) for each in additions]
+    fingerprints = [counted.rows.labels.fingerprint] if counted.is_new else []
+    result = strands.joined(spec, tables, [*header.batches, *fingerprints])
+    if rates._loaded and rates._lineage.segments and cut is not None:
+        histories, before = [each.history(cut) for each in additions], [len(each._header.batches) for each in parts]
+        result._increment = Increment(rates._lineage.segments, histories, before)
+
+    again = replaced[counted.rows.spec.place.target]
+    expired = additions[[each is counted for each in batches].index(True)].held.count_expired(cut)
+    result.changes = Changes(counted.rows.count - again if counted.is_new else 0, again, expired)
     return result
+
+
+def _read_batch(batch: DataFrame, rates: RateTable, parts: Sequence[RateTable]) -> list[Batch]:
+    """One pass checks the rows for all the strands."""
+    check_columns(batch, rates.spec, is_batch=True)
+    conformed = conform(batch, rates._header, rates.levels)
+    rows = scheme_of(rates.spec).scan_and_check(conformed, known=rates._header.known_labels)
+    return [Batch.of(part, strand, batch) for part, strand in zip(parts, rows.strands, strict=True)]
+
+
+def _read_feed(feed: DataFrame, spec: Spec, parts: Sequence[RateTable]) -> list[Batch]:
+    """Each strand takes the labels of its own target, for the rows that it still holds."""
+    fed = {strand.target for strand in spec.strands}
+    fed = fed.intersection(feed.columns) or fed
+    batches = []
+    for part in parts:
+        its_feed = feed if part.spec.target in fed else late_labels.without_labels(feed, part.spec)
+        is_checked = part.spec.target in fed and part.spec in spec.by_target.values()
+        completed = late_labels.complete(its_feed, holdings_of(part, measures=[]), is_checked)
+        check_columns(completed, part.spec, is_batch=True)
+        rows = scheme_of(part.spec).scan_and_check(completed, known=part._header.known_labels)
+        batches.append(Batch.of(part, rows, completed, is_feed=True))
+    return batches
 
 
 def _next_cut(header: Header, asked: int | None, latest_in_batch: int | None) -> int | None:
@@ -147,13 +171,6 @@ def _latest_time(rates: RateTable) -> int | None:
     if rates._lineage.latest is not None or header.cut is None:
         return rates._lineage.latest
     return header.cut - 1 if header.backfill else header.cut
-
-
-def _with_batch(held: Holdings, rows: Rows, added: DataFrame, replaced: int, is_feed: bool) -> Holdings:
-    others = held.without(rows) if replaced else held
-    if not is_feed:
-        return others.plus(rows, added)
-    return held._replace(spans=stacked([others.spans, late_labels.at_their_levels(added, held)]))
 
 
 def _refuse_overlap(rows: Rows, rates: RateTable, held: Holdings, cut: int | None) -> None:
@@ -185,10 +202,10 @@ def _refuse_overlap(rows: Rows, rates: RateTable, held: Holdings, cut: int | Non
 
 
 def _refuse_unmergeable(spec: Spec) -> None:
-    if spec.entity:
+    if spec.entity and not spec.scheme.has_cut:
         raise OutfoldError(
-            "rates with an `entity` cannot be updated: an entity counts once, with its mean, and the table "
-            "does not hold which entities it has seen. Fit on all the rows."
+            "rates with an `entity` cannot be updated, except under `as_of`: an entity counts once, with its mean, "
+            "and the table does not hold which entities it has seen. Fit on all the rows."
         )
     if spec.min_count > 1:
         raise OutfoldError(

@@ -24,11 +24,22 @@ COMMANDS = (
     "prune",
     "forget",
     "export",
+    "publish",
     "audit",
     "tune",
     "monitor",
 )
-_SWITCHES = ("--promote", "--overwrite", "--force", "--explain", "--verbose", "--all-levels")
+_SWITCHES = (
+    "--promote",
+    "--overwrite",
+    "--force",
+    "--compact",
+    "--keep-case",
+    "--explain",
+    "--verbose",
+    "--all-levels",
+)
+_WITH_OR_WITHOUT_A_VALUE = ("--crosses", "--feature-table")
 _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 
 # Spark's own words for a cause, and what to do about it.
@@ -122,7 +133,7 @@ def positional(argv: Sequence[str]) -> list[str]:
             rest.append(argument)
         elif name in ("--command", "--conf"):
             first[name] = value
-        elif name in _SWITCHES:
+        elif name in _SWITCHES or (name in _WITH_OR_WITHOUT_A_VALUE and value.lower() in ("true", "false")):
             if value.lower() not in ("true", "false", ""):
                 raise OutfoldError(f"{name} is {value!r}. Write true or false.")
             if value.lower() == "true":

@@ -65,6 +65,11 @@ def new_version(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a version of this name that holds other rates"
     )
+    parser.add_argument(
+        "--compact",
+        action="store_true",
+        help="use format 2, in which updates share their history; older releases then refuse the table",
+    )
     parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
 
 

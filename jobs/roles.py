@@ -1,6 +1,6 @@
 """What a job does with each column that it names. A reader needs this to give a file's columns their types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -24,18 +24,21 @@ class Numbering:
     cut: datetime | None = None
 
 
+class TargetRole(NamedTuple):
+    task: str | None
+    positive: str | None
+    known_labels: Sequence[str]  # those that the spec or an earlier fit names
+
+
 @dataclass(frozen=True)
 class Roles:
     levels: Sequence[str] = ()
     keys: Sequence[str] = ()  # ids, groups, folds and entities
     numbers: Sequence[str] = ()
     time: str | None = None
-    label_time: str | None = None
+    label_times: Sequence[str] = ()
     order: str | None = None
-    target: str | None = None
-    task: str | None = None
-    positive: str | None = None
-    known_labels: Sequence[str] = ()  # those that the spec or an earlier fit names
+    targets: Mapping[str, TargetRole] = field(default_factory=dict)
     serving: bool = False  # only the levels are used, so an odd time, weight or label is no reason to stop
     numbering: Numbering = field(default_factory=Numbering)
 
@@ -44,17 +47,18 @@ class Roles:
         """The roles in a fit."""
         scheme = spec.scheme.columns
         keys = [*spec.id, scheme.get("group"), scheme.get("column"), spec.entity, *also_text]
+        numbers, targets = [spec.weight, *spec.bins], {}
+        for each in spec.by_target.values():
+            numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
+            targets[each.target] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
         return cls(
             levels=spec.level_columns,
             keys=_given(*keys),
-            numbers=_given(spec.weight, spec.target if spec.task == "regression" else None),
+            numbers=_given(*numbers),
             time=scheme.get("time"),
-            label_time=scheme.get("label_time"),
+            label_times=[name for name in spec.label_columns if name not in targets],
             order=scheme.get("order"),
-            target=spec.target,
-            task=spec.task,
-            positive=spec.positive,
-            known_labels=spec.classes or _given(spec.positive),
+            targets=targets,
         )
 
     @classmethod
@@ -62,8 +66,11 @@ class Roles:
         """The roles in a batch for existing rates, whose labels and files are known."""
         roles = cls.of(rates.spec)
         files = tuple(NumberedFile(*file) for file in rates._files)
-        known_labels = sorted({*roles.known_labels, *rates._header.labels})
-        return replace(roles, known_labels=known_labels, numbering=Numbering(files, rates.cut))
+        targets = dict(roles.targets)
+        for strand in rates._header.strands:
+            role = targets[strand.spec.target]
+            targets[strand.spec.target] = role._replace(known_labels=sorted({*role.known_labels, *strand.labels}))
+        return replace(roles, targets=targets, numbering=Numbering(files, rates.cut))
 
     @classmethod
     def in_serving(cls, spec: Spec) -> "Roles":
@@ -76,11 +83,11 @@ class Roles:
 
     @property
     def times(self) -> list[str]:
-        return _given(self.time, self.label_time)
+        return _given(self.time, *self.label_times)
 
     @property
     def all(self) -> list[str]:
-        named = [*self.levels, *self.keys, *self.numbers, *self.times, *_given(self.order, self.target)]
+        named = [*self.levels, *self.keys, *self.numbers, *self.times, *_given(self.order, *self.targets)]
         return list(dict.fromkeys(named))
 
 

@@ -1,5 +1,6 @@
 """What a job says: progress on standard error, results on standard output. Users' text is never markup."""
 
+import logging
 import re
 import sys
 import time
@@ -37,6 +38,25 @@ def step(doing: str, spinner: bool = True) -> Iterator[None]:
     with Console(stderr=True).status(Text(printable(doing))) if live else nullcontext():
         yield
     log(f"{doing}: done in {time.monotonic() - started:.1f} s")
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Passes on what the library logs of a long step."""
+
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            log(record.getMessage())
+
+    logger, lines = logging.getLogger("outfold"), Lines()
+    level = logger.level
+    logger.addHandler(lines)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(lines)
+        logger.setLevel(level)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -105,3 +105,24 @@ def random_rows(seed, task="binary", count=60):
 def random_frame(spark, rows):
     label = next(row["y"] for row in rows if row["y"] is not None)
     return frame(spark, f"{COLUMNS}, y { {int: 'int', float: 'double', str: 'string'}[type(label)] }", rows)
+
+
+MORE_LABELS = "y int, cost double, colour string, shown int, clicks int, disputed int, ruled timestamp"
+
+
+def rows_with_more_labels(seed, count=60):
+    """With a target of each task, a count of clicks, and a second binary target with a label time of its own."""
+    rng = random.Random(seed)
+    rows = []
+    others = (random_rows(seed + 1, task, count) for task in ("regression", "multiclass", "binary"))
+    for row, cost, colour, disputed in zip(random_rows(seed, "binary", count), *others, strict=True):
+        shown = rng.choice([0, 1, 1, 2, 5])
+        clicks = None if row["y"] is None else rng.randint(row["y"] and min(shown, 1), shown)
+        ruled = rng.choice([None, row["t"] + timedelta(hours=rng.randrange(90))])
+        labels = {"cost": cost["y"], "colour": colour["y"], "disputed": disputed["y"], "ruled": ruled}
+        rows.append(row | labels | {"shown": shown, "clicks": clicks})
+    return rows
+
+
+def frame_with_more_labels(spark, rows):
+    return frame(spark, f"{COLUMNS}, {MORE_LABELS}", rows)

@@ -39,6 +39,12 @@ class Oracle:
         self.rows, self.spec = rows, spec
         self.scheme = {"kind": "kfold"} | spec.get("scheme", {})
         self.labelled = [row for row in rows if row["y"] is not None and self.weight(row) > 0]
+        if "trials" in spec:
+            self.labelled = [
+                row | {"y": int(trial < row["y"]), "trial": trial}
+                for row in self.labelled
+                for trial in range(row[spec["trials"]])
+            ]
         labels = {row["y"] for row in rows} - {None}
         self.classes = sorted(labels) if spec["task"] == "multiclass" else [None]
         self.features = [{"column": each} if isinstance(each, str) else each for each in spec["features"]]
@@ -71,6 +77,8 @@ class Oracle:
                 seen.append(row)
             elif "provisional" in self.scheme and row["t"] + delay < cut:
                 seen.append(row | {"y": self.scheme["provisional"]})
+        if "half_life" in self.scheme:
+            return [row | {"decay": 2 ** -((cut - row["t"]) / span(self.scheme["half_life"]))} for row in seen]
         return seen
 
     def train_row(self, row, as_of=None):
@@ -83,7 +91,7 @@ class Oracle:
         if kind == "kfold":
             return self.encode(row, [other_folds])
         if kind == "leave_one_out":
-            return self.encode(row, [[other for other in self.labelled if other is not row]], other_folds)
+            return self.encode(row, [[other for other in self.labelled if other["id"] != row["id"]]], other_folds)
         views = []
         for draw in range(self.scheme.get("permutations", 1)):
             salt = f"order{draw}:{self.scheme.get('seed', 0)}"
@@ -101,13 +109,16 @@ class Oracle:
     # The formula
 
     def weight(self, row):
-        return row[self.spec["weight"]] if "weight" in self.spec else 1.0
+        return (row[self.spec["weight"]] if "weight" in self.spec else 1.0) * row.get("decay", 1.0)
+
+    def unit(self, row):
+        return row[self.spec["entity"]] if "entity" in self.spec else (row["id"], row.get("trial"))
 
     def units(self, rows, label):
         """Each row's or entity's (weight, y)."""
         grouped = defaultdict(list)
         for row in rows:
-            grouped[row[self.spec.get("entity", "id")]].append(row)
+            grouped[self.unit(row)].append(row)
         return {
             unit: (self.weight(its[0]), fmean(row["y"] if label is None else row["y"] == label for row in its))
             for unit, its in grouped.items()
@@ -149,7 +160,7 @@ class Oracle:
         for label in self.classes:
             prior, done = self.prior(rows, label), set()
             for row in rows:
-                unit, tiers = row[self.spec.get("entity", "id")], self.tiers(feature, row, rows)
+                unit, tiers = self.unit(row), self.tiers(feature, row, rows)
                 if (unit, tiers[-1][0]["id"]) not in done:
                     done.add((unit, tiers[-1][0]["id"]))
                     units = [self.units(tier, label) for tier in tiers]
@@ -192,3 +203,62 @@ class Oracle:
             "freq": n / all_n if n else 0.0,
             "std": variance and math.sqrt((scatter(level) + m * variance) / (n + m) if n else variance),
         }
+
+
+class WholeOracle:
+    """For a spec with several targets or horizons: an `Oracle` for each target, feature and horizon alone."""
+
+    def __init__(self, rows, spec):
+        self.rows, self.spec = rows, spec
+
+    def train(self, as_of=None):
+        return self.columns(lambda oracle: oracle.train(as_of))
+
+    def serve(self, rows, as_of=None):
+        return self.columns(lambda oracle: oracle.serve(rows, as_of))
+
+    def columns(self, encode):
+        found = defaultdict(dict)
+        for target in self.spec.get("targets", [{"target": self.spec.get("target")}]):
+            for feature in Oracle([], {"task": None} | self.spec).features:
+                name = feature.get("name") or feature.get("column") or "_".join(feature["columns"])
+                stem = self.spec.get("prefix", "") + name + (f"_{target['target']}" if "targets" in self.spec else "")
+                horizons, longer = self.horizons(feature), None
+                for suffix, horizon in reversed(horizons.items()):
+                    oracle = self.alone(target, feature | {"name": "x"}, horizon)
+                    encoded = encode(oracle)
+                    if longer and oracle.scheme.get("shrink_to_longer"):
+                        encoded = [self.shrunk(own, its, oracle) for own, its in zip(encoded, longer, strict=True)]
+                    longer = encoded
+                    for at, row in enumerate(encoded):
+                        for column, value in row.items():
+                            _, output, *label = column.split("_")
+                            if output in self.spec.get("outputs", ["te", "n"]):
+                                found[at]["_".join([stem, output, *[suffix][: len(horizons) > 1], *label])] = value
+        return [*found.values()]
+
+    def horizons(self, feature):
+        """By suffix. Where one shrinks toward the next, the spec lists them from the shortest."""
+        own = feature if {"window", "half_life"} & {*feature} else self.spec.get("scheme", {})
+        found = {each: {} if each == "all" else {"window": each} for each in listed(own.get("window"))}
+        return found | {f"hl{each}": {"half_life": each} for each in listed(own.get("half_life"))} or {"all": {}}
+
+    def alone(self, target, feature, horizon):
+        scheme = {
+            key: value for key, value in self.spec.get("scheme", {}).items() if key not in ("window", "half_life")
+        }
+        scheme |= horizon | {key: target[key] for key in ("delay", "label_time", "provisional") if key in target}
+        outputs = ["te", "n", "sum", "freq", "std", "centred", "logit", "woe"]
+        spec = self.spec | target | {"scheme": scheme, "features": [feature], "outputs": outputs}
+        return Oracle([row | {"y": row[target["target"]]} for row in self.rows], spec)
+
+    def shrunk(self, own, longer, oracle):
+        row, m = dict(own), oracle.m(oracle.features[0], [])
+        for label in ("" if each is None else f"_{each}" for each in oracle.classes):
+            toward = longer[f"x_te{label}"]
+            if toward is not None:
+                prior = toward - longer[f"x_centred{label}"]
+                te = (own[f"x_sum{label}"] + m * toward) / (own["x_n"] + m) if own["x_n"] else toward
+                outputs = {"te": te, "centred": te - prior, "logit": logit(te), "woe": logit(te) - logit(prior)}
+                row |= {f"x_{output}{label}": value for output, value in outputs.items()}
+        return row

@@ -34,3 +34,7 @@ def server():
                 yield connection
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
+
+
+def url(connection):
+    return f"postgresql://test@/postgres?host={connection.info.host}"

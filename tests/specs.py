@@ -69,3 +69,70 @@ SPECS = {
 
 def spec_of(name):
     return {"target": "y", "task": "binary", "id": "id", "features": ["k"]} | SPECS[name]
+
+
+# For `rows_with_more_labels`.
+DAILY = TIMED | {"delay": "1d", "refresh": "1d"}
+CLICKS = {"target": "clicks", "trials": "shown"}
+EACH_TASK = [{"target": "y"}, {"target": "cost", "task": "regression"}, {"target": "colour", "task": "multiclass"}]
+TWO_LATE = [{"target": "y", "label_time": "known", "provisional": 0}, {"target": "disputed", "delay": "2d"}]
+FORMAT_2_SPECS = {
+    "windows": {
+        "scheme": DAILY | {"window": ["2d", "5d", "all"]},
+        "features": [CHILD, {"column": "j", "window": "3d"}],
+        "outputs": ["te", "n", "freq", "std"],
+    },
+    "windows that shrink": {
+        "scheme": TIMED | {"delay": "1d", "window": ["1d", "4d", "all"], "shrink_to_longer": True},
+        "features": [CHILD],
+        "smoothing": 2,
+        "outputs": EVERY,
+    },
+    "windows of classes that shrink": {
+        "target": "colour",
+        "task": "multiclass",
+        "scheme": LATE | {"window": ["2d", "6d"], "shrink_to_longer": True},
+        "smoothing": 1,
+        "min_count": 2,
+    },
+    "decay": {"scheme": DAILY | {"half_life": "2d"}, "features": [CHILD], "smoothing": 1, "outputs": EVERY},
+    "decay over many epochs": {
+        "target": "cost",
+        "task": "regression",
+        "weight": "w",
+        "scheme": LATE | {"half_life": ["45m", "3d"], "provisional": 0.5},
+        "smoothing": 1e-3,
+        "outputs": ["te", "n", "sum", "freq"],
+    },
+    "decay beside windows, min_count": {
+        "scheme": DAILY | {"window": ["3d"], "half_life": ["1d"]},
+        "min_count": 2,
+        "prefix": "p_",
+    },
+    "targets of each task": {"targets": EACH_TASK, "features": [CHILD], "outputs": ["te", "n", "std"]},
+    "targets of entities": {"targets": EACH_TASK[:2], "entity": "who", "smoothing": 1},
+    "targets, permuted": {"targets": EACH_TASK[:2], "scheme": {"kind": "ordered"}, "outputs": ["te", "freq"]},
+    "targets in an order": {"targets": EACH_TASK[1:], "scheme": {"kind": "ordered", "order": "t"}},
+    "targets, leave one out": {
+        "targets": [{"target": "y"}, CLICKS],
+        "scheme": {"kind": "leave_one_out", "allow_leakage": True},
+        "outputs": ["te", "freq"],
+    },
+    "targets with their own delays": {"targets": TWO_LATE, "scheme": DAILY | {"window": ["3d", "all"]}},
+    "trials": CLICKS | {"features": [CHILD], "min_count": 3, "outputs": EVERY},
+    "trials with weights": CLICKS | {"weight": "w", "features": ["j", CHILD], "outputs": ["te", "std"]},
+    "trials of entities": CLICKS | {"entity": "who", "outputs": ["te", "n", "std"]},
+    "trials in time": CLICKS | {"scheme": LATE | {"provisional": 0, "window": ["4d"], "half_life": ["2d"]}},
+    "entities in time": {
+        "entity": "who",
+        "scheme": LATE | {"provisional": 0, "window": ["4d", "all"]},
+        "features": ["j", CHILD],
+        "outputs": ["te", "n", "sum", "freq", "std"],
+    },
+    "entities in time, regression": {"target": "cost", "task": "regression", "entity": "who", "scheme": DAILY},
+}
+
+
+def format_2_spec_of(name):
+    keys = FORMAT_2_SPECS[name]
+    return {"task": "binary", "id": "id", "features": ["k"]} | ({} if "targets" in keys else {"target": "y"}) | keys

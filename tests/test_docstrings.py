@@ -23,6 +23,7 @@ def members(name, public):
     yield name, public
     for method in vars(public) if inspect.isclass(public) else ():
         is_generated = method.startswith("set_") and method.endswith("_request")  # by scikit-learn
+        is_generated |= method == "model_post_init"  # by pydantic
         if not method.startswith("_") and not is_generated and is_method(getattr(public, method, None)):
             yield f"{name}.{method}", getattr(public, method)
 

@@ -1,12 +1,13 @@
 """`audit`: check a training table against its spec, without taking `fit`'s word for anything."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from outfold.checks import recomputing
 from outfold.checks.leaks.scanning import scan_other_columns
 from outfold.checks.report import Report
 from outfold.checks.reproducing import check_rates
-from outfold.checks.scoring import rows_of
+from outfold.checks.scoring import rows_of, targets_of
 from outfold.checks.sections import Check
 from outfold.checks.sizing import measure_leak
 from outfold.core import instants
@@ -90,7 +91,8 @@ def audit(
     if rates is not None and not isinstance(rates, RateTable):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
     asked_cut = spec.scheme.parse_cut(as_of)
-    added = [column.name for column in spec.added(Target.find(train, spec).classes)]
+    classes = {name: Target.find(train, strand).classes for name, strand in spec.by_target.items()}
+    added = [column.name for strand in spec.strands for column in strand.added(classes[strand.place.target])]
     require(train, dict.fromkeys(added, "outputs") | dict.fromkeys(ignore, "ignore"))
 
     set_aside = {name: recomputing.stored(name) for name in [*added, *spec.markers]}
@@ -104,15 +106,21 @@ def audit(
         rows = rows_of(table.drop(*set_aside.values()), spec)
         if rates:
             checks.append(check_rates(rates, rows, rates_cut, batches, workspace))
-        column_checks, predictive = scan_other_columns(rows, ignore)
-        sizes, plot = measure_leak(rows, workspace)
+        sizes, plots, predictive = [], [], []
+        for target, strand in spec.by_target.items():
+            of_target = f", for {target}" if target else ""
+            column_checks, columns = scan_other_columns(replace(rows, spec=strand), spec, ignore)
+            size, plot = measure_leak(rows, target, workspace)
+            checks += [replace(check, name=check.name + of_target) for check in column_checks]
+            predictive.append(replace(columns, title=columns.title + of_target))
+            sizes.append(replace(size, title=size.title + of_target))
+            plots.append(replace(plot, title=plot.title + of_target))
     finally:
         workspace.close()
 
-    checks += column_checks
     if spec.scheme.known_leak:
         checks.append(Check("scheme", False, spec.scheme.known_leak))
-    return Report(f"Audit of the encodings of {spec.target}", checks, [sizes, predictive], [plot])
+    return Report(f"Audit of the encodings of {targets_of(spec)}", checks, [*sizes, *predictive], plots)
 
 
 def _find_cuts(rows: Rows, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:

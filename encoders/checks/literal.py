@@ -1,64 +1,84 @@
 """The slow, literal route to what a row may see: pair it with every row that passes the scheme's rule, then group.
 
-It shares the formula with `fit`, and none of the cells, packing, hash joins or running sums.
+It shares the formulas with `fit`, and none of the cells, packing, hash joins or running sums.
 """
 
 from collections.abc import Sequence
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.checks.rules import Rule, Rules
-from outfold.engine.columns import named, own, pick
+from outfold.engine.columns import mean, named, own, pick
+from outfold.inputs import time_columns
 from outfold.inputs.measures import measures_of
 from outfold.inputs.rows import Rows
 from outfold.spec import Feature
+from outfold.stats import decay
+from outfold.stats.decay import Decay
 from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible, VisibleSums
+from outfold.stats.visible import Visible
 
 
-def visible_sums(rules: Rules, chosen: DataFrame, feature: Feature, m_by_fold: Sequence[float]) -> VisibleSums:
-    """What the `chosen` rows, which are some of all the rows, may see for one feature."""
-    rows, frame, joins = rules.rows, chosen, 0
+class LiteralSums:
+    """Gives some `chosen` rows, of all the rows, what they may see. Each feature joins more columns to the `frame`."""
 
-    def joined(rule: Rule, grouping: Sequence[str]) -> Sums:
-        nonlocal frame, joins
-        joins += 1
-        prefix = own("literal", joins)
-        sums, names = _sums_by_viewpoint(rows, chosen, rule, grouping, prefix)
-        same_level = rows.key(grouping).eqNullSafe(F.col(f"{prefix}_level"))
-        frame = frame.join(sums, same_level & (rule.viewpoint == F.col(f"{prefix}_viewpoint")), how="left")
-        return Sums({name: F.col(f"{prefix}_{name}") for name in names})
+    def __init__(self, chosen: DataFrame) -> None:
+        self.frame = self._chosen = chosen
+        self._joins = 0
 
-    overall = joined(rules.for_prior, ())
-    m = pick(list(m_by_fold), F.lit(0) if rules.fold is None else rules.fold)
-    splits = []
-    for rule in rules.for_levels:
-        all_n = None
-        if "freq" in rows.spec.outputs and rule is not rules.for_prior:
-            all_n = joined(rule, ()).n
-        levels = [joined(rule, tier.columns) for tier in feature.tiers]
-        splits.append(Visible(levels, overall, m, all_n))
-    return VisibleSums(frame, {feature.name: splits})
+    def join_visible(self, rules: Rules, feature: Feature, m_by_fold: Sequence[float]) -> list[Visible]:
+        rows = rules.rows
+        of_all = self._join(rows, rules.for_prior, ())
+
+        def seen(rule: Rule, found: dict[str, Column]) -> Sums:
+            if not rows.spec.horizon.half_life:
+                return Sums(found)
+            sums = {name: value for name, value in found.items() if name != "moment"}
+            return Sums(Decay.of(rows.spec).at_cut(sums, found["moment"], of_all["moment"], rule.viewpoint))
+
+        m = pick(list(m_by_fold), F.lit(0) if rules.fold is None else rules.fold)
+        draws = []
+        for rule in rules.for_levels:
+            all_n = None
+            if "freq" in rows.spec.outputs and rule is not rules.for_prior:
+                all_n = self._join(rows, rule, ())["n"]
+            levels = [seen(rule, self._join(rows, rule, tier.columns)) for tier in feature.tiers]
+            draws.append(Visible(levels, seen(rules.for_prior, of_all), m, all_n))
+        return draws
+
+    def _join(self, rows: Rows, rule: Rule, grouping: Sequence[str]) -> dict[str, Column]:
+        self._joins += 1
+        sums = _sums_by_viewpoint(rows, self._chosen, rule, grouping)
+        found = {name: own("literal", self._joins, name) for name in sums.columns}
+        level, viewpoint = (F.col(found.pop(name)) for name in ("level", "viewpoint"))
+        sums = sums.toDF(*(own("literal", self._joins, name) for name in sums.columns))
+        is_own = rows.key(grouping).eqNullSafe(level) & (rule.viewpoint == viewpoint)
+        self.frame = self.frame.join(sums, is_own, how="left")
+        return {name: F.col(column) for name, column in found.items()}
 
 
-def _sums_by_viewpoint(
-    rows: Rows, chosen: DataFrame, rule: Rule, grouping: Sequence[str], prefix: str
-) -> tuple[DataFrame, list[str]]:
-    """A row for each level and viewpoint among the chosen rows, and the names of its sums without the prefix."""
+def _sums_by_viewpoint(rows: Rows, chosen: DataFrame, rule: Rule, grouping: Sequence[str]) -> DataFrame:
+    """The measures for each `level` and `viewpoint` among the chosen rows, and under decay their `moment`."""
     spec, key = rows.spec, rows.key(grouping)
-    level, viewpoint = f"{prefix}_level", f"{prefix}_viewpoint"
-    askers = chosen.select(key.alias(level), rule.viewpoint.alias(viewpoint)).distinct()
-    pairs = rows.df.join(askers, key.eqNullSafe(F.col(level)), how="inner")
+    asked = {"level": F.col(own("asked_level")), "viewpoint": F.col(own("asked_from"))}
+    askers = chosen.select(key.alias(own("asked_level")), rule.viewpoint.alias(own("asked_from"))).distinct()
+    pairs = rows.df.join(askers, key.eqNullSafe(asked["level"]), how="inner")
 
-    labels = {f"y{index}": y for index, y in enumerate(rule.labels(F.col(viewpoint)))}
-    entity = rows.key([spec.entity] if spec.entity else [])
-    seen = pairs.select(level, viewpoint, entity.alias("entity"), rows.weight.alias("weight"), *named(labels))
-    seen = seen.where(F.col("y0").isNotNull() & (F.col("weight") > 0))
+    labels = {f"y{index}": y for index, y in enumerate(rule.labels(asked["viewpoint"]))}
+    of_row = {"entity": rows.key([spec.entity] if spec.entity else []), "weight": rows.unit_weight}
+    trials = None
+    if rows.trials is not None:
+        of_row["trials"], trials = rows.trials, F.col("trials")
+    if spec.horizon.half_life:
+        of_row["moment"] = time_columns.micros(rows.df.schema[str(spec.sequence)])
+    seen = pairs.select(*named(asked | of_row | labels)).where(F.col("y0").isNotNull() & (F.col("weight") > 0))
     if spec.entity:  # an entity counts once, with its means
-        means = {name: F.avg(name) for name in ["weight", *labels]}
-        seen = seen.groupBy(level, viewpoint, "entity").agg(*named(means))
+        means = {name: mean(F.col(name), trials) for name in ["weight", *labels]}
+        seen, trials = seen.groupBy(*asked, "entity").agg(*named(means)), None
 
-    measures = measures_of(spec, [F.col(name) for name in labels], F.col("weight"), rows.origin)
-    sums = {f"{prefix}_{name}": F.sum(value) for name, value in measures.items()}
-    return seen.groupBy(level, viewpoint).agg(*named(sums)), list(measures)
+    measures = measures_of(spec, [F.col(name) for name in labels], F.col("weight"), rows.origin, trials)
+    if spec.horizon.half_life:
+        decays = {name: (name, Decay.of(rows.spec)) for name in measures}
+        return decay.merged(seen.withColumns(measures), [*asked], "moment", decays)
+    return seen.groupBy(*asked).agg(*(F.sum(value).alias(name) for name, value in measures.items()))

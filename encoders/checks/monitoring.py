@@ -1,6 +1,7 @@
 """`monitor`: does a version of the rates still fit the traffic?"""
 
 from collections.abc import Mapping
+from contextlib import closing
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
@@ -15,14 +16,15 @@ from outfold.checks.traffic import Measures, measure_features, prior_shift
 from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import require
+from outfold.engine.columns import mean, require
 from outfold.inputs import time_columns
 from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.inputs.target import Target
+from outfold.inputs.target import Target, number
 from outfold.inputs.validation import survey
+from outfold.rates import strands
 from outfold.rates.rate_table import RateTable
 from outfold.serving.applying import Found
-from outfold.serving.header import Header
+from outfold.spec import Spec
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
@@ -40,6 +42,7 @@ class Result(NamedTuple):
 class Batch(NamedTuple):
     count_of_rows: int
     y: list[Column]  # for each class, and empty if there are no labels
+    trials: Column | None  # if the spec and the batch have them
     mean_labels: list[float | None]
     latest: int | None
 
@@ -92,24 +95,28 @@ def monitor(
     pass  null_rise of shop: 0, with a limit of 0.1
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
-    header = rates._header.model_copy(update={"spec": rates.spec.replace(outputs=["te"])})
+    header = rates._header
     batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
-    seen = _survey_batch(batch, header)
+    by_target = {
+        name: _survey_batch(batch, spec, header.known_labels[name]) for name, spec in rates.spec.by_target.items()
+    }
+    seen = next(iter(by_target.values()))
     now = instants.micros(as_of) if as_of else seen.latest or instants.micros(datetime.now(timezone.utc))
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
 
-    workspace = workspace_for(batch.sparkSession, None, scratch)
-    try:
-        levels = rates.levels
-        if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
-            levels = workspace.keep(levels)
-        found = Found.of(batch, header, levels, workspace)
-        by_feature = measure_features(found, measure_baselines(header, levels), seen.y, age_days)
-    finally:
-        workspace.close()
-
-    results = _judged(None, {"age_days": age_days, "prior_shift": prior_shift(header, seen.mean_labels)}, limits)
+    results = _judged(None, {"age_days": age_days}, limits)
+    by_feature: dict[str, Measures] = {}
+    with closing(workspace_for(batch.sparkSession, None, scratch)) as workspace:
+        for part in strands.split(rates):
+            strand = part._header.model_copy(update={"spec": part.spec.replace(outputs=["te"])})
+            labels, levels = by_target[strand.spec.place.target], part.levels
+            if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
+                levels = workspace.keep(levels)
+            found = Found.of(batch, strand, levels, workspace)
+            by_feature |= measure_features(found, measure_baselines(strand, levels), labels.y, labels.trials, age_days)
+            shift = {"prior_shift": prior_shift(strand, labels.mean_labels)}
+            results += _judged(strand.spec.place.ending.removeprefix("_") or None, shift, limits)
     for feature, measures in by_feature.items():
         results += _judged(feature, measures, limits)
     checks = [_check(result) for result in results if result.limit is not None]
@@ -124,22 +131,23 @@ def monitor(
     return Report(title, checks, [table], _plots(by_feature))
 
 
-def _survey_batch(batch: DataFrame, header: Header) -> Batch:
-    spec = header.spec
+def _survey_batch(batch: DataFrame, spec: Spec, labels: tuple[str, ...]) -> Batch:
     require(batch, dict.fromkeys(spec.level_columns, "features"))
     if batch.isStreaming:
         raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
     y, faults = [], []
     if spec.target in batch.columns:
-        target = Target.find(batch, spec, header.labels)
-        y, faults = target.values(batch.schema[spec.target]), target.faults(batch.schema)
-    asked = {"rows": F.count("*"), "means": F.array(*map(F.avg, y))}
+        require(batch, {spec.trials: "trials"} if spec.trials else {})
+        target = Target.find(batch, spec, labels)
+        y, faults = target.values(batch.schema), target.faults(batch.schema)
+    trials = number(batch.schema[spec.trials]) if spec.trials and spec.trials in batch.columns else None
+    asked = {"rows": F.count("*"), "means": F.array(*(mean(label, trials) for label in y))}
     if spec.scheme.has_cut and spec.sequence and spec.sequence in batch.columns:
         asked["latest"] = F.max(time_columns.micros(batch.schema[spec.sequence]))
     found = survey(batch, faults, asked)
     if not found["rows"]:
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
-    return Batch(found["rows"], y, found["means"], found.get("latest"))
+    return Batch(found["rows"], y, trials, found["means"], found.get("latest"))
 
 
 def _judged(feature: str | None, measures: Measures, limits: Thresholds) -> list[Result]:

@@ -24,7 +24,7 @@ def render(title: str, passed: bool, checks: Sequence[Check], tables: Sequence[T
 
 def _image(plot: Plot) -> str:
     """The plot as a `data:` address."""
-    inches_high = 1.6 + 0.2 * len(plot.x) * len(plot.series) if plot.kind == "bars" else 3.6
+    inches_high = 1.6 + 0.2 * len(plot.x) * max(len(plot.series), 2) if plot.kind == "bars" else 3.6
     svg = io.BytesIO()
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
         figure = Figure(figsize=(8, inches_high), layout="constrained")
@@ -58,4 +58,4 @@ def _draw_lines(axes: Axes, plot: Plot) -> list[Any]:
 
 
 def _label(text: str) -> str:
-    return "".join(filter(str.isprintable, text))[:40]
+    return "\n".join("".join(filter(str.isprintable, line))[:60] for line in text.split("\n")[:2])

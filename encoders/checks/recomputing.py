@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks import literal
+from outfold.checks.literal import LiteralSums
 from outfold.checks.rules import Rules, label_known_at, rules_of
 from outfold.checks.sections import Check
 from outfold.core.errors import listed
@@ -16,13 +16,16 @@ from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
 from outfold.schemes.cross_fitting import CrossFitting
-from outfold.schemes.training import encoded
+from outfold.schemes.training import outputs_of
 from outfold.spec import Feature
-from outfold.stats.packing import Packing
+from outfold.stats.formula import with_longer
 
 _TOLERANCE = 1e-7
 _MOST_PAIRS = 20_000_000
 _FEWEST_VIEWPOINTS = 20
+
+_ByFeature = Mapping[str, tuple[Rules, Feature]]  # each feature of each strand, with that strand's rules
+_M = Mapping[str, Sequence[float]]  # of each feature, in each fold
 
 
 def stored(name: str) -> str:
@@ -38,10 +41,18 @@ def differ(expected: Column, found: Column) -> Column:
 def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
     """A check for the marker column and for each feature, of which about `sample` levels are recomputed."""
     spec, m = rows.spec, _choose_m(rows, workspace)
-    rules = rules_of(rows, scheme_of(spec).cut(rows, cut))
-    rows, viewpoint = rules.rows, rules.for_levels[0].viewpoint
-    checks = [_check_marker(rules, name) for name in spec.markers if stored(name) in rows.df.columns]
+    by_strand = [rules_of(strand, scheme_of(spec).cut(rows, cut)) for strand in rows.strands]
+    by_marker = {name: rules for rules in by_strand for name in rules.rows.spec.markers}
+    checks = [_check_marker(rules, name) for name, rules in by_marker.items() if stored(name) in rows.df.columns]
+    by_feature = {feature.name: (rules, feature) for rules in by_strand for feature in rules.rows.spec.features}
+    for rules in by_strand:
+        checks += _check_strand(rules, by_feature, m, sample)
+    return checks
 
+
+def _check_strand(rules: Rules, by_feature: _ByFeature, m: _M, sample: int | None) -> list[Check]:
+    rows, viewpoint = rules.rows, rules.for_levels[0].viewpoint
+    spec, checks = rows.spec, []
     counts = [F.approx_count_distinct(F.xxhash64(rows.key(feature.path))) for feature in spec.features]
     viewpoints, *level_counts = rows.df.agg(F.approx_count_distinct(viewpoint), *counts).collect()[0]
     # Every row is paired with every viewpoint, so those are sampled as well as the levels.
@@ -51,7 +62,7 @@ def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: 
         if sample is not None:
             chosen = chosen.where(_one_in(levels / sample, rows.key(feature.path)))
             chosen = chosen.where(_one_in(viewpoints / affordable, viewpoint))
-        checks.append(_check_feature(rules, chosen, feature, m[feature.name]))
+        checks.append(_check_feature(by_feature, chosen, feature.name, m))
     return checks
 
 
@@ -60,27 +71,38 @@ def find_cut(rows: Rows, no_later_than: int) -> int:
 
     It lies after every label that the table marks as known, and at or before every other label.
     """
-    (marker,) = rows.spec.markers
     latest = min(scheme_of(rows.spec).cut(rows, None) or no_later_than, no_later_than)
-    if stored(marker) not in rows.df.columns:
-        return latest
-    known_at, marked = label_known_at(rows), col(stored(marker))
-    bounds = F.max(F.when(marked, known_at)), F.min(F.when(~marked, known_at))
-    last_known, first_unknown = rows.df.where(rows.y[0].isNotNull()).agg(*bounds).collect()[0]
+    known, unknown = [], []
+    for strand in rows.strands:
+        (marker,) = strand.spec.markers
+        if stored(marker) not in rows.df.columns:
+            return latest
+        known_at, marked = F.when(strand.y[0].isNotNull(), label_known_at(strand)), col(stored(marker))
+        known.append(F.when(marked, known_at))
+        unknown.append(F.when(~marked, known_at))
+    bounds = F.max(F.array_max(F.array(*known))), F.min(F.array_min(F.array(*unknown)))
+    last_known, first_unknown = rows.df.agg(*bounds).collect()[0]
     if last_known is not None and last_known >= latest:
         latest = no_later_than
     return latest if first_unknown is None else min(latest, first_unknown)
 
 
-def _check_feature(rules: Rules, chosen: DataFrame, feature: Feature, m_by_fold: Sequence[float]) -> Check:
-    rows = rules.rows
-    alone = replace(rows, spec=rows.spec.replace(features=[feature]))
-    names = [added.name for added in alone.spec.added(rows.target.classes)]
-    again = encoded(alone, literal.visible_sums(rules, chosen, feature, m_by_fold), {})
-    wrong = [F.count_if(differ(col(name), col(stored(name)))) for name in names]
-    compared, *faults = again.agg(F.count("*"), *wrong).collect()[0]
+def _check_feature(by_feature: _ByFeature, chosen: DataFrame, name: str, m: _M) -> Check:
+    """A horizon that shrinks toward longer ones needs their sums too."""
+    sums, strands, visible = LiteralSums(chosen), [], {}
+    needed: str | None = name
+    while needed:
+        rules, feature = by_feature[needed]
+        spec = rules.rows.spec
+        strands.append(replace(rules.rows, spec=spec.replace(features=[feature])))
+        visible[needed] = sums.join_visible(rules, feature, m[needed])
+        needed = spec.place.longer and spec.place.in_longer(needed)
+    again = outputs_of(strands[0], with_longer(strands, visible))
+    names = [*again]
+    wrong = [F.count_if(differ(col(each), col(stored(each)))) for each in names]
+    compared, *faults = sums.frame.withColumns(again).agg(F.count("*"), *wrong).collect()[0]
 
-    title = f"encodings of {feature.name}"
+    title = f"encodings of {name}"
     if not compared:
         return Check(title, False, "the sample held no rows; raise it")
     if not any(faults):
@@ -91,11 +113,11 @@ def _check_feature(rules: Rules, chosen: DataFrame, feature: Feature, m_by_fold:
     )
 
 
-def _choose_m(rows: Rows, workspace: Workspace) -> Mapping[str, Sequence[float]]:
-    """For each feature and fold. An `auto` m is the one thing that is taken from `fit`'s own machinery."""
+def _choose_m(rows: Rows, workspace: Workspace) -> _M:
+    """An `auto` m is the one thing that is taken from `fit`'s own machinery."""
     if rows.spec.automatic:
-        return CrossFitting.fit(rows, Folds.assign(rows), Packing.fastest(rows), workspace).m
-    return {feature.name: [float(rows.spec.smoothing_of(feature))] for feature in rows.spec.features}
+        return CrossFitting.fit(rows, Folds.assign(rows), workspace).m
+    return {each.name: [float(spec.smoothing_of(each))] for spec in rows.spec.strands for each in spec.features}
 
 
 def _check_marker(rules: Rules, name: str) -> Check:

@@ -17,6 +17,7 @@ from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows
 from outfold.rates.rate_table import RateTable
 from outfold.rates.schema import ENCODINGS
+from outfold.spec import Spec
 from outfold.updating import update
 
 
@@ -37,7 +38,7 @@ def check_rates(
     every_row = rows.df
     for batch in batches:
         every_row = _with_batch(every_row, batch, rows)
-    fresh = fit_frame(every_row, rows.spec, cut, workspace).rates
+    fresh = fit_frame(every_row, rows.spec, cut, workspace, edges=rows.edges).rates
     found = _compare(rates, fresh)
     if not found.differing:
         return Check(title, True, f"{found.levels:,} levels reproduce")
@@ -50,9 +51,9 @@ def check_rates(
 def _check_update_alone(rates: RateTable, rows: Rows, fresh: RateTable, against_fresh: Comparison) -> tuple[bool, str]:
     """What can be checked of an updated version without the rows that were added to it."""
     stated, own_spec = rates.spec, rows.spec
-    if (stated.target, stated.features) != (own_spec.target, own_spec.features):
+    if (stated.target, stated.targets, stated.features) != (own_spec.target, own_spec.targets, own_spec.features):
         return False, "it was fitted with another target or other features than the spec's"
-    if labels_stay(rows):
+    if labels_stay(rows.spec):
         if against_fresh.lacking:
             return (
                 False,
@@ -70,7 +71,7 @@ def _check_update_alone(rates: RateTable, rows: Rows, fresh: RateTable, against_
         return False, f"{from_sums.differing:,} of {from_sums.levels:,} levels do not follow from the stored sums"
     if unbalanced := _count_unbalanced_tiers(rates):
         return False, f"in {unbalanced} of its groupings the levels do not add up to the totals"
-    held = " and hold the training table's rows" if labels_stay(rows) else ""
+    held = " and hold the training table's rows" if labels_stay(rows.spec) else ""
     return True, (
         f"{from_sums.levels:,} levels follow from their stored sums, add up to the totals{held}. "
         "It is an update, and the added rows were not checked: pass them in `batches` (--batch) for that"
@@ -78,7 +79,8 @@ def _check_update_alone(rates: RateTable, rows: Rows, fresh: RateTable, against_
 
 
 def _differ_in_size(one: RateTable, other: RateTable) -> bool:
-    return one._header.priors[0]["rows"] != other._header.priors[0]["rows"]
+    pairs = zip(one._header.strands, other._header.strands, strict=False)
+    return any(ones.priors[0]["rows"] != others.priors[0]["rows"] for ones, others in pairs)
 
 
 def _compare(saved: RateTable, again: RateTable) -> Comparison:
@@ -92,14 +94,14 @@ def _compare(saved: RateTable, again: RateTable) -> Comparison:
     both = keyed(saved, "saved").join(keyed(again, "again"), "key", how="full")
     stored, fresh = F.col("saved"), F.col("again")
     differs = reduce(or_, (differ(stored[name], fresh[name]) for name in values))
-    counts = [F.count_if(stored.isNull()), F.count_if(differs), F.count_if(_lacks_rows(stored, fresh, saved.spec.task))]
+    counts = [F.count_if(stored.isNull()), F.count_if(differs), F.count_if(_lacks_rows(stored, fresh, saved.spec))]
     return Comparison(*both.agg(F.count("*"), *counts).collect()[0])
 
 
-def _lacks_rows(stored: Column, fresh: Column, task: str) -> Column:
+def _lacks_rows(stored: Column, fresh: Column, spec: Spec) -> Column:
     more_rows, more_n, more_sum = (stored[name] - fresh[name] for name in ("rows", "n", "sum"))
     lacks = stored.isNull() | (more_rows < 0) | ((more_rows == 0) & differ(stored["sum"], fresh["sum"]))
-    if task != "regression":  # each added row brings a label of 0 or 1
+    if all(strand.task != "regression" for strand in spec.strands):  # each added row brings a label of 0 or 1
         slack = 1e-7 * (1 + stored["n"])
         lacks |= (more_sum < -slack) | (more_sum > more_n + slack)
     return lacks
@@ -107,11 +109,13 @@ def _lacks_rows(stored: Column, fresh: Column, task: str) -> Column:
 
 def _count_unbalanced_tiers(rates: RateTable) -> int:
     header = rates._header
-    totals = dict(zip(header.classes or [None], header.priors, strict=True))
+    if header.spec.entity:  # which counts once in each of its levels
+        return 0
     sums = [F.sum("n").alias("n"), F.sum("sum").alias("total"), F.sum(F.abs("sum")).alias("scale")]
     unbalanced = set()
     for tier in rates.levels.groupBy("feature", "depth", "class").agg(*sums).collect():
-        expected = totals[tier["class"]]
+        strand = header.strand_of(tier.feature)
+        expected = strand.priors[(strand.classes or (None,)).index(tier["class"])]
         off_by = abs(tier.n - (expected["n"] or 0)) + abs(tier.total - (expected["sum"] or 0))
         if off_by > 1e-9 * (1 + tier.n + tier.scale):
             unbalanced.add((tier.feature, tier.depth))
@@ -122,7 +126,9 @@ def _with_batch(earlier: DataFrame, batch: DataFrame, rows: Rows) -> DataFrame:
     """The rows that a fit would be given in place of an update. Under a cut, a row replaces its earlier self."""
     spec = rows.spec
     replaces = bool(spec.id) and spec.scheme.has_cut
-    needed = [*spec.id, spec.target] if replaces else list(spec.input_columns)
+    targets = [strand.target for strand in spec.strands]
+    label = next((name for name in targets if name in batch.columns), targets[0])
+    needed = [*spec.id, label] if replaces else list(spec.input_columns)
     require(batch, {name: spec.input_columns[name] for name in needed})
 
     earlier = earlier.select(*map(col, spec.input_columns))

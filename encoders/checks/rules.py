@@ -18,7 +18,7 @@ from outfold.inputs import time_columns
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes.ordered import permuted, position_of
-from outfold.spec import AsOf, KFold, LeaveOneOut, Ordered
+from outfold.spec import AsOf, Horizon, KFold, LeaveOneOut, Ordered, Spec
 
 
 class Rule(NamedTuple):
@@ -77,8 +77,8 @@ def _as_of(rows: Rows, scheme: AsOf, cut: int) -> Rules:
 
     def labels(row_cut: Column) -> list[Column]:
         counts = time + delay < row_cut
-        if scheme.window:
-            counts &= time >= row_cut - delay - duration(scheme.window)
+        if window := rows.spec.horizon.window:
+            counts &= time >= row_cut - delay - duration(window)
         arrived = label_known_at(rows) < row_cut
         seen = []
         for y, stand_in in zip(rows.y, stand_ins, strict=True):
@@ -112,10 +112,10 @@ def label_known_at(rows: Rows) -> Column:
     return F.greatest(*moments) if len(moments) > 1 else moments[0]
 
 
-def labels_stay(rows: Rows) -> bool:
-    """Whether a label that counts in one version must count in all of its updates."""
-    scheme = rows.spec.scheme
-    return not (isinstance(scheme, AsOf) and (scheme.window or scheme.label_time))
+def labels_stay(spec: Spec) -> bool:
+    """Whether a label that counts in one version must count as much in all of its updates."""
+    may_change = any(each.horizon != Horizon() or "label_time" in each.scheme.columns for each in spec.strands)
+    return not (may_change or spec.entity)
 
 
 def _others(rows: Rows, place: Column) -> Rule:

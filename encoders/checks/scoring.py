@@ -1,6 +1,7 @@
 """Holding rows out, and scoring an encoding as if it were the prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ def rows_of(df: DataFrame, spec: Spec) -> Rows:
 def plain(spec: Spec) -> Spec:
     """The spec with a bare `te` as its one output."""
     return spec.replace(outputs=["te"], noise=0)
+
+
+def targets_of(spec: Spec) -> str:
+    return " and ".join(name or strand.target for name, strand in spec.by_target.items())
 
 
 class Holdout(NamedTuple):
@@ -62,11 +67,13 @@ class Scored(NamedTuple):
     te: Mapping[str, np.ndarray]
 
     @classmethod
-    def collect(cls, encoded: DataFrame, rows: Rows) -> "Scored":
+    def collect(cls, encoded: DataFrame, rows: Rows, strands: Sequence[Spec]) -> "Scored":
+        """For the `strands` of one target."""
+        rows = replace(rows, spec=strands[0])
         labels = {f"y{index}": y for index, y in enumerate(rows.y)}
         encodings = {}
         names_by_feature: dict[str, list[str]] = {}
-        for index, added in enumerate(plain(rows.spec).added(rows.target.classes)):
+        for index, added in enumerate(column for each in strands for column in plain(each).added(rows.target.classes)):
             encodings[f"te{index}"] = col(added.name)
             names_by_feature.setdefault(added.feature, []).append(f"te{index}")
 

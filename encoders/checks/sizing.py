@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from pyspark.sql import DataFrame
+
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Plot, Table
 from outfold.engine.workspace import Workspace
@@ -12,27 +14,35 @@ from outfold.inputs.rows import Rows
 _LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however many rows show it
 
 
-def measure_leak(rows: Rows, workspace: Workspace) -> tuple[Table, Plot]:
-    """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout."""
-    holdout = Holdout.choose(rows)
-    scored = _fit_and_score(rows, holdout, workspace)
+def measure_leak(rows: Rows, target: str, workspace: Workspace) -> tuple[Table, Plot]:
+    """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout.
+
+    A feature with several horizons is scored at its longest.
+    """
+    holdout, longest = Holdout.choose(rows), {}
+    for strand in sorted(rows.spec.strands, key=lambda strand: strand.horizon.memory):
+        if strand.place.target == target:
+            longest[strand.place.in_spec(strand.features[0].name)] = strand
+    scored: dict[str, list[Scored]] = {}
+    for strand in longest.values():
+        its_own = _fit_and_score(replace(rows, spec=plain(strand)), holdout, workspace)
+        scored |= dict.fromkeys((feature.name for feature in strand.features), its_own)
     titles = [
         "naive, training rows",
         "leak-free, training rows",
         f"naive, {holdout.name}",
         f"leak-free, {holdout.name}",
     ]
-    binary = rows.spec.task == "binary"
+    binary = rows.spec.by_target[target].task == "binary"
     measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
-    margin = _margin(scored[-1], binary)
 
-    features = [feature.name for feature in rows.spec.features]
-    series = {}
-    for title, each in zip(titles, scored, strict=True):
-        series[title] = [score(each, feature) for feature in features]
+    features, series = [*scored], {}
+    for at, title in enumerate(titles):
+        series[title] = [score(scored[feature][at], feature) for feature in features]
     lines = []
     for feature, *scores in zip(features, *series.values(), strict=True):
         naive, leak_free, _, held_out = scores
+        margin = _margin(scored[feature][-1], binary)
         gap = None if naive is None or leak_free is None else naive - leak_free
         lines.append([feature, useless, *scores, gap, verdict(gap, leak_free, held_out, useless, margin)])
 
@@ -58,19 +68,20 @@ def verdict(gap: float | None, trained: float | None, held_out: float | None, us
 
 def _fit_and_score(rows: Rows, holdout: Holdout, workspace: Workspace) -> list[Scored]:
     """Naive and leak-free on the training rows, then both on the holdout, which neither was fitted on."""
-    spec = plain(rows.spec)
-    rows = replace(rows, spec=spec)
+    spec = rows.spec
     training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
 
+    def score(encoded: DataFrame) -> Scored:
+        return Scored.collect(encoded, rows, [spec])
+
     leak_free = fit_frame(training, spec, holdout.cut, workspace)
-    leak_free_later = Scored.collect(leak_free.rates._look_up(held_out), rows)
+    leak_free_later = score(leak_free.rates._look_up(held_out))
     naive_rates, naive_later = leak_free.rates, leak_free_later
     if spec.scheme.has_cut:  # the naive rates hold every label, whatever the delay and the window
-        timeless = spec.replace(scheme={"kind": "ordered", "order": spec.sequence})
+        timeless = spec.replace(scheme={"kind": "ordered", "order": spec.sequence}, entity=None)
         naive_rates = fit_frame(training, timeless, None, workspace).rates
-        naive_later = Scored.collect(naive_rates._look_up(held_out), rows)
-    naive = Scored.collect(naive_rates._look_up(training), rows)
-    return [naive, Scored.collect(leak_free.train, rows), naive_later, leak_free_later]
+        naive_later = score(naive_rates._look_up(held_out))
+    return [score(naive_rates._look_up(training)), score(leak_free.train), naive_later, leak_free_later]
 
 
 def _margin(held_out: Scored, binary: bool) -> float:

@@ -8,9 +8,9 @@ from pyspark.sql import functions as F
 
 from outfold.checks.baselines import BINS, Baseline, Distribution
 from outfold.checks.metrics import finite
-from outfold.engine.columns import named, total
+from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import count_distinct_closely
-from outfold.inputs import key_columns
+from outfold.inputs import bin_columns, key_columns
 from outfold.serving.applying import Coverage, Found, shares
 from outfold.serving.header import Header
 from outfold.spec import Feature
@@ -19,13 +19,13 @@ Measures = dict[str, float | None]
 
 
 def measure_features(
-    found: Found, baselines: Sequence[Baseline], y: Sequence[Column], age_days: float
+    found: Found, baselines: Sequence[Baseline], y: Sequence[Column], trials: Column | None, age_days: float
 ) -> dict[str, Measures]:
-    """By feature. `y` is empty if the batch has no labels."""
+    """By feature. `y` is empty if the batch has no labels. A row with `trials` counts as so many."""
     features = found.header.spec.features
     observed = [_observed(found, feature, baseline, y) for feature, baseline in zip(features, baselines, strict=True)]
     measured = {}
-    for feature, baseline, sums in zip(features, baselines, _aggregate(found, observed), strict=True):
+    for feature, baseline, sums in zip(features, baselines, _aggregate(found, observed, trials), strict=True):
         measured[feature.name] = _measures(baseline, sums, age_days)
     return measured
 
@@ -33,16 +33,16 @@ def measure_features(
 def prior_shift(header: Header, means: Sequence[float | None]) -> float | None:
     """The largest of any class, as a share of the prior, or for a regression of the target's standard deviation."""
     shifts = []
-    for mean, overall in zip(means, header.priors, strict=False):
+    for seen, overall in zip(means, header.priors, strict=False):
         n = overall["n"]
-        if mean is None or not n:
+        if seen is None or not n:
             continue
         prior = scale = (overall["sum"] or 0.0) / n
         if header.spec.task == "regression":
             variance = (overall["squares"] or 0.0) / n - (prior - header.origin) ** 2
             scale = math.sqrt(max(variance, 0))
         if scale:
-            shifts.append(abs(mean - prior) / scale)
+            shifts.append(abs(seen - prior) / scale)
     return max(shifts, default=None)
 
 
@@ -50,14 +50,17 @@ def _observed(found: Found, feature: Feature, baseline: Baseline, y: Sequence[Co
     """What one row shows of one feature."""
     schema = found.frame.schema
     te = [found.value(added) for added in found.header.added if added.feature == feature.name]
-    nulls = [key_columns.text(schema[name]).isNull() for name in feature.columns]
+    texts = {name: bin_columns.level_text(schema[name], found.header.edges) for name in feature.path}
+    nulls = [texts[name].isNull() for name in feature.columns]
     bins = [trained.bin(value) for trained, value in zip(baseline.by_class, te, strict=True)]
     error = F.lit(None).cast("double")
     if y:
         error = total((label - value) ** 2 for label, value in zip(y, te, strict=True))
+        if found.header.spec.trials:  # about their share, the trials are each 0 or 1
+            error += y[0] * (1 - y[0])
     observed = {
         "source": found.source(feature.name),
-        "level": F.xxhash64(key_columns.key(schema, feature.path)),
+        "level": F.xxhash64(key_columns.joined([*texts.values()])),
         "is_null": F.array_contains(F.array(*nulls), True),
         "bins": F.array(*bins),
         "error": error,
@@ -65,22 +68,26 @@ def _observed(found: Found, feature: Feature, baseline: Baseline, y: Sequence[Co
     return F.struct(*named(observed))
 
 
-def _aggregate(found: Found, observed: Sequence[Column]) -> list[Row]:
+def _aggregate(found: Found, observed: Sequence[Column], trials: Column | None) -> list[Row]:
     """Grouped by feature: side by side, the sketches of distinct levels would take 800 columns for each."""
-    rows = found.frame.select(F.posexplode_outer(F.array(*observed))).select("pos", "col.*")
+    counted, times = (F.lit(1.0) if trials is None else trials).alias("times"), F.col("times")
+    rows = found.frame.select(F.posexplode_outer(F.array(*observed)), counted).select("pos", "col.*", times)
+    rows = rows.where(times > 0)
     known, level, error = F.col("source") == "level", F.col("level"), F.col("error")
     counts_by_class = []
     for class_index in found.header.class_indices:
         own_bin = F.col("bins")[class_index]
-        counts_by_class.append(F.array(*(F.count_if(known & (own_bin == each)) for each in BINS)))
+        counts_by_class.append(
+            F.array(*(F.sum(F.when(known & (own_bin == each), times).otherwise(0.0)) for each in BINS))
+        )
     sums = {
-        "shares": shares(F.col("source")),
-        "null_share": F.avg(F.col("is_null").cast("double")),
+        "shares": shares(F.col("source"), times),
+        "null_share": mean(F.col("is_null"), times),
         "known_levels": count_distinct_closely(rows, F.when(known, level)),
         "new_levels": count_distinct_closely(rows, F.when(~known, level)),
         "bins": F.array(*counts_by_class),
-        "known_error": F.avg(F.when(known, error)),
-        "new_error": F.avg(F.when(~known, error)),
+        "known_error": mean(F.when(known, error), times),
+        "new_error": mean(F.when(~known, error), times),
     }
     return sorted(rows.groupBy("pos").agg(*named(sums)).collect(), key=lambda row: row.pos)
 
@@ -101,7 +108,7 @@ def _measures(baseline: Baseline, sums: Row, age_days: float) -> Measures:
     }
 
 
-def _stability_index(trained: Distribution, counts: Sequence[int]) -> float:
+def _stability_index(trained: Distribution, counts: Sequence[float]) -> float:
     """The population stability index, with half a row added to each bin of both sides."""
     rows, index = sum(counts), 0.0
     for share, count in zip(trained.shares, counts, strict=True):

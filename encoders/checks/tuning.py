@@ -1,29 +1,31 @@
-"""`tune`: choose each feature's m, and the window, by how well rows are predicted from what they may see."""
+"""`tune`: choose the settings by how well rows are predicted from what they may see."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks.curves import Curves, Window, measure_curves
+from outfold.checks import holdouts
+from outfold.checks.crosses import adding
+from outfold.checks.curves import Curves, measure_curves
+from outfold.checks.holdouts import Held
 from outfold.checks.report import Report
-from outfold.checks.scoring import Holdout, Scored, plain, rows_of
+from outfold.checks.scoring import Holdout, plain, rows_of, targets_of
 from outfold.checks.sections import Check, Plot, Table
-from outfold.core import instants, limits
+from outfold.core import limits
 from outfold.core.errors import OutfoldError
-from outfold.engine.workspace import Workspace
-from outfold.fitting import fit_frame
 from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
-from outfold.spec import Spec
+from outfold.spec import Feature, Horizon, Spec
 from outfold.stats.smoothing import GRID
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
-WINDOWS = ("7d", "30d", "90d", "365d", None)
+LENGTHS = ("7d", "30d", "90d", "365d")
 _MOST_SETTINGS = 500
 
 
@@ -32,10 +34,12 @@ def tune(
     spec: Spec,
     *,
     grid: Sequence[float] | None = None,
-    windows: Sequence[Window] | None = None,
+    windows: Sequence[str | None] | None = None,
+    half_lives: Sequence[str] | None = None,
+    crosses: bool | int = False,
     scratch: Where | None = None,
 ) -> Report:
-    """Choose each feature's m, and under `as_of` the window.
+    """Choose each feature's m, and under `as_of` the window or the half life.
 
     Rows are predicted from the other folds, or from the past where there is a time or an order. A fifth of the rows
     have no part in the choice, and score it at the end.
@@ -50,6 +54,12 @@ def tune(
         The values of m to try, by default the powers of two from 1/8 to 1,024, times the mean weight.
     windows : sequence of str or None, optional
         Under `as_of`, the windows to try. None stands for no window.
+    half_lives : sequence of str, optional
+        Under `as_of`, the half lives to try. If neither is given, a spec with a half life tries others, one that
+        lists several windows or half lives keeps them all, and any other tries windows.
+    crosses : bool or int
+        Search for crosses of the features' columns too, and add up to so many, or with True up to 40. Of a large
+        input it reads a sample, which docs/checks.md describes.
     scratch : str or path, optional
         A folder or a schema for working tables, on a platform that has no cache.
 
@@ -74,36 +84,65 @@ def tune(
     check_columns(df, spec)
     if grid is not None and not len(grid):
         raise OutfoldError("`grid` is empty.")
-    windows = _windows_to_try(spec, windows)
+    horizons = _horizons_to_try(spec, windows, half_lives)
+    most_crosses = adding.most_to_add(crosses, spec)
+    keeps_all = len(spec.scheme.horizons) > 1 and not (windows or half_lives)
 
     with closing(workspace_for(df.sparkSession, None, scratch)) as workspace, refusing_changes():
         rows = rows_of(held_steady(df, workspace), plain(spec))
         holdout = Holdout.choose(rows)
+        crossed, found = spec, []
+        if most_crosses:
+            found = adding.search(replace(rows, df=rows.df.where(~holdout.where)), spec, holdout.cut, most_crosses)
+            crossed = adding.with_crosses(spec, found, rows.df.columns)
+            if rows.count > adding.TUNED_ROWS:
+                rows = adding.thinned(rows, workspace)
+                keeps_all = not (windows or half_lives)  # a window suits as many rows as it is tuned on
+                horizons = spec.scheme.horizons if keeps_all else horizons
         early = rows.df.where(~holdout.where)
-        grid = _find_grid(early, rows, grid)
-        limits.at_most(_MOST_SETTINGS, len(grid) * len(windows), "settings to try", "Shorten the grid or the windows.")
-        curves = measure_curves(early, _with_m(plain(spec), {}), holdout.cut, grid, windows, workspace)
+        grid = _find_grid(early, rows.strands[0], grid)
+        limits.at_most(_MOST_SETTINGS, len(grid) * len(horizons), "settings to try", "Shorten the grid or the windows.")
+        tried = crossed if keeps_all else _with_horizon(crossed, horizons[0])
+        curves = measure_curves(early, _with_m(plain(tried), {}), holdout.cut, grid, horizons, workspace)
 
-        window = _best_window(list(curves.values()))
-        m = {feature: _best_m(grid, by_window[window]) for feature, by_window in curves.items()}
-        tuned = _with_window(_with_m(spec, m), window)
-        before, after = (_score_holdout(rows, each, holdout, workspace) for each in (spec, tuned))
+        following = [curves[feature.name] for feature in crossed.features if not feature.horizons]
+        chosen = _with_horizon(crossed, _best_horizon(following)) if following and not keeps_all else crossed
+        m = {feature.name: _best_m(grid, curves[feature.name], feature, chosen) for feature in crossed.features}
+        tuned = _with_m(chosen, m)
+        scored_before, scored = (holdouts.score_holdout(rows, each, holdout, workspace) for each in (spec, tuned))
 
-    checks = [_no_harm(feature, before, after) for feature in curves]
-    table = _choices(tuned, curves, before, after)
-    return Report(f"Tuning the encodings of {spec.target}", checks, [table], _plots(spec, grid, curves), tuned)
+    before, after = holdouts.best_columns(spec, scored_before), holdouts.best_columns(tuned, scored)
+    checks = [holdouts.no_harm(name, before[name], after[name]) for name in before]
+    tables, plots = [_choices(tuned, curves, before, after)], _plots(spec, grid, curves)
+    if found:
+        for target, its_own in scored.items():
+            given = holdouts.names_in_strands(spec.features, tuned, target)
+            checks.append(adding.check_holdout(f"holdout of the crosses {target}".strip(), its_own, given))
+        table, plot = adding.sections(found, tuned)
+        tables, plots = [*tables, table], [plot, *plots]
+    elif most_crosses:
+        checks.append(Check("crosses", True, "none explains more of the labels than chance would"))
+    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned)
 
 
-def _windows_to_try(spec: Spec, asked: Sequence[Window] | None) -> list[Window]:
-    """From the shortest to none at all."""
+def _horizons_to_try(
+    spec: Spec, windows: Sequence[str | None] | None, half_lives: Sequence[str] | None
+) -> list[Horizon]:
+    """From the shortest memory to the longest."""
+    own = spec.scheme.horizons
     if not spec.scheme.has_cut:
-        if asked:
-            raise OutfoldError("`windows` are for the `as_of` scheme. Drop them.")
-        return [None]
-    windows = list(dict.fromkeys(asked or [*WINDOWS, _window_of(spec)]))
-    for window in windows:
-        _with_window(spec, window)  # refuses a malformed one
-    return sorted(windows, key=lambda window: instants.duration(window) or np.inf)
+        if windows or half_lives:
+            raise OutfoldError("`windows` and `half_lives` are for the `as_of` scheme. Drop them.")
+        return own
+    if windows or half_lives:
+        asked = [*(Horizon(window=each) for each in windows or ()), *(Horizon(None, each) for each in half_lives or ())]
+        horizons = [_with_horizon(spec, each).scheme.horizons[0] for each in asked]  # which refuses a malformed one
+    elif len(own) > 1:
+        horizons = own
+    else:
+        horizons = [*(Horizon(None, each) if own[0].half_life else Horizon(each) for each in LENGTHS), *own]
+        horizons += [] if own[0].half_life else [Horizon()]
+    return sorted(dict.fromkeys(horizons), key=lambda horizon: horizon.memory)
 
 
 def _find_grid(early: DataFrame, rows: Rows, asked: Sequence[float] | None) -> list[float]:
@@ -119,14 +158,15 @@ def _find_grid(early: DataFrame, rows: Rows, asked: Sequence[float] | None) -> l
     return sorted({float(m or 0) for m in checked})
 
 
-def _best_window(curves: Sequence[Curves]) -> Window:
-    """The least error over these features, each at its best m. Of equals, the longer window is the steadier."""
-    longest_first = list(reversed(list(curves[0])))
-    return min(longest_first, key=lambda window: sum(min(by_window[window]) for by_window in curves))
+def _best_horizon(curves: Sequence[Curves]) -> Horizon:
+    """The least error over these features, each at its best m. Of equals, the longer one is the steadier."""
+    longest_first = sorted(curves[0], key=lambda horizon: horizon.memory, reverse=True)
+    return min(longest_first, key=lambda horizon: sum(min(by_horizon[horizon]) for by_horizon in curves))
 
 
-def _best_m(grid: Sequence[float], errors: Sequence[float]) -> float:
-    """Of equals, the larger m is the steadier."""
+def _best_m(grid: Sequence[float], curves: Curves, feature: Feature, spec: Spec) -> float:
+    """One m serves all the horizons that the feature has in the spec. Of equals, the larger is the steadier."""
+    errors = np.sum([curves[horizon] for horizon in feature.horizons or spec.scheme.horizons], axis=0)
     return max(m for m, error in zip(grid, errors, strict=True) if error == min(errors))
 
 
@@ -135,50 +175,36 @@ def _with_m(spec: Spec, m: Mapping[str, float]) -> Spec:
     return spec.replace(features=features)
 
 
-def _window_of(spec: Spec) -> Window:
-    return getattr(spec.scheme, "window", None)
+def _with_horizon(spec: Spec, horizon: Horizon) -> Spec:
+    if not spec.scheme.has_cut:
+        return spec
+    scheme = spec.scheme.model_dump() | horizon._asdict()
+    scheme["shrink_to_longer"] &= any(len(feature.horizons) > 1 for feature in spec.features)
+    return spec.replace(scheme=scheme)
 
 
-def _with_window(spec: Spec, window: Window) -> Spec:
-    return spec.replace(scheme=spec.scheme.model_dump() | {"window": window}) if spec.scheme.has_cut else spec
-
-
-def _score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> Scored:
-    if holdout.cut is None:
-        rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).rates
-        encoded = rates._look_up(rows.df.where(holdout.where))
-    else:  # the rates keep moving through the later period, as they will in production
-        encoded = fit_frame(rows.df, plain(spec), None, workspace).train.where(holdout.where)
-    return Scored.collect(encoded, rows)
-
-
-def _no_harm(name: str, before: Scored, after: Scored) -> Check:
-    """It fails if the choice does worse on the holdout than the spec as given, by three standard errors."""
-    old, new = before.errors(before.te[name]), after.errors(after.te[name])
-    if min(len(old), len(new)) < 2:
-        return Check(f"holdout of {name}", False, "it has too few labelled rows to score")
-    noise = np.sqrt(old.var() / len(old) + new.var() / len(new))
-    detail = f"mean squared error {new.mean():.5g} as tuned, {old.mean():.5g} as given"
-    return Check(f"holdout of {name}", bool(new.mean() <= old.mean() + 3 * noise), detail)
-
-
-def _choices(tuned: Spec, curves: Mapping[str, Curves], before: Scored, after: Scored) -> Table:
-    records = []
-    for feature in tuned.features:
-        record = {"feature": feature.name, "m": feature.smoothing}
+def _choices(tuned: Spec, curves: Mapping[str, Curves], before: Mapping[str, Held], after: Mapping[str, Held]) -> Table:
+    features, records = {feature.name: feature for feature in tuned.features}, []
+    for name, held in after.items():
+        feature = features[held.feature]
+        record = {"feature": name, "m": feature.smoothing}
         if tuned.scheme.has_cut:
-            record["window"] = _window_of(tuned) or "none"
-            record["its own best window"] = _best_window([curves[feature.name]]) or "none"
-        record["holdout R² before"] = before.r2(feature.name)
-        record["holdout R² after"] = after.r2(feature.name)
-        records.append(record)
+            record["window"] = ", ".join(map(_described, feature.horizons or tuned.scheme.horizons))
+            record["its own best window"] = _described(_best_horizon([curves[feature.name]]))
+        r2_before = before[name].r2 if name in before else None
+        records.append(record | {"holdout R² before": r2_before, "holdout R² after": held.r2})
     return Table("Chosen settings", list(records[0]), [list(record.values()) for record in records])
 
 
 def _plots(spec: Spec, grid: Sequence[float], curves: Mapping[str, Curves]) -> list[Plot]:
-    without_window = "none" if spec.scheme.has_cut else "other folds"
     plots = []
-    for feature, by_window in curves.items():
-        series = {window or without_window: errors for window, errors in by_window.items()}
-        plots.append(Plot(feature, "lines", grid, series, "validation error"))
+    for feature, by_horizon in curves.items():
+        names = map(_described, by_horizon) if spec.scheme.has_cut else ["other folds"]
+        plots.append(
+            Plot(feature, "lines", grid, dict(zip(names, by_horizon.values(), strict=True)), "validation error")
+        )
     return plots
+
+
+def _described(horizon: Horizon) -> str:
+    return f"half life {horizon.half_life}" if horizon.half_life else horizon.window or "none"

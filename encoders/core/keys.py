@@ -21,7 +21,7 @@ ESCAPES = (("%", "%25"), (SEPARATOR, "%7C"))
 EXACT_DOUBLE = 2**53
 EXACT_FLOAT = 2**24
 
-NOT_WHOLE = "which is fractional or too large to be exact. Bin it, or cast it to a string"
+NOT_WHOLE = "which is fractional or too large to be exact. Cast it to a string, or if it is a feature, give it `bins`"
 
 
 def text(value: Any) -> str | None:

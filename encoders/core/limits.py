@@ -3,6 +3,9 @@
 from outfold.core.errors import OutfoldError
 
 FEATURES = 500
+TARGETS = 20
+HORIZONS = 8
+BINS = 256
 FOLDS = 50
 CLASSES = 100
 PARENTS = 8

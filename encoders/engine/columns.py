@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
-from outfold.engine.differences import is_dataframe, position_in_array
+from outfold.engine.differences import is_dataframe, position_in_array, ratio
 from outfold.engine.embedded import is_embedded
 
 PREFIX = "__outfold_"
@@ -55,6 +55,12 @@ def total(columns: Iterable[Column]) -> Column:
         return reduce(add, terms)
     half = len(terms) // 2
     return total(terms[:half]) + total(terms[half:])
+
+
+def mean(value: Column, times: Column | None) -> Column:
+    """An aggregate over the values that are not null, each of which counts so many `times`, or else once."""
+    value = value.cast("double")
+    return F.avg(value) if times is None else ratio(F.sum(value * times), F.sum(F.when(value.isNotNull(), times)))
 
 
 def pick(values: list[Any], index: Column) -> Column:

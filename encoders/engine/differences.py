@@ -5,8 +5,9 @@ Each asks what the installed client can do, and not for its version, because ven
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from outfold.engine import staging
 from outfold.engine.embedded import is_embedded
 
 _SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
+_ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
 
 
@@ -113,6 +115,26 @@ def collect_arrow(df: DataFrame) -> pa.Table:
     if _SPEAKS_ARROW:
         return df.toArrow()
     return pa.Table.from_pylist([row.asDict(recursive=True) for row in df.collect()], to_arrow_schema(df.schema))
+
+
+def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.Table]:
+    """All of about so many `rows`, each piece with those that hash alike in one column."""
+    pieces = rows // _ROWS_AT_A_TIME + 1
+    return (collect_arrow(df.where(F.pmod(F.xxhash64(spread_by), F.lit(pieces)) == at)) for at in range(pieces))
+
+
+@contextmanager
+def stream_arrow(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.RecordBatchReader]:
+    """The same as a stream, of which only a small part is in memory at a time."""
+    if is_embedded(df):
+        with staging.streamed(df) as batches:
+            yield batches
+        return
+    pieces = collect_in_pieces(df, rows, spread_by)
+    first = next(pieces)
+    schema, tables = first.schema, chain([first], pieces)
+    del first
+    yield pa.RecordBatchReader.from_batches(schema, chain.from_iterable(each.to_batches() for each in tables))
 
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:

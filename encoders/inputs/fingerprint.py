@@ -23,8 +23,7 @@ def row_hash(schema: T.StructType, spec: Spec) -> Column:
     """With an id, the id and the label tell a row; without one, it takes every plain column."""
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
     plain = [name for name in plain if name != ROW_POSITION]
-    late = spec.scheme.columns.get("label_time")
-    others = [spec.target, *filter(None, [late])] if spec.id else plain
+    others = spec.label_columns if spec.id else plain
     return _hashed(
         [*(key_columns.text(schema[name]) for name in spec.id), *(_widened(schema[name]) for name in others)]
     )

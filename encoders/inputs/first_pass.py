@@ -16,6 +16,8 @@ from outfold.spec import Spec
 _SAMPLED = 2_048  # enough to find one repeated day in a year's rows 99 times in 100
 _SLICES = 8  # of each bucket, which gives one row to the sample from each
 
+Sample = tuple[tuple[int, int], ...]  # the id hash and the row hash of labelled rows with low id hashes
+
 
 class Measure(NamedTuple):
     """An aggregate that can be taken in two steps, over each bucket and then over the buckets: sum, min or max."""
@@ -27,36 +29,42 @@ class Measure(NamedTuple):
 class FirstPass(NamedTuple):
     guarded: DataFrame  # the rows, behind the tripwire
     rows: int
-    fingerprint: str
-    sample: tuple[tuple[int, int], ...]  # the id hash and the row hash of labelled rows with low id hashes
+    fingerprints: list[str]  # for each target
+    samples: list[Sample]  # for each target
     measured: dict[str, Any]
 
 
 def run(
     df: DataFrame,
-    spec: Spec,
+    targets: Sequence[tuple[Spec, Column]],
     tripwire: Tripwire,
-    labelled: Column,
     faults: Sequence[Fault],
     measures: Mapping[str, Measure],
 ) -> FirstPass:
-    """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault."""
-    row_hash = fingerprint.row_hash(df.schema, spec)
-    pieces = {f"piece{index}": F.sum(piece) for index, piece in enumerate(fingerprint.pieces(row_hash))}
-    wrong = fault_counts(faults)
-    sums = {"count": F.count("*"), **pieces, **wrong}
-    noted = {"lowest": F.min(tripwire.mark)}
+    """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault.
+
+    Each of the `targets` is a strand's spec, with the condition on which a row has its label.
+    """
+    has_id, wrong = bool(targets[0][0].id), fault_counts(faults)
+    sums, noted = {"count": F.count("*"), **wrong}, {"lowest": F.min(tripwire.mark)}
+    pieces_by_target = []
+    for at, (spec, labelled) in enumerate(targets):
+        row_hash = fingerprint.row_hash(df.schema, spec)
+        pieces = {f"piece{index}of{at}": F.sum(piece) for index, piece in enumerate(fingerprint.pieces(row_hash))}
+        sums |= pieces
+        pieces_by_target.append([F.sum(name) for name in pieces])
+        if has_id:
+            id_hash = F.when(labelled, fingerprint.id_hash(df.schema, spec))
+            noted |= {f"id_hash{at}": F.min(id_hash), f"row_hash{at}": F.min_by(row_hash, id_hash)}
     groups = [tripwire.bucket.alias("bucket")]
-    if spec.id:
+    if has_id:
         groups.append(F.pmod(tripwire.mark, F.lit(_SLICES)))
-        id_hash = F.when(labelled, fingerprint.id_hash(df.schema, spec))
-        noted |= {"id_hash": F.min(id_hash), "row_hash": F.min_by(row_hash, id_hash)}
     asked = {name: measure.aggregate(measure.of) for name, measure in measures.items()}
     buckets = df.groupBy(*groups).agg(*named(sums | noted | asked))
 
     merged = {name: F.coalesce(F.sum(name), F.lit(0)) for name in ("count", *wrong)}
     merged |= {name: measure.aggregate(F.col(name)) for name, measure in measures.items()}
-    merged["fingerprint"] = fingerprint.written(merged["count"], [F.sum(name) for name in pieces])
+    merged["fingerprints"] = F.array(*(fingerprint.written(merged["count"], each) for each in pieces_by_target))
     # An array of numbers for each bucket, since the embedded engine fails to collect structs from no rows.
     merged["buckets"] = F.collect_list(F.array(*(F.col(name).cast("long") for name in ("bucket", *noted))))
     found = buckets.agg(*named(merged)).collect()[0]
@@ -68,16 +76,17 @@ def run(
     return FirstPass(
         guarded=tripwire.guarded(df, lowest),
         rows=found["count"],
-        fingerprint=found["fingerprint"],
-        sample=_sample(found["buckets"]) if spec.id else (),
+        fingerprints=found["fingerprints"],
+        samples=[_sample(found["buckets"], at) if has_id else () for at in range(len(targets))],
         measured={name: found[name] for name in measures},
     )
 
 
-def _sample(buckets: Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
+def _sample(buckets: Sequence[Sequence[int]], target: int) -> Sample:
     """The lowest id hashes of each stratum in turn, so that any first part of the sample is a sample too."""
     strata: tuple[list[tuple[int, int]], ...] = ([], [])
-    for bucket, _, id_hash, row_hash in buckets:
+    for bucket, _, *hashes in buckets:
+        id_hash, row_hash = hashes[2 * target : 2 * target + 2]
         if id_hash is not None:
             strata[bucket // BUCKETS_PER_STRATUM].append((id_hash, row_hash))
     in_turn = chain.from_iterable(zip_longest(*map(sorted, strata)))

@@ -40,7 +40,7 @@ class Folds:
         spec = rows.spec
         bits = hashed(rows.key(rows.unit), purpose, spec.scheme.fold_rule.seed)
         stratify = spec.scheme.fold_rule.stratify
-        index = _stratify(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
+        index = _stratify(rows.strands[0], bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
         folds = cls(index, [str(fold) for fold in range(count)])
         if spec.entity and spec.unit != (spec.entity,):
             _refuse_split(rows, spec.entity, folds, f"the folds by {listed(spec.unit)}")

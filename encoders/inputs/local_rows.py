@@ -15,7 +15,7 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.engine import arrow_types
 from outfold.engine.columns import ROW_POSITION
-from outfold.engine.differences import collect_arrow, send_table
+from outfold.engine.differences import collect_arrow, is_dataframe, send_table
 from outfold.engine.workspace import Workspace
 from outfold.sessions import starting
 from outfold.spec import Spec
@@ -44,14 +44,13 @@ class Given(NamedTuple):
             return cls(rows)
         local, used = local.copy(), spec.input_columns
         # With no id, only all their columns tell two batches apart. A misspelt name is matched against all of them.
-        is_told_by_values = not spec.id and spec.target in local.names
+        is_told_by_values = not spec.id and any(name in local.names for name in spec.label_columns)
         whole = whole or is_told_by_values or not {*used} <= {*local.names}
         return cls(send_table(spark or starting.get(), _table(local, used, whole)), local)
 
     def workspace(self, broadcast_mb: float | None, scratch: Where | None) -> Workspace:
-        """Nobody can make a view of a local frame's results, so their files need not wait for `close`."""
         workspace = workspace_for(self.df.sparkSession, broadcast_mb, scratch)
-        workspace.outlives_frames = self.local is None
+        workspace.outlives_frames = not is_local(self.df)
         return workspace
 
     def in_kind(self, encoded: DataFrame, blocks: Sequence[str] = ()) -> AnyFrame:
@@ -62,6 +61,11 @@ class Given(NamedTuple):
         found = found.sort_by([(name, "ascending") for name in (*blocks, ROW_POSITION)])
         rows = self.local.taken(found[ROW_POSITION].to_numpy()) if blocks else self.local
         return rows.with_columns({name: found[name] for name in found.column_names if name != ROW_POSITION})
+
+
+def is_local(df: Any) -> bool:
+    """Nobody can make a view of a local frame's results, so their files need not wait for `close`."""
+    return is_dataframe(df) and ROW_POSITION in df.columns
 
 
 def _table(local: LocalFrame, used: Collection[str], whole: bool) -> pa.Table:

@@ -13,19 +13,27 @@ def zero_or_one(spec: Spec) -> bool:
     return spec.task != "regression" and not spec.entity
 
 
+def is_weighted(spec: Spec) -> bool:
+    """Whether `n` is other than the count of units, which is then the measure `rows`."""
+    return bool(spec.weight or spec.horizon.half_life)
+
+
 def counts_only(spec: Spec) -> bool:
     """Whether every measure is a count of rows."""
-    return zero_or_one(spec) and not spec.weight
+    return zero_or_one(spec) and not is_weighted(spec)
 
 
-def measures_of(spec: Spec, y: Sequence[Column], weight: Column, origin: float) -> dict[str, Column]:
-    """What one unit adds. `weight` is 0 for a unit with no label."""
+def measures_of(
+    spec: Spec, y: Sequence[Column], weight: Column, origin: float, trials: Column | None = None
+) -> dict[str, Column]:
+    """What one unit adds, or so many `trials` whose mean label is y. `weight` is 0 for a unit with no label."""
     y = [F.coalesce(value, F.lit(0.0)) for value in y]
-    added = {"n": weight}
+    count = (weight > 0).cast("double")
+    added = {"n": weight if trials is None else weight * trials}
     for class_index, value in enumerate(y):
-        added[f"sum{class_index}"] = weight * value
-    if spec.weight:
-        added["rows"] = (weight > 0).cast("double")
+        added[f"sum{class_index}"] = weight * (value if trials is None else F.rint(value * trials))
+    if is_weighted(spec):
+        added["rows"] = count if trials is None else count * trials
     if not zero_or_one(spec):
         for class_index, value in enumerate(y):
             added[f"squares{class_index}"] = weight * (value - origin) * (value - origin)

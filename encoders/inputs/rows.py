@@ -2,42 +2,80 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.core.bins import Edges
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 from outfold.engine import plans
 from outfold.engine.columns import ROW_POSITION, col, require
-from outfold.inputs import fingerprint, first_pass, key_columns
-from outfold.inputs.first_pass import Measure
+from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns
+from outfold.inputs.first_pass import Measure, Sample
 from outfold.inputs.measures import measures_of
 from outfold.inputs.stability import CHANGED, Tripwire
 from outfold.inputs.target import Target, not_finite, number
 from outfold.inputs.validation import Fault
-from outfold.spec import Spec
+from outfold.spec import Added, Spec
+
+KnownLabels = Mapping[str, tuple[str, ...]]  # of an earlier fit, by the target's name
+
+
+class Labels(NamedTuple):
+    """What the first pass found of one target."""
+
+    target: Target
+    origin: float  # squares are taken about it, so that targets such as 1e9 ± 1 keep their variance
+    fingerprint: str
+    sample: Sample  # empty without an id
+    most_counted: float  # the labelled rows or trials, which no count can exceed
 
 
 @dataclass(frozen=True)
 class Rows:
+    """If the spec is split, whatever concerns a label must be asked of one of the `strands`."""
+
     df: DataFrame  # fails a query that finds other rows than the first pass did
     spec: Spec
-    target: Target
+    by_target: Mapping[str, Labels]
     count: int
-    fingerprint: str
-    origin: float  # squares are taken about it, so that targets such as 1e9 ± 1 keep their variance
     source: DataFrame  # the frame without that check
     files: str | None  # a digest of its files' names, as they were at the first pass
-    sample: tuple[tuple[int, int], ...] = ()  # `fingerprint.id_hash` and `row_hash` of some rows, if there is an id
     found: Mapping[str, Any] = field(default_factory=dict)  # whatever else the pass was asked to measure
     given: DataFrame | None = None  # the caller's own frame, of which `source` may be a kept copy
+    edges: Edges = field(default_factory=dict)
+
+    @property
+    def strands(self) -> list["Rows"]:
+        """The same rows under each strand of the spec."""
+        return [replace(self, spec=strand) for strand in self.spec.strands]
+
+    @property
+    def labels(self) -> Labels:
+        return self.by_target[self.spec.place.target]
+
+    @property
+    def target(self) -> Target:
+        return self.labels.target
+
+    @property
+    def origin(self) -> float:
+        return self.labels.origin
+
+    def as_fitted(self, origin: float, edges: Edges) -> "Rows":
+        """One strand's rows, with what an earlier fit chose."""
+        return replace(self, by_target={self.spec.place.target: self.labels._replace(origin=origin)}, edges=edges)
+
+    @property
+    def added(self) -> list[Added]:
+        return [column for strand in self.strands for column in strand.spec.added(strand.target.classes)]
 
     def key(self, columns: Sequence[str]) -> Column:
-        return key_columns.key(self.df.schema, columns)
+        return key_columns.joined([bin_columns.level_text(self.df.schema[name], self.edges) for name in columns])
 
     @property
     def id(self) -> tuple[str, ...]:
@@ -51,22 +89,33 @@ class Rows:
 
     @property
     def y(self) -> list[Column]:
-        return self.target.values(self.df.schema[self.spec.target])
+        return self.target.values(self.df.schema)
+
+    @property
+    def unit_weight(self) -> Column:
+        """Of the row, or of each of its trials. It is 0 for a row with no label, which so counts for nobody."""
+        return F.when(self.y[0].isNotNull(), _weight(self.df.schema, self.spec)).otherwise(0.0)
+
+    @property
+    def trials(self) -> Column | None:
+        return number(self.df.schema[self.spec.trials]) if self.spec.trials else None
 
     @property
     def weight(self) -> Column:
-        """0 for a row with no label, which so counts for nobody."""
-        return F.when(self.y[0].isNotNull(), _weight(self.df.schema, self.spec)).otherwise(0.0)
+        """Of the whole row."""
+        return self.measures()["n"]
 
     def measures(self, y: Sequence[Column] | None = None) -> dict[str, Column]:
         """What each row adds to its level, with its own label or with `y` in its place."""
-        return measures_of(self.spec, y or self.y, self.weight, self.origin)
+        return measures_of(self.spec, y or self.y, self.unit_weight, self.origin, self.trials)
 
     def refuse_changed(self) -> None:
         """If the source has other files by now, read it again, and refuse it unless the rows are the same."""
         if plans.list_files(self.source) == self.files:
             return
-        if self.source.agg(fingerprint.of_rows(self.source.schema, self.spec)).collect()[0][0] != self.fingerprint:
+        before = self.by_target.values()
+        now = self.source.agg(*(fingerprint.of_rows(self.source.schema, each.target.spec) for each in before))
+        if [*now.collect()[0]] != [each.fingerprint for each in before]:
             raise OutfoldError(CHANGED)
 
 
@@ -81,41 +130,55 @@ def scan_and_check(
     *,
     faults: Sequence[Fault] = (),
     measures: Mapping[str, Measure] | None = None,
-    known: tuple[str, ...] | None = None,
+    known: KnownLabels | None = None,
 ) -> Rows:
     """`known` marks a batch that adds to an earlier fit, and holds that fit's labels."""
-    files = plans.list_files(df)
-    target = Target.find(df, spec, known or ())
-    y = target.values(df.schema[spec.target])[0]
-    labelled = y.isNotNull() & (_weight(df.schema, spec) > 0)
-    all_faults = [*_faults(df.schema, target), *faults]
-    asked = {
-        "labelled": Measure(F.sum, labelled.cast("int")),
-        "least": Measure(F.min, y),
-        "most": Measure(F.max, y),
-    }
-    tripwire = Tripwire.over(df.schema, _watched_columns(spec, faults), positive=y > 0)
-    scan = first_pass.run(df, spec, tripwire, labelled, all_faults, {**asked, **(measures or {})})
-    if known is None:
-        _refuse_nothing_to_learn(scan, spec)
-        refuse_collisions([added.name for added in spec.added(target.classes)])
-    origin = _origin(scan.measured["least"], scan.measured["most"]) if spec.task == "regression" else 0.0
-    return Rows(scan.guarded, spec, target, scan.rows, scan.fingerprint, origin, df, files, scan.sample, scan.measured)
+    files, schema = plans.list_files(df), df.schema
+    targets = {name: Target.find(df, each, (known or {}).get(name, ())) for name, each in spec.by_target.items()}
+    all_faults, asked, labelled = [], dict(measures or {}), []
+    for at, target in enumerate(targets.values()):
+        y = target.values(schema)[0]
+        has_label = y.isNotNull() & (_weight(schema, spec) > 0)
+        counted = number(schema[target.spec.trials]) if target.spec.trials else F.lit(1.0)
+        asked[f"counted{at}"] = Measure(F.sum, F.when(has_label, counted))
+        asked |= {f"least{at}": Measure(F.min, y), f"most{at}": Measure(F.max, y)}
+        all_faults += target.faults(schema)
+        labelled.append((target.spec, has_label))
+    all_faults += [*_faults(schema, spec), *faults]
+    first_label = next(iter(targets.values())).values(schema)[0]
+    tripwire = Tripwire.over(schema, _watched_columns(spec, faults), positive=first_label > 0)
+    scan = first_pass.run(df, labelled, tripwire, all_faults, asked)
+
+    by_target = {name: _labels_found(scan, at, target) for at, (name, target) in enumerate(targets.items())}
+    rows = Rows(scan.guarded, spec, by_target, scan.rows, df, files, scan.measured)
+    if known is not None:
+        return rows
+    _refuse_nothing_to_learn(rows)
+    refuse_collisions([added.name for added in rows.added])
+    return replace(rows, edges=bin_columns.find_edges(rows.df, spec))
+
+
+def _labels_found(scan: first_pass.FirstPass, at: int, target: Target) -> Labels:
+    least, most, counted = (scan.measured[f"{name}{at}"] for name in ("least", "most", "counted"))
+    origin = _origin(least, most) if target.spec.task == "regression" else 0.0
+    return Labels(target, origin, scan.fingerprints[at], scan.samples[at], counted or 0)
 
 
 def _watched_columns(spec: Spec, faults: Sequence[Fault]) -> list[str]:
     """Those that say who a row is, what its label is, and who sees it. Without an id, only its levels say who."""
-    roles = [spec.target, spec.weight, spec.entity, *spec.scheme.columns.values()]
-    names = [*(spec.id or spec.level_columns), *filter(None, roles), *(fault.column for fault in faults)]
+    roles = [name for name, setting in spec.input_columns.items() if setting != "features"]
+    names = [*(spec.id or spec.level_columns), *roles, *(fault.column for fault in faults)]
     return list(dict.fromkeys(names))
 
 
-def _refuse_nothing_to_learn(scan: first_pass.FirstPass, spec: Spec) -> None:
-    if not scan.rows:
+def _refuse_nothing_to_learn(rows: Rows) -> None:
+    if not rows.count:
         raise OutfoldError("the input has no rows. Check its location and any filter.")
-    if not scan.measured["labelled"]:
-        label = "label with a weight above 0" if spec.weight else "label"
-        raise OutfoldError(f"target {spec.target!r} has no {label} in any row. Fit on rows whose outcome is known.")
+    for labels in rows.by_target.values():
+        spec = labels.target.spec
+        if not labels.most_counted:
+            label = "label with a weight above 0" if spec.weight else "label"
+            raise OutfoldError(f"target {spec.target!r} has no {label} in any row. Fit on rows whose outcome is known.")
 
 
 def check_columns(df: DataFrame, spec: Spec, added: Sequence[str] | None = None, is_batch: bool = False) -> None:
@@ -138,9 +201,8 @@ def _weight(schema: T.StructType, spec: Spec) -> Column:
     return number(schema[spec.weight]) if spec.weight else F.lit(1.0)
 
 
-def _faults(schema: T.StructType, target: Target) -> list[Fault]:
-    spec = target.spec
-    faults = [*target.faults(schema), *key_columns.inexact("feature", schema, spec.level_columns)]
+def _faults(schema: T.StructType, spec: Spec) -> list[Fault]:
+    faults = bin_columns.faults(schema, spec.level_columns, spec.bins)
     roles = {"entity": spec.entity, "group": spec.scheme.fold_rule.group}
     roles["fold column"] = spec.scheme.fold_rule.column
     for role, name in [*(("id", name) for name in spec.id), *roles.items()]:

@@ -10,12 +10,13 @@ from pyspark.sql import types as T
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import col
-from outfold.engine.differences import text_to_double
+from outfold.engine.differences import ratio, text_to_double
 from outfold.inputs import key_columns
 from outfold.inputs.validation import Fault, distinct
 from outfold.spec import Spec
 
 _BINARY = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
+_MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,19 @@ class Target:
         return self.labels if self.spec.task == "multiclass" else None
 
     @property
+    def has_classes(self) -> bool:
+        """Whether each of a row's values is 0 or 1."""
+        return self.spec.task != "regression" and not self.spec.trials
+
+    @property
     def class_indices(self) -> range:
         return range(len(self.classes or [None]))
 
-    def values(self, field: T.StructField) -> list[Column]:
-        """Doubles, null where the row has no label."""
+    def values(self, schema: T.StructType) -> list[Column]:
+        """Doubles, null where the row has no label. With `trials`, it is the share of them that succeeded."""
+        field = schema[self.spec.target]
+        if self.spec.trials:
+            return [ratio(number(field), number(schema[self.spec.trials]))]
         if self.spec.task == "regression" or (self.spec.task == "binary" and self.spec.positive is None):
             return [number(field)]
         return [
@@ -77,6 +86,8 @@ class Target:
 
     def faults(self, schema: T.StructType) -> list[Fault]:
         name, field = self.spec.target, schema[self.spec.target]
+        if self.spec.trials:
+            return _count_faults(field, schema[self.spec.trials])
         if self.classes:
             stranger = ~key_columns.text(field).isin(*self.classes)
             rule = f"which is not among the `classes`, {listed(self.classes)}. List it there, or drop those rows"
@@ -85,7 +96,7 @@ class Target:
             return key_columns.inexact("target", schema, [name])
         if self.spec.task == "regression":
             return [Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")]
-        rule = "not 0 or 1. Name the positive label in `positive`, or change `task`"
+        rule = "not 0 or 1. Name the positive label in `positive` or a count's `trials`, or change `task`"
         is_other = (number(field) != 0) & (number(field) != 1)
         return [Fault("target", name, not_finite(field) | is_other, rule)]
 
@@ -108,6 +119,20 @@ def not_finite(field: T.StructField) -> Column:
     if key_columns.kind(field) != "text":
         return huge
     return huge | (number(field).isNull() & (F.lower(col(field.name).cast("string")) != "nan"))
+
+
+def _count_faults(successes: T.StructField, trials: T.StructField) -> list[Fault]:
+    def is_no_count(field: T.StructField) -> Column:
+        value = number(field)
+        return not_finite(field) | (value < 0) | (value != F.rint(value)) | (value > _MOST_TRIALS)
+
+    rule = "not a whole number of 0 or more. Correct it"
+    too_many = f"which is more than the row's {trials.name!r}. Correct it"
+    return [
+        Fault("trials", trials.name, number(trials).isNull() | is_no_count(trials), rule),
+        Fault("target", successes.name, is_no_count(successes), rule),
+        Fault("target", successes.name, number(successes) > number(trials), too_many),
+    ]
 
 
 def _meaning(label: str) -> str:

@@ -11,11 +11,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import instants
-from outfold.engine.columns import named, pick, stacked
+from outfold.engine.columns import mean, named, pick, stacked
 from outfold.engine.differences import from_arrow
 from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns
+from outfold.inputs.measures import is_weighted
 from outfold.inputs.rows import Rows
+from outfold.rates import strands
 from outfold.rates.rate_table import RateTable
 from outfold.rates.schema import ENCODINGS
 from outfold.serving.header import Header
@@ -23,13 +25,18 @@ from outfold.spec import Output, Tier
 from outfold.stats import smoothing
 from outfold.stats.aggregation import Statistics
 from outfold.stats.formula import Formula
-from outfold.stats.packing import Packing
 from outfold.stats.sums import Sums
 from outfold.stats.visible import Visible
 
 
 def rates_of_rows(rows: Rows, workspace: Workspace) -> RateTable:
-    return rates(rows, Statistics.aggregate_rows(rows, F.lit(0), 1, Packing.fastest(rows), workspace))
+    return rates_of_strands(rows, Statistics.aggregate_rows(rows, F.lit(0), 1, workspace))
+
+
+def rates_of_strands(
+    rows: Rows, statistics: Sequence[Statistics], m: Mapping[str, Sequence[float]] | None = None
+) -> RateTable:
+    return strands.joined(rows.spec, [rates(*each, m) for each in zip(rows.strands, statistics, strict=True)])
 
 
 def rates(
@@ -39,7 +46,7 @@ def rates(
     spans: DataFrame | None = None,
     **noted: Any,
 ) -> RateTable:
-    """The rates of the statistics' last split. `noted` goes into the header."""
+    """One strand's rates, from the statistics' last split. `noted` goes into the header."""
     spec = rows.spec
     statistics = statistics.with_splits(statistics.splits[-1:])
     formula = Formula(spec, rows.origin)
@@ -52,10 +59,11 @@ def rates(
         "labels": rows.target.labels,
         "origin": rows.origin,
         "kinds": {name: key_columns.stored_kind(rows.df.schema[name]) for name in spec.level_columns},
-        "batches": [rows.fingerprint],
-        "sample": rows.sample,
+        "edges": {name: rows.edges[name] for name in spec.level_columns if name in rows.edges},
+        "batches": [rows.labels.fingerprint],
+        "sample": rows.labels.sample,
         "sizes": [(size.served, size.text_bytes) for size in statistics.sizes],
-        "m": {feature: by_split[-1] for feature, by_split in m.items()},
+        "m": {feature.name: m[feature.name][-1] for feature in spec.features},
         "priors": _compute_priors(rows, statistics, formula),
     }
     if "null_shares" not in noted:
@@ -83,13 +91,13 @@ def _compute_priors(rows: Rows, statistics: Statistics, formula: Formula) -> lis
 def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
     """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
     spec = rows.spec
-    counted = statistics.total("rows" if spec.weight else "n")[-1]
-    if not rows.count or (counted == rows.count and spec.min_count == 1 and not spec.entity):
+    counted = statistics.total("rows" if is_weighted(spec) else "n")[-1]
+    if not rows.count or (counted == rows.count and spec.min_count == 1 and not (spec.entity or spec.trials)):
         return {}
     shares = []
     for feature in spec.features:
         has_null = reduce(or_, (rows.key([column]).isNull() for column in feature.columns))
-        shares.append(F.avg(has_null.cast("double")))
+        shares.append(mean(has_null, rows.trials))
     return dict(zip((feature.name for feature in spec.features), rows.df.agg(*shares).collect()[0], strict=True))
 
 

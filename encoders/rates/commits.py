@@ -43,7 +43,8 @@ class Change(NamedTuple):
 
     where: str
     rows: DataFrame
-    relies_on: Sequence[str]  # versions: the change is void if one of them, or the current one, has changed
+    # Versions: the change is void if one of them, or the current one, has changed. None is all, with any new one.
+    relies_on: Sequence[str] | None
 
 
 class Heading(NamedTuple):
@@ -111,7 +112,7 @@ class Snapshot:
 
 
 def among(versions: Sequence[str]) -> str:
-    """SQL for the rows of these versions."""
+    """SQL for the rows of these versions or segments."""
     return f"(version IN ({', '.join(map(text_literal, versions))}) AND kind != 'current')"
 
 
@@ -165,19 +166,20 @@ def _write_guarded(spark: SparkSession, seen: Snapshot, change: Change) -> None:
     seen.location.write(writer.partitionBy(*_PARTITIONS))
 
 
-def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str]) -> DataFrame:
+def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str] | None) -> DataFrame:
     """No rows, but it fails the write if the table is no longer as it was `seen`.
 
     It reads inside the write's own transaction, so Delta also detects a rival that commits after this read.
     """
-    versions, expected = {*relies_on}, []
+    versions, expected = {*(seen.written if relies_on is None else relies_on)}, []
     if seen.current is not None:
         versions.add(seen.current)
         expected.append(f"current {seen.current}")
     for name in versions & {*seen.written}:
         expected.append(f"version {name} {hashlib.sha256(seen.written[name].details.encode()).hexdigest()}")
 
-    watched = (F.col("kind") == "current") | ((F.col("kind") == "version") & F.col("version").isin(*versions))
+    is_relied_on = F.lit(True) if relies_on is None else F.col("version").isin(*versions)
+    watched = (F.col("kind") == "current") | ((F.col("kind") == "version") & is_relied_on)
     line = F.concat_ws(" ", "kind", "version", F.sha2("details", 256))
     now = seen.location.read(spark).where(watched).agg(F.array_sort(F.collect_list(line)).alias("state"))
     changed = F.col("state") != F.array_sort(F.lit(expected).cast("array<string>"))

@@ -1,11 +1,14 @@
-"""One feature's versions in the shape of a Databricks time series feature table."""
+"""A feature's versions as a time series table, in the shape that Databricks and Feast look features up in."""
+
+import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from outfold.core import instants
-from outfold.core.errors import OutfoldError, suggestion
+from outfold.core.errors import OutfoldError, listed, suggestion
+from outfold.core.names import repeated
 from outfold.engine.columns import named
 from outfold.engine.differences import from_arrow
 from outfold.engine.embedded import is_embedded
@@ -13,70 +16,119 @@ from outfold.inputs import key_columns
 from outfold.rates.commits import Snapshot
 from outfold.rates.schema import SCHEMA
 from outfold.serving.header import Header
-from outfold.spec import Added
+from outfold.spec import Added, Feature, Tier
 from outfold.storage.location import Location
 from outfold.storage.replacing import replace_table
 
+_PRIORS, _PRIORS_KEY = "priors", "all"
 
-def write(spark: SparkSession, location: Location, name: str, output: Location) -> None:
-    """An earlier export has its rows replaced. Replacing the table would drop its primary key and its properties."""
-    output.refuse_other_files(spark)
-    output.warn_of_other_drivers(spark)
-    present = [] if output.commit(spark) is None else output.read(spark).columns
-    if present[: len(SCHEMA)] == SCHEMA.names:
-        raise OutfoldError(f"{output} is a rate table, whose versions would be lost. Write somewhere else.")
-    rows = of(spark, location, name)
-    if {f"{name}_key", "valid_from"} <= {*present} and not is_embedded(spark):  # there, properties always stay
-        rows.writeTo(output.sql).option("mergeSchema", "true").overwrite(F.lit(True))
+
+def write(spark: SparkSession, location: Location, name: str | None, output: Location) -> list[Location]:
+    """One feature's table at `output`, or with no `name`, all the tables below it."""
+    seen = Snapshot.read(spark, location)
+    if name is not None:
+        tables = {output: of(seen, name)}
     else:
-        replace_table(rows, output, {})
+        if output.commit(spark) is not None:
+            raise OutfoldError(f"{output} is a table, and each feature needs one. Name a folder or a schema.")
+        tables = {_below(output, each): rows for each, rows in _of_every_feature(seen).items()}
+    present = {target: _check_target(spark, target, rows, is_named=name is not None) for target, rows in tables.items()}
+    for target, rows in tables.items():
+        # Replacing an earlier export would drop its primary key and its properties, except on the embedded engine.
+        if {*rows.columns[:2]} <= {*present[target]} and not is_embedded(spark):
+            rows.writeTo(target.sql).option("mergeSchema", "true").overwrite(F.lit(True))
+        else:
+            replace_table(rows, target, {})
+    return [*tables]
 
 
-def of(spark: SparkSession, location: Location, name: str) -> DataFrame:
+def _check_target(spark: SparkSession, target: Location, rows: DataFrame, is_named: bool) -> list[str]:
+    """Returns the columns of the table that is there. One that the caller did not name must be an earlier export."""
+    target.refuse_other_files(spark)
+    target.warn_of_other_drivers(spark)
+    present = [] if target.commit(spark) is None else target.read(spark).columns
+    if present[: len(SCHEMA)] == SCHEMA.names:
+        raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
+    is_other_table = bool(present) or bool(target.table and spark.catalog.tableExists(target.sql))
+    if is_other_table and not is_named and not {*rows.columns[:2]} <= {*present}:
+        raise OutfoldError(f"{target} exists, and is no feature table of outfold's. Write somewhere else.")
+    return present
+
+
+def _below(output: Location, name: str) -> Location:
+    return Location(f"{output.path}/{name}") if output.path else Location(table=(*output.table, name))
+
+
+def _of_every_feature(seen: Snapshot) -> dict[str, DataFrame]:
+    """A table for each feature, one for each of its parents, and one for the priors, by a name that any store takes."""
+    header = seen.header(seen.resolve(None))
+    names = [re.sub(r"\W", "_", _table_name(tier), flags=re.ASCII) for tier in header.spec.tiers]
+    if twice := repeated(name.lower() for name in [*names, _PRIORS]):
+        raise OutfoldError(f"two tables would be called {listed(twice)}. Export those features one by one.")
+    tables = {name: of(seen, tier.feature, tier.depth) for name, tier in zip(names, header.spec.tiers, strict=True)}
+    series = _series(seen, header, [feature.name for feature in header.spec.features])
+    grid = series.withColumn("level", F.lit(_PRIORS_KEY))
+    return tables | {_PRIORS: _with_values(seen, grid, {f"{_PRIORS}_key": F.col("level")}, header.features, None)}
+
+
+def _table_name(tier: Tier) -> str:
+    return f"{tier.feature}_parent{tier.depth}" if tier.depth else tier.feature
+
+
+def of(seen: Snapshot, name: str, depth: int = 0) -> DataFrame:
     """A row for each level and version, keyed by `<name>_key`, which is never null, and `valid_from`.
 
     A lookup takes the latest row at or before its time. So a level that has left the window keeps getting
-    rows, with its fallback; otherwise its last rate would stand for ever.
+    rows, with its fallback; otherwise its last rate would stand for ever. At a `depth`, the levels are the parents,
+    with what an unseen level below each gets.
     """
-    seen = Snapshot.read(spark, location)
     header = seen.header(seen.resolve(None))
     features = {feature.name: feature for feature in header.spec.features}
     if name not in features:
-        raise OutfoldError(f"{location} has no feature {name!r}. {suggestion(name, features)}")
-    feature, rows = features[name], seen.table.where(F.col("feature") == name)
+        raise OutfoldError(f"{seen.location} has no feature {name!r}. {suggestion(name, features)}")
+    tier, stored = features[name].tiers[-1 - depth], header.in_strands(name)
+    is_own = (F.col("kind") == "level") & (F.col("depth") == depth) & F.col("feature").isin(*(f.name for f in stored))
+    grid = _levels_by_version(seen.table.where(is_own), _series(seen, header, [name]))
+    key = key_columns.escaped(F.col("level")) if len(tier.columns) == 1 else F.col("level")
+    return _with_values(seen, grid, {f"{_table_name(tier)}_key": key}, stored, depth)
 
-    # Where a row's values may come from, in order: its own level, each parent, and the prior.
-    sources = []
-    for tier in reversed(feature.tiers):
-        key = key_columns.leading(F.col("level"), len(tier.columns)) if tier.depth else F.col("level")
-        sources.append((rows.where((F.col("kind") == "level") & (F.col("depth") == tier.depth)), key))
-    sources.append((rows.where(F.col("kind") == "prior"), F.lit(None)))
 
-    grid = _levels_by_version(sources[0][0], _series(spark, seen, header, name))
-    for index, (source, key) in enumerate(sources):
-        values = _values_by_class(source, header).toDF(f"version{index}", f"level{index}", f"values{index}")
-        same_version = F.col("version") == F.col(f"version{index}")
-        grid = grid.join(values, same_version & key.eqNullSafe(F.col(f"level{index}")), how="left")
-
-    columns = {
-        f"{name}_key": key_columns.escaped(F.col("level")) if len(feature.path) == 1 else F.col("level"),
-        "valid_from": F.timestamp_micros("start"),
-        "version": F.col("version"),
-    }
-    columns |= {
-        added.name: _value(added, header, len(feature.tiers)) for added in header.added if added.feature == name
-    }
+def _with_values(
+    seen: Snapshot, grid: DataFrame, key: dict[str, Column], features: Sequence[Feature], depth: int | None
+) -> DataFrame:
+    """The features' columns for each `level` and `version` of the grid. With no `depth`, they are the priors."""
+    header = seen.header(seen.resolve(None))
+    columns = key | {"valid_from": F.timestamp_micros("start"), "version": F.col("version")}
+    for at, feature in enumerate(features):
+        strand, rows = header.strand_of(feature.name), seen.table.where(F.col("feature") == feature.name)
+        tiers = [] if depth is None else [tier for tier in feature.tiers if tier.depth >= depth]
+        for tier in tiers:
+            level = F.col("level") if tier.depth == depth else key_columns.leading(F.col("level"), len(tier.columns))
+            levels = rows.where((F.col("kind") == "level") & (F.col("depth") == tier.depth))
+            grid = _joined(grid, _values_by_class(levels, strand), level, f"values{at}at{tier.depth}")
+        priors = rows.where(F.col("kind") == "prior")
+        grid = _joined(grid, _values_by_class(priors, strand), F.lit(None), f"priors{at}")
+        columns |= {each.name: _value(each, strand, tiers, at) for each in strand.added if each.feature == feature.name}
     return grid.select(*named(columns))
 
 
-def _series(spark: SparkSession, seen: Snapshot, current: Header, name: str) -> DataFrame:
+def _joined(grid: DataFrame, values: DataFrame, level: Column, name: str) -> DataFrame:
+    is_own = (F.col("version") == F.col("its_version")) & level.eqNullSafe(F.col("its_level"))
+    return grid.join(values.toDF("its_version", "its_level", name), is_own, how="left").drop("its_version", "its_level")
+
+
+def _series(seen: Snapshot, current: Header, names: Sequence[str]) -> DataFrame:
     """Each `version` that is like the current one, with its `start`. Of two for one instant, the later fit stands."""
     by_start = {}
     for version in seen.written:
         header = seen.header(version)
-        if _shape(header, name) == _shape(current, name):
-            by_start[_valid_from(header)] = version
-    return from_arrow(spark, pa.table({"version": [*by_start.values()], "start": [*by_start]})).hint("broadcast")
+        if all(
+            header.shape(name) == current.shape(name) and header.edges_of(name) == current.edges_of(name)
+            for name in names
+        ):
+            by_start[header.valid_from] = version
+    starts = pa.table({"version": [*by_start.values()], "start": [*by_start]})
+    return from_arrow(seen.table.sparkSession, starts).hint("broadcast")
 
 
 def _levels_by_version(levels: DataFrame, series: DataFrame) -> DataFrame:
@@ -90,24 +142,10 @@ def _values_by_class(rows: DataFrame, header: Header) -> DataFrame:
     return rows.groupBy("version", "level").agg(F.map_from_entries(F.collect_list(entry)))
 
 
-def _value(added: Added, header: Header, tiers: int) -> Column:
-    """The sources are numbered by their depth, and the prior comes after the last of the `tiers`."""
+def _value(added: Added, header: Header, tiers: Sequence[Tier], at: int) -> Column:
     label = (header.classes or [""])[added.class_index]
 
-    def of_source(index: int) -> Column:
-        return F.col(f"values{index}")[label][added.output]
+    def of_tier(tier: Tier) -> Column:
+        return F.col(f"values{at}at{tier.depth}")[label][added.output] if tier in tiers else F.lit(None).cast("double")
 
-    return F.coalesce(*header.fallback(added, lambda tier: of_source(tier.depth), of_source(tiers), F.lit(0.0)))
-
-
-def _valid_from(header: Header) -> int:
-    """When the version could first have been served."""
-    if header.cut is None:
-        return header.fitted_at
-    return header.cut + instants.duration(getattr(header.spec.scheme, "lag", None))
-
-
-def _shape(header: Header, name: str) -> object:
-    """Versions belong in one series if they give this feature the same columns for the same target."""
-    tiers = [feature.tiers for feature in header.spec.features if feature.name == name]
-    return header.spec.target, header.spec.outputs, header.classes, tiers
+    return F.coalesce(*header.fallback(added, of_tier, F.col(f"priors{at}")[label][added.output], F.lit(0.0)))

@@ -10,16 +10,16 @@ from pyspark.sql import functions as F
 from outfold.core import keys
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.engine.columns import one_of, text_literal
-from outfold.rates import commits
+from outfold.rates import commits, segments
 from outfold.rates.commits import Change, Snapshot, among
-from outfold.rates.schema import HISTORY, PROPERTIES
+from outfold.rates.schema import HISTORY, PROPERTIES, SEGMENT
 from outfold.serving import conforming
 from outfold.serving.header import Header
 from outfold.spec import Tier
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties, set_properties
 
-_KINDS_WITH_LEVELS = ("level", *HISTORY)
+_KINDS_WITH_LEVELS = ("level", *HISTORY, SEGMENT)
 
 
 def forget(spark: SparkSession, location: Location, levels: Mapping[str, Any]) -> int:
@@ -38,9 +38,10 @@ def forget(spark: SparkSession, location: Location, levels: Mapping[str, Any]) -
         if not removed:
             return None
         _set_properties(spark, location)
+        relies_on = [*by_version] if by_version.keys() <= seen.written.keys() else None  # any may list a segment
         # Read in the write's own transaction, so that a `forget` beside this one is not undone.
         where = f"{among([*by_version])} AND kind IN ({', '.join(map(text_literal, _KINDS_WITH_LEVELS))})"
-        return Change(where, location.read(spark).where(where).where(~matches), [*by_version])
+        return Change(where, location.read(spark).where(where).where(~matches), relies_on)
 
     commits.commit(spark, location, plan)
     return removed
@@ -67,22 +68,27 @@ def _holds(seen: Snapshot, values: Mapping[str, list[Any]]) -> Column:
     # A year of daily versions mostly has one set of features, and so needs one expression.
     alike: dict[object, list[str]] = {}
     for version, header in headers.items():
-        alike.setdefault((header.spec.features, tuple(header.kinds.items())), []).append(version)
+        alike.setdefault((tuple(header.features), tuple(header.kinds.items()), tuple(header.edges.items())), []).append(
+            version
+        )
 
     matches = [F.lit(False)]
     for versions in alike.values():
-        header, of_versions = headers[versions[-1]], F.col("version").isin(versions)
+        header, of_versions = (
+            headers[versions[-1]],
+            F.col("version").isin(*versions, *segments.listed_by(seen, versions)),
+        )
         levels = seen.table.where(of_versions & (F.col("kind") == "level"))
         for column in values.keys() & header.spec.level_columns:
             texts = _spellings(values[column], column, header, levels)
-            tiers = [tier for tier in header.spec.tiers if column in tier.columns]
+            tiers = [tier for tier in header.tiers if column in tier.columns]
             matches += [of_versions & _in_tier(tier, column, texts) for tier in tiers]
     return F.coalesce(F.array_contains(F.array(*matches), True), F.lit(False))
 
 
 def _spellings(values: list[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
     """Each value's own text, and the one that serving would look up: `True` for a column of 0 and 1, say."""
-    texts = [keys.text(value) for value in values]
+    texts = [] if column in header.edges else [keys.text(value) for value in values]
     with suppress(OutfoldError):  # values that fit no level of these versions may fit those of others
         texts += conforming.stored_texts(values, column, header, levels)
     return [*dict.fromkeys(texts)]

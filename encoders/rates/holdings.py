@@ -24,12 +24,12 @@ class Holdings(NamedTuple):
     ) -> "Holdings":
         """From the version's `history`. Without a cut it has none: the levels and the priors are all there is."""
         spec = header.spec
-        if history is None:
+        if history is None or header.cut is None:
             priors = version_rows.small(levels.sparkSession, version_rows.priors(header))
             whole_table = priors.where(F.col("feature") == spec.features[0].name).drop("feature")
             stored = stacked([version_rows.conformed(levels), whole_table])
             return cls(spec, spans.restored(header, stored, measures), None)
-        still_open = open_rows.restored(spec, history) if open_rows.are_kept(spec) else None
+        still_open = open_rows.restored(spec, history, header.cut) if open_rows.are_kept(spec) else None
         return cls(spec, spans.restored(header, history.where(F.col("kind") == "span"), measures), still_open)
 
     @property
@@ -39,9 +39,10 @@ class Holdings(NamedTuple):
         ids = stacked(each.where(groupings.is_whole_table(self.spec)).select("row_id") for each in held)
         return ids.where(F.col("row_id").isNotNull()).toDF(own("held_id"))
 
-    def count_replaced(self, rows: Rows) -> int:
-        same_id = rows.key(self.spec.id) == F.col(own("held_id"))
-        return rows.df.join(self.replaceable_ids, same_id, how="left_semi").count()
+    def replaced_by(self, rows: Rows) -> DataFrame:
+        """The `row_id` of each of these rows that has an earlier self."""
+        ids = rows.df.select(rows.key(self.spec.id).alias("row_id"))
+        return ids.join(self.replaceable_ids, F.col("row_id") == F.col(own("held_id")), how="left_semi")
 
     def without(self, rows: Rows) -> "Holdings":
         """Less the earlier selves of these rows."""
@@ -49,14 +50,13 @@ class Holdings(NamedTuple):
         still_open = None if self.open_rows is None else self.open_rows.join(ids, "row_id", how="left_anti")
         return Holdings(self.spec, self.spans.join(ids, "row_id", how="left_anti"), still_open)
 
-    def plus(self, rows: Rows, added: DataFrame) -> "Holdings":
-        """With these rows, whose spans are `added`."""
-        still_open = None if self.open_rows is None else stacked([self.open_rows, open_rows.of_rows(rows)])
-        return Holdings(self.spec, stacked([self.spans, added]), still_open)
+    def plus(self, other: "Holdings") -> "Holdings":
+        both = [each.open_rows for each in (self, other) if each.open_rows is not None]
+        return Holdings(self.spec, stacked([self.spans, other.spans]), stacked(both) if both else None)
 
     def count_expired(self, cut: int | None) -> int:
         """The labelled rows that are out of the window at this cut."""
-        if cut is None or not open_rows.settings(self.spec).window:
+        if cut is None or not self.spec.horizon.window:
             return 0
         once_each = self.spans.where(groupings.is_whole_table(self.spec))
         rows = F.col("rows" if self.spec.weight else "n")

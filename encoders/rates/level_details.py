@@ -15,7 +15,7 @@ from outfold.spec import Feature
 
 
 def of(header: Header, levels: DataFrame, name: str, level: Sequence[Any] | None) -> DataFrame:
-    features = {feature.name: feature for feature in header.spec.features}
+    features = {feature.name: feature for feature in header.features}
     if name not in features:
         raise OutfoldError(f"the rates have no feature {name!r}. {suggestion(name, features)}")
     feature, rows = features[name], levels.where(F.col("feature") == name)
@@ -33,8 +33,10 @@ def of(header: Header, levels: DataFrame, name: str, level: Sequence[Any] | None
         & F.col("up_class").eqNullSafe(F.col("class"))
     )
     joined = rows.withColumn("parent", parent_key).join(parents, is_parent, how="left")
-    shrinks_to = F.coalesce("up_te", "prior").alias("shrinks_to")
-    return joined.select("level", "depth", "class", "rows", "n", "sum", "parent", shrinks_to, "m", "te")
+    shrinks_to = F.col("prior") if header.strand_of(name).spec.place.longer else F.coalesce("up_te", "prior")
+    return joined.select(
+        "level", "depth", "class", "rows", "n", "sum", "parent", shrinks_to.alias("shrinks_to"), "m", "te"
+    )
 
 
 def _stored_texts(header: Header, levels: DataFrame, feature: Feature, level: Sequence[Any]) -> list[str | None]:

@@ -23,7 +23,14 @@ class Lineage(BaseModel):
 
     latest: int | None = None  # under `as_of`: the latest time of any row
     sample_sizes: tuple[int, ...] = ()  # how much of the header's sample is from each batch; empty after a fit
+    sample_sizes_by_strand: tuple[tuple[int, ...], ...] = ()  # the same, if the spec is split
     files: Files = ()
+    segments: tuple[str, ...] = ()  # in format 2: those that hold its history, oldest first
+
+    def of_strand(self, at: int) -> "Lineage":
+        if not self.sample_sizes_by_strand:
+            return self
+        return self.model_copy(update={"sample_sizes": self.sample_sizes_by_strand[at], "sample_sizes_by_strand": ()})
 
 
 class Changes(NamedTuple):

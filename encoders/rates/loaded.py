@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from outfold.rates import segments
 from outfold.rates.commits import Snapshot
+from outfold.rates.schema import HISTORY
+from outfold.serving.header import Header
 
 
 @dataclass
@@ -17,14 +20,33 @@ class Loaded:
 
     def read(self, *kinds: str) -> DataFrame:
         """From the table's latest commit that holds the version, so that later commits do not move the frame."""
+        self._catch_up()
+        if kinds not in self._parts:
+            self._parts[kinds] = self.snapshot.part(self.version, *kinds)
+        return self._parts[kinds]
+
+    def read_histories(self, strands: int) -> list[DataFrame]:
+        names = self.snapshot.lineage(self.version).segments
+        if not names:
+            return [self.read(*HISTORY)]
+        self._catch_up()
+        return [segments.read_history(self.snapshot, names, at) for at in range(strands)]
+
+    def find_unlike(self, header: Header) -> list[str]:
+        """The table's versions that have other columns than this one, or go live at another time after their cut."""
+
+        def shape(each: Header) -> object:
+            return each.lag, [each.shape(feature.name) for feature in header.spec.features]
+
+        self._catch_up()
+        return [name for name in self.snapshot.written if shape(self.snapshot.header(name)) != shape(header)]
+
+    def _catch_up(self) -> None:
         spark, location = self.snapshot.table.sparkSession, self.snapshot.location
         if location.commit(spark) != self.snapshot.commit:
             latest = Snapshot.read(spark, location)
             if latest.written.get(self.version) == self.snapshot.written[self.version]:
                 self.snapshot, self._parts = latest, {}
-        if kinds not in self._parts:
-            self._parts[kinds] = self.snapshot.part(self.version, *kinds)
-        return self._parts[kinds]
 
     def live_levels(self) -> DataFrame:
         """For a stream, which outlives any one commit: each micro-batch reads the table as it then stands.

@@ -1,10 +1,11 @@
 """Open rows: those whose label may still arrive or change. They let a late label come without its features.
 
 A version has them under `as_of` with an `id` and a `label_time`. In memory an open row is one row for each
-`grouping`, with its `level`, `row_id`, `time` and `weight`. In the table its kind is `row`.
+`grouping`, with its `level`, `row_id`, `time`, `weight` and `trials`, and with an `entity` a digest of that. In the
+table its kind is `row`.
 """
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core.instants import duration
@@ -18,7 +19,14 @@ from outfold.stats.groupings import by_grouping
 
 
 def are_kept(spec: Spec) -> bool:
-    return bool(spec.id) and bool(spec.scheme.columns.get("label_time"))
+    """A row that comes again for one target's late label brings its other labels too, so all strands keep it."""
+    is_late = [each.place.has_late_labels or "label_time" in each.scheme.columns for each in spec.strands]
+    return bool(spec.id) and any(is_late)
+
+
+def entity_of(rows: Rows) -> dict[str, Column]:
+    """The column `entity`, if there is one. It is a digest, so that the rate table holds no card numbers."""
+    return {"entity": F.substring(F.sha2(rows.key([rows.spec.entity]), 256), 1, 32)} if rows.spec.entity else {}
 
 
 def of_rows(rows: Rows) -> DataFrame:
@@ -28,22 +36,32 @@ def of_rows(rows: Rows) -> DataFrame:
         "row_id": rows.key(spec.id),
         "time": time_columns.micros(schema[settings(spec).time]),
         "weight": number(schema[spec.weight]) if spec.weight else F.lit(1.0),
+        "trials": F.lit(None).cast("double") if rows.trials is None else rows.trials,
+        **entity_of(rows),
     }
     return by_grouping(rows.df.select(*named(columns)))
 
 
 def stored(spec: Spec, open_rows: DataFrame, cut: int) -> DataFrame:
-    """Rows that have left the window are closed, and are left out."""
-    scheme = settings(spec)
-    if scheme.window:
-        open_rows = open_rows.where(F.col("time") >= cut - duration(scheme.delay) - duration(scheme.window))
-    columns = {"kind": F.lit("row"), "n": F.col("weight"), "visible_after": F.timestamp_micros("time")}
-    return open_rows.select("row_id", *named(groupings.stored(spec) | columns))
+    columns = {"n": F.col("weight"), "rows": F.col("trials"), "visible_after": F.timestamp_micros("time")}
+    columns |= groupings.stored(spec) | {"kind": F.lit("row")}
+    return _in_window(spec, open_rows, cut).select(*_identity(spec), *named(columns))
 
 
-def restored(spec: Spec, history: DataFrame) -> DataFrame:
-    columns = {"time": F.unix_micros("visible_after"), "weight": F.col("n")}
-    return history.where(F.col("kind") == "row").select("row_id", *named(groupings.restored(spec) | columns))
+def restored(spec: Spec, history: DataFrame, cut: int) -> DataFrame:
+    columns = {"time": F.unix_micros("visible_after"), "weight": F.col("n"), "trials": F.col("rows")}
+    rows = history.where(F.col("kind") == "row").select(*_identity(spec), *named(groupings.restored(spec) | columns))
+    return _in_window(spec, rows, cut)
+
+
+def _identity(spec: Spec) -> list[str]:
+    return ["row_id", "entity"] if spec.entity else ["row_id"]
+
+
+def _in_window(spec: Spec, open_rows: DataFrame, cut: int) -> DataFrame:
+    """Rows that have left the window are closed."""
+    window = duration(spec.horizon.window)
+    return open_rows.where(F.col("time") >= cut - duration(settings(spec).delay) - window) if window else open_rows
 
 
 def settings(spec: Spec) -> AsOf:

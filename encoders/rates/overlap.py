@@ -16,7 +16,7 @@ from outfold.spec import Spec
 
 def check_repeat(rows: Rows, header: Header, as_given: DataFrame) -> bool:
     """Whether the rates hold this very batch, with its labels written in this or in another way."""
-    if rows.fingerprint in header.batches:
+    if rows.labels.fingerprint in header.batches:
         return True
     as_large = {batch for batch in header.batches if rows_in(batch) == rows.count}
     return bool(as_large) and not as_large.isdisjoint(_compute_other_fingerprints(as_given, rows.spec))

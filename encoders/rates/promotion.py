@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from outfold.core import instants
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import OutfoldError, listed
 from outfold.rates.commits import Snapshot
 from outfold.rates.lineage import Lineage
 from outfold.serving.header import Header
@@ -49,11 +49,14 @@ def _no_levels(header: Header, current: Header | None) -> str | None:
 
 
 def _other_target(header: Header, current: Header) -> str | None:
-    new, old = header.spec, current.spec
-    if new.target != old.target:
-        return f"its target is {new.target!r}, and the table serves {old.target!r}. Give it a rate table of its own."
-    if None not in (new.positive, old.positive) and new.positive != old.positive:
-        return f"its `positive` is {new.positive!r}, and the table serves {old.positive!r}. Check the spec."
+    targets = {spec.target: spec for spec in header.spec.strands}
+    for old in current.spec.strands:
+        if old.target not in targets:
+            its_own = "Give it a rate table of its own."
+            return f"its target is {listed(targets)}, and the table serves {old.target!r}. {its_own}"
+        positives = {spec.positive for spec in header.spec.strands if spec.target == old.target}
+        if old.positive is not None and positives.isdisjoint([None, old.positive]):
+            return f"its `positive` is {listed(positives)}, and the table serves {old.positive!r}. Check the spec."
     return None
 
 

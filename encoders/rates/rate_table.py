@@ -4,7 +4,6 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -16,17 +15,19 @@ from outfold.core.version_names import check_name
 from outfold.engine import embedded
 from outfold.engine.columns import same_frame
 from outfold.engine.workspace import Workspace
-from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.rates import feature_table, forgetting, level_details, promotion, version_rows, versions
+from outfold.inputs.local_rows import AnyFrame, Given, is_local
+from outfold.rates import feature_table, forgetting, level_details, promotion, publishing, segments, versions
 from outfold.rates.commits import Snapshot
+from outfold.rates.drafts import Draft
 from outfold.rates.lineage import Changes, Files, Lineage
 from outfold.rates.loaded import Loaded
-from outfold.rates.schema import HISTORY
-from outfold.serving import applying, export, sql
+from outfold.serving import applying, dbt, export, sql
 from outfold.serving.applying import Coverage
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
 from outfold.serving.lookup import Lookup
+from outfold.serving.sql import Serving
+from outfold.serving.stored_spec import format_for
 from outfold.spec import Spec
 from outfold.storage.location import Location, Where
 
@@ -77,7 +78,9 @@ class RateTable:
     ) -> None:
         self.version = version
         self.changes: Changes | None = None
-        self._header, self._levels, self._spans, self._trained_on = header, levels, spans, trained_on
+        self._header, self._levels, self._trained_on = header, levels, trained_on
+        self._histories = [] if spans is None else [spans]  # for each strand: its spans and its open rows
+        self._increment: segments.Increment | None = None  # what `update` added to a version in segments
         self._refuse_changed = refuse_changed or (lambda: None)  # raises if the rows behind `levels` have changed
         self._lineage = Lineage()
         self._loaded: Loaded | None = None
@@ -91,6 +94,7 @@ class RateTable:
 
     @levels.setter
     def levels(self, levels: DataFrame) -> None:
+        self._histories = self._read_histories()
         self._levels, self._loaded = levels, None
 
     @property
@@ -100,7 +104,7 @@ class RateTable:
 
     @property
     def m(self) -> dict[str, float]:
-        """Each feature's smoothing."""
+        """Each feature's smoothing. With several targets or windows, a feature has a name for each."""
         return dict(self._header.m)
 
     @property
@@ -111,7 +115,7 @@ class RateTable:
     @property
     def level_counts(self) -> dict[str, int]:
         """How many levels each feature had at the fit."""
-        return {feature.name: self._header.size(feature.path)[0] for feature in self.spec.features}
+        return {tier.feature: self._header.size(tier)[0] for tier in self._header.tiers if tier.depth == 0}
 
     @property
     def batches(self) -> int:
@@ -147,7 +151,7 @@ class RateTable:
         [Row(shop='a', shop_te=0.875, shop_n=2.0)]
         """
         given = Given.of(df, self.spec, self._levels.sparkSession)
-        df, encoded = given.df, self._look_up(given.df, broadcast_mb, is_local=given.local is not None)
+        df, encoded = given.df, self._look_up(given.df, broadcast_mb)
         is_fitted_frame = self._trained_on is not None and same_frame(df, self._trained_on)
         if is_fitted_frame or applying.scan_for_training_rows(df, self._header):
             warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
@@ -214,6 +218,7 @@ class RateTable:
         overwrite: bool = False,
         promote: bool | None = None,
         force: bool = False,
+        compact: bool = False,
         alongside: Callable[[str], None] | None = None,
     ) -> Saved:
         """Add this version to the Delta table, in one commit. Saving the same rates again does nothing.
@@ -231,6 +236,9 @@ class RateTable:
             else does. The table's first version always does.
         force : bool
             Make it current even if that looks like a slip. `promote` lists the slips.
+        compact : bool
+            Store it in format 2, in which its updates share its history and do not copy it. Releases that know
+            only format 1 then refuse the table. Such updates, and specs that need format 2, are always compact.
         alongside : callable, optional
             Writes whatever belongs with the version, such as its training table, given the version's name. If it
             raises, no stored version is overwritten and the current one stays current.
@@ -257,13 +265,12 @@ class RateTable:
             version = instants.iso(header.cut if header.backfill and header.cut is not None else header.fitted_at)
         check_name(version)
         self._refuse_changed()
+        in_segments = compact or bool(self._lineage.segments) or format_for(self.spec) > 1
+        histories = self._read_histories()
         saving = versions.Saving(
             location=Location.of(location),
-            version=version,
-            header=header,
-            lineage=self._lineage,
+            draft=Draft(version, header, self._lineage, self.levels, histories, self._increment, in_segments),
             ancestors=self._ancestors if header.updated and self.version is None else (),
-            rows=version_rows.rows_of(version, header, self._lineage, self.levels, self._read_history()),
             overwrite=overwrite,
             promote=promote,
             force=force,
@@ -299,10 +306,10 @@ class RateTable:
         """
         seen = Snapshot.read(spark, Location.of(location))
         name = seen.resolve(version)
-        header, current = seen.header(name), seen.header(seen.resolve(None))
-        history = None if header.cut is None else seen.part(name, *HISTORY)
-        table = cls(header, seen.part(name, "level"), history, version=name)
-        table._lineage, table._loaded = seen.lineage(name), Loaded(name, header.fitted_at, seen)
+        lineage, current = seen.lineage(name), seen.header(seen.resolve(None))
+        header = segments.with_samples(seen, seen.header(name), lineage)
+        table = cls(header, seen.part(name, "level"), version=name)
+        table._lineage, table._loaded = lineage, Loaded(name, header.fitted_at, seen)
         if promotion.descends_from(header, current):
             table._ancestors = (current,)
         return table
@@ -339,7 +346,15 @@ class RateTable:
         return Lookup(self)
 
     def sql(
-        self, dialect: str, rates: str, source: str, view: str = "current_rates", *, pinned: bool = False
+        self,
+        dialect: str,
+        rates: str,
+        source: str,
+        view: str | None = None,
+        *,
+        pinned: bool = False,
+        time: str | None = None,
+        keep_case: bool = False,
     ) -> sql.Statements:
         """Write the SQL that serves the rates in a warehouse.
 
@@ -349,10 +364,14 @@ class RateTable:
             One of `RateTable.SQL_DIALECTS`.
         rates, source : str
             The names, in the warehouse, of the rate table and of the rows to encode.
-        view : str
-            The name of the view to create.
+        view : str, optional
+            The name of the view to create: by default `current_rates`, or with a `time`, `rates_timeline`.
         pinned : bool
             Serve the version that was loaded. By default the view follows the current version.
+        time : str, optional
+            A column of `source`. Each row then gets the version that was live at its time, or nulls if none was.
+        keep_case : bool
+            For Snowflake, whose names are otherwise written in capitals, as it stores those that had no quotes.
 
         Returns
         -------
@@ -370,10 +389,42 @@ class RateTable:
         >>> "shop_te" in query
         True
         """
-        if pinned and self.version is None:
-            raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
-        version = self.version if pinned else None
-        return sql.statements(self._header, dialect, rates, source, view, version, self.levels)
+        return self._in_sql(pinned, time).statements(dialect, rates, source, view, keep_case)
+
+    def publish(self, to: str, table: str, *, view: str | None = None, force: bool = False) -> publishing.Published:
+        """Mirror every version of the table that these rates were loaded from in a warehouse, in one transaction.
+
+        Parameters
+        ----------
+        to : str
+            `postgresql://user@host/database`, `duckdb:///file.db`, `snowflake://user@account/database/schema` or
+            `bigquery://project/dataset`. Secrets come from the environment.
+        table : str
+            The table to create and keep up to date, as `name` or `schema.name`.
+        view : str, optional
+            The view of the current version, by default the table's name with `_current`.
+        force : bool
+            Replace what another rate table has published there.
+
+        Returns
+        -------
+        (loaded, removed, current, view)
+            The versions that were loaded and removed, the current one, and the view's name.
+
+        Raises
+        ------
+        OutfoldError
+            If the rates were not loaded, the URL holds a secret, the table or the view is not outfold's own, or the
+            warehouse refuses.
+
+        Examples
+        --------
+        >>> loaded.publish("duckdb:///warehouse.db", "rates")
+        Published(loaded=['monday'], removed=[], current='monday', view='rates_current')
+        """
+        if self._loaded is None:
+            raise OutfoldError("only stored rates can be published. Save them, and load them.")
+        return publishing.publish(self._levels.sparkSession, self._loaded.snapshot.location, to, table, view, force)
 
     def close(self) -> None:
         """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
@@ -514,18 +565,24 @@ class RateTable:
         return forgetting.forget(spark, Location.of(location), levels)
 
     @staticmethod
-    def export_feature_table(spark: SparkSession, location: Where, feature: str, output: Where) -> None:
-        """Write one feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
+    def export_feature_table(spark: SparkSession, location: Where, feature: str | None, output: Where) -> list[str]:
+        """Write a feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
 
         Parameters
         ----------
         spark : SparkSession
         location : str or path
             The rate table.
-        feature : str
-            The feature's name.
+        feature : str or None
+            The feature's name. With None, every feature gets a table, as do their parents and the priors.
         output : str or path
-            A Delta table. An earlier export of this feature keeps its primary key and its properties.
+            A Delta table, or for every feature a folder or a schema. An earlier export keeps its primary key and
+            its properties.
+
+        Returns
+        -------
+        list of str
+            The tables.
 
         Raises
         ------
@@ -534,29 +591,43 @@ class RateTable:
 
         Examples
         --------
-        >>> outfold.RateTable.export_feature_table(spark, "rates", "shop", "shop_history")
+        >>> outfold.RateTable.export_feature_table(spark, "rates", None, "features")
+        ['.../features/shop', '.../features/priors']
         """
-        feature_table.write(spark, Location.of(location), feature, Location.of(output))
+        return [*map(str, feature_table.write(spark, Location.of(location), feature, Location.of(output)))]
 
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
 
-    def _look_up(self, df: DataFrame, broadcast_mb: float | None = None, is_local: bool = False) -> DataFrame:
+    def _look_up(self, df: DataFrame, broadcast_mb: float | None = None) -> DataFrame:
         """`apply` for callers that know whether these are the training rows."""
         streaming = getattr(df, "isStreaming", False) is True
         if streaming:
             embedded.refuse(df, "encode a stream", "Apply the rates to each batch")
         levels = self._loaded.live_levels() if self._loaded and streaming else self.levels
-        workspace = replace(Workspace.of(levels.sparkSession, broadcast_mb), outlives_frames=not is_local)
+        workspace = Workspace.of(levels.sparkSession, broadcast_mb)
+        workspace.outlives_frames = not is_local(df)
         return applying.apply(df, self._header, levels, workspace)
+
+    def _in_sql(self, pinned: bool, time: str | None) -> Serving:
+        if pinned and self.version is None:
+            raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
+        if pinned and time:
+            raise OutfoldError("with `time` each row finds its own version, so none can be pinned. Keep one.")
+        unlike = self._loaded.find_unlike(self._header) if self._loaded and time else []
+        return Serving(self._header, self.levels, self.version if pinned else None, time, unlike)
+
+    _write_dbt = staticmethod(dbt.write)
 
     def _collect(self) -> Export:
         self._refuse_changed()
         return export.collect(self._header, self.levels, self.version)
 
-    def _read_history(self) -> DataFrame | None:
-        """The spans and the open rows, which only rates with a cut have."""
-        return self._loaded.read(*HISTORY) if self._loaded and self._spans is not None else self._spans
+    def _read_histories(self) -> list[DataFrame]:
+        """Each strand's spans and open rows, which only rates with a cut have."""
+        if self._loaded and self._header.cut is not None:
+            return self._loaded.read_histories(len(self._header.strands))
+        return self._histories
 
     @property
     def _files(self) -> Files:

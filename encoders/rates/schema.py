@@ -29,6 +29,7 @@ SCHEMA = pa.schema(
 
 # The kinds of row that only `update` reads.
 HISTORY = ("span", "row")
+SEGMENT = "segment"  # in format 2, the kind of the rows that hold those
 
 # Delta copies each file's least and greatest values into its log, out of `forget`'s reach. `level` comes later.
 NO_LEVELS_IN_LOG = {"delta.dataSkippingNumIndexedCols": "3"}

@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import stacked
-from outfold.rates import commits, promotion, version_rows
+from outfold.rates import commits, promotion, segments, version_rows
 from outfold.rates.commits import POINTER, Change, Snapshot, among
-from outfold.rates.lineage import Lineage
+from outfold.rates.drafts import Draft
 from outfold.rates.schema import SUMS
 from outfold.serving.header import Header
 from outfold.storage.location import Location
@@ -26,11 +26,8 @@ class Saving:
     """One version on its way into a table, with what the caller allows."""
 
     location: Location
-    version: str
-    header: Header
-    lineage: Lineage
+    draft: Draft
     ancestors: Sequence[Header]
-    rows: DataFrame
     overwrite: bool
     promote: bool
     force: bool
@@ -50,7 +47,7 @@ class Saving:
             change = self._plan(seen)  # whatever will be refused is refused before the step
             if seen.current is None:
                 return change
-            return None if self.version in seen.written else Change(among([self.version]), self.rows, [self.version])
+            return None if self.version in seen.written else self.draft.change(seen)
 
         seen = commits.commit(self._spark, self.location, add_if_new)
         step(self.version)
@@ -61,40 +58,52 @@ class Saving:
         return self._will_be_current(seen)
 
     @property
+    def version(self) -> str:
+        return self.draft.version
+
+    @property
     def _spark(self) -> SparkSession:
-        return self.rows.sparkSession
+        return self.draft.levels.sparkSession
 
     def _will_be_current(self, seen: Snapshot) -> bool:
         return self.promote or seen.current in (None, self.version)
 
     def _plan(self, seen: Snapshot) -> Change | None:
-        changes = {}
+        changes = []
         if self.version not in seen.written:
-            changes[among([self.version])] = self.rows
+            changes.append(self.draft.change(seen))
         elif not self._matches_stored(seen):
             if not self.overwrite:
                 raise OutfoldError(
                     f"version {self.version!r} in {self.location} holds other rates, and a version does not change. "
                     "Save under a new name, or pass `overwrite`."
                 )
-            changes[among([self.version])] = self.rows
+            changes.append(self.draft.change(seen))
         if self._will_be_current(seen) and seen.current != self.version:
-            changes[POINTER] = commits.pointer(self._spark, self.version)
+            changes.append(Change(POINTER, commits.pointer(self._spark, self.version), [self.version]))
         if not changes:
             return None
         if self._will_be_current(seen) and not self.force:
-            promotion.refuse_unsound(seen, self.version, self.header, self.lineage, self.ancestors)
-        return Change(" OR ".join(changes), stacked(changes.values()), [self.version])
+            promotion.refuse_unsound(seen, self.version, self.draft.header, self.draft.lineage, self.ancestors)
+        where = " OR ".join(change.where for change in changes)
+        return Change(where, stacked(change.rows for change in changes), changes[0].relies_on)
 
     def _matches_stored(self, seen: Snapshot) -> bool:
         """Sums of floats differ in their last digits from run to run, and that is no change."""
-        new, old = self.header, seen.header(self.version)
-        if (old.spec, old.cut, old.labels) != (new.spec, new.cut, new.labels):
+        new, old = self.draft.header, seen.header(self.version)
+        if (old.spec, old.cut, old.known_labels) != (new.spec, new.cut, new.known_labels):
+            return False
+        if old.edges != new.edges:
             return False
         if not all(math.isclose(old.m[feature], m, rel_tol=_ROUNDING) for feature, m in new.m.items()):
             return False
-        kinds = ("prior", "level", "span")
-        return _compare_sums(seen.part(self.version, *kinds), self.rows.where(F.col("kind").isin(*kinds)))
+        kinds = ["prior", "level", "span"]
+        if self.draft.in_segments or seen.lineage(self.version).segments:
+            # The same spans can be cut into segments in many ways, so the batches behind them are compared.
+            kinds.remove("span")
+            if new.cut is not None and [each.batches for each in old.strands] != [each.batches for each in new.strands]:
+                return False
+        return _compare_sums(seen.part(self.version, *kinds), self.draft.own_rows.where(F.col("kind").isin(*kinds)))
 
 
 def _compare_sums(one: DataFrame, other: DataFrame) -> bool:
@@ -136,6 +145,7 @@ def prune(spark: SparkSession, location: Location, keep: int, spare: Sequence[st
     def plan(seen: Snapshot) -> Change | None:
         names = unwanted(seen)
         no_rows = version_rows.small(spark, [{}]).limit(0)
-        return Change(among(names), no_rows, names) if names else None
+        unlisted = segments.left_unlisted(seen, names)  # a version that is saved meanwhile could list them
+        return Change(among([*names, *unlisted]), no_rows, None if unlisted else names) if names else None
 
     return unwanted(commits.commit(spark, location, plan))

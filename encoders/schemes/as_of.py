@@ -1,8 +1,11 @@
 """`as_of`: a row sees the labels that were known strictly before its cut, and are still in the window."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import instants, limits
@@ -11,10 +14,11 @@ from outfold.engine.columns import col
 from outfold.engine.workspace import Workspace
 from outfold.inputs import time_columns
 from outfold.inputs.first_pass import Measure
-from outfold.inputs.rows import Rows, scan_and_check
+from outfold.inputs.rows import KnownLabels, Rows, scan_and_check
 from outfold.inputs.validation import Fault
-from outfold.rates import spans
+from outfold.rates import open_rows, spans, strands
 from outfold.rates.rate_table import RateTable
+from outfold.schemes import point_in_time
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, role
 from outfold.schemes.timeline import Timeline
@@ -23,30 +27,34 @@ from outfold.spec import AsOf
 
 
 class AsOfScheme(Scheme[AsOf]):
-    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         time = time_columns.micros(df.schema[self.settings.time])
         extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
         rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=extent, known=known)
         if known is None:
-            _refuse_one_known_class(Timeline.over(rows, None))
+            for spec in self.spec.by_target.values():
+                _refuse_one_known_class(Timeline.over(replace(rows, spec=spec), None))
         return rows
 
     def cut(self, rows: Rows, asked: int | None) -> int | None:
-        return Timeline.over(rows, asked).cut
+        return rows.found["latest"] if asked is None else asked
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
-        timeline = Timeline.over(rows, cut)
+        def build_strand(strand: Rows) -> RateTable:
+            return spans.rates(
+                strand, self.spans(strand, cut), self.cut(rows, cut), workspace, backfill=cut is not None
+            )
 
-        def build_rates() -> RateTable:
-            return spans.rates(rows, self.spans(rows, cut), timeline.cut, workspace, backfill=cut is not None)
-
-        return Encoding(timeline.find_visible_sums(workspace), build_rates, marker=timeline.label_known)
+        visible = point_in_time.find_visible_sums(rows, self.spec.strands, cut, workspace)
+        return Encoding(
+            visible, lambda: strands.joined(self.spec, [*map(build_strand, rows.strands)]), _labels_known(rows, cut)
+        )
 
     def spans(self, rows: Rows, cut: int | None) -> DataFrame:
         """A later batch may bring a row again: with its late label, or because the row lay past this cut."""
         timeline = Timeline.over(rows, cut)
-        revisable = F.lit(bool(self.settings.label_time)) | (timeline.time >= timeline.cut)
-        return spans.spread(rows, timeline.spans, revisable)
+        revisable = F.lit(open_rows.are_kept(rows.spec)) | (timeline.time >= timeline.cut)
+        return spans.spread(rows, timeline.spans, revisable, timeline.time)
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
         """The folds walk forward: `valid` rows run from one cut to the next, with the rates that stood at the first."""
@@ -54,28 +62,34 @@ class AsOfScheme(Scheme[AsOf]):
         rows = self.scan_and_check(df)
 
         def encode(fold: int, share: float) -> DataFrame:
-            timeline = Timeline.over(rows, cuts[fold])
-            valid = in_period = timeline.time >= cuts[fold]
+            time = time_columns.micros(df.schema[self.settings.time])
+            valid = in_period = time >= cuts[fold]
             if fold + 1 < len(cuts):
-                in_period = valid & (timeline.time < cuts[fold + 1])
-            visible = timeline.find_visible_sums(workspace)
-            visible = visible._replace(frame=visible.frame.where(timeline.label_known | in_period))
-            markers = {"label_known": timeline.label_known, "role": role(valid)}
-            return encoded(rows, visible, markers, jittered=~valid)
+                in_period = valid & (time < cuts[fold + 1])
+            known = _labels_known(rows, cuts[fold])
+            visible = point_in_time.find_visible_sums(rows, self.spec.strands, cuts[fold], workspace)
+            visible = visible._replace(frame=visible.frame.where(reduce(or_, known.values(), in_period)))
+            return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
 
         return Nesting(rows, range(len(cuts)), encode)
 
     def _faults(self, df: DataFrame) -> list[Fault]:
-        time, label_time = self.settings.time, self.settings.label_time
+        time = self.settings.time
         faults = [
             time_columns.unreadable("time", df.schema[time]),
             Fault("time", time, col(time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
         ]
-        if label_time:
+        label_times = (each.scheme.columns.get("label_time") for each in self.spec.strands)
+        for label_time in dict.fromkeys(filter(None, label_times)):
             early = time_columns.micros(df.schema[label_time]) < time_columns.micros(df.schema[time])
             faults.append(time_columns.unreadable("label_time", df.schema[label_time]))
             faults.append(Fault("label_time", label_time, early, f"which is before the row's {time!r}. Correct it"))
         return faults
+
+
+def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
+    """Each target's marker."""
+    return {strand.spec.markers[0]: Timeline.over(strand, cut).label_known for strand in rows.strands}
 
 
 def _rising_cuts(outer: Outer) -> list[int]:

@@ -15,9 +15,9 @@ from outfold.inputs.rows import Rows
 from outfold.rates import build
 from outfold.rates.rate_table import RateTable
 from outfold.stats import smoothing
-from outfold.stats.aggregation import Statistics
+from outfold.stats.aggregation import Statistics, read_payload
 from outfold.stats.formula import Formula
-from outfold.stats.packing import Packing, ReadAccumulator
+from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.stats.sums import Sums
 from outfold.stats.visible import Visible, VisibleSums
 
@@ -29,76 +29,92 @@ class CrossFitting:
     """Statistics with a split for each fold, and a last one of all the folds, which is for serving."""
 
     rows: Rows
-    statistics: Statistics
+    statistics: Sequence[Statistics]  # of each strand. They have one frame and the same splits
     m: Mapping[str, Sequence[float]]  # of each feature, in each split
 
     @classmethod
-    def fit(cls, rows: Rows, folds: Folds, packing: Packing, workspace: Workspace) -> "CrossFitting":
+    def fit(cls, rows: Rows, folds: Folds, workspace: Workspace, exact: bool = False) -> "CrossFitting":
         """Each fold sees all the others."""
-        statistics = Statistics.aggregate_rows(rows, folds.index, len(folds), packing, workspace)
+        statistics = Statistics.aggregate_rows(rows, folds.index, len(folds), workspace, exact)
         return cls.fit_cells(rows, statistics, [[cell] for cell in range(len(folds))])
 
     @classmethod
-    def fit_cells(cls, rows: Rows, statistics: Statistics, folds: Sequence[Sequence[int]]) -> "CrossFitting":
+    def fit_cells(cls, rows: Rows, statistics: Sequence[Statistics], folds: Sequence[Sequence[int]]) -> "CrossFitting":
         """Each fold is made of some cells. Cells in no fold are seen by nobody."""
         all_cells = [*chain.from_iterable(folds)]
         splits = []
         for own_cells in folds:
             splits.append([cell for cell in all_cells if cell not in own_cells])
-        return cls.fit_splits(rows, statistics.with_splits([*splits, all_cells]))
+        return cls.fit_splits(rows, statistics, [*splits, all_cells])
 
     @classmethod
-    def fit_splits(cls, rows: Rows, statistics: Statistics) -> "CrossFitting":
-        """For statistics whose splits are set, with the one for serving last."""
-        m = smoothing.choose(statistics, Formula(rows.spec, rows.origin), rows.target.class_indices)
+    def fit_splits(
+        cls, rows: Rows, statistics: Sequence[Statistics], splits: Sequence[Sequence[int]]
+    ) -> "CrossFitting":
+        """The split for serving comes last."""
+        statistics = [each.with_splits(splits) for each in statistics]
+        m: dict[str, list[float]] = {}
+        for strand, its_own in zip(rows.strands, statistics, strict=True):
+            m |= smoothing.choose(its_own, Formula(strand.spec, strand.origin), strand.target.class_indices)
         return cls(rows, statistics, m)
 
+    @property
+    def packings(self) -> list[Packing]:
+        """Of each strand, with only the measures that its outputs read."""
+        return [each.narrowed().packing for each in self.statistics]
+
     def build_rates(self) -> RateTable:
-        return build.rates(self.rows, self.statistics, self.m)
+        return build.rates_of_strands(self.rows, self.statistics, self.m)
 
     def visible_sums(self, split: Column, workspace: Workspace, splits: int, share: float = 1) -> VisibleSums:
         """What each row sees in its `split`, which is one of the first so many `splits`."""
-        statistics = self.statistics.narrowed().with_splits(self.statistics.splits[:splits])
-        frame = with_accumulators(self.rows, statistics, split, F.col(SPLIT), workspace, share)
-        groupings = range(len(self.rows.spec.groupings))
-        by_grouping = [statistics.packing.unpack(accumulators_of(grouping)) for grouping in groupings]
-        return VisibleSums(self.with_overall_sums(frame), self.with_prior_and_m(by_grouping))
+        frame = self.with_accumulators(split, slice(splits), F.col(SPLIT), workspace, share)
+        readers = [read_joined(grouping) for grouping in range(len(self.rows.spec.groupings))]
+        return VisibleSums(self.with_overall_sums(frame), self.with_prior_and_m(readers))
+
+    def with_accumulators(
+        self, split: Column, splits: slice, read_from: Column, workspace: Workspace, share: float = 1
+    ) -> DataFrame:
+        """The rows, with `split` as the column `SPLIT`, and their levels' accumulators in one of the `splits`."""
+        rows, accumulators = self.rows, accumulators_of(self.packings)
+        shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
+
+        def picks(of_level: ReadColumn) -> dict[str, Column]:
+            read = read_payload(of_level("payload"), read_from, accumulators)
+            return {accumulator: read(accumulator) for accumulator in accumulators}
+
+        tables = []
+        for columns, size in zip(rows.spec.groupings, shared.sizes, strict=True):
+            tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
+        payloads, numbers = shared.payloads_of(accumulators), len(shared.splits) * len(accumulators)
+        return joined(rows.df.withColumn(SPLIT, split), payloads, tables, picks, numbers, workspace, share)
 
     def with_overall_sums(self, frame: DataFrame) -> DataFrame:
         """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""
-        overall = self.statistics.overall(F.col(SPLIT))
-        return frame.withColumns({own("overall", measure): value for measure, value in overall.measures.items()})
+        columns: dict[str, Column] = {}
+        for strand, statistics in enumerate(self.statistics):
+            overall = statistics.overall(F.col(SPLIT))
+            columns |= {own("overall", measure, strand): value for measure, value in overall.measures.items()}
+        return frame.withColumns(columns)
 
-    def with_prior_and_m(self, by_grouping: Sequence[Sums], all_n: Column | None = None) -> dict[str, list[Visible]]:
-        """What each feature sees: the given sums of its levels, with the prior and the m of the row's `SPLIT`."""
-        spec, split = self.rows.spec, F.col(SPLIT)
-        overall = Sums({measure: F.col(own("overall", measure)) for measure in self.statistics.packing.measures})
-        sums_of = dict(zip(spec.groupings, by_grouping, strict=True))
+    def with_prior_and_m(
+        self, readers: Sequence[ReadAccumulator], all_n: Sequence[Column] | None = None
+    ) -> dict[str, list[Visible]]:
+        """What each feature sees: the sums that are read for each grouping, with the prior and m of the row's `SPLIT`.
+
+        `all_n` is for each strand.
+        """
+        read_of = dict(zip(self.rows.spec.groupings, readers, strict=True))
         visible = {}
-        for feature in spec.features:
-            levels = [sums_of[tier.columns] for tier in feature.tiers]
-            m = pick([*self.m[feature.name]], split)
-            visible[feature.name] = [Visible(levels, overall, m, all_n)]
+        for strand, (statistics, packing) in enumerate(zip(self.statistics, self.packings, strict=True)):
+            overall = Sums({name: F.col(own("overall", name, strand)) for name in statistics.packing.measures})
+            for feature in statistics.spec.features:
+                levels = [packing.unpack(read_of[tier.columns]) for tier in feature.tiers]
+                m = pick([*self.m[feature.name]], F.col(SPLIT))
+                visible[feature.name] = [Visible(levels, overall, m, all_n[strand] if all_n else None)]
         return visible
 
 
-def with_accumulators(
-    rows: Rows, statistics: Statistics, split: Column, read_from: Column, workspace: Workspace, share: float = 1
-) -> DataFrame:
-    """The rows, with `split` as the column `SPLIT`, and each of their levels' accumulators in the split `read_from`."""
-    accumulators = statistics.packing.accumulators
-
-    def picks(of_level: ReadColumn) -> dict[str, Column]:
-        read = statistics.accumulators_in(of_level("payload"), read_from)
-        return {accumulator: read(accumulator) for accumulator in accumulators}
-
-    tables = []
-    for columns, size in zip(rows.spec.groupings, statistics.sizes, strict=True):
-        tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
-    numbers = len(statistics.splits) * len(accumulators)
-    return joined(rows.df.withColumn(SPLIT, split), statistics.payloads, tables, picks, numbers, workspace, share)
-
-
-def accumulators_of(grouping: int) -> ReadAccumulator:
+def read_joined(grouping: int) -> ReadAccumulator:
     """Reads the working columns that `with_accumulators` adds."""
     return lambda accumulator: F.col(own(accumulator, grouping))

@@ -1,7 +1,7 @@
 """The questions that every scheme answers about rows. `spec/schemes.py` has those that need no rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from outfold.engine.columns import stacked
 from outfold.engine.workspace import MB, Workspace
 from outfold.inputs.folds import Folds
-from outfold.inputs.rows import Rows, scan_and_check
+from outfold.inputs.rows import KnownLabels, Rows, scan_and_check
 from outfold.inputs.validation import Fault
 from outfold.rates import spans
 from outfold.rates.rate_table import RateTable
@@ -20,7 +20,6 @@ from outfold.schemes.outer_folds import Nesting, Outer, outer_folds
 from outfold.schemes.training import encoded
 from outfold.spec import Spec
 from outfold.spec.schemes import SchemeSettings
-from outfold.stats.packing import Packing
 from outfold.stats.visible import VisibleSums
 
 Settings = TypeVar("Settings", bound=SchemeSettings)
@@ -31,7 +30,7 @@ class Encoding(NamedTuple):
 
     visible: VisibleSums
     build_rates: Callable[[], RateTable]
-    marker: Column | None = None  # the value of the scheme's marker column, if it has one
+    markers: Mapping[str, Column] = {}  # by their names in the spec's `markers`
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Scheme(ABC, Generic[Settings]):
     spec: Spec
     settings: Settings
 
-    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         """Refuse the rows that the scheme cannot place, or that have one of the other `faults`.
 
         `known` marks a batch that adds to an earlier fit, and holds that fit's labels.
@@ -57,13 +56,13 @@ class Scheme(ABC, Generic[Settings]):
         """The sums that each row sees, and the way to the rates. `cut` is the one that the caller asked for."""
 
     def spans(self, rows: Rows, cut: int | None) -> DataFrame:
-        """The sums that `update` adds to a version for these rows, with the cuts at which they count."""
+        """The sums that `update` adds to one strand for these rows, with the cuts at which they count."""
         return spans.of_rows(rows)
 
     def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
         """The sums from which `tune` predicts each row."""
         folds = Folds.assign(rows)
-        fitting = CrossFitting.fit(rows, folds, Packing.fastest(rows), workspace)
+        fitting = CrossFitting.fit(rows, folds, workspace)
         return fitting.visible_sums(folds.index, workspace, splits=len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:

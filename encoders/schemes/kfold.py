@@ -15,16 +15,15 @@ from outfold.schemes.outer_folds import Nesting, Outer, outer_folds, role
 from outfold.schemes.training import encoded
 from outfold.spec import KFold
 from outfold.stats.aggregation import Statistics
-from outfold.stats.packing import Packing
 
 
 class KFoldScheme(Scheme[KFold]):
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         folds = Folds.assign(rows)
-        fitting = CrossFitting.fit(rows, folds, Packing.fastest(rows), workspace)
+        fitting = CrossFitting.fit(rows, folds, workspace)
         _refuse_single_fold(fitting, folds)
         visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
-        return Encoding(visible, fitting.build_rates, marker=F.col(SPLIT))
+        return Encoding(visible, fitting.build_rates, dict.fromkeys(self.spec.markers, F.col(SPLIT)))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
@@ -32,9 +31,9 @@ class KFoldScheme(Scheme[KFold]):
         inner = Folds.assign(rows)
 
         @cache
-        def aggregate() -> Statistics:
+        def aggregate() -> list[Statistics]:
             cell = folds.index * len(inner) + inner.index
-            return Statistics.aggregate_rows(rows, cell, len(folds) * len(inner), Packing.fastest(rows), workspace)
+            return Statistics.aggregate_rows(rows, cell, len(folds) * len(inner), workspace)
 
         def encode(held_out: int, share: float) -> DataFrame:
             others = [fold for fold in range(len(folds)) if fold != held_out]
@@ -55,7 +54,7 @@ class KFoldScheme(Scheme[KFold]):
 
 def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:
     """Hashing can put everything in one fold: when there is one group, say."""
-    labelled_cells = [total for total in fitting.statistics.totals if total["n"] > 0]
+    labelled_cells = [total for total in fitting.statistics[0].totals if total["n"] > 0]
     if len(labelled_cells) < 2 and fitting.rows.df.select(folds.index).distinct().count() < 2:
         unit = fitting.rows.spec.unit
         cure = f"Check that {listed(unit)} has many distinct values." if unit else "Give more than one sample."

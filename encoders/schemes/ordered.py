@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,20 +14,23 @@ from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns, time_columns
 from outfold.inputs.folds import Folds, hashed
 from outfold.inputs.measures import needed
-from outfold.inputs.rows import Rows
+from outfold.inputs.rows import KnownLabels, Rows
 from outfold.inputs.validation import Fault
 from outfold.rates import build
 from outfold.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.spec import Ordered
 from outfold.stats.events import Event
-from outfold.stats.packing import Packing
+from outfold.stats.narrowing import on_narrow_rows
+from outfold.stats.overall_sums import add_with_overall
+from outfold.stats.packing import Packing, accumulators_of, amounts_of
 from outfold.stats.running_sums import ROOT, RunningSums
-from outfold.stats.visible import Visible, VisibleSums
+from outfold.stats.running_window import PlainSums
+from outfold.stats.visible import Visible, VisibleSums, as_they_stood
 
 
 class OrderedScheme(Scheme[Ordered]):
-    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: tuple[str, ...] | None = None) -> Rows:
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         if order := self.settings.order:
             rule = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
             faults = [Fault("order", order, position_of(df.schema[order]).isNull(), rule), *faults]
@@ -36,7 +40,7 @@ class OrderedScheme(Scheme[Ordered]):
         if order := self.settings.order:
             return Encoding(_sum_by_column(rows, order, workspace), lambda: build.rates_of_rows(rows, workspace))
         folds = Folds.assign(rows)
-        fitting = CrossFitting.fit(rows, folds, Packing.fit_exact(rows, [rows.measures()]), workspace)
+        fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
         return Encoding(_sum_by_permutation(fitting, folds, self.settings, workspace), fitting.build_rates)
 
     def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
@@ -47,33 +51,47 @@ class OrderedScheme(Scheme[Ordered]):
 
 def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
-    field, measures = rows.df.schema[order], rows.measures()
-    packing = Packing.fit_exact(rows, [measures]).only(needed(rows.spec, [*measures]))
+    field, strands = rows.df.schema[order], rows.strands
+    packings = []
+    for strand, packing in zip(strands, Packing.of_strands(strands, exact=True), strict=True):
+        packings.append(packing.only(needed(strand.spec, packing.measures)))
     position = position_of(field)
-    own_label = Event(position, packing.pack(measures), ahead=0)
-    discrete = not isinstance(field.dataType, T.FractionalType)
-    return RunningSums(rows, packing, position, [own_label], discrete).find_visible_sums(workspace)
+    own_label = Event(position, amounts_of(strands, packings), ahead=0)
+    summer = PlainSums(
+        [own_label], accumulators_of(packings), discrete=not isinstance(field.dataType, T.FractionalType)
+    )
+
+    def find(rows: Rows) -> VisibleSums:
+        frame, readers = add_with_overall(rows.df, rows, rows.spec.strands, position, summer, workspace)
+        visible: dict[str, list[Visible]] = {}
+        for spec, packing in zip(rows.spec.strands, packings, strict=True):
+            visible |= as_they_stood(spec, partial(packing.sums_of, readers))
+        return VisibleSums(frame, visible)
+
+    return on_narrow_rows(rows, [position], find, workspace)
 
 
 def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
-    rows, spec = fitting.rows, fitting.rows.spec
-    packing = fitting.statistics.narrowed().packing
-    amounts = packing.pack(rows.measures())
-    groupings = list(spec.groupings)
-    if "freq" in spec.outputs:
-        groupings.append(ROOT)
+    spec, packings = fitting.rows.spec, fitting.packings
+    amounts = amounts_of(fitting.rows.strands, packings)
+    groupings = [*spec.groupings, ROOT] if "freq" in spec.outputs else spec.groupings
+    positions = [permuted(fitting.rows, scheme, draw) for draw in range(scheme.permutations)]
 
-    frame = rows.df
-    visible: dict[str, list[Visible]] = defaultdict(list)
-    for draw in range(scheme.permutations):
-        position = permuted(rows, scheme, draw)
-        own_label = Event(position, amounts, ahead=0)
-        running = RunningSums(rows, packing, position, [own_label], name=f"draw{draw}", draws=scheme.permutations)
-        frame, by_grouping = running.add_sums(frame, groupings, workspace)
-        all_n = by_grouping.pop().n if ROOT in groupings else None
-        for feature, in_this_draw in fitting.with_prior_and_m(by_grouping, all_n).items():
-            visible[feature] += in_this_draw
+    def find(rows: Rows) -> VisibleSums:
+        frame = rows.df
+        visible: dict[str, list[Visible]] = defaultdict(list)
+        for draw, position in enumerate(positions):
+            summer = PlainSums([Event(position, amounts, ahead=0)], accumulators_of(packings))
+            running = RunningSums(rows, position, summer, name=f"draw{draw}", draws=scheme.permutations)
+            frame, readers = running.add_sums(frame, groupings, workspace)
+            of_all = readers.pop(ROOT, None)
+            all_n = [packing.unpack(of_all).n for packing in packings] if of_all else None
+            for feature, in_this_draw in fitting.with_prior_and_m([*readers.values()], all_n).items():
+                visible[feature] += in_this_draw
+        return VisibleSums(frame, visible)
+
+    frame, visible = on_narrow_rows(fitting.rows, positions, find, workspace)
     return VisibleSums(fitting.with_overall_sums(frame.withColumn(SPLIT, folds.index)), visible)
 
 

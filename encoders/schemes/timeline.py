@@ -1,13 +1,12 @@
 """When each row's label counts under `as_of`, and the events that this makes for the running sums."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.core.instants import duration
-from outfold.engine.workspace import Workspace
 from outfold.inputs import time_columns
 from outfold.inputs.measures import needed
 from outfold.inputs.rows import Rows
@@ -15,15 +14,13 @@ from outfold.rates.spans import Span
 from outfold.spec import AsOf
 from outfold.stats.events import Event
 from outfold.stats.packing import Packing
-from outfold.stats.running_sums import RunningSums
-from outfold.stats.visible import VisibleSums
 
 _MOST_LISTED_CUTS = 50_000
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """When each row's label counts. All times are microseconds since 1970."""
+    """When each row's label counts in one strand. All times are microseconds since 1970."""
 
     rows: Rows
     scheme: AsOf
@@ -35,8 +32,10 @@ class Timeline:
         assert isinstance(rows.spec.scheme, AsOf)
         return cls(rows, rows.spec.scheme, rows.found["latest"] if cut is None else cut)
 
-    def at(self, cut: int) -> "Timeline":
-        return replace(self, cut=cut)
+    @property
+    def window(self) -> int:
+        """It is 0 where there is none."""
+        return duration(self.rows.spec.horizon.window)
 
     @property
     def time(self) -> Column:
@@ -64,8 +63,8 @@ class Timeline:
         """The span of cuts at which the row's label counts, and then that of its provisional label, if any."""
         scheme = self.scheme
         matured = self.time + duration(scheme.delay)
-        if scheme.window:
-            expires = matured + duration(scheme.window)
+        if self.window:
+            expires = matured + self.window
             begins = F.when(self.known < expires, self.known)
         else:
             expires = F.lit(None).cast("long")
@@ -89,20 +88,13 @@ class Timeline:
 
         amounts = packing.pack(label.measures)
         events = [self._event(label.after, amounts, usually_ahead=wait)]
-        if scheme.window:
-            events.append(self._event(_end_of(label), _negated(amounts), usually_ahead=wait + duration(scheme.window)))
+        if self.window:
+            events.append(self._event(_end_of(label), _negated(amounts), usually_ahead=wait + self.window))
         for span in provisional:
             amounts = packing.pack(span.measures)
             events.append(self._event(span.after, amounts))
             events.append(self._event(_end_of(span), _negated(amounts)))
         return events
-
-    def running_sums(self, packing: Packing, events: Sequence[Event]) -> RunningSums:
-        return RunningSums(self.rows, packing, self.row_cut, events, all_positions=self._row_cuts_if_few())
-
-    def find_visible_sums(self, workspace: Workspace) -> VisibleSums:
-        packing = self.fit_packing()
-        return self.running_sums(packing, self.events(packing)).find_visible_sums(workspace)
 
     def _event(self, instant: Column, amounts: Mapping[str, Column], usually_ahead: int | None = None) -> Event:
         """Events between two refreshes count from the same one, and those from the table's cut on never count."""
@@ -113,7 +105,7 @@ class Timeline:
         may_detach = bool(self.scheme.label_time or past_a_refresh)
         return Event(at, amounts, usually_ahead - past_a_refresh, may_detach)
 
-    def _row_cuts_if_few(self) -> list[int] | None:
+    def row_cuts_if_few(self) -> list[int] | None:
         refresh = duration(self.scheme.refresh)
         if not refresh:
             return None

@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 from outfold.core.errors import LeakWarning
 from outfold.core.names import refuse_collisions
 from outfold.engine import joins
-from outfold.engine.columns import col, index_in, named, own, pick
+from outfold.engine.columns import col, index_in, mean, named, own, pick
 from outfold.engine.workspace import Workspace
-from outfold.inputs import fingerprint, key_columns, time_columns
+from outfold.inputs import bin_columns, fingerprint, key_columns, time_columns
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
 from outfold.serving.header import Header
@@ -42,21 +42,21 @@ class Found(NamedTuple):
     def of(cls, df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> "Found":
         spec = header.spec
         df, rewritten = conforming.match_levels(df, header, levels, spec.level_columns)
-        texts = {name: key_columns.text(df.schema[name]) for name in spec.level_columns} | rewritten
+        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in spec.level_columns} | rewritten
         sides = []
-        for tier in spec.tiers:
+        for tier in header.tiers:
             key = key_columns.joined([texts[column] for column in tier.columns])
-            sides.append(joins.LevelTable(tier.feature, key, *header.size(tier.columns)))
+            sides.append(joins.LevelTable(tier.feature, key, *header.size(tier)))
 
         def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
             return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in spec.outputs}
 
-        numbers = len(spec.outputs) * len(header.class_indices)
+        numbers = len(spec.outputs) * max(len(strand.priors) for strand in header.strands)
         return cls(joins.joined(df, _values(header, levels), sides, picks, numbers, workspace), header)
 
     def _tiers(self, feature: str) -> list[int]:
-        """The places in `spec.tiers` of the feature's own level, and of its parents from the nearest up."""
-        return [at for at, tier in enumerate(self.header.spec.tiers) if tier.feature == feature][::-1]
+        """The places in `header.tiers` of the feature's own level, and of its parents from the nearest up."""
+        return [at for at, tier in enumerate(self.header.tiers) if tier.feature == feature][::-1]
 
     def value(self, added: Added) -> Column:
         header = self.header
@@ -64,7 +64,7 @@ class Found(NamedTuple):
 
         def stored(tier: Tier) -> Column:
             value = F.col(own(added.output, places[tier.depth]))
-            return value[added.class_index] if header.classes else value
+            return value[added.class_index] if _has_classes(header) else value
 
         return F.coalesce(*header.fallback(added, stored, F.lit(header.prior(added)).cast("double"), F.lit(0.0)))
 
@@ -74,10 +74,10 @@ class Found(NamedTuple):
         return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
 
 
-def shares(source: Column) -> Column:
+def shares(source: Column, times: Column | None = None) -> Column:
     """An aggregate: the fields of `Coverage`."""
-    means = [F.avg((source == each).cast("double")) for each in Coverage._fields]
-    return F.struct(*(F.coalesce(mean, F.lit(0.0)) for mean in means))
+    means = [mean(source == each, times) for each in Coverage._fields]
+    return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in means))
 
 
 def _found(tiers: Sequence[int]) -> Column:
@@ -85,14 +85,23 @@ def _found(tiers: Sequence[int]) -> Column:
     return reduce(or_, (F.col(own("found", at)) for at in tiers), F.lit(False))
 
 
+def _has_classes(header: Header) -> bool:
+    return any(strand.classes for strand in header.strands)
+
+
 def _values(header: Header, levels: DataFrame) -> DataFrame:
-    """A row for each tier and level. With classes, each output is an array of them."""
-    spec, outputs = header.spec, header.spec.outputs
-    own_tier = {tier.feature: at for at, tier in enumerate(spec.tiers) if tier.depth == 0}
+    """A row for each tier and level. If any target has classes, each output is an array of them."""
+    outputs = header.spec.outputs
+    own_tier = {tier.feature: at for at, tier in enumerate(header.tiers) if tier.depth == 0}
     place = index_in(own_tier, F.col("feature"))
     rows = levels.withColumn("tier", pick([*own_tier.values()], place) - F.col("depth"))
-    if header.classes:
-        in_order = F.struct(index_in(header.classes, F.col("class")), *outputs)
+    if _has_classes(header):
+        class_index: Column = F.lit(0)
+        for strand in header.strands:
+            if strand.classes:
+                of_strand = F.col("feature").isin(*strand.m)
+                class_index = F.when(of_strand, index_in(strand.classes, F.col("class"))).otherwise(class_index)
+        in_order = F.struct(class_index.alias("class_index"), *outputs)
         rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
         rows = rows.withColumns({name: _field_of_each("by_class", name) for name in outputs})
     return rows.select("tier", "level", *outputs)
@@ -110,12 +119,12 @@ def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
     """The same pass tells whether these are the training rows, if they have the columns to tell by."""
-    spec, found = header.spec, Found.of(df, header, levels, workspace)
-    measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(spec.features)}
+    features, found = header.features, Found.of(df, header, levels, workspace)
+    measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(features)}
     measured = survey(found.frame, [], measures | _signs_of_training(df, header))
     if _are_training_rows(measured, header):
         warnings.warn(LEAKS, LeakWarning, stacklevel=3)
-    return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(spec.features)}
+    return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(features)}
 
 
 def scan_for_training_rows(df: DataFrame, header: Header) -> bool:
@@ -126,6 +135,7 @@ def scan_for_training_rows(df: DataFrame, header: Header) -> bool:
 
 def _signs_of_training(df: DataFrame, header: Header) -> dict[str, Column]:
     """Aggregates that tell a whole batch by its fingerprint, and a part of one by the sampled rows."""
+    header = header.strands[0]
     spec, schema = header.spec, df.schema
     remembered = TrainingRows.of(header)
     needed = [*spec.id, *remembered.labels] if spec.id else spec.input_columns
@@ -143,5 +153,5 @@ def _signs_of_training(df: DataFrame, header: Header) -> dict[str, Column]:
 
 
 def _are_training_rows(measured: Mapping[str, Any], header: Header) -> bool:
-    is_whole_batch = measured.get("fingerprint") in header.batches
+    is_whole_batch = measured.get("fingerprint") in header.strands[0].batches
     return is_whole_batch or are_training_rows(measured.get("sampled", 0), measured.get("agreeing", 0))

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import keys
+from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError
 from outfold.serving import matching
 from outfold.serving.matching import Matcher, Rule
@@ -24,6 +25,8 @@ def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
             return pa.array(map(matcher.text, column), pa.string())
     try:
         array = as_array(column)
+        if matcher.edges is not None:
+            return _binned(array, matcher.edges, matcher.bin_labels)
         texts = plain_text(array)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         kind = column.dtype if isinstance(column, pd.Series) else column.type
@@ -31,6 +34,19 @@ def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
     except OutfoldError as error:
         raise matcher.refusal(error) from None
     return _rewritten(texts, matcher.rule(kind_of(array.type)), matcher)
+
+
+def _binned(array: pa.Array, edges: Sequence[float], labels: Sequence[str]) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.type == pa.float32():
+        array = array.cast(pa.string()).cast(pa.float64())  # as it prints, like `bins.number`
+    if pa.types.is_integer(array.type) or array.type in (pa.float64(), pa.null()):
+        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    else:
+        distinct = pc.dictionary_encode(array, null_encoding="encode")
+        numbers = np.fromiter(map(bins.number, distinct.dictionary.to_pylist()), float)[distinct.indices.to_numpy()]
+    return pa.array(labels).take(pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers)))
 
 
 def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:

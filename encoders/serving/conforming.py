@@ -12,7 +12,7 @@ from outfold.core import keys
 from outfold.core.instants import DAY
 from outfold.engine.columns import col, index_in, one_of, require
 from outfold.engine.timestamps import iso_micros, iso_text
-from outfold.inputs import key_columns
+from outfold.inputs import bin_columns, key_columns
 from outfold.inputs.validation import Fault, survey
 from outfold.serving import matching
 from outfold.serving.header import Header
@@ -51,7 +51,7 @@ class StoredTexts:
     @cached_property
     def _paths(self) -> Column:
         """The columns that make up the levels of a row's feature. A parent's are the first few of them."""
-        features = self._header.spec.features
+        features = self._header.features
         paths = F.array(*(F.lit([*feature.path]) for feature in features))
         return F.get(paths, index_in([feature.name for feature in features], F.col("feature")))
 
@@ -60,7 +60,7 @@ class StoredTexts:
         level = F.col("level")
         one_column = [
             (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
-            for tier in self._header.spec.tiers
+            for tier in self._header.tiers
             if len(tier.columns) == 1
         ]
         is_joined = ~F.array_contains(F.array(F.lit(False), *one_column), True)
@@ -93,7 +93,7 @@ def match_levels(
     columns = list(columns)
     require(df, dict.fromkeys(columns, "features"))
     schema, stored = df.schema, StoredTexts(header, levels)
-    faults = key_columns.inexact("feature", schema, columns)
+    faults = bin_columns.faults(schema, columns, header.edges)
     texts = {}
     for name in columns:
         rule = matching.rule_for(Fit.of(header, name), key_columns.stored_kind(schema[name]), stored)
@@ -105,7 +105,9 @@ def match_levels(
 
 def stored_texts(values: Iterable[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
     """The texts under which a version stores these Python values of a level column."""
-    return [*map(Matcher(Fit.of(header, column), StoredTexts(header, levels)).text, values)]
+    matcher = Matcher(Fit.of(header, column), StoredTexts(header, levels))
+    names_of_bins = matcher.bin_labels if column in header.edges else []
+    return [value if isinstance(value, str) and value in names_of_bins else matcher.text(value) for value in values]
 
 
 def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]]:

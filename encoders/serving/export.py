@@ -4,15 +4,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from outfold.core import limits
-from outfold.engine.differences import collect_arrow
+from outfold.engine.differences import collect_in_pieces
 from outfold.serving import export_file
 from outfold.serving.header import Header
 from outfold.storage.files import PathOrUri
-
-_ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 
 
 def write(path: PathOrUri, header: Header, levels: DataFrame, version: str | None) -> None:
@@ -25,7 +22,6 @@ def collect(header: Header, levels: DataFrame, version: str | None) -> export_fi
 
 
 def _collect_in_pieces(header: Header, levels: DataFrame) -> Iterator[pa.Table]:
-    rows = sum(header.size(tier.columns)[0] for tier in header.spec.tiers) * len(header.class_indices)
+    rows = sum(header.size(tier)[0] * len(header.strand_of(tier.feature).priors) for tier in header.tiers)
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
-    exported, pieces = levels.select(*export_file.schema_of(header).names), rows // _ROWS_AT_A_TIME + 1
-    return (collect_arrow(exported.where(F.pmod(F.xxhash64("level"), F.lit(pieces)) == at)) for at in range(pieces))
+    return collect_in_pieces(levels.select(*export_file.schema_of(header).names), rows, spread_by="level")

@@ -14,16 +14,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from outfold.core.errors import OutfoldError
-from outfold.serving.header import FORMAT, Header, refuse_newer
+from outfold.serving.header import Header, refuse_newer
+from outfold.serving.stored_spec import format_for
 from outfold.storage import files
 
 METADATA = b"outfold"
 
 _KEY_COLUMNS = {"feature": pa.string(), "depth": pa.int32(), "level": pa.string(), "class": pa.string()}
-# What the first release's reader demands, and the `sample` by which Lookup knows the training rows.
+# What the first release's reader demands, the `sample` by which Lookup knows the training rows, and format 2's own.
 _EXPORTED_FACTS = {
     *("spec", "cut", "fitted_at", "backfill", "labels", "origin", "kinds", "batches", "sizes", "m", "priors"),
-    "sample",
+    *("sample", "parts", "edges"),
 }
 _COMPRESSION = "ZSTD"
 
@@ -41,7 +42,8 @@ def schema_of(header: Header) -> pa.Schema:
 def write(where: files.PathOrUri, header: Header, version: str | None, pieces: Iterable[pa.Table]) -> None:
     """Only one piece is in memory at a time."""
     schema = schema_of(header)
-    facts = {"format": FORMAT, "version": version, "header": header.model_dump(mode="json", include=_EXPORTED_FACTS)}
+    exported = header.model_dump(mode="json", include=_EXPORTED_FACTS)
+    facts = {"format": format_for(header.spec), "version": version, "header": exported}
     checksum = _Checksum(schema)
     with files.replacing(where) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
         # A Parquet writer takes its metadata first, so the rows wait on disk until their checksum is known.
@@ -134,7 +136,7 @@ def _faults_without_a_checksum(file: pq.ParquetFile, header: Header, levels: pa.
         yield "it holds a level twice"
     for tier in header.spec.tiers:
         counts = {found.pop((tier.feature, tier.depth, label), 0) for label in header.classes or [None]}
-        fitted = header.size(tier.columns)[0]
+        fitted = header.size(tier)[0]
         # `forget` removes levels and leaves the header's count. But a Parquet file can lose rows only by being
         # written again, so fewer levels are accepted from a file that still has the exporter's compression.
         is_short = min(counts) < fitted and not _has_own_compression(file)

@@ -83,7 +83,7 @@ class Lookup:
         header, version, levels = path._collect() if isinstance(path, _Exportable) else export_file.read(path)
         self.spec: Spec = header.spec
         self.version: str | None = version
-        self._features = [_indexed(header, feature, levels) for feature in header.spec.features]
+        self._features = [_indexed(header.strand_of(each.name), each, levels) for each in header.features]
         self._fits = [Fit.of(header, column) for column in header.spec.level_columns]
         self._training: TrainingRows | None = TrainingRows.of(header)
         self._prepare_matchers()

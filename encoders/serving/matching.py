@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from outfold.core import keys
+from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError, listed
 from outfold.serving.header import Header
 
@@ -80,16 +80,17 @@ class Fit(NamedTuple):
     column: str
     kind: str
     levels: int | None  # how many values it had, if it is a feature or a farthest parent on its own
+    edges: tuple[float, ...] | None = None  # if it has bins, whose levels no rule rewrites
 
     @classmethod
     def of(cls, header: Header, column: str) -> "Fit":
-        alone = (column,) in header.spec.groupings
-        return cls(column, header.kinds[column], header.size((column,))[0] if alone else None)
+        alone = [header.size(tier)[0] for tier in header.tiers if tier.columns == (column,)]
+        return cls(column, header.kinds[column], max(alone, default=None), header.edges.get(column))
 
 
 def rule_for(fit: Fit, served: str, stored: Stored) -> Rule:
     """The rule for values of the kind `served`. It asks `stored` only where the two kinds do not settle it."""
-    if fit.kind == served != "text":
+    if fit.kind == served != "text" or fit.edges is not None:
         return UNCHANGED
     if _width(fit.kind) is not None:
         return Rule(width=_width(fit.kind))
@@ -187,6 +188,7 @@ class Matcher:
 
     def __init__(self, fit: Fit, stored: Stored) -> None:
         self._fit, self._stored = fit, stored
+        self.edges, self.bin_labels = fit.edges, bins.labels(fit.edges or ())
         self._by_kind: dict[str, Rule] = {}
         self._unchanged_types: set[type] = set()  # the short way, which a model server takes for nearly every value
 
@@ -198,6 +200,9 @@ class Matcher:
     def text(self, value: Any) -> str | None:
         """The text under which the fit stored, or would have stored, this value."""
         try:
+            if self.edges is not None:
+                index = bins.index(self.edges, value)
+                return None if index is None else self.bin_labels[index]
             text = keys.text(value)
         except OutfoldError as error:
             raise self.refusal(error) from None

@@ -1,21 +1,26 @@
-"""The same lookup as warehouse SQL. sqlglot builds it from a tree, so a name or a label is only ever text."""
+"""The same lookup as warehouse SQL: from the current version, or from the one that was live at each row's time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
-from outfold.serving import sql_keys
+from outfold.serving import sql_bins, sql_keys, sql_timeline
 from outfold.serving.conforming import StoredTexts
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit
 from outfold.spec import Added, Tier
-from outfold.storage.location import Location
+from outfold.storage import sql_names
+from outfold.storage.sql_names import aliased, column, every_column, identifier, text
 
 SPARK = ("spark", "databricks")
 DIALECTS = (*SPARK, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
+SERVED_KINDS = ("level", "prior", "bin")
+
+_BIGQUERY_DATASET = "outfold"
 
 
 class Statements(NamedTuple):
@@ -23,107 +28,156 @@ class Statements(NamedTuple):
     join: str
 
 
-def statements(
-    header: Header,
-    dialect: str,
-    rates: str,
-    source: str,
-    view: str,
-    version: str | None,
-    levels: DataFrame,
-) -> Statements:
-    """The view follows the current version, unless `version` pins it."""
+class Tables(NamedTuple):
+    rates: exp.Table
+    source: exp.Table
+    view: exp.Table
+
+    @classmethod
+    def named(cls, rates: str, source: str, view: str, dialect: str) -> "Tables":
+        """BigQuery needs a dataset before every name, so one that has none takes another's."""
+        tables = [*map(sql_names.table, (rates, source, view))]
+        if dialect == "bigquery":
+            placed = next((each for each in tables if each.db), sql_names.table(f"{_BIGQUERY_DATASET}.any"))
+            tables = [each if each.db else sql_names.beside(placed, each.name) for each in tables]
+        return cls(*tables)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What the SQL is to serve."""
+
+    header: Header
+    levels: DataFrame
+    version: str | None = None  # which is pinned
+    time: str | None = None  # the source's column by which each row finds its version
+    unlike: Sequence[str] = ()  # stored versions whose columns mean something else
+
+    def statements(self, dialect: str, rates: str, source: str, view: str | None, keep_case: bool) -> Statements:
+        dialect = checked(dialect)
+        tables = Tables.named(rates, source, view or ("rates_timeline" if self.time else "current_rates"), dialect)
+        rows, join = self.queries(dialect, tables)
+        return Statements(*(written(tree, dialect, keep_case) for tree in (_view(tables.view, rows), join)))
+
+    def queries(self, dialect: str, tables: Tables) -> tuple[exp.Select, exp.Select]:
+        """That of the view, and the one that encodes the source from it."""
+        header = self.header
+        timed = [name for name, kind in header.kinds.items() if kind == "time"]
+        if timed:
+            raise OutfoldError(
+                f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
+            )
+        if self.time is None:
+            return rows_of_version(tables.rates, self.version), _Join(self, dialect, tables.view).query(tables.source)
+        timeline = sql_timeline.query(tables.rates, header.lag, self.unlike, dialect)
+        return timeline, _Join(self, dialect, tables.rates).query(tables.source, tables.view)
+
+
+def checked(dialect: str) -> str:
+    """Its name in sqlglot."""
     if dialect not in DIALECTS:
         raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}.")
-    timed = [column for column, kind in header.kinds.items() if kind == "time"]
-    if timed:
-        raise OutfoldError(
-            f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
-        )
-    dialect = "postgres" if dialect == "postgresql" else dialect
-    stored = StoredTexts(header, levels)
-    texts = {
-        column: sql_keys.stored_text(_column("i", column), Fit.of(header, column), stored, dialect)
-        for column in header.spec.level_columns
-    }
-    trees = _view(_table(rates), _table(view), version), _join(header, texts, _table(source), _table(view))
-    written = [tree.sql(dialect, pretty=True) for tree in trees]
-    substituted = dialect in SPARK and any("${" in each for each in written)
-    if substituted:
+    return "postgres" if dialect == "postgresql" else dialect
+
+
+def written(tree: exp.Expr, dialect: str, keep_case: bool) -> str:
+    statement = sql_names.written(tree, dialect, keep_case)
+    if dialect in SPARK and "${" in statement:
         raise OutfoldError("Spark would fill in the ${…} in a name or a label. Rename it, and fit again.")
-    return Statements(*written)
+    return statement
 
 
-def _table(name: str) -> exp.Table:
-    *above, last = (exp.to_identifier(part, quoted=True) for part in Location.of(f"table:{name}").table)
-    return exp.Table(this=last, db=above[-1] if above else None, catalog=above[0] if len(above) > 1 else None)
+def view_of_current(rates: exp.Table, view: exp.Table) -> exp.Create:
+    return _view(view, rows_of_version(rates, None))
 
 
-def _column(table: str, name: str) -> exp.Column:
-    return exp.column(name, table, quoted=True)
+def _view(view: exp.Table, rows: exp.Select) -> exp.Create:
+    return exp.Create(this=view.copy(), kind="VIEW", replace=True, expression=rows)
 
 
-def _as(table: exp.Table, alias: str) -> exp.Expr:
-    return exp.alias_(table.copy(), alias, table=True, quoted=True)
-
-
-def _text(value: str) -> exp.Literal:
-    return exp.Literal.string(value)
-
-
-def _view(rates: exp.Table, view: exp.Table, version: str | None) -> exp.Create:
+def rows_of_version(rates: exp.Table, version: str | None) -> exp.Select:
+    """The current one's, unless one is named."""
     pointer = (
-        exp.select(_column("c", "version")).from_(_as(rates, "c")).where(_column("c", "kind").eq(_text("current")))
+        exp.select(column("c", "version")).from_(aliased(rates, "c")).where(column("c", "kind").eq(text("current")))
     )
-    chosen = _column("r", "version").eq(pointer.subquery() if version is None else _text(version))
-    rows = exp.select(exp.Column(this=exp.Star(), table=exp.to_identifier("r", quoted=True))).from_(_as(rates, "r"))
-    rows = rows.where(chosen, _column("r", "kind").isin(_text("level"), _text("prior")))
-    return exp.Create(this=view, kind="VIEW", replace=True, expression=rows)
+    chosen = column("r", "version").eq(pointer.subquery() if version is None else text(version))
+    rows = exp.select(every_column("r")).from_(aliased(rates, "r"))
+    return rows.where(chosen, column("r", "kind").isin(*map(text, SERVED_KINDS)))
 
 
-def _join(header: Header, texts: Mapping[str, exp.Expr], source: exp.Table, view: exp.Table) -> exp.Select:
-    """One join for each tier and one for the priors. A subquery turns the rows of the classes into columns."""
-    spec = header.spec
-    everything = exp.Column(this=exp.Star(), table=exp.to_identifier("i", quoted=True))
-    values = [exp.alias_(_value(header, added), added.name, quoted=True) for added in header.added]
-    query = exp.select(everything, *values).from_(_as(source, "i"))
-    for at, tier in enumerate(spec.tiers):
-        level = sql_keys.key([texts[column].copy() for column in tier.columns])
-        same = sql_keys.comparable(level).eq(sql_keys.comparable(_column(f"t{at}", "level")))
-        query = query.join(_levels(header, view, tier, f"t{at}"), on=same, join_type="left")
-    priors = exp.select(*_by_class(header, ["te", *spec.outputs])).from_(_as(view, "r"))
-    priors = priors.where(_column("r", "kind").eq(_text("prior")))
-    return query.join(priors.subquery(exp.to_identifier("p", quoted=True)), join_type="cross")
+@dataclass(frozen=True)
+class _Join:
+    """One join for each tier, and one for each strand's priors. A subquery turns the classes' rows into columns."""
 
+    serving: Serving
+    dialect: str
+    stored: exp.Table  # the rows of one version, or with a time those of all
 
-def _levels(header: Header, view: exp.Table, tier: Tier, alias: str) -> exp.Subquery:
-    rows = exp.select(_column("r", "level"), *_by_class(header, header.outputs_at(tier.depth))).from_(_as(view, "r"))
-    rows = rows.where(
-        _column("r", "kind").eq(_text("level")),
-        _column("r", "feature").eq(_text(tier.feature)),
-        _column("r", "depth").eq(tier.depth),
-    )
-    return rows.group_by(_column("r", "level")).subquery(exp.to_identifier(alias, quoted=True))
+    def query(self, source: exp.Table, timeline: exp.Table | None = None) -> exp.Select:
+        header, time = self.serving.header, self.serving.time
+        values = [exp.alias_(self._value(added), added.name, quoted=True) for added in header.added]
+        query = exp.select(every_column("i"), *values).from_(aliased(source, "i"))
+        if timeline and time:
+            is_live = sql_timeline.is_live("v", column("i", time), self.dialect)
+            query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
+
+        texts, stored_texts = {}, StoredTexts(header, self.serving.levels)
+        for at, name in enumerate(header.spec.level_columns):
+            value, binning = column("i", name), header.spec.bins.get(name)
+            if binning is None:
+                texts[name] = sql_keys.stored_text(value, Fit.of(header, name), stored_texts, self.dialect)
+            elif isinstance(binning, int):
+                query = self._joined(query, self._rows("bin", name, sql_bins.as_columns("r", binning)), f"b{at}")
+                texts[name] = sql_bins.from_stored(value, f"b{at}", binning, self.dialect)
+            else:
+                texts[name] = sql_bins.from_edges(value, binning, self.dialect)
+
+        for at, tier in enumerate(header.tiers):
+            level = sql_keys.key([texts[name].copy() for name in tier.columns])
+            is_own = sql_keys.comparable(level).eq(sql_keys.comparable(column(f"t{at}", "level")))
+            query = self._joined(query, self._levels(tier), f"t{at}", is_own)
+        for at, strand in enumerate(header.strands):
+            priors = self._rows("prior", strand.features[0].name, _by_class(strand, ["te", *strand.spec.outputs]))
+            query = self._joined(query, priors, f"p{at}")
+        return query
+
+    def _rows(self, kind: str, feature: str, columns: Sequence[exp.Expr]) -> exp.Select:
+        rows = exp.select(*columns).from_(aliased(self.stored, "r"))
+        rows = rows.where(column("r", "kind").eq(text(kind)), column("r", "feature").eq(text(feature)))
+        return rows.select(column("r", "version")).group_by(column("r", "version")) if self.serving.time else rows
+
+    def _levels(self, tier: Tier) -> exp.Select:
+        strand, level = self.serving.header.strand_of(tier.feature), column("r", "level")
+        rows = self._rows("level", tier.feature, [level, *_by_class(strand, strand.outputs_at(tier.depth))])
+        return rows.where(column("r", "depth").eq(tier.depth)).group_by(level.copy())
+
+    def _joined(self, query: exp.Select, rows: exp.Select, alias: str, *conditions: exp.Expr) -> exp.Select:
+        if self.serving.time:
+            conditions = (column(alias, "version").eq(column("v", "version")), *conditions)
+        if not conditions:
+            return query.join(rows.subquery(identifier(alias)), join_type="cross")
+        return query.join(rows.subquery(identifier(alias)), on=exp.and_(*conditions), join_type="left")
+
+    def _value(self, added: Added) -> exp.Expr:
+        header, name = self.serving.header, f"{added.output}{added.class_index}"
+        tiers, priors = header.tiers, f"p{header.strands.index(header.strand_of(added.feature))}"
+
+        def stored(tier: Tier) -> exp.Expr:
+            return column(f"t{tiers.index(tier)}", name)
+
+        zero: exp.Expr = exp.Literal.number(0)
+        if self.serving.time:  # with no version, not even a count is known
+            zero = exp.case().when(column(priors, "version").is_(exp.null()).not_(), zero)
+        first, *others = header.fallback(added, stored, column(priors, name), zero)
+        return exp.Coalesce(this=first, expressions=others)
 
 
 def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expr]:
     columns = []
     for output in dict.fromkeys(outputs):
         for class_index, label in enumerate(header.classes or [None]):
-            value: exp.Expr = _column("r", output)
+            value: exp.Expr = column("r", output)
             if label is not None:
-                value = exp.case().when(_column("r", "class").eq(_text(label)), value)
+                value = exp.case().when(column("r", "class").eq(text(label)), value)
             columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
     return columns
-
-
-def _value(header: Header, added: Added) -> exp.Expr:
-    name = f"{added.output}{added.class_index}"
-    tiers = header.spec.tiers
-
-    def stored(tier: Tier) -> exp.Expr:
-        return _column(f"t{tiers.index(tier)}", name)
-
-    zero: exp.Expr = exp.Literal.number(0)
-    first, *others = header.fallback(added, stored, _column("p", name), zero)
-    return exp.Coalesce(this=first, expressions=others)

@@ -11,6 +11,7 @@ from sqlglot import exp
 from outfold.core import keys
 from outfold.serving import matching
 from outfold.serving.matching import Fit, Stored
+from outfold.storage.sql_names import text as literal
 
 _DATE_LENGTH = 10
 # What follows the date when a warehouse, or a person, writes midnight as text.
@@ -37,13 +38,13 @@ def stored_text(column: exp.Column, fit: Fit, stored: Stored, dialect: str) -> e
         return text
     cases = exp.case()
     for level, spellings in rule.spellings.items():
-        cases = cases.when(written.isin(*map(_text, spellings)), _text(level))
+        cases = cases.when(written.isin(*map(literal, spellings)), literal(level))
     return cases.else_(text)
 
 
 def _padded(written: exp.Expr, width: int) -> exp.Expr:
     trimmed = exp.Anonymous(this="RTRIM", expressions=[written.copy()])
-    padded = exp.Anonymous(this="RPAD", expressions=[trimmed.copy(), exp.Literal.number(width), _text(" ")])
+    padded = exp.Anonymous(this="RPAD", expressions=[trimmed.copy(), exp.Literal.number(width), literal(" ")])
     return exp.case().when(exp.Length(this=trimmed.copy()) < width, padded).else_(trimmed)
 
 
@@ -52,7 +53,7 @@ def _whole(number: exp.Expr, written: exp.Expr) -> exp.Expr:
     double = exp.cast(number, "double")
     is_fraction = exp.paren(double - exp.Floor(this=double.copy())) > 0
     digits = exp.cast(exp.cast(number, "decimal(38, 0)"), "text")
-    cases = exp.case().when(exp.Lower(this=written.copy()).eq(_text("nan")), exp.null()).when(is_fraction, written)
+    cases = exp.case().when(exp.Lower(this=written.copy()).eq(literal("nan")), exp.null()).when(is_fraction, written)
     return cases.else_(exp.Coalesce(this=digits, expressions=[written.copy()]))
 
 
@@ -60,13 +61,13 @@ def _date(written: exp.Expr, otherwise: exp.Expr) -> exp.Expr:
     """A midnight is its date, and any other time of day gives `otherwise`."""
     date = exp.Substring(this=written.copy(), start=exp.Literal.number(1), length=exp.Literal.number(_DATE_LENGTH))
     clock = exp.Substring(this=written.copy(), start=exp.Literal.number(_DATE_LENGTH + 1))
-    cases = exp.case().when(clock.isin(*map(_text, _MIDNIGHTS)), date)
-    return cases.when(written.like(_text("____-__-_____:__%")), otherwise).else_(written)
+    cases = exp.case().when(clock.isin(*map(literal, _MIDNIGHTS)), date)
+    return cases.when(written.like(literal("____-__-_____:__%")), otherwise).else_(written)
 
 
 def _failure(name: str, written: exp.Expr, dialect: str) -> exp.Expr:
     """Stops the query. Where there is no function for that, a cast fails and shows the message."""
-    message = _joined(_text(f"feature {name} was fitted on dates, and this is not midnight in UTC: "), written.copy())
+    message = _joined(literal(f"feature {name} was fitted on dates, and this is not midnight in UTC: "), written.copy())
     if dialect in _RAISES:
         return exp.Anonymous(this=_RAISES[dialect], expressions=[message])
     return exp.cast(exp.cast(message, "int"), "text")
@@ -78,24 +79,20 @@ def key(parts: Sequence[exp.Expr]) -> exp.Expr:
         return parts[0]
     joined, *others = map(_escaped, parts)
     for part in others:
-        joined = _joined(_joined(joined, _text(keys.SEPARATOR)), part)
+        joined = _joined(_joined(joined, literal(keys.SEPARATOR)), part)
     return joined
 
 
 def comparable(level: exp.Expr) -> exp.Expr:
     """Null matches null, by a plain equality: not every warehouse can hash IS NOT DISTINCT FROM."""
-    return exp.Coalesce(this=_joined(_text("="), level), expressions=[_text("")])
+    return exp.Coalesce(this=_joined(literal("="), level), expressions=[literal("")])
 
 
 def _escaped(part: exp.Expr) -> exp.Expr:
     for character, escape in keys.ESCAPES:
-        part = exp.func("REPLACE", part, _text(character), _text(escape))
-    return exp.Coalesce(this=part, expressions=[_text(keys.NULL)])
+        part = exp.func("REPLACE", part, literal(character), literal(escape))
+    return exp.Coalesce(this=part, expressions=[literal(keys.NULL)])
 
 
 def _joined(left: exp.Expr, right: exp.Expr) -> exp.Expr:
     return exp.DPipe(this=left, expression=right)
-
-
-def _text(value: str) -> exp.Literal:
-    return exp.Literal.string(value)

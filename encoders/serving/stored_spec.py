@@ -40,3 +40,9 @@ def _settings_of(kind: str) -> type[SchemeSettings]:
         if settings.model_fields["kind"].default == kind:
             return settings
     raise OutfoldError(f"these rates were fitted under the scheme {kind!r}, which this release lacks. Upgrade outfold.")
+
+
+def format_for(spec: Spec) -> int:
+    """1 if the first release can read the spec, and so serve and update its rates."""
+    is_in_time = spec.scheme.has_cut and (spec.entity or spec.strands[0].horizon.half_life)
+    return 2 if spec.is_split or spec.trials or spec.prefix or spec.bins or is_in_time else 1

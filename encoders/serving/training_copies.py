@@ -34,9 +34,8 @@ class Training(NamedTuple):
         """The columns that tell which training row a row is, or None if the frame holds no training rows."""
         spec = self.spec
         shared = [field.name for field in df.schema if field.name in self.given.columns and self._is_plain(field)]
-        labels = [spec.target, spec.scheme.columns.get("label_time")]
-        unlabelled = [name for name in shared if name not in labels]
-        label = [name for name in shared if name == spec.target]
+        unlabelled = [name for name in shared if name not in spec.label_columns]
+        label = [name for name in shared if any(name == strand.target for strand in spec.strands)]
         has_id = bool(spec.id) and all(name in shared for name in spec.id)
         if has_id:
             identity = [name for name in unlabelled if name in (*spec.id, *spec.level_columns, spec.sequence)]
@@ -84,7 +83,8 @@ class Training(NamedTuple):
         values = []
         for name in names:
             field = df.schema[name]
-            if name in (*self.spec.id, *self.spec.level_columns) or key_columns.kind(field) in ("text", "date", "time"):
+            is_key = name in (*self.spec.id, *self.spec.level_columns) and name not in self.spec.bins
+            if is_key or key_columns.kind(field) in ("text", "date", "time"):
                 value = key_columns.text(field)
             else:
                 value = col(name).cast("double")

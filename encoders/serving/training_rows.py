@@ -50,9 +50,8 @@ class TrainingRows(NamedTuple):
 
     @classmethod
     def of(cls, header: Header) -> "TrainingRows":
-        spec = header.spec
-        label_time = spec.scheme.columns.get("label_time")
-        labels = (spec.target, label_time) if label_time else (spec.target,)
+        header = header.strands[0]
+        spec, labels = header.spec, tuple(header.spec.label_columns)
         sample = {id_hash % 2**64: row_hash % 2**64 for id_hash, row_hash in header.sample}
         return cls(spec.id, labels, header.batches, sample, spec.scheme.columns.get("time"), header.cut)
 

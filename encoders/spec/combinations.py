@@ -6,16 +6,56 @@ from typing import TYPE_CHECKING
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
+from outfold.spec.schemes import AsOf
+from outfold.spec.targets import OF_SCHEME, OF_SPEC
 
 if TYPE_CHECKING:
     from outfold.spec.model import Spec
 
 
 def refuse_unsound(spec: Spec) -> None:
+    """For a spec of one target and one horizon."""
     _check_task(spec)
+    _check_trials(spec)
     _check_scheme(spec)
+    if isinstance(spec.scheme, AsOf):
+        _check_as_of(spec, spec.scheme)
     _check_features(spec)
+    _check_bins(spec)
     _check_outputs(spec)
+
+
+def refuse_unsound_split(spec: Spec) -> None:
+    """What must hold before a spec is split into strands."""
+    _check_feature_names(spec)
+    _check_bins(spec)
+    if spec.targets and spec.target:
+        raise OutfoldError("`target` names one target and `targets` several. Keep one.")
+    if len(spec.targets) > 1 and spec.scheme.fold_rule.stratify:
+        raise OutfoldError("`stratify` follows one label, and the `targets` share their folds. Drop it.")
+    if twice := repeated(target.name or target.target for target in spec.targets):
+        raise OutfoldError(f"`targets` holds {listed(twice)} twice, so its columns collide. Give one another `name`.")
+    timed = [key for key in OF_SCHEME if any(getattr(target, key) for target in spec.targets)]
+    timed += [key for key in ("window", "half_life") if any(getattr(feature, key) for feature in spec.features)]
+    if timed and not spec.scheme.has_cut:
+        raise OutfoldError(f"`{timed[0]}` has no meaning under `{spec.scheme.kind}`. Use `scheme: {{kind: as_of}}`.")
+    for target in spec.targets:
+        for key in (*OF_SPEC, *OF_SCHEME):
+            is_set_to_null = key in target.model_fields_set and getattr(target, key) is None
+            if is_set_to_null and getattr(spec if key in OF_SPEC else spec.scheme, key, None) is not None:
+                raise OutfoldError(
+                    f"target {target.target!r} cannot do without the `{key}` that is set for all. "
+                    "Move that key to the targets that have one."
+                )
+
+
+def refuse_unsound_strands(spec: Spec) -> None:
+    """What must hold between the strands, each of which is sound alone."""
+    if getattr(spec.scheme, "shrink_to_longer", False) and not any(each.place.longer for each in spec.strands):
+        raise OutfoldError("`shrink_to_longer` needs several windows or half lives. List them, or drop it.")
+    refuse_collisions([column.name for column in spec.added(spec.classes)] + spec.markers)
+    if twice := repeated(feature.name for strand in spec.strands for feature in strand.features):
+        raise OutfoldError(f"two features would be stored as {listed(twice)}. Give one another `name`.")
 
 
 def refuse_lack_of_id(spec: Spec) -> None:
@@ -32,6 +72,9 @@ def refuse_lack_of_id(spec: Spec) -> None:
 
 def _check_task(spec: Spec) -> None:
     task, prior = spec.task, spec.prior
+    missing = [key for key in ("target", "task") if not getattr(spec, key)]
+    if missing:
+        raise OutfoldError("\n".join(f"`{key}` is required. Add it to the spec settings." for key in missing))
     if spec.positive is not None and task != "binary":
         raise OutfoldError(f"`positive` is for a binary task, not {task}. Drop it.")
     if spec.classes and task != "multiclass":
@@ -44,11 +87,31 @@ def _check_task(spec: Spec) -> None:
         raise OutfoldError(f"`prior` is {prior}. Use a rate from 0 to 1.")
 
 
+def _check_trials(spec: Spec) -> None:
+    if not spec.trials:
+        return
+    if spec.task != "binary" or spec.positive is not None:
+        raise OutfoldError("with `trials` the target counts the successes. Set `task: binary`, with no `positive`.")
+    if spec.scheme.fold_rule.stratify:
+        raise OutfoldError("`stratify` needs one label for each row, and a row of `trials` has many. Keep one.")
+
+
+def _check_as_of(spec: Spec, scheme: AsOf) -> None:
+    if not (scheme.delay or scheme.label_time):
+        raise OutfoldError("`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`.")
+    if scheme.provisional is not None and not (scheme.delay and scheme.label_time):
+        raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
+    if spec.entity and scheme.half_life:
+        raise OutfoldError("`entity` counts each entity once, so `half_life` has nothing to weigh. Use a `window`.")
+
+
 def _check_scheme(spec: Spec) -> None:
     scheme = spec.scheme
     group, stratify = scheme.fold_rule.group, scheme.fold_rule.stratify
-    if spec.entity and not scheme.hides_own_fold:
-        raise OutfoldError(f"`entity` needs `kfold`: under `{scheme.kind}` a row would see its own entity. Drop one.")
+    if spec.entity and not (scheme.hides_own_fold or scheme.has_cut):
+        raise OutfoldError(
+            f"`entity` needs `kfold` or `as_of`: under `{scheme.kind}` a row would see its own entity. Drop one."
+        )
     if spec.entity and spec.weight:
         raise OutfoldError("`entity` counts each entity once, so `weight` has no meaning. Keep one.")
     if spec.entity and stratify:
@@ -61,7 +124,7 @@ def _check_scheme(spec: Spec) -> None:
             "Set a number; `outfold tune` finds one."
         )
     for column, key in {group: "scheme.group", spec.entity: "entity"}.items():
-        if column in spec.level_columns:
+        if column in spec.level_columns and scheme.hides_own_fold:
             raise OutfoldError(
                 f"`features` holds {column!r}, which is also the `{key}`: each of its levels would lie in "
                 "one fold and see nothing. Remove it from `features`."
@@ -69,19 +132,38 @@ def _check_scheme(spec: Spec) -> None:
 
 
 def _check_features(spec: Spec) -> None:
-    settings = spec.scheme.columns | {"weight": spec.weight, "entity": spec.entity}
+    settings = spec.scheme.columns | {"weight": spec.weight, "entity": spec.entity, "trials": spec.trials}
     label_derived = [key for key, column in settings.items() if column == spec.target]
     if spec.target in spec.level_columns:
         label_derived.append("features")
     if spec.target in spec.id:
         label_derived.append("id")
+    _check_feature_names(spec)
+    if label_derived:
+        raise OutfoldError(f"{listed(label_derived)} holds the target {spec.target!r}, which leaks it. Remove it.")
+
+
+def _check_feature_names(spec: Spec) -> None:
     twice = repeated(feature.name for feature in spec.features)
     if not spec.features:
         raise OutfoldError("`features` is empty. Name at least one column.")
     if twice:
         raise OutfoldError(f"`features` holds {listed(twice)} twice, so its columns collide. Give one another `name`.")
-    if label_derived:
-        raise OutfoldError(f"{listed(label_derived)} holds the target {spec.target!r}, which leaks it. Remove it.")
+
+
+def _check_bins(spec: Spec) -> None:
+    """A cross takes a column's bins from the feature that has them. A feature of that column alone must say so."""
+    bins, rule = spec.bins, spec.scheme.fold_rule
+    for feature in spec.features:
+        own = dict(feature.bins)
+        for column in (*own, *feature.columns[: len(feature.columns) == 1]):
+            if own.get(column) != bins.get(column):
+                raise OutfoldError(
+                    f"the features give {column!r} different `bins`, or only some give it any. "
+                    "Make them the same, or copy the column under another name."
+                )
+    if hashed := [name for name in (*spec.id, spec.entity, rule.group, rule.column) if name in bins]:
+        raise OutfoldError(f"{listed(hashed)} tells rows or folds apart, so it cannot have `bins`. Bin a copy of it.")
 
 
 def _check_outputs(spec: Spec) -> None:
@@ -93,4 +175,3 @@ def _check_outputs(spec: Spec) -> None:
         raise OutfoldError(f"a regression has no odds. Remove {listed(odds)} from `outputs`.")
     if spec.noise and exact:
         raise OutfoldError(f"{listed(exact)} would give away the `te` that `noise` hides. Drop one.")
-    refuse_collisions([column.name for column in spec.added(spec.classes)] + spec.markers)

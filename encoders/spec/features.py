@@ -10,6 +10,9 @@ from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
 from outfold.core.settings import Settings
+from outfold.spec import binning, horizons
+from outfold.spec.binning import Bins
+from outfold.spec.horizons import HalfLives, Horizon, Windows
 from outfold.spec.values import Name, Names, Smoothing, as_name, one_or_many
 
 
@@ -26,6 +29,9 @@ class Feature(Settings):
     columns: Names = Field(min_length=1)
     parent: Names = Field((), max_length=limits.PARENTS)
     smoothing: Smoothing | None = None
+    bins: Bins = ()
+    window: Windows = None
+    half_life: HalfLives = None
 
     @model_validator(mode="before")
     @classmethod
@@ -33,17 +39,30 @@ class Feature(Settings):
         settings = dict(settings)
         if ("column" in settings) == ("columns" in settings):
             raise OutfoldError("a feature needs `column` or `columns`.")
-        columns = settings["columns"] = one_or_many(settings.pop("column", settings.get("columns")))
+        columns = one_or_many(settings.pop("column", settings.get("columns")))
+        columns, bins = binning.by_column(columns, settings.get("bins"))
+        settings |= {"columns": columns, "bins": bins}
         if settings.get("name") is None and isinstance(columns, list | tuple):
             settings["name"] = "_".join(str(as_name(column)) for column in columns)
         return settings
 
     @model_validator(mode="after")
-    def _distinct_columns(self) -> Feature:
+    def _sound(self) -> Feature:
         twice = repeated(self.path)
         if twice:
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
+        strangers = [column for column, _ in self.bins if column not in self.path]
+        if strangers:
+            raise OutfoldError(
+                f"feature {self.name!r} has `bins` for {listed(strangers)}, which it lacks. Check the name."
+            )
+        horizons.refuse_unsound(self.window, self.half_life)
         return self
+
+    @property
+    def horizons(self) -> list[Horizon]:
+        """Its own, which replace the scheme's. Most features have none."""
+        return horizons.horizons_of(self.window, self.half_life) if self.window or self.half_life else []
 
     @property
     def path(self) -> tuple[str, ...]:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from outfold.core import limits
 from outfold.core.job_files import spec_keys
 from outfold.core.settings import Settings
-from outfold.spec.combinations import refuse_lack_of_id, refuse_unsound
+from outfold.spec import combinations
+from outfold.spec.binning import Binning
 from outfold.spec.features import Feature, Tier
+from outfold.spec.horizons import Horizon
 from outfold.spec.schemes import AnyScheme, KFold
+from outfold.spec.strands import Place, has_strands, split
+from outfold.spec.targets import Targets, Task
 from outfold.spec.values import Label, Name, Names, Smoothing, as_name, one_or_many
 from outfold.storage.yaml_files import read_yaml
 
@@ -47,7 +51,11 @@ class Spec(Settings):
         The label column.
     task : {"binary", "regression", "multiclass"}
     features : list
-        Each is a column's name, or a dict with `column` or `columns`, and optionally `name`, `parent` and `smoothing`.
+        Each is a column's name, or a dict with `column` or `columns`, and optionally `name`, `parent`, `smoothing`,
+        `bins`, `window` and `half_life`.
+    targets : list, optional
+        Several targets in place of `target`. Each is a column's name, or a dict with `target`, and optionally `name`,
+        `task`, `positive`, `classes`, `prior`, `trials`, `delay`, `label_time` and `provisional`.
     positive : str, optional
         The positive label, if a binary target is not 0 and 1 or boolean.
     classes : list, optional
@@ -63,6 +71,8 @@ class Spec(Settings):
         A fixed number in place of the estimated prior.
     weight : str, optional
         A column of row weights.
+    trials : str, optional
+        A column that counts each row's trials, of which a binary target then counts the successes.
     entity : str, optional
         A column whose distinct values, and not the rows, are counted.
     noise : float, default 0
@@ -71,6 +81,8 @@ class Spec(Settings):
         A level with fewer visible rows counts as unseen.
     outputs : list of str, default ["te", "n"]
         Any of `te`, `n`, `sum`, `freq`, `std`, `centred`, `logit` and `woe`.
+    prefix : str, optional
+        Put before the name of every added column, so that one fit can follow another.
 
     Raises
     ------
@@ -84,9 +96,10 @@ class Spec(Settings):
     ['shop', 'shop_part']
     """
 
-    target: Name
-    task: Literal["binary", "regression", "multiclass"]
+    target: Name = ""  # with `targets`, only the strands have a target and a task
+    task: Task | None = None
     features: Annotated[tuple[Feature, ...], BeforeValidator(_features)]
+    targets: Targets = ()
     positive: Label | None = None
     classes: tuple[Label, ...] | None = Field(None, min_length=2, max_length=limits.CLASSES)
     id: Names = ()
@@ -94,10 +107,15 @@ class Spec(Settings):
     smoothing: Smoothing | None = None
     prior: float | None = None
     weight: Name | None = None
+    trials: Name | None = None
     entity: Name | None = None
     noise: float = Field(0, ge=0)
     min_count: int = Field(1, ge=1)
     outputs: Annotated[tuple[Output, ...], BeforeValidator(one_or_many)] = ("te", "n")
+    prefix: Name | None = None
+
+    _place: Place = PrivateAttr(Place())
+    _strands: tuple[Spec, ...] = PrivateAttr(())
 
     def __init__(self, /, **keys: Any) -> None:
         super().__init__(**keys)
@@ -146,15 +164,69 @@ class Spec(Settings):
         >>> spec.replace(smoothing=10).smoothing
         10.0
         """
-        return Spec(**{**self.model_dump(), **changes})
+        return Spec(**{**self.model_dump(), **changes})._placed(self._place)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_target(cls, keys: Any) -> Any:
+        if isinstance(keys, Mapping) and keys.get("targets") and not keys.get("target"):
+            return {key: value for key, value in keys.items() if key != "target"}
+        return keys
 
     @model_validator(mode="after")
     def _sound(self) -> Spec:
-        refuse_unsound(self)
+        if has_strands(self):
+            combinations.refuse_unsound_split(self)
+            self._strands = self._strands or self._split(self.scheme.horizons)
+        else:
+            combinations.refuse_unsound(self)
+        combinations.refuse_unsound_strands(self)
+        return self
+
+    def _split(self, horizons: Sequence[Horizon]) -> tuple[Spec, ...]:
+        """The strands that the spec would have if these were its scheme's horizons."""
+        return tuple(Spec(**keys)._placed(place) for keys, place in split(self, horizons))
+
+    def _placed(self, place: Place) -> Spec:
+        self._place = place
         return self
 
     def _refuse_lack_of_id(self) -> None:
-        refuse_lack_of_id(self)
+        combinations.refuse_lack_of_id(self)
+
+    @property
+    def strands(self) -> tuple[Spec, ...]:
+        """A spec for each target and horizon. Most specs are their own only strand."""
+        return self._strands or (self,)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether its strands are other specs than itself."""
+        return bool(self._strands)
+
+    @property
+    def by_target(self) -> dict[str, Spec]:
+        """For each target's name, its strand with the longest memory."""
+        found = dict.fromkeys((strand.place.target for strand in self.strands), self)
+        for strand in sorted(self.strands, key=lambda strand: strand.horizon.memory):
+            found[strand.place.target] = strand
+        return found
+
+    @property
+    def place(self) -> Place:
+        return self._place
+
+    @property
+    def horizon(self) -> Horizon:
+        """Of a strand."""
+        (horizon,) = self.scheme.horizons
+        return horizon
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Each target, and then its label time if it has one."""
+        named = [(each.target, each.scheme.columns.get("label_time")) for each in self.strands]
+        return list(dict.fromkeys(name for pair in named for name in pair if name))
 
     @property
     def tiers(self) -> list[Tier]:
@@ -170,11 +242,18 @@ class Spec(Settings):
         return list(dict.fromkeys(column for feature in self.features for column in feature.path))
 
     @property
+    def bins(self) -> dict[str, Binning]:
+        """By column. Bins that one feature gives a column hold wherever the spec uses it as a level."""
+        return {column: binning for feature in self.features for column, binning in feature.bins}
+
+    @property
     def input_columns(self) -> dict[str, str]:
         """Every column that a fit reads, with the setting that names it."""
-        named = {"target": self.target, "weight": self.weight, "entity": self.entity}
-        named |= {f"scheme.{key}": column for key, column in self.scheme.columns.items()}
-        settings = {column: key for key, column in named.items() if column}
+        settings: dict[str, str] = {}
+        for strand in self.strands:
+            named = {"target": strand.target, "weight": strand.weight, "trials": strand.trials, "entity": strand.entity}
+            named |= {f"scheme.{key}": column for key, column in strand.scheme.columns.items()}
+            settings |= {column: key for key, column in named.items() if column}
         return dict.fromkeys(self.level_columns, "features") | dict.fromkeys(self.id, "id") | settings
 
     @property
@@ -231,18 +310,31 @@ class Spec(Settings):
         >>> [column.name for column in spec.added(None)]
         ['shop_te', 'shop_n', 'shop_part_te', 'shop_part_n']
         """
-        suffixes = [f"_{label}" for label in classes] if classes else [""]
         columns = []
+        if self.is_split:
+            for strand in self.strands:
+                columns += strand.added(strand.classes or (classes if strand.task == "multiclass" else None))
+            return columns
+        horizon, by_class = self.place.suffix, [f"_{label}" for label in classes] if classes else [""]
         for feature in self.features:
+            stem = self._prefixed(feature.name.removesuffix(horizon))
             for output in self.outputs:
-                for class_index, suffix in enumerate([""] if output in COUNTS else suffixes):
-                    columns.append(Added(f"{feature.name}_{output}{suffix}", feature.name, output, class_index))
+                for class_index, label in enumerate([""] if output in COUNTS else by_class):
+                    columns.append(Added(f"{stem}_{output}{horizon}{label}", feature.name, output, class_index))
         return columns
 
     @property
     def markers(self) -> list[str]:
         """The columns that only the training table gains."""
-        return self.scheme.markers
+        if self.is_split:
+            return list(dict.fromkeys(marker for strand in self.strands for marker in strand.markers))
+        of_target = f"{self.place.target}_" if self.place.target and self.scheme.has_cut else ""
+        return [self._prefixed(of_target + marker) for marker in self.scheme.markers]
+
+    def _prefixed(self, name: str) -> str:
+        if self.prefix is None:
+            return name
+        return f"{self.prefix}_{name}" if self.prefix[-1].isalnum() else self.prefix + name
 
     def stored(self) -> dict[str, Any]:
         """The keys that differ from their defaults, so that a reader need not know the keys that are not in use.

@@ -10,7 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError
 from outfold.core.settings import Settings
-from outfold.spec.values import Duration, Label, Name
+from outfold.spec import horizons
+from outfold.spec.horizons import ALL_TIME, HalfLives, Horizon, Windows
+from outfold.spec.values import Duration, Name, Provisional
 
 
 class FoldRule(NamedTuple):
@@ -56,6 +58,11 @@ class SchemeSettings(Settings):
     def markers(self) -> list[str]:
         """The columns that only the training table gains."""
         return []
+
+    @property
+    def horizons(self) -> list[Horizon]:
+        """How far back a row sees."""
+        return [Horizon()]
 
     def parse_cut(self, as_of: instants.Instant | None) -> int | None:
         """The cut that a caller asked for, in microseconds since 1970."""
@@ -104,8 +111,10 @@ class AsOf(SchemeSettings):
     time: Name
     delay: Duration | None = None
     label_time: Name | None = None
-    provisional: Label | None = None
-    window: Duration | None = None
+    provisional: Provisional | None = None
+    window: Windows = None
+    half_life: HalfLives = None
+    shrink_to_longer: bool = False
     refresh: Duration | None = None
     lag: Duration | None = None
 
@@ -120,20 +129,22 @@ class AsOf(SchemeSettings):
     def markers(self) -> list[str]:
         return ["label_known"]
 
+    @property
+    def horizons(self) -> list[Horizon]:
+        return horizons.horizons_of(self.window, self.half_life)
+
     @model_validator(mode="before")
     @classmethod
-    def _provisional_as_text(cls, settings: Any) -> Any:
-        value = settings.get("provisional")
-        return {**settings, "provisional": repr(value)} if isinstance(value, float) and value % 1 else settings
+    def _one_window_plainly(cls, settings: Any) -> Any:
+        """`[90d]` is `90d` and `all` is no window, so that equal specs are stored alike."""
+        window = settings.get("window")
+        if isinstance(window, list | tuple) and len(window) == 1 and not settings.get("half_life"):
+            (window,) = window
+        return {**settings, "window": None if window == ALL_TIME else window}
 
     @model_validator(mode="after")
-    def _says_when_labels_arrive(self) -> AsOf:
-        if not (self.delay or self.label_time):
-            raise OutfoldError("`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`.")
-        if self.provisional is not None and not (self.delay and self.label_time):
-            raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
-        if self.window and not instants.duration(self.window):
-            raise OutfoldError("`window` is 0. Lengthen it or leave it out.")
+    def _sound_lengths(self) -> AsOf:
+        horizons.refuse_unsound(self.window, self.half_life)
         if self.refresh and not instants.duration(self.refresh):
             raise OutfoldError("`refresh` is 0. Lengthen it or leave it out.")
         return self

@@ -43,8 +43,14 @@ def _duration(text: Any) -> Any:
     return text
 
 
+def _provisional(value: Any) -> Any:
+    """A regression's may be a fraction, which no level is."""
+    return repr(value) if isinstance(value, float) and value % 1 else keys.text(value)
+
+
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(one_or_many)]
 Label = Annotated[str, BeforeValidator(keys.text)]
+Provisional = Annotated[str, BeforeValidator(_provisional)]
 Smoothing = Annotated[float | Literal["auto"], BeforeValidator(_smoothing)]
 Duration = Annotated[str, BeforeValidator(_duration)]

@@ -18,14 +18,15 @@ from pyspark.sql import functions as F
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import named, pick
+from outfold.engine.columns import named, pick, stacked
+from outfold.engine.differences import ratio
 from outfold.engine.workspace import Workspace
 from outfold.inputs.measures import measures_of, needed
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import CHANGED, refusing_changes
 from outfold.spec import Spec
 from outfold.stats.groupings import by_grouping, with_parent
-from outfold.stats.packing import Packing, ReadAccumulator
+from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 from outfold.stats.sums import Sums
 
 CellTotals = Mapping[str, float]  # each measure, over all the levels of one cell
@@ -41,7 +42,11 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
-    """`frame` has a row for each `grouping` and `level`, and a column for each accumulator in each cell."""
+    """One strand's sums.
+
+    `frame`, which strands may share, has a row for each `grouping` and `level`, and a column for each accumulator in
+    each cell.
+    """
 
     spec: Spec
     frame: DataFrame
@@ -53,11 +58,15 @@ class Statistics:
 
     @classmethod
     def aggregate_rows(
-        cls, rows: Rows, cell: Column, cells: int, packing: Packing, workspace: Workspace
-    ) -> "Statistics":
-        """Sum the rows by level, keeping apart the `cells` that the `cell` expression puts them in."""
-        spec = rows.spec
-        sums_per_level = cells * len(packing.accumulators)
+        cls, rows: Rows, cell: Column, cells: int, workspace: Workspace, exact: bool = False
+    ) -> list["Statistics"]:
+        """For each strand, sum the rows by level, keeping apart the `cells` that the `cell` expression puts them in.
+
+        From `exact` sums, a row can be taken out again without a trace.
+        """
+        spec, strands = rows.spec, rows.strands
+        packings = Packing.of_strands(strands, exact)
+        sums_per_level = cells * len(accumulators_of(packings))
         what = "sums for each level (folds times measures)"
         limits.at_most(limits.STATISTICS_PER_LEVEL, sums_per_level, what, "Use fewer folds.")
 
@@ -65,34 +74,35 @@ class Statistics:
         if spec.entity:
             groupings.append(())  # an entity counts once in each level, and once in the whole table
         keys = F.array(*map(rows.key, groupings)).alias("keys")
-        units = _units(rows, keys, cell)
+        units = [_units(strand, keys, cell) for strand in strands]
         if spec.entity:
-            y = [F.col(f"y{class_index}") for class_index in rows.target.class_indices]
-            measures = measures_of(spec, y, F.col("weight"), rows.origin)
-            packed = units.select("grouping", "level", "cell", *named(packing.pack(measures)))
+            packed = stacked(map(_packed_entities, strands, units, packings))
         else:
             # Packed before the rows are multiplied by the groupings, so that it is done once.
-            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(packing.pack(rows.measures()))))
-        return replace(cls._aggregate(spec, packed, packing, cells, workspace), units=units)
+            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(amounts_of(strands, packings))))
+        statistics = cls._aggregate(spec, packed, packings, cells, workspace)
+        return [replace(each, units=its_units) for each, its_units in zip(statistics, units, strict=True)]
 
     @classmethod
     def aggregate_sums(cls, spec: Spec, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
-        """One cell, from partial sums by `grouping` and `level`."""
-        return cls._aggregate(spec, sums.withColumn("cell", F.lit(0)), Packing.plain(names), 1, workspace)
+        """One cell of one strand, from partial sums by `grouping` and `level`."""
+        return cls._aggregate(spec, sums.withColumn("cell", F.lit(0)), [Packing.plain(names)], 1, workspace)[0]
 
     @classmethod
     def _aggregate(
-        cls, spec: Spec, packed: DataFrame, packing: Packing, cells: int, workspace: Workspace
-    ) -> "Statistics":
+        cls, spec: Spec, packed: DataFrame, packings: Sequence[Packing], cells: int, workspace: Workspace
+    ) -> list["Statistics"]:
         sums = []
         for cell in range(cells):
-            for accumulator in packing.accumulators:
+            for accumulator in accumulators_of(packings):
                 # With a filter, a row touches the sums of its own cell alone.
                 in_cell = f"sum({accumulator}) FILTER (WHERE cell = {cell})"
                 sums.append(F.expr(f"coalesce({in_cell}, 0) AS {accumulator}_{cell}"))
         frame = workspace.keep(packed.groupBy("grouping", "level").agg(*sums))
-        sizes, totals = _summarise(spec, frame, packing, cells)
-        return cls(spec, frame, packing, sizes, totals, splits=[range(cells)])
+        return [
+            cls(strand, frame, packing, *_summarise(strand, frame, packing, cells), splits=[range(cells)])
+            for strand, packing in zip(spec.strands, packings, strict=True)
+        ]
 
     def refuse_changed(self) -> None:
         """Sum the levels again. Spark computes a cached frame anew when its source is written to."""
@@ -112,18 +122,17 @@ class Statistics:
 
     @property
     def payloads(self) -> DataFrame:
-        """`grouping`, `level`, and one array, `payload`, with the accumulators of each split in turn."""
+        return self.payloads_of(self.packing.accumulators)
+
+    def payloads_of(self, accumulators: Sequence[str]) -> DataFrame:
+        """`grouping`, `level`, and one array, `payload`, with these accumulators for each split in turn."""
         values = []
         for cells in self.splits:
-            values += [_sum_of_cells(accumulator, cells) for accumulator in self.packing.accumulators]
+            values += [_sum_of_cells(accumulator, cells) for accumulator in accumulators]
         return self.frame.selectExpr("grouping", "level", f"array({', '.join(values)}) AS payload")
 
-    def accumulators_in(self, payload: Column, split: Column) -> ReadAccumulator:
-        names = self.packing.accumulators
-        return lambda accumulator: F.get(payload, split * len(names) + names.index(accumulator))
-
     def sums_in(self, payload: Column, split: Column) -> Sums:
-        return self.packing.unpack(self.accumulators_in(payload, split))
+        return self.packing.unpack(read_payload(payload, split, self.packing.accumulators))
 
     def total(self, measure: str) -> list[float]:
         """One measure over all levels, in each split."""
@@ -141,16 +150,27 @@ class Statistics:
         return levels
 
 
+def read_payload(payload: Column, split: Column, accumulators: Sequence[str]) -> ReadAccumulator:
+    return lambda accumulator: F.get(payload, split * len(accumulators) + accumulators.index(accumulator))
+
+
 def _units(rows: Rows, keys: Column, cell: Column) -> DataFrame:
-    """What counts once in a level: a labelled row, or with an `entity`, the mean of that entity's rows there."""
-    entity = rows.spec.entity
+    """What counts in a level: a labelled row with its `trials`, or the mean of one entity's rows there."""
+    entity, trials = rows.spec.entity, F.lit(1.0) if rows.trials is None else rows.trials
     labels = {f"y{class_index}": y for class_index, y in enumerate(rows.y)}
-    unit = {"cell": cell, "weight": rows.weight, "entity": rows.key([entity] if entity else [])}
+    unit = {"cell": cell, "weight": rows.unit_weight, "trials": trials, "entity": rows.key([entity] if entity else [])}
     units = by_grouping(rows.df.select(keys, *named(unit | labels))).where(F.col("weight") > 0)
     if not entity:
         return units
-    means = {name: F.avg(name) for name in labels}
-    return units.groupBy("grouping", "level", "entity", "cell").agg(*named(means), F.lit(1.0).alias("weight"))
+    means = {name: ratio(F.sum(F.col(name) * F.col("trials")), F.sum("trials")) for name in labels}
+    once = dict.fromkeys(["weight", "trials"], F.lit(1.0))
+    return units.groupBy("grouping", "level", "entity", "cell").agg(*named(means)).withColumns(once)
+
+
+def _packed_entities(rows: Rows, units: DataFrame, packing: Packing) -> DataFrame:
+    y = [F.col(f"y{class_index}") for class_index in rows.target.class_indices]
+    measures = measures_of(rows.spec, y, F.col("weight"), rows.origin)
+    return units.select("grouping", "level", "cell", *named(packing.pack(measures)))
 
 
 def _sum_of_cells(accumulator: str, cells: Sequence[int]) -> str:

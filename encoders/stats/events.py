@@ -49,13 +49,12 @@ class EventTotals(NamedTuple):
         changes = self._one_row_each().groupBy("at").agg(*self._sums()).collect()
         return self._accumulated(changes, positions)
 
-    def collect_offsets(self, groupings: Sequence[tuple[str, ...]], buckets: Buckets) -> list[list[BucketOffset]]:
-        """For each grouping, the offset of every bucket of its hot levels."""
-        offsets: list[list[BucketOffset]] = [[] for _ in groupings]
+    def collect_offsets(self, keys: Sequence[Column], buckets: Buckets) -> list[list[BucketOffset]]:
+        """For each grouping, whose levels are one of the `keys`, the offset of every bucket of its hot levels."""
+        offsets: list[list[BucketOffset]] = [[] for _ in keys]
         hot_levels, levels = [], []
-        for grouping, columns in enumerate(groupings):
+        for grouping, level in enumerate(keys):
             if buckets.hot[grouping]:
-                level = self.rows.key(columns)
                 hot_levels.append(F.when(buckets.is_hot(grouping, level), grouping))
                 levels.append(level)
         if not hot_levels:

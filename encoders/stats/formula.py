@@ -1,16 +1,17 @@
 """From visible sums to encoded columns. Every scheme, and the rate table, ends here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import total
 from outfold.engine.differences import ratio
+from outfold.inputs.rows import Rows
 from outfold.spec import Output, Spec
 from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible
+from outfold.stats.visible import Longer, Visible
 
 CLIP = 1e-6
 
@@ -36,10 +37,16 @@ class Formula:
 
     def te(self, visible: Visible, class_index: int) -> Column:
         """Each level shrinks toward its parent, and the farthest parent toward the prior."""
-        te = self.prior(visible.overall, class_index)
-        for level in map(self._unless_rare, visible.levels):
+        te, levels = self.prior(visible.overall, class_index), visible.levels
+        if visible.longer:
+            te, levels = visible.longer.te[class_index], levels[-1:]
+        for level in map(self._unless_rare, levels):
             te = shrink(level.sum(class_index), level.n, te, visible.m)
         return te
+
+    def last_resort(self, visible: Visible, class_index: int) -> Column:
+        """The `te` of a level that was never seen."""
+        return visible.longer.prior[class_index] if visible.longer else self.prior(visible.overall, class_index)
 
     def std(self, visible: Visible, class_index: int) -> Column:
         level, overall = self._own_level(visible), visible.overall
@@ -68,7 +75,7 @@ class Formula:
             return te
         if name == "logit":
             return logit(te)
-        prior = self.prior(draws[0].overall, class_index)
+        prior = self.last_resort(draws[0], class_index)
         return te - prior if name == "centred" else logit(te) - logit(prior)
 
     def _own_level(self, visible: Visible) -> Sums:
@@ -80,6 +87,19 @@ class Formula:
             return level
         common = level.rows >= self.spec.min_count
         return Sums({name: F.when(common, value) for name, value in level.measures.items()})
+
+
+def with_longer(strands: Sequence[Rows], visible: Mapping[str, Sequence[Visible]]) -> dict[str, Sequence[Visible]]:
+    """The same sums by feature, in which each horizon that shrinks toward a longer one is linked to it."""
+    linked = dict(visible)
+    for rows in sorted(strands, key=lambda rows: rows.spec.horizon.memory, reverse=True):
+        place, formula, classes = rows.spec.place, Formula(rows.spec, rows.origin), rows.target.class_indices
+        for feature in rows.spec.features if place.longer else ():
+            (own,), (longer,) = linked[feature.name], linked[place.in_longer(feature.name)]
+            te = [formula.te(longer, class_index) for class_index in classes]
+            prior = [formula.last_resort(longer, class_index) for class_index in classes]
+            linked[feature.name] = [replace(own, longer=Longer(te, prior))]
+    return linked
 
 
 def _mean(values: Sequence[Column]) -> Column:

@@ -60,7 +60,7 @@ class Packing:
     def fastest(cls, rows: Rows) -> "Packing":
         """Two counts to a long where they fit, which halves the sums that an aggregation keeps."""
         measures = list(rows.measures())
-        if not counts_only(rows.spec) or rows.count > _MOST_ROWS_IN_A_HALF:
+        if not counts_only(rows.spec) or rows.labels.most_counted > _MOST_ROWS_IN_A_HALF:
             return cls.plain(measures)
         slots = {}
         for index, measure in enumerate(measures):
@@ -83,6 +83,14 @@ class Packing:
             powers = _limb_powers(magnitudes)
             slots[measure] = [Slot(f"{measure}x{limb}", power) for limb, power in enumerate(powers)]
         return cls(slots, exact=True)
+
+    @classmethod
+    def of_strands(cls, strands: Sequence[Rows], exact: bool) -> list["Packing"]:
+        """One for each strand, with accumulators of its own. They are all longs or all doubles, to share an array."""
+        packings = [cls.fit_exact(rows, [rows.measures()]) if exact else cls.fastest(rows) for rows in strands]
+        if not all(packing.exact for packing in packings):
+            packings = [cls.plain(packing.measures) for packing in packings]
+        return kept_apart(packings)
 
     @property
     def measures(self) -> list[str]:
@@ -119,6 +127,9 @@ class Packing:
             measures[measure] = total(_out_of_slot(read(slot.accumulator), slot) for slot in slots)
         return Sums(measures)
 
+    def sums_of(self, readers: Mapping[tuple[str, ...], ReadAccumulator], grouping: tuple[str, ...]) -> Sums:
+        return self.unpack(readers[grouping])
+
     def _into_slot(self, value: Column, slot: Slot) -> Column:
         if not self.exact:
             return value
@@ -126,6 +137,22 @@ class Packing:
             return F.shiftleft(value.cast("long"), _HALF_BITS * slot.half)
         below_next_limb = value % 2.0 ** (slot.power + _LIMB_BITS)
         return (below_next_limb / 2.0**slot.power).cast("long")
+
+
+def kept_apart(packings: Sequence[Packing]) -> list[Packing]:
+    return [packing.suffixed(f"s{at}" if at else "") for at, packing in enumerate(packings)]
+
+
+def accumulators_of(packings: Iterable[Packing]) -> list[str]:
+    return [accumulator for packing in packings for accumulator in packing.accumulators]
+
+
+def amounts_of(strands: Sequence[Rows], packings: Sequence[Packing]) -> dict[str, Column]:
+    """What a row adds to the accumulators of all the strands."""
+    amounts: dict[str, Column] = {}
+    for rows, packing in zip(strands, packings, strict=True):
+        amounts |= packing.pack(rows.measures())
+    return amounts
 
 
 def _out_of_slot(accumulator: Column, slot: Slot) -> Column:

@@ -1,7 +1,8 @@
 """One grouping's running sums: a shuffle by level, and a window over each level's rows in the order of position.
 
 Three kinds of row go through the window: the input's rows, with their inline events; a row for each detached event;
-and a row for each bucket's offset. Only the input's rows come out.
+and a row for each bucket's offset. Only the input's rows come out. The accumulators are whole numbers, so an event that
+takes a row out again leaves no trace of it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,13 +16,35 @@ from outfold.engine.columns import one_row_each, own, stacked, total
 from outfold.engine.differences import from_arrow
 from outfold.engine.embedded import is_embedded
 from outfold.stats.buckets import Buckets
-from outfold.stats.events import BucketOffset, Event
+from outfold.stats.events import BucketOffset, Event, EventTotals
+from outfold.stats.running_sums import AddSums, Shuffle
 
 _HASH = own("hash")
 _LEVEL = own("key")
 _BUCKET = own("bucket")
 _POSITION = own("position")
 _IS_INPUT = own("is_input")
+
+
+@dataclass(frozen=True)
+class PlainSums:
+    """The `Summer` for events that count in full for as long as they count."""
+
+    events: Sequence[Event]  # the first has an `ahead`
+    accumulators: Sequence[str]
+    discrete: bool = True  # whether positions are longs
+
+    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
+        """One pass finds the offsets for all the shuffles."""
+        rows, _, position, buckets, _ = shuffles[0]
+        levels = [shuffle.level for shuffle in shuffles]
+        offsets = EventTotals(rows, self.events, self.accumulators).collect_offsets(levels, buckets)
+        return [
+            RunningWindow(
+                rows.df, level, position, self.events, self.accumulators, self.discrete, buckets, at, offsets[at]
+            ).added_to
+            for at, level in enumerate(levels)
+        ]
 
 
 @dataclass(frozen=True)

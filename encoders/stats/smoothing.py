@@ -110,8 +110,10 @@ def _cohorts(
     if unit_by_unit:
         cells_by_split = F.array(*(F.lit([*cells]) for cells in statistics.splits))
         frame = frame.where(F.array_contains(F.get(cells_by_split, split), F.col("cell")))
-        cohort = {"count": F.lit(1.0), "weight": F.col("weight"), "scatter": F.lit(0.0)}
         means = [F.get(f"means{tier}", class_index) for tier in range(parents + 1)]
+        cohort = {"count": F.col("trials"), "weight": F.col("weight"), "scatter": F.lit(0.0)}
+        if spec.trials and not spec.entity:  # a row's trials are each 0 or 1
+            cohort["scatter"] = F.col("trials") * F.col("weight") * means[-1] * (1 - means[-1])
     else:
         level = tiers[-1]
         frame = frame.where(level.n > 0)

@@ -1,6 +1,7 @@
-"""Export the rates: as a file for Lookup, as warehouse SQL, or as a time series feature table."""
+"""Export the rates: as a file for Lookup, as warehouse SQL or dbt models, or as time series feature tables."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from outfold import OutfoldError, RateTable
 from outfold.jobs import flags, writing
@@ -12,42 +13,67 @@ from outfold.storage.location import Location
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser)
-    parser.add_argument("--output", help="the Parquet file for Lookup; with --feature-table, a Delta table")
-    kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--sql", choices=RateTable.SQL_DIALECTS, help="print the view and the join in this dialect")
-    kind.add_argument("--feature-table", metavar="FEATURE", help="write this feature's versions as a time series")
-    names = parser.add_argument_group("names in the SQL")
-    names.add_argument(
+    parser.add_argument(
+        "--output",
+        help="the Parquet file for Lookup; with --feature-table, a Delta table or a folder or schema of them",
+    )
+    parser.add_argument("--sql", choices=RateTable.SQL_DIALECTS, help="print the view and the join in this dialect")
+    parser.add_argument("--dbt", metavar="FOLDER", help="write them as dbt models, for every dialect or that of --sql")
+    parser.add_argument(
+        "--feature-table",
+        nargs="?",
+        const=True,
+        metavar="FEATURE",
+        help="write this feature's versions as a time series (default: those of every feature)",
+    )
+    query = parser.add_argument_group("the SQL")
+    query.add_argument("--time", metavar="COLUMN", help="give each row the version that was live at this time")
+    query.add_argument(
         "--rates-table", metavar="NAME", help="the rate table in the warehouse (default: --rates in Spark, else rates)"
     )
-    names.add_argument("--input-table", metavar="NAME", default="input", help="the rows to encode (default: input)")
-    names.add_argument(
-        "--view", metavar="NAME", default="current_rates", help="the view to create (default: current_rates)"
+    query.add_argument("--input-table", metavar="NAME", default="input", help="the rows to encode (default: input)")
+    query.add_argument(
+        "--view", metavar="NAME", help="the view to create (default: current_rates, or with --time rates_timeline)"
     )
+    query.add_argument("--keep-case", action="store_true", help="for Snowflake: the names were created in quotes")
 
 
 def run(context: Context) -> None:
     args, location = context.args, context.job.location("rates")
-    if not args.sql and not args.output:
-        raise OutfoldError("there is nowhere to write. Pass --output, or --sql to print SQL.")
-    if args.sql and args.output:
-        raise OutfoldError("--sql prints to standard output. Redirect it, and drop --output.")
-    if args.sql:
-        rates = context.rates(args.version)
+    _refuse_mixed_modes(args)
+    if args.dbt:
+        serving = context.rates(args.version)._in_sql(bool(args.version), args.time)
+        rates_table = args.rates_table or (location.sql if location.table else "rates")
+        folder = RateTable._write_dbt(Path(args.dbt), serving, rates_table, args.input_table, args.sql, args.keep_case)
+        say(f"dbt models: {folder}")
+    elif args.sql:
         in_place = location.sql if location.table or args.sql in RateTable.SPARK_DIALECTS else "rates"
-        statements = rates.sql(
-            args.sql, args.rates_table or in_place, args.input_table, args.view, pinned=bool(args.version)
-        )
+        names = args.rates_table or in_place, args.input_table, args.view
+        options = {"pinned": bool(args.version), "time": args.time, "keep_case": args.keep_case}
+        statements = context.rates(args.version).sql(args.sql, *names, **options)
         print("".join(f"{statement};\n\n" for statement in statements), end="")
-        return
-    output = Location.of(args.output)
-    if args.feature_table:
-        writing.refuse_unsafe(context.spark, output)
-        with step("Writing the feature table"):
-            RateTable.export_feature_table(context.spark, location, args.feature_table, output)
-        say(f"Feature table: {output}")
-        return
-    rates = context.rates(args.version)
-    with step("Exporting"):
-        rates.export(args.output)
-    say(f"Version {rates.version} is in {output}. Load it with outfold.Lookup.")
+    elif args.feature_table:
+        feature, output = None if args.feature_table is True else args.feature_table, Location.of(args.output)
+        if feature:
+            writing.refuse_unsafe(context.spark, output)
+        with step("Writing the feature tables"):
+            written = RateTable.export_feature_table(context.spark, location, feature, output)
+        say("\n".join(f"Feature table: {table}" for table in written))
+    else:
+        rates = context.rates(args.version)
+        with step("Exporting"):
+            rates.export(args.output)
+        say(f"Version {rates.version} is in {Location.of(args.output)}. Load it with outfold.Lookup.")
+
+
+def _refuse_mixed_modes(args: Namespace) -> None:
+    is_query = bool(args.sql or args.dbt)
+    if not is_query and not args.output:
+        raise OutfoldError("there is nowhere to write. Pass --output, or --sql to print SQL.")
+    if is_query and args.feature_table:
+        raise OutfoldError("--feature-table writes tables, and --sql and --dbt write queries. Keep one.")
+    if is_query and args.output:
+        where = "--dbt names its own folder" if args.dbt else "--sql prints to standard output. Redirect it"
+        raise OutfoldError(f"{where}, and drop --output.")
+    if args.time and not is_query:
+        raise OutfoldError("--time is for the SQL. Add --sql or --dbt.")

@@ -47,6 +47,7 @@ def run(context: Context) -> None:
                 overwrite=args.overwrite,
                 promote=args.promote or None,
                 force=args.force,
+                compact=args.compact,
                 alongside=write_training_table,
             )
     summaries.features(rates)

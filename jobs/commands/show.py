@@ -35,7 +35,8 @@ def run(context: Context) -> None:
         rows.append(["current" if each.current else "", each.name, each.fitted_at, each.cut, each.levels])
     table(["", "version", "fitted at", "cut", "levels"], rows)
     spec = rates.spec
-    say(f"\nVersion {rates.version}: {spec.task} target {spec.target!r}, scheme {spec.scheme.kind}")
+    targets = ", ".join(f"{each.task} target {each.target!r}" for each in spec.by_target.values())
+    say(f"\nVersion {rates.version}: {targets}, scheme {spec.scheme.kind}")
     summaries.features(rates)
 
 
@@ -49,10 +50,11 @@ def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None
             say(f"{listed(level)} is unseen, and gets {'its parent' if found else 'the prior'}.")
     if not found:
         return
-    has_parent = any(feature.parent for feature in rates.spec.features if feature.name == name)
+    spec = rates._header.strand_of(name).spec
+    has_parent = any(feature.parent for feature in spec.features if feature.name == name)
     columns = ["level", "depth", "parent"] if has_parent else ["level"]
-    if rates.spec.task == "multiclass":
+    if spec.task == "multiclass":
         columns.append("class")
     columns += ["rows", "n", "sum", "shrinks_to", "m", "te"]
-    headings = {"shrinks_to": "shrinks to" if has_parent else "prior"}
+    headings = {"shrinks_to": "shrinks to" if has_parent or spec.place.longer else "prior"}
     table([headings.get(column, column) for column in columns], [[row[column] for column in columns] for row in found])

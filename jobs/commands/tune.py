@@ -1,4 +1,4 @@
-"""Choose each feature's m, and the window under as_of, and write a job file that `fit` takes."""
+"""Choose each feature's m, the window or half life, and crosses, and write a job file that `fit` takes."""
 
 import io
 from argparse import ArgumentParser
@@ -9,7 +9,7 @@ from outfold import Spec, tune
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log, step
+from outfold.jobs.terminal import log, showing_progress, step
 from outfold.storage.files import write_text
 from outfold.storage.yaml_files import read_yaml
 
@@ -29,6 +29,21 @@ def add(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--windows", type=windows, metavar="30d,none,...", help="the windows to try (default: 7d,30d,90d,365d,none)"
     )
+    parser.add_argument(
+        "--half-lives",
+        type=windows,
+        metavar="7d,30d,...",
+        help="the half lives to try (default, if the spec has one: 7d,30d,90d,365d)",
+    )
+    parser.add_argument(
+        "--crosses",
+        nargs="?",
+        type=int,
+        const=True,
+        default=False,
+        metavar="MOST",
+        help="search for crosses of the features' columns, and add up to so many (default: 40)",
+    )
     flags.report(parser)
     flags.source(parser)
 
@@ -36,8 +51,16 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, spec = context.args, context.job.spec
     df = context.read(Roles.of(spec))
-    with step("Tuning"):
-        report = tune(df, spec, grid=args.grid, windows=args.windows, scratch=context.job.scratch)
+    with step("Tuning"), showing_progress():
+        report = tune(
+            df,
+            spec,
+            grid=args.grid,
+            windows=args.windows,
+            half_lives=args.half_lives,
+            crosses=args.crosses,
+            scratch=context.job.scratch,
+        )
     if args.output and report.spec:
         write_text(args.output, _job_file(args.conf, report.spec))
         log(f"Wrote the chosen settings to {args.output}")

@@ -34,7 +34,12 @@ def run(context: Context) -> None:
         rates = update(earlier, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
     with rates, step("Writing the rate table"):
         version, is_current = roles.noted_in(rates).save(
-            location, args.version, overwrite=args.overwrite, promote=args.promote, force=args.force
+            location,
+            args.version,
+            overwrite=args.overwrite,
+            promote=args.promote,
+            force=args.force,
+            compact=args.compact,
         )
     if rates.batches == earlier.batches:
         log("No rows were added: the batch is empty, or that version already holds it.")

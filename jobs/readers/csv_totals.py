@@ -24,7 +24,7 @@ def refuse_totals(body: DataFrame, files: InputFiles, layout: Layout, roles: Rol
     has_word = F.exists("cells", lambda cell: cell.rlike(_MAYBE_TOTAL))
     is_suspect = (has_word | F.col("cells")[0].isNull()).alias("is_suspect")
     last_rows = body.where("is_last").select("file", "row", "cells", is_suspect)
-    measures = [index for index, name in enumerate(layout.names) if name in (roles.target, *roles.numbers)]
+    measures = [index for index, name in enumerate(layout.names) if name in (*roles.targets, *roles.numbers)]
     # Sorted and not filtered, because the embedded engine fails on a lambda in a filter.
     suspects_first = last_rows.orderBy(F.desc("is_suspect"), "file").head(_MOST_FILES_JUDGED)
     for last in (row for row in suspects_first if row.is_suspect):

@@ -16,7 +16,7 @@ from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_profile, csv_times, shapes
 from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.csv_profile import Profile
-from outfold.jobs.roles import Roles
+from outfold.jobs.roles import Roles, TargetRole
 from outfold.jobs.terminal import log
 
 _CLASS_NAMES = ("None", "N/A", "n/a")  # words for a missing value that people also use as labels
@@ -93,8 +93,8 @@ class _CsvColumn:
             return self._level()
         if name in roles.keys:
             return self._key()
-        if name == roles.target:
-            return self._label(roles)
+        if name in roles.targets:
+            return self._label(roles.targets[name])
         return self._unaltered()
 
     def _level(self) -> Column:
@@ -120,19 +120,19 @@ class _CsvColumn:
             self._refuse_doubtful(doubtful[0])
         return self.written
 
-    def _label(self, roles: Roles) -> Column:
+    def _label(self, target: TargetRole) -> Column:
         """Of a binary or a multiclass target."""
         profile = self.profile
-        if roles.task == "binary" and roles.positive is None and profile.all_are("answer"):
+        if target.task == "binary" and target.positive is None and profile.all_are("answer"):
             return F.lower(self.value).isin(*shapes.YES).cast("long")
-        if any(_needs_text(label, profile) for label in roles.known_labels):
+        if any(_needs_text(label, profile) for label in target.known_labels):
             return self._text()
         is_number = not profile.example("code") and self._decimal_mark() is not None
         if profile.has_values and not (is_number or profile.all_are("truth")):
             return self._text()
 
         class_names = [word for word in profile.missing_words if word in _CLASS_NAMES]
-        if class_names and self._may_have_other_labels(roles):
+        if class_names and self._may_have_other_labels(target):
             if self.options.null_values is None:
                 self._refuse_doubtful(class_names[0])
             return self.written
@@ -140,10 +140,10 @@ class _CsvColumn:
             return self.value
         return self.value.cast("boolean") if profile.all_are("truth") else self._number()
 
-    def _may_have_other_labels(self, roles: Roles) -> bool:
-        if len(roles.known_labels) >= 2:
+    def _may_have_other_labels(self, target: TargetRole) -> bool:
+        if len(target.known_labels) >= 2:
             return False
-        return roles.task == "multiclass" or (roles.positive is not None and self.profile.distinct < 2)
+        return target.task == "multiclass" or (target.positive is not None and self.profile.distinct < 2)
 
     def _unaltered(self) -> Column:
         """Typed only if every value can be told from the result, and none has become null."""

@@ -64,7 +64,7 @@ def _typed(name: str, text: Column, values: Sequence[str], roles: Roles) -> Colu
 
     if all_are(shapes.DATE) and all(map(_is_date, values)):  # as a level, a date has the same text
         return text.cast("date")
-    is_measure = name in (*roles.numbers, roles.order) or (name == roles.target and not all_are(shapes.CODE))
+    is_measure = name in (*roles.numbers, roles.order) or (name in roles.targets and not all_are(shapes.CODE))
     if name in (*roles.levels, *roles.keys) and not is_measure:
         return shapes.without_zero_fraction(text)
     if all_are(shapes.WHOLE if is_measure else shapes.EXACT_WHOLE):

@@ -121,7 +121,7 @@ def _digest_files(df: DataFrame, roles: Roles) -> dict[str, _Content]:
 
 def _row_hash(schema: T.StructType, roles: Roles) -> Column:
     """Of the row's place and of the columns that the job uses. Labels that arrive late are no part of it."""
-    late = (roles.target, roles.label_time) if roles.label_time else ()
+    late = (*roles.targets, *roles.label_times) if roles.label_times else ()
     names = [name for name in roles.all if name in schema.names and name not in late]
     parts = [F.col(ROW).cast("long")]
     for name in names:

@@ -4,6 +4,7 @@ import json
 import sys
 from datetime import datetime, timedelta, timezone
 
+import duckdb
 import pandas as pd
 import pytest
 
@@ -57,6 +58,7 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
         def commands_called(mode, *launch):
             (tmp_path / "calls").write_text("")
             params = {"job": "job.yml", "mode": mode, "train": "train/{day}", "batch": "batch.parquet"}
+            params["warehouse"] = "duckdb:///warehouse.db"
             run(*launch, json.dumps(params), cwd=tmp_path, **variables)
             return (tmp_path / "calls").read_text().split()
 
@@ -64,9 +66,11 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
         yesterday = [scripts / "airflow", "dags", "test", "outfold_daily", (now - timedelta(days=1)).isoformat(), "-c"]
         assert commands_called("fit", *yesterday) == ["fit", "fit", "audit", "monitor"]
         undated = [scripts / "python", "-c", RUN_WITH_NO_DATE, ROOT / "conf/airflow_dag.py"]
-        assert commands_called("update", *undated) == ["update", "monitor", "promote"]
+        assert commands_called("update", *undated) == ["update", "monitor", "promote", "publish"]
 
     rates = delta(tmp_path / "rates")
     assert rates.query("kind == 'current'")["version"].tolist() == [days[1]]
     assert rates.query("kind == 'prior'").set_index("version")["n"].to_dict() == {days[0]: 192, days[1]: 200}
     assert set(delta(tmp_path / "history")["version"]) == set(days)
+    published = duckdb.connect(tmp_path / "warehouse.db").sql("SELECT DISTINCT version FROM outfold_rates_current")
+    assert published.fetchall() == [(days[1],)]

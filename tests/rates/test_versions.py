@@ -96,9 +96,9 @@ def test_a_table_of_format_1_serves_and_updates(spark, copy):
 
 def test_a_newer_format_and_other_things_are_refused(spark, copy, tmp_path):
     rows = DeltaTable(copy).to_pyarrow_table()
-    write_deltalake(tmp_path / "newer", rows.set_column(0, "format", [[2] * len(rows)]))
+    write_deltalake(tmp_path / "newer", rows.set_column(0, "format", [[3] * len(rows)]))
     write_deltalake(tmp_path / "other", rows.select(["te"]))
-    for name, words in {"newer": "format 2.*Upgrade", "other": "not a rate table", "absent": "no rate table"}.items():
+    for name, words in {"newer": "format 3.*Upgrade", "other": "not a rate table", "absent": "no rate table"}.items():
         with pytest.raises(OutfoldError, match=words):
             RateTable.load(spark, tmp_path / name)
     (tmp_path / "notes").mkdir()

@@ -118,7 +118,7 @@ def test_a_later_releases_keys_are_ignored_unless_serving_needs_them():
     for change, named in [
         ({"needs": ["hashing"]}, "hashing"),
         ({"spec": spec | {"outputs": ["te", "median"]}}, "median"),
-        ({"spec": spec | {"features": [spec["features"][0] | {"bins": 4}]}}, "bins"),
+        ({"spec": spec | {"features": [spec["features"][0] | {"stem": 4}]}}, "stem"),
         ({"spec": spec | {"scheme": {"kind": "blocks"}}}, "blocks"),
     ]:
         with pytest.raises(OutfoldError, match=f"{named}.*Upgrade"):

@@ -17,6 +17,7 @@ from psycopg.rows import dict_row
 
 from outfold import LeakWarning, Lookup, OutfoldError, RateTable, Spec, fit
 from outfold.rates import feature_table
+from outfold.rates.commits import Snapshot
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import ODD_TEXT, assert_close, column, day, frame, random_rows, table
@@ -122,7 +123,10 @@ def test_other_dialects_parse_with_every_name_intact(shipped, dialect):
         sqlglot.parse_one(each, dialect) for each in shipped.rates.sql(dialect, "ml.rates", "new_rows", pinned=True)
     )
     assert "v'1" in [literal.name for literal in view.find_all(sqlglot.exp.Literal)]
-    assert join.named_selects[1:] == [name for name in shipped.expected[0] if name not in TYPES]
+    names = [name for name in shipped.expected[0] if name not in TYPES]
+    if dialect == "snowflake":
+        names = [name.upper() if name.isascii() and name.isidentifier() else name for name in names]
+    assert join.named_selects[1:] == names
 
 
 def test_lookup_needs_no_pyspark(shipped):
@@ -176,7 +180,9 @@ def test_apply_works_on_a_stream(spark, small, tmp_path):
 
 
 def test_the_feature_table_has_no_null_key_and_a_level_that_left_the_window_falls_back(spark):
-    found = table(feature_table.of(spark, Location.of(Path(__file__).parents[1] / "format_1"), "shop"), by=None)
+    found = table(
+        feature_table.of(Snapshot.read(spark, Location.of(Path(__file__).parents[1] / "format_1")), "shop"), by=None
+    )
     assert {(row["shop_key"], row["valid_from"]): (row["shop_n"], round(row["shop_te"], 4)) for row in found} == {
         ("a%7Cb", day(10)): (1, 0.75),
         ("c", day(10)): (1, 0.25),

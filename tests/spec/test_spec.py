@@ -23,6 +23,21 @@ def test_added_columns_are_named_after_feature_output_and_class():
     assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_n"]
 
 
+def test_targets_and_horizons_are_named_only_where_there_are_several():
+    def names(**changes):
+        spec = Spec(**BASE | {"outputs": "te"} | changes)
+        assert Spec(**spec.stored()) == spec == spec.replace()
+        return [added.name for added in spec.added(None)] + spec.markers
+
+    assert names(scheme=TIMED | {"window": ["7d"]}) == ["k_te", "label_known"]
+    assert names(scheme=TIMED | {"window": ["7d", None], "half_life": ["30d"]})[:3] == [
+        *("k_te_7d", "k_te_all", "k_te_hl30d")
+    ]
+    two = {"target": None, "targets": ["y", {"target": "z", "name": "lost"}], "prefix": "v2"}
+    assert names(**two) == ["v2_k_y_te", "v2_k_lost_te", "v2_fold"]
+    assert names(**two, scheme=TIMED)[2:] == ["v2_y_label_known", "v2_lost_label_known"]
+
+
 def test_a_column_may_be_named_by_a_number():
     assert Spec(**BASE | {"features": [2024, {"columns": [2025, "k"]}]}).level_columns == ["2024", "2025", "k"]
 
@@ -52,7 +67,22 @@ def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
         ({"entity": "k"}, "also the `entity`"),
         ({"scheme": {"group": "k"}}, "also the `scheme.group`"),
         ({"entity": "who", "weight": "w"}, "Keep one"),
-        ({"entity": "who", "scheme": TIMED}, "needs `kfold`"),
+        ({"entity": "who", "scheme": "ordered"}, "needs `kfold` or `as_of`"),
+        ({"entity": "who", "scheme": TIMED | {"half_life": "1d"}}, "nothing to weigh"),
+        ({"scheme": TIMED | {"window": "9d", "half_life": ["1d", "2d"]}}, "write both as lists"),
+        ({"scheme": TIMED | {"window": ["7d", "0s"]}}, "`window` is 0"),
+        ({"scheme": TIMED | {"window": ["7d", "7d"]}}, "'7d' twice"),
+        ({"scheme": TIMED | {"window": []}}, "90d"),
+        ({"scheme": TIMED | {"half_life": "all"}}, "90d"),
+        ({"scheme": TIMED | {"window": "7d", "shrink_to_longer": True}}, "several windows"),
+        ({"features": [{"column": "k", "window": "7d"}]}, "no meaning under `kfold`"),
+        ({"targets": ["z"]}, "Keep one"),
+        ({"target": None, "targets": ["y", "y"]}, "another `name`"),
+        ({"target": None, "targets": ["y", "k"]}, "holds the target 'k'"),
+        ({"target": None, "targets": ["y", "z"], "scheme": {"stratify": True}}, "share their folds"),
+        ({"target": None, "targets": ["y", {"target": "z", "delay": None}], "scheme": TIMED}, "set for all"),
+        ({"trials": "shown", "task": "regression"}, "counts the successes"),
+        ({"trials": "y"}, "holds the target"),
         ({"scheme": TIMED, "smoothing": "auto"}, "outfold tune"),
         ({"scheme": {"kind": "as_of", "time": "t"}}, "`delay`"),
         ({"scheme": TIMED | {"window": "3 months"}}, "90d"),

@@ -58,7 +58,7 @@ def collect_sample(rows: Rows, columns: Sequence[str], count: int, priors: Seque
     chosen = labelled(rows)
     if count > size:
         rows_like_it = F.lit(float(count))
-        if rows.spec.task != "regression":
+        if rows.target.has_classes:
             shares = [1 - priors[0], priors[0]] if rows.spec.task == "binary" else list(priors)
             own_class = rows.y[0] + 1 if rows.spec.task == "binary" else F.array_position(F.array(*rows.y), 1.0)
             rows_like_it = count * len(shares) * F.element_at(F.lit(shares), own_class.cast("int"))

@@ -15,18 +15,22 @@ from outfold.core.errors import listed
 from outfold.engine.columns import PREFIX, col
 from outfold.inputs import time_columns
 from outfold.inputs.rows import Rows
+from outfold.spec import Spec
 
 _MOST_ORDERS = 8
 _RUNNING_SINGLES, _RUNNING_IN_PAIRS = 40, 6  # how many of the categories are tried in each order
 _LISTED = 10
 
 
-def scan_other_columns(rows: Rows, ignored: Collection[str]) -> tuple[list[Check], Table]:
-    """A failed check for each column that leaks, or one that says what was tried; and the most predictive columns."""
+def scan_other_columns(rows: Rows, whole: Spec, ignored: Collection[str]) -> tuple[list[Check], Table]:
+    """A failed check for each column that leaks, or one that says what was tried; and the most predictive columns.
+
+    The rows are those of one strand of the `whole` spec.
+    """
     scan = Scan.start(rows)
     spec = rows.spec
     # The id, the weight and the scheme's columns are there for outfold, and a model is not given them.
-    settings = {name for name, role in spec.input_columns.items() if role != "features"}
+    settings = {name for name, role in whole.input_columns.items() if role != "features"}
     columns = [name for name in scan.columns if name not in settings and name not in ignored]
 
     predictions = {name: predicting.predict(scan.sample, name, scan.of_classes, spec.unit) for name in columns}
@@ -70,7 +74,7 @@ class Scan:
 
     @property
     def of_classes(self) -> bool:
-        return self.rows.spec.task != "regression"
+        return self.rows.target.has_classes
 
     @property
     def categories(self) -> list[str]:

@@ -1,0 +1,56 @@
+"""Which version was live at a row's time, in warehouse SQL."""
+
+from collections.abc import Sequence
+
+import sqlglot
+from sqlglot import exp
+
+from outfold.storage.sql_names import aliased, column, identifier, text
+
+# Microseconds since 1970, in which a date or a time without a zone is UTC, whatever the session's zone is.
+_IN_SPARK = (
+    "CASE TYPEOF(x) WHEN 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP)) "
+    "WHEN 'string' THEN RAISE_ERROR('the time is text. Cast it to a timestamp') "
+    "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(x AS TIMESTAMP_NTZ) AS STRING), 'Z') AS TIMESTAMP)) END"
+)
+_MICROS = {
+    "spark": _IN_SPARK,
+    "databricks": _IN_SPARK,
+    "duckdb": "EPOCH_US(x)",
+    "postgres": "CAST(EXTRACT(EPOCH FROM x) * 1000000 AS BIGINT)",
+    "snowflake": "DATE_PART(EPOCH_MICROSECOND, x)",
+    "bigquery": "UNIX_MICROS(TIMESTAMP(x))",
+}
+
+
+def query(rates: exp.Table, lag: int, unlike: Sequence[str], dialect: str) -> exp.Select:
+    """Each `version` with `valid_from` and `valid_until` in microseconds, which between them cover all time.
+
+    The version is null before the first one, and while one of the `unlike` was live. Of two for one instant, the later
+    fit stands.
+    """
+    cut, fitted_at = (_micros(column("r", name), dialect) for name in ("cut", "fitted_at"))
+    version: exp.Expr = column("r", "version")
+    if unlike:
+        version = exp.case().when(version.isin(*map(text, unlike)).not_(), version)
+    starts = {"version": version, "valid_from": exp.Coalesce(this=cut + lag, expressions=[fitted_at]), "fit": fitted_at}
+    stored = exp.select(*(exp.alias_(value.copy(), name, quoted=True) for name, value in starts.items()))
+    stored = stored.from_(aliased(rates, "r")).where(column("r", "kind").eq(text("version")))
+    every = exp.union(stored, exp.select(exp.null(), exp.null(), exp.null()), distinct=False)
+
+    in_order = [exp.Ordered(this=column("s", name), nulls_first=True) for name in ("valid_from", "fit")]
+    until = exp.Window(this=exp.Lead(this=column("s", "valid_from")), order=exp.Order(expressions=in_order))
+    columns = [column("s", "version"), column("s", "valid_from"), exp.alias_(until, "valid_until", quoted=True)]
+    return exp.select(*columns).from_(every.subquery(identifier("s")))
+
+
+def is_live(timeline: str, time: exp.Column, dialect: str) -> exp.Expr:
+    """True for exactly one row of the timeline. A null time belongs before the first version."""
+    micros, start, end = _micros(time, dialect), column(timeline, "valid_from"), column(timeline, "valid_until")
+    has_begun = exp.or_(start.is_(exp.null()), micros >= start)
+    return exp.and_(has_begun, exp.or_(end.is_(exp.null()), micros < end, time.is_(exp.null())))
+
+
+def _micros(time: exp.Column, dialect: str) -> exp.Expr:
+    template = sqlglot.parse_one(_MICROS[dialect], dialect)
+    return template.transform(lambda node: time.copy() if isinstance(node, exp.Column) else node)

@@ -1,0 +1,90 @@
+"""How far back a row sees under `as_of`: over a window, over all time, or with weights that halve."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator
+
+from outfold.core import instants, limits
+from outfold.core.errors import OutfoldError, listed
+from outfold.core.names import repeated
+
+ALL_TIME = "all"
+
+Lengths = str | tuple[str, ...] | None
+
+
+class Horizon(NamedTuple):
+    """At most one of the two is set."""
+
+    window: str | None = None
+    half_life: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"hl{self.half_life}" if self.half_life else self.window or ALL_TIME
+
+    @property
+    def reach(self) -> float:
+        """The age, in microseconds, at which a row stops counting."""
+        return instants.duration(self.window) or math.inf
+
+    @property
+    def memory(self) -> tuple[float, float]:
+        """A sort key, from the horizon that forgets soonest to the one that never does."""
+        return self.reach, instants.duration(self.half_life) or math.inf
+
+
+def horizons_of(window: Lengths, half_life: Lengths) -> list[Horizon]:
+    windows = [Horizon(window=None if each == ALL_TIME else each) for each in _as_tuple(window)]
+    return [*windows, *(Horizon(half_life=each) for each in _as_tuple(half_life))] or [Horizon()]
+
+
+def next_longer(horizon: Horizon, among: Sequence[Horizon]) -> Horizon | None:
+    """A window is followed by a window, and a half life by a half life or else by all time."""
+    alike = [each for each in among if bool(each.half_life) == bool(horizon.half_life) or each == Horizon()]
+    return min((each for each in alike if each.memory > horizon.memory), key=lambda each: each.memory, default=None)
+
+
+def refuse_unsound(window: Lengths, half_life: Lengths) -> None:
+    for key, lengths in (("window", _as_tuple(window)), ("half_life", _as_tuple(half_life))):
+        limits.at_most(limits.HORIZONS, len(lengths), f"lengths in `{key}`", "List fewer.")
+        if any(each != ALL_TIME and not instants.duration(each) for each in lengths):
+            raise OutfoldError(f"`{key}` is 0. Lengthen it or leave it out.")
+        if repeated(lengths):
+            raise OutfoldError(f"`{key}` lists {listed(repeated(lengths))} twice. Remove one.")
+    side_by_side = isinstance(window, tuple) and isinstance(half_life, tuple)
+    if window not in (None, ALL_TIME) and half_life and not side_by_side:
+        raise OutfoldError(
+            "a column has a `window` or a `half_life`, and not both. Keep one, or write both as lists to get "
+            "columns for each."
+        )
+
+
+def _as_tuple(lengths: Lengths) -> tuple[str, ...]:
+    return (lengths,) if isinstance(lengths, str) else lengths or ()
+
+
+def _windows(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value:
+        return tuple(_length(ALL_TIME if each is None else each, may_be_all=True) for each in value)
+    return None if value is None else _length(value, may_be_all=True)
+
+
+def _half_lives(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value:
+        return tuple(_length(each or "") for each in value)
+    return None if value is None else _length(value)
+
+
+def _length(text: Any, may_be_all: bool = False) -> Any:
+    if not (may_be_all and text == ALL_TIME):
+        instants.duration(text)
+    return text
+
+
+Windows = Annotated[Lengths, BeforeValidator(_windows)]
+HalfLives = Annotated[Lengths, BeforeValidator(_half_lives)]

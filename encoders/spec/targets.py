@@ -1,0 +1,45 @@
+"""One of several targets that are encoded together."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
+
+from outfold.core import limits
+from outfold.core.settings import Settings
+from outfold.spec.values import Duration, Label, Name, Provisional, as_name, one_or_many
+
+Task = Literal["binary", "regression", "multiclass"]
+
+# What a target takes from the spec and from its scheme, unless it has its own.
+OF_SPEC = ("task", "positive", "classes", "prior", "trials")
+OF_SCHEME = ("delay", "label_time", "provisional")
+
+
+class TargetSettings(Settings):
+    target: Name
+    name: Name | None = None
+    task: Task | None = None
+    positive: Label | None = None
+    classes: tuple[Label, ...] | None = Field(None, min_length=2, max_length=limits.CLASSES)
+    prior: float | None = None
+    trials: Name | None = None
+    delay: Duration | None = None
+    label_time: Name | None = None
+    provisional: Provisional | None = None
+
+    @model_serializer(mode="wrap")
+    def _keys_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value is not None}
+
+
+def _targets(targets: Any) -> Any:
+    targets = one_or_many(targets)
+    if not isinstance(targets, list | tuple):
+        return targets
+    limits.at_most(limits.TARGETS, len(targets), "targets", "Split them between jobs.")
+    return [{"target": each} if isinstance(as_name(each), str) else each for each in targets]
+
+
+Targets = Annotated[tuple[TargetSettings, ...], BeforeValidator(_targets)]

@@ -1,0 +1,110 @@
+"""The search for crosses."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from outfold import Spec, fit, tune
+from outfold.checks.crosses import adding, samples
+from outfold.checks.crosses.search import find_crosses
+from outfold.checks.scoring import Holdout, rows_of
+from outfold.inputs.local_rows import Given
+from tests.frames import START
+
+SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}
+BASE = {"target": "y", "task": "binary", "id": "id", "features": [*SIZES]}
+HOURLY = {"kind": "as_of", "time": "t", "delay": "1h"}
+slow = pytest.mark.slow
+
+
+def rows_with_xor(seed=0, count=4_000):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({name: rng.integers(0, size, count) for name, size in SIZES.items()})
+    xor = (rows["a"] % 2) ^ (rows["b"] % 2)
+    rows = rows.assign(id=range(count), t=START + pd.to_timedelta(np.arange(count), "min"))
+    noisy = np.where(rng.random(count) < 0.8, xor, 1 - xor)
+    return rows.assign(y=noisy, cost=noisy + rng.normal(size=count), kind=noisy + rng.integers(0, 2, count))
+
+
+def searched(rows, spec):
+    checked = rows_of(Given.of(rows, spec).df, spec)
+    return [{*cross.columns} for cross in adding.search(checked, spec, None, 10)]
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.01])
+@pytest.mark.parametrize("in_time", [False, True])
+def test_noise_gives_a_cross_about_as_seldom_as_stated(rate, in_time):
+    alarms, count = 0, 3_000
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        levels = {name: rng.integers(0, size, count) for name, size in SIZES.items()}
+        past = samples.Past(np.arange(count), np.arange(count)) if in_time else None
+        response = samples.Response((rng.random(count) < rate) * 1.0, np.ones(count), past)
+        sample = samples.Sample(levels, rng.integers(0, 10, count), [response])
+        alarms += bool(find_crosses(sample, [(name,) for name in SIZES], 5, with_counts=True))
+    assert alarms <= 1
+
+
+@slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"scheme": HOURLY | {"window": ["1d", "all"]}},
+        *(
+            pytest.param(changes, marks=pytest.mark.embedded_only)
+            for changes in [
+                {"target": "cost", "task": "regression", "scheme": {"kind": "ordered", "order": "t"}},
+                {"target": "kind", "task": "multiclass", "scheme": {"column": "d"}, "features": [*"abce"]},
+                {"target": None, "targets": ["y", {"target": "cost", "task": "regression"}], "entity": "id"},
+                {"features": ["a", {"column": "b", "bins": [1, 2, 3, 4, 5]}, "c"]},
+            ]
+        ),
+    ],
+)
+def test_a_planted_xor_is_found_under_every_scheme_and_task(spark, changes):
+    assert searched(rows_with_xor(), Spec(**BASE | changes)) == [{"a", "b"}]
+
+
+@slow
+@pytest.mark.embedded_only
+def test_a_cross_is_not_chosen_for_labels_that_a_row_may_not_see(spark):
+    """Each control sees them, and does choose it."""
+    rows = rows_with_xor().assign(e=lambda rows: rows["id"] // 200, d=lambda rows: rows["id"] // 10 % 20)
+    burst = rows["id"] // 10  # of ten minutes, which only `d` and `e` together name
+    rows = rows.assign(burst=burst, y=np.random.default_rng(1).integers(0, 2, 400)[burst])
+    spec = Spec(**BASE | {"features": [*"cde"], "outputs": "te"})
+    for hidden, seen in [(HOURLY, HOURLY | {"delay": "0s"}), ({"group": "burst"}, {})]:
+        assert {"d", "e"} in searched(rows, spec.replace(scheme=seen))
+        assert {"d", "e"} not in searched(rows, spec.replace(scheme=hidden))
+
+
+@slow
+@pytest.mark.embedded_only
+def test_the_holdout_has_no_part_in_the_search_and_noise_adds_nothing(spark):
+    rows, spec = rows_with_xor(count=10_000), Spec(**BASE | {"features": [*"abc"]})
+    df = Given.of(rows, spec).df
+    held = rows["id"].isin([row.id for row in df.where(Holdout.choose(rows_of(df, spec)).where).collect()])
+    rows["y"] = rows["y"].where(held, np.random.default_rng(1).integers(0, 2, len(rows)))
+    assert searched(rows, spec) == [{"a", "b"}]  # for a search that reads the holdout
+    report = tune(rows, spec, crosses=True, grid=[10])
+    assert (len(report.spec.features), report.checks[-1].name, report.passed) == (3, "crosses", True)
+
+
+@slow
+@pytest.mark.embedded_only
+def test_the_command_samples_a_large_input_and_writes_a_job_that_fits(spark, command, monkeypatch):
+    monkeypatch.setattr(adding, "TUNED_ROWS", 2_000)
+    monkeypatch.setattr(samples, "_MOST_ROWS", 1_500)
+    rows = rows_with_xor().assign(a_b_te=0, b_a_te=0, amount=lambda rows: rows["c"] + 0.5)
+    rows.to_csv("rows.csv", index=False)
+    features = "[a, b, {column: amount, bins: 2}]"
+    Path("job.yml").write_text(f"{{input: rows.csv, target: y, task: binary, id: id, features: {features}}}")
+    said = command("tune job.yml --crosses 1 --output tuned.yml --html report.html")
+    assert "Cross 1, of " in said
+    assert "pass  holdout of the crosses" in said
+    assert "Gain of each cross" in Path("report.html").read_text()
+    tuned = Spec.from_yaml("tuned.yml")
+    encoded = fit(rows, tuned).train[f"{tuned.features[-1].name}_te"]
+    assert np.corrcoef(encoded, rows["y"])[0, 1] > 0.5

@@ -1,0 +1,163 @@
+"""`publish`, into real PostgreSQL and DuckDB."""
+
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import duckdb
+import pandas as pd
+import pytest
+
+from outfold import OutfoldError, RateTable, Spec, fit
+from outfold.jobs import cli
+from outfold.storage import warehouses
+from tests import postgres
+
+pytestmark = pytest.mark.slow
+
+SERVED = "SELECT version, level, te FROM {} WHERE kind = 'level' AND depth = 0 ORDER BY level"
+ONCE = pytest.mark.embedded_only
+
+
+class WithoutTransactions(warehouses.DuckDb):
+    """DuckDB, driven as Snowflake is: every statement commits, so the rows wait in a table of their own."""
+
+    loads_in_transaction = False
+    commit = warehouses.Snowflake.commit
+
+    def _connect(self, url, parts):
+        return self._driver("adbc_driver_duckdb.dbapi").connect(parts.path[1:], autocommit=True)
+
+
+@pytest.fixture
+def rates(command, tmp_path):
+    """The first release's table, with the versions `march` and `april`, as `rates` in the current folder."""
+    return shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "rates")
+
+
+@contextmanager
+def in_postgresql():
+    with postgres.server() as connection:
+        connection.autocommit = True
+
+        def ask(statement):
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+        yield SimpleNamespace(url=postgres.url(connection), ask=ask)
+
+
+@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE), pytest.param("no transactions", marks=ONCE)])
+def warehouse(request, tmp_path, monkeypatch):
+    def ask(statement):
+        with duckdb.connect(tmp_path / "store.db") as database:
+            return database.execute(statement).fetchall()
+
+    if request.param == "postgresql":
+        with in_postgresql() as server:
+            yield server
+        return
+    if request.param == "no transactions":
+        monkeypatch.setitem(warehouses._BY_SCHEME, "duckdb", WithoutTransactions)
+    yield SimpleNamespace(url="duckdb:///store.db", ask=ask)
+
+
+def in_delta(spark, rates):
+    loaded = RateTable.load(spark, rates)
+    return {(loaded.version, row.level, row.te) for row in loaded.levels.where("depth = 0").collect()}
+
+
+def test_each_change_in_delta_reaches_the_warehouse_and_no_change_does_nothing(spark, rates, warehouse):
+    warehouse.ask("CREATE SCHEMA ml")
+    loaded = RateTable.load(spark, rates)
+    other = ({each.name for each in RateTable.versions(spark, rates)} - {loaded.version}).pop()
+
+    def publish():
+        published = loaded.publish(warehouse.url, "ml.`it's; Rates`")
+        assert {*warehouse.ask(SERVED.format('ml."it\'s; Rates_current"'))} == in_delta(spark, rates)
+        return sorted(published.loaded), published.removed
+
+    assert publish() == (sorted([loaded.version, other]), [])
+    assert publish() == ([], [])
+    RateTable.promote(spark, rates, other)
+    RateTable.prune(spark, rates, keep=0)
+    assert publish() == ([], [loaded.version])
+    RateTable.forget(spark, rates, {"shop": "a|b"})
+    assert publish() == ([other], [])
+    assert len(warehouse.ask("SELECT * FROM information_schema.tables WHERE table_schema = 'ml'")) == 2
+
+
+@ONCE
+def test_what_is_not_its_own_is_left_alone(spark, rates, warehouse, command):
+    warehouse.ask("CREATE TABLE sales AS SELECT 1 AS id")
+    line = f"publish --to {warehouse.url} --rates"
+    assert "outfold did not publish it" in command(f"{line} rates --table sales", 1)
+    assert "Name another `view`" in command(f"{line} rates --table rates --view sales", 1)
+    assert warehouse.ask("SELECT * FROM sales") == [(1,)]
+
+    command(f"{line} rates --table rates")
+    shutil.copytree("rates", "moved")
+    assert "0 version(s) loaded" in command(f"{line} moved --table rates")
+    rows = pd.DataFrame({"k": [*"ab"] * 9, "y": [0, 1, 1] * 6})
+    fit(rows, Spec(target="y", task="binary", features="k", smoothing=1)).rates.save("others", "theirs")
+    assert "holds the rates of" in command(f"{line} others --table rates", 1)
+    assert "1 version(s) loaded, 2 removed" in command(f"{line} others --table rates --force")
+
+
+@ONCE
+def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_finishes(spark, rates, command):
+    with in_postgresql() as server:
+        line = f"publish --rates rates --to {server.url} --table rates"
+        command(line)
+        assert server.ask("SELECT count(*) FROM pg_indexes WHERE tablename = 'rates'") == [(1,)]
+        before = server.ask(SERVED.format("rates_current"))
+        RateTable.forget(spark, rates, {"shop": "a|b"})
+
+        # The trigger holds the publish up at its last step, when the old rows are deleted and the new ones loaded.
+        waiting = "'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END' LANGUAGE plpgsql"
+        last_row = "ON rates FOR EACH ROW WHEN (NEW.kind = 'publisher')"
+        server.ask(f"CREATE FUNCTION wait() RETURNS trigger AS {waiting}")
+        server.ask(f"CREATE TRIGGER wait BEFORE INSERT {last_row} EXECUTE FUNCTION wait()")
+        server.ask("SELECT pg_advisory_lock(1)")
+        with subprocess.Popen([sys.executable, "-m", "outfold.jobs", *line.split()]) as publishing:
+            while not server.ask("SELECT 1 FROM pg_locks WHERE NOT granted"):
+                assert publishing.poll() is None
+                time.sleep(0.1)
+            assert server.ask(SERVED.format("rates_current")) == before
+            publishing.kill()
+        server.ask("SELECT pg_advisory_unlock(1)")
+        assert server.ask(SERVED.format("rates_current")) == before
+        command(line)
+        assert {*server.ask(SERVED.format("rates_current"))} == in_delta(spark, rates) != {*before}
+
+
+@ONCE
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql://ml:hunter2@127.0.0.1/db", "PGPASSWORD"),
+        ("postgresql://ml:a/hunter2@b@127.0.0.1/db", "PGPASSWORD"),
+        ("postgresql:///db?host=/none&password=hunter2", "PGPASSWORD"),
+        ("host=none password=hunter2", "starts with"),
+        ("postgresql:///db?host=/none", "the warehouse at"),
+        ("duckdb://store.db", "duckdb:///relative"),
+    ],
+)
+def test_a_url_that_cannot_serve_is_refused_without_its_secret(rates, command, capsys, monkeypatch, url, words):
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+
+    assert cli.main(["publish", "--rates", "rates", "--to", url, "--table", "rates"]) == 1
+    said = "".join(capsys.readouterr())
+    assert words in said
+    assert "hunter2" not in said
+
+
+@ONCE
+def test_rates_that_are_not_stored_are_refused(spark):
+    rows = pd.DataFrame({"k": [*"ab"] * 9, "y": [0, 1, 1] * 6})
+    with pytest.raises(OutfoldError, match="Save them"):
+        fit(rows, Spec(target="y", task="binary", features="k", smoothing=1)).rates.publish("duckdb:///a.db", "rates")
