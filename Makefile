@@ -50,6 +50,8 @@ bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.embedded
+	$(BIN)/python -m benchmarks.publishing
+	$(BIN)/python -m benchmarks.versions
 
 # The S3 store of the slow tier, unless there is a `weed` on the PATH.
 seaweedfs:

@@ -60,15 +60,15 @@ def small(args: argparse.Namespace) -> None:
 
 def kfold(args: argparse.Namespace) -> None:
     source = make_transactions.stored(args.rows, args.folder)
-    seconds, peak = _apart(_embedded, source, args.folder)
+    seconds, peak = apart(_embedded, source, args.folder)
     print(f"| embedded | {seconds:.1f} s | {peak:.1f} GB |")
     for name, method in {"local Spark": _on_spark, "scikit-learn": _scikit_learn}.items():
-        other = _apart(method, source, args.folder, args.rows)
+        other = apart(method, source, args.folder, args.rows)
         print(f"| {name} | {other:.1f} s | {other / seconds:.2f} × embedded |", flush=True)
 
 
 def scale(args: argparse.Namespace) -> None:
-    seconds, peak = _apart(_embedded, make_transactions.stored(10 * args.rows, args.folder), args.folder)
+    seconds, peak = apart(_embedded, make_transactions.stored(10 * args.rows, args.folder), args.folder)
     print(f"| embedded, {10 * args.rows:,} rows | {seconds:.1f} s | {peak:.1f} GB |")
 
 
@@ -113,7 +113,7 @@ def _compare(methods: dict[str, Callable[[], object]]) -> None:
     print(f"median ratio {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
 
 
-def _apart(work: Callable[..., Any], *arguments: Any) -> Any:
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(work, *arguments).result()
 

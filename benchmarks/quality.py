@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from catboost import CatBoostClassifier, CatBoostRegressor
 from category_encoders import CatBoostEncoder
 from lightgbm import LGBMClassifier, LGBMRegressor
 from pyspark.ml import Pipeline, feature
@@ -138,19 +137,12 @@ def scores(split: Split) -> Iterator[tuple[str, str, float]]:
             score(trees(n_estimators=150, num_leaves=15, learning_rate=0.05, verbose=-1), split, *pair),
         )
         yield name, "linear", score(make_pipeline(StandardScaler(), linear()), split, *pair)
-    own = (CatBoostClassifier if split.binary else CatBoostRegressor)(
-        iterations=150,
-        depth=4,
-        learning_rate=0.1,
-        cat_features=[*range(len(split.features))],
-        verbose=0,
-        allow_writing_files=False,
-    )
-    yield (
-        "CatBoost's own handling",
-        "LightGBM",
-        score(own, split, split.train[split.features], split.test[split.features]),
-    )
+
+
+def splits_of(levels: pd.DataFrame, y: pd.Series) -> list[Split]:
+    """Shuffled, because an ordered encoder reads a sorted file's label from its position."""
+    table = levels.astype(str).assign(y=y).sample(frac=1, random_state=0, ignore_index=True).reset_index(names="id")
+    return [Split(table.iloc[a], table.iloc[b], [*levels], y.nunique() == 2) for a, b in KFold(3).split(table)]
 
 
 def main() -> None:
@@ -158,9 +150,7 @@ def main() -> None:
     session.get(settings={"spark.sql.execution.arrow.pyspark.enabled": "true"})
     np.random.seed(0)
     for name, levels, y in data_sets(Path(sys.argv[1]) if sys.argv[1:] else None):
-        # Shuffled, because an ordered encoder reads a sorted file's label from its position.
-        table = levels.astype(str).assign(y=y).sample(frac=1, random_state=0, ignore_index=True).reset_index(names="id")
-        splits = [Split(table.iloc[a], table.iloc[b], [*levels], y.nunique() == 2) for a, b in KFold(3).split(table)]
+        splits = splits_of(levels, y)
         found = pd.DataFrame([row for split in splits for row in scores(split)], columns=["encoder", "model", "score"])
         cells = found.groupby(["encoder", "model"], sort=False)["score"].agg(
             lambda each: f"{each.mean():.3f} ± {each.std():.3f}"

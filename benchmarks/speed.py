@@ -10,13 +10,13 @@ from unittest.mock import patch
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold import RateTable, Spec
+from outfold import RateTable, Spec, tune
 from outfold.core import limits
 from outfold.engine import joins, plans
 from outfold.inputs.stability import Tripwire
 from outfold.stats import running_sums
 
-from . import rivals
+from . import make_wide, rivals
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
 
 WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d"}
@@ -102,6 +102,49 @@ def as_of(bench: Bench) -> None:
     bench.time("no refresh", lambda: bench.train(spec, df), "floor")
 
 
+def wide_rows(bench: Bench) -> None:
+    """Three tenths of the rows, with 100 more columns."""
+    df, spec = bench.read(make_wide.stored(bench.rows * 3 // 10, bench.folder)), PLAIN.replace(scheme=WINDOWED)
+    bench.time("floor", lambda: bench.floor(spec, df))
+    bench.time("daily refresh", lambda: bench.train(spec.replace(scheme=WINDOWED | {"refresh": "1d"}), df), "floor")
+    bench.time("no refresh", lambda: bench.train(spec, df), "floor")
+
+
+def strands(bench: Bench) -> None:
+    """A quarter of the rows."""
+    df = bench.read(bench.data(bench.rows // 4)).withColumn("large", (F.col("amount") > 50).cast("int"))
+    daily = PLAIN.replace(scheme=WINDOWED | {"refresh": "1d"})
+    two_targets = {"target": None, "targets": ["y", "large"]}
+    for name, spec, against in [
+        ("kfold", PLAIN, None),
+        ("kfold, two targets", PLAIN.replace(**two_targets), "kfold"),
+        ("one window", daily, None),
+        (
+            "three windows",
+            daily.replace(scheme=daily.stored()["scheme"] | {"window": ["7d", "30d", "all"]}),
+            "one window",
+        ),
+        ("one window, two targets", daily.replace(**two_targets), "one window"),
+        (
+            "a half life",
+            daily.replace(scheme=daily.stored()["scheme"] | {"window": None, "half_life": "30d"}),
+            "one window",
+        ),
+    ]:
+        bench.time(name, partial(bench.train, spec, df), against)
+
+
+def crosses(bench: Bench) -> None:
+    """Ten columns, of which two tell of the label only together."""
+    sizes = {"a": 10, "b": 10, "c": 3, "d": 100, "e": 1_000, "f": 10_000}
+    more = {name: F.pmod(F.xxhash64("id", F.lit(name)), F.lit(size)) for name, size in sizes.items()}
+    planted = ((F.col("a") + F.col("b")) % 2 == 0) & (F.col("id") % 10 == 0)
+    df = bench.read().withColumns(more).withColumn("y", F.when(planted, 1).otherwise(F.col("y")))
+    df, spec = bench.read(bench.derived("ten-columns", df)), DEFAULT.replace(features=[*FEATURES, *sizes])
+    bench.time("default fit", lambda: bench.train(spec, df))
+    bench.time("tune, with crosses", lambda: print(tune(df, spec, crosses=True).tables[-1]), "default fit")
+
+
 def skew(bench: Bench) -> None:
     """One feature, so that the busy level's share of the work is as large as it can be."""
     even = bench.read()
@@ -163,7 +206,10 @@ def scale(bench: Bench) -> None:
     bench.time("ten times the rows", lambda: bench.train(PLAIN, large), "the rows")
 
 
-HEAPS = {"8g": [others, job, nested, as_of, long_form, skew, guard, scale, kfold], "1g": [wide, small_driver]}
+HEAPS = {
+    "8g": [others, job, nested, as_of, wide_rows, strands, crosses, long_form, skew, guard, scale, kfold],
+    "1g": [wide, small_driver],
+}
 
 
 def main() -> None:

@@ -10,5 +10,6 @@ features:
   - tailnum
   - {columns: [carrier, flight], name: service}
   - {column: dest, parent: origin, name: route}
+outputs: [te, freq]
 
 audit_ignore: [arr_delay]  # the label is made from it, and no model is given it

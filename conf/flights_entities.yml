@@ -7,4 +7,4 @@ target: arr_delay
 task: regression
 entity: aircraft
 features: [dest, carrier]
-outputs: [te, n, std]
+outputs: [te, freq, std]

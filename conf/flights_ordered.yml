@@ -8,4 +8,5 @@ task: multiclass
 id: flight_id
 features: [tailnum]
 scheme: {kind: ordered, seed: 7}
+outputs: [te, freq]
 noise: 0.01

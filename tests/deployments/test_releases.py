@@ -28,7 +28,7 @@ def platform_with(folder, packages):
         run(*uv, "pip", "install", "--python", python, *requirements, UV_SYSTEM_CERTS=1)
         return {*run(*uv, "pip", "freeze", "--python", python).splitlines()}
 
-    assert install(*packages, "pytest", "chispa", "polars") <= install("--editable", ROOT)
+    assert install(*packages, "pytest", "chispa", "polars", "duckdb") <= install("--editable", ROOT)
     return python
 
 

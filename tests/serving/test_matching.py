@@ -121,7 +121,7 @@ def statements(shipped, dialect, rates="rates"):
     """For every feature but those fitted on timestamps, which the SQL refuses."""
     header = shipped.rates._header
     spec = header.spec.replace(features=[feature for feature in FEATURES if feature not in TIMED])
-    sizes = [header.size(grouping) for grouping in spec.groupings]
+    sizes = [*{tier.columns: header.size(tier) for tier in spec.tiers}.values()]
     kinds = {name: header.kinds[name] for name in spec.level_columns}
     header = header.model_copy(update={"spec": spec, "sizes": sizes, "kinds": kinds})
     return RateTable(header, shipped.rates.levels).sql(dialect, rates, "new_rows", "matching_rates")

@@ -12,9 +12,9 @@ from nbclient import NotebookClient
 from outfold import Spec
 from outfold.jobs import cli, flights
 from outfold.storage.yaml_files import read_yaml
-from tests.deployments.processes import QUICK, ROOT, delta
+from tests.deployments.processes import ROOT, delta
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.embedded_only]
 
 CLAIMS = {
     "1_leakage": [
@@ -70,11 +70,8 @@ def test_tune_writes_a_job_file_that_fit_takes_and_a_failed_check_fails_the_comm
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_plots(path, tmp_path, monkeypatch):
-    for inherited in ("PYSPARK_GATEWAY_PORT", "MPLBACKEND"):
-        monkeypatch.delenv(inherited, raising=False)
+    monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("OUTFOLD_NOTEBOOK_SHARE", "0.05")
-    flags = " ".join(f"--conf {key}={value}" for key, value in QUICK.items())
-    monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", f"{flags} pyspark-shell")
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [nbformat.v4.new_code_cell(f"assert {claim}, scores") for claim in CLAIMS.get(path.stem, [])]
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
