@@ -28,7 +28,11 @@ def run(context: Context) -> None:
         raise OutfoldError("--level needs to know its feature. Add --feature.")
     rates = context.rates(args.version)
     if args.feature:
-        _show_evidence(rates, args.feature, args.level)
+        names = [each.name for each in rates._header.in_strands(args.feature)] or [args.feature]
+        for name in names:
+            if len(names) > 1:
+                say(f"\n{name}")
+            _show_evidence(rates, name, args.level)
         return
     rows = []
     for each in RateTable.versions(context.spark, context.job.location("rates")):

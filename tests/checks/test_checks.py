@@ -63,6 +63,14 @@ def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     assert "Other kinds of leak are not looked for" in report.checks[-1].detail
 
 
+def test_a_column_that_only_rises_is_no_running_mean_of_a_rare_label(spark):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(3_000), "signal": 0, "card": np.arange(3_000) // 8, "y": rng.random(3_000) < 0.1})
+    rows["so far"] = rows["y"].expanding().mean()
+    spec = SPEC.replace(features=["signal"])
+    assert {*failed(audit(fit(rows, spec).train, spec))} == {"column so far"}
+
+
 @pytest.mark.slow
 def test_every_planted_fault_is_found(spark, rows):
     city = rows.groupby("city")["y"]

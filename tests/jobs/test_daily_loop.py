@@ -67,3 +67,11 @@ def test_forget_prune_and_show(command):
     assert "c" not in {*stored("level")["level"], *stored("span")["level"]}
     assert "Removed 1 version(s)\n  march" in command("prune --rates rates --keep 1")
     assert {*stored("version")["version"]} == {"april"}
+
+
+def test_show_gives_a_feature_for_each_of_its_targets(command):
+    history(40).assign(z=[1, 1, 0, 1] * 10).to_csv("rows.csv", index=False)
+    Path("job.yml").write_text(json.dumps(JOB | {"input": "rows.csv", "id": "id", "target": "", "targets": ["y", "z"]}))
+    command("fit job.yml")
+    shown = command("show job.yml --feature shop --level a")
+    assert re.findall(r"(shop_\w)\n.*\na +20 +20 +(\d+)", shown) == [("shop_y", "0"), ("shop_z", "10")]

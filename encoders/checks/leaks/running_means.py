@@ -108,7 +108,7 @@ def _never_moves_against_the_label(steps: Steps) -> np.ndarray:
     Only a leak does both.
     """
     direction = np.select([steps.y == 1, steps.y == 0], [1.0, -1.0], 0.0)
-    repeats = direction == np.roll(direction, 1, axis=0)
+    turn = direction * np.roll(direction, 1, axis=0)  # 0 beside a step whose tied rows have mixed labels
 
     def agreement(where: np.ndarray, fewest: int) -> np.ndarray:
         """Classes by columns, from -1 to 1."""
@@ -116,8 +116,8 @@ def _never_moves_against_the_label(steps: Steps) -> np.ndarray:
         moves = np.abs(expected) @ np.abs(steps.moves)
         return np.where(moves >= fewest, expected @ steps.moves / np.maximum(moves, 1), 0)
 
-    on_repeats = agreement(repeats, _FEWEST_MOVES_ON_REPEATS)
-    on_changes = agreement(~repeats, _FEWEST_MOVES_ON_CHANGES)
+    on_repeats = agreement(turn > 0, _FEWEST_MOVES_ON_REPEATS)
+    on_changes = agreement(turn < 0, _FEWEST_MOVES_ON_CHANGES)
     rising, falling = np.minimum(on_repeats, on_changes), -np.maximum(on_repeats, on_changes)
     return (np.maximum(rising, falling) > _NEARLY_ALL).any(axis=0)
 
