@@ -1,6 +1,7 @@
 """The bytes of thirty daily versions of the flights: `python -m benchmarks.versions`."""
 
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ from outfold.jobs.flights import flights
 
 SCHEME = {"kind": "as_of", "time": "time_hour", "delay": "12h", "window": "90d", "refresh": "1d"}
 SPEC = Spec(target="late", task="binary", id="flight_id", features=["tailnum", "dest"], scheme=SCHEME)
-CUTS = pd.date_range("2013-03-01", periods=30, tz="UTC")
+FIRST_CUTS = ("2013-03-01", "2013-06-01")  # with two months of history, and with a full window
 
 
 def bytes_beside_levels(folder: Path) -> int:
@@ -21,17 +22,23 @@ def bytes_beside_levels(folder: Path) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def main() -> None:
+def measure(first_cut: str, compact: bool) -> tuple[int, int]:
+    """The bytes of one version, and of thirty."""
     spark, table = session.get(engine="embedded"), flights()[[*SPEC.input_columns]]
-    for compact in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
-            fit(table[table["time_hour"] < CUTS[0]], SPEC, as_of=CUTS[0]).rates.save(folder, compact=compact)
-            one = bytes_beside_levels(Path(folder))
-            for cut in CUTS[1:]:
-                batch = table[table["time_hour"].between(cut - pd.Timedelta(days=1), cut, inclusive="left")]
-                update(RateTable.load(spark, folder), batch, as_of=cut).save(folder, promote=True)
-            thirty = bytes_beside_levels(Path(folder))
-        print(f"| {'format 2' if compact else 'format 1'} | {one:,} | {thirty:,} | {thirty / one:.1f} |", flush=True)
+    first, *later = pd.date_range(first_cut, periods=30, tz="UTC")
+    with tempfile.TemporaryDirectory() as folder:
+        fit(table[table["time_hour"] < first], SPEC, as_of=first).rates.save(folder, compact=compact)
+        one = bytes_beside_levels(Path(folder))
+        for cut in later:
+            batch = table[table["time_hour"].between(cut - pd.Timedelta(days=1), cut, inclusive="left")]
+            update(RateTable.load(spark, folder), batch, as_of=cut).save(folder, promote=True)
+        return one, bytes_beside_levels(Path(folder))
+
+
+def main() -> None:
+    for first_cut, compact in product(FIRST_CUTS, (False, True)):
+        one, thirty = measure(first_cut, compact)
+        print(f"| {first_cut} | format {1 + compact} | {one:,} | {thirty:,} | {thirty / one:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Each asks what the installed client can do, and not for its version, because ven
 import json
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
@@ -130,11 +131,20 @@ def stream_arrow(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.Record
         with staging.streamed(df) as batches:
             yield batches
         return
-    pieces = collect_in_pieces(df, rows, spread_by)
-    first = next(pieces)
-    schema, tables = first.schema, chain([first], pieces)
-    del first
-    yield pa.RecordBatchReader.from_batches(schema, chain.from_iterable(each.to_batches() for each in tables))
+    with ThreadPoolExecutor(1) as collector:
+        pieces = _one_ahead(collect_in_pieces(df, rows, spread_by), collector)
+        first = next(pieces)
+        schema, tables = first.schema, chain([first], pieces)
+        del first
+        yield pa.RecordBatchReader.from_batches(schema, chain.from_iterable(each.to_batches() for each in tables))
+
+
+def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Iterator[pa.Table]:
+    """Spark works on the next piece while the consumer works on this one."""
+    coming = collector.submit(next, pieces, None)
+    while (piece := coming.result()) is not None:
+        coming = collector.submit(next, pieces, None)
+        yield piece
 
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:

@@ -21,6 +21,7 @@ from outfold.engine import embedded
 
 _QUICKEST = {"compression": "uncompressed", "dictionary_enabled": "false", "statistics_enabled": "none"}
 _ROWS_IN_A_GROUP = 131_072  # the unit of work that one core takes
+_LEANEST = {"max_row_group_size": str(_ROWS_IN_A_GROUP), "allow_single_file_parallelism": "false"}
 
 _HELD: dict[object, DataFrame] = {}
 
@@ -56,14 +57,15 @@ def from_tables(spark: SparkSession, schema: pa.Schema, tables: Iterable[pa.Tabl
 @contextmanager
 def streamed(df: DataFrame) -> Iterator[pa.RecordBatchReader]:
     """All the rows of a frame, of which only a few batches are in memory at a time."""
-    from pyarrow.dataset import dataset
-
     folder = _new_place()
     folder.mkdir()
     try:
-        df.write.options(**_QUICKEST).mode("append").parquet(plain_path(folder))
+        df.write.options(**_QUICKEST, **_LEANEST).mode("append").parquet(plain_path(folder))
         schema = to_arrow_schema(df.schema, timezone="UTC")
-        yield dataset(folder, schema=schema).scanner(batch_readahead=1).to_reader()
+        # One file after another: a dataset's scanner reads far ahead of a slow consumer.
+        files = (pq.ParquetFile(file, pre_buffer=False) for file in sorted(folder.glob("*.parquet")))
+        batches = (batch.cast(schema) for file in files for batch in file.iter_batches())
+        yield pa.RecordBatchReader.from_batches(schema, batches)
     finally:
         shutil.rmtree(folder)
 

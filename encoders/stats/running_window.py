@@ -92,20 +92,28 @@ class RunningWindow:
         may_cross_buckets = any(event.ahead for event in self.events) and bool(self.buckets.hot[self.grouping])
         return may_cross_buckets or any(event.may_detach for event in self.events)
 
-    def _inline_events(self, accumulator: str) -> dict[int, int]:
-        """How far ahead each event lies that has a column for this accumulator, by the event's index."""
-        distances = {}
+    def _inline_events(self, accumulator: str) -> dict[int, list[int]]:
+        """The indices of the events that add to this accumulator, by how far ahead they lie.
+
+        Each distance takes a column and a window frame. The first event's is always among them.
+        """
+        by_distance: dict[int, list[int]] = {self._first_distance: []}
         for index, event in enumerate(self.events):
-            if event.ahead is not None and (index == 0 or accumulator in event.amounts):
-                distances[index] = event.ahead
-        return distances
+            if event.ahead is not None and accumulator in event.amounts:
+                by_distance.setdefault(event.ahead, []).append(index)
+        return by_distance
+
+    @property
+    def _first_distance(self) -> int:
+        return self.events[0].ahead or 0
 
     def _input_rows(self, frame: DataFrame) -> DataFrame:
-        added = {_BUCKET: self._bucket_of(_POSITION), _IS_INPUT: F.lit(True)}
+        added, nothing = {_BUCKET: self._bucket_of(_POSITION), _IS_INPUT: F.lit(True)}, F.lit(0).cast("long")
         for accumulator in self.accumulators:
-            for index in self._inline_events(accumulator):
-                added[_amount(index, accumulator)] = F.when(
-                    self._is_inline(index), self.events[index].amount(accumulator)
+            for frame_number, indices in enumerate(self._inline_events(accumulator).values()):
+                amounts = [F.when(self._is_inline(at), self.events[at].amount(accumulator)) for at in indices]
+                added[_amount(frame_number, accumulator)] = total(
+                    F.coalesce(each, nothing) for each in amounts or [nothing]
                 )
         return self._placed(frame).withColumns(added)
 
@@ -114,7 +122,7 @@ class RunningWindow:
         rows = []
         for index, event in enumerate(self.events):
             at = F.col(_at(index))
-            position = F.when(~self._is_inline(index), at - (self.events[0].ahead or 0))
+            position = F.when(~self._is_inline(index), at - self._first_distance)
             amounts = {_amount(0, accumulator): event.amount(accumulator) for accumulator in self.accumulators}
             rows.append({_BUCKET: self._bucket_of(_at(index)), _POSITION: position, **amounts})
         detached = one_row_each(self._placed(self.source), rows, _LEVEL)
@@ -143,8 +151,8 @@ class RunningWindow:
         return shuffled.sortWithinPartitions(high_half + low_half)
 
     def _running_sum(self, accumulator: str) -> Column:
-        distances = self._inline_events(accumulator)
-        return total(self._sum_before(_amount(index, accumulator), ahead) for index, ahead in distances.items())
+        distances = enumerate(self._inline_events(accumulator))
+        return total(self._sum_before(_amount(frame_number, accumulator), ahead) for frame_number, ahead in distances)
 
     def _sum_before(self, amounts: str, ahead: int) -> Column:
         """The sum over the rows whose event, lying so far `ahead` of them, is strictly before this row."""
@@ -163,5 +171,5 @@ def _at(event: int) -> str:
     return own("at", event)
 
 
-def _amount(event: int, accumulator: str) -> str:
-    return own("amount", event, accumulator)
+def _amount(frame_number: int, accumulator: str) -> str:
+    return own("amount", frame_number, accumulator)
