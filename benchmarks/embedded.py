@@ -50,12 +50,9 @@ def small(args: argparse.Namespace) -> None:
     table = pd.read_parquet(args.amazon)
     features = [*table.columns.drop(["row_id", "ACTION"])]
     spec = Spec(target="ACTION", task="binary", id="row_id", features=features, outputs="te")
-    _compare(
-        {
-            "scikit-learn": lambda: TargetEncoder().fit_transform(table[features], table["ACTION"]),
-            "outfold": lambda: fit(table, spec).train,
-        }
-    )
+    rival = {"scikit-learn": lambda: TargetEncoder().fit_transform(table[features], table["ACTION"])}
+    _compare(rival | {"outfold": lambda: fit(table, spec).train})
+    _compare(rival | {"outfold's fixed cost, on 100 of the rows": lambda: fit(table[:100], spec).train})
 
 
 def kfold(args: argparse.Namespace) -> None:

@@ -99,6 +99,7 @@ class Warehouse:
 class PostgreSql(Warehouse):
     dialect, extra = "postgres", "postgresql"
     _LONGEST_NAME = 63  # bytes, past which it would cut a name short
+    _ROWS_IN_A_MESSAGE = 1_024
 
     def _connect(self, url: str, parts: SplitResult) -> Any:
         return self._driver("adbc_driver_postgresql.dbapi").connect(url)
@@ -112,6 +113,12 @@ class PostgreSql(Warehouse):
     def lock(self, table: exp.Table) -> None:
         key = exp.Anonymous(this="hashtext", expressions=[text(f"outfold {table.name}")])
         self.query(exp.select(exp.cast(exp.Anonymous(this="pg_advisory_xact_lock", expressions=[key]), "text")))
+
+    def load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
+        """In batches that fit a socket's buffer, so that the server stores one while the driver encodes the next."""
+        size = self._ROWS_IN_A_MESSAGE
+        batches = (batch.slice(start, size) for batch in rows for start in range(0, len(batch), size))
+        super().load(table, pa.RecordBatchReader.from_batches(rows.schema, batches))
 
     def index(self, table: exp.Table, column: str) -> None:
         """A hash index, since a B-tree refuses long texts."""
