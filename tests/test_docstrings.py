@@ -30,6 +30,7 @@ def members(name, public):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.embedded_only
 def test_the_examples_run(name, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     payments = spark.createDataFrame(

@@ -105,6 +105,7 @@ def test_every_planted_fault_is_found(spark, rows):
 
 
 @pytest.mark.slow
+@pytest.mark.embedded_only
 def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_without(spark, rows):
     spec, early, batch = SPEC.replace(features=["signal"]), *map(spark.createDataFrame, (rows[:300], rows[300:400]))
     fitted = fit(early, spec)
@@ -168,6 +169,7 @@ def test_tune_smooths_noise_away_and_never_reads_the_holdout(spark, rows):
 
 
 @pytest.mark.slow
+@pytest.mark.embedded_only
 def test_tune_finds_the_short_window_when_rates_keep_changing(spark):
     rng = np.random.default_rng(1)
     day, shop = rng.integers(0, 120, 6_000), rng.integers(0, 5, 6_000)
@@ -203,6 +205,7 @@ def test_monitor_passes_like_traffic_and_names_what_has_changed(spark, rows):
 
 
 @pytest.mark.slow
+@pytest.mark.embedded_only
 def test_monitor_measures_a_feature_among_others_as_it_does_alone(spark):
     def measures(*features):
         spec = Spec(target="y", task="multiclass", id="id", smoothing=2, features=features)

@@ -133,6 +133,7 @@ def test_without_an_id_a_batch_counts_once_and_the_training_rows_are_known():
 
 
 @pytest.mark.slow
+@pytest.mark.embedded_only
 def test_the_checks_take_a_frame_with_no_id():
     given = shops(400)
     fitted = fit(given, NO_ID)

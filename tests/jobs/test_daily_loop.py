@@ -69,6 +69,7 @@ def test_forget_prune_and_show(command):
     assert {*stored("version")["version"]} == {"april"}
 
 
+@pytest.mark.embedded_only
 def test_show_gives_a_feature_for_each_of_its_targets(command):
     history(40).assign(z=[1, 1, 0, 1] * 10).to_csv("rows.csv", index=False)
     Path("job.yml").write_text(json.dumps(JOB | {"input": "rows.csv", "id": "id", "target": "", "targets": ["y", "z"]}))

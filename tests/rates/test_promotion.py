@@ -31,6 +31,7 @@ def location(spark, tmp_path):
     return tmp_path / "rates"
 
 
+@pytest.mark.embedded_only
 def test_a_skipped_day_warns_and_a_wrong_year_or_another_target_is_refused(spark, location):
     base = RateTable.load(spark, location)
     with warnings.catch_warnings():
