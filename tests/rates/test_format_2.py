@@ -42,5 +42,5 @@ def test_a_table_serves_and_updates(spark, tmp_path):
     stored = shutil.copytree(STORED / "format_2", tmp_path / "rates")
     asked = frame(spark, "id int, k string", [(at, row["k"]) for at, row in enumerate(ASKED)])
     assert_close(table(RateTable.load(spark, stored, "sixth").apply(asked)), expected(6))
-    batch = frame(spark, SCHEMA, [tuple(row.values()) for row in ROWS[16:]])
+    batch = frame(spark, SCHEMA, ROWS[16:])
     assert_close(table(update(RateTable.load(spark, stored), batch, as_of=day(10)).apply(asked)), expected(10))
