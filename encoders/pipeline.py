@@ -27,6 +27,7 @@ from outfold.fitting import fit_frame
 from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import check_columns
 from outfold.rates.rate_table import RateTable
+from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_copies import Training
 from outfold.spec import Spec
 
@@ -78,7 +79,7 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
     def _fit(self, dataset: DataFrame) -> "OutfoldModel":
         if not self.isSet(self.spec):
             raise OutfoldError("the encoder has no spec. Build it as OutfoldEncoder(Spec(...)).")
-        spec = Spec(**json.loads(self.getOrDefault(self.spec)))
+        spec, _ = read_spec(json.loads(self.getOrDefault(self.spec)))
         if self.isSet(self.smoothing):
             spec = spec.replace(smoothing=self.getOrDefault(self.smoothing))
         check_columns(dataset, spec, added=[])

@@ -14,7 +14,7 @@ from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 from outfold.engine import plans
 from outfold.engine.columns import ROW_POSITION, col, require
-from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns
+from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, level_columns
 from outfold.inputs.first_pass import Measure, Sample
 from outfold.inputs.measures import measures_of
 from outfold.inputs.stability import CHANGED, Tripwire
@@ -75,7 +75,7 @@ class Rows:
         return [column for strand in self.strands for column in strand.spec.added(strand.target.classes)]
 
     def key(self, columns: Sequence[str]) -> Column:
-        return key_columns.joined([bin_columns.level_text(self.df.schema[name], self.edges) for name in columns])
+        return level_columns.key(self.df.schema, columns, self.spec, self.edges)
 
     @property
     def id(self) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core import instants
-from outfold.core.errors import LeakWarning, OutfoldError
+from outfold.core.errors import OutfoldError
 from outfold.core.version_names import check_name
 from outfold.engine import embedded
 from outfold.engine.columns import same_frame
@@ -122,7 +121,7 @@ class RateTable:
         """How many sets of rows went in: one for the fit, and one for each batch that `update` added."""
         return len(self._header.batches)
 
-    def apply(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> AnyFrame:
+    def apply(self, df: AnyFrame, *, broadcast_mb: float | None = None, allow_leakage: bool = False) -> AnyFrame:
         """Add the encoded columns to new rows. It warns with `LeakWarning` if they are the training rows.
 
         To tell, it reads the ids and the labels of a batch that has them. Otherwise the result is lazy.
@@ -152,9 +151,11 @@ class RateTable:
         """
         given = Given.of(df, self.spec, self._levels.sparkSession)
         df, encoded = given.df, self._look_up(given.df, broadcast_mb)
+        if allow_leakage:
+            return given.in_kind(encoded)
         is_fitted_frame = self._trained_on is not None and same_frame(df, self._trained_on)
         if is_fitted_frame or applying.scan_for_training_rows(df, self._header):
-            warnings.warn(applying.LEAKS, LeakWarning, stacklevel=2)
+            raise OutfoldError(applying.LEAKS)
         return given.in_kind(encoded)
 
     def coverage(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:

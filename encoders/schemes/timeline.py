@@ -115,9 +115,8 @@ class Timeline:
 
     def _rounded(self, instant: Column) -> Column:
         """Down to the latest refresh."""
-        if not self.scheme.refresh:
-            return instant
-        return instant - F.pmod(instant, F.lit(duration(self.scheme.refresh)))
+        refresh = duration(self.scheme.refresh)
+        return instant - F.pmod(instant, F.lit(refresh)) if refresh else instant
 
 
 def _end_of(span: Span) -> Column:

@@ -6,7 +6,6 @@ Users' pickles name `Lookup`, `_Feature` and `_Tier` in this module, so those ke
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, repeat
@@ -18,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import keys
-from outfold.core.errors import LeakWarning, OutfoldError, listed, suggestion
+from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions, repeated
 from outfold.serving import arrow_keys, export_file, matching
@@ -149,7 +148,7 @@ class Lookup:
                 encoded[name] = value if value == value else None
         return encoded
 
-    def apply(self, batch: Batch) -> Batch:
+    def apply(self, batch: Batch, *, allow_leakage: bool = False) -> Batch:
         """Encode many rows.
 
         Parameters
@@ -184,16 +183,20 @@ class Lookup:
             labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
             label_of = {str(label): label for label in labels}
             columns: Any = batch
-            encoded = self._encode_columns([*map(str, labels)], lambda name: columns[label_of[name]], len(columns))
+            encoded = self._encode_columns(
+                [*map(str, labels)], lambda name: columns[label_of[name]], len(columns), allow_leakage
+            )
             return _with_columns(batch, encoded)
         frame = LocalFrame.of(batch)
         if frame is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = self._encode_columns(frame.names, frame.column, len(frame))
+        encoded = self._encode_columns(frame.names, frame.column, len(frame), allow_leakage)
         return frame.with_columns({name: pa.array(values, from_pandas=True) for name, values in encoded.items()})
 
-    def _encode_columns(self, names: Sequence[str], column_of: ColumnOf, rows: int) -> dict[str, np.ndarray]:
+    def _encode_columns(
+        self, names: Sequence[str], column_of: ColumnOf, rows: int, allow_leakage: bool
+    ) -> dict[str, np.ndarray]:
         self._refuse_missing(names)
         refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
         texts = {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
@@ -201,8 +204,13 @@ class Lookup:
         for feature in self._features:
             values = feature.values[_find_rows(feature.tiers, texts)]
             encoded |= dict(zip(feature.names, values.T, strict=True))
-        if self._training and not repeated(names) and self._training.are_in(column_of, names, rows):
-            warnings.warn(LEAKS, LeakWarning, stacklevel=3)
+        if (
+            self._training
+            and not allow_leakage
+            and not repeated(names)
+            and self._training.are_in(column_of, names, rows)
+        ):
+            raise OutfoldError(LEAKS)
         return encoded
 
     def _by_name(self, row: Any) -> dict[str, Any]:

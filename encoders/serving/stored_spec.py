@@ -7,6 +7,10 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.spec import Feature, Output, Spec
 from outfold.spec.schemes import SchemeSettings
 
+# Formats 1 and 2 left out the keys that had these values, which were then the defaults.
+_OUTPUTS_IF_NOT_STORED = ("te", "n")
+_REFRESH_IF_NOT_STORED = "0s"
+
 
 def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
     """The spec, and the names of the keys that were left out of it.
@@ -17,11 +21,14 @@ def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
     _refuse_unknown_serving_keys(stored)
     known = {key: value for key, value in stored.items() if key in Spec.model_fields}
     unknown = [key for key in stored if key not in known]
+    known.setdefault("outputs", _OUTPUTS_IF_NOT_STORED)
     if "scheme" in known:
         scheme = known["scheme"]
         fields = _settings_of(scheme.get("kind", "kfold")).model_fields
         known["scheme"] = {key: value for key, value in scheme.items() if key in fields}
         unknown += [f"scheme.{key}" for key in scheme if key not in fields]
+        if "refresh" in fields and not scheme.get("refresh"):
+            known["scheme"]["refresh"] = _REFRESH_IF_NOT_STORED
     return Spec(**known), tuple(unknown)
 
 

@@ -20,7 +20,7 @@ from outfold.serving.header import Header
 
 LEAKS = (
     "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
-    "Train on `fit(...).train` instead."
+    "Train on `fit(...).train` instead, or if you mean it, pass `allow_leakage` (--allow-leakage)."
 )
 
 # New rows often number their ids from 0 again. That so many of them would all have the old labels too is no chance.

@@ -30,6 +30,7 @@ class Feature(Settings):
     parent: Names = Field((), max_length=limits.PARENTS)
     smoothing: Smoothing | None = None
     bins: Bins = ()
+    normalize: bool = False
     window: Windows = None
     half_life: HalfLives = None
 

@@ -79,7 +79,7 @@ class Spec(Settings):
         The standard deviation of jitter on the training rows' `te`.
     min_count : int, default 1
         A level with fewer visible rows counts as unseen.
-    outputs : list of str, default ["te", "n"]
+    outputs : list of str, default ["te", "freq"]
         Any of `te`, `n`, `sum`, `freq`, `std`, `centred`, `logit` and `woe`.
     prefix : str, optional
         Put before the name of every added column, so that one fit can follow another.
@@ -111,7 +111,7 @@ class Spec(Settings):
     entity: Name | None = None
     noise: float = Field(0, ge=0)
     min_count: int = Field(1, ge=1)
-    outputs: Annotated[tuple[Output, ...], BeforeValidator(one_or_many)] = ("te", "n")
+    outputs: Annotated[tuple[Output, ...], BeforeValidator(one_or_many)] = ("te", "freq")
     prefix: Name | None = None
 
     _place: Place = PrivateAttr(Place())
@@ -308,7 +308,7 @@ class Spec(Settings):
         Examples
         --------
         >>> [column.name for column in spec.added(None)]
-        ['shop_te', 'shop_n', 'shop_part_te', 'shop_part_n']
+        ['shop_te', 'shop_freq', 'shop_part_te', 'shop_part_freq']
         """
         columns = []
         if self.is_split:
@@ -337,7 +337,7 @@ class Spec(Settings):
         return f"{self.prefix}_{name}" if self.prefix[-1].isalnum() else self.prefix + name
 
     def stored(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, so that a reader need not know the keys that are not in use.
+        """Every key, so that a default which changes later cannot change what a stored spec means.
 
         Returns
         -------
@@ -346,9 +346,7 @@ class Spec(Settings):
 
         Examples
         --------
-        >>> list(spec.stored())
-        ['target', 'task', 'features', 'id', 'scheme']
+        >>> spec.stored()["outputs"]
+        ['te', 'freq']
         """
-        keys = self.model_dump(mode="json", exclude_defaults=True)
-        keys["scheme"] = {"kind": self.scheme.kind, **keys.get("scheme", {})}
-        return keys
+        return self.model_dump(mode="json")

@@ -145,8 +145,11 @@ class AsOf(SchemeSettings):
     @model_validator(mode="after")
     def _sound_lengths(self) -> AsOf:
         horizons.refuse_unsound(self.window, self.half_life)
-        if self.refresh and not instants.duration(self.refresh):
-            raise OutfoldError("`refresh` is 0. Lengthen it or leave it out.")
+        if self.refresh is None:
+            raise OutfoldError(
+                "`as_of` must know how often the served rates are rebuilt, or the model trains on fresher rates than "
+                "it will get. Set `refresh`: `1d` for a daily job, or `0s` if every event updates them."
+            )
         return self
 
 
