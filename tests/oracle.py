@@ -66,7 +66,8 @@ class Oracle:
 
     def cut(self, row):
         cut = row["t"] - span(self.scheme.get("lag"))
-        return cut - (cut - EPOCH) % span(self.scheme["refresh"]) if "refresh" in self.scheme else cut
+        refresh = span(self.scheme["refresh"])
+        return cut - (cut - EPOCH) % refresh if refresh else cut
 
     def at_cut(self, cut):
         delay, seen = span(self.scheme.get("delay")), []
@@ -181,7 +182,7 @@ class Oracle:
                 values |= dict.fromkeys(["centred", "logit", "woe"])
                 if te is not None:
                     values |= {"centred": te - prior, "logit": logit(te), "woe": logit(te) - logit(prior)}
-                for output in self.spec.get("outputs", ["te", "n"]):
+                for output in self.spec.get("outputs", ["te", "freq"]):
                     suffix = "" if label is None or output in ("n", "freq") else f"_{label}"
                     encoded[f"{name}_{output}{suffix}"] = values[output]
         return encoded
@@ -233,7 +234,7 @@ class WholeOracle:
                     for at, row in enumerate(encoded):
                         for column, value in row.items():
                             _, output, *label = column.split("_")
-                            if output in self.spec.get("outputs", ["te", "n"]):
+                            if output in self.spec.get("outputs", ["te", "freq"]):
                                 found[at]["_".join([stem, output, *[suffix][: len(horizons) > 1], *label])] = value
         return [*found.values()]
 

@@ -2,10 +2,11 @@
 
 EVERY = ["te", "n", "sum", "freq", "std", "centred", "logit", "woe"]
 NO_ODDS = EVERY[:6]
+COMMON = {"task": "binary", "id": "id", "features": ["k"], "outputs": ["te", "n"]}
 CROSS = {"columns": ["k", "j"], "smoothing": 2}
 CHAIN = {"column": "k", "parent": ["j", "state"], "name": "chain"}
 CHILD = {"column": "k", "parent": "state"}
-TIMED = {"kind": "as_of", "time": "t"}
+TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
 LATE = TIMED | {"delay": "1d", "label_time": "known"}
 SPECS = {
     "kfold, crosses and parents": {"features": ["k", CROSS, CHAIN], "outputs": ["te", "n", "freq", "centred"]},
@@ -68,7 +69,7 @@ SPECS = {
 
 
 def spec_of(name):
-    return {"target": "y", "task": "binary", "id": "id", "features": ["k"]} | SPECS[name]
+    return {"target": "y"} | COMMON | SPECS[name]
 
 
 # For `rows_with_more_labels`.
@@ -135,4 +136,4 @@ FORMAT_2_SPECS = {
 
 def format_2_spec_of(name):
     keys = FORMAT_2_SPECS[name]
-    return {"task": "binary", "id": "id", "features": ["k"]} | ({} if "targets" in keys else {"target": "y"}) | keys
+    return COMMON | ({} if "targets" in keys else {"target": "y"}) | keys
