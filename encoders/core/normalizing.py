@@ -1,0 +1,78 @@
+"""What `normalize: true` does to a level's text. It is part of the stored format and never changes.
+
+Engines disagree on `lower`, which follows a locale and a release of Unicode, and Spark cannot compose accents. So the
+rule is a fixed table of characters, which every engine applies exactly:
+
+1. An accented Latin, Greek or Cyrillic letter becomes its plain letter followed by its accents, as in Unicode's NFD.
+2. A capital of those scripts becomes its small letter.
+3. Every kind of white space becomes a plain space, and spaces at either end are dropped.
+
+`inputs/level_columns.py` does the same in Spark, and `serving/sql_keys.py` in SQL.
+"""
+
+import unicodedata
+from itertools import chain
+from typing import NamedTuple
+
+# Unicode never changes a character's decomposition or its case pair.
+_LATIN = (*range(0x41, 0x5B), *range(0xC0, 0x250), *range(0x1E00, 0x1F00))
+_GREEK = range(0x386, 0x3CF)
+_CYRILLIC = range(0x400, 0x500)
+_SPACES = (*range(0x09, 0x0E), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+
+
+class Swap(NamedTuple):
+    """The arguments of SQL's `translate`: each character of `old` becomes the one at its place in `new`."""
+
+    old: str
+    new: str
+
+
+class Accent(NamedTuple):
+    """A combining `mark`, and the `letters` that have it built in."""
+
+    mark: str
+    letters: str
+
+
+def normalized(text: str) -> str:
+    """The one text that all spellings of this one share. Normalizing it again changes nothing."""
+    return text.translate(_TABLE).strip(" ")
+
+
+def _build_table() -> dict[int, str]:
+    table = dict.fromkeys(_SPACES, " ")
+    for code in chain(_LATIN, _GREEK, _CYRILLIC):
+        letter, *marks = unicodedata.normalize("NFD", chr(code))
+        small = letter.lower().replace("\u03c2", "\u03c3")  # the two small sigmas share one capital
+        spelling = small + "".join(marks)
+        if spelling != chr(code):
+            table[code] = spelling
+    return table
+
+
+def _build_swap(below: int) -> Swap:
+    codes = [code for code in _TABLE if code < below]
+    return Swap(old="".join(map(chr, codes)), new="".join(_TABLE[code][0] for code in codes))
+
+
+def _build_accents() -> list[Accent]:
+    """Second accents come first, since each mark is put straight after its letter, before those that are there."""
+    accents = []
+    for place in (2, 1):
+        letters_by_mark: dict[str, str] = {}
+        for code, spelling in _TABLE.items():
+            if len(spelling) > place:
+                mark = spelling[place]
+                letters_by_mark[mark] = letters_by_mark.get(mark, "") + chr(code)
+        accents += [Accent(mark, letters) for mark, letters in letters_by_mark.items()]
+    return accents
+
+
+_TABLE = _build_table()
+
+# The table in steps that SQL has, where one character cannot become two: put each of the ACCENTS after its letters, in
+# this order, and then apply the SWAP. Text in ASCII needs only the ASCII_SWAP.
+ACCENTS = _build_accents()
+SWAP = _build_swap(below=0x10000)
+ASCII_SWAP = _build_swap(below=0x80)
