@@ -5,11 +5,10 @@ from typing import Any, get_args
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.spec import Feature, Output, Spec
-from outfold.spec.schemes import SchemeSettings
+from outfold.spec.schemes import PER_EVENT, SchemeSettings
 
-# Formats 1 and 2 left out the keys that had these values, which were then the defaults.
+# Releases before 0.2 left out the keys that had their default values, and this was the default then.
 _OUTPUTS_IF_NOT_STORED = ("te", "n")
-_REFRESH_IF_NOT_STORED = "0s"
 
 
 def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
@@ -22,13 +21,14 @@ def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
     known = {key: value for key, value in stored.items() if key in Spec.model_fields}
     unknown = [key for key in stored if key not in known]
     known.setdefault("outputs", _OUTPUTS_IF_NOT_STORED)
+    known["features"] = [{**each, "bins": dict(each.get("bins") or {})} for each in stored["features"]]
     if "scheme" in known:
         scheme = known["scheme"]
         fields = _settings_of(scheme.get("kind", "kfold")).model_fields
         known["scheme"] = {key: value for key, value in scheme.items() if key in fields}
         unknown += [f"scheme.{key}" for key in scheme if key not in fields]
         if "refresh" in fields and not scheme.get("refresh"):
-            known["scheme"]["refresh"] = _REFRESH_IF_NOT_STORED
+            known["scheme"]["refresh"] = PER_EVENT
     return Spec(**known), tuple(unknown)
 
 
@@ -50,6 +50,6 @@ def _settings_of(kind: str) -> type[SchemeSettings]:
 
 
 def format_for(spec: Spec) -> int:
-    """1 if the first release can read the spec, and so serve and update its rates."""
+    """1 if the rates need nothing that the first format lacks."""
     is_in_time = spec.scheme.has_cut and (spec.entity or spec.strands[0].horizon.half_life)
     return 2 if spec.is_split or spec.trials or spec.prefix or spec.bins or is_in_time else 1

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from outfold.core import limits
 from outfold.core.job_files import spec_keys
-from outfold.core.settings import Settings
 from outfold.spec import combinations
 from outfold.spec.binning import Binning
+from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature, Tier
 from outfold.spec.horizons import Horizon
 from outfold.spec.schemes import AnyScheme, KFold
@@ -42,7 +42,7 @@ class Added(NamedTuple):
     class_index: int
 
 
-class Spec(Settings):
+class Spec(CheckedCopies):
     """What to encode and how. It is checked as it is built, cannot be changed, and needs no Spark.
 
     Parameters
@@ -164,7 +164,16 @@ class Spec(Settings):
         >>> spec.replace(smoothing=10).smoothing
         10.0
         """
-        return Spec(**{**self.model_dump(), **changes})._placed(self._place)
+        return super().replace(**changes)._placed(self._place)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle is built anew from its keys, since an earlier release's lacks those that were added later."""
+        keys = dict(state["__dict__"])
+        keys["features"] = [vars(each) | {"bins": dict(getattr(each, "bins", ()))} for each in keys["features"]]
+        keys["targets"] = [target.model_dump() for target in keys.get("targets", ())]
+        keys["scheme"] = vars(keys["scheme"])
+        place = (state["__pydantic_private__"] or {}).get("_place", Place())
+        super().__setstate__(Spec(**keys)._placed(place).__getstate__())
 
     @model_validator(mode="before")
     @classmethod

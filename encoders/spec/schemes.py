@@ -9,10 +9,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError
-from outfold.core.settings import Settings
 from outfold.spec import horizons
+from outfold.spec.copies import CheckedCopies
 from outfold.spec.horizons import ALL_TIME, HalfLives, Horizon, Windows
 from outfold.spec.values import Duration, Name, Provisional
+
+PER_EVENT = "0s"  # the `refresh` of whatever was stored without one
 
 
 class FoldRule(NamedTuple):
@@ -25,7 +27,7 @@ class FoldRule(NamedTuple):
     stratify: bool = False
 
 
-class SchemeSettings(Settings):
+class SchemeSettings(CheckedCopies):
     """The answers of a scheme that reads no column of its own. Each scheme overrides those that differ."""
 
     kind: str
@@ -151,6 +153,10 @@ class AsOf(SchemeSettings):
                 "it will get. Set `refresh`: `1d` for a daily job, or `0s` if every event updates them."
             )
         return self
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        vars(self)["refresh"] = self.refresh or PER_EVENT
 
 
 class Ordered(SchemeSettings):

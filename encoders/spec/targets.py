@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from outfold.core import limits
-from outfold.core.settings import Settings
+from outfold.spec.copies import CheckedCopies
 from outfold.spec.values import Duration, Label, Name, Provisional, as_name, one_or_many
 
 Task = Literal["binary", "regression", "multiclass"]
@@ -17,7 +17,7 @@ OF_SPEC = ("task", "positive", "classes", "prior", "trials")
 OF_SCHEME = ("delay", "label_time", "provisional")
 
 
-class TargetSettings(Settings):
+class TargetSettings(CheckedCopies):
     target: Name
     name: Name | None = None
     task: Task | None = None

@@ -3,13 +3,13 @@ import pytest
 from outfold import OutfoldError, Spec
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
-TIMED = {"kind": "as_of", "time": "t", "delay": "1d"}
+TIMED = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d"}
 
 
 def test_defaults_are_five_folds_auto_and_two_outputs():
     spec = Spec(**BASE)
     assert (spec.scheme.kind, spec.scheme.folds, spec.scheme.seed) == ("kfold", 5, 0)
-    assert (spec.smoothing_of(spec.features[0]), spec.outputs) == ("auto", ("te", "n"))
+    assert (spec.smoothing_of(spec.features[0]), spec.outputs) == ("auto", ("te", "freq"))
 
 
 @pytest.mark.parametrize("scheme", [TIMED, {"kind": "ordered", "order": "t"}])
@@ -20,7 +20,7 @@ def test_m_is_20_where_auto_would_read_the_future(scheme):
 
 def test_added_columns_are_named_after_feature_output_and_class():
     spec = Spec(**BASE | {"task": "multiclass", "features": [{"columns": ["a", "b"]}]})
-    assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_n"]
+    assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_freq"]
 
 
 def test_targets_and_horizons_are_named_only_where_there_are_several():
@@ -36,6 +36,27 @@ def test_targets_and_horizons_are_named_only_where_there_are_several():
     two = {"target": None, "targets": ["y", {"target": "z", "name": "lost"}], "prefix": "v2"}
     assert names(**two) == ["v2_k_y_te", "v2_k_lost_te", "v2_fold"]
     assert names(**two, scheme=TIMED)[2:] == ["v2_y_label_known", "v2_lost_label_known"]
+
+
+def test_a_job_file_gets_the_new_defaults_and_must_give_a_refresh(tmp_path):
+    path, job = tmp_path / "job.yml", "{input: a.csv, target: y, task: binary, features: [k], scheme: %s}"
+    path.write_text(job % "{kind: as_of, time: t, delay: 1d, refresh: 0s}")
+    assert Spec.from_yaml(path).outputs == ("te", "freq")
+    path.write_text(job % "{kind: as_of, time: t, delay: 1d}")
+    with pytest.raises(OutfoldError, match="Set `refresh`"):
+        Spec.from_yaml(path)
+
+
+def test_model_copy_is_honoured_in_every_strand_and_checked():
+    spec = Spec(**BASE, scheme=TIMED | {"window": ["7d", "all"]})
+    assert [strand.smoothing for strand in spec.model_copy(update={"smoothing": 100}).strands] == [100, 100]
+    assert spec.model_copy() == spec.model_copy(deep=True) == spec
+    one_window = spec.model_copy(update={"scheme": spec.scheme.model_copy(update={"window": ["7d"]})})
+    assert one_window == Spec(**BASE, scheme=TIMED | {"window": "7d"})
+    with pytest.raises(OutfoldError, match="Did you mean 'smoothing'"):
+        spec.model_copy(update={"smothing": 100})
+    with pytest.raises(OutfoldError, match="Set `refresh`"):
+        spec.scheme.model_copy(update={"refresh": None})
 
 
 def test_a_column_may_be_named_by_a_number():
@@ -84,7 +105,8 @@ def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):
         ({"trials": "shown", "task": "regression"}, "counts the successes"),
         ({"trials": "y"}, "holds the target"),
         ({"scheme": TIMED, "smoothing": "auto"}, "outfold tune"),
-        ({"scheme": {"kind": "as_of", "time": "t"}}, "`delay`"),
+        ({"scheme": {"kind": "as_of", "time": "t", "refresh": "1d"}}, "`delay`"),
+        ({"scheme": {"kind": "as_of", "time": "t", "delay": "1d"}}, "Set `refresh`"),
         ({"scheme": TIMED | {"window": "3 months"}}, "90d"),
         ({"scheme": TIMED | {"provisional": 0}}, "label_time"),
         ({"scheme": {"kind": "ordered", "order": "t", "permutations": 2}}, "permutations"),
