@@ -124,6 +124,7 @@ def fit(
     ------
     OutfoldError
         If a column is missing or holds a value that its role does not allow, or if the rows change between passes.
+        Also if a few rows that are dated long after the rest would set the default cut.
 
     Examples
     --------
@@ -158,6 +159,8 @@ def fit_frame(
     scheme = scheme_of(spec)
     with refusing_changes():
         rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
+        if cut is None:
+            scheme.refuse_stray_cut(rows)
         rows = replace(rows, edges={**rows.edges, **(edges or {})})
         encoding = scheme.encode(rows, cut, workspace)
     marked = {name: encoding.markers[name] for name in markers}

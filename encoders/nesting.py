@@ -5,6 +5,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from outfold.core.errors import OutfoldError
 from outfold.engine.columns import stacked
 from outfold.engine.workspace import Workspace
 from outfold.inputs import fingerprint
@@ -24,10 +25,11 @@ def nested(
     outer: Outer = 5,
     *,
     only: Any = None,
+    freeze: bool = False,
     broadcast_mb: float | None = None,
     scratch: Where | None = None,
 ) -> AnyFrame:
-    """Encode the rows once for each outer fold, so that the fold's labels reach none of its encodings.
+    """Encode the rows once for each outer fold, so that the fold's labels reach none of its training rows.
 
     Parameters
     ----------
@@ -39,6 +41,9 @@ def nested(
         A count of folds, a column of your own folds, or under `as_of` the rising cut times.
     only : optional
         The one outer fold to compute.
+    freeze : bool
+        Under `as_of`, give the `valid` rows the rates that stood at the outer cut, as if those were never rebuilt.
+        By default each gets the rates of its own cut, as it would in serving.
     broadcast_mb : float, optional
         The most memory for statistics that are broadcast, by default an eighth of the heap.
     scratch : str or path, optional
@@ -66,7 +71,7 @@ def nested(
     check_columns(given.df, spec)
     workspace = given.workspace(broadcast_mb, scratch)
     with workspace.released_on_failure(), refusing_changes():
-        nesting = scan_and_nest(given.df, spec, outer, workspace)
+        nesting = scan_and_nest(given.df, spec, outer, workspace, freeze)
         chosen = nesting.indices(only)
         folds = given.in_kind(stacked(nesting.fold(index, 1 / len(chosen)) for index in chosen), blocks=["outer_fold"])
     if given.local is not None:  # its rows are all here now
@@ -74,14 +79,16 @@ def nested(
     return folds
 
 
-def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace) -> Nesting:
+def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace, freeze: bool = False) -> Nesting:
+    if freeze and not spec.scheme.has_cut:
+        raise OutfoldError(f"`freeze` has no meaning under `{spec.scheme.kind}`, whose rates never move. Drop it.")
     check_columns(df, spec, [*spec.markers, "outer_fold", "role"])
-    nesting = scheme_of(spec).nest(held_steady(df, workspace), outer, workspace)
+    nesting = scheme_of(spec).nest(held_steady(df, workspace), outer, workspace, freeze)
     refuse_other_count(nesting.rows)
     return nesting
 
 
-def compute_stamp(df: DataFrame, spec: Spec, outer: Outer) -> str:
+def compute_stamp(df: DataFrame, spec: Spec, outer: Outer, freeze: bool = False) -> str:
     """Outer folds that were computed apart belong together only if they have the same stamp."""
     content = df.agg(fingerprint.of_everything(df.schema)).collect()[0][0]
-    return hashlib.sha256(repr([spec.model_dump_json(), outer, df.dtypes, content]).encode()).hexdigest()
+    return hashlib.sha256(repr([spec.model_dump_json(), outer, freeze, df.dtypes, content]).encode()).hexdigest()

@@ -18,7 +18,7 @@ from outfold.inputs.rows import KnownLabels, Rows, scan_and_check
 from outfold.inputs.validation import Fault
 from outfold.rates import open_rows, spans, strands
 from outfold.rates.rate_table import RateTable
-from outfold.schemes import point_in_time
+from outfold.schemes import point_in_time, stray_rows
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, role
 from outfold.schemes.timeline import Timeline
@@ -30,7 +30,8 @@ class AsOfScheme(Scheme[AsOf]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         time = time_columns.micros(df.schema[self.settings.time])
         extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
-        rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=extent, known=known)
+        measures = extent | stray_rows.measures(time)
+        rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=measures, known=known)
         if known is None:
             for spec in self.spec.by_target.values():
                 _refuse_one_known_class(Timeline.over(replace(rows, spec=spec), None))
@@ -38,6 +39,9 @@ class AsOfScheme(Scheme[AsOf]):
 
     def cut(self, rows: Rows, asked: int | None) -> int | None:
         return rows.found["latest"] if asked is None else asked
+
+    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
+        stray_rows.refuse(rows, time_columns.micros(rows.df.schema[self.settings.time]), earlier_cut)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         def build_strand(strand: Rows) -> RateTable:
@@ -56,18 +60,22 @@ class AsOfScheme(Scheme[AsOf]):
         revisable = F.lit(open_rows.are_kept(rows.spec)) | (timeline.time >= timeline.cut)
         return spans.spread(rows, timeline.spans, revisable, timeline.time)
 
-    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
-        """The folds walk forward: `valid` rows run from one cut to the next, with the rates that stood at the first."""
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
+        """The folds walk forward: `valid` rows run from one cut to the next, each with the rates of its own cut.
+
+        With `freeze`, none of them sees past the first of the two.
+        """
         cuts = _rising_cuts(outer)
         rows = self.scan_and_check(df)
 
         def encode(fold: int, share: float) -> DataFrame:
             time = time_columns.micros(df.schema[self.settings.time])
-            valid = in_period = time >= cuts[fold]
-            if fold + 1 < len(cuts):
-                in_period = valid & (time < cuts[fold + 1])
-            known = _labels_known(rows, cuts[fold])
-            visible = point_in_time.find_visible_sums(rows, self.spec.strands, cuts[fold], workspace)
+            start = cuts[fold]
+            end = cuts[fold + 1] if fold + 1 < len(cuts) else None
+            valid = time >= start
+            in_period = valid if end is None else valid & (time < end)
+            known = _labels_known(rows, start)
+            visible = point_in_time.find_visible_sums(rows, self.spec.strands, start if freeze else end, workspace)
             visible = visible._replace(frame=visible.frame.where(reduce(or_, known.values(), in_period)))
             return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
 

@@ -51,6 +51,9 @@ class Scheme(ABC, Generic[Settings]):
         """The moment at which the rates stand, given the one that the caller asked for."""
         return None
 
+    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
+        """Refuse rows of which a few would set the default cut. A batch comes with the `earlier_cut` of its rates."""
+
     @abstractmethod
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         """The sums that each row sees, and the way to the rates. `cut` is the one that the caller asked for."""
@@ -65,7 +68,7 @@ class Scheme(ABC, Generic[Settings]):
         fitting = CrossFitting.fit(rows, folds, workspace)
         return fitting.visible_sums(folds.index, workspace, splits=len(folds))
 
-    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """Each outer fold is a fit of the other rows, whose rates then serve the fold's own."""
         rows, folds, labels = outer_folds(df, self.spec, outer, lambda faults: self.scan_and_check(df, faults))
 

@@ -25,7 +25,7 @@ class KFoldScheme(Scheme[KFold]):
         visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
         return Encoding(visible, fitting.build_rates, dict.fromkeys(self.spec.markers, F.col(SPLIT)))
 
-    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
         rows, folds, labels = outer_folds(df, self.spec, outer, lambda faults: self.scan_and_check(df, faults))
         inner = Folds.assign(rows)

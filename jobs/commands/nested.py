@@ -29,6 +29,11 @@ def add(parser: ArgumentParser) -> None:
         help="a count (default: 5), a column of folds, or under as_of cut times joined by commas",
     )
     parser.add_argument("--only", metavar="FOLD", help="compute this outer fold alone")
+    parser.add_argument(
+        "--freeze",
+        action="store_true",
+        help="under as_of, give validation rows the rates of the outer cut (default: those of each row's own cut)",
+    )
     parser.add_argument("--output", required=True, help=f"where to write, as Delta: {flags.LOCATION}")
     flags.source(parser)
 
@@ -41,7 +46,8 @@ def run(context: Context) -> None:
     writing.refuse_unsafe(spark, output)
     with closing(workspace_for(spark, job.broadcast_mb, job.scratch)) as workspace:
         with step("Checking the rows"):
-            nesting, stamp = scan_and_nest(df, spec, outer, workspace), compute_stamp(df, spec, outer)
+            nesting = scan_and_nest(df, spec, outer, workspace, args.freeze)
+            stamp = compute_stamp(df, spec, outer, args.freeze)
         finished = _find_finished(spark, output, stamp)
         # One pass for all the outer folds would be about 5% faster, but it spills gigabytes and cannot resume.
         for index in nesting.indices(args.only):

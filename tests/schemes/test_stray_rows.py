@@ -1,0 +1,79 @@
+"""A default cut that a few stray rows would set is refused, and that of small or sparse rows is not."""
+
+import pytest
+
+from outfold import OutfoldError, Spec, fit
+from outfold.core import instants
+from outfold.schemes import scheme_of, stray_rows
+from tests.frames import day, frame
+
+SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "window": "30d", "refresh": "1d"}
+SPEC = Spec(target="y", task="binary", id="id", features="k", scheme=SCHEME)
+DAILY = [at // 10 for at in range(990)]
+
+
+def rows_on(spark, days):
+    rows = [(at, "a", day(number), at % 2) for at, number in enumerate(days)]
+    return frame(spark, "id int, k string, t timestamp, y int", rows)
+
+
+def check(spark, days, earlier_cut=None):
+    scheme = scheme_of(SPEC)
+    rows = scheme.scan_and_check(rows_on(spark, days), known={})
+    scheme.refuse_stray_cut(rows, None if earlier_cut is None else instants.micros(day(earlier_cut)))
+
+
+def test_a_stray_row_is_named_and_a_chosen_cut_is_the_way_out(spark):
+    df = rows_on(spark, [*DAILY, 13_514])
+    with pytest.raises(OutfoldError, match=r"1 of 991 rows .* 2025-06-07.*2062-03-01.* id '990'.*`as_of`"):
+        fit(df, SPEC)
+    assert fit(df, SPEC, as_of=day(99)).rates.lookup().encode({"k": "a"})["k_te"] == 0.5
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize(
+    ("days", "earlier_cut", "strays"),
+    [
+        ([*range(1_000), 1_030], None, 1),
+        ([*DAILY, *range(13_000, 13_009)], None, 9),
+        ([*[-20_000] * 50, *DAILY, 400, 13_514], None, 2),
+        ([*range(9), 13_514], None, 1),
+        ([*[1] * 200, 32], 0, 1),
+        ([1, 1, 13_514], 0, 1),
+        ([13_514], 0, 1),
+    ],
+    ids=["a month late", "in a run", "beside 1970", "among ten", "in a batch", "in a tiny batch", "a batch of one"],
+)
+def test_stray_rows_are_refused(spark, days, earlier_cut, strays):
+    with pytest.raises(OutfoldError, match=f" {strays} of {len(days):,} rows"):
+        check(spark, days, earlier_cut)
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize(
+    ("days", "earlier_cut"),
+    [
+        ([0, 1, 13_514], None),
+        ([*range(9), 200], None),
+        ([*sorted([0, 31, 61, 92] * 100), 123], None),
+        ([*DAILY, *[400] * 100], None),
+        ([60] * 200, 0),
+        ([40], 0),
+        ([*[-60] * 200, 1], 0),
+    ],
+    ids=["tiny", "small", "monthly", "resumed", "a batch after a pause", "a sparse batch", "old rows sent again"],
+)
+def test_small_and_sparse_rows_keep_their_cut(spark, days, earlier_cut):
+    check(spark, days, earlier_cut)
+
+
+@pytest.mark.embedded_only
+def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
+    def is_read_again(days):
+        rows = scheme_of(SPEC).scan_and_check(rows_on(spark, days))
+        return stray_rows._has_late_pause(rows, rows.found["earliest"], rows.found["latest"])
+
+    for end in range(1_000, 1_007):
+        assert not is_read_again([number for number in range(end) if number % 7 < 5])
+    assert not is_read_again([0, 0, 0])
+    assert is_read_again([*DAILY, 106])
