@@ -18,7 +18,7 @@ from outfold.sessions import defaults
 from . import make_transactions, rivals
 
 FEATURES = [*make_transactions.LEVELS]
-DEFAULT = Spec(target="y", task="binary", id="id", features=FEATURES)
+DEFAULT = Spec(target="y", task="binary", id="id", features=FEATURES, outputs=["te", "n"])
 PLAIN = DEFAULT.replace(smoothing=20, outputs=["te"])
 
 

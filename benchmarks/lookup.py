@@ -25,7 +25,8 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rates.parquet")
-        fit(rows, Spec(target="y", task="binary", id="id", features=["merchant"], smoothing=20)).rates.export(path)
+        spec = Spec(target="y", task="binary", id="id", features=["merchant"], smoothing=20, outputs=["te", "n"])
+        fit(rows, spec).rates.export(path)
         table = rows.toArrow().to_pandas()
         spark.stop()
         print(f"load: {best(lambda: Lookup(path)):.2f} s")

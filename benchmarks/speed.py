@@ -19,7 +19,7 @@ from outfold.stats import running_sums
 from . import make_wide, rivals
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
 
-WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d"}
+WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d", "refresh": "0s"}
 
 
 def kfold(bench: Bench) -> None:
@@ -99,7 +99,7 @@ def as_of(bench: Bench) -> None:
     df, spec = bench.read(), PLAIN.replace(scheme=WINDOWED)
     bench.time("floor", lambda: bench.floor(spec, df))
     bench.time("daily refresh", lambda: bench.train(spec.replace(scheme=WINDOWED | {"refresh": "1d"}), df), "floor")
-    bench.time("no refresh", lambda: bench.train(spec, df), "floor")
+    bench.time("per event", lambda: bench.train(spec, df), "floor")
 
 
 def wide_rows(bench: Bench) -> None:
@@ -107,7 +107,7 @@ def wide_rows(bench: Bench) -> None:
     df, spec = bench.read(make_wide.stored(bench.rows * 3 // 10, bench.folder)), PLAIN.replace(scheme=WINDOWED)
     bench.time("floor", lambda: bench.floor(spec, df))
     bench.time("daily refresh", lambda: bench.train(spec.replace(scheme=WINDOWED | {"refresh": "1d"}), df), "floor")
-    bench.time("no refresh", lambda: bench.train(spec, df), "floor")
+    bench.time("per event", lambda: bench.train(spec, df), "floor")
 
 
 def strands(bench: Bench) -> None:

@@ -15,7 +15,7 @@ from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.rates.rate_table import RateTable
-from outfold.schemes import scheme_of
+from outfold.schemes import scheme_of, thin_folds
 from outfold.schemes.training import encoded
 from outfold.spec import Spec
 from outfold.storage.location import Where
@@ -126,6 +126,11 @@ def fit(
         If a column is missing or holds a value that its role does not allow, or if the rows change between passes.
         Also if a few rows that are dated long after the rest would set the default cut.
 
+    Warns
+    -----
+    LeakWarning
+        If there are more than eight folds or four permutations, from which a model can read labels back.
+
     Examples
     --------
     >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"}, smoothing=1)
@@ -151,10 +156,11 @@ def fit_frame(
     workspace: Workspace,
     markers: Sequence[str] = (),
     edges: Edges | None = None,
+    warns: bool = True,
 ) -> Fitted:
     """`fit` for callers inside outfold, which have checked the columns and may share a workspace.
 
-    `edges` stand in for those that these rows would give.
+    `edges` stand in for those that these rows would give. A check, which reports a leak itself, turns `warns` off.
     """
     scheme = scheme_of(spec)
     with refusing_changes():
@@ -163,5 +169,7 @@ def fit_frame(
             scheme.refuse_stray_cut(rows)
         rows = replace(rows, edges={**rows.edges, **(edges or {})})
         encoding = scheme.encode(rows, cut, workspace)
+    if warns:
+        thin_folds.warn_of_leak(spec, encoding.folds)
     marked = {name: encoding.markers[name] for name in markers}
     return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace, rows)

@@ -13,7 +13,7 @@ from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import check_columns
 from outfold.inputs.stability import held_steady, refusing_changes
-from outfold.schemes import scheme_of
+from outfold.schemes import scheme_of, thin_folds
 from outfold.schemes.outer_folds import Nesting, Outer
 from outfold.spec import Spec
 from outfold.storage.location import Where
@@ -60,6 +60,11 @@ def nested(
     OutfoldError
         For whatever `fit` refuses, and for outer folds that do not suit the scheme.
 
+    Warns
+    -----
+    LeakWarning
+        As `fit` does.
+
     Examples
     --------
     >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop", smoothing=1)
@@ -85,6 +90,7 @@ def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace,
     check_columns(df, spec, [*spec.markers, "outer_fold", "role"])
     nesting = scheme_of(spec).nest(held_steady(df, workspace), outer, workspace, freeze)
     refuse_other_count(nesting.rows)
+    thin_folds.warn_of_leak(spec, nesting.inner_folds)
     return nesting
 
 

@@ -15,10 +15,12 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.engine.columns import require
 from outfold.engine.differences import is_dataframe
+from outfold.inputs.folds import Folds
 from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.inputs.target import Target
 from outfold.rates.rate_table import RateTable
+from outfold.schemes import thin_folds
 from outfold.spec import Spec
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
@@ -104,6 +106,7 @@ def audit(
         checks = recomputing.check_encodings(with_outputs, training_cut, sample, workspace)
 
         rows = rows_of(table.drop(*set_aside.values()), spec)
+        folds = len(Folds.assign(rows)) if spec.scheme.hides_own_fold else 0
         if rates:
             checks.append(check_rates(rates, rows, rates_cut, batches, workspace))
         sizes, plots, predictive = [], [], []
@@ -118,8 +121,9 @@ def audit(
     finally:
         workspace.close()
 
-    if spec.scheme.known_leak:
-        checks.append(Check("scheme", False, spec.scheme.known_leak))
+    leak = spec.scheme.known_leak or thin_folds.leak_of(spec, folds)
+    if leak:
+        checks.append(Check("scheme", False, leak))
     return Report(f"Audit of the encodings of {targets_of(spec)}", checks, [*sizes, *predictive], plots)
 
 

@@ -74,7 +74,7 @@ def _fit_and_score(rows: Rows, holdout: Holdout, workspace: Workspace) -> list[S
     def score(encoded: DataFrame) -> Scored:
         return Scored.collect(encoded, rows, [spec])
 
-    leak_free = fit_frame(training, spec, holdout.cut, workspace)
+    leak_free = fit_frame(training, spec, holdout.cut, workspace, warns=False)
     leak_free_later = score(leak_free.rates._look_up(held_out))
     naive_rates, naive_later = leak_free.rates, leak_free_later
     if spec.scheme.has_cut:  # the naive rates hold every label, whatever the delay and the window

@@ -31,6 +31,7 @@ class Encoding(NamedTuple):
     visible: VisibleSums
     build_rates: Callable[[], RateTable]
     markers: Mapping[str, Column] = {}  # by their names in the spec's `markers`
+    folds: int = 0  # how many there are, if a row sees all but its own
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class KFoldScheme(Scheme[KFold]):
         fitting = CrossFitting.fit(rows, folds, workspace)
         _refuse_single_fold(fitting, folds)
         visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
-        return Encoding(visible, fitting.build_rates, dict.fromkeys(self.spec.markers, F.col(SPLIT)))
+        return Encoding(visible, fitting.build_rates, dict.fromkeys(self.spec.markers, F.col(SPLIT)), len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
@@ -49,7 +49,8 @@ class KFoldScheme(Scheme[KFold]):
             markers = dict.fromkeys(self.spec.markers, inner.index) | {"role": role(valid)}
             return encoded(rows, visible, markers, jittered=~valid)
 
-        return Nesting(rows, labels, encode)
+        inner_folds = len(inner) - 1 if outer == self.settings.column else len(inner)
+        return Nesting(rows, labels, encode, inner_folds)
 
 
 def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:

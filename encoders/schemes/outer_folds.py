@@ -27,6 +27,7 @@ class Nesting:
     rows: Rows
     labels: Sequence[int | str]  # the values of `outer_fold`
     encode: Callable[[int, float], DataFrame]  # from a fold's index and its share of the broadcast budget
+    inner_folds: int = 0  # how many there are, if a training row sees all but its own
 
     def indices(self, only: Any = None) -> list[int]:
         """Of every outer fold, or of the one with this label."""
