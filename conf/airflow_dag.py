@@ -24,6 +24,7 @@ PARAMS = {
     "mode": Param("fit", enum=["fit", "update"], description="refit on all rows, or add the day's batch"),
     "train": Param("out/flights/daily_train/{day}", type="string", description="where each day's training table goes"),
     "batch": Param("out/flights/december", type="string", description="the day's rows; {day} is the date of the cut"),
+    "labels": Param(None, type=["null", "string"], description="for an update, the day's feed of late labels"),
     "warehouse": Param(None, type=["null", "string"], description="a URL to publish to, with no secret in it"),
     "table": Param("outfold_rates", type="string", description="the table in that warehouse"),
 }
@@ -37,16 +38,22 @@ def cut_of(context: Any) -> datetime:
     return triggered.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
-def outfold(command: str, **locations: str) -> None:
+def outfold(command: str, **locations: list[str]) -> None:
     """The version is named after the cut, so a retry finds its own work and changes nothing."""
     context: Any = get_current_context()
     params, cut = context["params"], cut_of(context)
     day = cut.date().isoformat()
-    flags = [] if command == "publish" else [f"--version={day}"]
+    flags = []
+    if command == "monitor":  # the day's own version has absorbed the batch, and would know every level
+        flags.append("--served")
+    elif command != "publish":
+        flags.append(f"--version={day}")
     if command not in ("promote", "publish"):
         flags.append(f"--as-of={cut.isoformat()}")
-    for flag, param in locations.items():
-        flags.append(f"--{flag}={params[param].replace('{day}', day)}")
+    for flag, names in locations.items():
+        for name in names:
+            if params[name]:
+                flags.append(f"--{flag}={params[name].replace('{day}', day)}")
     subprocess.run([*COMMAND, command, params["job"], *flags], check=True)
 
 
@@ -63,21 +70,18 @@ def outfold_daily() -> None:
     @task
     def build(params: Any = None) -> None:
         if params["mode"] == "fit":
-            outfold("fit", train="train")
+            outfold("fit", train=["train"])
         else:
-            outfold("update", input="batch")
+            outfold("update", input=["batch", "labels"])
 
     @task(retries=0)
     def audit(params: Any = None) -> None:
         if params["mode"] == "fit":  # an update writes no training table
-            outfold("audit", train="train")
+            outfold("audit", train=["train"])
 
     @task(retries=0)
-    def monitor(params: Any = None) -> None:
-        if params["mode"] == "fit":
-            outfold("monitor", input="batch", train="train")
-        else:
-            outfold("monitor", input="batch")
+    def monitor() -> None:
+        outfold("monitor", input=["batch"])
 
     @task.short_circuit
     def is_latest(dag_run: Any = None) -> bool:
@@ -92,7 +96,7 @@ def outfold_daily() -> None:
     @task
     def publish(params: Any = None) -> None:
         if params["warehouse"]:
-            outfold("publish", to="warehouse", table="table")
+            outfold("publish", to=["warehouse"], table=["table"])
 
     build() >> audit() >> monitor() >> is_latest() >> promote() >> publish()
 

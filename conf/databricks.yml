@@ -107,7 +107,8 @@ resources:
               rates: table:${var.schema}.rates
               history: table:${var.schema}.monitoring
               as-of: "{{job.trigger.time.iso_date}}"
-              version: "{{job.trigger.time.iso_date}}"
+              # The day's own version has absorbed the batch, and would know every level.
+              served: "true"
         - task_key: promote
           depends_on: [{task_key: monitor}]
           environment_key: outfold

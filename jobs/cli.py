@@ -38,6 +38,9 @@ _SWITCHES = (
     "--explain",
     "--verbose",
     "--all-levels",
+    "--served",
+    "--freeze",
+    "--allow-leakage",
 )
 _WITH_OR_WITHOUT_A_VALUE = ("--crosses", "--feature-table")
 _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
@@ -68,6 +71,7 @@ def parser() -> ArgumentParser:
         module = import_module(f"outfold.jobs.commands.{name}")
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.splitlines()[0], description=about, allow_abbrev=False)
+        command.register("action", None, flags.OneValue)
         module.add(command)
         if name in _WITH_WORKING_TABLES:
             flags.scratch(command)
@@ -125,14 +129,16 @@ def task(argv: Sequence[str] | None = None) -> None:
 
 def positional(argv: Sequence[str]) -> list[str]:
     """A command line from a task's parameters, which all come as `--name=value`. An empty value is no flag."""
-    first, rest = {}, []
+    first: dict[str, str] = {}
+    rest = []
     for argument in argv:
         name, equals, value = argument.partition("=")
         name = name.replace("_", "-")
         if not (equals and name.startswith("--")):
             rest.append(argument)
         elif name in ("--command", "--conf"):
-            first[name] = value
+            if first.setdefault(name, value) != value:
+                raise OutfoldError(f"{name} takes one value, and is given twice. Keep one.")
         elif name in _SWITCHES or (name in _WITH_OR_WITHOUT_A_VALUE and value.lower() in ("true", "false")):
             if value.lower() not in ("true", "false", ""):
                 raise OutfoldError(f"{name} is {value!r}. Write true or false.")

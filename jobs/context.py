@@ -7,8 +7,9 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import RateTable
-from outfold.jobs import places, reading
+from outfold.jobs import places, reading, twins
 from outfold.jobs.job import Job
+from outfold.jobs.readers import stacking
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
 from outfold.sessions import starting
@@ -55,13 +56,19 @@ class Context:
                 self._started.stop()
 
     def read(self, roles: Roles, other: Location | None = None) -> DataFrame:
-        """The input, or some `other` rows, once it is certain that no output of the command can harm them."""
-        source, spark = other or self.job.location("input"), self.spark
+        """The rows of all the inputs, or some `other` rows."""
+        sources = [other] if other else self.job.inputs
+        return stacking.stack([self.read_part(roles, source) for source in sources], roles)
+
+    def read_part(self, roles: Roles, source: Location) -> stacking.Part:
+        """One input, once it is certain that no output of the command can harm it."""
+        spark = self.spark
         source.refuse_relative(spark)
         with step(f"Reading {source}"):
             df = reading.read(spark, source, self.job, roles)
             places.refuse_sources(df, self._places)
-        return df
+            twins.mention(df, roles)
+        return stacking.Part(df, str(source))
 
     def rates(self, version: str | None) -> RateTable:
         location, spark = self.job.location("rates"), self.spark

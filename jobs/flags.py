@@ -1,12 +1,36 @@
 """Flags that several commands share."""
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
 
 from outfold.core import instants
 from outfold.core.names import ENGINES
 
 LOCATION = "a path, a URI or table:catalog.schema.name"
+OUTPUT = f"a .parquet or .csv file, or else a Delta table at {LOCATION}"
+
+
+class OneValue(Action):
+    """Stores a flag's value, where argparse's own action would let a second one silently replace the first."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, flag: str | None = None) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        first = given.setdefault(self.dest, value)
+        if first != value:
+            raise ArgumentError(self, "it takes one value, and is given twice. Keep one.")
+        setattr(namespace, self.dest, value)
+
+
+class Pairs(Action):
+    """Gathers a repeated KEY=VALUE flag in a dict."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, pair: Any, flag: str | None = None) -> None:
+        key, value = pair
+        pairs = getattr(namespace, self.dest) or {}
+        if pairs.setdefault(key, value) != value:
+            raise ArgumentError(self, f"{key} is given twice. Keep one, or for a list join the values with commas.")
+        setattr(namespace, self.dest, pairs)
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -35,12 +59,12 @@ def conf(parser: ArgumentParser, required: bool = True) -> None:
 
 def source(parser: ArgumentParser, what: str = "the rows") -> None:
     group = parser.add_argument_group("input")
-    group.add_argument("--input", help=f"{what}: {LOCATION}")
+    group.add_argument("--input", action="append", help=f"{what}: {LOCATION}; may be repeated")
     group.add_argument("--format", choices=["delta", "parquet", "csv"], help="if the files' names do not say")
     group.add_argument(
         "--csv",
         type=pair,
-        action="append",
+        action=Pairs,
         metavar="KEY=VALUE",
         help="a reader option: separator, encoding, quote, escape, multiline, null_values, decimal, time_format, "
         "text, whole or numbers",
@@ -102,5 +126,5 @@ def spark(parser: ArgumentParser) -> None:
         default=os.environ.get("OUTFOLD_REPOSITORY"),
         help="a Maven repository to fetch them from (or set OUTFOLD_REPOSITORY)",
     )
-    group.add_argument("--spark", type=pair, action="append", metavar="KEY=VALUE", help="a Spark setting")
+    group.add_argument("--spark", type=pair, action=Pairs, metavar="KEY=VALUE", help="a Spark setting")
     group.add_argument("--verbose", action="store_true", help="show Spark's logs, and stack traces")

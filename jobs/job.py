@@ -24,6 +24,11 @@ def _split_at_commas(texts: Any) -> Any:
     return texts
 
 
+def _one_plainly(texts: Any) -> Any:
+    is_one = isinstance(texts, list) and len(texts) == 1
+    return texts[0] if is_one else texts
+
+
 def _as_spark_writes_it(value: Any) -> Any:
     """YAML reads `true` and `200` as a boolean and a number, and Spark takes only text."""
     return str(value).lower() if isinstance(value, bool | int | float) else value
@@ -51,7 +56,7 @@ class Csv(Settings):
 
 
 class Job(Settings):
-    input: str | None = None
+    input: Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_plainly)] = None
     train: str | None = None
     rates: str | None = None
     format: Literal["delta", "parquet", "csv"] | None = None
@@ -78,9 +83,9 @@ class Job(Settings):
         settings = {key: keys.pop(key) for key in own if key in keys}
         for key in own:
             flag = getattr(args, key, None)
-            if isinstance(flag, list):  # KEY=VALUE pairs, which join the file's own
+            if isinstance(flag, dict):  # KEY=VALUE pairs, which join the file's own
                 written = settings.get(key)
-                flag = (written if isinstance(written, dict) else {}) | dict(flag)
+                flag = (written if isinstance(written, dict) else {}) | flag
             if flag is not None:
                 settings[key] = flag
         job = cls(**settings, spec_keys=keys)
@@ -94,7 +99,18 @@ class Job(Settings):
     def spec(self) -> Spec:
         return Spec(**job_files.spec_keys(self.spec_keys | {"row_numbers": self.row_numbers}))
 
-    def location(self, key: Literal["input", "train", "rates", "history"]) -> Location:
+    @property
+    def inputs(self) -> list[Location]:
+        written = [self.input] if isinstance(self.input, str) else self.input
+        if not written:
+            raise _not_set("input")
+        return [Location.of(each) for each in written]
+
+    def location(self, key: Literal["train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:
-            raise OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")
+            raise _not_set(key)
         return Location.of(written)
+
+
+def _not_set(key: str) -> OutfoldError:
+    return OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")

@@ -55,8 +55,11 @@ class Place:
             return False
         if self.location.is_within(other.location) or other.location.is_within(self.location):
             return True
-        if other.key == "input" and self.location.path and other.location.path:
-            return Address.of(self.location.path).is_matched_by(Address.of(other.location.path))
+        return other.key == "input" and self.is_matched_by(other)
+
+    def is_matched_by(self, pattern: "Place") -> bool:
+        if self.location.path and pattern.location.path:
+            return Address.of(self.location.path).is_matched_by(Address.of(pattern.location.path))
         return False
 
 
@@ -67,20 +70,33 @@ def named_by(args: Namespace, job: Job) -> list[Place]:
         outputs += _OUTPUT_KEYS.get(args.command, ())
     if hasattr(args, "scratch"):
         outputs.append("scratch")
-    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES if key != "batch"}
+    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES}
     if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
         del texts["train"]
     plain_files = ["conf", "json", "html"]
     if args.command in ("export", "tune") and not getattr(args, "feature_table", None):
         plain_files.append("output")
-    places = [_place(key, text, key in outputs, key in plain_files) for key, text in texts.items() if text]
-    places += [_place("batch", text) for text in getattr(args, "batch", ())]
+    places = []
+    for key, written in texts.items():
+        places += [_place(key, text, key in outputs, key in plain_files) for text in _each(written)]
+    _refuse_repeated_inputs([place for place in places if place.key == "input"])
     if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
         in_file = read_yaml(texts["conf"])
         for key in ("input", "rates"):
-            if isinstance(in_file.get(key), str) and in_file[key] != texts[key]:
-                places.append(_place(key, in_file[key]))
+            places += [_place(key, text) for text in _each(in_file.get(key)) if text not in _each(texts[key])]
     return places
+
+
+def _each(written: object) -> list[str]:
+    """A key holds one place, several or none."""
+    texts = written if isinstance(written, list | tuple) else [written]
+    return [text for text in texts if text and isinstance(text, str)]
+
+
+def _refuse_repeated_inputs(inputs: Sequence[Place]) -> None:
+    for one, other in permutations(inputs, 2):
+        if one.location.is_within(other.location) or one.is_matched_by(other):
+            raise OutfoldError(f"{one} is all or a part of {other}, so its rows would count twice. Keep one.")
 
 
 def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) -> Place:

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from outfold import OutfoldError
 from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Job
-from outfold.jobs.readers import csv_files, listing, parquet_files, partitions, row_ids, tables
+from outfold.jobs.readers import csv_files, letter_case, listing, parquet_files, partitions, row_ids, tables
 from outfold.jobs.readers.listing import FILE, ROW
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
@@ -18,15 +18,15 @@ from outfold.storage.location import Location
 def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:
     """All the rows of the input, or a refusal. Says how many files and rows that is."""
     if source.table:
-        return _read_table(spark, source, job)
+        return _read_table(spark, source, job, roles)
     enclosing = None if job.format == "csv" else tables.find_enclosing(spark, source)
     if enclosing is None:
         if _is_table_with_hidden_log(spark, source, job):
-            return _read_table(spark, source, job)
+            return _read_table(spark, source, job, roles)
     elif enclosing.is_whole and job.format != "parquet":
-        return _read_table(spark, source, job)
+        return _read_table(spark, source, job, roles)
     elif enclosing.partition is not None and not job.row_numbers:
-        return _counted(tables.read_partition(spark, enclosing), enclosing.table)
+        return _counted(tables.read_partition(spark, enclosing), enclosing.table, roles)
     if job.format == "delta":
         raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
 
@@ -53,18 +53,18 @@ def _is_table_with_hidden_log(spark: SparkSession, source: Location, job: Job) -
     return source.commit(spark) is not None
 
 
-def _read_table(spark: SparkSession, source: Location, job: Job) -> DataFrame:
+def _read_table(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:
     if job.row_numbers:
         raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
-    return _counted(tables.read(spark, source), source)
+    return _counted(tables.read(spark, source), source, roles)
 
 
-def _counted(table: DataFrame, source: Location) -> DataFrame:
+def _counted(table: DataFrame, source: Location, roles: Roles) -> DataFrame:
     files = 0
     with suppress(PySparkException):  # a platform may hide a table's files
         files = len(tables.list_files(table.sparkSession, source, table))
     _report(table.count(), files)
-    return table
+    return letter_case.respelt(table, roles.all)
 
 
 def _report(rows: int, files: int) -> None:

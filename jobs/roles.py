@@ -22,6 +22,7 @@ class Numbering:
 
     files: tuple[NumberedFile, ...] = ()
     cut: datetime | None = None
+    given: set[str] = field(default_factory=set)  # the names in the ids of the inputs that this job has read
 
 
 class TargetRole(NamedTuple):
@@ -33,6 +34,7 @@ class TargetRole(NamedTuple):
 @dataclass(frozen=True)
 class Roles:
     levels: Sequence[str] = ()
+    exact_levels: Sequence[str] = ()  # those of the features without `normalize`
     keys: Sequence[str] = ()  # ids, groups, folds and entities
     numbers: Sequence[str] = ()
     time: str | None = None
@@ -51,8 +53,13 @@ class Roles:
         for each in spec.by_target.values():
             numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
             targets[each.target] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
+        exact = set()
+        for feature in spec.features:
+            if not feature.normalize:
+                exact.update(feature.path)
         return cls(
             levels=spec.level_columns,
+            exact_levels=[name for name in spec.level_columns if name in exact and name not in spec.bins],
             keys=_given(*keys),
             numbers=_given(*numbers),
             time=scheme.get("time"),
@@ -89,6 +96,15 @@ class Roles:
     def all(self) -> list[str]:
         named = [*self.levels, *self.keys, *self.numbers, *self.times, *_given(self.order, *self.targets)]
         return list(dict.fromkeys(named))
+
+    @property
+    def needed(self) -> Sequence[str]:
+        return self.levels if self.serving else self.all
+
+    def are_only_labels(self, columns: Sequence[str]) -> bool:
+        """Whether an input has no feature column, as a feed of late labels has none."""
+        features = {*self.levels} - {*self.keys, *self.targets, *self.label_times}
+        return bool(features) and features.isdisjoint(columns)
 
 
 def _given(*names: str | None) -> list[str]:

@@ -24,7 +24,7 @@ from outfold.inputs.validation import survey
 from outfold.rates import strands
 from outfold.rates.rate_table import RateTable
 from outfold.serving.applying import Found
-from outfold.spec import Spec
+from outfold.spec import AsOf, Spec
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
@@ -41,10 +41,10 @@ class Result(NamedTuple):
 
 class Batch(NamedTuple):
     count_of_rows: int
-    y: list[Column]  # for each class, and empty if there are no labels
+    y: list[Column]  # for each class: null where the label is not final, and empty if there are no labels
     trials: Column | None  # if the spec and the batch have them
     mean_labels: list[float | None]
-    latest: int | None
+    young_labels: int  # how many are not final
 
 
 def monitor(
@@ -63,14 +63,15 @@ def monitor(
     batch : DataFrame
         Any kind of frame with the feature columns. If it has the target too, the measures that need labels are added.
     rates : RateTable
-        The version that serves them.
+        The version that served them. One that `update` has added them to knows all their levels, and shows nothing.
     thresholds : Thresholds or mapping, optional
         The limits, where they differ from the defaults.
     trained_with : str, optional
         The version that the model's training table was built with. It must be that of `rates`, unless the
         thresholds say `same_version=False`.
     as_of : str, date or datetime, optional
-        The moment to which the version's age runs. By default it is the batch's latest time, or else now.
+        The moment to which the age of the version and of each label runs. By default it is the batch's latest time,
+        or else now. A label that is younger than its `delay` is left out.
     scratch : str or path, optional
         A folder or a schema for working tables, on a platform that has no cache.
 
@@ -97,11 +98,14 @@ def monitor(
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     header = rates._header
     batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
-    by_target = {
-        name: _survey_batch(batch, spec, header.known_labels[name]) for name, spec in rates.spec.by_target.items()
-    }
+    require(batch, dict.fromkeys(rates.spec.level_columns, "features"))
+    if batch.isStreaming:
+        raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
+    now = instants.micros(as_of) if as_of else _find_present(batch, rates.spec)
+    by_target = {}
+    for name, spec in rates.spec.by_target.items():
+        by_target[name] = _survey_batch(batch, spec, header.known_labels[name], now)
     seen = next(iter(by_target.values()))
-    now = instants.micros(as_of) if as_of else seen.latest or instants.micros(datetime.now(timezone.utc))
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
 
@@ -127,27 +131,51 @@ def monitor(
         checks.append(check)
 
     title = f"{seen.count_of_rows:,} rows against version {rates.version or '(unsaved)'}"
+    if young := sum(each.young_labels for each in by_target.values()):
+        title += f", without {young:,} labels that are not known to be final by {instants.iso(now)}"
     table = Table("Measures", list(Result._fields), [list(result) for result in results])
     return Report(title, checks, [table], _plots(by_feature))
 
 
-def _survey_batch(batch: DataFrame, spec: Spec, labels: tuple[str, ...]) -> Batch:
-    require(batch, dict.fromkeys(spec.level_columns, "features"))
-    if batch.isStreaming:
-        raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
-    y, faults = [], []
+def _find_present(batch: DataFrame, spec: Spec) -> int:
+    """The batch's latest time, or else the clock's."""
+    latest = None
+    if spec.scheme.has_cut and spec.sequence and spec.sequence in batch.columns:
+        latest = batch.agg(F.max(time_columns.micros(batch.schema[spec.sequence]))).collect()[0][0]
+    return latest or instants.micros(datetime.now(timezone.utc))
+
+
+def _survey_batch(batch: DataFrame, spec: Spec, labels: tuple[str, ...], now: int) -> Batch:
+    y, faults, is_young = [], [], F.lit(False)
     if spec.target in batch.columns:
         require(batch, {spec.trials: "trials"} if spec.trials else {})
         target = Target.find(batch, spec, labels)
-        y, faults = target.values(batch.schema), target.faults(batch.schema)
+        given, faults = target.values(batch.schema), target.faults(batch.schema)
+        is_final = _is_final(batch, spec, now)
+        y = [F.when(is_final, label) for label in given]
+        is_young = given[0].isNotNull() & ~is_final
     trials = number(batch.schema[spec.trials]) if spec.trials and spec.trials in batch.columns else None
-    asked = {"rows": F.count("*"), "means": F.array(*(mean(label, trials) for label in y))}
-    if spec.scheme.has_cut and spec.sequence and spec.sequence in batch.columns:
-        asked["latest"] = F.max(time_columns.micros(batch.schema[spec.sequence]))
-    found = survey(batch, faults, asked)
+    means = F.array(*(mean(label, trials) for label in y))
+    found = survey(batch, faults, {"rows": F.count("*"), "means": means, "young": F.count(F.when(is_young, 1))})
     if not found["rows"]:
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
-    return Batch(found["rows"], y, trials, found["means"], found.get("latest"))
+    return Batch(found["rows"], y, trials, found["means"], found["young"])
+
+
+def _is_final(batch: DataFrame, spec: Spec, now: int) -> Column:
+    """Whether a row's label has had its delay. One that came early has not: early labels are mostly of one class."""
+    scheme = spec.scheme
+    if not isinstance(scheme, AsOf):
+        return F.lit(True)
+    if scheme.delay is None and scheme.label_time and scheme.label_time in batch.columns:
+        return time_columns.micros(batch.schema[scheme.label_time]).isNotNull()
+    delay = instants.duration(scheme.delay)
+    if not delay:
+        return F.lit(True)
+    if scheme.time not in batch.columns:
+        return F.lit(False)
+    matured = time_columns.micros(batch.schema[scheme.time]) + delay
+    return F.coalesce(matured < now, F.lit(False))
 
 
 def _judged(feature: str | None, measures: Measures, limits: Thresholds) -> list[Result]:
@@ -165,6 +193,10 @@ def _check(result: Result) -> Check:
 
 
 def _version_check(trained_with: str, rates: RateTable, limits: Thresholds) -> Check:
+    if not trained_with:
+        cure = "Fit again, or set `same_version: false` among the `monitor` thresholds"
+        detail = "the training table names no version: its write was cut short, or no `outfold fit` wrote it"
+        return Check("version", not limits.same_version, f"{detail}. {cure}" if limits.same_version else detail)
     detail = f"the training table was built with {trained_with!r}"
     if trained_with == rates.version:
         return Check("version", True, detail)

@@ -103,10 +103,11 @@ def read_bytes(where: PathOrUri, most: int | None = None) -> bytes:
 
 
 @contextmanager
-def replacing(where: PathOrUri) -> Iterator[Path]:
+def replacing(where: PathOrUri, even_a_folder: bool = False) -> Iterator[Path]:
     """A local file to fill, which takes the target's place at the end, so that nobody reads half a file."""
     store, path = file_system(where)
-    if is_folder(where):
+    was_folder = is_folder(where)
+    if was_folder and not even_a_folder:
         raise OutfoldError(f"cannot write {where}: it is a folder. Name a file.")
     local = isinstance(store, pyarrow.fs.LocalFileSystem)
     with explained("write", where):
@@ -115,6 +116,8 @@ def replacing(where: PathOrUri) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=Path(path).parent if local else None) as folder:
             draft = Path(folder, "draft")
             yield draft
+            if was_folder:
+                store.delete_dir(path)
             if local:
                 os.replace(draft, path)
             else:  # an object appears only when its upload is complete

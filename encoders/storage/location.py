@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,10 @@ from pyspark.sql import functions as F
 from outfold.core.errors import OutfoldError
 from outfold.engine import embedded, staging
 from outfold.engine.columns import quoted
-from outfold.engine.differences import error_condition, grpc_details, is_connect, setting
+from outfold.engine.differences import error_condition, grpc_details, is_connect, send_table, setting
 from outfold.engine.embedded import is_embedded
 from outfold.engine.releases import session_of
-from outfold.storage import delta_log, files, s3_commits
+from outfold.storage import delta_log, files, row_files, s3_commits
 from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
@@ -103,11 +104,19 @@ class Location:
 
     def read(self, spark: SparkSession, **options: Any) -> DataFrame:
         reader, path = spark.read.options(**options), self.path_for(spark)
+        if row_files.exists(self.path):
+            if row_files.format_of(self.path) == "csv":
+                return send_table(spark, row_files.read_csv(str(self.path)))
+            return reader.parquet(_as_no_pattern(path))
         return reader.format("delta").load(path) if self.path else reader.table(self.sql)
+
+    def holds_rows(self, spark: SparkSession) -> bool:
+        """Whether there is a Delta table here, or a Parquet or CSV file."""
+        return row_files.exists(self.path) or self.commit(spark) is not None
 
     def read_pinned(self, spark: SparkSession) -> DataFrame:
         """The rows as of the latest commit, whatever is committed later, or unpinned where that is refused."""
-        commit = self.commit(spark)
+        commit = None if row_files.exists(self.path) else self.commit(spark)
         if commit is None:
             return self.read(spark)
         try:
@@ -185,6 +194,10 @@ class Location:
                     return row.data_type
         return None
 
+    def draft_beside(self) -> "Location":
+        """A hidden folder of a new name, on the same store."""
+        return Location(f"{str(self.path).rpartition('/')[0]}/.outfold_{uuid.uuid4().hex}")
+
     def refuse_relative(self, spark: SparkSession) -> None:
         if self.was_relative and on_databricks() and is_connect(spark):
             raise OutfoldError(
@@ -221,9 +234,13 @@ def _name_parts(written: str) -> tuple[str, ...]:
     return tuple(part[1:-1].replace("``", "`") if part.startswith("`") else part for part in parts)
 
 
+def _as_no_pattern(path: str) -> str:
+    return re.sub(r"([\[\]{}*?\\])", r"\\\1", path)
+
+
 def _list_with_spark(spark: SparkSession, path: str) -> list[str] | None:
     """The files that Spark sees at or below a path, or None if nothing has that name."""
-    no_pattern = re.sub(r"([\[\]{}*?\\])", r"\\\1", path)
+    no_pattern = _as_no_pattern(path)
     with suppress(AnalysisException):
         return spark.read.format("binaryFile").option("recursiveFileLookup", True).load(no_pattern).inputFiles()
     return None

@@ -6,12 +6,14 @@ from pyspark.sql import SparkSession
 
 from outfold.engine.columns import text_constant
 from outfold.engine.embedded import is_embedded
-from outfold.storage import delta_log
+from outfold.storage import delta_log, row_files
 from outfold.storage.location import Location
 
 
 def read_properties(spark: SparkSession, table: Location) -> dict[str, str]:
     """Empty if there is no table. A property with an empty value counts as not set."""
+    if row_files.exists(table.path):
+        return row_files.read_properties(str(table.path))
     if table.commit(spark) is None:
         return {}
     if is_embedded(spark):

@@ -47,7 +47,7 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job = context.args, context.job
     location, spark = job.location("train"), context.spark
-    if location.commit(spark) is None:
+    if not location.holds_rows(spark):
         raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
     built_with = read_properties(spark, location).get(writing.RATES_VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None

@@ -3,10 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from pyspark.sql import SparkSession
+
 from outfold import OutfoldError, RateTable
 from outfold.jobs import flags, writing
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say, step
+from outfold.storage import files, row_files
 from outfold.storage.location import Location
 
 
@@ -15,7 +18,7 @@ def add(parser: ArgumentParser) -> None:
     flags.rates(parser)
     parser.add_argument(
         "--output",
-        help="the Parquet file for Lookup; with --feature-table, a Delta table or a folder or schema of them",
+        help="the Parquet file for Lookup; with --feature-table, a file, a Delta table, or a folder or schema of them",
     )
     parser.add_argument("--sql", choices=RateTable.SQL_DIALECTS, help="print the view and the join in this dialect")
     parser.add_argument("--dbt", metavar="FOLDER", help="write them as dbt models, for every dialect or that of --sql")
@@ -57,13 +60,27 @@ def run(context: Context) -> None:
         if feature:
             writing.refuse_unsafe(context.spark, output)
         with step("Writing the feature tables"):
-            written = RateTable.export_feature_table(context.spark, location, feature, output)
+            written = _write_feature_tables(context.spark, location, feature, output)
         say("\n".join(f"Feature table: {table}" for table in written))
     else:
         rates = context.rates(args.version)
         with step("Exporting"):
             rates.export(args.output)
         say(f"Version {rates.version} is in {Location.of(args.output)}. Load it with outfold.Lookup.")
+
+
+def _write_feature_tables(spark: SparkSession, rates: Location, feature: str | None, output: Location) -> list[str]:
+    if not writing.is_file(output):
+        return RateTable.export_feature_table(spark, rates, feature, output)
+    if feature is None:
+        raise OutfoldError(f"{output} is one file, and each feature needs a table. Name a feature, or a folder.")
+    draft = output.draft_beside()
+    try:
+        RateTable.export_feature_table(spark, rates, feature, draft)
+        writing.replace(draft.read(spark), output, {})
+    finally:
+        files.remove_folder(str(draft))
+    return [str(output)]
 
 
 def _refuse_mixed_modes(args: Namespace) -> None:
@@ -75,5 +92,7 @@ def _refuse_mixed_modes(args: Namespace) -> None:
     if is_query and args.output:
         where = "--dbt names its own folder" if args.dbt else "--sql prints to standard output. Redirect it"
         raise OutfoldError(f"{where}, and drop --output.")
+    if not args.feature_table and row_files.format_of(args.output) == "csv":
+        raise OutfoldError(f"an export for Lookup is Parquet, and {args.output} is named as CSV. End it in .parquet.")
     if args.time and not is_query:
         raise OutfoldError("--time is for the SQL. Add --sql or --dbt.")

@@ -12,7 +12,7 @@ from outfold.jobs.terminal import say, step
 
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser)
-    parser.add_argument("--train", help=f"where to write the training table: {flags.LOCATION}")
+    parser.add_argument("--train", help=f"where to write the training table: {flags.OUTPUT}")
     flags.new_version(parser)
     parser.add_argument("--explain", action="store_true", help="print the strategy and its memory, and write nothing")
     flags.source(parser)
@@ -28,6 +28,7 @@ def run(context: Context) -> None:
     df = context.read(roles)
     if outputs:
         writing.refuse_unsafe(context.spark, outputs[0])
+        writing.refuse_rates_as_file(context.spark, outputs[1])
     with step("Checking the rows and gathering statistics"):
         fitted = fit(df, spec, as_of=args.as_of, broadcast_mb=job.broadcast_mb, scratch=job.scratch)
     with fitted:

@@ -5,13 +5,13 @@ from datetime import datetime, timezone
 
 import pyarrow as pa
 
-from outfold import monitor
+from outfold import OutfoldError, RateTable, monitor
 from outfold.core import instants
 from outfold.engine.differences import from_arrow
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import step
+from outfold.jobs.terminal import log, say, step
 from outfold.storage.properties import read_properties
 
 HISTORY = pa.schema(
@@ -33,9 +33,17 @@ def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser)
     parser.add_argument("--train", help="the training table, whose version the rates must be")
-    parser.add_argument("--history", help=f"a Delta table to append the results to: {flags.LOCATION}")
+    parser.add_argument("--history", help=f"where to append the results: {flags.OUTPUT}")
     parser.add_argument(
-        "--as-of", type=flags.instant, metavar="TIME", help="when the batch was served, for the table's age"
+        "--as-of",
+        type=flags.instant,
+        metavar="TIME",
+        help="when the batch was taken, for the age of the rates and of its labels",
+    )
+    parser.add_argument(
+        "--served",
+        action="store_true",
+        help="use the version that served a batch which ends at --as-of, even if a later one is current by now",
     )
     flags.report(parser)
     flags.source(parser, "the batch")
@@ -44,15 +52,19 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job = context.args, context.job
     history = [job.location("history")] if job.history else []
-    rates = context.rates(args.version)
+    version = _find_serving_version(context) if args.served else args.version
+    if args.served and version is None:
+        say(f"No version has a cut before {args.as_of}, so none served this batch, and there is nothing to check.")
+        return
+    rates = context.rates(version)
     batch, spark = context.read(Roles.of_rates(rates)), context.spark
-    built_with = read_properties(spark, job.location("train")).get(writing.RATES_VERSION) if job.train else None
+    built_with = _read_trained_version(context)
     with step("Monitoring"):
         report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of, scratch=job.scratch)
     run = {
         "checked_at": datetime.now(timezone.utc),
         "as_of": instants.utc(instants.micros(args.as_of)) if args.as_of else None,
-        "input": str(job.location("input")),
+        "input": ", ".join(map(str, job.inputs)),
         "version": rates.version,
     }
     for table in history:
@@ -60,3 +72,34 @@ def run(context: Context) -> None:
         with step(f"Appending to {table}"):
             writing.append(from_arrow(spark, results).coalesce(1), table)
     summaries.report(report, args)
+
+
+def _find_serving_version(context: Context) -> str | None:
+    """The current version, unless it stands at the batch's end or later: then the last one that stands before."""
+    args = context.args
+    if args.version or not args.as_of:
+        raise OutfoldError("--served finds the version by the time in --as-of. Pass that, and no --version.")
+    end = instants.utc(instants.micros(args.as_of))
+    cuts = {}
+    for version in reversed(RateTable.versions(context.spark, context.job.location("rates"))):
+        cut = version.cut or version.fitted_at
+        if cut >= end:
+            continue
+        if version.current:
+            return version.name
+        cuts[version.name] = cut
+    return max(cuts, key=cuts.__getitem__, default=None)
+
+
+def _read_trained_version(context: Context) -> str | None:
+    """Empty if the training table names none. None if there is no table to compare with."""
+    args, job = context.args, context.job
+    if not job.train or (args.served and not args.train):  # the job's own table may be newer than the batch
+        return None
+    train = job.location("train")
+    if train.holds_rows(context.spark):
+        return read_properties(context.spark, train).get(writing.RATES_VERSION, "")
+    if args.train:
+        raise OutfoldError(f"there is no training table at {train}. Check the location, or fit first.")
+    log(f"There is no training table at {train}, so the version is not checked.")
+    return None

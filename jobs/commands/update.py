@@ -1,11 +1,15 @@
 """Make a new version from an earlier one and a batch of rows, without reading the history again."""
 
 from argparse import ArgumentParser
+from contextlib import ExitStack
+
+from pyspark.sql import DataFrame
 
 from outfold import OutfoldError, update
 from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
+from outfold.jobs.readers import stacking
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 
@@ -16,7 +20,7 @@ def add(parser: ArgumentParser) -> None:
         "--from", dest="base", metavar="VERSION", help="the version to add to (default: the current one)"
     )
     flags.new_version(parser)
-    flags.source(parser, "the new batch, or a feed of late labels")
+    flags.source(parser, "new rows, or a feed of late labels")
 
 
 def run(context: Context) -> None:
@@ -29,10 +33,15 @@ def run(context: Context) -> None:
             f"the spec in {args.conf} is not that of version {earlier.version!r}. Run `outfold fit` to change it."
         )
     roles = Roles.of_rates(earlier)
-    batch = context.read(roles)
-    with step(f"Adding the batch to version {earlier.version}"):
-        rates = update(earlier, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
-    with rates, step("Writing the rate table"):
+    batches = _read_batches(context, roles)
+    with ExitStack() as workspaces:
+        rates, changes = earlier, []
+        with step(f"Adding the batch to version {earlier.version}"):
+            for batch in batches:
+                rates = update(rates, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
+                workspaces.enter_context(rates)
+                changes.append(rates.changes or (0, 0, 0))
+        workspaces.enter_context(step("Writing the rate table"))
         version, is_current = roles.noted_in(rates).save(
             location,
             args.version,
@@ -44,7 +53,19 @@ def run(context: Context) -> None:
     if rates.batches == earlier.batches:
         log("No rows were added: the batch is empty, or that version already holds it.")
     summaries.features(rates)
-    added, replaced, expired = rates.changes or (0, 0, 0)
+    added, replaced, expired = map(sum, zip(*changes, strict=True))
     say(f"Base version: {earlier.version}")
     say(f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired")
     summaries.saved(version, is_current, location)
+
+
+def _read_batches(context: Context, roles: Roles) -> list[DataFrame]:
+    """All the new rows as one batch, and then each feed, which may hold labels for those very rows."""
+    rows, feeds = [], []
+    for source in context.job.inputs:
+        part = context.read_part(roles, source)
+        if roles.are_only_labels(part.df.columns):
+            feeds.append(part.df)
+        else:
+            rows.append(part)
+    return [stacking.stack(rows, roles), *feeds] if rows else feeds

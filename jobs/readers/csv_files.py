@@ -8,15 +8,18 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
+from outfold.core.names import repeated
 from outfold.engine import staging
 from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
-from outfold.jobs.readers import csv_faults, csv_header, csv_on_driver, csv_totals, csv_types
+from outfold.jobs.readers import csv_faults, csv_header, csv_on_driver, csv_totals, csv_types, letter_case
 from outfold.jobs.readers.csv_header import LINES_ABOVE_HEADER
 from outfold.jobs.readers.csv_layout import BYTE_ORDER_MARK, Layout
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
+
+_NAME_COLUMNS = ("text", "whole", "numbers")  # among the options
 
 
 def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> tuple[DataFrame, int]:
@@ -29,6 +32,9 @@ def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> 
         with suppress(PySparkException):  # a platform may have no cache
             records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
     body = _find_body(records, files, layout)
+    layout = layout._replace(names=letter_case.matched(layout.names, roles.all))
+    by_option = {key: tuple(letter_case.matched(getattr(options, key), layout.names)) for key in _NAME_COLUMNS}
+    options = options.model_copy(update=by_option)
     rows = csv_faults.count_sound_rows(body, files, layout, options, roles)
     csv_totals.refuse_totals(body, files, layout, roles)
     columns = csv_types.settle_types(body, layout, options, roles)
@@ -79,9 +85,13 @@ def _without_returns(cell: Column) -> Column:
 def _find_body(records: DataFrame, files: InputFiles, layout: Layout) -> DataFrame:
     """The records below each file's header, with their `row` from 1 and `is_last`. What stands above is a title."""
     is_header, position = F.col("is_header"), F.col("position")
+    in_lower_case = F.transform("cells", lambda cell: F.lower(_as_name(cell)))
+    is_like_header = in_lower_case == F.transform(F.lit(layout.names), lambda name: F.lower(name))
+    # Another file may spell the header in another case. Below it, such a line is a row.
+    begins_file = is_header if repeated(name.lower() for name in layout.names) else is_like_header
     bounds = records.groupBy("file").agg(
         F.min(position).alias("first"),
-        F.min(F.when(is_header, position)).alias("header"),
+        F.min(F.when(begins_file, position)).alias("header"),
         F.max(position).alias("last"),
     )
     title_lines = F.col("header") - F.col("first")

@@ -15,7 +15,6 @@ _COMMON_SHAPES = {
     "whole": shapes.WHOLE,
     "point_number": shapes.number(".", ","),
     "comma_number": shapes.number(",", "."),
-    "whole_or_zero_fraction": f"{shapes.WHOLE}|{shapes.ZERO_FRACTION}",
     "truth": shapes.TRUTH,
     "answer": shapes.ANSWER,
     "date": shapes.DATE,
@@ -41,6 +40,7 @@ class Profile:
     lowest: str | None = None
     highest: str | None = None
     distinct: int = 0
+    distinct_whole: int = 0  # written as 7 or as 7.0
     missing_words: Sequence[str] = ()  # such as NA and None
     has_padding: bool = False
     misfits: dict[str, str | None] = field(default_factory=dict)
@@ -49,6 +49,10 @@ class Profile:
     @property
     def has_values(self) -> bool:
         return self.distinct > 0
+
+    @property
+    def is_mostly_whole(self) -> bool:
+        return 2 * self.distinct_whole >= self.distinct
 
     def all_are(self, shape: str) -> bool:
         """Also true of a column with no values."""
@@ -92,6 +96,7 @@ def profile_columns(cells: DataFrame, time_format: str | None) -> dict[int, Prof
         F.min(value).alias("lowest"),
         F.max(value).alias("highest"),
         F.count(value).alias("distinct"),
+        F.count(F.when(value.rlike(f"{shapes.WHOLE}|{shapes.ZERO_FRACTION}"), value)).alias("distinct_whole"),
         F.sort_array(F.collect_set(F.when(value.isNull(), F.trim(written)))).alias("missing_words"),
         F.coalesce(F.bool_or(written != F.trim(written)), F.lit(False)).alias("has_padding"),
         F.struct(*named(misfits)).alias("misfits"),

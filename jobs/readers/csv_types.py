@@ -27,7 +27,7 @@ def settle_types(body: DataFrame, layout: Layout, options: Csv, roles: Roles) ->
     """An expression for each column of the header."""
     names = layout.names
     for name in (*options.text, *options.whole, *options.numbers):
-        if name not in names:
+        if name not in names and not roles.are_only_labels(names):
             raise OutfoldError(f"a `csv` option names {name!r}, which the input lacks. {suggestion(name, names)}")
     cells = csv_profile.distinct_cells(body, options)
     profiles = csv_profile.profile_columns(cells, options.time_format)
@@ -100,7 +100,7 @@ class _CsvColumn:
     def _level(self) -> Column:
         """`TRUE` and `True` become `true`, the key of a boolean."""
         self._refuse_rounded()
-        if self.profile.all_are("whole_or_zero_fraction"):
+        if self._is_numeric() or self.profile.is_mostly_whole:
             self._refuse(
                 self.profile.example("zero_fraction"),
                 "as pandas writes whole numbers beside missing ones, and as text that is another level. "

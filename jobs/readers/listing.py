@@ -24,11 +24,11 @@ from outfold.storage import files as storage
 from outfold.storage import patterns
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location
+from outfold.storage.row_files import ENDINGS
 
 # The working columns that each reader adds: the URI of a row's file, and its place there, counted from 1.
 FILE, ROW = own("file"), own("row")
 
-ENDINGS = {"parquet": r"\.(parquet|pq|parq)$", "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst))?$"}
 _ENDING_PATTERNS = {"parquet": ".{parquet,pq,parq}", "csv": ".{csv,tsv,CSV,csv.gz,tsv.gz}"}
 _NO_TABLE = r"(?i)(\.(md|html|pdf|png|jpe?g|svg|log|py|ipynb|sql|sh|ya?ml)|/(readme|license)(\.txt)?|/thumbs\.db)$"
 _PATTERN_SIGN = r"[\[\]{}*?\\]"

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.engine.columns import own
-from outfold.jobs.readers import listing, shapes
+from outfold.jobs.readers import letter_case, listing, shapes
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
 
@@ -36,7 +36,10 @@ def of_file(files: InputFiles, uri: str) -> dict[str, str | None]:
 
 def with_columns(df: DataFrame, files: InputFiles, roles: Roles) -> DataFrame:
     """Adds each partition column that the files do not hold themselves."""
-    by_file = {uri: of_file(files, uri) for uri in files.uris}
+    by_file = {}
+    for uri in files.uris:
+        values = of_file(files, uri)
+        by_file[uri] = dict(zip(letter_case.matched([*values], roles.all), values.values(), strict=True))
     in_files = {name.lower() for name in df.columns}
     names: list[str] = []
     for values in by_file.values():

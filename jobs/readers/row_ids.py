@@ -49,6 +49,8 @@ def number_rows(df: DataFrame, files: InputFiles, column: str, roles: Roles) -> 
     if column in roles.keys and not roles.serving:
         contents = _digest_files(df, roles)
         names = _settle_names(names, contents, roles.numbering)
+    else:
+        names = _apart_from(roles.numbering.given, names)
     if len(names) == 1:
         return df.withColumn(column, F.concat_ws(":", F.lit(*names.values()), ROW))
     name = own("file", "name")
@@ -63,6 +65,13 @@ def _short_names(uris: list[str]) -> dict[str, str]:
     stems = {uri: re.sub(_ENDING, "", path) for uri, path in paths.items()}
     uses = Counter(stems.values())
     return {uri: stem if uses[stem] == 1 else paths[uri] for uri, stem in stems.items()}
+
+
+def _apart_from(given: set[str], names: dict[str, str]) -> dict[str, str]:
+    """Two inputs of one job may hold files of the same name."""
+    apart = {uri: f"{name}@{len(given)}" if name in given else name for uri, name in names.items()}
+    given.update(apart.values())
+    return apart
 
 
 def _settle_names(names: dict[str, str], contents: dict[str, _Content], numbering: Numbering) -> dict[str, str]:

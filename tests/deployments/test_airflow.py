@@ -71,6 +71,6 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
     rates = delta(tmp_path / "rates")
     assert rates.query("kind == 'current'")["version"].tolist() == [days[1]]
     assert rates.query("kind == 'prior'").set_index("version")["n"].to_dict() == {days[0]: 192, days[1]: 200}
-    assert set(delta(tmp_path / "history")["version"]) == set(days)
+    assert set(delta(tmp_path / "history")["version"]) == {days[0]}  # which served the batch
     published = duckdb.connect(tmp_path / "warehouse.db").sql("SELECT DISTINCT version FROM outfold_rates_current")
     assert published.fetchall() == [(days[1],)]

@@ -13,7 +13,11 @@ from outfold.storage.location import Location
 from tests.frames import table
 
 SPEC = Spec(
-    target="y", task="binary", features=["shop"], weight="w", scheme={"kind": "as_of", "time": "t", "delay": "0s"}
+    target="y",
+    task="binary",
+    features=["shop"],
+    weight="w",
+    scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"},
 )
 CLEAN = 'shop,y,w,t,note\n007,1,1.5,2025-03-01 10:00:00,"a\nb"\n'
 CLEAN += ',0,2,2025-03-13 00:00:00,é\n7,,0.25,2025-03-02 00:00:00,"say ""x"""\n'
@@ -86,12 +90,26 @@ def test_a_csv_gives_the_clean_files_rows(read, name, content, options):
         (CLEAN.encode("cp1252"), "not UTF-8.*csv.encoding"),
         (CLEAN.encode("utf-16"), "not UTF-8.*csv.encoding"),
         (CLEAN.replace("007", "7.0"), "'7.0'.*csv.whole"),
+        (CLEAN.replace("007", "1998.0").replace("\n7,", "\n2000.4,"), "'1998.0'.*csv.whole"),
+        (CLEAN.replace("007", "1998.0").replace("\n7,", "\nunknown,"), "'1998.0'.*csv.whole"),
         (CLEAN.replace("1.5", '"1,500"').replace("0.25", "3"), "'1,500'.*csv.decimal"),
         (CLEAN + "Total,3\n", "row 4 .*5 fields"),
         (CLEAN + "Total,1,3.75,,\n", "row 4 .*totals"),
         (CLEAN.partition("\n")[2], "Add a header"),
     ],
-    ids=["NA", "dates", "cp1252", "UTF-16", "7.0 beside 7", "1,500", "footer", "totals", "no header"],
+    ids=[
+        "NA",
+        "dates",
+        "cp1252",
+        "UTF-16",
+        "7.0 beside 7",
+        "a fraction",
+        "a word",
+        "1,500",
+        "footer",
+        "totals",
+        "no header",
+    ],
 )
 def test_an_ambiguous_or_broken_csv_names_the_cause_and_the_option(read, content, words):
     with pytest.raises(OutfoldError, match=words):
@@ -193,6 +211,10 @@ def test_a_values_key_does_not_depend_on_the_other_rows(read):
     assert values(rows, "k") == ["true", "Unknown", "None"]
     assert values(rows, "id") == ["7", "8", "9"]
     assert values(rows, "g") == ["7", "x", "1.5"]
+
+
+def test_a_name_such_as_2_0_among_words_is_text(read):
+    assert values(read("m,y\nlite,1\n2.0,0\npro,1\n", roles()), "m") == ["lite", "2.0", "pro"]
 
 
 def test_a_feature_that_is_also_the_time_is_read_alike_in_serving(read):

@@ -64,7 +64,7 @@ def test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns(s
     spark.createDataFrame(ROWS.assign(**{"sale (net)": 1})).write.saveAsTable("sales")
     tables = ["--input=table:sales", "--train=table:default.`sales_train`", "--rates=table:sales_rates"]
     assert cli.task(["--conf=job.yml", "--command=fit", "--as_of=", "--promote=true", *tables]) is None
-    assert spark.table("sales_train").columns == ["id", "shop", "y", "sale (net)", "shop_te", "shop_n", "fold"]
+    assert spark.table("sales_train").columns == ["id", "shop", "y", "sale (net)", "shop_te", "shop_freq", "fold"]
     assert_close(table(spark.table("sales_train")), Oracle(ROWS.to_dict("records"), SPEC).train())
     folder = spark.sql("DESCRIBE DETAIL sales_train").collect()[0].location
     assert "overlap" in outfold(f"fit job.yml --input table:sales_train --train {folder}", 1)
@@ -109,6 +109,8 @@ def test_explain_prints_the_strategy_and_writes_nothing(outfold):
         ("fit job.yml --train .", "overlap"),
         ("fit job.yml --train rates/inside", "overlap"),
         ("fit job.yml --train empty.parquet", "not a Delta table"),
+        ("fit job.yml --rates rates.parquet", "named as a file"),
+        ("export job.yml --output rates.csv", "is Parquet"),
         ("fit job.yml --as-of 2025-01-01", "no meaning under `kfold`"),
         ("fit job.yml --as-of yesterday", "not a time"),
         ("fit job.yml --csv seperator=;", "Did you mean 'separator'"),

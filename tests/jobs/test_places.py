@@ -43,6 +43,7 @@ def context(line):
         ("fit job.yml --input data --scratch data", "the input"),
         ("fit job.yml --input s3://b/rows --train s3a://b/rows/train", "the input"),
         ("update job.yml --input /Volumes/a/b/c --rates dbfs:/Volumes/a/b", "the input"),
+        ("fit job.yml --input a.csv --input b.csv --train a.csv", "the input"),
         ("nested job.yml --output .", "the job file"),
     ],
 )
@@ -64,3 +65,16 @@ def test_an_output_may_not_overlap_any_other_place(line, harmed):
 )
 def test_places_that_only_lie_side_by_side_or_are_only_read_are_accepted(line):
     assert context(line).job.rates == "rates"
+
+
+@pytest.mark.parametrize("other", ["data/rows.csv", "link", "data/*.csv"])
+def test_an_input_may_not_hold_another(other):
+    with pytest.raises(OutfoldError, match="would count twice"):
+        context(f"fit job.yml --input data/rows.csv --input {other}")
+
+
+@pytest.mark.parametrize("twice", ["--train a --train b", "--format csv --format=parquet", "--csv text=a --csv text=b"])
+def test_a_flag_with_one_value_is_refused_if_given_two(twice, capsys):
+    with pytest.raises(SystemExit):
+        context(f"fit job.yml {twice}")
+    assert "given twice" in capsys.readouterr().err

@@ -13,6 +13,7 @@ from deltalake import write_deltalake
 from outfold import OutfoldError, Spec
 from outfold.jobs import reading, writing
 from outfold.jobs.job import Job
+from outfold.jobs.readers import letter_case
 from outfold.jobs.roles import Numbering, Roles
 from outfold.storage.location import Location
 from tests.frames import table
@@ -86,6 +87,23 @@ def test_partition_folders_become_columns_as_they_are_written(spark, tmp_path, e
     assert values(rows, "k") == ["007", "7", "a/b c+é", None]
     assert values(rows, "hour") == [0, 1, 2, 3]
     assert values(rows, "day") == [date(2025, 3, 1)] * 4
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"K=a/jan.csv": "ID,Y,Note\n1,1,7.0\n", "k=b/feb.csv": "Id,y,NOTE\n2,0,8.0\n"},
+        {"K=a/jan.parquet": {"ID": ["1"], "Y": [1]}, "k=b/feb.parquet": {"Id": ["2"], "y": [0]}},
+    ],
+    ids=["csv", "parquet"],
+)
+def test_a_files_names_match_in_any_letter_case(spark, tmp_path, files):
+    rows = read(spark, save(tmp_path, files), csv={"whole": ["note"]})
+    assert [(row["id"], row["k"], row["y"]) for row in rows] == [("1", "a", 1), ("2", "b", 0)]
+
+
+def test_a_name_that_two_columns_fit_is_left_alone():
+    assert letter_case.matched(["DAY", "Day", "ID", "x"], ["day", "id", "X", "x"]) == ["DAY", "Day", "id", "x"]
 
 
 def test_parquet_from_pandas_with_nanoseconds_categories_and_times_of_day(spark, tmp_path):
@@ -204,7 +222,7 @@ def test_daily_files_of_one_name_get_ids_of_their_own_and_keep_them(spark, tmp_p
 
 
 def test_a_file_whose_labels_have_arrived_keeps_its_ids(spark, tmp_path):
-    spec = SPEC.replace(id="row", scheme={"kind": "as_of", "time": "t", "label_time": "known"})
+    spec = SPEC.replace(id="row", scheme={"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s"})
     roles = Roles.of(spec)
     early = {"k": ["a"], "t": [MARCH], "y": [None], "known": [None]}
     assert number(spark, save(tmp_path, {"export.parquet": early}), roles) == ["export:1"]
