@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -37,18 +38,22 @@ def text(value: Any) -> str | None:
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, np.datetime64):
-        return text(_plain(value))
+        return text(plain_time(value))
     if isinstance(value, datetime):
         return instants.utc(instants.micros(value)).isoformat(timespec="microseconds").replace("+00:00", "Z")
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, UUID) or _is_pandas(value, "Period"):
+        return str(value)
+    if _is_pandas(value, "Interval"):
+        return _interval(value)
     raise OutfoldError(f"a {type(value).__name__} cannot be a level. Pass text, a whole number or a date.")
 
 
 def kind(value: Any) -> str:
     """The family of a value's type, as a version's header names that of a column."""
     if isinstance(value, np.datetime64):
-        return kind(_plain(value))
+        return kind(plain_time(value))
     if isinstance(value, bool | np.bool_):
         return "boolean"
     if isinstance(value, int | float | np.number | Decimal):
@@ -58,13 +63,31 @@ def kind(value: Any) -> str:
     return "text"
 
 
-def _plain(value: np.datetime64) -> date | None:
+def plain_time(value: np.datetime64) -> date | None:
     """A date if it counts in days, and otherwise a time to the microsecond."""
     in_days = np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "D")
     plain = value.astype("datetime64[D]" if in_days else "datetime64[us]").item()
     if isinstance(plain, int):
         raise OutfoldError(f"a level is {value}, which is outside the years 1 to 9999. Correct it.")
     return plain
+
+
+def _is_pandas(value: Any, name: str) -> bool:
+    """By name, because a spec needs this module and no pandas."""
+    return type(value).__name__ == name and type(value).__module__.startswith("pandas")
+
+
+def _interval(interval: Any) -> str:
+    """Such as `(0, 10]` or `(0.0, 2.5]`. Equal intervals agree, as one NaN makes pandas turn whole ends to floats."""
+    ends = [interval.left, interval.right]
+    if isinstance(interval.left, datetime):
+        ends = [text(end) for end in ends]
+    elif kind(interval.left) == "whole":
+        are_whole = all(float(end).is_integer() for end in ends)
+        ends = [int(end) if are_whole else float(end) for end in ends]
+    opening = "[" if interval.closed_left else "("
+    closing = "]" if interval.closed_right else ")"
+    return f"{opening}{ends[0]}, {ends[1]}{closing}"
 
 
 def _whole(number: Any) -> str | None:

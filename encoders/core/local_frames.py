@@ -1,13 +1,14 @@
 """A pandas, Polars or Arrow frame behind one interface, which Narwhals provides. It needs no engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from outfold.core import keys
+from outfold.core.arrays import as_array
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 
@@ -36,6 +37,16 @@ class LocalFrame:
     def __len__(self) -> int:
         return len(self._frame)
 
+    @property
+    def index(self) -> pd.Index | None:
+        return nw.maybe_get_index(self._frame)
+
+    def renamed(self, names: Sequence[str]) -> "LocalFrame":
+        """The same frame, whose columns go by these names in order."""
+        frame = LocalFrame(self._frame, self._is_record_batch)
+        frame.names = [*names]
+        return frame
+
     def copy(self) -> "LocalFrame":
         """One that stays as it is if the caller sorts or changes the original in place."""
         return LocalFrame(self._frame.clone(), self._is_record_batch)
@@ -44,13 +55,16 @@ class LocalFrame:
         return LocalFrame(self._frame[positions], self._is_record_batch)
 
     def column(self, name: str) -> pa.Array:
-        """Values of mixed types, which Arrow has no column for, come as their text."""
+        """With every value that it holds, if need be as text."""
         series = self._frame.get_column(self._frame.columns[self.names.index(name)])
         try:
-            array = series.to_arrow()
-        except (pa.ArrowException, OverflowError):
-            array = _as_text(name, series.to_list())
-        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+            if self._frame.implementation.is_pandas():
+                return as_array(series.to_native())
+            if series.dtype == nw.Object:
+                return as_array(pd.Series(series.to_list(), dtype=object))
+            return as_array(series.to_arrow())
+        except OutfoldError as error:
+            raise OutfoldError(f"column {name!r}: {error}") from None
 
     def with_columns(self, added: Mapping[str, pa.Array | pa.ChunkedArray]) -> Any:
         """A frame of the caller's own kind, with its index and its types, and these columns after its own."""
@@ -60,10 +74,3 @@ class LocalFrame:
         if self._is_record_batch:
             return pa.RecordBatch.from_arrays([each.combine_chunks() for each in whole.columns], schema=whole.schema)
         return whole
-
-
-def _as_text(name: str, values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(map(keys.text, values), pa.string())
-    except OutfoldError as error:
-        raise OutfoldError(f"column {name!r} mixes types, and {error}") from None

@@ -12,6 +12,10 @@ from outfold.inputs.validation import Fault
 
 TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
 
+# pandas types a column of nothing but NaN so. It holds no times, and any number in it is `unreadable`.
+_FLOATS = (T.FloatType, T.DoubleType)
+_CAST_IT = "Cast it to a timestamp or a date, for example with timestamp_seconds"
+
 
 def is_time(schema: T.StructType, name: str | None) -> bool:
     """Whether there is such a column, and `micros` can read it."""
@@ -28,12 +32,14 @@ def micros(field: T.StructField) -> Column:
         return F.unix_date(column).cast("long") * DAY
     if isinstance(kind, T.StringType | T.NullType):
         return iso_micros(column.cast("string"))
-    raise OutfoldError(
-        f"time column {field.name!r} is a {kind.simpleString()}. Cast it to a timestamp or a date, "
-        "for example with timestamp_seconds."
-    )
+    if isinstance(kind, _FLOATS):
+        return F.lit(None).cast("long")
+    raise OutfoldError(f"time column {field.name!r} is a {kind.simpleString()}. {_CAST_IT}.")
 
 
 def unreadable(role: str, field: T.StructField) -> Fault:
+    if isinstance(field.dataType, _FLOATS):
+        is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name))
+        return Fault(role, field.name, is_number, f"which is a number. {_CAST_IT}")
     where = col(field.name).isNotNull() & micros(field).isNull()
     return Fault(role, field.name, where, "which is not an ISO time. Parse it with to_timestamp first")

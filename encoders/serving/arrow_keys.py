@@ -1,7 +1,6 @@
 """The text of levels for a whole pandas or Arrow column, by the rules of `core/keys.py` and `matching.py`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import bins, keys
+from outfold.core.arrays import AnyColumn, as_array
 from outfold.core.errors import OutfoldError
 from outfold.serving import matching
 from outfold.serving.matching import Matcher, Rule
-
-AnyColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 
 
 def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
@@ -54,11 +52,6 @@ def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:
     used = column.cat.remove_unused_categories()
     codes = used.cat.codes.to_numpy()
     return stored_text(pd.Series(used.cat.categories), matcher).take(pa.array(codes, mask=codes < 0))
-
-
-def as_array(column: Any) -> pa.Array:
-    array = pa.array(column, from_pandas=True) if isinstance(column, pd.Series) else column
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def kind_of(dtype: pa.DataType) -> str:

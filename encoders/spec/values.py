@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import KeysView
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -24,6 +25,10 @@ def as_name(value: Any) -> Any:
 def one_or_many(value: Any) -> Any:
     if value is None:
         return ()
+    if hasattr(value, "tolist"):  # such as a pandas frame's `columns`
+        value = value.tolist()
+    if isinstance(value, KeysView | range):
+        return list(value)
     value = as_name(value)
     return [value] if isinstance(value, str) else value
 

@@ -3,6 +3,7 @@
 import gc
 from datetime import date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from outfold import LeakWarning, OutfoldError, Spec, audit, fit, monitor, nested, tune, update
+from outfold import OutfoldError, Spec, audit, fit, monitor, nested, tune, update
+from outfold.core.arrays import as_array
 from outfold.engine import embedded
 from tests.frames import assert_close, random_frame, random_rows, table
 from tests.oracle import Oracle
@@ -19,7 +21,7 @@ from tests.specs import spec_of
 pytestmark = pytest.mark.usefixtures("spark")
 
 KINDS = {"pandas": lambda rows: rows.to_pandas(), "Polars": pl.from_arrow, "Arrow": lambda rows: rows}
-NO_ID = Spec(target="y", task="binary", features="k", smoothing=2)
+NO_ID = Spec(target="y", task="binary", features="k", smoothing=2, outputs=["te", "n"])
 
 
 def records(frame):
@@ -90,6 +92,59 @@ def test_the_index_and_every_type_come_back_as_they_were():
     }
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([date(2025, 5, 2), datetime(2025, 5, 2, 18)], ["2025-05-02", "2025-05-02T18:00:00.000000Z"]),
+        ([date(2025, 5, 2), 5], ["2025-05-02", "5"]),
+        ([datetime(2025, 5, 2), 5], ["2025-05-02T00:00:00.000000Z", "5"]),
+        ([np.datetime64("2025-05-02"), pd.NaT], [date(2025, 5, 2), None]),
+        ([np.float32(0.7), 0.1, 1, pd.NA], [0.7, 0.1, 1, None]),
+        ([1.0, np.int64(2**53 + 1)], ["1", "9007199254740993"]),
+        ([pd.Interval(0, 1), pd.Interval(0.0, 1.0), pd.Interval(0, 2.5, "left")], ["(0, 1]", "(0, 1]", "[0.0, 2.5)"]),
+    ],
+)
+def test_a_column_of_objects_loses_no_value(values, expected):
+    assert as_array(pd.Series(values, dtype=object)).to_pylist() == expected
+
+
+def test_a_time_among_dates_keeps_its_hours_and_a_label_time_may_be_all_nan():
+    times = [datetime(2025, 5, 1), datetime(2025, 5, 1), datetime(2025, 5, 2, 10), datetime(2025, 5, 2, 19)]
+    known = [date(2025, 5, 2), datetime(2025, 5, 2, 18), None, None]
+    given = pd.DataFrame({"k": "a", "y": [0, 1, None, None], "t": times, "known": pd.Series(known, dtype=object)})
+    scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s"}
+    assert fit(given, NO_ID.replace(scheme=scheme)).train["k_n"].tolist() == [0, 0, 1, 2]
+    delayed = NO_ID.replace(scheme=scheme | {"delay": "1d"})
+    assert fit(given.assign(known=np.nan), delayed).train["k_n"].tolist() == [0, 0, 2, 2]
+    with pytest.raises(OutfoldError, match=r"'known' holds .* timestamp_seconds"):
+        fit(given.assign(known=1.7e9), delayed)
+
+
+def test_uuids_intervals_periods_and_sparse_columns_are_levels_in_every_route():
+    levels = pd.DataFrame(
+        {
+            "uuid": [UUID(int=1), UUID(int=1), UUID(int=2), None],
+            "cut": pd.cut([1, 2, 15, np.nan], [0, 10, 20]),
+            "span": pd.arrays.IntervalArray.from_tuples([(0, 0.5), (0, 0.5), (0.5, 1), None]),
+            "month": pd.PeriodIndex(["2025-01", "2025-01", "2025-02", None], freq="M"),
+            "sparse": pd.arrays.SparseArray([0, 0, 3, 4]),
+        }
+    )
+    given = levels.assign(id=[UUID(int=each) for each in range(4)], y=[0, 1, 0, 1])
+    rates = fit(given, NO_ID.replace(features=levels.columns, id="id", outputs="n")).rates
+    lookup, names = rates.lookup(), [f"{name}_n" for name in levels]
+    expected = [dict.fromkeys(names, count) for count in (2, 2, 1, 1)]
+    for batch in (levels, levels.astype(object), pa.table(levels.assign(sparse=[0, 0, 3, 4]))):
+        for serve in (rates.apply, lookup.apply):
+            served = serve(batch)
+            assert records(served[names] if isinstance(served, pd.DataFrame) else served.select(names)) == expected
+    assert [lookup.encode(row) for row in levels.to_dict("records")] == expected
+    as_text = {"uuid": str(UUID(int=1)), "cut": "(0, 10]", "span": "(0.0, 0.5]", "month": "2025-01", "sparse": 0}
+    assert lookup.encode(as_text) == expected[0]
+    with pytest.raises(OutfoldError, match="fitted on"):
+        lookup.apply(given)
+
+
 def test_a_batch_of_no_rows_and_a_record_batch_keep_their_kind():
     rates = fit(shops(), NO_ID).rates
     assert rates.apply(shops()[["k"]][:0]).dtypes.to_dict() == {"k": object, "k_te": float, "k_n": float}
@@ -124,7 +179,7 @@ def test_without_an_id_a_batch_counts_once_and_the_training_rows_are_known():
     first, second = shops().assign(note="first"), shops().assign(note="second")
     rates = fit(first, NO_ID).rates
     for serve in (rates.apply, rates.lookup().apply):
-        with pytest.warns(LeakWarning):
+        with pytest.raises(OutfoldError, match="fitted on"):
             serve(first[::-1])
         serve(shops(seed=1).assign(note="first"))
     assert update(rates, first[::-1]).changes.added == 0
@@ -150,14 +205,14 @@ def test_the_checks_take_a_frame_with_no_id():
     [
         (lambda rows: rows.rename(columns={"k": "K "}), "Did you mean 'K '"),
         (lambda rows: rows.assign(k_te=[{}] * len(rows)), "'k_te' collides"),
-        (lambda rows: rows.assign(k=pd.cut(rows["y"], 2)), "column 'k' is of type"),
+        (lambda rows: rows.assign(k=[[1]] * len(rows)), "column 'k' is of type"),
         (lambda rows: rows.assign(k=0.5), "fractional"),
         (lambda rows: pd.concat([rows, rows["k"]], axis=1), "more than one column"),
         (lambda rows: rows[:0], "no rows"),
         (lambda rows: pl.from_pandas(rows).lazy(), "Collect it first"),
         (lambda rows: rows.to_numpy(), "Pass a Spark DataFrame, or a pandas"),
     ],
-    ids=["misspelt", "taken", "intervals", "fractions", "twice", "empty", "lazy", "array"],
+    ids=["misspelt", "taken", "lists", "fractions", "twice", "empty", "lazy", "array"],
 )
 def test_a_slip_is_named(change, words):
     with pytest.raises(OutfoldError, match=words):

@@ -1,0 +1,77 @@
+"""A local column as an Arrow array that has lost none of its values. The fit and `Lookup` both read columns so."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from outfold.core import bins, keys
+from outfold.core.errors import OutfoldError
+
+AnyColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+
+_NO_ARROW_TYPE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_WRITTEN_AS_TEXT = ("arrow.uuid", "pandas.interval", "pandas.period")
+
+
+def as_array(column: AnyColumn) -> pa.Array:
+    """UUIDs, intervals, periods and values that no one Arrow type holds come as their text."""
+    array = _of_series(column) if isinstance(column, pd.Series) else column
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type) and _is_written_as_text(array.type.value_type):
+        return as_array(array.dictionary).take(array.indices)
+    if _is_written_as_text(array.type):
+        codes, distinct = pd.factorize(array.to_pandas())
+        return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
+    return array
+
+
+def _is_written_as_text(dtype: pa.DataType) -> bool:
+    return getattr(dtype, "extension_name", None) in _WRITTEN_AS_TEXT
+
+
+def _of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.dtype, pd.SparseDtype):
+        return _of_series(column.sparse.to_dense())
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype == object:
+        used = column.cat.remove_unused_categories()
+        codes = used.cat.codes.to_numpy()
+        return as_array(pd.Series(used.cat.categories, dtype=object)).take(pa.array(codes, mask=codes < 0))
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        return _of_objects(column.to_numpy())
+    try:
+        return pa.array(column, from_pandas=True)
+    except _NO_ARROW_TYPE:
+        raise OutfoldError(f"a {column.dtype} has no text. Cast it to a string.") from None
+
+
+def _of_objects(values: np.ndarray) -> pa.Array:
+    """Arrow takes a column's type from its first values, and bends the others to it: a time after a date loses its
+    hours, and a 5 becomes a day in 1970. So where the types differ, its array counts only if it gives them all back.
+    """
+    values = np.where(pd.isna(values), None, values)
+    types = {*map(type, values)} - {type(None)}
+    with suppress(*_NO_ARROW_TYPE):
+        if len(types) <= 1 and np.datetime64 not in types:
+            return pa.array(values)
+        plain = [*map(_without_numpy, values)]
+        array = pa.array(plain)
+        if array.to_pylist() == plain:
+            return array
+    return _as_text(values)
+
+
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        return keys.plain_time(value)
+    if isinstance(value, np.floating):
+        return bins.number(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _as_text(values: Iterable[Any]) -> pa.Array:
+    return pa.array(map(keys.text, values), pa.string())
