@@ -1,8 +1,9 @@
 """outfold as a scikit-learn transformer. Only fitting needs an engine."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,22 +11,20 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
-from xxhash import xxh64_hexdigest
 
 import outfold
 from outfold.core import keys
-from outfold.core.errors import LeakWarning, OutfoldError, listed
+from outfold.core.arrays import as_array
+from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import LocalFrame
+from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
-from outfold.spec import Spec
+from outfold.spec import Added, Spec
 
 __all__ = ["OutfoldEncoder"]
 
-_TARGET, _WEIGHT, _ANY_FEATURE = "<y>", "<sample_weight>", "<any feature>"
-_LEAKS = (
-    "these are the rows that the encoder was fitted on, so each one's encoding holds its own label. "
-    "Train on `fit_transform(X, y)` instead."
-)
+_TARGET, _WEIGHT, _GROUPS, _ANY_FEATURE = "<y>", "<sample_weight>", "<groups>", "<any feature>"
+_PICKLE_FORMAT = 3
 
 
 class _RefusalError(OutfoldError, ValueError):
@@ -33,7 +32,7 @@ class _RefusalError(OutfoldError, ValueError):
 
 
 class OutfoldEncoder(TransformerMixin, BaseEstimator):
-    """Target encoding whose `fit_transform` gives leak-free values, and whose `transform` gives the serving rates.
+    """Target encoding that gives the training rows their leak-free values, and new rows the serving rates.
 
     The result holds the encoded columns alone. To keep others, use a `ColumnTransformer`.
 
@@ -46,9 +45,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         The positive label. By default it is the greater of the two, as in scikit-learn's classifiers.
     id : str or list of str, optional
         The columns that identify a row. By default a row's position decides its fold.
-    outputs : list of str, default ("te", "freq")
-        As in `Spec`. `freq` stands in for that default's `n`, which is larger in serving than in training.
-    classes, scheme, smoothing, prior, weight, trials, entity, noise, min_count
+    classes, scheme, smoothing, prior, weight, trials, entity, noise, min_count, outputs
         As in `Spec`.
 
     Attributes
@@ -73,6 +70,9 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
     [1.0, 0.75, 1.0, 0.25]
     """
 
+    # Where metadata is routed, the groups that a search gets reach the encoder too, as they reach GroupKFold.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     def __init__(
         self,
         task: str | None = None,
@@ -96,8 +96,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         self.smoothing, self.prior, self.noise, self.min_count = smoothing, prior, noise, min_count
         self.outputs, self.trials = outputs, trials
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "OutfoldEncoder":
-        """Fit the serving rates alone. To train a model on these rows, call `fit_transform`.
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "OutfoldEncoder":
+        """Fit the serving rates, and remember each row's leak-free values for `transform`.
 
         Parameters
         ----------
@@ -105,6 +105,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         y : array
             The labels, in the order of the rows. A missing one counts for nobody.
         sample_weight : array, optional
+        groups : array, optional
+            The rows of one group share a fold, so none sees a label of its own group.
 
         Returns
         -------
@@ -115,17 +117,15 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         >>> encoder.fit(X, y).lookup_.encode({"shop": "new"})
         {'shop_te': 0.75}
         """
-        frame = self._frame(X, reset=True)
-        self._fit(frame, y, sample_weight).close()
-        self._fitted_rows: tuple[int, str] | None = (len(frame), _digest(frame))
+        self._fit(X, y, sample_weight, groups)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> np.ndarray:
         """Fit, and encode each row from the labels that the scheme lets it see.
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, groups
             As for `fit`.
 
         Returns
@@ -138,33 +138,56 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         >>> encoder.fit_transform(X, y).shape
         (4, 1)
         """
-        with self._fit(self._frame(X, reset=True), y, sample_weight) as fitted:
-            self._fitted_rows = None  # a pipeline may rightly predict its training rows
-            return self._matrix(fitted.train)
+        return self._fit(X, y, sample_weight, groups)
 
     def transform(self, X: Any) -> np.ndarray:
-        """Encode new rows. After a bare `fit`, it warns with `LeakWarning` if they are the rows of that fit.
+        """Give new rows the serving rates, and the rows of the fit their leak-free values.
 
         Parameters
         ----------
         X : frame or array
-            With the columns of the fit.
+            With the columns of the fit. A frame needs only those of the features.
 
         Returns
         -------
         array
             A column for each of `get_feature_names_out()`.
 
+        Raises
+        ------
+        OutfoldError
+            If these are the training rows, reordered so that those which are alike cannot be told apart.
+
         Examples
         --------
-        >>> encoder.transform(pd.DataFrame({"shop": ["new"], "part": [0]})).tolist()
+        >>> encoder.transform(pd.DataFrame({"shop": ["new"]})).tolist()
         [[0.75]]
+        >>> encoder.transform(X).ravel().tolist()
+        [1.0, 0.75, 1.0, 0.25]
         """
         check_is_fitted(self, "lookup_")
-        frame = self._frame(X, reset=False)
-        if self._fitted_rows and len(frame) == self._fitted_rows[0] and _digest(frame) == self._fitted_rows[1]:
-            warnings.warn(_LEAKS, LeakWarning, stacklevel=3)
-        return self._matrix(self.lookup_.apply(self._table(frame, self.lookup_.spec.level_columns)))
+        frame = self._frame_to_serve(X)
+        with _as_value_errors():
+            levels = pa.table({name: frame.column(name) for name in self.lookup_.spec.level_columns})
+            served = self._matrix(self.lookup_.apply(levels))
+            return self._training.restore(frame, served) if self._training else served
+
+    def forget_training_rows(self) -> "OutfoldEncoder":
+        """Keep the serving rates alone, so that a pickle does not grow with the training rows.
+
+        From then on `transform` takes every row as new, so score no training row with it.
+
+        Returns
+        -------
+        OutfoldEncoder
+
+        Examples
+        --------
+        >>> encoder.forget_training_rows().transform(pd.DataFrame({"shop": ["new"]})).tolist()
+        [[0.75]]
+        """
+        self._training: LocalTraining | None = None
+        return self
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the encoded columns.
@@ -199,34 +222,41 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _fit(self, frame: LocalFrame, y: Any, sample_weight: Any) -> "outfold.Fitted":
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"format": _PICKLE_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if state.pop("format", None) is None:
+            state = _from_format_2(state)
+        super().__setstate__(state)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> np.ndarray:
+        """The leak-free values."""
+        frame = self._frame(X, reset=True)
         if y is None:
             raise _RefusalError("OutfoldEncoder requires y to be passed, but the target y is None.")
-        per_row = {_TARGET: y} if sample_weight is None else {_TARGET: y, _WEIGHT: sample_weight}
-        per_row = {name: _vector(values) for name, values in per_row.items()}
+        given = {_TARGET: y, _WEIGHT: sample_weight, _GROUPS: groups}
+        per_row = {name: _vector(values) for name, values in given.items() if values is not None}
         check_consistent_length(range(len(frame)), *per_row.values())
         self._columns = frame.names
-        try:
+        with _as_value_errors():
             spec = self._spec(per_row)
-            table = self._table(frame, [name for name in frame.names if name in spec.input_columns])
-            for name, values in per_row.items():
-                table = table.append_column(name, values)
-            fitted = outfold.fit(table, spec)
-            self.lookup_: Lookup = fitted.rates.lookup()
-        except OutfoldError as error:
-            raise _RefusalError(str(error)) from None
-        header = fitted.rates._header
-        self._added = {
-            each.name: header.strand_of(each.feature).spec.place.in_spec(each.feature) for each in header.added
-        }
-        return fitted
+            with outfold.fit(_table(frame, spec, per_row), spec) as fitted:
+                self.lookup_: Lookup = fitted.rates.lookup()
+                added = fitted.rates._header.added
+                self._added = {column.name: _feature_of(column, spec) for column in added}
+                self._blanks = _blanks(added, spec)
+                leak_free = self._matrix(fitted.train)
+        self._training = LocalTraining(frame, spec, leak_free)
+        return leak_free
 
-    def _spec(self, per_row: Mapping[str, pa.Array]) -> Spec:
+    def _spec(self, per_row: Mapping[str, pd.Series]) -> Spec:
         settings = {key: value for key, value in self.get_params(deep=False).items() if value is not None}
         if _WEIGHT in per_row:
             if self.weight:
                 raise OutfoldError("both `weight` and `sample_weight` give the rows' weights. Keep one.")
-            if not np.any(per_row[_WEIGHT]):
+            if not per_row[_WEIGHT].any():
                 raise OutfoldError("every sample weight is zero, so there is nothing to learn from.")
             settings["weight"] = _WEIGHT
         if self.task == "binary" and self.positive is None and not self.trials:
@@ -235,6 +265,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             named = Spec(target=_TARGET, features=_ANY_FEATURE, **settings).input_columns
             settings["features"] = [name for name in self._columns if name not in named]
         spec = Spec(target=_TARGET, **settings)
+        if _GROUPS in per_row:
+            spec = _grouped(spec)
         if missing := [name for name in spec.input_columns if name not in (*self._columns, *per_row)]:
             raise OutfoldError(f"X lacks {listed(missing)}. Its columns are {listed(self._columns)}.")
         return spec
@@ -249,26 +281,84 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         assert frame is not None
         return frame
 
-    def _table(self, frame: LocalFrame, wanted: Sequence[str]) -> pa.Table:
-        """By position, as scikit-learn does: an array may stand in for the frame of the fit."""
-        name_in_frame = dict(zip(self._columns, frame.names, strict=True))
-        return pa.table({name: frame.column(name_in_frame[name]) for name in wanted})
+    def _frame_to_serve(self, X: Any) -> LocalFrame:
+        """By position, as scikit-learn does, unless the frame only lacks columns that serving does not read."""
+        frame = LocalFrame.of(X)
+        is_named = hasattr(self, "feature_names_in_")
+        if frame is not None and is_named and {*self.lookup_.spec.level_columns} <= {*frame.names} < {*self._columns}:
+            return frame
+        return self._frame(X, reset=False).renamed(self._columns)
 
     def _matrix(self, encoded: pa.Table) -> np.ndarray:
-        return np.column_stack([encoded[name].to_numpy() for name in self._added])
+        matrix = np.column_stack([encoded[name].to_numpy() for name in self._added])
+        return np.where(np.isnan(matrix), self._blanks, matrix)
 
 
-def _vector(values: Any) -> pa.Array:
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except OutfoldError as error:
+        raise _RefusalError(str(error)) from None
+
+
+def _vector(values: Any) -> pd.Series:
     as_objects = np.asarray(values, dtype=object) if isinstance(values, list) else np.asarray(values)
-    return pa.array(column_or_1d(as_objects, warn=True), from_pandas=True)
+    return pd.Series(column_or_1d(as_objects, warn=True))
 
 
-def _positive_label(y: pa.Array) -> Any:
+def _table(frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> pa.Table:
+    """Unused columns show the fit which rows are copies. They get names that no added column can have."""
+    columns = {name: as_array(values) for name, values in per_row.items()}
+    used = spec.input_columns
+    for at, name in enumerate(frame.names):
+        if name in used:
+            columns[name] = frame.column(name)
+        else:
+            with suppress(OutfoldError):
+                columns[f"<unused {at}>"] = frame.column(name)
+    return pa.table(columns)
+
+
+def _positive_label(y: pd.Series) -> str | None:
     """None where the labels say it themselves, or are not two."""
-    labels = sorted(y.drop_null().unique().to_pylist())
-    return keys.text(labels[1]) if len(labels) == 2 and labels != [0, 1] else None
+    labels = y.dropna().unique().tolist()
+    if len(labels) != 2 or {*labels} == {0, 1}:
+        return None
+    try:
+        return keys.text(max(labels))
+    except TypeError:  # of mixed types, which count as their text
+        return max(str(keys.text(label)) for label in labels)
 
 
-def _digest(frame: LocalFrame) -> str:
-    columns = [frame.column(name).to_pandas().astype(str) for name in frame.names]
-    return xxh64_hexdigest(pd.util.hash_pandas_object(pd.concat(columns, axis=1), index=False).to_numpy())
+def _grouped(spec: Spec) -> Spec:
+    scheme = spec.scheme
+    if scheme.kind != "kfold":
+        raise OutfoldError(f"`groups` keeps rows in one fold, and `{scheme.kind}` has no folds. Leave it out.")
+    if scheme.columns:
+        raise OutfoldError(f"both `groups` and the scheme's {listed(scheme.columns)} decide the folds. Keep one.")
+    return spec.replace(scheme=scheme.model_dump() | {"group": _GROUPS})
+
+
+def _feature_of(column: Added, spec: Spec) -> str:
+    """The name of the column's feature, without the window that the column may add to it."""
+    return max((feature.name for feature in spec.features if column.feature.startswith(feature.name)), key=len)
+
+
+def _blanks(added: Sequence[Added], spec: Spec) -> list[float]:
+    """For each column, what a row gets that may see no label at all: even odds, or else 0."""
+    if spec.task == "regression":
+        return [0.0] * len(added)
+    classes = max(2, 1 + max(column.class_index for column in added))
+    share = 1 / classes
+    even = {"te": share, "logit": math.log(share / (1 - share)), "std": math.sqrt(share * (1 - share))}
+    return [even.get(column.output, 0.0) for column in added]
+
+
+def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Such a pickle has no training rows and serves NaN for no label, and its `as_of` may lack `refresh`."""
+    scheme = state["scheme"]
+    if isinstance(scheme, Mapping) and scheme.get("kind") == "as_of" and not scheme.get("refresh"):
+        state["scheme"] = {**scheme, "refresh": "0s"}
+    state.pop("_fitted_rows", None)
+    return state | {"_training": None, "_blanks": [math.nan] * len(state.get("_added", ()))}

@@ -3,11 +3,13 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -15,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from outfold import LeakWarning, OutfoldError, Spec, fit
+from outfold import OutfoldError, Spec, fit
 from outfold.sklearn import OutfoldEncoder
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -25,13 +27,13 @@ X = pd.DataFrame({"shop": RNG.choice([*"abcdef"], 300), "noise": RNG.integers(0,
 Y = pd.Series(RNG.random(300) < X["shop"].map(dict(zip("abcdef", np.linspace(0.1, 0.9, 6), strict=True))).to_numpy())
 WEIGHTS = RNG.choice([0.0, 0.5, 2.0], 300)
 
-LEAK_FREE = "`fit_transform` hides each row's own label, and so differs from `fit` and then `transform`"
+BY_FRAME = "a training row is known only among its fellows, since alone it looks like a new row of its levels"
 FRACTIONS = "it fits on fractions, which are no levels"
 CANNOT_APPLY = {
     "check_positive_only_tag_during_fit": FRACTIONS,
     "check_sample_weight_equivalence_on_dense_data": FRACTIONS,
-    "check_transformer_general": LEAK_FREE,
-    "check_transformer_data_not_an_array": LEAK_FREE,
+    "check_methods_subset_invariance": BY_FRAME,
+    "check_methods_sample_order_invariance": BY_FRAME,
 }
 
 
@@ -48,17 +50,118 @@ def test_it_gives_what_fit_gives_by_position_with_names_index_and_weights():
     assert in_polars.to_numpy().tolist() == fitted.rates.apply(new)[names].to_numpy().tolist()
 
 
-def test_noise_predicts_the_label_only_after_a_bare_fit_which_warns():
-    encoder = OutfoldEncoder(task="binary", features="noise", smoothing=1, outputs="te")
-    assert roc_auc_score(Y, encoder.fit_transform(X, Y)) < 0.6
-    with pytest.warns(LeakWarning, match="fit_transform"):
-        assert roc_auc_score(Y, encoder.fit(X, Y).transform(X)) > 0.85
-    encoder.transform(X.assign(noise=X["noise"] + 1))
+def serving_rates(encoder, rows):
+    return encoder.lookup_.apply(rows)[encoder.get_feature_names_out()].to_numpy()
+
+
+@pytest.mark.embedded_only
+def test_a_pipeline_scores_its_training_rows_honestly_even_from_a_pickle():
+    columns = ColumnTransformer([("encode", OutfoldEncoder(task="binary", smoothing=1, outputs="te"), ["noise"])])
+    model = pickle.loads(pickle.dumps(make_pipeline(columns, LogisticRegression()).fit(X, Y)))
+    assert roc_auc_score(Y, model[0].transform(X)) < 0.6
+    assert model.score(X, Y) < 0.6
+    model[0]["encode"].forget_training_rows()
+    assert roc_auc_score(Y, model[0].transform(X)) > 0.85
+
+
+@pytest.mark.embedded_only
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_copies_of_the_training_rows_get_their_leak_free_values_and_rows_of_the_same_levels_do_not():
+    rows = X.reset_index(drop=True)
+    encoder = OutfoldEncoder(task="binary", smoothing=1)
+    leak_free = encoder.fit_transform(rows, Y)
+    encoder.fit(rows, Y)
+    for whole in (
+        rows.copy(),
+        rows.to_numpy(),
+        pl.from_pandas(rows),
+        rows.astype({"shop": "category", "noise": float}),
+    ):
+        assert encoder.transform(whole).tolist() == leak_free.tolist()
+    for part in (rows.sample(frac=1, random_state=0), rows[rows["shop"] == "a"], rows[:20], pd.concat([rows, rows])):
+        assert encoder.transform(part).tolist() == leak_free[part.index].tolist()
+
+    alike = rows.sample(100, random_state=0)
+    for new in (alike.reset_index(drop=True), alike.set_axis(range(300, 400)), rows[:1], rows[:3]):
+        assert encoder.transform(new).tolist() == serving_rates(encoder, new).tolist()
+    both = encoder.transform(pd.concat([alike, rows], ignore_index=True))
+    assert both.tolist() == [*serving_rates(encoder, alike).tolist(), *leak_free.tolist()]
+    with pytest.raises(ValueError, match="Keep their order"):
+        encoder.transform(rows.sample(frac=1, random_state=0, ignore_index=True))
+
+
+@pytest.mark.embedded_only
+def test_the_next_days_of_a_panel_are_new_though_they_repeat_its_first():
+    panel = pd.DataFrame({"shop": np.tile(np.repeat(range(30), 2), 5)})
+    encoder = OutfoldEncoder(task="binary", smoothing=1).fit(panel, Y)
+    for new in (panel[:120], panel.set_axis(range(300, 600)), pd.concat([panel, panel[:60]], ignore_index=True)):
+        assert encoder.transform(new).tolist() == serving_rates(encoder, new).tolist()
+    leak_free = encoder.transform(panel)
+    assert leak_free.tolist() != serving_rates(encoder, panel).tolist()
+    for copy in (panel[::-1], panel[::2]):
+        assert encoder.transform(copy).tolist() == leak_free[copy.index].tolist()
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize(("column", "keys", "few"), [("id", {"id": "id"}, 1), ("amount", {}, 5)])
+def test_an_id_or_an_unused_column_tells_training_rows_that_have_lost_their_index(column, keys, few):
+    unused = {"noise_te": 0, "Note": [1, "a", 0.5] * 100, "note": [[1]] * 300}
+    rows = X.assign(**unused, **{column: np.arange(300) * 7 + 1_000})
+    encoder = OutfoldEncoder("binary", "noise", smoothing=1, **keys)
+    leak_free = encoder.fit_transform(rows, Y)
+    for count in (few, 300):
+        chosen = np.random.default_rng(0).permutation(300)[:count]
+        assert encoder.transform(rows.iloc[chosen].reset_index(drop=True)).tolist() == leak_free[chosen].tolist()
+    new = rows.assign(**{column: rows[column] + 7})
+    assert encoder.transform(new).tolist() == serving_rates(encoder, new[["noise"]]).tolist()
+
+
+@pytest.mark.embedded_only
+def test_groups_share_a_fold_and_intervals_are_labels():
+    encoder = OutfoldEncoder("binary", X.columns[1:], outputs="n")
+    halves = pd.qcut(np.arange(300) + 900, 2)  # as text, the lower half would be the greater
+    assert encoder.fit_transform(X, halves).max() > 0
+    assert encoder.lookup_.spec.positive == "(1049.5, 1199.0]"
+    assert encoder.fit_transform(X, halves, groups=X["noise"]).max() == 0
+    by_class = OutfoldEncoder("multiclass", "shop", outputs="te").fit(X, pd.cut(X["noise"], [-1, 50, 100, 200]))
+    assert {*by_class.get_feature_names_out()} == {"shop_te_(-1, 50]", "shop_te_(50, 100]", "shop_te_(100, 200]"}
+    with pytest.raises(OutfoldError, match="has no folds"):
+        OutfoldEncoder("binary", scheme="ordered").fit(X, Y, groups=X["noise"])
+
+
+@pytest.mark.embedded_only
+def test_under_as_of_the_first_rows_get_even_odds_and_new_rows_need_no_label_time():
+    days = pd.date_range("2025-01-01", periods=300)
+    timed = X[["shop"]].assign(at=days, known=days + pd.Timedelta("36h"))
+    scheme = {"kind": "as_of", "time": "at", "label_time": "known", "refresh": "1d"}
+    encoder = OutfoldEncoder("binary", scheme=scheme, outputs=["te", "logit", "centred", "std", "freq"])
+    model = make_pipeline(encoder, LogisticRegression()).fit(timed, Y)
+    trained = encoder.transform(timed)
+    assert trained[:2].tolist() == [[0.5, 0, 0, 0.5, 0]] * 2
+    assert encoder.transform(timed.drop(columns="known")).tolist() == trained.tolist()
+    new = pd.DataFrame({"shop": ["a", "f"], "at": pd.Timestamp("2026-01-01")})
+    assert model.predict(new).tolist() == model.predict(new[["shop"]]).tolist() == [False, True]
+
+
+@pytest.mark.embedded_only
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["folds", "as_of", "windows"])
+def test_an_encoder_of_format_2_serves_and_is_fitted_again(name):
+    stored = pickle.loads((Path(__file__).parent / "format_2_encoder.pickle").read_bytes())[name]
+    encoder = stored["encoder"]
+    new = pd.DataFrame({"shop": ["a", "b", "new"], "at": pd.Timestamp("2025-02-01")})
+    assert encoder.transform(new).tolist() == stored["served"]
+    assert encoder.get_feature_names_out().tolist() == stored["names"]
+    rows = pd.DataFrame({"shop": [*"aabbab"], "at": pd.date_range("2025-01-01", periods=6)})
+    again = clone(encoder).fit_transform(rows, [1, 1, 0, 1, 0, 0])
+    np.testing.assert_allclose(again, np.nan_to_num(stored["train"], nan=0.5))
 
 
 def test_the_columns_that_a_parameter_names_are_no_features_and_classes_get_their_own():
     timed = X.assign(at=pd.date_range("2025-01-01", periods=300))
-    encoder = OutfoldEncoder("multiclass", scheme={"kind": "as_of", "time": "at", "delay": "0s"}, outputs="sum")
+    encoder = OutfoldEncoder(
+        "multiclass", scheme={"kind": "as_of", "time": "at", "delay": "0s", "refresh": "0s"}, outputs="sum"
+    )
     sums = encoder.fit_transform(timed[["shop", "at"]], X["noise"] % 3)
     assert encoder.get_feature_names_out().tolist() == ["shop_sum_0", "shop_sum_1", "shop_sum_2"]
     assert sums.sum(axis=1).tolist() == X.groupby("shop").cumcount().tolist()
@@ -105,7 +208,6 @@ def test_a_slip_is_named_in_an_error_of_both_kinds(keys, weights, words):
 
 @pytest.mark.slow
 @pytest.mark.embedded_only
-@pytest.mark.filterwarnings("ignore::outfold.LeakWarning")
 def test_scikit_learns_own_checks():
     encoder = OutfoldEncoder(task="regression", smoothing=2)
     results = estimator_checks.check_estimator(encoder, expected_failed_checks=CANNOT_APPLY, on_fail=None)
