@@ -81,7 +81,7 @@ def job(bench: Bench) -> None:
     bench.time("floor", lambda: bench.floor(DEFAULT, df, "delta"))
     bench.time("outfold fit", lambda: _fit_job(bench, bench.data()), "floor")
     rates = RateTable.load(bench.spark, bench.out / "rates")
-    bench.time("apply", lambda: bench.write(rates.apply(df), "delta"), "floor", fresh=False)
+    bench.time("apply", lambda: bench.write(rates.apply(df, allow_leakage=True), "delta"), "floor", fresh=False)
 
 
 def nested(bench: Bench) -> None:

@@ -145,7 +145,7 @@ def test_the_literal_route_tells_one_scheme_from_a_leakier_one(spark, right, wro
 
     def passes(built_with):
         train = stored(spark, fit(df, spec.replace(**built_with)).train)
-        aside = train.withColumnsRenamed({name: recomputing.stored(name) for name in ("k_te", "k_n")})
+        aside = train.withColumnsRenamed({name: recomputing.stored(name) for name in ("k_te", "k_freq")})
         (check,) = recomputing.check_encodings(
             rows_of(aside, spec.replace(**right)), None, None, Workspace.of(spark, 0)
         )

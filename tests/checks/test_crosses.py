@@ -15,7 +15,7 @@ from tests.frames import START
 
 SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}
 BASE = {"target": "y", "task": "binary", "id": "id", "features": [*SIZES]}
-HOURLY = {"kind": "as_of", "time": "t", "delay": "1h"}
+HOURLY = {"kind": "as_of", "time": "t", "delay": "1h", "refresh": "0s"}
 slow = pytest.mark.slow
 
 

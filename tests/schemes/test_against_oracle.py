@@ -71,7 +71,7 @@ def test_nothing_known_at_or_after_the_cut_is_seen(spark, name):
 @pytest.mark.parametrize("kind", ["timestamp_ntz", "string"])
 @pytest.mark.parametrize(
     "scheme",
-    [{"kind": "as_of", "time": "t", "delay": "0s"}, {"kind": "ordered", "order": "t"}],
+    [{"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}, {"kind": "ordered", "order": "t"}],
     ids=["as_of", "ordered"],
 )
 def test_a_time_in_the_hour_that_the_clocks_skip_keeps_its_place(spark, kind, scheme):

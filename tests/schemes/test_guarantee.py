@@ -5,7 +5,7 @@ import statistics
 import pytest
 from pyspark.sql import functions as F
 
-from outfold import LeakWarning, Spec, fit
+from outfold import Spec, fit
 from outfold.engine.embedded import is_embedded
 from tests.frames import assert_close, column, day, frame, random_frame, random_rows, table
 from tests.oracle import Oracle
@@ -47,7 +47,8 @@ def test_a_rows_own_label_moves_others_and_not_itself(spark, scheme):
 
 def test_a_label_moves_only_the_rows_between_its_arrival_and_its_leaving_the_window(spark):
     rows = random_rows(3, "regression")
-    spec = BASE | {"features": ["k"], "scheme": {"kind": "as_of", "time": "t", "delay": "2d", "window": "3d"}}
+    scheme = {"kind": "as_of", "time": "t", "delay": "2d", "window": "3d", "refresh": "0s"}
+    spec = BASE | {"features": ["k"], "scheme": scheme}
     rows[0] |= {"t": day(3), "y": 1.0}
     assert moved(spark, spec, rows, lambda row: row["id"] == 0) == {
         row["id"] for row in rows if day(5) < row["t"] <= day(8)
@@ -57,8 +58,7 @@ def test_a_label_moves_only_the_rows_between_its_arrival_and_its_leaving_the_win
 def test_a_noise_id_predicts_the_label_only_when_encoded_naively(spark):
     df = spark.range(4_000).selectExpr("id", "id div 2 AS k", "pmod(hash(id), 2) AS y")
     fitted = fit(df, Spec(target="y", task="binary", id="id", features=["k"], smoothing=1))
-    with pytest.warns(LeakWarning):
-        naive = fitted.rates.apply(df)
+    naive = fitted.rates.apply(df, allow_leakage=True)
     safe, leaky = (each.agg(F.corr("k_te", "y")).collect()[0][0] for each in (fitted.train, naive))
     assert abs(safe) < 0.06
     assert leaky > 0.6
@@ -87,6 +87,7 @@ def test_sparks_time_zone_changes_nothing(spark, setting):
             task="binary",
             features=["k"],
             scheme={"kind": "as_of", "time": time, "delay": "0s", "refresh": "1d"},
+            outputs="n",
         )
         assert column(fit(df, spec).train, "k_n") == [0, 1, 1, 3]
 
@@ -131,5 +132,5 @@ def test_zero_and_negative_zero_tie_in_an_order_and_are_one_label(spark):
     df = frame(
         spark, "id int, k string, o double, y double", [(0, "a", -0.0, 1.0), (1, "a", 0.0, -0.0), (2, "a", 1.0, 0.0)]
     )
-    spec = Spec(target="y", task="binary", features="k", scheme={"kind": "ordered", "order": "o"})
+    spec = Spec(target="y", task="binary", features="k", scheme={"kind": "ordered", "order": "o"}, outputs="n")
     assert [row["k_n"] for row in table(fit(df, spec).train)] == [0, 0, 2]

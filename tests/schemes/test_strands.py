@@ -102,7 +102,7 @@ def test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits(spark):
             time = START + timedelta(days=1_000 * burst, minutes=rng.randrange(600))
             rows.append({"id": len(rows), "k": rng.choice("ab"), "t": time, "y": rng.gauss(5, 3)})
     scheme = TIMED | {"delay": "0s", "half_life": "1h"}
-    spec = Spec(target="y", task="regression", features=["k"], scheme=scheme, smoothing=0.5)
+    spec = Spec(target="y", task="regression", features=["k"], scheme=scheme, smoothing=0.5, outputs=["te", "n"])
 
     def expected(level, cut):
         def sums(rows):
@@ -123,7 +123,7 @@ def test_a_card_that_is_tested_many_times_counts_once(spark):
     rows = [(at, "shop", "thief" if at < 50 else f"c{at}", day(0, at), int(at < 50)) for at in range(53)]
     df = frame(spark, "id int, k string, card string, t timestamp, y int", rows)
     spec = Spec(target="y", task="binary", features="k", entity="card", scheme=TIMED | {"delay": "0s"}, smoothing=0)
-    train = table(fit(df, spec).train)
+    train = table(fit(df, spec.replace(outputs=["te", "n"])).train)
     assert [(row["k_n"], row["k_te"]) for row in train[49:]] == [(1, 1), (1, 1), (2, 1 / 2), (3, 1 / 3)]
 
 
@@ -138,7 +138,7 @@ def test_nested_folds_encode_every_strand_as_it_would_be_alone(spark):
     assert_close(table(train.where("role = 'valid'")), oracle.serve([row for row in rows if not row["f"]]), 1e-7)
 
     spec = format_2_spec_of("targets with their own delays")
-    walked, expected = table(nested(df, Spec(**spec), outer=[day(8)])), WholeOracle(rows, spec).train(day(8))
+    walked, expected = table(nested(df, Spec(**spec), outer=[day(8)])), WholeOracle(rows, spec).train()
     assert_close(walked, [expected[row["id"]] for row in walked])
     assert {(row["y_label_known"], row["disputed_label_known"]) for row in walked if row["role"] == "train"} == {
         (True, True),
@@ -151,7 +151,7 @@ def test_a_prefix_lets_one_fit_follow_another(spark):
     df = frame_with_more_labels(spark, rows_with_more_labels(2))
     spec = Spec(target="y", task="binary", id="id", features="k", smoothing=1)
     both = fit(fit(df, spec).train, spec.replace(target="disputed", prefix="d")).train
-    assert both.columns[len(df.columns) :] == ["k_te", "k_n", "fold", "d_k_te", "d_k_n", "d_fold"]
+    assert both.columns[len(df.columns) :] == ["k_te", "k_freq", "fold", "d_k_te", "d_k_freq", "d_fold"]
     assert column(both, "d_k_te") == column(fit(df, spec.replace(target="disputed")).train, "k_te")
 
 
