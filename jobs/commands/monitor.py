@@ -57,6 +57,8 @@ def run(context: Context) -> None:
         say(f"No version has a cut before {args.as_of}, so none served this batch, and there is nothing to check.")
         return
     rates = context.rates(version)
+    if args.version and args.as_of and rates.cut and instants.micros(rates.cut) >= instants.micros(args.as_of):
+        log("Warning: a version with this cut may have absorbed the batch. --served finds the one that served it.")
     batch, spark = context.read(Roles.of_rates(rates)), context.spark
     built_with = _read_trained_version(context)
     with step("Monitoring"):
