@@ -19,6 +19,7 @@ _LATIN = (*range(0x41, 0x5B), *range(0xC0, 0x250), *range(0x1E00, 0x1F00))
 _GREEK = range(0x386, 0x3CF)
 _CYRILLIC = range(0x400, 0x500)
 _SPACES = (*range(0x09, 0x0E), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+_MOST_GROUPS = 9  # that a replacement can name in every warehouse
 
 
 class Swap(NamedTuple):
@@ -28,11 +29,11 @@ class Swap(NamedTuple):
     new: str
 
 
-class Accent(NamedTuple):
-    """A combining `mark`, and the `letters` that have it built in."""
+class Rewrite(NamedTuple):
+    """The arguments of `regexp_replace`, with a group written as `$1`."""
 
-    mark: str
-    letters: str
+    pattern: str
+    replacement: str
 
 
 def normalized(text: str) -> str:
@@ -56,23 +57,39 @@ def _build_swap(below: int) -> Swap:
     return Swap(old="".join(map(chr, codes)), new="".join(_TABLE[code][0] for code in codes))
 
 
-def _build_accents() -> list[Accent]:
-    """Second accents come first, since each mark is put straight after its letter, before those that are there."""
-    accents = []
-    for place in (2, 1):
-        letters_by_mark: dict[str, str] = {}
-        for code, spelling in _TABLE.items():
-            if len(spelling) > place:
-                mark = spelling[place]
-                letters_by_mark[mark] = letters_by_mark.get(mark, "") + chr(code)
-        accents += [Accent(mark, letters) for mark, letters in letters_by_mark.items()]
-    return accents
+def _list_accents(place: int) -> list[tuple[str, str]]:
+    """Each combining mark, with the letters that have it as their first accent, or as their second."""
+    letters_by_mark: dict[str, str] = {}
+    for code, spelling in _TABLE.items():
+        if len(spelling) > place:
+            mark = spelling[place]
+            letters_by_mark[mark] = letters_by_mark.get(mark, "") + chr(code)
+    return list(letters_by_mark.items())
+
+
+def _build_rewrites() -> list[Rewrite]:
+    """Put each letter's marks after it, nine kinds of mark at a time, since a rewrite for each would nest 36 deep.
+
+    A rewrite has a group of letters for each mark, and writes an `A`, the group and the mark for all nine. Only one
+    group holds a letter, so the last rewrite removes every `A` along with any mark that follows it directly.
+    """
+    rewrites = [Rewrite("A", "a")]  # which frees the `A`
+    for place in (2, 1):  # second accents first, because a mark goes in before those that are there already
+        accents = _list_accents(place)
+        for start in range(0, len(accents), _MOST_GROUPS):
+            groups, replacement = [], ""
+            for number, (mark, letters) in enumerate(accents[start : start + _MOST_GROUPS], start=1):
+                groups.append(f"([{letters}])")
+                replacement += f"A${number}{mark}"
+            rewrites.append(Rewrite("|".join(groups), replacement))
+    marks = "".join(mark for mark, _ in _list_accents(1) + _list_accents(2))
+    return [*rewrites, Rewrite(f"A[{marks}]?", "")]
 
 
 _TABLE = _build_table()
 
-# The table in steps that SQL has, where one character cannot become two: put each of the ACCENTS after its letters, in
-# this order, and then apply the SWAP. Text in ASCII needs only the ASCII_SWAP.
-ACCENTS = _build_accents()
+# The table in steps that SQL has, where `translate` cannot make two characters of one: the REWRITES in their order,
+# and then the SWAP. Text in ASCII needs only the ASCII_SWAP.
+REWRITES = _build_rewrites()
 SWAP = _build_swap(below=0x10000)
 ASCII_SWAP = _build_swap(below=0x80)

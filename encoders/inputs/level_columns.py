@@ -3,12 +3,30 @@
 from collections.abc import Sequence
 
 from pyspark.sql import Column
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.core import normalizing
 from outfold.core.bins import Edges
 from outfold.inputs import bin_columns, key_columns
 from outfold.spec import Spec
+from outfold.spec.features import normalized_columns
 
 
 def key(schema: T.StructType, columns: Sequence[str], spec: Spec, edges: Edges) -> Column:
-    return key_columns.joined([bin_columns.level_text(schema[name], edges) for name in columns])
+    to_normalize = normalized_columns(spec.features)
+    parts = []
+    for name in columns:
+        text = bin_columns.level_text(schema[name], edges)
+        parts.append(normalized(text) if name in to_normalize else text)
+    return key_columns.joined(parts)
+
+
+def normalized(text: Column) -> Column:
+    """`core/normalizing.py`, as an expression."""
+    decomposed = text
+    for rewrite in normalizing.REWRITES:
+        decomposed = F.regexp_replace(decomposed, *rewrite)
+    is_ascii = F.octet_length(text) == F.length(text)
+    swapped = F.when(is_ascii, F.translate(text, *normalizing.ASCII_SWAP))
+    return F.trim(swapped.otherwise(F.translate(decomposed, *normalizing.SWAP)))

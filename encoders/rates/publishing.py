@@ -51,34 +51,38 @@ def publish(spark: SparkSession, location: Location, url: str, name: str, view: 
     with warehouses.connected(url) as warehouse:
         view = view or ".".join(f"`{part.replace('`', '``')}`" for part in _default_view(name))
         view_table, table = warehouse.resolve(view), warehouse.resolve(name)
-        view = ".".join(part.name for part in view_table.parts)
+        view = ".".join(filter(None, [view_table.db, view_table.name]))
         warehouse.lock(table)
         seen = Snapshot.read(spark, location)  # after the lock, so that the later of two publishes is the newer
         digests, current = _compute_digests(seen), seen.resolve(None)
         found = _read_mirror(warehouse, table, name)
         mirror = found or _Mirror({}, None, str(location), [])
         has_view = bool(warehouse.find_columns(view_table))
-        if has_view and view not in mirror.views:
+        is_own_view = any(warehouse.is_same(view, each) for each in mirror.views)
+        if has_view and not is_own_view:
             raise OutfoldError(f"{view} exists, and outfold did not publish it for this table. Name another `view`.")
         if not force:
             _refuse_other_source(mirror, digests, location, name)
 
         loaded = [version for version, digest in digests.items() if mirror.digests.get(version) != digest]
         removed = [version for version in mirror.digests if version not in digests]
-        wanted = _Mirror(digests, current, str(location), sorted({*mirror.views, view}))
+        views = mirror.views if is_own_view else sorted([*mirror.views, view])
+        wanted = _Mirror(digests, current, str(location), views)
+        # It never replaces, in case the warehouse hides from us a view of that name.
+        served = sql.rows_of_version(warehouse.named_in_view(table, view_table), None)
+        creating_view = exp.Create(this=view_table, kind="VIEW", expression=served)
         if found is None:
             warehouse.execute(exp.Create(this=table, kind="TABLE", expression=_owner_row(wanted)))
         if wanted != found or not has_view:
             with _loading(warehouse, table, [*loaded, *removed]) as (target, statements):
                 for version in loaded:
                     _load_version(warehouse, target, seen, version, digests[version])
-                if found is None:
-                    warehouse.index(table, "level")
+                warehouse.index(table)
                 statements += _pointing(table, wanted)
                 if not has_view and warehouse.loads_in_transaction:
-                    statements.append(sql.view_of_current(table, view_table))
+                    statements.append(creating_view)
             if not has_view and not warehouse.loads_in_transaction:
-                warehouse.execute(sql.view_of_current(table, view_table))
+                warehouse.execute(creating_view)
     return Published(loaded, removed, current, view)
 
 
@@ -151,6 +155,8 @@ def _load_version(warehouse: Warehouse, target: exp.Table, seen: Snapshot, versi
     rows = seen.part(version, *_KINDS).withColumns(
         {name: F.when(is_heading, each) for name, each in of_heading.items()}
     )
+    if not warehouse.holds_nul:  # then no row there can have such a level either
+        rows = rows.where(F.col("level").isNull() | ~F.col("level").contains("\0"))
     count = int(digest.split()[1])
     with stream_arrow(rows.select(*(field.name for field in _COLUMNS)), count, spread_by="level") as batches:
         warehouse.load(target, batches)

@@ -12,11 +12,12 @@ from outfold.core import keys
 from outfold.core.instants import DAY
 from outfold.engine.columns import col, index_in, one_of, require
 from outfold.engine.timestamps import iso_micros, iso_text
-from outfold.inputs import bin_columns, key_columns
+from outfold.inputs import bin_columns, key_columns, level_columns
 from outfold.inputs.validation import Fault, survey
 from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher, Rule
+from outfold.spec.features import normalized_columns
 
 # A version's levels do not change, so what was read of them is kept for as long as their frame is.
 _READ: WeakKeyDictionary[DataFrame, dict[str, dict[str, list[str]]]] = WeakKeyDictionary()
@@ -77,10 +78,11 @@ def _is_all(pattern: str, text: Column) -> Column:
 def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
     """The same rows, in which each level column that differs from the fit's is replaced by the text that it stored.
 
-    Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level.
+    Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level. Normalizing
+    is left to the fit that follows, so that a batch which was fitted once is still known by its fingerprint.
     """
     columns = [column for column in header.spec.level_columns if column in df.columns]
-    checked, changed = match_levels(df, header, levels, columns)
+    checked, changed = _rewrite_columns(df, header, levels, columns)
     if not changed:
         return checked
     return checked.select(*(changed[name].alias(name) if name in changed else col(name) for name in df.columns))
@@ -91,13 +93,23 @@ def match_levels(
 ) -> tuple[DataFrame, dict[str, Column]]:
     """The checked frame, and the stored text of each column whose own text is not that already."""
     columns = list(columns)
+    checked, texts = _rewrite_columns(df, header, levels, columns)
+    for name in normalized_columns(header.spec.features).intersection(columns):
+        texts[name] = level_columns.normalized(texts.get(name, key_columns.text(df.schema[name])))
+    return checked, texts
+
+
+def _rewrite_columns(
+    df: DataFrame, header: Header, levels: DataFrame, columns: list[str]
+) -> tuple[DataFrame, dict[str, Column]]:
+    """`match_levels`, short of normalizing."""
     require(df, dict.fromkeys(columns, "features"))
     schema, stored = df.schema, StoredTexts(header, levels)
     faults = bin_columns.faults(schema, columns, header.edges)
     texts = {}
     for name in columns:
         rule = matching.rule_for(Fit.of(header, name), key_columns.stored_kind(schema[name]), stored)
-        if rule != matching.UNCHANGED:
+        if rule._replace(normalize=False) != matching.UNCHANGED:
             texts[name], refused = _rewritten(name, key_columns.text(schema[name]), rule)
             faults += refused
     return _refuse_faults(df, faults), texts
@@ -111,19 +123,21 @@ def stored_texts(values: Iterable[Any], column: str, header: Header, levels: Dat
 
 
 def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]]:
-    """`Matcher.rewritten`, as an expression and the rows that it refuses."""
+    """`Matcher.rewritten`, as an expression and the rows that it refuses. The result is yet to be normalized."""
+    if rule.clock:
+        return _on_clock(name, text, rule.clock)
     if rule.width is not None:
         trimmed = F.rtrim(text)
         text = F.when(F.length(trimmed) < rule.width, F.rpad(trimmed, rule.width, " ")).otherwise(trimmed)
+    renamed = text
+    if rule.normalize:
+        text = level_columns.normalized(text)
     faults = []
     if rule.refusal:
         faults.append(Fault("feature", name, ~one_of(text, [*rule.renames, None]), rule.refusal))
-    if rule.clock:
-        return _on_clock(name, text, rule.clock)
-    renamed = text
     if rule.number:
         digits = F.substring_index(text, ".", 1).cast("decimal(38, 0)").cast("string")
-        renamed = F.when(_is_all(matching.WHOLE, text), digits).otherwise(text)
+        renamed = F.when(_is_all(matching.WHOLE, text), digits).otherwise(renamed)
     for level, spellings in rule.spellings.items():
         renamed = F.when(text.isin(spellings), level).otherwise(renamed)
     return renamed, faults

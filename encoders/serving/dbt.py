@@ -18,6 +18,10 @@ from outfold.storage.sql_names import column, text
 _PROJECT = "dbt_project.yml"
 _ADAPTERS = [dialect for dialect in sql.DIALECTS if dialect != "postgresql"]  # by dbt's names for them
 _NOTICE = "Written by `outfold export --dbt`, which replaces this file."
+_NAMES_TOO_LONG = (
+    "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "
+    "Give its feature a shorter `name`, and fit again.') }}"
+)
 
 
 def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -29,7 +33,12 @@ def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str 
     references += [f"ref('{models[name]}')" for name in ("rates", "encoded")]
 
     dialects = [sql.checked(dialect)] if dialect else _ADAPTERS
-    by_dialect = {each: _queries(serving, each, references, keep_case) for each in dialects}
+    by_dialect = {}
+    for each in dialects:
+        if not dialect and each == "postgres" and sql_names.too_long_for_postgres(serving.added_names):
+            by_dialect[each] = [_NAMES_TOO_LONG] * len(models)  # which stops no project on another warehouse
+        else:
+            by_dialect[each] = _queries(serving, each, references, keep_case)
     texts = {}
     for at, model in enumerate(models.values()):
         texts[f"{model}.sql"] = f"-- {_NOTICE}\n" + _by_target({each: by_dialect[each][at] for each in dialects})

@@ -14,7 +14,9 @@ import pandas as pd
 
 from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError, listed
+from outfold.core.normalizing import normalized
 from outfold.serving.header import Header
+from outfold.spec.features import normalized_columns
 
 MIDNIGHT = "T00:00:00.000000Z"
 
@@ -48,11 +50,12 @@ Stored = Callable[[str, str], Sequence[str]]
 class Rule(NamedTuple):
     """What happens to the text of a served value. The fields act in order, and the default changes nothing."""
 
+    clock: str | None = None  # the text is read as an ISO time, and written as a `date` or a `time`
+    normalize: bool = False
     width: int | None = None  # trailing spaces are dropped, and then the text is padded to this width
     renames: Mapping[str, str] = {}
     refusal: str | None = None  # why any value that is not renamed is refused
     number: bool = False  # a whole number written as `01`, `+1` or `1.0` becomes `1`
-    clock: str | None = None  # the text is read as an ISO time, and written as a `date` or a `time`
 
     @property
     def spellings(self) -> dict[str, list[str]]:
@@ -81,15 +84,19 @@ class Fit(NamedTuple):
     kind: str
     levels: int | None  # how many values it had, if it is a feature or a farthest parent on its own
     edges: tuple[float, ...] | None = None  # if it has bins, whose levels no rule rewrites
+    normalize: bool = False
 
     @classmethod
     def of(cls, header: Header, column: str) -> "Fit":
         alone = [header.size(tier)[0] for tier in header.tiers if tier.columns == (column,)]
-        return cls(column, header.kinds[column], max(alone, default=None), header.edges.get(column))
+        normalize = column in normalized_columns(header.spec.features)
+        return cls(column, header.kinds[column], max(alone, default=None), header.edges.get(column), normalize)
 
 
 def rule_for(fit: Fit, served: str, stored: Stored) -> Rule:
     """The rule for values of the kind `served`. It asks `stored` only where the two kinds do not settle it."""
+    if fit.normalize:
+        return _for_normalized(fit, served, stored)
     if fit.kind == served != "text" or fit.edges is not None:
         return UNCHANGED
     if _width(fit.kind) is not None:
@@ -105,6 +112,18 @@ def rule_for(fit: Fit, served: str, stored: Stored) -> Rule:
     if fit.kind in ("date", "time"):
         return _to_clock(fit, served, stored)
     raise OutfoldError(f"feature {fit.column!r} was fitted as {fit.kind!r}, unknown to this release. Upgrade outfold.")
+
+
+def _for_normalized(fit: Fit, served: str, stored: Stored) -> Rule:
+    """Normalized levels have no padding and no capitals, not even the `T` and the `Z` of a time."""
+
+    def stored_in_lower_case(column: str, pattern: str) -> Sequence[str]:
+        return stored(column, pattern if pattern == TRUTHS else pattern.lower())
+
+    fitted, served = ("text" if _width(kind) else kind for kind in (fit.kind, served))
+    rule = rule_for(fit._replace(kind=fitted, normalize=False), served, stored_in_lower_case)
+    renames = {spelling: level for spelling, level in rule.renames.items() if spelling == normalized(spelling)}
+    return rule._replace(renames=renames, normalize=True)
 
 
 def _for_padded(fit: Fit, stored: Stored) -> Rule:
@@ -178,9 +197,14 @@ def _mismatch(fit: Fit) -> str:
     return f"and the rates were fitted on {_DESCRIBED[fit.kind]}. Cast it to those"
 
 
+def holds_dates(fit: Fit, stored: Stored) -> bool:
+    """Whether some of the column's levels are dates, with or without a time of day."""
+    return fit.kind == "date" or (fit.kind == "text" and bool(stored(fit.column, f"{_DATE}.*")))
+
+
 def holds_only_dates(fit: Fit, stored: Stored) -> bool:
-    """Whether a text column's levels are dates, and none of them has a time of day."""
-    return bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ T].*")
+    """Whether the levels of a column that `holds_dates` have no time of day."""
+    return fit.kind == "date" or not stored(fit.column, f"{_DATE}[ Tt].*")
 
 
 class Matcher:
@@ -214,6 +238,10 @@ class Matcher:
         return self.rewritten(text, rule)
 
     def rewritten(self, text: str, rule: Rule) -> str:
+        if rule.clock:
+            text = self._on_clock(text, rule.clock)
+        if rule.normalize:
+            text = normalized(text)
         if rule.width is not None:
             text = text.rstrip(" ").ljust(rule.width)
         if text in rule.renames:
@@ -222,7 +250,7 @@ class Matcher:
             raise self.refusal(f"a level is {text!r}, {rule.refusal}.")
         if rule.number and (whole := _IS_WHOLE(text)):
             return str(int(whole[1]))
-        return self._on_clock(text, rule.clock) if rule.clock else text
+        return text
 
     def refusal(self, reason: object) -> OutfoldError:
         return OutfoldError(f"feature {self._fit.column!r}: {reason}")

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
-from outfold.serving import sql_bins, sql_keys, sql_timeline
+from outfold.serving import matching, sql_bins, sql_keys, sql_timeline, sql_values
 from outfold.serving.conforming import StoredTexts
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit
@@ -21,6 +21,7 @@ DIALECTS = (*SPARK, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
 SERVED_KINDS = ("level", "prior", "bin")
 
 _BIGQUERY_DATASET = "outfold"
+_MOST_CLASSES_BY_INDEX = 8  # each takes a join of its own, which for a large batch reads the whole table
 
 
 class Statements(NamedTuple):
@@ -42,6 +43,14 @@ class Tables(NamedTuple):
             tables = [each if each.db else sql_names.beside(placed, each.name) for each in tables]
         return cls(*tables)
 
+    def refuse_clashes(self, dialect: str) -> None:
+        """The view must not replace either of the others."""
+        rates, source, view = ([sql_names.as_compared(part.name, dialect) for part in each.parts] for each in self)
+        if view in (rates, source):
+            raise OutfoldError(f"the view {self.view.name!r} would replace a table that it needs. Name another `view`.")
+        if dialect == "postgres":
+            _refuse_long_names([self.view.name], "Name a shorter `view`.")
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -53,11 +62,17 @@ class Serving:
     time: str | None = None  # the source's column by which each row finds its version
     unlike: Sequence[str] = ()  # stored versions whose columns mean something else
 
+    @property
+    def added_names(self) -> list[str]:
+        return [added.name for added in self.header.added]
+
     def statements(self, dialect: str, rates: str, source: str, view: str | None, keep_case: bool) -> Statements:
         dialect = checked(dialect)
         tables = Tables.named(rates, source, view or ("rates_timeline" if self.time else "current_rates"), dialect)
+        tables.refuse_clashes(dialect)
         rows, join = self.queries(dialect, tables)
-        return Statements(*(written(tree, dialect, keep_case) for tree in (_view(tables.view, rows), join)))
+        creating = exp.Create(this=tables.view.copy(), kind="VIEW", replace=True, expression=rows)
+        return Statements(written(creating, dialect, keep_case), written(join, dialect, keep_case))
 
     def queries(self, dialect: str, tables: Tables) -> tuple[exp.Select, exp.Select]:
         """That of the view, and the one that encodes the source from it."""
@@ -67,6 +82,8 @@ class Serving:
             raise OutfoldError(
                 f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
             )
+        if dialect == "postgres":
+            _refuse_long_names(self.added_names, "Give the feature a shorter `name`, and fit again.")
         if self.time is None:
             return rows_of_version(tables.rates, self.version), _Join(self, dialect, tables.view).query(tables.source)
         timeline = sql_timeline.query(tables.rates, header.lag, self.unlike, dialect)
@@ -87,12 +104,9 @@ def written(tree: exp.Expr, dialect: str, keep_case: bool) -> str:
     return statement
 
 
-def view_of_current(rates: exp.Table, view: exp.Table) -> exp.Create:
-    return _view(view, rows_of_version(rates, None))
-
-
-def _view(view: exp.Table, rows: exp.Select) -> exp.Create:
-    return exp.Create(this=view.copy(), kind="VIEW", replace=True, expression=rows)
+def _refuse_long_names(names: Sequence[str], way_out: str) -> None:
+    if long := sql_names.too_long_for_postgres(names):
+        raise OutfoldError(f"PostgreSQL would cut {listed(long)} to {sql_names.LONGEST_POSTGRES_NAME} bytes. {way_out}")
 
 
 def rows_of_version(rates: exp.Table, version: str | None) -> exp.Select:
@@ -121,35 +135,68 @@ class _Join:
             is_live = sql_timeline.is_live("v", column("i", time), self.dialect)
             query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
 
-        texts, stored_texts = {}, StoredTexts(header, self.serving.levels)
+        texts = {}
         for at, name in enumerate(header.spec.level_columns):
-            value, binning = column("i", name), header.spec.bins.get(name)
-            if binning is None:
-                texts[name] = sql_keys.stored_text(value, Fit.of(header, name), stored_texts, self.dialect)
-            elif isinstance(binning, int):
-                query = self._joined(query, self._rows("bin", name, sql_bins.as_columns("r", binning)), f"b{at}")
-                texts[name] = sql_bins.from_stored(value, f"b{at}", binning, self.dialect)
-            else:
-                texts[name] = sql_bins.from_edges(value, binning, self.dialect)
-
+            query, texts[name] = self._with_text(query, name, at)
         for at, tier in enumerate(header.tiers):
             level = sql_keys.key([texts[name].copy() for name in tier.columns])
-            is_own = sql_keys.comparable(level).eq(sql_keys.comparable(column(f"t{at}", "level")))
-            query = self._joined(query, self._levels(tier), f"t{at}", is_own)
+            query = self._with_levels(query, tier, level, at)
         for at, strand in enumerate(header.strands):
-            priors = self._rows("prior", strand.features[0].name, _by_class(strand, ["te", *strand.spec.outputs]))
-            query = self._joined(query, priors, f"p{at}")
+            priors = self._by_class(strand, ["te", *strand.spec.outputs])
+            query = self._joined(query, self._grouped("prior", strand.features[0].name, priors), f"p{at}")
         return query
+
+    def _with_text(self, query: exp.Select, name: str, at: int) -> tuple[exp.Select, exp.Expr]:
+        """The query, with the joins that a level column needs, and the text that the fit stored for that column."""
+        header, dialect = self.serving.header, self.dialect
+        value, binning = column("i", name), header.spec.bins.get(name)
+        if binning is None:
+            fit, stored = Fit.of(header, name), StoredTexts(header, self.serving.levels)
+            query, plain = sql_values.as_text(query, value, f"c{at}", matching.holds_dates(fit, stored), dialect)
+            return query, sql_keys.stored_text(value, plain, fit, stored, dialect)
+        query, number = sql_values.as_number(query, value, f"c{at}", dialect)
+        if not isinstance(binning, int):
+            return query, sql_bins.from_edges(number, binning)
+        query = self._joined(query, self._grouped("bin", name, sql_bins.as_columns("r", binning)), f"b{at}")
+        return query, sql_bins.from_stored(number, f"b{at}", binning)
+
+    def _with_levels(self, query: exp.Select, tier: Tier, level: exp.Expr, at: int) -> exp.Select:
+        strand = self.serving.header.strand_of(tier.feature)
+        outputs, stored_level = strand.outputs_at(tier.depth), self._exact(column("r", "level"))
+        of_tier = column("r", "depth").eq(tier.depth)
+        by_class = self._by_class(strand, outputs)
+        if not self._uses_index(strand):
+            rows = self._grouped("level", tier.feature, [exp.alias_(stored_level, "level", quoted=True), *by_class])
+            is_own = sql_keys.comparable(level).eq(sql_keys.comparable(column(f"t{at}", "level")))
+            return self._joined(query, rows.where(of_tier).group_by(stored_level.copy()), f"t{at}", is_own)
+
+        for class_index, label in enumerate(strand.classes or [None]):
+            alias = f"t{at}_{class_index}"
+            values = [exp.alias_(column("r", each), f"{each}{class_index}", quoted=True) for each in outputs]
+            rows = self._rows("level", tier.feature, [column("r", "version"), stored_level, *values]).where(of_tier)
+            if label is not None:
+                rows = rows.where(column("r", "class").eq(text(label)))
+            query = self._joined(query, rows, alias, column(alias, "level").eq(level))
+        null_level = self._grouped("level", tier.feature, by_class).where(of_tier, stored_level.is_(exp.null()))
+        return self._joined(query, null_level, f"t{at}", exp.paren(level).is_(exp.null()))
+
+    def _uses_index(self, strand: Header) -> bool:
+        """PostgreSQL's index serves only a plain equality on rows that are not grouped. So there each class has its
+        own join, and so has the null level, which equals nothing.
+        """
+        return self.dialect == "postgres" and len(strand.class_indices) <= _MOST_CLASSES_BY_INDEX
 
     def _rows(self, kind: str, feature: str, columns: Sequence[exp.Expr]) -> exp.Select:
         rows = exp.select(*columns).from_(aliased(self.stored, "r"))
-        rows = rows.where(column("r", "kind").eq(text(kind)), column("r", "feature").eq(text(feature)))
+        return rows.where(column("r", "kind").eq(text(kind)), column("r", "feature").eq(text(feature)))
+
+    def _grouped(self, kind: str, feature: str, aggregates: Sequence[exp.Expr]) -> exp.Select:
+        rows = self._rows(kind, feature, aggregates)
         return rows.select(column("r", "version")).group_by(column("r", "version")) if self.serving.time else rows
 
-    def _levels(self, tier: Tier) -> exp.Select:
-        strand, level = self.serving.header.strand_of(tier.feature), column("r", "level")
-        rows = self._rows("level", tier.feature, [level, *_by_class(strand, strand.outputs_at(tier.depth))])
-        return rows.where(column("r", "depth").eq(tier.depth)).group_by(level.copy())
+    def _exact(self, stored: exp.Column) -> exp.Expr:
+        """DuckDB's session can give every column a collation."""
+        return sql_values.exact(stored, self.dialect) if self.dialect == "duckdb" else stored
 
     def _joined(self, query: exp.Select, rows: exp.Select, alias: str, *conditions: exp.Expr) -> exp.Select:
         if self.serving.time:
@@ -160,10 +207,14 @@ class _Join:
 
     def _value(self, added: Added) -> exp.Expr:
         header, name = self.serving.header, f"{added.output}{added.class_index}"
-        tiers, priors = header.tiers, f"p{header.strands.index(header.strand_of(added.feature))}"
+        strand = header.strand_of(added.feature)
+        priors = f"p{header.strands.index(strand)}"
 
         def stored(tier: Tier) -> exp.Expr:
-            return column(f"t{tiers.index(tier)}", name)
+            alias = f"t{header.tiers.index(tier)}"
+            if self._uses_index(strand):
+                return exp.Coalesce(this=column(f"{alias}_{added.class_index}", name), expressions=[column(alias, name)])
+            return column(alias, name)
 
         zero: exp.Expr = exp.Literal.number(0)
         if self.serving.time:  # with no version, not even a count is known
@@ -171,13 +222,12 @@ class _Join:
         first, *others = header.fallback(added, stored, column(priors, name), zero)
         return exp.Coalesce(this=first, expressions=others)
 
-
-def _by_class(header: Header, outputs: Sequence[str]) -> list[exp.Expr]:
-    columns = []
-    for output in dict.fromkeys(outputs):
-        for class_index, label in enumerate(header.classes or [None]):
-            value: exp.Expr = column("r", output)
-            if label is not None:
-                value = exp.case().when(column("r", "class").eq(text(label)), value)
-            columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
-    return columns
+    def _by_class(self, strand: Header, outputs: Sequence[str]) -> list[exp.Expr]:
+        columns = []
+        for output in dict.fromkeys(outputs):
+            for class_index, label in enumerate(strand.classes or [None]):
+                value: exp.Expr = column("r", output)
+                if label is not None:
+                    value = exp.case().when(self._exact(column("r", "class")).eq(text(label)), value)
+                columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
+        return columns

@@ -11,15 +11,15 @@ from outfold.core import bins
 from outfold.storage.sql_names import column, text
 
 
-def from_edges(value: exp.Column, edges: Sequence[float], dialect: str) -> exp.Expr:
+def from_edges(number: exp.Expr, edges: Sequence[float]) -> exp.Expr:
     bounds: list[exp.Expr] = [exp.cast(text(repr(edge)), "double") for edge in edges]
-    return _chosen(value, bounds, [*map(text, bins.labels(edges))], dialect)
+    return _chosen(number, bounds, [*map(text, bins.labels(edges))])
 
 
-def from_stored(value: exp.Column, alias: str, count: int, dialect: str) -> exp.Expr:
+def from_stored(number: exp.Expr, alias: str, count: int) -> exp.Expr:
     """From the columns that `as_columns` made. A version may have fewer bins than the `count`."""
     edges = [column(alias, f"edge{at}") for at in range(1, count)]
-    return _chosen(value, edges, [column(alias, f"label{at}") for at in range(count)], dialect)
+    return _chosen(number, edges, [column(alias, f"label{at}") for at in range(count)])
 
 
 def as_columns(rows: str, count: int) -> list[exp.Expr]:
@@ -32,12 +32,8 @@ def as_columns(rows: str, count: int) -> list[exp.Expr]:
     return columns
 
 
-def _chosen(value: exp.Column, edges: Sequence[exp.Expr], labels: Sequence[exp.Expr], dialect: str) -> exp.Expr:
-    written = exp.cast(value, "text")
-    # By way of its text, a short float is read as it prints. These two have none, and drop digits from the text.
-    number = exp.cast(value if dialect in ("snowflake", "bigquery") else written, "double")
-    is_missing = exp.or_(value.is_(exp.null()), exp.Lower(this=written.copy()).eq(text("nan")))
-    cases = exp.case().when(is_missing, exp.null())
+def _chosen(number: exp.Expr, edges: Sequence[exp.Expr], labels: Sequence[exp.Expr]) -> exp.Expr:
+    cases = exp.case().when(number.is_(exp.null()), exp.null())
     for edge, label in reversed([*zip(edges, labels[1:], strict=True)]):
         cases = cases.when(number >= edge, label, copy=False)
     return cases.else_(labels[0])

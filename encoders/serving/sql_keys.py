@@ -1,6 +1,6 @@
 """The text of a level in warehouse SQL, by the rules of `core/keys.py` and `matching.py`.
 
-The query is written without seeing the warehouse's table, so each expression starts from the column cast to text and
+The query is written without seeing the warehouse's table, so each expression starts from the column's text and
 holds for whichever type the column has there.
 """
 
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from outfold.core import keys
-from outfold.serving import matching
+from outfold.core import keys, normalizing
+from outfold.serving import matching, sql_values
 from outfold.serving.matching import Fit, Stored
 from outfold.storage.sql_names import text as literal
 
@@ -22,18 +22,19 @@ _MIDNIGHTS = (
 _RAISES = {"spark": "RAISE_ERROR", "databricks": "RAISE_ERROR", "duckdb": "ERROR", "bigquery": "ERROR"}
 
 
-def stored_text(column: exp.Column, fit: Fit, stored: Stored, dialect: str) -> exp.Expr:
-    """The text under which the fit stored the column's value."""
+def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored, dialect: str) -> exp.Expr:
+    """The text under which the fit stored the column's value, from the text that the warehouse has `written`."""
     rule = matching.rule_for(fit, "text", stored)
-    written = exp.cast(column, "text")
-    text: exp.Expr = written
+    if matching.holds_dates(fit, stored) and matching.holds_only_dates(fit, stored):
+        written = _date(written, otherwise=_failure(fit.column, written, dialect))
+    if rule.normalize and not rule.number:
+        written = _normalized(written, dialect)
+    text = written
     if rule.width is not None:
         text = _padded(written, rule.width)
     elif rule.number:
         # Snowflake drops digits when it writes a float as text.
         text = _whole(column if dialect == "snowflake" else written, written)
-    elif fit.kind == "date" or (fit.kind == "text" and matching.holds_only_dates(fit, stored)):
-        text = _date(written, otherwise=_failure(fit.column, written, dialect))
     if not rule.renames:
         return text
     cases = exp.case()
@@ -42,8 +43,27 @@ def stored_text(column: exp.Column, fit: Fit, stored: Stored, dialect: str) -> e
     return cases.else_(text)
 
 
+def _normalized(written: exp.Expr, dialect: str) -> exp.Expr:
+    """`core/normalizing.py`, with no function that follows a locale."""
+    if dialect in ("snowflake", "bigquery"):
+        written = sql_values.exact(written, dialect)
+    decomposed = written
+    for pattern, replacement in normalizing.REWRITES:
+        if dialect not in ("spark", "databricks"):
+            replacement = replacement.replace("$", "\\")
+        everywhere = ["g"] if dialect in ("postgres", "duckdb") else []
+        decomposed = _call("REGEXP_REPLACE", decomposed, pattern, replacement, *everywhere)
+    size = _call("STRLEN" if dialect == "duckdb" else "OCTET_LENGTH", written)
+    swapped = exp.case().when(size.eq(_call("LENGTH", written)), _call("TRANSLATE", written, *normalizing.ASCII_SWAP))
+    return _call("TRIM", swapped.else_(_call("TRANSLATE", decomposed, *normalizing.SWAP)))
+
+
+def _call(function: str, value: exp.Expr, *texts: str) -> exp.Expr:
+    return exp.Anonymous(this=function, expressions=[value.copy(), *map(literal, texts)])
+
+
 def _padded(written: exp.Expr, width: int) -> exp.Expr:
-    trimmed = exp.Anonymous(this="RTRIM", expressions=[written.copy()])
+    trimmed = _call("RTRIM", written)
     padded = exp.Anonymous(this="RPAD", expressions=[trimmed.copy(), exp.Literal.number(width), literal(" ")])
     return exp.case().when(exp.Length(this=trimmed.copy()) < width, padded).else_(trimmed)
 
@@ -69,7 +89,7 @@ def _failure(name: str, written: exp.Expr, dialect: str) -> exp.Expr:
     """Stops the query. Where there is no function for that, a cast fails and shows the message."""
     message = _joined(literal(f"feature {name} was fitted on dates, and this is not midnight in UTC: "), written.copy())
     if dialect in _RAISES:
-        return exp.Anonymous(this=_RAISES[dialect], expressions=[message])
+        return _call(_RAISES[dialect], message)
     return exp.cast(exp.cast(message, "int"), "text")
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-import sqlglot
 from sqlglot import exp
 
+from outfold.serving.sql_values import filled
 from outfold.storage.sql_names import aliased, column, identifier, text
 
 # Microseconds since 1970, in which a date or a time without a zone is UTC, whatever the session's zone is.
 _IN_SPARK = (
-    "CASE TYPEOF(x) WHEN 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP)) "
+    "CASE TYPEOF(x) WHEN 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP_LTZ)) "
     "WHEN 'string' THEN RAISE_ERROR('the time is text. Cast it to a timestamp') "
-    "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(x AS TIMESTAMP_NTZ) AS STRING), 'Z') AS TIMESTAMP)) END"
+    "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(x AS TIMESTAMP_NTZ) AS STRING), 'Z') AS TIMESTAMP_LTZ)) END"
 )
 _MICROS = {
     "spark": _IN_SPARK,
@@ -19,7 +19,10 @@ _MICROS = {
     "duckdb": "EPOCH_US(x)",
     "postgres": "CAST(EXTRACT(EPOCH FROM x) * 1000000 AS BIGINT)",
     "snowflake": "DATE_PART(EPOCH_MICROSECOND, x)",
-    "bigquery": "UNIX_MICROS(TIMESTAMP(x))",
+    "bigquery": (
+        "UNIX_MICROS(CASE WHEN TYPEOF(x) IN ('DATE', 'DATETIME') THEN TIMESTAMP(CAST(x AS DATETIME), 'UTC') "
+        "ELSE TIMESTAMP(x) END)"
+    ),
 }
 
 
@@ -52,5 +55,4 @@ def is_live(timeline: str, time: exp.Column, dialect: str) -> exp.Expr:
 
 
 def _micros(time: exp.Column, dialect: str) -> exp.Expr:
-    template = sqlglot.parse_one(_MICROS[dialect], dialect)
-    return template.transform(lambda node: time.copy() if isinstance(node, exp.Column) else node)
+    return filled(_MICROS[dialect], time, dialect)

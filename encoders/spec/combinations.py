@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
+from outfold.spec.features import normalized_columns
 from outfold.spec.schemes import AsOf
 from outfold.spec.targets import OF_SCHEME, OF_SPEC
 
@@ -22,6 +23,7 @@ def refuse_unsound(spec: Spec) -> None:
         _check_as_of(spec, spec.scheme)
     _check_features(spec)
     _check_bins(spec)
+    _check_normalize(spec)
     _check_outputs(spec)
 
 
@@ -29,6 +31,7 @@ def refuse_unsound_split(spec: Spec) -> None:
     """What must hold before a spec is split into strands."""
     _check_feature_names(spec)
     _check_bins(spec)
+    _check_normalize(spec)
     if spec.targets and spec.target:
         raise OutfoldError("`target` names one target and `targets` several. Keep one.")
     if len(spec.targets) > 1 and spec.scheme.fold_rule.stratify:
@@ -56,6 +59,13 @@ def refuse_unsound_strands(spec: Spec) -> None:
     refuse_collisions([column.name for column in spec.added(spec.classes)] + spec.markers)
     if twice := repeated(feature.name for strand in spec.strands for feature in strand.features):
         raise OutfoldError(f"two features would be stored as {listed(twice)}. Give one another `name`.")
+    normalized = normalized_columns(spec.features)
+    for strand in spec.strands:
+        if exact := normalized.intersection(strand.level_columns) - normalized_columns(strand.features):
+            raise OutfoldError(
+                f"features with different windows disagree on whether to normalize {listed(sorted(exact))}. "
+                "Name it under `normalize` in each feature that has it."
+            )
 
 
 def refuse_lack_of_id(spec: Spec) -> None:
@@ -153,17 +163,42 @@ def _check_feature_names(spec: Spec) -> None:
 
 def _check_bins(spec: Spec) -> None:
     """A cross takes a column's bins from the feature that has them. A feature of that column alone must say so."""
-    bins, rule = spec.bins, spec.scheme.fold_rule
+    bins = spec.bins
     for feature in spec.features:
         own = dict(feature.bins)
-        for column in (*own, *feature.columns[: len(feature.columns) == 1]):
+        checked = list(own)
+        if len(feature.columns) == 1:
+            checked += feature.columns
+        for column in checked:
             if own.get(column) != bins.get(column):
                 raise OutfoldError(
                     f"the features give {column!r} different `bins`, or only some give it any. "
                     "Make them the same, or copy the column under another name."
                 )
-    if hashed := [name for name in (*spec.id, spec.entity, rule.group, rule.column) if name in bins]:
+    if hashed := [name for name in _hashed_columns(spec) if name in bins]:
         raise OutfoldError(f"{listed(hashed)} tells rows or folds apart, so it cannot have `bins`. Bin a copy of it.")
+
+
+def _check_normalize(spec: Spec) -> None:
+    """As with bins, a cross follows the feature that normalizes its column, and a feature of that column says so."""
+    normalized = normalized_columns(spec.features)
+    for feature in spec.features:
+        column, *others = feature.columns
+        if not others and column in normalized and column not in feature.normalized:
+            raise OutfoldError(
+                f"only some of the features `normalize` {column!r}. Set `normalize: true` on {feature.name!r} too, "
+                "or copy the column under another name."
+            )
+    if hashed := [name for name in _hashed_columns(spec) if name in normalized]:
+        raise OutfoldError(
+            f"{listed(hashed)} tells rows or folds apart, so it stays exact. List only the other columns under "
+            "`normalize`, or normalize a copy of it."
+        )
+
+
+def _hashed_columns(spec: Spec) -> list[str]:
+    rule = spec.scheme.fold_rule
+    return [name for name in (*spec.id, spec.entity, rule.group, rule.column) if name]
 
 
 def _check_outputs(spec: Spec) -> None:

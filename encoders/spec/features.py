@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
@@ -30,7 +31,7 @@ class Feature(Settings):
     parent: Names = Field((), max_length=limits.PARENTS)
     smoothing: Smoothing | None = None
     bins: Bins = ()
-    normalize: bool = False
+    normalize: StrictBool | Names = False  # for all its columns and parents, or for those named
     window: Windows = None
     half_life: HalfLives = None
 
@@ -52,11 +53,12 @@ class Feature(Settings):
         twice = repeated(self.path)
         if twice:
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
-        strangers = [column for column, _ in self.bins if column not in self.path]
-        if strangers:
-            raise OutfoldError(
-                f"feature {self.name!r} has `bins` for {listed(strangers)}, which it lacks. Check the name."
-            )
+        for key, columns in {"bins": dict(self.bins), "normalize": self.normalized}.items():
+            strangers = [column for column in columns if column not in self.path]
+            if strangers:
+                raise OutfoldError(
+                    f"feature {self.name!r} has `{key}` for {listed(strangers)}, which it lacks. Check the name."
+                )
         horizons.refuse_unsound(self.window, self.half_life)
         return self
 
@@ -71,7 +73,23 @@ class Feature(Settings):
         return (*reversed(self.parent), *self.columns)
 
     @property
+    def normalized(self) -> tuple[str, ...]:
+        """The columns that it asks to have normalized."""
+        if isinstance(self.normalize, bool):
+            return self.path if self.normalize else ()
+        return self.normalize
+
+    @property
     def tiers(self) -> list[Tier]:
         """From the farthest parent down to the feature itself."""
         parents = [Tier(self.name, len(self.parent) - at, self.path[: at + 1]) for at in range(len(self.parent))]
         return [*parents, Tier(self.name, 0, self.path)]
+
+
+def normalized_columns(features: Sequence[Feature]) -> set[str]:
+    """A column that one feature normalizes is normalized in all of them. One with bins has no text to normalize."""
+    normalized, binned = set[str](), set[str]()
+    for feature in features:
+        normalized.update(feature.normalized)
+        binned.update(dict(feature.bins))
+    return normalized - binned

@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,7 +19,7 @@ from outfold.storage import sql_names
 from outfold.storage.sql_names import text
 
 _SECRET_VARIABLES = ("PGPASSWORD", "SNOWFLAKE_PASSWORD")
-_HOLDS_A_SECRET = re.compile(r"://[^/?@]*:.*@|[?&][^=&]*(pass|pwd|token|secret|private)[^=&]*=", re.IGNORECASE)
+_HOLDS_A_SECRET = re.compile(r"://[^/?@]*:.*@|[?&](?!passfile=)[^=&]*(pass|pwd|token|secret|private)[^=&]*=", re.IGNORECASE)
 
 
 class Warehouse:
@@ -28,6 +29,8 @@ class Warehouse:
     extra: ClassVar[str]
     loads_in_transaction: ClassVar[bool] = True
     """Whether rows that are loaded stay unseen until `commit`. Otherwise they go by way of another table."""
+    holds_nul: ClassVar[bool] = True
+    """Whether its text can hold the character NUL."""
 
     def __init__(self, url: str) -> None:
         self._connection = self._connect(url, urlsplit(url))
@@ -63,12 +66,24 @@ class Warehouse:
 
     def find_columns(self, table: exp.Table) -> list[str]:
         """Of a table or a view, in lower case. There are none if it does not exist."""
-        schema = text(self._stored(table.db)) if table.db else exp.CurrentSchema()
         found = exp.select("column_name").from_(self._catalogue(table)).order_by("ordinal_position")
-        found = found.where(
-            exp.column("table_name").eq(text(self._stored(table.name))), exp.column("table_schema").eq(schema)
-        )
-        return [name.lower() for (name,) in self.query(found)]
+        return [name.lower() for (name,) in self.query(found.where(self._is_listing_of(table)))]
+
+    def _is_listing_of(self, table: exp.Table) -> exp.Expr:
+        schema = text(self._stored(table.db)) if table.db else exp.CurrentSchema()
+        is_named = exp.column("table_name").eq(text(self._stored(table.name)))
+        return exp.and_(is_named, exp.column("table_schema").eq(schema))
+
+    def is_same(self, name: str, other: str) -> bool:
+        """Whether two names of the form `table` or `schema.table` mean the same here."""
+        return self._compared(name) == self._compared(other)
+
+    def _compared(self, name: str) -> list[str]:
+        return [sql_names.as_compared(part, self.dialect) for part in name.split(".")]
+
+    def named_in_view(self, table: exp.Table, view: exp.Table) -> exp.Table:
+        """The name by which the view reads the table."""
+        return table
 
     def _catalogue(self, table: exp.Table) -> exp.Table:
         return exp.table_("columns", "information_schema")
@@ -83,8 +98,8 @@ class Warehouse:
         with self._connection.cursor() as cursor:
             cursor.adbc_ingest(table.name, rows, mode="append", db_schema_name=table.db or None)
 
-    def index(self, table: exp.Table, column: str) -> None:
-        """Where a warehouse has indexes that need not fit in its memory."""
+    def index(self, table: exp.Table) -> None:
+        """Add the indexes that the table lacks, where a warehouse has some that need not fit in its memory."""
 
     def commit(self, statements: Sequence[exp.Expr]) -> None:
         """Readers see these last statements, and all that the transaction did before them, at once."""
@@ -98,7 +113,7 @@ class Warehouse:
 
 class PostgreSql(Warehouse):
     dialect, extra = "postgres", "postgresql"
-    _LONGEST_NAME = 63  # bytes, past which it would cut a name short
+    holds_nul = False
     _ROWS_IN_A_MESSAGE = 1_024
 
     def _connect(self, url: str, parts: SplitResult) -> Any:
@@ -106,8 +121,9 @@ class PostgreSql(Warehouse):
 
     def resolve(self, name: str) -> exp.Table:
         table = super().resolve(name)
-        if len(table.name.encode()) > self._LONGEST_NAME:
-            raise OutfoldError(f"{table.name!r} is longer than PostgreSQL's {self._LONGEST_NAME} bytes. Shorten it.")
+        if long := sql_names.too_long_for_postgres([table.db, table.name]):
+            most = sql_names.LONGEST_POSTGRES_NAME
+            raise OutfoldError(f"{long[0]!r} is longer than PostgreSQL's {most} bytes. Shorten it.")
         return table
 
     def lock(self, table: exp.Table) -> None:
@@ -120,10 +136,17 @@ class PostgreSql(Warehouse):
         batches = (batch.slice(start, size) for batch in rows for start in range(0, len(batch), size))
         super().load(table, pa.RecordBatchReader.from_batches(rows.schema, batches))
 
-    def index(self, table: exp.Table, column: str) -> None:
-        """A hash index, since a B-tree refuses long texts."""
-        names = (each.sql(self.dialect) for each in (table, sql_names.identifier(column)))
-        self._execute("CREATE INDEX ON {} USING hash ({})".format(*names))
+    def index(self, table: exp.Table) -> None:
+        """The levels get a hash index, since a B-tree refuses long texts. A small one finds all the other rows."""
+        name = table.sql(self.dialect)
+        of_table = exp.column("indrelid").eq(exp.Anonymous(this="to_regclass", expressions=[text(name)]))
+        listed_indexes = exp.select("pg_get_indexdef(indexrelid)").from_("pg_index").where(of_table)
+        definitions = [definition for (definition,) in self.query(listed_indexes)]
+        wanted = {"hash (level)": "", "btree (kind, feature)": "WHERE kind <> 'level' OR level IS NULL"}
+        for index, condition in wanted.items():
+            if not any(f"USING {index}" in definition for definition in definitions):
+                self._execute(f"CREATE INDEX ON {name} USING {index} {condition}")
+                self._execute(f"ANALYZE {name}")
 
 
 class DuckDb(Warehouse):
@@ -133,6 +156,38 @@ class DuckDb(Warehouse):
         if parts.netloc or not parts.path[1:]:
             raise OutfoldError("write a DuckDB file as duckdb:///relative/file.db or duckdb:////absolute/file.db.")
         return self._driver("adbc_driver_duckdb.dbapi").connect(url.removeprefix("duckdb:///"))
+
+    def resolve(self, name: str) -> exp.Table:
+        """In the file `ml.db`, the `ml` of `ml.rates` is a schema if there is one, and otherwise the file itself."""
+        table = super().resolve(name)
+        ((database,),) = self.query(exp.select("current_database()"))
+        if not self.is_same(table.db, database):
+            return table
+        schemas = exp.select("schema_name").from_("information_schema.schemata")
+        if self.query(schemas.where(self._is("catalog_name", database), self._is("schema_name", table.db))):
+            table.set("catalog", sql_names.identifier(database))
+        else:
+            table.set("db", None)
+        return table
+
+    def _is_listing_of(self, table: exp.Table) -> exp.Expr:
+        is_in_file = exp.column("table_catalog").eq(exp.func("current_database"))
+        return exp.and_(is_in_file, self._is("table_schema", table.db or "main"), self._is("table_name", table.name))
+
+    def _is(self, column: str, name: str) -> exp.Expr:
+        """DuckDB ignores the case of ASCII letters in a name, and of no others."""
+        letters = [text(string.ascii_uppercase), text(string.ascii_lowercase)]
+        lowered = exp.Anonymous(this="translate", expressions=[exp.column(column), *letters])
+        return lowered.eq(text(sql_names.as_compared(name, self.dialect)))
+
+    def named_in_view(self, table: exp.Table, view: exp.Table) -> exp.Table:
+        """A view looks in its own schema first. The shorter name holds whatever the file is called later."""
+        return exp.Table(this=table.this.copy()) if self.is_same(table.db, view.db) else table
+
+    def load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
+        place = {"catalog_name": table.catalog or None, "db_schema_name": table.db or None}
+        with self._connection.cursor() as cursor:
+            cursor.adbc_ingest(table.name, rows, mode="append", **place)
 
 
 class Snowflake(Warehouse):

@@ -11,7 +11,7 @@ ROWS = [row | {"merchant": row["k"]} for row in rows_with_more_labels(6, 120)]
 
 
 def daily_versions(spark, folder, **keys):
-    spec = Spec(**{"task": "binary", "id": "id", "scheme": SCHEME} | keys)
+    spec = Spec(**{"task": "binary", "id": "id", "scheme": SCHEME, "outputs": ["te", "n"]} | keys)
     df = frame_with_more_labels(spark, ROWS).selectExpr("*", "k AS merchant")
     rates = fit(df, spec, as_of=day(FIRST_DAY)).rates
     rates.save(folder, str(FIRST_DAY))
