@@ -203,8 +203,10 @@ def holds_dates(fit: Fit, stored: Stored) -> bool:
 
 
 def holds_only_dates(fit: Fit, stored: Stored) -> bool:
-    """Whether the levels of a column that `holds_dates` have no time of day."""
-    return fit.kind == "date" or not stored(fit.column, f"{_DATE}[ Tt].*")
+    """Whether it holds dates, and none of them has a time of day."""
+    if fit.kind != "text":
+        return fit.kind == "date"
+    return bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ Tt].*")
 
 
 class Matcher:

@@ -213,7 +213,9 @@ class _Join:
         def stored(tier: Tier) -> exp.Expr:
             alias = f"t{header.tiers.index(tier)}"
             if self._uses_index(strand):
-                return exp.Coalesce(this=column(f"{alias}_{added.class_index}", name), expressions=[column(alias, name)])
+                return exp.Coalesce(
+                    this=column(f"{alias}_{added.class_index}", name), expressions=[column(alias, name)]
+                )
             return column(alias, name)
 
         zero: exp.Expr = exp.Literal.number(0)

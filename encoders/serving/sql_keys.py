@@ -25,7 +25,7 @@ _RAISES = {"spark": "RAISE_ERROR", "databricks": "RAISE_ERROR", "duckdb": "ERROR
 def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored, dialect: str) -> exp.Expr:
     """The text under which the fit stored the column's value, from the text that the warehouse has `written`."""
     rule = matching.rule_for(fit, "text", stored)
-    if matching.holds_dates(fit, stored) and matching.holds_only_dates(fit, stored):
+    if matching.holds_only_dates(fit, stored):
         written = _date(written, otherwise=_failure(fit.column, written, dialect))
     if rule.normalize and not rule.number:
         written = _normalized(written, dialect)

@@ -19,7 +19,9 @@ from outfold.storage import sql_names
 from outfold.storage.sql_names import text
 
 _SECRET_VARIABLES = ("PGPASSWORD", "SNOWFLAKE_PASSWORD")
-_HOLDS_A_SECRET = re.compile(r"://[^/?@]*:.*@|[?&](?!passfile=)[^=&]*(pass|pwd|token|secret|private)[^=&]*=", re.IGNORECASE)
+_HOLDS_A_SECRET = re.compile(
+    r"://[^/?@]*:.*@|[?&](?!passfile=)[^=&]*(pass|pwd|token|secret|private)[^=&]*=", re.IGNORECASE
+)
 
 
 class Warehouse:
@@ -182,7 +184,9 @@ class DuckDb(Warehouse):
 
     def named_in_view(self, table: exp.Table, view: exp.Table) -> exp.Table:
         """A view looks in its own schema first. The shorter name holds whatever the file is called later."""
-        return exp.Table(this=table.this.copy()) if self.is_same(table.db, view.db) else table
+        if self.is_same(table.db, view.db):
+            return exp.Table(this=table.this.copy())
+        return table if table.db else exp.Table(this=table.this.copy(), db=sql_names.identifier("main"))
 
     def load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
         place = {"catalog_name": table.catalog or None, "db_schema_name": table.db or None}

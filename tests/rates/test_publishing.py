@@ -109,11 +109,59 @@ def test_what_is_not_its_own_is_left_alone(spark, rates, warehouse, command):
 
 
 @ONCE
+def test_duckdb_names_are_the_same_in_any_case(rates, command):
+    with duckdb.connect("store.db") as database:
+        database.execute("CREATE VIEW Rates_Current AS SELECT 1; CREATE SCHEMA ML")
+    line = "publish --rates rates --to duckdb:///store.db --table"
+    assert "Name another `view`" in command(f"{line} rates", 1)
+    assert "2 version(s) loaded" in command(f"{line} ml.Rates")
+    assert "0 version(s) loaded" in command(f"{line} Ml.RATES")
+    with duckdb.connect("store.db") as database:
+        assert database.execute("SELECT * FROM rates_current").fetchall() == [(1,)]
+
+
+@ONCE
+@pytest.mark.parametrize("has_schema", [True, False])
+def test_a_schema_may_be_named_as_its_duckdb_file_is(spark, rates, command, has_schema):
+    if has_schema:
+        with duckdb.connect("ml.db") as database:
+            database.execute("CREATE SCHEMA ml")
+    line = "publish --rates rates --to duckdb:///ml.db --table ml.rates"
+    assert "2 version(s) loaded" in command(line)
+    assert "0 version(s) loaded" in command(line)
+    shutil.copy("ml.db", "renamed.db")
+    for file, view in {"ml.db": "ml.", "renamed.db": ""}.items():
+        with duckdb.connect(file) as database:
+            view += "ml.rates_current" if has_schema else "rates_current"
+            assert {*database.execute(SERVED.format(view)).fetchall()} == in_delta(spark, rates)
+
+
+@ONCE
+@pytest.mark.parametrize(("task", "labels"), [("binary", [0, 1, 1]), ("multiclass", [*"abc"])])
+def test_postgresql_encodes_a_row_by_index_and_passes_over_a_level_with_a_nul(spark, tmp_path, task, labels):
+    shops = [None, "a\0b", *map(str, range(8_998))]
+    rows = pd.DataFrame({"shop": shops, "amount": range(9_000), "y": labels * 3_000})
+    spec = Spec(target="y", task=task, features=["shop", {"column": "amount", "bins": 2}], smoothing=1, outputs="n")
+    fit(rows, spec).rates.save(tmp_path / "rates")
+    rates = RateTable.load(spark, tmp_path / "rates")
+    with in_postgresql() as server:
+        rates.publish(server.url, "rates")
+        server.ask("CREATE TABLE sales AS SELECT * FROM (VALUES ('7', 1), (NULL, 1), ('a', 1)) AS given (shop, amount)")
+        server.ask("ANALYZE sales")
+        view, join = rates.sql("postgres", "rates", "sales")
+        server.ask(view)
+        assert {*server.ask(join)} == {("7", 1, 1, 4_500), (None, 1, 1, 4_500), ("a", 1, 0, 4_500)}
+        plan = "\n".join(line for (line,) in server.ask(f"EXPLAIN {join}"))
+    assert "rates_level_idx" in plan
+    assert "Seq Scan on rates" not in plan
+
+
+@ONCE
 def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_finishes(spark, rates, command):
     with in_postgresql() as server:
         line = f"publish --rates rates --to {server.url} --table rates"
         command(line)
-        assert server.ask("SELECT count(*) FROM pg_indexes WHERE tablename = 'rates'") == [(1,)]
+        assert server.ask("SELECT count(*) FROM pg_indexes WHERE tablename = 'rates'") == [(2,)]
         before = server.ask(SERVED.format("rates_current"))
         RateTable.forget(spark, rates, {"shop": "a|b"})
 
@@ -144,6 +192,8 @@ def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_fin
         ("postgresql:///db?host=/none&password=hunter2", "PGPASSWORD"),
         ("host=none password=hunter2", "starts with"),
         ("postgresql:///db?host=/none", "the warehouse at"),
+        ("postgresql:///db?host=/none&passfile=/none", "the warehouse at"),
+        ("postgresql:///db?passfile=/none&sslpassword=hunter2", "PGPASSWORD"),
         ("duckdb://store.db", "duckdb:///relative"),
     ],
 )

@@ -65,6 +65,8 @@ def test_a_frame_of_twins_is_audited_and_is_not_added_twice():
     fitted = fit(rows, spec)
     assert sizes(fitted.rates) == {"paris": 20, "true": 10, "false": 10}
     assert [Lookup(fitted.rates).encode({"city": each})["city_n"] for each in (True, " TRUE", 0)] == [10] * 3
+    assert audit(fitted.train, spec, fitted.rates).passed
+    assert [row.n for row in fitted.rates.evidence("city", "PARIS ").collect()] == [20]
     assert sizes(update(fitted.rates, rows)) == sizes(fitted.rates)
 
 
