@@ -15,7 +15,15 @@ from .embedded import apart
 
 def write_rates(folder: str, levels: int) -> None:
     rows = session.get(engine="embedded").range(levels).selectExpr("id", "concat('d_', id) AS device", "id % 3 AS y")
-    spec = Spec(target="y", task="regression", id="id", features="device", smoothing=20, scheme={"folds": 2}, outputs=["te", "n"])
+    spec = Spec(
+        target="y",
+        task="regression",
+        id="id",
+        features="device",
+        smoothing=20,
+        scheme={"folds": 2},
+        outputs=["te", "n"],
+    )
     fit(rows, spec).rates.save(folder)
 
 

@@ -11,7 +11,9 @@ from outfold.jobs import session
 from outfold.jobs.flights import flights
 
 SCHEME = {"kind": "as_of", "time": "time_hour", "delay": "12h", "window": "90d", "refresh": "1d"}
-SPEC = Spec(target="late", task="binary", id="flight_id", features=["tailnum", "dest"], scheme=SCHEME, outputs=["te", "n"])
+SPEC = Spec(
+    target="late", task="binary", id="flight_id", features=["tailnum", "dest"], scheme=SCHEME, outputs=["te", "n"]
+)
 FIRST_CUTS = ("2013-03-01", "2013-06-01")  # with two months of history, and with a full window
 
 

@@ -65,7 +65,13 @@ def test_the_command_freezes_only_if_asked_and_does_not_resume_the_other_kind(co
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [({"outer": 1}, "from 2"), ({"outer": [day(1)]}, "as_of"), ({"only": 5}, "`only`"), ({"freeze": True}, "`freeze`"), ({"outer": "g"}, "lacks")],
+    [
+        ({"outer": 1}, "from 2"),
+        ({"outer": [day(1)]}, "as_of"),
+        ({"only": 5}, "`only`"),
+        ({"freeze": True}, "`freeze`"),
+        ({"outer": "g"}, "lacks"),
+    ],
 )
 def test_a_meaningless_outer_is_refused(spark, arguments, words):
     with pytest.raises(OutfoldError, match=words):

@@ -27,7 +27,9 @@ def score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace
         rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace, warns=False).rates
         encoded = rates._look_up(rows.df.where(holdout.where))
     else:  # the rates keep moving through the later period, as they will in production
-        encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace, warns=False).train.where(holdout.where)
+        encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace, warns=False).train.where(
+            holdout.where
+        )
     scored = {}
     for target in spec.by_target:
         scored[target] = Scored.collect(encoded, rows, [each for each in spec.strands if each.place.target == target])
