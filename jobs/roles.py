@@ -53,7 +53,7 @@ class Roles:
         for each in spec.by_target.values():
             numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
             targets[each.target] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
-        exact = set()
+        exact: set[str] = set()
         for feature in spec.features:
             if not feature.normalize:
                 exact.update(feature.path)

@@ -66,7 +66,7 @@ def _overwrite_in_steps(
     elif target.commit(spark) is None:  # it takes Delta's own properties only with a new table
         writer = writer.options(**for_delta)
     ours = {key: value for key, value in present.items() if key.startswith("outfold.")}
-    with _unset_unless_unchanged(spark, target, ours):
+    with _unset_for_a_write(spark, target, ours):
         writer.save(
             target.make_room(spark) if target.path else target.look_up_folder(spark), partitionBy=partition or []
         )
@@ -74,7 +74,7 @@ def _overwrite_in_steps(
 
 
 @contextmanager
-def _unset_unless_unchanged(spark: SparkSession, target: Location, properties: Mapping[str, str]) -> Iterator[None]:
+def _unset_for_a_write(spark: SparkSession, target: Location, properties: Mapping[str, str]) -> Iterator[None]:
     """If the step fails before it commits, the old rows get their properties back."""
     unset_properties(spark, target, [*properties])
     before = target.commit(spark)

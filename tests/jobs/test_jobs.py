@@ -46,7 +46,9 @@ def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold
         "apply --rates rates --input new.parquet --output out --max-unseen 0.4", 1
     )
     assert not Path("out").exists()
-    assert "this leaks" in outfold("apply job.yml --output out")
+    assert "allow" in outfold("apply job.yml --output out", 1)
+    assert not Path("out").exists()
+    outfold("apply job.yml --output out --allow-leakage")
 
     assert "not current" in outfold("update job.yml --input new.parquet --version two")
     assert "in place of one" in outfold("promote job.yml --version two")
