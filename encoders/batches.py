@@ -1,6 +1,7 @@
 """A batch on its way into one strand of the rates."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from pyspark.sql import functions as F
 
 from outfold.engine.columns import stacked
 from outfold.engine.workspace import Workspace
+from outfold.inputs.local_rows import Given
 from outfold.inputs.rows import Rows
 from outfold.rates import late_labels, lineage, open_rows, overlap, segments, spans
 from outfold.rates.holdings import Holdings
@@ -27,12 +29,23 @@ class Batch(NamedTuple):
     rows: Rows
     is_feed: bool  # of late labels
     is_new: bool  # it has rows, and the rates do not hold it already
+    fingerprint: str
 
     @classmethod
-    def of(cls, rates: RateTable, rows: Rows, as_given: DataFrame, is_feed: bool = False) -> "Batch":
-        rows = rows.as_fitted(rates._header.origin, rates._header.edges)
-        is_new = rows.count > 0 and not overlap.check_repeat(rows, rates._header, as_given)
-        return cls(rates, holdings_of(rates, [*rows.measures()]), rows, is_feed, is_new)
+    def of(cls, rates: RateTable, rows: Rows, given: Given, is_feed: bool = False) -> "Batch":
+        rows = replace(rows, given=given.df).as_fitted(rates._header.origin, rates._header.edges)
+        is_new = rows.count > 0 and not overlap.check_repeat(rows, rates._header, given)
+        return cls(rates, holdings_of(rates, [*rows.measures()]), rows, is_feed, is_new, rows.batch[0])
+
+    def find_corrections(self) -> bool:
+        """Whether a batch with the ids and the labels of an earlier one differs from it in something else."""
+        cut = self.rates._header.cut
+        is_repeat = self.rows.count > 0 and not self.is_new
+        return is_repeat and cut is not None and self.held.find_corrections(self.rows, cut)
+
+    def as_correction(self, digest: str) -> "Batch":
+        """It takes a fingerprint of its own, so that a version which lacks the correction can be told."""
+        return self._replace(is_new=True, fingerprint=f"{self.fingerprint}-{digest}")
 
     @property
     def has_times(self) -> bool:
@@ -62,12 +75,15 @@ class Addition(NamedTuple):
         earlier, rows = self.batch.rates, self.batch.rows
         header = earlier._header
         batches, samples = header.batches, lineage.samples_of(header, earlier._lineage)
+        outlines, (_, outline) = header.outlines, rows.batch
         if self.batch.is_new:
-            batches = (*batches, rows.labels.fingerprint)
+            batches = (*batches, self.batch.fingerprint)
+            if outline:
+                outlines = outlines | {self.batch.fingerprint: outline}
             samples = lineage.thinned([*samples, rows.labels.sample], batches)
 
         noted: dict[str, Any] = {"batches": batches, "sample": tuple(chain(*samples)), "kinds": header.kinds}
-        noted |= {"backfill": backfill, "updated": True, "null_shares": header.null_shares}
+        noted |= {"backfill": backfill, "updated": True, "null_shares": header.null_shares, "outlines": outlines}
         table = spans.rates(rows, self.held.spans, cut, workspace, self.held.open_rows, **noted)
         table._lineage = earlier._lineage.model_copy(
             update={"latest": latest, "sample_sizes": tuple(map(len, samples))}

@@ -97,7 +97,8 @@ class OutfoldModel(Model, MLReadable, MLWritable):
     """The fitted stage. Its training rows get their leak-free values, and all other rows the serving rates.
 
     `Pipeline.fit` passes the training frame to `transform` to feed the later stages. The rows are also recognised in a
-    copy that is filtered, sorted, cached or joined by others. A loaded model no longer has them, and only serves.
+    copy that is filtered, sorted, cached or joined by others. A loaded model no longer has them, so it refuses them
+    if they come with their labels.
 
     Parameters
     ----------
@@ -109,11 +110,14 @@ class OutfoldModel(Model, MLReadable, MLWritable):
     Attributes
     ----------
     rates : RateTable
+    allow_leakage : Param
+        If true, a loaded model gives its training rows the serving rates, which hold their own labels.
 
     Raises
     ------
     OutfoldError
-        From `transform`, if a copy of the training rows has lost the columns that tell them apart.
+        From `transform`, if a copy of the training rows has lost the columns that tell them apart, or if a
+        loaded model is given labelled training rows.
 
     Examples
     --------
@@ -126,21 +130,27 @@ class OutfoldModel(Model, MLReadable, MLWritable):
     0.75
     """
 
+    allow_leakage: Param = Param(
+        Params._dummy(), "allow_leakage", "serve labelled training rows too", TypeConverters.toBoolean
+    )
+
     def __init__(self, rates: RateTable, training: tuple[DataFrame, DataFrame] | None = None) -> None:
         super().__init__()
+        self._setDefault(allow_leakage=False)
         self.rates = rates
         self._training = Training(rates.spec, *training) if training else None
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        training = self._training
+        training, allow_leakage = self._training, self.getOrDefault(self.allow_leakage)
         if training is None or dataset.isStreaming:
-            return self.rates.apply(dataset)
+            return self.rates.apply(dataset, allow_leakage=allow_leakage)
         if same_frame(dataset, training.given):
             return training.leak_free
         served = self.rates._look_up(dataset)
         try:
             identity = training.find_identity(dataset, ids_may_vary=False)
         except Exception:  # its class differs between engines. The training files may be gone, and serving goes on
+            served = self.rates.apply(dataset, allow_leakage=allow_leakage)
             warnings.warn(_NOT_COMPARED, LeakWarning, stacklevel=3)
             return served
         return served if identity is None else training.restore(dataset, served, identity)
@@ -169,4 +179,5 @@ class _Reader(MLReader):
     def load(self, path: str) -> Any:
         model = OutfoldModel(RateTable.load(self.sparkSession, f"{path}/rates"))
         metadata = DefaultParamsReader.loadMetadata(path, session_or_context(self.sparkSession))
+        DefaultParamsReader.getAndSetParams(model, metadata)
         return model._resetUid(metadata["uid"])

@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from outfold.batches import Batch, holdings_of
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import own
+from outfold.engine.columns import col, own
 from outfold.engine.workspace import Workspace
+from outfold.inputs import fingerprint
 from outfold.inputs.local_rows import AnyFrame, Given
 from outfold.inputs.rows import Rows, check_columns
 from outfold.rates import gaps, late_labels, lineage, open_rows, overlap, spans, strands
@@ -78,10 +79,10 @@ def update(
     rates._header.refuse_unknown_keys()
     _refuse_unmergeable(rates.spec)
     asked_cut = rates.spec.scheme.parse_cut(as_of)
-    batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
+    given = Given.of(batch, rates.spec, rates._levels.sparkSession)
     workspace = workspace_for(rates._levels.sparkSession, None, scratch)
     try:
-        result = _add(rates, batch, asked_cut, force, workspace)
+        result = _add(rates, given, asked_cut, force, workspace)
     except BaseException:
         workspace.close()
         raise
@@ -91,10 +92,10 @@ def update(
     return result
 
 
-def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool, workspace: Workspace) -> RateTable:
+def _add(rates: RateTable, given: Given, asked_cut: int | None, force: bool, workspace: Workspace) -> RateTable:
     header, spec, parts = rates._header, rates.spec, strands.split(rates)
-    is_feed = late_labels.is_feed(batch, spec)
-    batches = _read_feed(batch, spec, parts) if is_feed else _read_batch(batch, rates, parts)
+    is_feed = late_labels.is_feed(given.df, spec)
+    batches = _read_feed(given.df, spec, parts) if is_feed else _read_batch(given, rates, parts)
     latest_in_batch = max((each.rows.found["latest"] for each in batches if each.has_times), default=None)
     cut = _next_cut(header, asked_cut, latest_in_batch)
 
@@ -117,7 +118,7 @@ def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool,
 
     additions = [each.added(cut, replaces=replaced[each.rows.spec.place.target] > 0) for each in batches]
     tables = [each.build_rates(cut, asked_cut is not None, latest, workspace) for each in additions]
-    fingerprints = [counted.rows.labels.fingerprint] if counted.is_new else []
+    fingerprints = [counted.fingerprint] if counted.is_new else []
     result = strands.joined(spec, tables, [*header.batches, *fingerprints])
     if rates._loaded and rates._lineage.segments and cut is not None:
         histories, before = [each.history(cut) for each in additions], [len(each._header.batches) for each in parts]
@@ -129,12 +130,17 @@ def _add(rates: RateTable, batch: DataFrame, asked_cut: int | None, force: bool,
     return result
 
 
-def _read_batch(batch: DataFrame, rates: RateTable, parts: Sequence[RateTable]) -> list[Batch]:
+def _read_batch(given: Given, rates: RateTable, parts: Sequence[RateTable]) -> list[Batch]:
     """One pass checks the rows for all the strands."""
-    check_columns(batch, rates.spec, is_batch=True)
-    conformed = conform(batch, rates._header, rates.levels)
+    check_columns(given.df, rates.spec, is_batch=True)
+    conformed = conform(given.df, rates._header, rates.levels)
     rows = scheme_of(rates.spec).scan_and_check(conformed, known=rates._header.known_labels)
-    return [Batch.of(part, strand, batch) for part, strand in zip(parts, rows.strands, strict=True)]
+    batches = [Batch.of(part, strand, given) for part, strand in zip(parts, rows.strands, strict=True)]
+    if not any(each.find_corrections() for each in batches):
+        return batches
+    named = conformed.select(*map(col, rates.spec.input_columns))
+    digest = named.agg(fingerprint.of_everything(named.schema)).collect()[0][0]
+    return [each if each.is_new else each.as_correction(digest) for each in batches]
 
 
 def _read_feed(feed: DataFrame, spec: Spec, parts: Sequence[RateTable]) -> list[Batch]:
@@ -148,7 +154,7 @@ def _read_feed(feed: DataFrame, spec: Spec, parts: Sequence[RateTable]) -> list[
         completed = late_labels.complete(its_feed, holdings_of(part, measures=[]), is_checked)
         check_columns(completed, part.spec, is_batch=True)
         rows = scheme_of(part.spec).scan_and_check(completed, known=part._header.known_labels)
-        batches.append(Batch.of(part, rows, completed, is_feed=True))
+        batches.append(Batch.of(part, rows, Given(completed), is_feed=True))
     return batches
 
 

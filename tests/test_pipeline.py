@@ -11,10 +11,10 @@ from pyspark.ml.tuning import CrossValidator
 from pyspark.sql import functions as F
 
 from outfold import LeakWarning, OutfoldError, Spec
-from outfold.pipeline import OutfoldEncoder
+from outfold.pipeline import OutfoldEncoder, OutfoldModel
 from tests.frames import column, frame, table
 
-SPEC = Spec(target="label", task="binary", id="id", features=["noise"], smoothing=50)
+SPEC = Spec(target="label", task="binary", id="id", features=["noise"], smoothing=50, outputs=["te", "n"])
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,9 @@ def test_training_rows_that_cannot_be_told_apart_are_refused_and_lost_files_do_n
     rows = [("a", 0, 1), ("a", 1, 0), ("a", 1, 1), ("b", 0, 0), ("b", 0, 0)]
     frame(spark, "shop string, f int, y int", rows).write.parquet(str(tmp_path / "rows"))
     df = spark.read.parquet(str(tmp_path / "rows"))
-    model = OutfoldEncoder(Spec(target="y", task="binary", features="shop", scheme={"column": "f"})).fit(df)
+    model = OutfoldEncoder(Spec(target="y", task="binary", features="shop", scheme={"column": "f"}, outputs="n")).fit(
+        df
+    )
     assert column(model.transform(df.where("f = 0")), "shop_n", by="shop") == [2, 0, 0]
     with pytest.raises(OutfoldError, match="training rows, and 'shop' cannot tell which"):
         model.transform(df.drop("f"))
@@ -70,7 +72,7 @@ def test_training_rows_that_cannot_be_told_apart_are_refused_and_lost_files_do_n
 
 
 @pytest.mark.slow
-def test_the_first_releases_pipelines_load_and_save_only_the_keys_in_use(spark, tmp_path):
+def test_the_first_releases_pipelines_load_and_keep_their_outputs(spark, tmp_path):
     first = shutil.copytree(Path(__file__).parent / "format_1_pipeline", tmp_path / "first")
     rows = [(0, "a", 0, 1), (1, "a", 1, 1), (2, "b", 0, 0), (3, "b", 1, 1)]
     df = frame(spark, "id int, shop string, f int, y int", rows)
@@ -80,7 +82,18 @@ def test_the_first_releases_pipelines_load_and_save_only_the_keys_in_use(spark, 
     assert column(refitted.transform(df), "shop_te") == pytest.approx([1, 2 / 3, 1, 1 / 3])
 
     encoder = OutfoldEncoder(refitted.stages[0].rates.spec)
-    assert json.loads(encoder.getOrDefault(encoder.spec))["scheme"] == {"kind": "kfold", "column": "f"}
+    assert json.loads(encoder.getOrDefault(encoder.spec))["outputs"] == ["te", "n"]
+
+
+@pytest.mark.slow
+def test_a_loaded_model_refuses_its_labelled_training_rows_unless_told(fitted, tmp_path):
+    df, model = fitted
+    model.save(str(tmp_path / "model"))
+    loaded = OutfoldModel.load(str(tmp_path / "model"))
+    with pytest.raises(OutfoldError, match="allow_leakage"):
+        loaded.transform(df)
+    assert counts(loaded, df.drop("label")) == [1] * 40
+    assert column(loaded.transform(df, {loaded.allow_leakage: True}), "noise_n") == [1] * 40
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit, update
-from tests.frames import assert_close, day, random_frame, random_rows, table
+from tests.frames import assert_close, day, frame, random_frame, random_rows, table
 from tests.oracle import Oracle
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
@@ -20,6 +20,7 @@ def test_an_update_equals_a_full_fit_with_auto_and_counts_a_repeated_batch_once(
 @pytest.mark.slow
 def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(spark, tmp_path):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known", "provisional": 0, "window": "5d"}
+    scheme["refresh"] = "0s"
     spec = BASE | {"task": "regression", "weight": "w", "scheme": scheme, "outputs": ["te", "n", "std"]}
     truth = [row if row["known"] or row["y"] is None else row | {"y": 0.0} for row in random_rows(2, "regression", 90)]
 
@@ -49,7 +50,7 @@ def test_labels_mature_arrive_late_and_leave_the_window_through_stored_updates(s
 
 @pytest.mark.slow
 def test_a_feed_of_late_labels_needs_no_features(spark, tmp_path):
-    scheme = {"kind": "as_of", "time": "t", "label_time": "known"}
+    scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s"}
     spec = BASE | {"weight": "w", "scheme": scheme, "features": [{"column": "k", "parent": "state"}]}
     truth = [row for row in random_rows(7) if row["known"] and row["y"] is not None]
     waiting = [row | {"y": None, "known": None} if row["id"] % 2 else row for row in truth]
@@ -64,7 +65,7 @@ def test_a_feed_of_late_labels_needs_no_features(spark, tmp_path):
 
 
 def test_rows_past_the_cut_count_once_when_the_next_batch_repeats_them(spark):
-    spec, rows = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "0s"}}, random_rows(4)
+    spec, rows = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}}, random_rows(4)
     early = fit(random_frame(spark, [row for row in rows if row["t"] < day(8)]), Spec(**spec), as_of=day(5)).rates
     rates = update(early, random_frame(spark, [row for row in rows if row["t"] >= day(5)]))
     assert_close(table(rates.apply(random_frame(spark, rows[:20]))), Oracle(rows, spec).serve(rows[:20]))
@@ -77,3 +78,23 @@ def test_statistics_that_do_not_merge_are_refused(spark, changes):
     df = random_frame(spark, random_rows(3))
     with pytest.raises(OutfoldError, match=f"`{next(iter(changes))}`.*cannot be updated"):
         update(fit(df, Spec(**BASE | {"smoothing": 1} | changes)).rates, df)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("correction", [{"k": "other"}, {"t": day(0)}, {"w": 7.0}], ids=["level", "time", "weight"])
+def test_a_whole_batch_with_one_value_corrected_replaces_its_rows(spark, tmp_path, correction):
+    scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s", "window": "9d"}
+    spec = BASE | {"weight": "w", "scheme": scheme, "smoothing": 1}
+    rows = [{"id": at, "k": "ab"[at % 2], "y": at % 3 % 2, "w": 1.0, "t": day(9), "known": day(9)} for at in range(10)]
+    corrected = [rows[0] | correction, *rows[1:]]
+
+    def batch(rows):
+        return frame(spark, "id int, k string, y int, w double, t timestamp, known timestamp", rows)
+
+    fit(batch(rows), Spec(**spec), as_of=day(10)).rates.save(tmp_path)
+    fitted = RateTable.load(spark, tmp_path)
+    assert update(fitted, batch(rows)).changes[:2] == (0, 0)
+    rates = update(fitted, batch(corrected))
+    assert rates.changes[:2] == (0, 10)
+    assert_close(table(rates.apply(batch(corrected).drop("y"))), Oracle(corrected, spec).serve(corrected, day(10)))
+    assert update(rates, batch(corrected)).batches == rates.batches == 2

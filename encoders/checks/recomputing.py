@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from outfold.checks.literal import LiteralSums
 from outfold.checks.rules import Rules, label_known_at, rules_of
 from outfold.checks.sections import Check
+from outfold.checks.split_copies import check_copies
 from outfold.core.errors import listed
 from outfold.engine.columns import col, own
 from outfold.engine.workspace import Workspace
@@ -44,6 +45,7 @@ def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: 
     by_strand = [rules_of(strand, scheme_of(spec).cut(rows, cut)) for strand in rows.strands]
     by_marker = {name: rules for rules in by_strand for name in rules.rows.spec.markers}
     checks = [_check_marker(rules, name) for name, rules in by_marker.items() if stored(name) in rows.df.columns]
+    checks += check_copies(rows, [stored(name) for name in spec.markers])
     by_feature = {feature.name: (rules, feature) for rules in by_strand for feature in rules.rows.spec.features}
     for rules in by_strand:
         checks += _check_strand(rules, by_feature, m, sample)

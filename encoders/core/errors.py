@@ -18,17 +18,14 @@ class OutfoldError(Exception):
 
 
 class LeakWarning(UserWarning):
-    """Serving rates were applied to rows whose labels they contain.
+    """A result may hold its rows' own labels, and outfold cannot tell for sure.
 
     Examples
     --------
     >>> import warnings
-    >>> rates = outfold.fit(payments, outfold.Spec(target="fraud", task="binary", id="id", features="shop")).rates
     >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("error", outfold.LeakWarning)
-    ...     rates.apply(payments)
-    Traceback (most recent call last):
-    outfold.core.errors.LeakWarning: these are the rows that the rates were fitted on, ...
+    ...     warnings.simplefilter("error", outfold.LeakWarning)  # it now stops the program
+    ...     fitted = outfold.fit(payments, outfold.Spec(target="fraud", task="binary", id="id", features="shop"))
     """
 
 

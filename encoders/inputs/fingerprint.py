@@ -1,12 +1,21 @@
 """A short text that tells one set of rows from another, whatever their order."""
 
-from pyspark.sql import Column
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.engine.columns import ROW_POSITION, col
 from outfold.inputs import key_columns, time_columns
+from outfold.inputs.local_fingerprint import PIECE_BITS, Outline
+from outfold.inputs.target import number
 from outfold.spec import Spec
+
+# The engine never gets a local frame's unused columns. So one with no id is outlined, for each target, as it is sent.
+OUTLINES_AS_SENT: WeakKeyDictionary[DataFrame, dict[str, Outline]] = WeakKeyDictionary()
 
 
 def of_rows(schema: T.StructType, spec: Spec) -> Column:
@@ -29,6 +38,45 @@ def row_hash(schema: T.StructType, spec: Spec) -> Column:
     )
 
 
+def outline_sums(schema: T.StructType, spec: Spec, prefix: str) -> dict[str, Column]:
+    """What each row adds to one strand's outline, under names that start with `prefix`."""
+    keys = spec.id or spec.level_columns
+    core = F.xxhash64(*(_value_hash(schema[name]) for name in keys), _label_hash(schema[spec.target]))
+    summed = pieces(core)
+    for name in _outlined_others(schema, spec):
+        summed.append(pieces(F.xxhash64(core, _value_hash(schema[name])))[0])
+    return {f"{prefix}_{at}": piece for at, piece in enumerate(summed)}
+
+
+def outline_of(sums: Mapping[str, Any], rows: int, schema: T.StructType, spec: Spec, prefix: str) -> Outline:
+    """From the totals of `outline_sums`."""
+    names = _outlined_others(schema, spec)
+    low, high, *others = (f"{sums[f'{prefix}_{at}'] or 0:X}" for at in range(2 + len(names)))
+    return Outline(f"{rows}-{low}-{high}", dict(zip(names, others, strict=True)))
+
+
+def needs_outline(spec: Spec) -> bool:
+    """Otherwise a strand's fingerprint is of the id and the target alone, and so says all that an outline would."""
+    return not spec.id or len(spec.label_columns) > 1
+
+
+def _outlined_others(schema: T.StructType, spec: Spec) -> list[str]:
+    plain = {field.name for field in schema if key_columns.has_text(field)}
+    return [] if spec.id else sorted(plain - {*spec.level_columns, spec.target, ROW_POSITION})
+
+
+def _value_hash(field: T.StructField) -> Column:
+    is_float = key_columns.kind(field) == "float"
+    return F.xxhash64(number(field) + 0.0 if is_float else _widened(field))
+
+
+def _label_hash(field: T.StructField) -> Column:
+    """A label hashes alike as a number and as that number's text."""
+    if key_columns.kind(field) != "text":
+        return _value_hash(field)
+    return F.when(number(field).isNull(), _value_hash(field)).otherwise(F.xxhash64(number(field) + 0.0))
+
+
 def of_everything(schema: T.StructType) -> Column:
     """An aggregate that any changed value changes."""
     plain = (T.NumericType, T.StringType, T.BooleanType, T.BinaryType, *time_columns.TYPES)
@@ -45,7 +93,7 @@ def _hashed(values: list[Column]) -> Column:
 
 def pieces(hashed: Column) -> list[Column]:
     """What a row adds. A sum, unlike xor, keeps repeated rows, and pieces of 22 bits cannot overflow it."""
-    return [F.shiftright(hashed, bits).bitwiseAND(2**22 - 1) for bits in (0, 22)]
+    return [F.shiftright(hashed, bits).bitwiseAND(2**PIECE_BITS - 1) for bits in (0, PIECE_BITS)]
 
 
 def written(count: Column, summed_pieces: list[Column]) -> Column:

@@ -3,7 +3,8 @@
 The caller's own columns never come back from the engine, so they keep their types, and pandas keeps its index.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,9 +15,11 @@ from pyspark.sql import DataFrame, SparkSession
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.engine import arrow_types
-from outfold.engine.columns import ROW_POSITION
+from outfold.engine.columns import PREFIX, ROW_POSITION
 from outfold.engine.differences import collect_arrow, is_dataframe, send_table
 from outfold.engine.workspace import Workspace
+from outfold.inputs import copies, fingerprint, local_fingerprint
+from outfold.inputs.rows import POSITION_BITS
 from outfold.sessions import starting
 from outfold.spec import Spec
 from outfold.storage.location import Where
@@ -37,16 +40,39 @@ class Given(NamedTuple):
     local: LocalFrame | None = None
 
     @classmethod
-    def of(cls, rows: AnyFrame, spec: Spec, spark: SparkSession | None = None, whole: bool = False) -> "Given":
-        """Only the columns that the spec names are sent, unless the `whole` frame is wanted."""
+    def of(
+        cls,
+        rows: AnyFrame,
+        spec: Spec,
+        spark: SparkSession | None = None,
+        whole: bool = False,
+        also: Collection[str] = (),
+    ) -> "Given":
+        """Only the columns that the spec names are sent, and those in `also`, unless the `whole` frame is wanted."""
         local = LocalFrame.of(rows)
         if local is None or not isinstance(spec, Spec):  # `check_columns` refuses what is no frame or no spec
             return cls(rows)
-        local, used = local.copy(), spec.input_columns
-        # With no id, only all their columns tell two batches apart. A misspelt name is matched against all of them.
-        is_told_by_values = not spec.id and any(name in local.names for name in spec.label_columns)
-        whole = whole or is_told_by_values or not {*used} <= {*local.names}
-        return cls(send_table(spark or starting.get(), _table(local, used, whole)), local)
+        local = local.copy()
+        columns = _columns(local, [*spec.input_columns, *also], whole)
+        positions, outlines = np.arange(len(local), dtype=np.int64), {}
+        if not spec.id and {*spec.input_columns} <= {*local.names}:
+            plain = local_fingerprint.plain_columns(local, local.names)
+            positions = _positions(plain, spec, positions)
+            for name, strand in spec.by_target.items():
+                outlines[name] = local_fingerprint.outline(plain, strand.level_columns, strand.target)
+        df = send_table(spark or starting.get(), pa.table(columns | {ROW_POSITION: positions}))
+        fingerprint.OUTLINES_AS_SENT[df] = outlines
+        return cls(df, local)
+
+    @classmethod
+    def to_serve(cls, rows: AnyFrame, spec: Spec, spark: SparkSession) -> "Given":
+        """Only the feature columns are sent."""
+        local = LocalFrame.of(rows)
+        if local is None:
+            return cls(rows)
+        columns = _columns(local, spec.level_columns, whole=False)
+        positions = np.arange(len(local), dtype=np.int64)
+        return cls(send_table(spark, pa.table(columns | {ROW_POSITION: positions})), local)
 
     def workspace(self, broadcast_mb: float | None, scratch: Where | None) -> Workspace:
         workspace = workspace_for(self.df.sparkSession, broadcast_mb, scratch)
@@ -58,6 +84,7 @@ class Given(NamedTuple):
         if self.local is None:
             return encoded
         found = collect_arrow(encoded.drop(*(name for name in self.df.columns if name != ROW_POSITION)))
+        found = found.drop_columns(ROW_POSITION).append_column(ROW_POSITION, _own_positions(found[ROW_POSITION]))
         found = found.sort_by([(name, "ascending") for name in (*blocks, ROW_POSITION)])
         rows = self.local.taken(found[ROW_POSITION].to_numpy()) if blocks else self.local
         return rows.with_columns({name: found[name] for name in found.column_names if name != ROW_POSITION})
@@ -68,17 +95,37 @@ def is_local(df: Any) -> bool:
     return is_dataframe(df) and ROW_POSITION in df.columns
 
 
-def _table(local: LocalFrame, used: Collection[str], whole: bool) -> pa.Table:
+def _columns(local: LocalFrame, used: Collection[str], whole: bool) -> dict[str, pa.Array]:
     """A column that has no plain values is left out, unless it is used."""
-    columns = {}
+    columns = {name: _plain_values(local, name) for name in local.names if name in used}
+    if not whole and {*used} <= {*columns}:
+        return columns
+    taken = {name.lower() for name in columns}
     for name in local.names:
-        try:
-            if whole or name in used:
-                columns[name] = _plain_values(local, name)
-        except OutfoldError:
-            if name in used:
-                raise
-    return pa.table(columns | {ROW_POSITION: np.arange(len(local), dtype=np.int64)})
+        if name in used or name.lower().startswith(PREFIX):
+            continue
+        # The engines ignore letter case, and cannot hold both `Note` and `note`.
+        staged_as = name
+        while staged_as.lower() in taken:
+            staged_as += "_"
+        taken.add(staged_as.lower())
+        with suppress(OutfoldError, pa.ArrowException):
+            # A misspelt name is matched against the others' names, for which their values are not needed.
+            columns[staged_as] = _plain_values(local, name) if whole else pa.nulls(len(local), pa.bool_())
+    return columns
+
+
+def _positions(plain: Mapping[str, pa.Array], spec: Spec, own: np.ndarray) -> np.ndarray:
+    """Copies of a row are hashed by its position. Under `as_of` none is hashed, and copies share their time."""
+    if spec.scheme.has_cut:
+        return own
+    first = copies.first_copies(plain, spec)
+    return np.where(first == own, own, own << POSITION_BITS | first)
+
+
+def _own_positions(positions: pa.ChunkedArray) -> pa.Array:
+    of_a_copy = pc.shift_right(positions, POSITION_BITS)
+    return pc.if_else(pc.equal(of_a_copy, 0), positions, of_a_copy)
 
 
 def _plain_values(local: LocalFrame, name: str) -> pa.Array:

@@ -16,6 +16,7 @@ from outfold.engine import plans
 from outfold.engine.columns import ROW_POSITION, col, require
 from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, level_columns
 from outfold.inputs.first_pass import Measure, Sample
+from outfold.inputs.local_fingerprint import Outline
 from outfold.inputs.measures import measures_of
 from outfold.inputs.stability import CHANGED, Tripwire
 from outfold.inputs.target import Target, not_finite, number
@@ -23,6 +24,10 @@ from outfold.inputs.validation import Fault
 from outfold.spec import Added, Spec
 
 KnownLabels = Mapping[str, tuple[str, ...]]  # of an earlier fit, by the target's name
+
+# A local frame's row is hashed by so many low bits of its `ROW_POSITION`. In a copy of an earlier row they hold that
+# row's position, and its own stands above them.
+POSITION_BITS = 32
 
 
 class Labels(NamedTuple):
@@ -33,6 +38,7 @@ class Labels(NamedTuple):
     fingerprint: str
     sample: Sample  # empty without an id
     most_counted: float  # the labelled rows or trials, which no count can exceed
+    outline: Outline | None  # where the fingerprint alone would not know the rows again
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,18 @@ class Rows:
         return [column for strand in self.strands for column in strand.spec.added(strand.target.classes)]
 
     def key(self, columns: Sequence[str]) -> Column:
+        if [*columns] == [ROW_POSITION]:
+            return col(ROW_POSITION).bitwiseAND(2**POSITION_BITS - 1).cast("string")
         return level_columns.key(self.df.schema, columns, self.spec, self.edges)
+
+    @property
+    def batch(self) -> tuple[str, Outline | None]:
+        """The fingerprint and the outline by which a version remembers one strand's rows."""
+        as_sent = None if self.given is None else fingerprint.OUTLINES_AS_SENT.get(self.given)
+        if not as_sent:
+            return self.labels.fingerprint, self.labels.outline
+        outline = as_sent[self.spec.place.target]
+        return outline.fingerprint, outline
 
     @property
     def id(self) -> tuple[str, ...]:
@@ -142,6 +159,9 @@ def scan_and_check(
         counted = number(schema[target.spec.trials]) if target.spec.trials else F.lit(1.0)
         asked[f"counted{at}"] = Measure(F.sum, F.when(has_label, counted))
         asked |= {f"least{at}": Measure(F.min, y), f"most{at}": Measure(F.max, y)}
+        if fingerprint.needs_outline(target.spec):
+            outlined = fingerprint.outline_sums(schema, target.spec, f"outline{at}")
+            asked |= {name: Measure(F.sum, piece) for name, piece in outlined.items()}
         all_faults += target.faults(schema)
         labelled.append((target.spec, has_label))
     all_faults += [*_faults(schema, spec), *faults]
@@ -161,7 +181,10 @@ def scan_and_check(
 def _labels_found(scan: first_pass.FirstPass, at: int, target: Target) -> Labels:
     least, most, counted = (scan.measured[f"{name}{at}"] for name in ("least", "most", "counted"))
     origin = _origin(least, most) if target.spec.task == "regression" else 0.0
-    return Labels(target, origin, scan.fingerprints[at], scan.samples[at], counted or 0)
+    outline = None
+    if fingerprint.needs_outline(target.spec):
+        outline = fingerprint.outline_of(scan.measured, scan.rows, scan.guarded.schema, target.spec, f"outline{at}")
+    return Labels(target, origin, scan.fingerprints[at], scan.samples[at], counted or 0, outline)
 
 
 def _watched_columns(spec: Spec, faults: Sequence[Fault]) -> list[str]:

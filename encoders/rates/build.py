@@ -51,6 +51,7 @@ def rates(
     statistics = statistics.with_splits(statistics.splits[-1:])
     formula = Formula(spec, rows.origin)
     m = m or smoothing.choose(statistics, formula, rows.target.class_indices)
+    fingerprint, outline = rows.batch
     facts = {
         "spec": spec,
         "cut": None,
@@ -60,7 +61,8 @@ def rates(
         "origin": rows.origin,
         "kinds": {name: key_columns.stored_kind(rows.df.schema[name]) for name in spec.level_columns},
         "edges": {name: rows.edges[name] for name in spec.level_columns if name in rows.edges},
-        "batches": [rows.labels.fingerprint],
+        "batches": [fingerprint],
+        "outlines": {fingerprint: outline} if outline else {},
         "sample": rows.labels.sample,
         "sizes": [(size.served, size.text_bytes) for size in statistics.sizes],
         "m": {feature.name: m[feature.name][-1] for feature in spec.features},
@@ -74,7 +76,7 @@ def rates(
         for parents, tier in enumerate(feature.tiers):
             by_parents.setdefault(parents, []).append(tier)
     levels = stacked(_levels(header, statistics, formula, parents, tiers) for parents, tiers in by_parents.items())
-    trained_on = rows.source if rows.given is None else rows.given
+    trained_on = None if header.updated else rows.given
     return RateTable(header, levels, spans, trained_on=trained_on, refuse_changed=statistics.refuse_changed)
 
 

@@ -44,6 +44,25 @@ class Holdings(NamedTuple):
         ids = rows.df.select(rows.key(self.spec.id).alias("row_id"))
         return ids.join(self.replaceable_ids, F.col("row_id") == F.col(own("held_id")), how="left_semi")
 
+    def find_corrections(self, rows: Rows, cut: int) -> bool:
+        """Whether any of these rows has another level, time, weight or entity than its earlier self."""
+        if self.open_rows is None:
+            return False
+        values = open_rows.values(self.spec)
+        # A null and an empty level differ, and `xxhash64` would skip a null.
+        texts = [F.col(name).cast("string") for name in values]
+        digest = F.xxhash64(*(part for text in texts for part in (text, text.isNull())))
+        sent = open_rows.of_rows(rows).withColumn("digest", digest)
+        held = self.open_rows.select("row_id", "grouping", digest.alias("digest"))
+        unknown = sent.join(held.select("digest"), "digest", how="left_anti")
+        # Only a level that is still held is compared, so that a repeated batch cannot bring a forgotten one back.
+        changed = unknown.join(held.drop("digest"), ["row_id", "grouping"], how="left_semi")
+        back_in_window = open_rows.in_window(self.spec, unknown.where(groupings.is_whole_table(self.spec)), cut)
+        back_in_window = back_in_window.join(
+            self.replaceable_ids, F.col("row_id") == F.col(own("held_id")), how="left_anti"
+        )
+        return not stacked([changed.select("row_id"), back_in_window.select("row_id")]).isEmpty()
+
     def without(self, rows: Rows) -> "Holdings":
         """Less the earlier selves of these rows."""
         ids = rows.df.select(rows.key(self.spec.id).alias("row_id"))

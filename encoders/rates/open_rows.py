@@ -45,20 +45,25 @@ def of_rows(rows: Rows) -> DataFrame:
 def stored(spec: Spec, open_rows: DataFrame, cut: int) -> DataFrame:
     columns = {"n": F.col("weight"), "rows": F.col("trials"), "visible_after": F.timestamp_micros("time")}
     columns |= groupings.stored(spec) | {"kind": F.lit("row")}
-    return _in_window(spec, open_rows, cut).select(*_identity(spec), *named(columns))
+    return in_window(spec, open_rows, cut).select(*_identity(spec), *named(columns))
 
 
 def restored(spec: Spec, history: DataFrame, cut: int) -> DataFrame:
     columns = {"time": F.unix_micros("visible_after"), "weight": F.col("n"), "trials": F.col("rows")}
     rows = history.where(F.col("kind") == "row").select(*_identity(spec), *named(groupings.restored(spec) | columns))
-    return _in_window(spec, rows, cut)
+    return in_window(spec, rows, cut)
+
+
+def values(spec: Spec) -> list[str]:
+    """The columns that say what an open row is."""
+    return [*_identity(spec), "grouping", "level", "time", "weight", "trials"]
 
 
 def _identity(spec: Spec) -> list[str]:
     return ["row_id", "entity"] if spec.entity else ["row_id"]
 
 
-def _in_window(spec: Spec, open_rows: DataFrame, cut: int) -> DataFrame:
+def in_window(spec: Spec, open_rows: DataFrame, cut: int) -> DataFrame:
     """Rows that have left the window are closed."""
     window = duration(spec.horizon.window)
     return open_rows.where(F.col("time") >= cut - duration(settings(spec).delay) - window) if window else open_rows

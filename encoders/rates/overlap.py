@@ -6,7 +6,8 @@ from pyspark.sql import functions as F
 
 from outfold.engine.columns import col, own
 from outfold.engine.differences import from_arrow
-from outfold.inputs import fingerprint, key_columns
+from outfold.inputs import fingerprint, key_columns, local_fingerprint
+from outfold.inputs.local_rows import Given
 from outfold.inputs.rows import Rows
 from outfold.inputs.target import number
 from outfold.rates.lineage import rows_in
@@ -14,12 +15,22 @@ from outfold.serving.header import Header
 from outfold.spec import Spec
 
 
-def check_repeat(rows: Rows, header: Header, as_given: DataFrame) -> bool:
-    """Whether the rates hold this very batch, with its labels written in this or in another way."""
-    if rows.labels.fingerprint in header.batches:
+def check_repeat(rows: Rows, header: Header, given: Given) -> bool:
+    """Whether the rates hold this very batch, with its labels written in this or in another way.
+
+    With no id, it is the same batch if it is equal in every column that both have.
+    """
+    batches, (_, outline) = {*header.batches}, rows.batch
+    if outline and not rows.spec.id:
+        if any(outline.matches(each) for each in header.outlines.values()):
+            return True
+        batches -= header.outlines.keys()  # which leaves those that an earlier release stored
+        if given.local is not None and local_fingerprint.is_among(given.local, batches):
+            return True
+    if rows.labels.fingerprint in batches:
         return True
-    as_large = {batch for batch in header.batches if rows_in(batch) == rows.count}
-    return bool(as_large) and not as_large.isdisjoint(_compute_other_fingerprints(as_given, rows.spec))
+    as_large = {batch for batch in batches if rows_in(batch) == rows.count}
+    return bool(as_large) and not as_large.isdisjoint(_compute_other_fingerprints(given.df, rows.spec))
 
 
 def _compute_other_fingerprints(df: DataFrame, spec: Spec) -> list[str]:

@@ -1,5 +1,6 @@
 """When a version becomes current, and the slips for which that is refused."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from outfold.core import instants
@@ -35,7 +36,7 @@ def refuse_unsound(
 
 
 def descends_from(header: Header, other: Header) -> bool:
-    return header.spec == other.spec and {*other.batches} <= {*header.batches}
+    return header.spec == other.spec and Counter(other.batches) <= Counter(header.batches)
 
 
 def _no_levels(header: Header, current: Header | None) -> str | None:

@@ -27,6 +27,7 @@ from outfold.serving.header import Header
 from outfold.serving.lookup import Lookup
 from outfold.serving.sql import Serving
 from outfold.serving.stored_spec import format_for
+from outfold.serving.training_rows import LEAKS, TrainingRows
 from outfold.spec import Spec
 from outfold.storage.location import Location, Where
 
@@ -122,7 +123,7 @@ class RateTable:
         return len(self._header.batches)
 
     def apply(self, df: AnyFrame, *, broadcast_mb: float | None = None, allow_leakage: bool = False) -> AnyFrame:
-        """Add the encoded columns to new rows. It warns with `LeakWarning` if they are the training rows.
+        """Add the encoded columns to new rows. It refuses the training rows, if they come with their labels.
 
         To tell, it reads the ids and the labels of a batch that has them. Otherwise the result is lazy.
 
@@ -132,6 +133,8 @@ class RateTable:
             A Spark batch or stream, or a pandas, Polars or Arrow frame. Only the feature columns are needed.
         broadcast_mb : float, optional
             The most memory for broadcast joins, by default an eighth of the heap.
+        allow_leakage : bool
+            Encode the training rows too, although each one's encoding holds its own label.
 
         Returns
         -------
@@ -141,22 +144,28 @@ class RateTable:
         Raises
         ------
         OutfoldError
-            If a feature column is missing or holds fractions, or an encoded column's name is taken.
+            If a feature column is missing or holds fractions, if an encoded column's name is taken, or if these are
+            labelled training rows.
 
         Examples
         --------
         >>> new = spark.sql("SELECT 'a' AS shop")
         >>> rates.apply(new).collect()
-        [Row(shop='a', shop_te=0.875, shop_n=2.0)]
+        [Row(shop='a', shop_te=0.875, shop_freq=0.5)]
         """
-        given = Given.of(df, self.spec, self._levels.sparkSession)
-        df, encoded = given.df, self._look_up(given.df, broadcast_mb)
-        if allow_leakage:
-            return given.in_kind(encoded)
-        is_fitted_frame = self._trained_on is not None and same_frame(df, self._trained_on)
-        if is_fitted_frame or applying.scan_for_training_rows(df, self._header):
-            raise OutfoldError(applying.LEAKS)
+        given = Given.to_serve(df, self.spec, self._levels.sparkSession)
+        encoded = self._look_up(given.df, broadcast_mb)
+        if not allow_leakage and self._find_training_rows(given):
+            raise OutfoldError(LEAKS)
         return given.in_kind(encoded)
+
+    def _find_training_rows(self, given: Given) -> bool:
+        strands = self._header.by_target
+        if given.local is not None:
+            return any(TrainingRows.of(strand).are_in(given.local) for strand in strands)
+        if self._trained_on is not None and same_frame(given.df, self._trained_on):
+            return True
+        return any(applying.scan_for_training_rows(given.df, strand) for strand in strands)
 
     def coverage(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
         """Measure how many rows the rates know.
@@ -179,7 +188,7 @@ class RateTable:
         {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
         """
         levels = self.levels
-        df = Given.of(df, self.spec, levels.sparkSession).df
+        df = Given.to_serve(df, self.spec, levels.sparkSession).df
         return applying.coverage(df, self._header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
 
     def evidence(self, feature: str, level: Any = None) -> DataFrame:

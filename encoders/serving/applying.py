@@ -1,24 +1,24 @@
 """Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from outfold.core.errors import LeakWarning
 from outfold.core.names import refuse_collisions
 from outfold.engine import joins
 from outfold.engine.columns import col, index_in, mean, named, own, pick
 from outfold.engine.workspace import Workspace
 from outfold.inputs import bin_columns, fingerprint, key_columns, time_columns
+from outfold.inputs.target import number
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
 from outfold.serving.header import Header
-from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, LEAKS, TrainingRows, are_training_rows
+from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are_training_rows
 from outfold.spec import Added, Tier
 
 _MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
@@ -118,40 +118,50 @@ def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace
 
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
-    """The same pass tells whether these are the training rows, if they have the columns to tell by."""
     features, found = header.features, Found.of(df, header, levels, workspace)
     measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(features)}
-    measured = survey(found.frame, [], measures | _signs_of_training(df, header))
-    if _are_training_rows(measured, header):
-        warnings.warn(LEAKS, LeakWarning, stacklevel=3)
+    measured = survey(found.frame, [], measures)
     return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(features)}
 
 
-def scan_for_training_rows(df: DataFrame, header: Header) -> bool:
-    """Whether the frame holds the fit's rows. A stream, or a frame without their labels, takes no Spark job."""
-    signs = {} if df.isStreaming else _signs_of_training(df, header)
-    return bool(signs) and _are_training_rows(survey(df, [], signs), header)
+def scan_for_training_rows(df: DataFrame, strand: Header) -> bool:
+    """Whether the frame holds the fit's rows with one target's labels. A stream, or one without them, takes no job."""
+    spec, schema, remembered = strand.spec, df.schema, TrainingRows.of(strand)
+    plain = [field.name for field in schema if key_columns.has_text(field)]
+    if df.isStreaming or not remembered.can_be_told_by(plain):
+        return False
+    target = schema[remembered.target]
+    label = number(target) if key_columns.kind(target) == "float" else col(target.name)
+    signs = {"rows": F.count("*"), "labelled": F.count_if(label.isNotNull() & _is_before_the_cut(schema, remembered))}
+    if remembered.fingerprints and all(name in plain for name in remembered.labels):
+        signs["fingerprint"] = fingerprint.of_rows(schema, spec)
+        signs |= _count_sampled(schema, strand, remembered)
+    if remembered.outlines:
+        signs |= {name: F.sum(piece) for name, piece in fingerprint.outline_sums(schema, spec, "outline").items()}
+
+    found = survey(df, [], signs)
+    if not found["labelled"]:
+        return False
+    if remembered.outlines and remembered.has_outline(
+        fingerprint.outline_of(found, found["rows"], schema, spec, "outline")
+    ):
+        return True
+    is_whole_batch = found.get("fingerprint") in remembered.fingerprints
+    return is_whole_batch or are_training_rows(found.get("sampled", 0), found.get("agreeing", 0))
 
 
-def _signs_of_training(df: DataFrame, header: Header) -> dict[str, Column]:
-    """Aggregates that tell a whole batch by its fingerprint, and a part of one by the sampled rows."""
-    header = header.strands[0]
-    spec, schema = header.spec, df.schema
-    remembered = TrainingRows.of(header)
-    needed = [*spec.id, *remembered.labels] if spec.id else spec.input_columns
-    if not all(name in schema.names and key_columns.has_text(schema[name]) for name in needed):
+def _count_sampled(schema: T.StructType, strand: Header, remembered: TrainingRows) -> dict[str, Column]:
+    """Aggregates that tell a part of a batch by the sampled rows."""
+    if len(strand.sample) < ENOUGH_SAMPLED_ROWS:
         return {}
-    signs = {"fingerprint": fingerprint.of_rows(schema, spec)}
-    if len(header.sample) >= ENOUGH_SAMPLED_ROWS:
-        id_hashes, row_hashes = zip(*header.sample[:_MOST_SAMPLED_ROWS], strict=True)
-        is_sampled = fingerprint.id_hash(schema, spec).isin(*id_hashes)
-        if header.cut is not None and time_columns.is_time(schema, remembered.time):
-            is_sampled &= time_columns.micros(schema[str(remembered.time)]) < header.cut  # a backtest is no leak
-        signs["sampled"] = F.count_if(is_sampled)
-        signs["agreeing"] = F.count_if(is_sampled & fingerprint.row_hash(schema, spec).isin(*row_hashes))
-    return signs
+    id_hashes, row_hashes = zip(*strand.sample[:_MOST_SAMPLED_ROWS], strict=True)
+    is_sampled = fingerprint.id_hash(schema, strand.spec).isin(*id_hashes) & _is_before_the_cut(schema, remembered)
+    agrees = fingerprint.row_hash(schema, strand.spec).isin(*row_hashes)
+    return {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
 
 
-def _are_training_rows(measured: Mapping[str, Any], header: Header) -> bool:
-    is_whole_batch = measured.get("fingerprint") in header.strands[0].batches
-    return is_whole_batch or are_training_rows(measured.get("sampled", 0), measured.get("agreeing", 0))
+def _is_before_the_cut(schema: T.StructType, remembered: TrainingRows) -> Column:
+    """Rows at or past the cut are a backtest, which is no leak."""
+    if remembered.cut is None or not time_columns.is_time(schema, remembered.time):
+        return F.lit(True)
+    return time_columns.micros(schema[str(remembered.time)]) < remembered.cut

@@ -24,7 +24,7 @@ _KEY_COLUMNS = {"feature": pa.string(), "depth": pa.int32(), "level": pa.string(
 # What the first release's reader demands, the `sample` by which Lookup knows the training rows, and format 2's own.
 _EXPORTED_FACTS = {
     *("spec", "cut", "fitted_at", "backfill", "labels", "origin", "kinds", "batches", "sizes", "m", "priors"),
-    *("sample", "parts", "edges"),
+    *("sample", "outlines", "parts", "edges"),
 }
 _COMPRESSION = "ZSTD"
 

@@ -7,13 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_valid
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.instants import duration
+from outfold.inputs.local_fingerprint import Outline
 from outfold.serving.stored_spec import read_spec
 from outfold.spec import Added, Feature, Spec, Tier
 
 NEWEST_FORMAT = 2
 
 # The facts in which the strands of a version differ, apart from their specs and samples.
-_OF_STRAND = {"labels", "origin", "batches", "null_shares", "sizes", "m", "priors"}
+_OF_STRAND = {"labels", "origin", "batches", "outlines", "null_shares", "sizes", "m", "priors"}
 
 # What an unseen level gets: these from its nearest known parent or else the prior, these as 0, `std` from the prior.
 INHERITED = ("te", "centred", "logit", "woe")
@@ -41,6 +42,7 @@ class Header(BaseModel):
     kinds: dict[str, str]  # of each level column, as it was at the fit
     edges: dict[str, tuple[float, ...]] = {}  # of each binned column
     batches: tuple[str, ...]  # the fingerprints of the rows that went in
+    outlines: dict[str, Outline] = {}  # of those batches that need one, by their fingerprints
     sample: tuple[tuple[int, int], ...] = ()  # the id hash and the row hash of some of those rows
     null_shares: dict[str, float] = {}  # of each feature: the share of the fit's rows, labelled or not, with a null
     sizes: tuple[tuple[int, int], ...]  # of each grouping: its levels, and the bytes of their text
@@ -69,6 +71,7 @@ class Header(BaseModel):
         first = parts[0]
         kinds = {column: kind for part in parts for column, kind in part.kinds.items()}
         whole = {"spec": spec, "kinds": kinds, "batches": tuple(batches), "labels": (), "priors": (), "null_shares": {}}
+        whole["outlines"] = {}
         whole["edges"] = {column: edges for part in parts for column, edges in part.edges.items()}
         whole["m"] = {feature: m for part in parts for feature, m in part.m.items()}
         whole["sizes"] = tuple(size for part in parts for size in part.sizes)
@@ -82,7 +85,12 @@ class Header(BaseModel):
 
     @field_serializer("parts")
     def _own_facts(self, parts: Sequence["Header"]) -> list[dict[str, Any]]:
-        return [part.model_dump(include=_OF_STRAND) for part in parts]
+        """A part has the whole version's sample, unless it speaks for a target with another."""
+        stored = []
+        for part in parts:
+            has_own_sample = part.sample != self.sample and part.spec in self.spec.by_target.values()
+            stored.append(part.model_dump(include=_OF_STRAND | {"sample"} if has_own_sample else _OF_STRAND))
+        return stored
 
     @field_serializer("spec")
     def _keys_in_use(self, spec: Spec) -> dict[str, Any]:
@@ -99,6 +107,11 @@ class Header(BaseModel):
     @property
     def strands(self) -> tuple["Header", ...]:
         return self.parts or (self,)
+
+    @property
+    def by_target(self) -> list["Header"]:
+        """Each target's strand with the longest memory."""
+        return [strand for strand in self.strands if strand.spec in self.spec.by_target.values()]
 
     def strand_of(self, feature: str) -> "Header":
         return next(strand for strand in self.strands if feature in strand.m) if self.parts else self

@@ -6,7 +6,7 @@ Users' pickles name `Lookup`, `_Feature` and `_Tier` in this module, so those ke
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -24,7 +24,7 @@ from outfold.serving import arrow_keys, export_file, matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
-from outfold.serving.training_rows import LEAKS, ColumnOf, TrainingRows
+from outfold.serving.training_rows import LEAKS, TrainingRows
 from outfold.spec import Added, Feature, Spec, Tier
 from outfold.storage.files import PathOrUri
 
@@ -84,7 +84,7 @@ class Lookup:
         self.version: str | None = version
         self._features = [_indexed(header.strand_of(each.name), each, levels) for each in header.features]
         self._fits = [Fit.of(header, column) for column in header.spec.level_columns]
-        self._training: TrainingRows | None = TrainingRows.of(header)
+        self._training = [TrainingRows.of(strand) for strand in header.by_target]
         self._prepare_matchers()
 
     @classmethod
@@ -128,7 +128,7 @@ class Lookup:
         Examples
         --------
         >>> lookup.encode({"shop": "a"})
-        {'shop_te': 0.875, 'shop_n': 2.0}
+        {'shop_te': 0.875, 'shop_freq': 0.5}
         """
         texts = {}
         for column, matcher in self._matchers.items():
@@ -155,6 +155,8 @@ class Lookup:
         ----------
         batch : pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             The rows. Only the feature columns are needed.
+        allow_leakage : bool
+            Encode the training rows too, although each one's encoding holds its own label.
 
         Returns
         -------
@@ -164,39 +166,39 @@ class Lookup:
         Raises
         ------
         OutfoldError
-            If a feature column is missing or holds a value that can be no level, or an added name is taken.
-
-        Warns
-        -----
-        LeakWarning
-            If the batch holds the rows that the rates were fitted on, with their labels.
+            If a feature column is missing or holds a value that can be no level, if an added name is taken, or if
+            these are labelled training rows.
 
         Examples
         --------
         >>> import pandas as pd
         >>> lookup.apply(pd.DataFrame({"shop": ["b", "new"]}))
-          shop  shop_te  shop_n
-        0    b    0.625     2.0
-        1  new    0.750     0.0
+          shop  shop_te  shop_freq
+        0    b    0.625        0.5
+        1  new    0.750        0.0
         """
         if isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):  # a model server's way, with nothing between
             labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
             label_of = {str(label): label for label in labels}
             columns: Any = batch
-            encoded = self._encode_columns(
-                [*map(str, labels)], lambda name: columns[label_of[name]], len(columns), allow_leakage
-            )
+            encoded = self._encode_columns([*map(str, labels)], lambda name: columns[label_of[name]])
+            if not allow_leakage and any(each.can_be_told_by(label_of) for each in self._training):
+                self._refuse_training_rows(LocalFrame.of(_each_name_once(batch, labels)))
             return _with_columns(batch, encoded)
         frame = LocalFrame.of(batch)
         if frame is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = self._encode_columns(frame.names, frame.column, len(frame), allow_leakage)
+        encoded = self._encode_columns(frame.names, frame.column)
+        if not allow_leakage:
+            self._refuse_training_rows(frame)
         return frame.with_columns({name: pa.array(values, from_pandas=True) for name, values in encoded.items()})
 
-    def _encode_columns(
-        self, names: Sequence[str], column_of: ColumnOf, rows: int, allow_leakage: bool
-    ) -> dict[str, np.ndarray]:
+    def _refuse_training_rows(self, frame: LocalFrame | None) -> None:
+        if frame is not None and any(each.are_in(frame) for each in self._training):
+            raise OutfoldError(LEAKS)
+
+    def _encode_columns(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
         self._refuse_missing(names)
         refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
         texts = {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
@@ -204,13 +206,6 @@ class Lookup:
         for feature in self._features:
             values = feature.values[_find_rows(feature.tiers, texts)]
             encoded |= dict(zip(feature.names, values.T, strict=True))
-        if (
-            self._training
-            and not allow_leakage
-            and not repeated(names)
-            and self._training.are_in(column_of, names, rows)
-        ):
-            raise OutfoldError(LEAKS)
         return encoded
 
     def _by_name(self, row: Any) -> dict[str, Any]:
@@ -241,7 +236,7 @@ class Lookup:
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, so that a later release can read the pickle whatever keys a spec has gained."""
         state = {name: value for name, value in vars(self).items() if name != "_matchers"}
-        training = self._training and self._training._asdict()
+        training = [each._asdict() for each in self._training]
         return state | {"spec": self.spec.stored(), "_fits": [*map(tuple, self._fits)], "_training": training}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -251,8 +246,18 @@ class Lookup:
         self.spec, _ = read_spec(stored if isinstance(stored, dict) else _plain(stored))
         as_text = [(column, "text", None) for column in self.spec.level_columns]
         self._fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
-        self._training = TrainingRows(**state["_training"]) if state.get("_training") else None
+        training = state.get("_training") or []
+        by_target = [training] if isinstance(training, dict) else training  # it was once of the first target alone
+        self._training = [TrainingRows(**each) for each in by_target]
         self._prepare_matchers()
+
+
+def _each_name_once(batch: Any, labels: list[Any]) -> Any:
+    """A pandas or Arrow batch may have two unused columns of one name."""
+    firsts = [labels.index(label) for label in dict.fromkeys(labels)]
+    if len(firsts) == len(labels):
+        return batch
+    return batch.iloc[:, firsts] if isinstance(batch, pd.DataFrame) else batch.select(firsts)
 
 
 def _plain(spec: Spec) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Encode new rows with a version of the rates, and report how many fell back to a parent or the prior."""
 
-import warnings
 from argparse import ArgumentParser
 
-from outfold import LeakWarning, OutfoldError
+from outfold import OutfoldError
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log, say, step
+from outfold.jobs.terminal import say, step
 from outfold.storage.location import Location
 
 
@@ -21,6 +20,11 @@ def add(parser: ArgumentParser) -> None:
         metavar="SHARE",
         help="fail before writing if, for any feature, more than this share of rows has an unseen level",
     )
+    parser.add_argument(
+        "--allow-leakage",
+        action="store_true",
+        help="encode labelled training rows too, although each one's encoding holds its own label",
+    )
     flags.source(parser, "the rows to encode")
 
 
@@ -32,13 +36,9 @@ def run(context: Context) -> None:
     writing.refuse_unsafe(context.spark, output)
     if df.isEmpty():
         raise OutfoldError(f"input {job.input} has no rows. Check its location.")
-    encoded = rates._look_up(df, job.broadcast_mb)  # `coverage` tells the training rows, with no pass of its own
-    with step("Measuring coverage"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", LeakWarning)
+    encoded = rates.apply(df, broadcast_mb=job.broadcast_mb, allow_leakage=args.allow_leakage)
+    with step("Measuring coverage"):
         coverage = rates.coverage(df, broadcast_mb=job.broadcast_mb)
-    for warning in caught:
-        if warning.category is LeakWarning:
-            log(f"Warning, this leaks: {warning.message}")
     summaries.features(rates, coverage)
     for feature, shares in coverage.items():
         unseen = shares.parent + shares.prior

@@ -11,7 +11,7 @@ from outfold.inputs.folds import hashed
 from tests.frames import column, frame, table
 from tests.oracle import bits, hash_fold
 
-BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "smoothing": 1}
+BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "smoothing": 1, "outputs": ["te", "n"]}
 
 
 def test_the_documented_vectors_hold_in_spark_and_in_the_reference_xxhash(spark):
@@ -50,7 +50,7 @@ def test_fifty_folds_work(spark):
 
 def test_a_count_of_folds_must_agree_with_the_fold_column(spark):
     df = spark.range(8).selectExpr("id", "'a' AS k", "id % 2 AS y", "id % 4 AS f")
-    spec = Spec(target="y", task="binary", features=["k"], smoothing=1, scheme={"column": "f", "folds": 4})
+    spec = Spec(target="y", task="binary", features=["k"], smoothing=1, outputs="n", scheme={"column": "f", "folds": 4})
     assert column(fit(df, spec).train, "k_n") == [6] * 8
     with pytest.raises(OutfoldError, match="`folds` is 3, but the fold `column` 'f' holds 4"):
         fit(df, spec.replace(scheme={"column": "f", "folds": 3}))

@@ -12,7 +12,7 @@ from outfold.inputs import key_columns
 from tests.frames import column, frame
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "smoothing": 1}
-TIMED = {"kind": "as_of", "time": "t"}
+TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.frames import day, frame
 
 pytestmark = pytest.mark.slow
 
-SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "window": "30d"}
+SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "window": "30d"}
 SPEC = Spec(target="y", task="binary", id="id", features=["k"], scheme=SCHEME)
 
 

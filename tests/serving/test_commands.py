@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
-from outfold import Lookup
+from outfold import Lookup, Spec, fit
 from outfold.jobs import cli
 from outfold.storage.location import Location
 from outfold.storage.properties import set_properties
@@ -69,3 +69,16 @@ def test_apply_writes_the_encoded_rows_unless_too_many_are_unseen(outfold):
     assert not Path("encoded").exists()
     outfold(command)
     assert DeltaTable("encoded").to_pandas().sort_values("id")["shop_te"].tolist() == MARCH
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_apply_refuses_the_labelled_training_rows_unless_told(outfold):
+    rows = NEW.assign(y=[0, 1, 1])
+    rows.to_csv("train.csv", index=False)
+    fit(rows, Spec(target="y", task="binary", id="id", features="shop")).rates.save("fresh")
+    command = "apply --rates fresh --input train.csv --output encoded"
+    assert "--allow-leakage" in outfold(command, 1).err
+    assert not Path("encoded").exists()
+    outfold(f"{command} --allow-leakage")
+    assert len(DeltaTable("encoded").to_pandas()) == 3
