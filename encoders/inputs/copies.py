@@ -3,8 +3,8 @@
 A *set* is the rows that are equal in every column apart from the labels. They may be copies, or alike by chance, and
 holding out together rows that are alike by chance would hide their level from them. So a set counts as copies if
 few sets of its level could be expected to have its other values, and if all such sets, taken together, agree in
-their labels far more than their neighbours do. The labels decide only that one question, for the whole frame. They
-never choose who is in a set, so a row's fold says nothing of its label.
+their labels far more than their neighbours do, or else if the whole frame is repeated. The labels decide only that
+one question, for the whole frame. They never choose who is in a set, so a row's fold says nothing of its label.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,6 +19,7 @@ _MOST_CHANCE = 0.5  # that a level would hold some row with a set's other values
 _FEWEST_EXPECTED = 8  # disagreements that chance would bring, if their absence is to show anything
 _MOST_OF_EXPECTED = 0.25  # a few sets of rows that are alike by chance may lie among the copies
 _FEWEST_UNIQUE = 3  # sets with values that are otherwise never repeated
+_FEWEST_MULTIPLES = 32  # distinct rows, if it is to be no chance that all their counts share a factor
 _SMALL_SET = 3
 
 
@@ -54,18 +55,25 @@ def first_copies(columns: Mapping[str, pa.Array], spec: Spec) -> np.ndarray:
     levels_by_feature = [_numbered(of_sets[name] for name in feature.path) for feature in spec.features]
     finest = max(levels_by_feature, key=np.max)
     labels = _numbered(targets)
-    are_copies = _find_copies(sizes, finest, [*of_sets.values()], labels[firsts], labels[lasts])
+    with_label = _numbered([pa.array(sets), pa.array(labels)])
+    counts = np.bincount(with_label)
+    is_multiplied = len(counts) >= _FEWEST_MULTIPLES and np.gcd.reduce(counts) > 1
+    are_copies = _find_copies(sizes, finest, [*of_sets.values()], labels[firsts], labels[lasts], is_multiplied)
 
     if spec.scheme.fold_rule.stratify:  # which deals the rows out by their labels, on purpose
-        with_label = _numbered([pa.array(sets), pa.array(labels)])
         return np.where(are_copies[sets], _ends(with_label)[0][with_label], positions)
     return np.where(are_copies[sets], firsts[sets], positions)
 
 
 def _find_copies(
-    sizes: np.ndarray, levels: np.ndarray, columns: Sequence[pa.Array], first_label: np.ndarray, last_label: np.ndarray
+    sizes: np.ndarray,
+    levels: np.ndarray,
+    columns: Sequence[pa.Array],
+    first_label: np.ndarray,
+    last_label: np.ndarray,
+    is_multiplied: bool,
 ) -> np.ndarray:
-    """Whether each set's rows are copies. Every argument has a value for each set."""
+    """Whether each set's rows are copies. Every array has a value for each set."""
     is_repeated, disagrees = sizes > 1, first_label != last_label
     # A column that only describes the level, such as a shop's town, cannot tell the level's rows apart.
     varying = [column for column in columns if _numbered([pa.array(levels), column]).max() > levels.max()]
@@ -81,7 +89,7 @@ def _find_copies(
     # The label may follow from the level or from the other values, and then rows agree without being copies.
     by_others = np.where(with_others > 1, _share_that_differs(others, first_label), 1.0)
     expected = np.minimum(_share_that_differs(levels, first_label), by_others)
-    if _agree_beyond_chance(disagrees[is_suspect], expected[is_suspect]):
+    if is_multiplied or _agree_beyond_chance(disagrees[is_suspect], expected[is_suspect]):
         return is_suspect
 
     is_never_repeated = with_others.max() == 1 and np.median(sizes) == 1

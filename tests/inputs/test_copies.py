@@ -38,6 +38,12 @@ def test_copies_are_found_where_each_row_has_a_level_of_its_own():
     assert firsts(TWICE.assign(shop=[*range(600)] * 2)) == [*range(600)] * 2
 
 
+def test_a_repeated_frame_is_found_although_equal_rows_have_different_labels():
+    both_labels = pd.concat([TOSSES.assign(y=0), TOSSES.assign(y=1)])
+    assert firsts(both_labels) == [*range(1200)]
+    assert firsts(pd.concat([both_labels] * 2)) == [*range(600)] * 4
+
+
 @pytest.mark.parametrize(
     "changes",
     [

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from pyspark.sql import functions as F
 
-from outfold import OutfoldError, Spec, fit
+from outfold import LeakWarning, OutfoldError, Spec, fit
 from outfold.core import keys
 from outfold.inputs.folds import hashed
 from tests.frames import column, frame, table
@@ -45,7 +45,8 @@ def test_stratified_folds_share_each_label_out_evenly_in_any_row_order(spark):
 
 def test_fifty_folds_work(spark):
     df = spark.range(100).selectExpr("id", "1 AS k", "id % 50 AS f", "id % 2 AS y")
-    assert column(fit(df, Spec(**BASE, scheme={"column": "f"})).train, "k_n") == [98] * 100
+    with pytest.warns(LeakWarning, match="50 folds"):
+        assert column(fit(df, Spec(**BASE, scheme={"column": "f"})).train, "k_n") == [98] * 100
 
 
 def test_a_count_of_folds_must_agree_with_the_fold_column(spark):

@@ -79,7 +79,7 @@ def test_spark_and_python_give_a_value_the_same_text(spark, setting):
 @pytest.mark.spark_only
 def test_a_case_blind_collation_does_not_merge_levels(spark):
     df = frame(spark, "id int, k string, f int, y int", [(0, "a", 0, 1), (1, "A", 1, 0)])
-    fitted = fit(df.withColumn("k", F.collate("k", "UTF8_LCASE")), Spec(**BASE, scheme={"column": "f"}))
+    fitted = fit(df.withColumn("k", F.collate("k", "UTF8_LCASE")), Spec(**BASE, scheme={"column": "f"}, outputs="n"))
     assert column(fitted.train, "k_n") == [0, 0]
 
 

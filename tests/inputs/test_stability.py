@@ -8,7 +8,7 @@ from outfold.engine import plans
 from outfold.engine.embedded import is_embedded
 from tests.frames import column
 
-SPEC = Spec(target="y", task="binary", id="id", features=["m"], smoothing=1)
+SPEC = Spec(target="y", task="binary", id="id", features=["m"], smoothing=1, outputs=["te", "n"])
 BY_COLUMN = SPEC.replace(id=(), scheme={"column": "id"})
 ROWS = 400
 CHANGED = "other rows when it was read again"

@@ -18,6 +18,7 @@ SPEC = {
     "features": [{"column": "k", "window": ["3d"], "half_life": ["2d"]}],
     "scheme": {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d"},
     "smoothing": 2,
+    "outputs": ["te", "n"],  # the default at the time, which was not stored
 }
 SCHEMA = "id int, k string, t timestamp, y int, disputed int"
 ROWS = [

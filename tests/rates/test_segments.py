@@ -11,6 +11,7 @@ from tests.specs import DAILY, format_2_spec_of
 pytestmark = pytest.mark.slow
 
 PLAIN = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "scheme": DAILY | {"window": "6d"}}
+PLAIN["outputs"] = ["te", "n"]
 TRUTH = rows_with_more_labels(11, 90)
 
 

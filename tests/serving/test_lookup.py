@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from outfold import Lookup, OutfoldError
+from outfold import Lookup, OutfoldError, Spec
 from outfold.serving import export_file
 from outfold.serving.header import Header
 
@@ -53,25 +53,18 @@ def test_an_export_opens_from_a_path_a_uri_an_open_file_and_a_pickle(export):
         assert_serves(Lookup(source))
     pickled = pickle.dumps(Lookup(export))
     assert_serves(pickle.loads(pickled))
-    assert b"min_count" not in pickled
+    assert b"outfold.spec" not in pickled  # it holds the spec as plain values
 
 
-def test_an_export_holds_what_the_first_release_demands_and_no_spec_key_that_is_not_in_use(export):
-    """That release refuses an unknown key of the spec, ignores one of the header, and has no default for these."""
+def test_an_export_holds_what_the_first_release_demands_and_every_key_of_the_spec(export):
     first, now = facts_of(FIRST_EXPORT), facts_of(export)
     assert (now["format"], now["version"]) == (first["format"], first["version"])
     for key in ("cut", "fitted_at", "backfill", "labels", "origin", "kinds", "batches", "sizes", "m", "priors"):
         assert now["header"][key] == first["header"][key]
-    assert now["header"]["spec"] == {
-        "target": "y",
-        "task": "binary",
-        "features": [
-            {"name": "shop", "columns": ["shop"]},
-            {"name": "local", "columns": ["shop"], "parent": ["state"]},
-        ],
-        "scheme": {"kind": "as_of", "time": "t", "delay": "1d", "window": "30d"},
-        "smoothing": 1.0,
-    }
+    stored = now["header"]["spec"]
+    assert stored.keys() == Spec.model_fields.keys()
+    assert (stored["outputs"], stored["scheme"]["refresh"]) == (["te", "n"], "0s")
+    assert Spec(**stored) == Lookup(FIRST_EXPORT).spec
     assert pq.read_table(export).equals(pq.read_table(FIRST_EXPORT))
 
 

@@ -107,7 +107,7 @@ def test_a_fit_of_many_levels_is_known_whatever_its_other_columns_now_hold(spark
 
 def test_a_fingerprint_with_no_outline_as_the_first_release_stored_it_still_knows_its_frame(spark):
     rates = fit(from_arrow(spark, MANY_TYPES), NO_ID).rates
-    rates._header = rates._header.model_copy(update={"outlines": {}, "batches": ("",)})
+    rates._header = rates._header.model_copy(update={"outlines": {}, "batches": ("3-20F4B3-5B2D96",)})
     for serve in routes(spark, rates):
         with refused():
             serve(MANY_TYPES)
