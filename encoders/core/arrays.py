@@ -53,7 +53,8 @@ def _of_objects(values: np.ndarray) -> pa.Array:
     """Arrow takes a column's type from its first values, and bends the others to it: a time after a date loses its
     hours, and a 5 becomes a day in 1970. So where the types differ, its array counts only if it gives them all back.
     """
-    values = np.where(pd.isna(values), None, values)
+    values = values.copy()
+    values[pd.isna(values)] = None
     types = {*map(type, values)} - {type(None)}
     with suppress(*_NO_ARROW_TYPE):
         if len(types) <= 1 and np.datetime64 not in types:

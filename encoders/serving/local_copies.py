@@ -7,7 +7,8 @@ must also be too good for chance. Evidence is counted in bits, each of which hal
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,8 @@ _TWINS = (
 )
 
 
-class Marks(NamedTuple):
+@dataclass(frozen=True)
+class Marks:
     """A hash of each row for each part of a frame. A part that the frame lacks is absent."""
 
     parts: dict[str, np.ndarray]  # `levels`, and any of `id`, `sequence` and `others`
