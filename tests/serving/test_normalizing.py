@@ -44,6 +44,7 @@ def test_the_text_is_the_decomposed_lower_case_and_never_changes():
     assert hashlib.sha256(every.encode()).hexdigest()[:16] == "0d4c202f8806b979"
 
 
+@pytest.mark.slow
 def test_twins_are_one_level_in_every_verb_and_other_columns_stay_exact(spark, tmp_path):
     df = frame(spark, SCHEMA, rows_of(CITIES))
     fitted = fit(df, Spec(features=FEATURES, **KEYS))
