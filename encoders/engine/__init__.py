@@ -5,6 +5,8 @@ Whatever needs Spark imports this room first, so this is where a Spark that is t
 
 import pyspark
 
-from outfold.engine.releases import refuse_too_old
+from outfold.engine.releases import import_connect, refuse_too_old
 
 refuse_too_old(pyspark.__version__)
+if not hasattr(pyspark, "SparkContext"):  # pyspark-client, where any call may be the first to import Connect
+    import_connect()

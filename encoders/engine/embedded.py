@@ -6,20 +6,19 @@ it lacks: `staging.py` stands in for the cache, and `storage/delta_log.py` for D
 
 import atexit
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import pyspark.util
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
+from outfold.engine import working_folder
+from outfold.engine.releases import import_connect
 
 _SESSIONS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # each with the process that started it
-_CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # makes `pyspark.sql.functions` build expressions for Connect
 
 
 def is_embedded(held: SparkSession | DataFrame) -> bool:
@@ -42,38 +41,36 @@ def refuse_after_fork(session: SparkSession) -> None:
 
 
 def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str]) -> SparkSession:
-    """Sail reads its `server_settings` from the environment, once for the process. Those that the user set win."""
-    from pyspark.sql.connect.client import DefaultChannelBuilder
+    """The `server_settings` are variables that Sail reads as it starts. Those that the user has set win."""
+    if os.name != "posix":
+        raise OutfoldError(
+            "the embedded engine cannot close its port to other users on this system. Use WSL, or run on Spark: "
+            "pip install 'outfold[spark]', and set OUTFOLD_ENGINE=spark."
+        )
+    import_connect()
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
-    for name, value in server_settings.items():
-        os.environ.setdefault(name, value)
-    host, port = _server().listening_address
-    without_proxy = [("grpc.enable_http_proxy", 0)]  # gRPC would otherwise send even loopback to `https_proxy`
-    channel = DefaultChannelBuilder(f"sc://{host}:{port}", without_proxy)
-    os.environ[_CONNECT_MODE] = "1"
-    session: Any = ConnectSession.builder.channelBuilder(channel).config(map=dict(settings)).create()
+    from outfold.engine import channel
+
+    session: Any = (
+        ConnectSession.builder.channelBuilder(channel.Builder(server_settings)).config(map=dict(settings)).create()
+    )
+    # A query that was cut off fails, because sending it again could write its rows twice.
+    session.client.disable_reattachable_execute().set_retry_policies([])
+    atexit.unregister(session.client._on_exit)  # its last call, to free Spark ML's models, could start a server
     _SESSIONS[session] = os.getpid()
+    # `pyspark.sql.functions` now builds expressions for Connect. Its variable for this would reach child processes.
+    pyspark.util._is_remote_only = True
     return session
 
 
 def leave_connect_mode() -> None:
-    """Before a JVM starts in a process that has stopped an embedded session, or whose parent has one."""
-    os.environ.pop(_CONNECT_MODE, None)
+    """Before a JVM starts in a process that has stopped an embedded session. pyspark then finds out for itself."""
+    pyspark.util._is_remote_only = None
 
 
-@cache
 def folder() -> Path:
-    """For this process's working files. Only its user can read it, and it goes when the process ends."""
-    made = Path(tempfile.mkdtemp(prefix="outfold-"))
-    atexit.register(shutil.rmtree, made, ignore_errors=True)
-    return made
-
-
-@cache
-def _server() -> Any:
-    from pysail.spark import SparkConnectServer
-
-    server = SparkConnectServer("127.0.0.1", port=0)
-    server.start()
-    return server
+    """For the frames that this process stages."""
+    frames = working_folder.root() / "frames"
+    frames.mkdir(exist_ok=True)
+    return frames

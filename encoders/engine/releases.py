@@ -1,6 +1,8 @@
 """What each release of Spark needs around it: its build of Delta, its S3 connector and its Connect channel."""
 
 import re
+import sys
+from importlib import import_module
 from typing import Any
 
 from pyspark.sql import DataFrameWriter, SparkSession
@@ -35,8 +37,20 @@ def aws_credentials_chain(hadoop_version: str) -> str:
     return "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
 
 
+def import_connect() -> None:
+    """Under `python -c`, pyspark takes this import for its own doctests and fails, unless it sees a prompt."""
+    if hasattr(sys, "ps1"):
+        return
+    sys.ps1 = ">>> "
+    try:
+        import_module("pyspark.sql.connect.session")
+    finally:
+        del sys.ps1
+
+
 def connect_channel_builder(remote: str) -> Any:
     """The client's own parser of an `sc://` address. Importing it names any package that Connect lacks."""
+    import_connect()
     from pyspark.sql.connect import client
 
     builder: Any = getattr(client, "DefaultChannelBuilder", None) or client.ChannelBuilder  # its name before Spark 4

@@ -3,7 +3,6 @@
 On Spark, a frame still works after its cache is freed. So here the files stay for as long as any frame reads them.
 """
 
-import re
 import shutil
 import uuid
 import weakref
@@ -18,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from outfold.engine import embedded
+from outfold.engine.working_folder import is_plain
 
 _QUICKEST = {"compression": "uncompressed", "dictionary_enabled": "false", "statistics_enabled": "none"}
 _ROWS_IN_A_GROUP = 131_072  # the unit of work that one core takes
@@ -68,10 +68,6 @@ def streamed(df: DataFrame) -> Iterator[pa.RecordBatchReader]:
         yield pa.RecordBatchReader.from_batches(schema, batches)
     finally:
         shutil.rmtree(folder)
-
-
-def is_plain(path: str) -> bool:
-    return re.fullmatch(r"[A-Za-z0-9_./=-]*", path) is not None
 
 
 def plain_path(path: Path) -> str:

@@ -27,17 +27,22 @@ EMBEDDED = {"spark.sql.session.timeZone": "UTC", "spark.python.sql.dataFrameDebu
 
 def for_sail(verbose: bool = False) -> dict[str, str]:
     """The embedded server's settings, as the variables that it reads."""
-    chosen = {
+    return {
         "RUST_LOG": "info" if verbose else "off",
         # Sorts and aggregations spill to disk past this. By default the server would take all that it can get.
         "SAIL_RUNTIME__MEMORY_POOL__TYPE": "greedy",
         "SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE": str(min(_memory() // 2, _MOST_FOR_SAIL)),
         "SAIL_SPARK__SESSION_TIMEOUT_SECS": str(365 * 86_400),  # a notebook left for 15 minutes would lose its views
     }
-    if endpoint := aws.endpoint():  # in the words of the S3 client that Sail and deltalake share
-        chosen |= {"AWS_ENDPOINT": endpoint, "AWS_REGION": str(aws.region())}
-        chosen["AWS_ALLOW_HTTP"] = str(endpoint.startswith("http://")).lower()
-    return chosen
+
+
+def for_own_store() -> dict[str, str]:
+    """A store other than Amazon's, in the words of the S3 client that Sail and deltalake share."""
+    endpoint = aws.endpoint()
+    if not endpoint:
+        return {}
+    allows_http = str(endpoint.startswith("http://")).lower()
+    return {"AWS_ENDPOINT": endpoint, "AWS_REGION": str(aws.region()), "AWS_ALLOW_HTTP": allows_http}
 
 
 def local(verbose: bool = False) -> dict[str, str]:

@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.engine import embedded
+from outfold.engine import embedded, variables
 from outfold.sessions import defaults, delta_jars
 from outfold.sessions import s3 as s3_access
 
@@ -29,7 +29,6 @@ def start(
         s3 = s3_access.is_configured() and (not jars or "hadoop-aws" in given["spark.jars"])
     _require_java()
     embedded.leave_connect_mode()
-    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     ours = defaults.local(verbose) | delta_jars.EXTENSIONS
     packages = [] if "delta-spark" in given.get("spark.jars", "") else [delta_jars.package()]
     if s3:
@@ -42,11 +41,25 @@ def start(
             ours |= delta_jars.only_from(repository, Path(folder))
         chosen = delta_jars.combined(ours, given)
         try:
-            return SparkSession.builder.config(map=dict(chosen)).getOrCreate()
+            with variables.set_briefly({"SPARK_LOCAL_IP": "127.0.0.1"}):
+                return SparkSession.builder.config(map=_authenticated(chosen)).getOrCreate()
         except RuntimeError:
             output.seek(0)
             said = output.read().decode(errors="replace")
             raise _launch_failure(said, chosen.get(delta_jars.PACKAGES), repository) from None
+
+
+def _authenticated(settings: Mapping[str, str]) -> dict[str, Any]:
+    """Any user of this machine can reach the driver's ports. A local Spark makes up a secret, and keeps it in memory.
+
+    A cluster's secret is the cluster's to set.
+    """
+    submitted = os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    named = re.search(r"(?:--master[ =]+|spark\.master=)[\"']?(\S+)", submitted)
+    master = settings.get("spark.master") or (named[1] if named else "local")
+    if not re.match(r"local(?!-cluster)", master) or re.search(r"spark\.authenticate=", submitted):
+        return dict(settings)
+    return {"spark.authenticate": "true", **settings}
 
 
 def _require_java() -> None:

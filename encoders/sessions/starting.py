@@ -75,6 +75,8 @@ def get(
             return found
         if engine_of_new_session(asked, jars) == "embedded":
             engines.require("embedded")
+            for name, value in defaults.for_own_store().items():
+                os.environ.setdefault(name, value)  # these have to stay, because every query on S3 reads them
             return embedded.start_session(defaults.for_sail(verbose), defaults.EMBEDDED | settings)
         if "SPARK_REMOTE" in os.environ:  # the server gives each client a session of its own
             _require_server(os.environ["SPARK_REMOTE"])
