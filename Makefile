@@ -9,7 +9,7 @@ PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # uv leaves the compiling to Python, which would otherwise do it again in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-spark test test-embedded test-spark test-slow test-connect seaweedfs lint bench
+.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs lint bench
 
 # In an environment of its own, which has Spark's small client in place of Spark.
 demo: build/demo/.installed
@@ -18,21 +18,18 @@ demo: build/demo/.installed
 demo-spark: $(VENV)/.demo
 	OUTFOLD_ENGINE=spark $(BIN)/python -m outfold.jobs.flights
 
+# tests/selection.py puts each test, on each engine, in one of three tiers: quick, ci and wide.
 test: $(VENV)/.dev
-	OUTFOLD_ENGINE=embedded $(PYTEST) -m 'not slow and not spark_only'
-	@if $(HAS_JAVA); then OUTFOLD_ENGINE=spark $(BIN)/pytest -m short; \
-	else echo 'Skipped the short tier on real Spark, because there is no Java.'; fi
-
-# The slow tests that are not about Spark or its deployments, on the embedded engine.
-test-embedded: $(VENV)/.dev
-	OUTFOLD_ENGINE=embedded $(PYTEST) -m 'slow and not spark_only' --ignore tests/deployments
-
-test-spark: $(VENV)/.jars
-	OUTFOLD_ENGINE=spark $(PYTEST) -m 'not slow and not short'
+	OUTFOLD_ENGINE=embedded $(PYTEST) --tier quick
+	@if $(HAS_JAVA); then OUTFOLD_ENGINE=spark $(BIN)/pytest --tier quick; \
+	else echo 'Skipped the tests on real Spark, because there is no Java.'; fi
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-slow: $(VENV)/.jars seaweedfs
-	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder -m slow
+test-ci test-wide: test-%: $(VENV)/.jars seaweedfs
+	OUTFOLD_ENGINE=embedded $(PYTEST) --tier $*
+	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder --tier $*
+
+test-all: lint test test-ci test-wide
 
 test-connect: $(VENV)/.jars
 	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
@@ -53,7 +50,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.publishing
 	$(BIN)/python -m benchmarks.versions
 
-# The S3 store of the slow tier, unless there is a `weed` on the PATH.
+# The S3 store of the deployments' tests, unless there is a `weed` on the PATH.
 seaweedfs:
 	command -v weed || test -x build/seaweedfs/bin/weed || \
 		micromamba create --quiet --yes --prefix $(CURDIR)/build/seaweedfs --channel conda-forge seaweedfs

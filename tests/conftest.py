@@ -5,6 +5,7 @@ import pytest
 from outfold.engine.differences import is_connect
 from outfold.jobs import cli, session
 from outfold.sessions import defaults
+from tests import selection
 from tests.frames import NO_COMPILING
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
@@ -17,6 +18,33 @@ SMALL = NO_COMPILING | {
     "spark.master": "local[2]",
     "spark.sql.ui.retainedExecutions": "5",
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tier", choices=["quick", "ci", "wide"], help="run one tier of tests/selection.py")
+
+
+def pytest_configure(config):
+    if config.getoption("tier"):
+        config.option.markexpr = ""  # the tier says which slow tests run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    tier = config.getoption("tier")
+    if not tier:
+        return
+    if config.args_source is not pytest.Config.ArgsSource.ARGS:  # all tests were collected
+        for pattern in selection.PATTERNS:
+            if not any(selection.matches(pattern, item.nodeid) for item in items):
+                raise pytest.UsageError(f"tests/selection.py lists {pattern!r}, which matches no test.")
+    chosen, others = [], []
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        is_chosen = selection.tier_of(item.nodeid, marks, os.environ.get("OUTFOLD_ENGINE")) == tier
+        (chosen if is_chosen else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = chosen
 
 
 def pytest_runtest_setup(item):

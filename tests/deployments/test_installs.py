@@ -1,5 +1,6 @@
 """outfold in environments of its own, outside the checkout."""
 
+import configparser
 import re
 import shutil
 import site
@@ -66,6 +67,24 @@ def test_missing_java_and_jars_are_named_in_a_few_lines(tmp_path):
     assert not Path(tmp_path, "train").exists()
 
 
+def test_every_extra_can_be_installed_on_the_oldest_python_that_is_promised(tmp_path):
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    oldest = setup["options"]["python_requires"].removeprefix(">=")
+    assert f"Python {oldest}+" in (ROOT / "README.md").read_text()
+    beside_an_engine = {*setup["options.extras_require"]} - {"local", "spark", "spark35", "dev", "benchmarks"}
+    for extras in (["local", *beside_an_engine], ["spark"], ["spark35"]):
+        (wanted := tmp_path / "wanted.txt").write_text(f"{ROOT}[{','.join(extras)}]")
+        run(sys.executable, "-m", "uv", "pip", "compile", "--python-version", oldest, wanted, UV_SYSTEM_CERTS=1)
+
+
+def test_the_oldest_scikit_learn_and_deltalake_that_are_allowed_pass_their_tests(tmp_path):
+    floors = set(re.findall(r"(scikit-learn|deltalake)>=([\d.]+)", (ROOT / "setup.cfg").read_text()))
+    scripts = environment_with(tmp_path / "env", *(f"{name}=={floor}" for name, floor in floors), "--editable", ROOT)
+    tests = ["tests/test_sklearn.py", "tests/rates/test_versions.py", "tests/test_engines.py"]
+    run(scripts / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, OUTFOLD_ENGINE="embedded")
+
+
 def test_with_only_the_local_extra_the_demo_runs_without_java_and_spark_is_asked_for_by_name(tmp_path):
     uv, scripts = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "env/bin"
     run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
@@ -78,5 +97,7 @@ def test_with_only_the_local_extra_the_demo_runs_without_java_and_spark_is_asked
     assert printed.count("Starting the embedded engine ...") == 1
     assert not re.search("WARN|INFO|Warning", printed)
     assert len(delta(tmp_path / "out/flights/december_encoded")) == 28_135
+    one_line = "from outfold.jobs import session; print(session.get().range(3).count())"
+    assert run(scripts / "python", "-c", one_line, cwd=tmp_path, **closed) == "3\n"
     on_spark = run(scripts / "outfold", "show", "conf/flights.yml", "--engine=spark", cwd=tmp_path, status=1, **closed)
     assert "pip install 'outfold[spark]'" in on_spark

@@ -1,0 +1,72 @@
+"""Which tests `.ci/run` takes beyond those of `make test`. `make test-wide` runs all the others.
+
+A pattern matches the start of a test's id below `tests/`, and `*` stands for any text. `conftest.py` applies these lists
+under `--tier`, and fails if a pattern matches no test. So a new slow test runs in CI on the embedded engine, and a new
+test runs there on Spark only if it is marked `short`, is quick and `spark_only`, or is listed here.
+"""
+
+import re
+
+_ORACLE = "schemes/test_against_oracle.py::test_training_and_serving_follow_the_definitions"
+
+# On real Spark: every scheme and verb, and one run against each server.
+ON_SPARK = [
+    f"{_ORACLE}[kfold, crosses and parents]",
+    f"{_ORACLE}[kfold, classes of entities]",
+    f"{_ORACLE}[permutations]",
+    f"{_ORACLE}[order with ties, classes]",
+    f"{_ORACLE}[leave one out, weights]",
+    f"{_ORACLE}[as_of, provisional]",
+    "test_spark_defaults.py::test_a_stored_update_serves_by_the_definitions",
+    "test_nesting.py",
+    "test_pipeline.py::test_later_stages_learn_nothing_from_a_noise_id",
+    "checks/test_checks.py::test_tune_smooths_noise_away",
+    "jobs/test_jobs.py::test_a_version_goes_from_fit_to_serving",
+    "jobs/test_jobs.py::test_audit_and_monitor_pass_a_fit",
+    "jobs/test_daily_loop.py::test_forget_prune_and_show",
+    "serving/test_commands.py::test_export_writes_a_feature_table",
+    "rates/test_publishing.py::test_each_change_in_delta_reaches_the_warehouse*postgres",
+    "deployments/test_airflow.py",
+    "deployments/test_cluster.py",
+    "deployments/test_connect.py::test_a_file_is_fitted",
+    "deployments/test_s3.py::test_a_job_whose_store_dies",
+    "deployments/test_s3.py::test_the_embedded_engine_runs_the_daily_loop",
+    "deployments/test_installs.py::test_every_extra_can_be_installed",
+    "deployments/test_installs.py::test_with_only_the_local_extra",
+]
+
+# The slow tests that CI leaves out on the embedded engine, where it runs all others.
+NOT_EMBEDDED = [
+    "serving/test_tools.py::test_dbt",
+    "serving/test_tools.py::test_feast",
+    "test_examples.py::test_a_notebook_runs",
+]
+
+PATTERNS = ON_SPARK + NOT_EMBEDDED
+
+
+def matches(pattern, test_id):
+    return re.match(".*".join(map(re.escape, f"tests/{pattern}".split("*"))), test_id) is not None
+
+
+def tier_of(test_id, marks, engine):
+    """`quick` for `make test`, `ci` for the rest of `.ci/run`, `wide`, or None if the test is not for this engine."""
+    if engine == "embedded":
+        if "spark_only" in marks:
+            return None
+        if "slow" not in marks:
+            return "quick"
+        if matches("deployments/", test_id):
+            return None  # these choose their own engines, and run with Spark's tests
+        return "wide" if _is_listed(test_id, NOT_EMBEDDED) else "ci"
+
+    if "embedded_only" in marks:
+        return None
+    if "short" in marks:
+        return "quick"
+    runs_nowhere_else = "spark_only" in marks and "slow" not in marks
+    return "ci" if runs_nowhere_else or _is_listed(test_id, ON_SPARK) else "wide"
+
+
+def _is_listed(test_id, patterns):
+    return any(matches(pattern, test_id) for pattern in patterns)
