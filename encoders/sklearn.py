@@ -317,6 +317,9 @@ def _table(frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> p
         else:
             with suppress(OutfoldError):
                 columns[f"<unused {at}>"] = frame.column(name)
+    # A ColumnTransformer passes the features alone, and then only the index shows what was oversampled.
+    if {*frame.names} <= {*used} and frame.index is not None and frame.index.has_duplicates:
+        columns["<index>"] = pa.array(pd.factorize(frame.index)[0])
     return pa.table(columns)
 
 

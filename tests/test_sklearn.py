@@ -117,6 +117,15 @@ def test_an_id_or_an_unused_column_tells_training_rows_that_have_lost_their_inde
 
 
 @pytest.mark.embedded_only
+def test_oversampled_rows_do_not_see_their_copies_where_an_unused_column_or_the_index_shows_them():
+    twice, labels = pd.concat([X.assign(amount=np.arange(300) / 7)] * 2), np.tile(Y, 2)
+    encoder = OutfoldEncoder("binary", "noise", smoothing=1, outputs="te")
+    assert roc_auc_score(labels, encoder.fit_transform(twice, labels)) < 0.6
+    assert roc_auc_score(labels, encoder.fit_transform(twice[["noise"]], labels)) < 0.6
+    assert roc_auc_score(labels, encoder.fit_transform(twice[["noise"]].reset_index(drop=True), labels)) > 0.7
+
+
+@pytest.mark.embedded_only
 def test_groups_share_a_fold_and_intervals_are_labels():
     encoder = OutfoldEncoder("binary", X.columns[1:], outputs="n")
     halves = pd.qcut(np.arange(300) + 900, 2)  # as text, the lower half would be the greater
