@@ -12,7 +12,7 @@ from tests.oracle import Oracle
 from tests.specs import CHILD, spec_of
 
 BASE = {"target": "y", "task": "binary", "id": "id", "smoothing": 1}
-AS_OF = {"kind": "as_of", "time": "t", "delay": "1d"}
+AS_OF = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
 slow = pytest.mark.slow
 
 
@@ -65,9 +65,9 @@ def test_equal_rows_all_come_back_with_the_inputs_columns_as_they_were(spark, mo
     df, names = wide(spark, 2)
     df = df.withColumn("a map.x", F.create_map("id", "y")).withMetadata("y", {"comment": "kept"})
     twice, rates = df.where("id < 9").union(df.where("id < 9")), fit(df, Spec(**BASE, features=names)).rates
-    in_turn = rates.apply(twice)
+    in_turn = rates.apply(twice, allow_leakage=True)
     monkeypatch.setattr(joins, "MOST_JOINS", 1)
-    assert (long := rates.apply(twice)).schema == in_turn.schema
+    assert (long := rates.apply(twice, allow_leakage=True)).schema == in_turn.schema
     assert table(long) == table(in_turn)
 
 

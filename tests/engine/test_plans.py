@@ -54,7 +54,8 @@ def test_an_input_of_many_steps_gives_the_same_tables(rows):
         deep = deep.where("id >= 0")
     plain, stepped = fit(rows, Spec(**BASE)), fit(deep, Spec(**BASE))
     assert table(stepped.train) == table(plain.train)
-    assert table(stepped.rates.apply(rows.where("id < 9"))) == table(plain.rates.apply(rows.where("id < 9")))
+    new = rows.where("id < 9").drop("y")
+    assert table(stepped.rates.apply(new)) == table(plain.rates.apply(new))
 
 
 @pytest.mark.slow
@@ -93,14 +94,16 @@ def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
     assert plan(nested(rows, Spec(**BASE), outer=2)).count("FileScan") == 2
 
 
-@pytest.mark.parametrize(("options", "shuffles"), [({"refresh": "1d"}, 3), ({}, 4)])
+@pytest.mark.parametrize(("options", "shuffles"), [({"refresh": "1d"}, 3), ({"refresh": "0s"}, 4)])
 @pytest.mark.spark_only
 def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows, options, shuffles):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)
     assert found.count("Exchange hashpartitioning") == found.count("Window [") == shuffles
     assert found.count("Sort [(shiftleft(") == shuffles
-    assert found.count("FileScan") == (1 if options else 2)  # the prior is split, so its events move apart
+    assert found.count("FileScan") == (
+        2 if options["refresh"] == "0s" else 1
+    )  # the prior is split, so its events move apart
     assert "SinglePartition" not in found
 
 
@@ -140,8 +143,8 @@ def test_levels_whose_hashes_collide_stay_apart(spark):
     df = frame(
         spark, "id int, k string, f int, y int", [(0, one, 0, 1), (1, one, 1, 1), (2, other, 0, 0), (3, other, 1, 0)]
     )
-    spec = Spec(target="y", task="binary", features=["k"], scheme={"column": "f"}, smoothing=0)
+    spec = Spec(target="y", task="binary", features=["k"], scheme={"column": "f"}, smoothing=0, outputs=["te", "n"])
     assert column(fit(df, spec).train, "k_te") == [1, 1, 0, 0]
-    assert column(fit(df.where("id < 2"), spec).rates.apply(df), "k_n") == [2, 2, 0, 0]
+    assert column(fit(df.where("id < 2"), spec).rates.apply(df.drop("y")), "k_n") == [2, 2, 0, 0]
     unlabelled = df.selectExpr("id", "k", "f", "IF(id < 2, y, NULL) AS y")
     assert column(fit(unlabelled, spec.replace(entity="id")).train, "k_n") == [1, 1, 0, 0]
