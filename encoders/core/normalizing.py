@@ -44,7 +44,7 @@ def normalized(text: str) -> str:
 def _build_table() -> dict[int, str]:
     table = dict.fromkeys(_SPACES, " ")
     for code in chain(_LATIN, _GREEK, _CYRILLIC):
-        letter, *marks = unicodedata.normalize("NFD", chr(code))
+        letter, *marks = list(unicodedata.normalize("NFD", chr(code)))
         small = letter.lower().replace("\u03c2", "\u03c3")  # the two small sigmas share one capital
         spelling = small + "".join(marks)
         if spelling != chr(code):
