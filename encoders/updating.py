@@ -98,6 +98,9 @@ def _add(rates: RateTable, given: Given, asked_cut: int | None, force: bool, wor
     batches = _read_feed(given.df, spec, parts) if is_feed else _read_batch(given, rates, parts)
     latest_in_batch = max((each.rows.found["latest"] for each in batches if each.has_times), default=None)
     cut = _next_cut(header, asked_cut, latest_in_batch)
+    if asked_cut is None:
+        for each in batches:
+            scheme_of(each.rows.spec).refuse_stray_cut(each.rows, header.cut)
 
     # A target's strand with the longest memory holds every row that its other strands do.
     by_target = {each.rows.spec.place.target: each for each in batches if each.rows.spec in spec.by_target.values()}

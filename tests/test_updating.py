@@ -98,3 +98,14 @@ def test_a_whole_batch_with_one_value_corrected_replaces_its_rows(spark, tmp_pat
     assert rates.changes[:2] == (0, 10)
     assert_close(table(rates.apply(batch(corrected).drop("y"))), Oracle(corrected, spec).serve(corrected, day(10)))
     assert update(rates, batch(corrected)).batches == rates.batches == 2
+
+
+@pytest.mark.embedded_only
+def test_a_stray_row_cannot_move_the_cut_unless_the_cut_is_chosen(spark):
+    spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}, smoothing=1)
+    rows = [(at, "a", at % 2, day(13_514 if at == 990 else at // 10)) for at in range(991)]
+    df = frame(spark, "id int, k string, y int, t timestamp", rows)
+    rates, batch = fit(df.where("id < 900"), spec).rates, df.where("id >= 900")
+    with pytest.raises(OutfoldError, match=r"1 of 91 rows .* id '990'"):
+        update(rates, batch)
+    assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5

@@ -38,7 +38,7 @@ def check_rates(
     every_row = rows.df
     for batch in batches:
         every_row = _with_batch(every_row, batch, rows)
-    fresh = fit_frame(every_row, rows.spec, cut, workspace, edges=rows.edges).rates
+    fresh = fit_frame(every_row, rows.spec, cut, workspace, edges=rows.edges, warns=False).rates
     found = _compare(rates, fresh)
     if not found.differing:
         return Check(title, True, f"{found.levels:,} levels reproduce")

@@ -18,14 +18,17 @@ class OutfoldError(Exception):
 
 
 class LeakWarning(UserWarning):
-    """A result may hold its rows' own labels, and outfold cannot tell for sure.
+    """A model could read labels back from the encodings, as it can with more than eight folds.
 
     Examples
     --------
     >>> import warnings
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop", scheme={"folds": 50})
     >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("error", outfold.LeakWarning)  # it now stops the program
-    ...     fitted = outfold.fit(payments, outfold.Spec(target="fraud", task="binary", id="id", features="shop"))
+    ...     warnings.simplefilter("error", outfold.LeakWarning)
+    ...     outfold.fit(payments, spec)
+    Traceback (most recent call last):
+    outfold.core.errors.LeakWarning: 50 folds come close to leaving one row out, ...
     """
 
 

@@ -243,7 +243,7 @@ class Lookup:
         """The first release pickled the spec as an object, and neither the kinds nor the training rows."""
         vars(self).update(state)
         stored = state["spec"]
-        self.spec, _ = read_spec(stored if isinstance(stored, dict) else _plain(stored))
+        self.spec, _ = read_spec(stored if isinstance(stored, dict) else stored.stored())
         as_text = [(column, "text", None) for column in self.spec.level_columns]
         self._fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
         training = state.get("_training") or []
@@ -258,11 +258,6 @@ def _each_name_once(batch: Any, labels: list[Any]) -> Any:
     if len(firsts) == len(labels):
         return batch
     return batch.iloc[:, firsts] if isinstance(batch, pd.DataFrame) else batch.select(firsts)
-
-
-def _plain(spec: Spec) -> dict[str, Any]:
-    """The keys of an unpickled spec, which lacks those that were added after it was pickled."""
-    return vars(spec) | {"features": [vars(feature) for feature in spec.features], "scheme": vars(spec.scheme)}
 
 
 def _indexed(header: Header, feature: Feature, levels: pa.Table) -> _Feature:

@@ -13,7 +13,7 @@ from outfold.storage.location import Location
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser)
-    parser.add_argument("--output", required=True, help=f"where to write, as Delta: {flags.LOCATION}")
+    parser.add_argument("--output", required=True, help=f"where to write: {flags.OUTPUT}")
     parser.add_argument(
         "--max-unseen",
         type=flags.share,
@@ -35,7 +35,7 @@ def run(context: Context) -> None:
     df = context.read(Roles.in_serving(rates.spec))
     writing.refuse_unsafe(context.spark, output)
     if df.isEmpty():
-        raise OutfoldError(f"input {job.input} has no rows. Check its location.")
+        raise OutfoldError("the input has no rows. Check its location.")
     encoded = rates.apply(df, broadcast_mb=job.broadcast_mb, allow_leakage=args.allow_leakage)
     with step("Measuring coverage"):
         coverage = rates.coverage(df, broadcast_mb=job.broadcast_mb)
