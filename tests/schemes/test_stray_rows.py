@@ -2,7 +2,7 @@
 
 import pytest
 
-from outfold import OutfoldError, Spec, fit
+from outfold import OutfoldError, Spec, fit, update
 from outfold.core import instants
 from outfold.schemes import scheme_of, stray_rows
 from tests.frames import day, frame
@@ -77,3 +77,12 @@ def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
         assert not is_read_again([number for number in range(end) if number % 7 < 5])
     assert not is_read_again([0, 0, 0])
     assert is_read_again([*DAILY, 106])
+
+
+@pytest.mark.embedded_only
+def test_update_refuses_a_stray_row_unless_the_cut_is_chosen(spark):
+    df = rows_on(spark, [*DAILY, 13_514])
+    rates, batch = fit(df.where("id < 900"), SPEC).rates, df.where("id >= 900")
+    with pytest.raises(OutfoldError, match="1 of 91 rows .* id '990'"):
+        update(rates, batch)
+    assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5
