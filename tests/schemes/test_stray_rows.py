@@ -83,6 +83,6 @@ def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
 def test_update_refuses_a_stray_row_unless_the_cut_is_chosen(spark):
     df = rows_on(spark, [*DAILY, 13_514])
     rates, batch = fit(df.where("id < 900"), SPEC).rates, df.where("id >= 900")
-    with pytest.raises(OutfoldError, match="1 of 91 rows .* id '990'"):
+    with pytest.raises(OutfoldError, match=r"1 of 91 rows .* id '990'"):
         update(rates, batch)
     assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5
