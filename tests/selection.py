@@ -1,8 +1,8 @@
 """Which tests `.ci/run` takes beyond those of `make test`. `make test-wide` runs all the others.
 
-A pattern matches the start of a test's id below `tests/`, and `*` stands for any text. `conftest.py` applies these lists
-under `--tier`, and fails if a pattern matches no test. So a new slow test runs in CI on the embedded engine, and a new
-test runs there on Spark only if it is marked `short`, is quick and `spark_only`, or is listed here.
+A pattern matches the start of a test's id below `tests/`, and `*` stands for any text. `conftest.py` applies the lists
+under `--tier`, and fails if a pattern matches no test. A new slow test runs in CI on the embedded engine. A new test
+runs there on Spark only if it is marked `short`, is quick and `spark_only`, or is listed here.
 """
 
 import re

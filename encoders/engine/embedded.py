@@ -52,21 +52,21 @@ def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str
 
     from outfold.engine import channel
 
-    session: Any = (
-        ConnectSession.builder.channelBuilder(channel.Builder(server_settings)).config(map=dict(settings)).create()
-    )
+    to_server: Any = channel.Builder(server_settings)
+    session: Any = ConnectSession.builder.channelBuilder(to_server).config(map=dict(settings)).create()
     # A query that was cut off fails, because sending it again could write its rows twice.
     session.client.disable_reattachable_execute().set_retry_policies([])
     atexit.unregister(session.client._on_exit)  # its last call, to free Spark ML's models, could start a server
     _SESSIONS[session] = os.getpid()
     # `pyspark.sql.functions` now builds expressions for Connect. Its variable for this would reach child processes.
-    pyspark.util._is_remote_only = True
+    pyspark.util._is_remote_only = True  # type: ignore[assignment]
     return session
 
 
 def leave_connect_mode() -> None:
     """Before a JVM starts in a process that has stopped an embedded session. pyspark then finds out for itself."""
     pyspark.util._is_remote_only = None
+    os.environ.pop("SPARK_CONNECT_MODE_ENABLED", None)  # which pyspark leaves set after a Connect session
 
 
 def folder() -> Path:

@@ -64,7 +64,7 @@ class PrivateServer:
         for _ in range(_ATTEMPTS):
             try:
                 return cls(settings, channel_options)
-            except (_NotPrivateError, grpc.FutureTimeoutError) as error:
+            except (_NotPrivateError, grpc.FutureTimeoutError, OSError) as error:
                 cause = str(error) or "it did not answer"
         raise OutfoldError(
             f"the embedded engine was stopped, because its port could not be closed to other users: {cause}. "
