@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from outfold import Spec, fit
 from outfold.jobs import cli, session
 from outfold.sessions import defaults
+from outfold.spec.plan import Plan
 
 from . import make_transactions, rivals
 
@@ -48,7 +49,9 @@ class Bench:
         df.write.format(kind).mode("append").save(str(self.out / "table"))
 
     def floor(self, spec: Spec, df: DataFrame, kind: str = "parquet") -> None:
-        self.write(rivals.floor(df, [*(added.name for added in spec.added(None)), *spec.markers]), kind)
+        self.write(
+            rivals.floor(df, [*(column.name for column in Plan.of(spec).columns()), *Plan.of(spec).markers]), kind
+        )
 
     def train(self, spec: Spec, df: DataFrame, kind: str = "parquet", broadcast_mb: float | None = None) -> None:
         with fit(df, spec, broadcast_mb=broadcast_mb) as fitted:

@@ -110,7 +110,7 @@ def wide_rows(bench: Bench) -> None:
     bench.time("per event", lambda: bench.train(spec, df), "floor")
 
 
-def strands(bench: Bench) -> None:
+def tallies(bench: Bench) -> None:
     """A quarter of the rows."""
     df = bench.read(bench.data(bench.rows // 4)).withColumn("large", (F.col("amount") > 50).cast("int"))
     daily = PLAIN.replace(scheme=WINDOWED | {"refresh": "1d"})
@@ -207,7 +207,7 @@ def scale(bench: Bench) -> None:
 
 
 HEAPS = {
-    "8g": [others, job, nested, as_of, wide_rows, strands, crosses, long_form, skew, guard, scale, kfold],
+    "8g": [others, job, nested, as_of, wide_rows, tallies, crosses, long_form, skew, guard, scale, kfold],
     "1g": [wide, small_driver],
 }
 

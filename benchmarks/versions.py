@@ -1,7 +1,6 @@
 """The bytes of thirty daily versions of the flights: `python -m benchmarks.versions`."""
 
 import tempfile
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from outfold import RateTable, Spec, fit, update
 from outfold.jobs import session
 from outfold.jobs.flights import flights
+from outfold.spec.plan import Plan
 
 SCHEME = {"kind": "as_of", "time": "time_hour", "delay": "12h", "window": "90d", "refresh": "1d"}
 SPEC = Spec(
@@ -18,18 +18,18 @@ FIRST_CUTS = ("2013-03-01", "2013-06-01")  # with two months of history, and wit
 
 
 def bytes_beside_levels(folder: Path) -> int:
-    files = (
-        file for file in folder.glob("version=*/*/*.parquet") if file.parent.name not in ("kind=level", "kind=current")
-    )
+    files = [
+        file for file in folder.glob("version=*/*/*/*.parquet") if not {"kind=level", "kind=current"} & {*file.parts}
+    ]
     return sum(file.stat().st_size for file in files)
 
 
-def measure(first_cut: str, compact: bool) -> tuple[int, int]:
+def measure(first_cut: str) -> tuple[int, int]:
     """The bytes of one version, and of thirty."""
-    spark, table = session.get(engine="embedded"), flights()[[*SPEC.input_columns]]
+    spark, table = session.get(engine="embedded"), flights()[[*Plan.of(SPEC).input_columns]]
     first, *later = pd.date_range(first_cut, periods=30, tz="UTC")
     with tempfile.TemporaryDirectory() as folder:
-        fit(table[table["time_hour"] < first], SPEC, as_of=first).rates.save(folder, compact=compact)
+        fit(table[table["time_hour"] < first], SPEC, as_of=first).rates.save(folder)
         one = bytes_beside_levels(Path(folder))
         for cut in later:
             batch = table[table["time_hour"].between(cut - pd.Timedelta(days=1), cut, inclusive="left")]
@@ -38,9 +38,9 @@ def measure(first_cut: str, compact: bool) -> tuple[int, int]:
 
 
 def main() -> None:
-    for first_cut, compact in product(FIRST_CUTS, (False, True)):
-        one, thirty = measure(first_cut, compact)
-        print(f"| {first_cut} | format {1 + compact} | {one:,} | {thirty:,} | {thirty / one:.1f} |", flush=True)
+    for first_cut in FIRST_CUTS:
+        one, thirty = measure(first_cut)
+        print(f"| {first_cut} | {one:,} | {thirty:,} | {thirty / one:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -38,12 +38,12 @@ def cut_of(context: Any) -> datetime:
     return triggered.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
-def outfold(command: str, **locations: list[str]) -> None:
+def outfold(command: str, *switches: str, **locations: list[str]) -> None:
     """The version is named after the cut, so a retry finds its own work and changes nothing."""
     context: Any = get_current_context()
     params, cut = context["params"], cut_of(context)
     day = cut.date().isoformat()
-    flags = []
+    flags = [*switches]
     if command == "monitor":  # the day's own version has absorbed the batch, and would know every level
         flags.append("--served")
     elif command != "publish":
@@ -84,21 +84,19 @@ def outfold_daily() -> None:
         outfold("monitor", input=["batch"])
 
     @task.short_circuit
-    def is_latest(dag_run: Any = None) -> bool:
-        """A backfill, or a rerun of an old day, leaves its version in the table and does not go live."""
+    def promote(dag_run: Any = None) -> bool:
+        """A backfill, or a rerun of an old day, only takes its place on the timeline, and nothing is published."""
         age = datetime.now(timezone.utc) - cut_of(get_current_context())
-        return dag_run.run_type != "backfill" and age < timedelta(days=1)
-
-    @task
-    def promote() -> None:
-        outfold("promote")
+        is_latest = dag_run.run_type != "backfill" and age < timedelta(days=1)
+        outfold("promote", *([] if is_latest else ["--backfill"]))
+        return is_latest
 
     @task
     def publish(params: Any = None) -> None:
         if params["warehouse"]:
             outfold("publish", to=["warehouse"], table=["table"])
 
-    build() >> audit() >> monitor() >> is_latest() >> promote() >> publish()
+    build() >> audit() >> monitor() >> promote() >> publish()
 
 
 outfold_daily()

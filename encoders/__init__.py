@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from outfold.core.errors import LeakWarning, OutfoldError
     from outfold.fitting import Fitted, fit
     from outfold.nesting import nested
-    from outfold.rates.rate_table import RateTable
+    from outfold.rate_table import RateTable
     from outfold.serving.lookup import Lookup
     from outfold.spec import Spec
     from outfold.updating import update
@@ -46,7 +46,7 @@ _HOMES = {
     "LeakWarning": "core.errors",
     "Lookup": "serving.lookup",
     "OutfoldError": "core.errors",
-    "RateTable": "rates.rate_table",
+    "RateTable": "rate_table",
     "Spec": "spec",
     "audit": "checks.auditing",
     "fit": "fitting",

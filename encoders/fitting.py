@@ -1,22 +1,16 @@
 """`fit`: from rows and a spec to the training table and the rate table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
-from pyspark.sql import DataFrame
-
-from outfold.core.bins import Edges
 from outfold.core.instants import Instant
 from outfold.engine.embedded import is_embedded
-from outfold.engine.workspace import MB, Workspace
+from outfold.engine.workspace import MB
+from outfold.inputs.checking import check_columns, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
-from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.inputs.rows import Rows, check_columns
-from outfold.inputs.stability import held_steady, refusing_changes
-from outfold.rates.rate_table import RateTable
-from outfold.schemes import scheme_of, thin_folds
-from outfold.schemes.training import encoded
+from outfold.inputs.local_rows import AnyFrame, Input
+from outfold.rate_table import RateTable
+from outfold.rates.fits import FrameFit, fit_frame
+from outfold.schemes import thin_folds
 from outfold.spec import Spec
 from outfold.storage.location import Where
 
@@ -40,22 +34,25 @@ class Fitted:
     {'shop': 2}
     """
 
-    def __init__(self, train: DataFrame, rates: Callable[[], RateTable], workspace: Workspace, rows: Rows) -> None:
-        self._train, self._build_rates, self._workspace = train, rates, workspace
-        self._rows, self._given = rows, Given(rows.df)
+    def __init__(self, fitting: FrameFit, given: Input) -> None:
+        self._fit, self._given, self._workspace = fitting, given, fitting.workspace
 
     @cached_property
     def train(self) -> AnyFrame:
         """Refused if the input's source has changed since the fit."""
-        self._rows.refuse_changed()
-        return self._given.in_kind(self._train)
+        self._fit.rows.refuse_changed()
+        return self._given.in_kind(self._fit.train)
 
     @cached_property
     def rates(self) -> RateTable:
         """Refused if the input's source has changed since the fit."""
-        self._rows.refuse_changed()
-        with refusing_changes():
-            return self._build_rates()
+        self._fit.rows.refuse_changed()
+        return RateTable(self._fit.build_rates())
+
+    @property
+    def columns(self) -> list[str]:
+        """The encoded columns of `train`, which are those that `rates.apply` adds."""
+        return [column.name for column in self._fit.rows.columns]
 
     def explain(self) -> str:
         """Say how each feature reaches the rows, and the memory that this is estimated to take.
@@ -72,7 +69,7 @@ class Fitted:
         shop: ... join, 2 levels...
         """
         budget = f"broadcast budget: {self._workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
-        if is_embedded(self._train):
+        if is_embedded(self._fit.train):
             budget = "broadcast budget: none, because the embedded engine holds all levels in one process"
         return "\n".join([budget, *self._workspace.steps])
 
@@ -138,38 +135,13 @@ def fit(
     ...     [row.shop_te for row in fitted.train.orderBy("id").collect()]
     [1.0, 0.75, 1.0, 0.25]
     """
-    given = Given.of(df, spec)
-    check_columns(given.df, spec, getattr(spec, "markers", ()))
+    given = Input.of(df, spec)
+    plan = check_columns(given.df, spec)
+    refuse_taken_names(given.df, plan, plan.markers)
     cut = spec.scheme.parse_cut(as_of)
     workspace = given.workspace(broadcast_mb, scratch)
     with workspace.released_on_failure():
-        fitted = fit_frame(given.df, spec, cut, workspace, spec.markers)
-        refuse_other_count(fitted._rows)
-    fitted._given = given
-    return fitted
-
-
-def fit_frame(
-    df: DataFrame,
-    spec: Spec,
-    cut: int | None,
-    workspace: Workspace,
-    markers: Sequence[str] = (),
-    edges: Edges | None = None,
-    warns: bool = True,
-) -> Fitted:
-    """`fit` for callers inside outfold, which have checked the columns and may share a workspace.
-
-    `edges` stand in for those that these rows would give. A check, which reports a leak itself, turns `warns` off.
-    """
-    scheme = scheme_of(spec)
-    with refusing_changes():
-        rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
-        if cut is None:
-            scheme.refuse_stray_cut(rows)
-        rows = replace(rows, edges={**rows.edges, **(edges or {})})
-        encoding = scheme.encode(rows, cut, workspace)
-    if warns:
-        thin_folds.warn_of_leak(spec, encoding.folds)
-    marked = {name: encoding.markers[name] for name in markers}
-    return Fitted(encoded(rows, encoding.visible, marked), encoding.build_rates, workspace, rows)
+        fitting = fit_frame(given.df, spec, cut, workspace, with_markers=True)
+        refuse_other_count(fitting.rows)
+        thin_folds.warn_of_leak(spec, fitting.encoding.folds)
+    return Fitted(fitting, given)

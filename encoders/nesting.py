@@ -1,20 +1,25 @@
 """`nested`: encodings for a model's own cross-validation, in which no outer fold informs its own training."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import stacked
-from outfold.engine.workspace import Workspace
+from outfold.engine.workspace import MB, Workspace
 from outfold.inputs import fingerprint
+from outfold.inputs.checking import check_columns, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
-from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.inputs.rows import check_columns
+from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.inputs.stability import held_steady, refusing_changes
+from outfold.rates.fits import rates_of
 from outfold.schemes import scheme_of, thin_folds
-from outfold.schemes.outer_folds import Nesting, Outer
+from outfold.schemes.interface import Scheme
+from outfold.schemes.outer_folds import Nesting, Outer, outer_folds
+from outfold.schemes.training import encoded
 from outfold.spec import Spec
 from outfold.storage.location import Where
 
@@ -72,7 +77,7 @@ def nested(
     >>> [row.shop_te for row in folds.where("role = 'valid'").orderBy("id").collect()]
     [0.75, 0.25]
     """
-    given = Given.of(df, spec)
+    given = Input.of(df, spec, also=[outer] if isinstance(outer, str) else [])
     check_columns(given.df, spec)
     workspace = given.workspace(broadcast_mb, scratch)
     with workspace.released_on_failure(), refusing_changes():
@@ -87,11 +92,29 @@ def nested(
 def scan_and_nest(df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace, freeze: bool = False) -> Nesting:
     if freeze and not spec.scheme.has_cut:
         raise OutfoldError(f"`freeze` has no meaning under `{spec.scheme.kind}`, whose rates never move. Drop it.")
-    check_columns(df, spec, [*spec.markers, "outer_fold", "role"])
-    nesting = scheme_of(spec).nest(held_steady(df, workspace), outer, workspace, freeze)
+    plan = check_columns(df, spec)
+    refuse_taken_names(df, plan, [*plan.markers, "outer_fold", "role"])
+    scheme, df = scheme_of(plan), held_steady(df, workspace)
+    nesting = scheme.nest(df, outer, workspace, freeze) or _nest_by_refitting(scheme, df, outer, workspace)
     refuse_other_count(nesting.rows)
-    thin_folds.warn_of_leak(spec, nesting.inner_folds)
+    thin_folds.warn_of_leak(spec, nesting.inner_folds, stacklevel=4)
     return nesting
+
+
+def _nest_by_refitting(scheme: Scheme, df: DataFrame, outer: Outer, workspace: Workspace) -> Nesting:
+    """Each outer fold is a fit of the other rows, whose rates then serve the fold's own."""
+    rows, folds, labels = outer_folds(df, scheme.spec, outer, lambda faults: scheme.scan_and_check(df, faults))
+
+    def encode(held_out: int, share: float) -> DataFrame:
+        valid = folds.index == held_out
+        half = replace(workspace, budget=workspace.budget * share / 2)
+        others = replace(rows, df=rows.df.where(~valid))
+        encoding = scheme.encode(others, None, half)
+        train = encoded(others, encoding.visible, {"role": F.lit("train")})
+        served = rates_of(others, encoding, None, half).look_up(rows.df.where(valid), broadcast_mb=half.budget / MB)
+        return stacked([train, served.withColumn("role", F.lit("valid"))])
+
+    return Nesting(rows, labels, encode)
 
 
 def compute_stamp(df: DataFrame, spec: Spec, outer: Outer, freeze: bool = False) -> str:

@@ -23,10 +23,11 @@ from outfold.core.errors import LeakWarning, OutfoldError
 from outfold.engine.columns import same_frame
 from outfold.engine.ml_metadata import session_or_context
 from outfold.engine.workspace import Workspace
-from outfold.fitting import fit_frame
+from outfold.inputs.checking import check_columns, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
-from outfold.inputs.rows import check_columns
-from outfold.rates.rate_table import RateTable
+from outfold.rate_table import RateTable
+from outfold.rates.fits import fit_frame
+from outfold.schemes import thin_folds
 from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_copies import Training
 from outfold.spec import Spec
@@ -82,14 +83,16 @@ class OutfoldEncoder(Estimator, DefaultParamsReadable, DefaultParamsWritable):
         spec, _ = read_spec(json.loads(self.getOrDefault(self.spec)))
         if self.isSet(self.smoothing):
             spec = spec.replace(smoothing=self.getOrDefault(self.smoothing))
-        check_columns(dataset, spec, added=[])
+        refuse_taken_names(dataset, check_columns(dataset, spec))
         workspace = Workspace.of(dataset.sparkSession, None)
         with workspace.released_on_failure():
             fitted = fit_frame(dataset, spec, None, workspace)
-            refuse_other_count(fitted._rows)
-        model = OutfoldModel(fitted.rates, (dataset, fitted.train))
+            refuse_other_count(fitted.rows)
+            thin_folds.warn_of_leak(spec, fitted.encoding.folds)
+            rates = RateTable(fitted.build_rates())
+        model = OutfoldModel(rates, (dataset, fitted.train))
         # A cross-validation fits many models and keeps one. Each frees its cached statistics as it goes.
-        weakref.finalize(fitted.rates, workspace.close).atexit = False
+        weakref.finalize(rates, workspace.close).atexit = False
         return model
 
 
@@ -146,7 +149,7 @@ class OutfoldModel(Model, MLReadable, MLWritable):
             return self.rates.apply(dataset, allow_leakage=allow_leakage)
         if same_frame(dataset, training.given):
             return training.leak_free
-        served = self.rates._look_up(dataset)
+        served = self.rates.value.look_up(dataset)
         try:
             identity = training.find_identity(dataset, ids_may_vary=False)
         except Exception:  # its class differs between engines. The training files may be gone, and serving goes on

@@ -19,7 +19,8 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import LocalFrame
 from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
-from outfold.spec import Added, Spec
+from outfold.spec import Spec
+from outfold.spec.plan import OutputColumn, Plan
 
 __all__ = ["OutfoldEncoder"]
 
@@ -168,7 +169,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "lookup_")
         frame = self._frame_to_serve(X)
         with _as_value_errors():
-            levels = pa.table({name: frame.column(name) for name in self.lookup_.spec.level_columns})
+            levels = pa.table({name: frame.column(name) for name in Plan.of(self.lookup_.spec).level_columns})
             served = self._matrix(self.lookup_.apply(levels))
             return self._training.restore(frame, served) if self._training else served
 
@@ -244,8 +245,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             spec = self._spec(per_row)
             with outfold.fit(_table(frame, spec, per_row), spec) as fitted:
                 self.lookup_: Lookup = fitted.rates.lookup()
-                added = fitted.rates._header.added
-                self._added = {column.name: _feature_of(column, spec) for column in added}
+                added = fitted.rates.header.columns
+                self._added = {column.name: column.aggregate.feature.name for column in added}
                 self._blanks = _blanks(added, spec)
                 leak_free = self._matrix(fitted.train)
         self._training = LocalTraining(frame, spec, leak_free)
@@ -262,12 +263,12 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         if self.task == "binary" and self.positive is None and not self.trials:
             settings["positive"] = _positive_label(per_row[_TARGET])
         if self.features is None:
-            named = Spec(target=_TARGET, features=_ANY_FEATURE, **settings).input_columns
+            named = Plan.of(Spec(target=_TARGET, features=_ANY_FEATURE, **settings)).input_columns
             settings["features"] = [name for name in self._columns if name not in named]
         spec = Spec(target=_TARGET, **settings)
         if _GROUPS in per_row:
             spec = _grouped(spec)
-        if missing := [name for name in spec.input_columns if name not in (*self._columns, *per_row)]:
+        if missing := [name for name in Plan.of(spec).input_columns if name not in (*self._columns, *per_row)]:
             raise OutfoldError(f"X lacks {listed(missing)}. Its columns are {listed(self._columns)}.")
         return spec
 
@@ -285,7 +286,11 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         """By position, as scikit-learn does, unless the frame only lacks columns that serving does not read."""
         frame = LocalFrame.of(X)
         is_named = hasattr(self, "feature_names_in_")
-        if frame is not None and is_named and {*self.lookup_.spec.level_columns} <= {*frame.names} < {*self._columns}:
+        if (
+            frame is not None
+            and is_named
+            and {*Plan.of(self.lookup_.spec).level_columns} <= {*frame.names} < {*self._columns}
+        ):
             return frame
         return self._frame(X, reset=False).renamed(self._columns)
 
@@ -310,7 +315,7 @@ def _vector(values: Any) -> pd.Series:
 def _table(frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> pa.Table:
     """Unused columns show the fit which rows are copies. They get names that no added column can have."""
     columns = {name: as_array(values) for name, values in per_row.items()}
-    used = spec.input_columns
+    used = Plan.of(spec).input_columns
     for at, name in enumerate(frame.names):
         if name in used:
             columns[name] = frame.column(name)
@@ -343,12 +348,7 @@ def _grouped(spec: Spec) -> Spec:
     return spec.replace(scheme=scheme.model_dump() | {"group": _GROUPS})
 
 
-def _feature_of(column: Added, spec: Spec) -> str:
-    """The name of the column's feature, without the window that the column may add to it."""
-    return max((feature.name for feature in spec.features if column.feature.startswith(feature.name)), key=len)
-
-
-def _blanks(added: Sequence[Added], spec: Spec) -> list[float]:
+def _blanks(added: Sequence[OutputColumn], spec: Spec) -> list[float]:
     """For each column, what a row gets that may see no label at all: even odds, or else 0."""
     if spec.task == "regression":
         return [0.0] * len(added)

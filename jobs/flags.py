@@ -89,12 +89,16 @@ def new_version(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a version of this name that holds other rates"
     )
-    parser.add_argument(
-        "--compact",
-        action="store_true",
-        help="use format 2, in which updates share their history; older releases then refuse the table",
-    )
+    backfill(parser)
     parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
+
+
+def backfill(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--backfill",
+        action="store_true",
+        help="without making the version current, let point-in-time SQL and feature tables use it from its cut on",
+    )
 
 
 def scratch(parser: ArgumentParser) -> None:

@@ -9,6 +9,8 @@ from outfold import OutfoldError, Spec, Thresholds
 from outfold.core import job_files
 from outfold.core.errors import suggestion
 from outfold.core.settings import Settings
+from outfold.spec.combinations import refuse_lack_of_id
+from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
@@ -92,7 +94,7 @@ class Job(Settings):
         if keys:
             spec = job.spec  # refused now, before Spark takes its time to start
             if args.command in ("fit", "nested", "tune", "audit"):
-                spec._refuse_lack_of_id()
+                refuse_lack_of_id(Plan.of(spec))
         return job
 
     @property

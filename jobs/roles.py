@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from outfold import RateTable, Spec
+from outfold.spec.plan import Plan
 
 
 class NumberedFile(NamedTuple):
@@ -47,23 +48,19 @@ class Roles:
     @classmethod
     def of(cls, spec: Spec, also_text: Iterable[str] = ()) -> "Roles":
         """The roles in a fit."""
-        scheme = spec.scheme.columns
+        plan, scheme = Plan.of(spec), spec.scheme.columns
         keys = [*spec.id, scheme.get("group"), scheme.get("column"), spec.entity, *also_text]
-        numbers, targets = [spec.weight, *spec.bins], {}
-        for each in spec.by_target.values():
+        numbers, targets = [spec.weight, *plan.bins], {}
+        for each in plan.targets:
             numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
-            targets[each.target] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
-        exact: set[str] = set()
-        for feature in spec.features:
-            if not feature.normalize:
-                exact.update(feature.path)
+            targets[str(each.target)] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
         return cls(
-            levels=spec.level_columns,
-            exact_levels=[name for name in spec.level_columns if name in exact and name not in spec.bins],
+            levels=plan.level_columns,
+            exact_levels=[name for name in plan.level_columns if name not in {*plan.normalized, *plan.bins}],
             keys=_given(*keys),
             numbers=_given(*numbers),
             time=scheme.get("time"),
-            label_times=[name for name in spec.label_columns if name not in targets],
+            label_times=[name for name in plan.label_columns if name not in targets],
             order=scheme.get("order"),
             targets=targets,
         )
@@ -72,11 +69,11 @@ class Roles:
     def of_rates(cls, rates: RateTable) -> "Roles":
         """The roles in a batch for existing rates, whose labels and files are known."""
         roles = cls.of(rates.spec)
-        files = tuple(NumberedFile(*file) for file in rates._files)
+        files = tuple(NumberedFile(*file) for file in rates.header.files)
         targets = dict(roles.targets)
-        for strand in rates._header.strands:
-            role = targets[strand.spec.target]
-            targets[strand.spec.target] = role._replace(known_labels=sorted({*role.known_labels, *strand.labels}))
+        for source in rates.header.plan.targets:
+            role, labels = targets[str(source.target)], rates.header.of(source).labels
+            targets[str(source.target)] = role._replace(known_labels=sorted({*role.known_labels, *labels}))
         return replace(roles, targets=targets, numbering=Numbering(files, rates.cut))
 
     @classmethod
@@ -86,7 +83,8 @@ class Roles:
 
     def noted_in(self, rates: RateTable) -> RateTable:
         """The same rates, which remember the numbered files for `of_rates` to find."""
-        return rates._with_files(self.numbering.files)
+        header = replace(rates.header, files=self.numbering.files)
+        return RateTable(replace(rates.value, header=header))
 
     @property
     def times(self) -> list[str]:

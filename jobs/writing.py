@@ -20,7 +20,7 @@ def replace(df: DataFrame, target: Location, properties: Mapping[str, str], part
     if is_file(target):
         replace_file(storable(df), target, properties)
     else:
-        replace_table(storable(df), target, properties, partition)
+        replace_table(storable(df), target, properties, [partition] if partition else [])
 
 
 def replace_partition(df: DataFrame, target: Location, column: str, value: int | str) -> None:

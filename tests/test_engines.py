@@ -108,7 +108,7 @@ def test_writers_in_several_processes_lose_nothing(spark, tmp_path):
     assert [writer.wait(300) for writer in writers] == [0, 0, 0]
     versions = RateTable.versions(spark, tmp_path / "rates")
     assert sorted(each.name for each in versions) == [f"{name}{at}" for name in "abc" for at in range(4)]
-    kinds = Location.of(tmp_path / "rates").read(spark).groupBy("kind").count()
+    kinds = Location.of(tmp_path / "rates").read(spark).where("kind NOT IN ('live', 'state')").groupBy("kind").count()
     assert dict(kinds.collect()) == {"current": 1, "version": 12, "prior": 12, "level": 12 * 7}
 
 

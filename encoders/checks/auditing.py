@@ -15,11 +15,12 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.engine.columns import require
 from outfold.engine.differences import is_dataframe
+from outfold.inputs.checking import check_columns
 from outfold.inputs.folds import Folds
-from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.inputs.rows import Rows, check_columns
+from outfold.inputs.local_rows import AnyFrame, Input
+from outfold.inputs.rows import Rows
 from outfold.inputs.target import Target
-from outfold.rates.rate_table import RateTable
+from outfold.rate_table import RateTable
 from outfold.schemes import thin_folds
 from outfold.spec import Spec
 from outfold.storage.location import Where
@@ -81,11 +82,11 @@ def audit(
     pass  encodings of shop: 200 rows equal a literal recomputation
     FAIL  column refund: it defines 'fraud' (AUC 1.000 on its own). ...
     """
-    train = Given.of(train, spec, whole=True).df
-    check_columns(train, spec)
+    train = Input.of(train, spec, whole=True).df
+    plan = check_columns(train, spec)
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     is_one_batch = is_dataframe(batches) or LocalFrame.of(batches) is not None
-    batches = [Given.of(batch, spec).df for batch in ([batches] if is_one_batch else batches)]
+    batches = [Input.of(batch, spec).df for batch in ([batches] if is_one_batch else batches)]
     if sample is not None and sample < 1:
         raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
     if batches and rates is None:
@@ -93,11 +94,11 @@ def audit(
     if rates is not None and not isinstance(rates, RateTable):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
     asked_cut = spec.scheme.parse_cut(as_of)
-    classes = {name: Target.find(train, strand).classes for name, strand in spec.by_target.items()}
-    added = [column.name for strand in spec.strands for column in strand.added(classes[strand.place.target])]
+    classes = {source.name: Target.find(train, source).classes for source in plan.targets}
+    added = [column.name for column in plan.columns(classes)]
     require(train, dict.fromkeys(added, "outputs") | dict.fromkeys(ignore, "ignore"))
 
-    set_aside = {name: recomputing.stored(name) for name in [*added, *spec.markers]}
+    set_aside = {name: recomputing.stored(name) for name in [*added, *plan.markers]}
     workspace = workspace_for(train.sparkSession, None, scratch)
     try:
         table = workspace.keep(train.withColumnsRenamed(set_aside))
@@ -110,10 +111,10 @@ def audit(
         if rates:
             checks.append(check_rates(rates, rows, rates_cut, batches, workspace))
         sizes, plots, predictive = [], [], []
-        for target, strand in spec.by_target.items():
-            of_target = f", for {target}" if target else ""
-            column_checks, columns = scan_other_columns(replace(rows, spec=strand), spec, ignore)
-            size, plot = measure_leak(rows, target, workspace)
+        for source in plan.targets:
+            of_target = f", for {source.name}" if source.name else ""
+            column_checks, columns = scan_other_columns(rows, source, ignore)
+            size, plot = measure_leak(rows, source, workspace)
             checks += [replace(check, name=check.name + of_target) for check in column_checks]
             predictive.append(replace(columns, title=columns.title + of_target))
             sizes.append(replace(size, title=size.title + of_target))
@@ -130,7 +131,7 @@ def audit(
 def _find_cuts(rows: Rows, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
     """The cut of the training table and that of the rates. They differ once the rates have been updated."""
     rates_cut = rows.spec.scheme.parse_cut(rates.cut) if rates else None
-    if rates is None or rates_cut is None or not rates._header.updated:
+    if rates is None or rates_cut is None or not rates.header.updated:
         cut = rates_cut if asked is None else asked
         return cut, cut
     return recomputing.find_cut(rows, no_later_than=rates_cut) if asked is None else asked, rates_cut

@@ -12,6 +12,8 @@ from outfold.core import keys
 from outfold.engine.columns import index_in, pick
 from outfold.engine.differences import ratio
 from outfold.serving.header import Header
+from outfold.spec.plan import Tally
+from outfold.stats.classes import class_index_of
 
 BINS = range(-4, 4)  # of half a standard deviation each, about the mean encoding in training
 
@@ -32,16 +34,16 @@ class Baseline(NamedTuple):
     by_class: Sequence[Distribution]
 
 
-def measure_baselines(header: Header, levels: DataFrame) -> list[Baseline]:
+def measure_baselines(header: Header, tally: Tally, levels: DataFrame) -> list[Baseline]:
     """For each feature, from two passes over the levels."""
-    features, classes = header.spec.features, len(header.class_indices)
+    features, classes = tally.aggregates, len(header.class_indices(tally.source))
     feature_index = index_in([feature.name for feature in features], F.col("feature"))
-    class_index = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
+    class_index = class_index_of(header.classes(tally.source))
     # One `series` for each feature and class, so that they all share the passes.
     levels = levels.where(F.col("depth") == 0).withColumn("series", feature_index * classes + class_index)
     te, series = F.col("te"), F.col("series")
 
-    moments = _average_by_series(levels, [_holds_null(header, feature_index), te, te * te])
+    moments = _average_by_series(levels, [_holds_null(tally, feature_index), te, te * te])
     centres, spreads = [], []
     for index in range(len(features) * classes):
         _, mean, mean_square = moments[index]
@@ -56,7 +58,9 @@ def measure_baselines(header: Header, levels: DataFrame) -> list[Baseline]:
         by_class = [Distribution(centres[each], spreads[each], shares[each]) for each in own_series]
         # The levels count labelled rows only, so they stand in just where a version does not record the share.
         null_share_of_levels = moments[own_series[0]][0]
-        baselines.append(Baseline(header.null_shares.get(feature.name, null_share_of_levels), by_class))
+        baselines.append(
+            Baseline(header.tallies[tally.index].null_shares.get(feature.name, null_share_of_levels), by_class)
+        )
     return baselines
 
 
@@ -69,9 +73,9 @@ def _average_by_series(levels: DataFrame, values: Sequence[Column]) -> Mapping[i
     return defaultdict(lambda: [0.0] * len(values), {row.series: row.means for row in found})
 
 
-def _holds_null(header: Header, feature_index: Column) -> Column:
+def _holds_null(tally: Tally, feature_index: Column) -> Column:
     """Whether a stored level has a null in one of the feature's own columns, which are the last of its key."""
-    features, level = header.spec.features, F.col("level")
+    features, level = [each.feature for each in tally.aggregates], F.col("level")
     own_columns = pick([len(feature.columns) for feature in features], feature_index)
     own_parts = F.slice(F.split(level, f"[{keys.SEPARATOR}]"), -own_columns, own_columns)
     is_one_column = pick([len(feature.path) == 1 for feature in features], feature_index)

@@ -6,17 +6,20 @@ from dataclasses import replace
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks.scoring import rows_of
+from outfold.aggregates.sums import Visible
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import mean, own, total
 from outfold.engine.differences import collect_quantiles
 from outfold.engine.workspace import Workspace
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
 from outfold.schemes import point_in_time, scheme_of
-from outfold.schemes.timeline import Timeline
+from outfold.schemes.cuts import Cuts
 from outfold.spec import Horizon, Spec
-from outfold.stats.formula import Formula, with_longer
-from outfold.stats.visible import Visible
+from outfold.spec.plan import Aggregate, Plan
+from outfold.spec.sources import Source
+from outfold.state.timeline import Timeline, time_of
+from outfold.stats.visible import ByAggregate, with_longer
 
 Curves = Mapping[Horizon, Sequence[float]]  # of one feature: the error for each horizon and each m
 
@@ -31,22 +34,21 @@ def measure_curves(
     The `horizons` stand in for the scheme's. The error is the mean squared one, or with several targets their sum,
     each as a share of that target's largest.
     """
-    rows = rows_of(df, spec)
-    strands = [replace(rows, spec=strand) for strand in spec._split(horizons)]
+    scheme = scheme_of(Plan.of(spec, tuple(horizons)))
+    rows = scheme.scan_and_check(df)
     if spec.scheme.has_cut:
-        sums = point_in_time.find_visible_sums(rows, [strand.spec for strand in strands], cut, workspace)
+        sums = point_in_time.find_visible_sums(rows, cut, workspace)
     else:
-        sums = scheme_of(spec).validation_sums(rows, workspace)
+        sums = scheme.validation_sums(rows, workspace)
     at_each_m = {name: [replace(each, m=F.col(_M))] for name, (each,) in sums.visible.items()}
-    visible = with_longer(strands, at_each_m)
+    visible = with_longer(rows, at_each_m)
 
     errors = {}
-    for target in spec.by_target:
-        of_target = [strand for strand in strands if strand.spec.place.target == target]
-        is_scored = _find_scored_rows(of_target, visible, cut)
-        for strand in of_target:
-            for feature in strand.spec.features:
-                errors[strand.spec, feature.name] = _mean_error(strand, visible[feature.name][0], is_scored)
+    for source in rows.plan.targets:
+        is_scored = _find_scored_rows(rows, source, visible, cut)
+        for aggregate in rows.plan.only(source).aggregates.values():
+            errors[aggregate] = _mean_error(rows.labels(source), visible[aggregate.name][0], is_scored)
+
     scored = sums.frame.withColumn(_M, F.explode(F.lit(list(grid))))
     by_m = [row.errors for row in sorted(scored.groupBy(_M).agg(F.array(*errors.values()).alias("errors")).collect())]
     if not by_m or None in by_m[0]:
@@ -56,34 +58,35 @@ def measure_curves(
     return _over_targets(dict(zip(errors, zip(*by_m, strict=True), strict=True)))
 
 
-def _find_scored_rows(strands: Sequence[Rows], visible: Mapping[str, Sequence[Visible]], cut: int | None) -> Column:
+def _find_scored_rows(rows: Rows, source: Source, visible: ByAggregate, cut: int | None) -> Column:
     """For one target: the same rows under every horizon."""
-    rows, is_scored = strands[0], F.lit(True)
+    is_scored = F.lit(True)
     if rows.spec.scheme.has_cut:
         # The first half only fills the windows: there, a long one is no different from a short one.
-        timeline = Timeline.over(rows, cut)
-        [halfway] = collect_quantiles(rows.df.where(timeline.label_known), timeline.time, [0.5]) or [None]
-        is_scored = timeline.label_known & (timeline.time >= halfway)
-    for strand in strands:
-        (its_visible,) = visible[strand.spec.features[0].name]
-        is_scored &= Formula(strand.spec, strand.origin).last_resort(its_visible, 0).isNotNull()
+        is_known = Timeline(rows, rows.plan.longest(source)).is_known_before(Cuts.of(rows, cut).last)
+        [halfway] = collect_quantiles(rows.df.where(is_known), time_of(rows), [0.5]) or [None]
+        is_scored = is_known & (time_of(rows) >= halfway)
+    for tally in rows.plan.only(source).tallies:
+        (its_visible,) = visible[tally.aggregates[0].name]
+        is_scored &= rows.labels(source).formula.last_resort(its_visible, 0).isNotNull()
     return is_scored
 
 
-def _mean_error(rows: Rows, visible: Visible, is_scored: Column) -> Column:
-    formula = Formula(rows.spec, rows.origin)
-    misses = [y - formula.te(visible, class_index) for class_index, y in enumerate(rows.y)]
-    return mean(total(miss * miss for miss in misses), F.when(is_scored, rows.weight))
+def _mean_error(labels: Labels, visible: Visible, is_scored: Column) -> Column:
+    misses = [y - labels.formula.te(visible, class_index) for class_index, y in enumerate(labels.y)]
+    return mean(total(miss * miss for miss in misses), F.when(is_scored, labels.weight))
 
 
-def _over_targets(errors: Mapping[tuple[Spec, str], Sequence[float]]) -> dict[str, Curves]:
-    largest: dict[str, float] = {}
-    for (strand, _), curve in errors.items():
-        largest[strand.place.target] = max(largest.get(strand.place.target, 0.0), *curve)
+def _over_targets(errors: Mapping[Aggregate, Sequence[float]]) -> dict[str, Curves]:
+    largest: dict[Source, float] = {}
+    for aggregate, curve in errors.items():
+        largest[aggregate.source] = max(largest.get(aggregate.source, 0.0), *curve)
+
     curves: dict[str, dict[Horizon, list[float]]] = {}
-    for (strand, feature), curve in errors.items():
-        scale = (largest[strand.place.target] or 1.0) if len(largest) > 1 else 1.0
-        summed = curves.setdefault(strand.place.in_spec(feature), {}).setdefault(strand.horizon, [0.0] * len(curve))
+    for aggregate, curve in errors.items():
+        scale = (largest[aggregate.source] or 1.0) if len(largest) > 1 else 1.0
+        by_horizon = curves.setdefault(aggregate.feature.name, {})
+        summed = by_horizon.setdefault(aggregate.horizon, [0.0] * len(curve))
         for at, error in enumerate(curve):
             summed[at] += error / scale
     return dict(curves)

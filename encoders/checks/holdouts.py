@@ -1,6 +1,6 @@
 """How a spec does on the rows that `tune` kept out of its choices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Check
 from outfold.engine.workspace import Workspace
-from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows
-from outfold.spec import Feature, Spec
+from outfold.rates.fits import fit_frame
+from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 
-class Held(NamedTuple):
+class HoldoutScore(NamedTuple):
     """One feature's encoding of one target on the holdout. Of several horizons, it is the one that does best there."""
 
     feature: str
@@ -24,37 +25,29 @@ class Held(NamedTuple):
 def score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> dict[str, Scored]:
     """By the target's name."""
     if holdout.cut is None:
-        rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace, warns=False).rates
-        encoded = rates._look_up(rows.df.where(holdout.where))
+        rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).build_rates()
+        encoded = rates.look_up(rows.df.where(holdout.where))
     else:  # the rates keep moving through the later period, as they will in production
-        encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace, warns=False).train.where(
-            holdout.where
-        )
-    scored = {}
-    for target in spec.by_target:
-        scored[target] = Scored.collect(encoded, rows, [each for each in spec.strands if each.place.target == target])
+        encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace).train.where(holdout.where)
+    plan, scored = Plan.of(plain(spec)), {}
+    for source in plan.targets:
+        scored[source.name] = Scored.collect(encoded, rows, plan.only(source))
     return scored
 
 
-def best_columns(spec: Spec, by_target: Mapping[str, Scored]) -> dict[str, Held]:
+def best_columns(spec: Spec, by_target: Mapping[str, Scored]) -> dict[str, HoldoutScore]:
     """By the feature's name, with the target's after it if there are several."""
-    held: dict[str, Held] = {}
-    for strand in spec.strands:
-        scored = by_target[strand.place.target]
-        for feature in strand.features:
-            name, errors = feature.name.removesuffix(strand.place.suffix), scored.errors(scored.te[feature.name])
-            if name not in held or errors.sum() < held[name].errors.sum():
-                held[name] = Held(strand.place.in_spec(feature.name), errors, scored.r2(feature.name))
-    return held
+    best: dict[str, HoldoutScore] = {}
+    for aggregate in Plan.of(plain(spec)).aggregates.values():
+        scored, feature = by_target[aggregate.source.name], aggregate.feature.name
+        name = f"{feature}_{aggregate.source.name}" if aggregate.source.name else feature
+        errors = scored.errors(scored.te[aggregate.name])
+        if name not in best or errors.sum() < best[name].errors.sum():
+            best[name] = HoldoutScore(feature, errors, scored.r2(aggregate.name))
+    return best
 
 
-def names_in_strands(features: Sequence[Feature], spec: Spec, target: str) -> list[str]:
-    """The names under which one target's strands hold some of the spec's features."""
-    wanted, strands = {feature.name for feature in features}, [s for s in spec.strands if s.place.target == target]
-    return [each.name for strand in strands for each in strand.features if strand.place.in_spec(each.name) in wanted]
-
-
-def no_harm(name: str, before: Held, after: Held) -> Check:
+def no_harm(name: str, before: HoldoutScore, after: HoldoutScore) -> Check:
     """It fails if the choice does worse on the holdout than the spec as given, by three standard errors."""
     old, new = before.errors, after.errors
     if min(len(old), len(new)) < 2:

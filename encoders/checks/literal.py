@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.checks.rules import Rule, Rules
+from outfold.aggregates.measures import measures_of, reads_share
+from outfold.aggregates.sums import Sums, Visible
+from outfold.checks.rules import Rules, Visibility
+from outfold.engine.arithmetic import SPARK
 from outfold.engine.columns import mean, named, own, pick
-from outfold.inputs import time_columns
-from outfold.inputs.measures import measures_of
 from outfold.inputs.rows import Rows
-from outfold.spec import Feature
+from outfold.spec.plan import Aggregate, Tally
+from outfold.state.timeline import time_of
 from outfold.stats import decay
 from outfold.stats.decay import Decay
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible
 
 
 class LiteralSums:
@@ -27,29 +27,29 @@ class LiteralSums:
         self.frame = self._chosen = chosen
         self._joins = 0
 
-    def join_visible(self, rules: Rules, feature: Feature, m_by_fold: Sequence[float]) -> list[Visible]:
-        rows = rules.rows
-        of_all = self._join(rows, rules.for_prior, ())
+    def join_visible(self, rules: Rules, aggregate: Aggregate, m_by_fold: Sequence[float]) -> list[Visible]:
+        rows, tally = rules.rows, rules.rows.plan.tally_of[aggregate.name]
+        of_all = self._join(rows, tally, rules.for_prior, ())
 
-        def seen(rule: Rule, found: dict[str, Column]) -> Sums:
-            if not rows.spec.horizon.half_life:
+        def seen(rule: Visibility, found: dict[str, Column]) -> Sums:
+            if not tally.horizon.half_life:
                 return Sums(found)
             sums = {name: value for name, value in found.items() if name != "moment"}
-            return Sums(Decay.of(rows.spec).at_cut(sums, found["moment"], of_all["moment"], rule.viewpoint))
+            return Sums(Decay.of(tally).at_cut(sums, found["moment"], of_all["moment"], rule.viewpoint))
 
         m = pick(list(m_by_fold), F.lit(0) if rules.fold is None else rules.fold)
         draws = []
         for rule in rules.for_levels:
             all_n = None
-            if "freq" in rows.spec.outputs and rule is not rules.for_prior:
-                all_n = self._join(rows, rule, ())["n"]
-            levels = [seen(rule, self._join(rows, rule, tier.columns)) for tier in feature.tiers]
+            if reads_share(tally) and rule is not rules.for_prior:
+                all_n = self._join(rows, tally, rule, ())["n"]
+            levels = [seen(rule, self._join(rows, tally, rule, tier.columns)) for tier in aggregate.tiers]
             draws.append(Visible(levels, seen(rules.for_prior, of_all), m, all_n))
         return draws
 
-    def _join(self, rows: Rows, rule: Rule, grouping: Sequence[str]) -> dict[str, Column]:
+    def _join(self, rows: Rows, tally: Tally, rule: Visibility, grouping: Sequence[str]) -> dict[str, Column]:
         self._joins += 1
-        sums = _sums_by_viewpoint(rows, self._chosen, rule, grouping)
+        sums = _sums_by_viewpoint(rows, tally, self._chosen, rule, grouping)
         found = {name: own("literal", self._joins, name) for name in sums.columns}
         level, viewpoint = (F.col(found.pop(name)) for name in ("level", "viewpoint"))
         sums = sums.toDF(*(own("literal", self._joins, name) for name in sums.columns))
@@ -58,27 +58,29 @@ class LiteralSums:
         return {name: F.col(column) for name, column in found.items()}
 
 
-def _sums_by_viewpoint(rows: Rows, chosen: DataFrame, rule: Rule, grouping: Sequence[str]) -> DataFrame:
+def _sums_by_viewpoint(
+    rows: Rows, tally: Tally, chosen: DataFrame, rule: Visibility, grouping: Sequence[str]
+) -> DataFrame:
     """The measures for each `level` and `viewpoint` among the chosen rows, and under decay their `moment`."""
-    spec, key = rows.spec, rows.key(grouping)
+    entity, of_source, key = tally.source.entity, rows.labels(tally.source), rows.key(grouping)
     asked = {"level": F.col(own("asked_level")), "viewpoint": F.col(own("asked_from"))}
     askers = chosen.select(key.alias(own("asked_level")), rule.viewpoint.alias(own("asked_from"))).distinct()
     pairs = rows.df.join(askers, key.eqNullSafe(asked["level"]), how="inner")
 
     labels = {f"y{index}": y for index, y in enumerate(rule.labels(asked["viewpoint"]))}
-    of_row = {"entity": rows.key([spec.entity] if spec.entity else []), "weight": rows.unit_weight}
+    of_row = {"entity": rows.key([entity] if entity else []), "weight": of_source.unit_weight}
     trials = None
-    if rows.trials is not None:
-        of_row["trials"], trials = rows.trials, F.col("trials")
-    if spec.horizon.half_life:
-        of_row["moment"] = time_columns.micros(rows.df.schema[str(spec.sequence)])
+    if of_source.trials is not None:
+        of_row["trials"], trials = of_source.trials, F.col("trials")
+    if tally.horizon.half_life:
+        of_row["moment"] = time_of(rows)
     seen = pairs.select(*named(asked | of_row | labels)).where(F.col("y0").isNotNull() & (F.col("weight") > 0))
-    if spec.entity:  # an entity counts once, with its means
+    if entity:  # an entity counts once, with its means
         means = {name: mean(F.col(name), trials) for name in ["weight", *labels]}
         seen, trials = seen.groupBy(*asked, "entity").agg(*named(means)), None
 
-    measures = measures_of(spec, [F.col(name) for name in labels], F.col("weight"), rows.origin, trials)
-    if spec.horizon.half_life:
-        decays = {name: (name, Decay.of(rows.spec)) for name in measures}
+    measures = measures_of(SPARK, tally, [F.col(name) for name in labels], F.col("weight"), of_source.origin, trials)
+    if tally.horizon.half_life:
+        decays = {name: (name, Decay.of(tally)) for name in measures}
         return decay.merged(seen.withColumns(measures), [*asked], "moment", decays)
     return seen.groupBy(*asked).agg(*(F.sum(value).alias(name) for name, value in measures.items()))

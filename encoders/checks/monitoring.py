@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from datetime import datetime, timezone
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from outfold.checks.baselines import measure_baselines
 from outfold.checks.report import Report
+from outfold.checks.scoring import plain
 from outfold.checks.sections import Check, Plot, Table
 from outfold.checks.thresholds import Thresholds
 from outfold.checks.traffic import Measures, measure_features, prior_shift
@@ -18,13 +19,14 @@ from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import mean, require
 from outfold.inputs import time_columns
-from outfold.inputs.local_rows import AnyFrame, Given
+from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.inputs.target import Target, number
 from outfold.inputs.validation import survey
-from outfold.rates import strands
-from outfold.rates.rate_table import RateTable
-from outfold.serving.applying import Found
+from outfold.rate_table import RateTable
+from outfold.serving.applying import JoinedLevels
 from outfold.spec import AsOf, Spec
+from outfold.spec.plan import Plan
+from outfold.spec.sources import Source
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
@@ -39,7 +41,7 @@ class Result(NamedTuple):
     passed: bool
 
 
-class Batch(NamedTuple):
+class BatchLabels(NamedTuple):
     count_of_rows: int
     y: list[Column]  # for each class: null where the label is not final, and empty if there are no labels
     trials: Column | None  # if the spec and the batch have them
@@ -96,15 +98,15 @@ def monitor(
     pass  null_rise of shop: 0, with a limit of 0.1
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
-    header = rates._header
-    batch = Given.of(batch, rates.spec, rates._levels.sparkSession).df
-    require(batch, dict.fromkeys(rates.spec.level_columns, "features"))
+    header, plan, every_level = rates.header, Plan.of(plain(rates.spec)), rates.levels
+    batch = Input.of(batch, rates.spec, every_level.sparkSession).df
+    require(batch, dict.fromkeys(plan.level_columns, "features"))
     if batch.isStreaming:
         raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
     now = instants.micros(as_of) if as_of else _find_present(batch, rates.spec)
     by_target = {}
-    for name, spec in rates.spec.by_target.items():
-        by_target[name] = _survey_batch(batch, spec, header.known_labels[name], now)
+    for source in plan.targets:
+        by_target[source] = _survey_batch(batch, rates.spec, source, header.of(source).labels, now)
     seen = next(iter(by_target.values()))
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
@@ -112,15 +114,16 @@ def monitor(
     results = _judged(None, {"age_days": age_days}, limits)
     by_feature: dict[str, Measures] = {}
     with closing(workspace_for(batch.sparkSession, None, scratch)) as workspace:
-        for part in strands.split(rates):
-            strand = part._header.model_copy(update={"spec": part.spec.replace(outputs=["te"])})
-            labels, levels = by_target[strand.spec.place.target], part.levels
+        for tally in plan.tallies:
+            labels, of_tally = by_target[tally.source], replace(plan, tallies=(tally,))
+            levels = every_level.where(F.col("feature").isin(*of_tally.aggregates))
             if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
                 levels = workspace.keep(levels)
-            found = Found.of(batch, strand, levels, workspace)
-            by_feature |= measure_features(found, measure_baselines(strand, levels), labels.y, labels.trials, age_days)
-            shift = {"prior_shift": prior_shift(strand, labels.mean_labels)}
-            results += _judged(strand.spec.place.ending.removeprefix("_") or None, shift, limits)
+            joined = JoinedLevels.of(batch, header, of_tally, levels, workspace)
+            baselines = measure_baselines(header, tally, levels)
+            by_feature |= measure_features(joined, baselines, labels.y, labels.trials, age_days)
+            shift = {"prior_shift": prior_shift(header, tally, labels.mean_labels)}
+            results += _judged(tally.name or None, shift, limits)
     for feature, measures in by_feature.items():
         results += _judged(feature, measures, limits)
     checks = [_check(result) for result in results if result.limit is not None]
@@ -140,36 +143,40 @@ def monitor(
 def _find_present(batch: DataFrame, spec: Spec) -> int:
     """The batch's latest time, or else the clock's."""
     latest = None
-    if spec.scheme.has_cut and spec.sequence and spec.sequence in batch.columns:
-        latest = batch.agg(F.max(time_columns.micros(batch.schema[spec.sequence]))).collect()[0][0]
-    return latest or instants.micros(datetime.now(timezone.utc))
+    time = spec.scheme.columns.get("time")
+    if time and time in batch.columns:
+        latest = batch.agg(F.max(time_columns.micros(batch.schema[time]))).collect()[0][0]
+    return latest or instants.now()
 
 
-def _survey_batch(batch: DataFrame, spec: Spec, labels: tuple[str, ...], now: int) -> Batch:
+def _survey_batch(batch: DataFrame, spec: Spec, source: Source, labels: tuple[str, ...], now: int) -> BatchLabels:
     y, faults, is_young = [], [], F.lit(False)
-    if spec.target in batch.columns:
-        require(batch, {spec.trials: "trials"} if spec.trials else {})
-        target = Target.find(batch, spec, labels)
+    if source.target in batch.columns:
+        require(batch, {source.trials: "trials"} if source.trials else {})
+        target = Target.find(batch, source, labels)
         given, faults = target.values(batch.schema), target.faults(batch.schema)
-        is_final = _is_final(batch, spec, now)
+        is_final = _is_final(batch, spec, source, now)
         y = [F.when(is_final, label) for label in given]
         is_young = given[0].isNotNull() & ~is_final
-    trials = number(batch.schema[spec.trials]) if spec.trials and spec.trials in batch.columns else None
+    for role, name in {"time": spec.scheme.columns.get("time"), "label_time": source.label_time}.items():
+        if name and name in batch.columns:
+            faults.append(time_columns.unreadable(role, batch.schema[name]))
+    trials = number(batch.schema[source.trials]) if source.trials and source.trials in batch.columns else None
     means = F.array(*(mean(label, trials) for label in y))
     found = survey(batch, faults, {"rows": F.count("*"), "means": means, "young": F.count(F.when(is_young, 1))})
     if not found["rows"]:
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
-    return Batch(found["rows"], y, trials, found["means"], found["young"])
+    return BatchLabels(found["rows"], y, trials, found["means"], found["young"])
 
 
-def _is_final(batch: DataFrame, spec: Spec, now: int) -> Column:
+def _is_final(batch: DataFrame, spec: Spec, source: Source, now: int) -> Column:
     """Whether a row's label has had its delay. One that came early has not: early labels are mostly of one class."""
     scheme = spec.scheme
     if not isinstance(scheme, AsOf):
         return F.lit(True)
-    if scheme.delay is None and scheme.label_time and scheme.label_time in batch.columns:
-        return time_columns.micros(batch.schema[scheme.label_time]).isNotNull()
-    delay = instants.duration(scheme.delay)
+    if source.delay is None and source.label_time and source.label_time in batch.columns:
+        return time_columns.micros(batch.schema[source.label_time]).isNotNull()
+    delay = instants.duration(source.delay)
     if not delay:
         return F.lit(True)
     if scheme.time not in batch.columns:
@@ -204,7 +211,7 @@ def _version_check(trained_with: str, rates: RateTable, limits: Thresholds) -> C
     if not limits.same_version:
         return Check("version", True, detail)
     cure = "set `same_version: false` among the `monitor` thresholds"
-    if rates._header.updated:
+    if rates.header.updated:
         return Check("version", False, f"{detail}, an update. If updates are meant to run ahead of the model, {cure}")
     return Check("version", False, f"{detail}. Train the model again on this version's table, or {cure}")
 

@@ -1,7 +1,6 @@
 """The audit's first part: do the stored columns come from these rows, by the scheme's rule?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -17,16 +16,15 @@ from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
 from outfold.schemes.cross_fitting import CrossFitting
-from outfold.schemes.training import outputs_of
-from outfold.spec import Feature
-from outfold.stats.formula import with_longer
+from outfold.schemes.training import value_of
+from outfold.spec.plan import Aggregate, Tally
+from outfold.stats.visible import with_longer
 
 _TOLERANCE = 1e-7
 _MOST_PAIRS = 20_000_000
 _FEWEST_VIEWPOINTS = 20
 
-_ByFeature = Mapping[str, tuple[Rules, Feature]]  # each feature of each strand, with that strand's rules
-_M = Mapping[str, Sequence[float]]  # of each feature, in each fold
+_M = Mapping[str, Sequence[float]]  # of each aggregate, in each fold
 
 
 def stored(name: str) -> str:
@@ -41,30 +39,30 @@ def differ(expected: Column, found: Column) -> Column:
 
 def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
     """A check for the marker column and for each feature, of which about `sample` levels are recomputed."""
-    spec, m = rows.spec, _choose_m(rows, workspace)
-    by_strand = [rules_of(strand, scheme_of(spec).cut(rows, cut)) for strand in rows.strands]
-    by_marker = {name: rules for rules in by_strand for name in rules.rows.spec.markers}
-    checks = [_check_marker(rules, name) for name, rules in by_marker.items() if stored(name) in rows.df.columns]
-    checks += check_copies(rows, [stored(name) for name in spec.markers])
-    by_feature = {feature.name: (rules, feature) for rules in by_strand for feature in rules.rows.spec.features}
-    for rules in by_strand:
-        checks += _check_strand(rules, by_feature, m, sample)
+    plan, m = rows.plan, _choose_m(rows, workspace)
+    by_tally = {tally: rules_of(rows, tally, scheme_of(plan).cut(rows, cut)) for tally in plan.tallies}
+    checks = []
+    for name, source in plan.markers.items():
+        if stored(name) in rows.df.columns:
+            checks.append(_check_marker(by_tally[plan.longest(source)], name))
+    checks += check_copies(rows, [stored(name) for name in plan.markers])
+    for tally in plan.tallies:
+        checks += _check_tally(tally, by_tally, m, sample)
     return checks
 
 
-def _check_strand(rules: Rules, by_feature: _ByFeature, m: _M, sample: int | None) -> list[Check]:
-    rows, viewpoint = rules.rows, rules.for_levels[0].viewpoint
-    spec, checks = rows.spec, []
-    counts = [F.approx_count_distinct(F.xxhash64(rows.key(feature.path))) for feature in spec.features]
+def _check_tally(tally: Tally, by_tally: Mapping[Tally, Rules], m: _M, sample: int | None) -> list[Check]:
+    rows, viewpoint, checks = by_tally[tally].rows, by_tally[tally].for_levels[0].viewpoint, []
+    counts = [F.approx_count_distinct(F.xxhash64(rows.key(each.feature.path))) for each in tally.aggregates]
     viewpoints, *level_counts = rows.df.agg(F.approx_count_distinct(viewpoint), *counts).collect()[0]
     # Every row is paired with every viewpoint, so those are sampled as well as the levels.
     affordable = max(_MOST_PAIRS // rows.count, _FEWEST_VIEWPOINTS)
-    for feature, levels in zip(spec.features, level_counts, strict=True):
+    for aggregate, levels in zip(tally.aggregates, level_counts, strict=True):
         chosen = rows.df
         if sample is not None:
-            chosen = chosen.where(_one_in(levels / sample, rows.key(feature.path)))
+            chosen = chosen.where(_one_in(levels / sample, rows.key(aggregate.feature.path)))
             chosen = chosen.where(_one_in(viewpoints / affordable, viewpoint))
-        checks.append(_check_feature(by_feature, chosen, feature.name, m))
+        checks.append(_check_aggregate(aggregate, by_tally, chosen, m))
     return checks
 
 
@@ -73,13 +71,15 @@ def find_cut(rows: Rows, no_later_than: int) -> int:
 
     It lies after every label that the table marks as known, and at or before every other label.
     """
-    latest = min(scheme_of(rows.spec).cut(rows, None) or no_later_than, no_later_than)
+    latest = min(scheme_of(rows.plan).cut(rows, None) or no_later_than, no_later_than)
     known, unknown = [], []
-    for strand in rows.strands:
-        (marker,) = strand.spec.markers
+    for marker, source in rows.plan.markers.items():
         if stored(marker) not in rows.df.columns:
             return latest
-        known_at, marked = F.when(strand.y[0].isNotNull(), label_known_at(strand)), col(stored(marker))
+        known_at, marked = (
+            F.when(rows.labels(source).y[0].isNotNull(), label_known_at(rows, source)),
+            col(stored(marker)),
+        )
         known.append(F.when(marked, known_at))
         unknown.append(F.when(~marked, known_at))
     bounds = F.max(F.array_max(F.array(*known))), F.min(F.array_min(F.array(*unknown)))
@@ -89,22 +89,22 @@ def find_cut(rows: Rows, no_later_than: int) -> int:
     return latest if first_unknown is None else min(latest, first_unknown)
 
 
-def _check_feature(by_feature: _ByFeature, chosen: DataFrame, name: str, m: _M) -> Check:
+def _check_aggregate(aggregate: Aggregate, by_tally: Mapping[Tally, Rules], chosen: DataFrame, m: _M) -> Check:
     """A horizon that shrinks toward longer ones needs their sums too."""
-    sums, strands, visible = LiteralSums(chosen), [], {}
-    needed: str | None = name
+    rows = next(iter(by_tally.values())).rows
+    sums, visible = LiteralSums(chosen), {}
+    needed: Aggregate | None = aggregate
     while needed:
-        rules, feature = by_feature[needed]
-        spec = rules.rows.spec
-        strands.append(replace(rules.rows, spec=spec.replace(features=[feature])))
-        visible[needed] = sums.join_visible(rules, feature, m[needed])
-        needed = spec.place.longer and spec.place.in_longer(needed)
-    again = outputs_of(strands[0], with_longer(strands, visible))
+        visible[needed.name] = sums.join_visible(by_tally[rows.plan.tally_of[needed.name]], needed, m[needed.name])
+        needed = needed.longer
+    linked, columns = with_longer(rows, visible), aggregate.columns(rows.labels(aggregate.source).classes)
+    again = {column.name: value_of(column, rows, linked) for column in columns}
+
     names = [*again]
     wrong = [F.count_if(differ(col(each), col(stored(each)))) for each in names]
     compared, *faults = sums.frame.withColumns(again).agg(F.count("*"), *wrong).collect()[0]
 
-    title = f"encodings of {name}"
+    title = f"encodings of {aggregate.name}"
     if not compared:
         return Check(title, False, "the sample held no rows; raise it")
     if not any(faults):
@@ -117,9 +117,9 @@ def _check_feature(by_feature: _ByFeature, chosen: DataFrame, name: str, m: _M) 
 
 def _choose_m(rows: Rows, workspace: Workspace) -> _M:
     """An `auto` m is the one thing that is taken from `fit`'s own machinery."""
-    if rows.spec.automatic:
+    if rows.plan.automatic:
         return CrossFitting.fit(rows, Folds.assign(rows), workspace).m
-    return {each.name: [float(spec.smoothing_of(each))] for spec in rows.spec.strands for each in spec.features}
+    return {name: [float(aggregate.smoothing)] for name, aggregate in rows.plan.aggregates.items()}
 
 
 def _check_marker(rules: Rules, name: str) -> Check:

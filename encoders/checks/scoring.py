@@ -1,7 +1,6 @@
 """Holding rows out, and scoring an encoding as if it were the prediction."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +16,14 @@ from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
 from outfold.schemes.ordered import position_of
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _HELD_OUT = 5  # one part in this many
 _SCORED_ROWS = 200_000
 
 
 def rows_of(df: DataFrame, spec: Spec) -> Rows:
-    return scheme_of(spec).scan_and_check(df)
+    return scheme_of(Plan.of(spec)).scan_and_check(df)
 
 
 def plain(spec: Spec) -> Spec:
@@ -32,7 +32,7 @@ def plain(spec: Spec) -> Spec:
 
 
 def targets_of(spec: Spec) -> str:
-    return " and ".join(name or strand.target for name, strand in spec.by_target.items())
+    return " and ".join(source.name or str(source.target) for source in Plan.of(spec).targets)
 
 
 class Holdout(NamedTuple):
@@ -44,12 +44,12 @@ class Holdout(NamedTuple):
 
     @classmethod
     def choose(cls, rows: Rows) -> "Holdout":
-        spec = rows.spec
-        if spec.sequence:
-            position = position_of(rows.df.schema[spec.sequence])
+        spec, sequence = rows.spec, rows.spec.scheme.sequence
+        if sequence:
+            position = position_of(rows.df.schema[sequence])
             first, start = collect_quantiles(rows.df, position, [0.0, 1 - 1 / _HELD_OUT]) or [0, 0]
             if start == first:
-                raise OutfoldError(f"{spec.sequence!r} has too few values to hold a later period out. Add rows.")
+                raise OutfoldError(f"{sequence!r} has too few values to hold a later period out. Add rows.")
             return cls(position >= start, start if spec.scheme.has_cut else None, "later period")
         if rows.unit:
             return cls(Folds.draw(rows, _HELD_OUT, "holdout").index == 0, None, "held-out fold")
@@ -67,17 +67,18 @@ class Scored(NamedTuple):
     te: Mapping[str, np.ndarray]
 
     @classmethod
-    def collect(cls, encoded: DataFrame, rows: Rows, strands: Sequence[Spec]) -> "Scored":
-        """For the `strands` of one target."""
-        rows = replace(rows, spec=strands[0])
-        labels = {f"y{index}": y for index, y in enumerate(rows.y)}
+    def collect(cls, encoded: DataFrame, rows: Rows, plan: Plan) -> "Scored":
+        """For the `plan` of a plain spec's one target."""
+        (source,) = plan.sources
+        of_source = rows.labels(source)
+        labels = {f"y{index}": y for index, y in enumerate(of_source.y)}
         encodings = {}
         names_by_feature: dict[str, list[str]] = {}
-        for index, added in enumerate(column for each in strands for column in plain(each).added(rows.target.classes)):
-            encodings[f"te{index}"] = col(added.name)
-            names_by_feature.setdefault(added.feature, []).append(f"te{index}")
+        for index, column in enumerate(plan.columns({source.name: of_source.classes})):
+            encodings[f"te{index}"] = col(column.name)
+            names_by_feature.setdefault(column.aggregate.name, []).append(f"te{index}")
 
-        usable = encoded.select(*named(labels | encodings), rows.weight.alias("weight"))
+        usable = encoded.select(*named(labels | encodings), of_source.weight.alias("weight"))
         usable = usable.where(F.col("weight") > 0).dropna()
         found = collect_arrow(usable.sample(fraction=min(1.0, _SCORED_ROWS / rows.count), seed=0)).to_pandas()
         te = {feature: found[names].to_numpy() for feature, names in names_by_feature.items()}

@@ -1,48 +1,48 @@
 """The audit's third part: how much would a naive encoding have flattered each feature?"""
 
 import math
-from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Plot, Table
 from outfold.engine.workspace import Workspace
-from outfold.fitting import fit_frame
 from outfold.inputs.rows import Rows
+from outfold.rates.fits import fit_frame
+from outfold.spec import Spec
+from outfold.spec.horizons import ALL_TIME
+from outfold.spec.plan import Plan
+from outfold.spec.sources import Source
+from outfold.spec.targets import OF_SCHEME
 
 _LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however many rows show it
 
 
-def measure_leak(rows: Rows, target: str, workspace: Workspace) -> tuple[Table, Plot]:
+def measure_leak(rows: Rows, source: Source, workspace: Workspace) -> tuple[Table, Plot]:
     """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout.
 
     A feature with several horizons is scored at its longest.
     """
-    holdout, longest = Holdout.choose(rows), {}
-    for strand in sorted(rows.spec.strands, key=lambda strand: strand.horizon.memory):
-        if strand.place.target == target:
-            longest[strand.place.in_spec(strand.features[0].name)] = strand
-    scored: dict[str, list[Scored]] = {}
-    for strand in longest.values():
-        its_own = _fit_and_score(replace(rows, spec=plain(strand)), holdout, workspace)
-        scored |= dict.fromkeys((feature.name for feature in strand.features), its_own)
+    holdout, spec = Holdout.choose(rows), _at_longest(rows.plan, source)
+    scored = _fit_and_score(rows, spec, holdout, workspace)
+    stored_as = {each.feature.name: each.name for each in Plan.of(spec).aggregates.values()}
+
     titles = [
         "naive, training rows",
         "leak-free, training rows",
         f"naive, {holdout.name}",
         f"leak-free, {holdout.name}",
     ]
-    binary = rows.spec.by_target[target].task == "binary"
+    binary = source.task == "binary"
     measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
 
-    features, series = [*scored], {}
+    features, series = [*stored_as], {}
     for at, title in enumerate(titles):
-        series[title] = [score(scored[feature][at], feature) for feature in features]
+        series[title] = [score(scored[at], stored_as[feature]) for feature in features]
     lines = []
     for feature, *scores in zip(features, *series.values(), strict=True):
         naive, leak_free, _, held_out = scores
-        margin = _margin(scored[feature][-1], binary)
+        margin = _margin(scored[-1], binary)
         gap = None if naive is None or leak_free is None else naive - leak_free
         lines.append([feature, useless, *scores, gap, verdict(gap, leak_free, held_out, useless, margin)])
 
@@ -66,22 +66,42 @@ def verdict(gap: float | None, trained: float | None, held_out: float | None, us
     return f"{worth} A naive encoding would overstate it by {gap:.2f}."
 
 
-def _fit_and_score(rows: Rows, holdout: Holdout, workspace: Workspace) -> list[Scored]:
+def _at_longest(plan: Plan, source: Source) -> Spec:
+    """A plain spec with this one target, in which each feature has only its longest horizon."""
+    spec, features = plan.spec, []
+    for feature in spec.features:
+        longest = max(feature.horizons or spec.scheme.horizons, key=lambda horizon: horizon.memory)
+        if spec.scheme.has_cut:
+            window = longest.window or (None if longest.half_life else ALL_TIME)
+            feature = feature.replace(window=window, half_life=longest.half_life)
+        features.append(feature)
+    scheme = spec.scheme.replace(shrink_to_longer=False) if spec.scheme.has_cut else spec.scheme
+    targets = [each for each, its in zip(spec.targets, plan.targets, strict=False) if its == source]
+    return plain(spec.replace(features=features, scheme=scheme, targets=targets))
+
+
+def _timeless(spec: Spec) -> Spec:
+    """Its rates hold every label, whatever the delay and the window."""
+    features = [feature.replace(window=None, half_life=None) for feature in spec.features]
+    targets = [target.model_dump(exclude={*OF_SCHEME}) for target in spec.targets]
+    scheme = {"kind": "ordered", "order": spec.scheme.sequence}
+    return spec.replace(features=features, targets=targets, scheme=scheme, entity=None)
+
+
+def _fit_and_score(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> list[Scored]:
     """Naive and leak-free on the training rows, then both on the holdout, which neither was fitted on."""
-    spec = rows.spec
     training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
 
     def score(encoded: DataFrame) -> Scored:
-        return Scored.collect(encoded, rows, [spec])
+        return Scored.collect(encoded, rows, Plan.of(spec))
 
-    leak_free = fit_frame(training, spec, holdout.cut, workspace, warns=False)
-    leak_free_later = score(leak_free.rates._look_up(held_out))
-    naive_rates, naive_later = leak_free.rates, leak_free_later
-    if spec.scheme.has_cut:  # the naive rates hold every label, whatever the delay and the window
-        timeless = spec.replace(scheme={"kind": "ordered", "order": spec.sequence}, entity=None)
-        naive_rates = fit_frame(training, timeless, None, workspace).rates
-        naive_later = score(naive_rates._look_up(held_out))
-    return [score(naive_rates._look_up(training)), score(leak_free.train), naive_later, leak_free_later]
+    leak_free = fit_frame(training, spec, holdout.cut, workspace)
+    naive_rates = leak_free.build_rates()
+    naive_later = leak_free_later = score(naive_rates.look_up(held_out))
+    if spec.scheme.has_cut:
+        naive_rates = fit_frame(training, _timeless(spec), None, workspace).build_rates()
+        naive_later = score(naive_rates.look_up(held_out))
+    return [score(naive_rates.look_up(training)), score(leak_free.train), naive_later, leak_free_later]
 
 
 def _margin(held_out: Scored, binary: bool) -> float:

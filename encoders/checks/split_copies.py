@@ -19,7 +19,7 @@ _MOST_VALUES = 4_000_000  # that are collected, as hashes
 def check_copies(rows: Rows, stored_markers: Sequence[str]) -> list[Check]:
     """A failed check if copies lie in different folds, where each sees its own label in the other."""
     spec, rule = rows.spec, rows.spec.scheme.fold_rule
-    if spec.id or spec.sequence:
+    if spec.id or spec.scheme.sequence:
         return []
     markers = [name for name in stored_markers if name in rows.df.columns]
     if rule.column:
@@ -47,9 +47,9 @@ def _count_in_given_folds(rows: Rows, fold_column: str) -> int:
     plain = [field.name for field in rows.df.schema if key_columns.has_text(field)]
     names = [name for name in plain if not name.startswith(PREFIX)]
     telling = [
-        name for name in copies.telling_columns(names, spec) if name != fold_column or name in spec.level_columns
+        name for name in copies.telling_columns(names, spec) if name != fold_column or name in rows.plan.level_columns
     ]
-    compared = list(dict.fromkeys([*telling, *(strand.target for strand in spec.strands)]))
+    compared = list(dict.fromkeys([*telling, *(str(source.target) for source in rows.plan.targets)]))
 
     most_rows = _MOST_VALUES // (len(compared) + 1)
     one_in = math.ceil(2 * rows.count / most_rows)

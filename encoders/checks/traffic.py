@@ -10,57 +10,60 @@ from outfold.checks.baselines import BINS, Baseline, Distribution
 from outfold.checks.metrics import finite
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import count_distinct_closely
-from outfold.inputs import bin_columns, key_columns
-from outfold.serving.applying import Coverage, Found, shares
+from outfold.inputs import level_columns
+from outfold.serving.applying import Coverage, JoinedLevels, shares
 from outfold.serving.header import Header
-from outfold.spec import Feature
+from outfold.spec.plan import Aggregate, Tally
 
 Measures = dict[str, float | None]
 
 
 def measure_features(
-    found: Found, baselines: Sequence[Baseline], y: Sequence[Column], trials: Column | None, age_days: float
+    joined: JoinedLevels, baselines: Sequence[Baseline], y: Sequence[Column], trials: Column | None, age_days: float
 ) -> dict[str, Measures]:
     """By feature. `y` is empty if the batch has no labels. A row with `trials` counts as so many."""
-    features = found.header.spec.features
-    observed = [_observed(found, feature, baseline, y) for feature, baseline in zip(features, baselines, strict=True)]
+    aggregates = joined.plan.aggregates.values()
+    observed = [_observed(joined, each, baseline, y) for each, baseline in zip(aggregates, baselines, strict=True)]
     measured = {}
-    for feature, baseline, sums in zip(features, baselines, _aggregate(found, observed, trials), strict=True):
-        measured[feature.name] = _measures(baseline, sums, age_days)
+    for aggregate, baseline, sums in zip(aggregates, baselines, _aggregate(joined, observed, trials), strict=True):
+        measured[aggregate.name] = _measures(baseline, sums, age_days)
     return measured
 
 
-def prior_shift(header: Header, means: Sequence[float | None]) -> float | None:
+def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> float | None:
     """The largest of any class, as a share of the prior, or for a regression of the target's standard deviation."""
     shifts = []
-    for seen, overall in zip(means, header.priors, strict=False):
+    for seen, overall in zip(means, header.tallies[tally.index].priors, strict=False):
         n = overall["n"]
         if seen is None or not n:
             continue
         prior = scale = (overall["sum"] or 0.0) / n
-        if header.spec.task == "regression":
-            variance = (overall["squares"] or 0.0) / n - (prior - header.origin) ** 2
+        if tally.source.task == "regression":
+            variance = (overall["squares"] or 0.0) / n - (prior - header.of(tally.source).origin) ** 2
             scale = math.sqrt(max(variance, 0))
         if scale:
             shifts.append(abs(seen - prior) / scale)
     return max(shifts, default=None)
 
 
-def _observed(found: Found, feature: Feature, baseline: Baseline, y: Sequence[Column]) -> Column:
+def _observed(joined: JoinedLevels, aggregate: Aggregate, baseline: Baseline, y: Sequence[Column]) -> Column:
     """What one row shows of one feature."""
-    schema = found.frame.schema
-    te = [found.value(added) for added in found.header.added if added.feature == feature.name]
-    texts = {name: bin_columns.level_text(schema[name], found.header.edges) for name in feature.path}
-    nulls = [texts[name].isNull() for name in feature.columns]
+    header, feature = joined.header, aggregate.feature
+    te = [joined.value(column) for column in aggregate.columns(header.classes(aggregate.source))]
+
+    def key(columns: Sequence[str]) -> Column:
+        return level_columns.key(joined.frame.schema, columns, header.plan, header.edges)
+
+    nulls = [key([name]).isNull() for name in feature.columns]
     bins = [trained.bin(value) for trained, value in zip(baseline.by_class, te, strict=True)]
     error = F.lit(None).cast("double")
     if y:
         error = total((label - value) ** 2 for label, value in zip(y, te, strict=True))
-        if found.header.spec.trials:  # about their share, the trials are each 0 or 1
+        if aggregate.source.trials:  # about their share, the trials are each 0 or 1
             error += y[0] * (1 - y[0])
     observed = {
-        "source": found.source(feature.name),
-        "level": F.xxhash64(key_columns.joined([*texts.values()])),
+        "source": joined.source(aggregate),
+        "level": F.xxhash64(key(feature.path)),
         "is_null": F.array_contains(F.array(*nulls), True),
         "bins": F.array(*bins),
         "error": error,
@@ -68,14 +71,14 @@ def _observed(found: Found, feature: Feature, baseline: Baseline, y: Sequence[Co
     return F.struct(*named(observed))
 
 
-def _aggregate(found: Found, observed: Sequence[Column], trials: Column | None) -> list[Row]:
+def _aggregate(joined: JoinedLevels, observed: Sequence[Column], trials: Column | None) -> list[Row]:
     """Grouped by feature: side by side, the sketches of distinct levels would take 800 columns for each."""
     counted, times = (F.lit(1.0) if trials is None else trials).alias("times"), F.col("times")
-    rows = found.frame.select(F.posexplode_outer(F.array(*observed)), counted).select("pos", "col.*", times)
+    rows = joined.frame.select(F.posexplode_outer(F.array(*observed)), counted).select("pos", "col.*", times)
     rows = rows.where(times > 0)
     known, level, error = F.col("source") == "level", F.col("level"), F.col("error")
     counts_by_class = []
-    for class_index in found.header.class_indices:
+    for class_index in joined.header.class_indices(joined.plan.sources[0]):
         own_bin = F.col("bins")[class_index]
         counts_by_class.append(
             F.array(*(F.sum(F.when(known & (own_bin == each), times).otherwise(0.0)) for each in BINS))

@@ -11,16 +11,18 @@ from pyspark.sql import functions as F
 from outfold.checks import holdouts
 from outfold.checks.crosses import adding
 from outfold.checks.curves import Curves, measure_curves
-from outfold.checks.holdouts import Held
+from outfold.checks.holdouts import HoldoutScore
 from outfold.checks.report import Report
 from outfold.checks.scoring import Holdout, plain, rows_of, targets_of
 from outfold.checks.sections import Check, Plot, Table
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
-from outfold.inputs.local_rows import AnyFrame, Given
-from outfold.inputs.rows import Rows, check_columns
+from outfold.inputs.checking import check_columns
+from outfold.inputs.local_rows import AnyFrame, Input
+from outfold.inputs.rows import Rows
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.spec import Feature, Horizon, Spec
+from outfold.spec.plan import Plan
 from outfold.stats.smoothing import GRID
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
@@ -80,7 +82,7 @@ def tune(
     >>> outfold.tune(rows, spec, grid=[1, 100]).spec.features[0].smoothing
     1.0
     """
-    df = Given.of(df, spec).df
+    df = Input.of(df, spec).df
     check_columns(df, spec)
     if grid is not None and not len(grid):
         raise OutfoldError("`grid` is empty.")
@@ -100,7 +102,7 @@ def tune(
                 keeps_all = not (windows or half_lives)  # a window suits as many rows as it is tuned on
                 horizons = spec.scheme.horizons if keeps_all else horizons
         early = rows.df.where(~holdout.where)
-        grid = _find_grid(early, rows.strands[0], grid)
+        grid = _find_grid(early, rows, grid)
         limits.at_most(_MOST_SETTINGS, len(grid) * len(horizons), "settings to try", "Shorten the grid or the windows.")
         tried = crossed if keeps_all else _with_horizon(crossed, horizons[0])
         curves = measure_curves(early, _with_m(plain(tried), {}), holdout.cut, grid, horizons, workspace)
@@ -115,9 +117,11 @@ def tune(
     checks = [holdouts.no_harm(name, before[name], after[name]) for name in before]
     tables, plots = [_choices(tuned, curves, before, after)], _plots(spec, grid, curves)
     if found:
-        for target, its_own in scored.items():
-            given = holdouts.names_in_strands(spec.features, tuned, target)
-            checks.append(adding.check_holdout(f"holdout of the crosses {target}".strip(), its_own, given))
+        uncrossed = tuned.replace(features=tuned.features[: len(spec.features)])
+        for source in Plan.of(uncrossed).targets:
+            given = Plan.of(uncrossed).only(source).aggregates
+            title = f"holdout of the crosses {source.name}".strip()
+            checks.append(adding.check_holdout(title, scored[source.name], given))
         table, plot = adding.sections(found, tuned)
         tables, plots = [*tables, table], [plot, *plots]
     elif most_crosses:
@@ -150,7 +154,8 @@ def _find_grid(early: DataFrame, rows: Rows, asked: Sequence[float] | None) -> l
     if asked is None:
         mean_weight = 1
         if rows.spec.weight:
-            mean_weight = early.where(rows.weight > 0).agg(F.avg(rows.weight)).collect()[0][0]
+            weight = rows.labels(rows.plan.targets[0]).weight
+            mean_weight = early.where(weight > 0).agg(F.avg(weight)).collect()[0][0]
         asked = [step * mean_weight for step in GRID]
     checked = [rows.spec.replace(smoothing=m).smoothing for m in asked]
     if "auto" in checked:
@@ -183,7 +188,9 @@ def _with_horizon(spec: Spec, horizon: Horizon) -> Spec:
     return spec.replace(scheme=scheme)
 
 
-def _choices(tuned: Spec, curves: Mapping[str, Curves], before: Mapping[str, Held], after: Mapping[str, Held]) -> Table:
+def _choices(
+    tuned: Spec, curves: Mapping[str, Curves], before: Mapping[str, HoldoutScore], after: Mapping[str, HoldoutScore]
+) -> Table:
     features, records = {feature.name: feature for feature in tuned.features}, []
     for name, held in after.items():
         feature = features[held.feature]

@@ -36,6 +36,10 @@ def micros(instant: Instant) -> int:
     return (zoned - EPOCH) // timedelta(microseconds=1)
 
 
+def now() -> int:
+    return micros(datetime.now(timezone.utc))
+
+
 def utc(since_1970: int) -> datetime:
     return EPOCH + timedelta(microseconds=since_1970)
 

@@ -97,7 +97,8 @@ def beside_few(rows: DataFrame, few: DataFrame, on: Column) -> DataFrame:
 
 def ratio(dividend: Column, divisor: Column) -> Column:
     """Null where the divisor is 0. The embedded engine's `try_divide` takes no doubles."""
-    return dividend / F.when(divisor != 0, divisor)
+    usable = divisor != 0  # the embedded engine at times raises on a null divisor that stands for a 0
+    return F.when(usable, dividend / F.when(usable, divisor).otherwise(1.0))
 
 
 def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> list[Any] | None:
@@ -109,6 +110,11 @@ def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> 
     exact = [F.expr(f"percentile_disc({share}) WITHIN GROUP (ORDER BY value)") for share in shares]
     found = values.agg(F.array(*exact).cast(T.ArrayType(values.schema[0].dataType))).collect()[0][0]
     return None if found[0] is None else found
+
+
+def has_rows(df: DataFrame) -> bool:
+    """Connect's `isEmpty` is cached for good, and so would keep the frame and its staged files."""
+    return bool(df.select(F.lit(1)).take(1))
 
 
 def collect_arrow(df: DataFrame) -> pa.Table:

@@ -12,7 +12,7 @@ from outfold.engine.columns import col, pick
 from outfold.engine.differences import collect_quantiles, text_to_double
 from outfold.inputs import key_columns, target
 from outfold.inputs.validation import Fault
-from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _PARTS = 64  # into which the distinct values are cut, so that no one task has to sort them all
 
@@ -45,10 +45,10 @@ def level_text(field: T.StructField, edges: bins.Edges) -> Column:
     return text(field, edges[field.name]) if field.name in edges else key_columns.text(field)
 
 
-def find_edges(df: DataFrame, spec: Spec) -> dict[str, tuple[float, ...]]:
+def find_edges(df: DataFrame, plan: Plan) -> dict[str, tuple[float, ...]]:
     """No label is read."""
     edges = {}
-    for name, binning in spec.bins.items():
+    for name, binning in plan.bins.items():
         edges[name] = _find_quantiles(df, number(df.schema[name]), binning) if isinstance(binning, int) else binning
     return edges
 

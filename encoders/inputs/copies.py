@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _MOST_CHANCE = 0.5  # that a level would hold some row with a set's other values anyway
 _FEWEST_EXPECTED = 8  # disagreements that chance would bring, if their absence is to show anything
@@ -25,13 +26,13 @@ _SMALL_SET = 3
 
 def telling_columns(names: Collection[str], spec: Spec) -> list[str]:
     """Those in which copies are equal. What a fit adds is left out, and so is a weight, which may follow the label."""
-    added = {column.name for column in spec.added(None)}
-    of_a_class = tuple(column.name for column in spec.added([""]) if column.name.endswith("_"))
-    if all(strand.task != "multiclass" for strand in spec.strands):
-        of_a_class = ()
-    left_out = {*added, *spec.markers, *spec.label_columns, spec.weight}
+    plan = Plan.of(spec)
+    added = {column.name for column in plan.columns()}
+    any_class = {source.name: [""] for source in plan.targets if source.task == "multiclass"}
+    of_a_class = tuple(column.name for column in plan.columns(any_class) if column.name.endswith("_"))
+    left_out = {*added, *plan.markers, *plan.label_columns, spec.weight}
     left_out |= {name for name in names if name.startswith(of_a_class)}
-    return [name for name in names if name in spec.level_columns or name not in left_out]
+    return [name for name in names if name in plan.level_columns or name not in left_out]
 
 
 def first_copies(columns: Mapping[str, pa.Array], spec: Spec) -> np.ndarray:
@@ -40,7 +41,7 @@ def first_copies(columns: Mapping[str, pa.Array], spec: Spec) -> np.ndarray:
     The `columns` are all the plain ones of the frame, with the spec's levels and targets among them.
     """
     telling = telling_columns(columns, spec)
-    targets = [columns[strand.target] for strand in spec.by_target.values()]
+    targets = [columns[str(source.target)] for source in Plan.of(spec).targets]
     positions = np.arange(len(targets[0]))
     has_no_other_column = any({*telling} <= {*feature.path} for feature in spec.features)
     if has_no_other_column or len(positions) < 2:

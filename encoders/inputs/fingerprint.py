@@ -13,14 +13,16 @@ from outfold.inputs import key_columns, time_columns
 from outfold.inputs.local_fingerprint import PIECE_BITS, Outline
 from outfold.inputs.target import number
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
+from outfold.spec.sources import Source
 
 # The engine never gets a local frame's unused columns. So one with no id is outlined, for each target, as it is sent.
 OUTLINES_AS_SENT: WeakKeyDictionary[DataFrame, dict[str, Outline]] = WeakKeyDictionary()
 
 
-def of_rows(schema: T.StructType, spec: Spec) -> Column:
+def of_rows(schema: T.StructType, spec: Spec, source: Source) -> Column:
     """An aggregate over the rows."""
-    return _summed(row_hash(schema, spec))
+    return _summed(row_hash(schema, spec, source))
 
 
 def id_hash(schema: T.StructType, spec: Spec) -> Column:
@@ -28,41 +30,43 @@ def id_hash(schema: T.StructType, spec: Spec) -> Column:
     return F.xxhash64(key_columns.key(schema, spec.id))
 
 
-def row_hash(schema: T.StructType, spec: Spec) -> Column:
+def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
     """With an id, the id and the label tell a row; without one, it takes every plain column."""
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
     plain = [name for name in plain if name != ROW_POSITION]
-    others = spec.label_columns if spec.id else plain
+    others = source.label_columns if spec.id else plain
     return _hashed(
         [*(key_columns.text(schema[name]) for name in spec.id), *(_widened(schema[name]) for name in others)]
     )
 
 
-def outline_sums(schema: T.StructType, spec: Spec, prefix: str) -> dict[str, Column]:
-    """What each row adds to one strand's outline, under names that start with `prefix`."""
-    keys = spec.id or spec.level_columns
-    core = F.xxhash64(*(_value_hash(schema[name]) for name in keys), _label_hash(schema[spec.target]))
+def outline_sums(schema: T.StructType, plan: Plan, source: Source, prefix: str) -> dict[str, Column]:
+    """What each row adds to one target's outline, under names that start with `prefix`."""
+    keys = plan.spec.id or plan.level_columns
+    core = F.xxhash64(*(_value_hash(schema[name]) for name in keys), _label_hash(schema[str(source.target)]))
     summed = pieces(core)
-    for name in _outlined_others(schema, spec):
+    for name in _outlined_others(schema, plan, source):
         summed.append(pieces(F.xxhash64(core, _value_hash(schema[name])))[0])
     return {f"{prefix}_{at}": piece for at, piece in enumerate(summed)}
 
 
-def outline_of(sums: Mapping[str, Any], rows: int, schema: T.StructType, spec: Spec, prefix: str) -> Outline:
+def outline_of(
+    sums: Mapping[str, Any], rows: int, schema: T.StructType, plan: Plan, source: Source, prefix: str
+) -> Outline:
     """From the totals of `outline_sums`."""
-    names = _outlined_others(schema, spec)
+    names = _outlined_others(schema, plan, source)
     low, high, *others = (f"{sums[f'{prefix}_{at}'] or 0:X}" for at in range(2 + len(names)))
     return Outline(f"{rows}-{low}-{high}", dict(zip(names, others, strict=True)))
 
 
-def needs_outline(spec: Spec) -> bool:
-    """Otherwise a strand's fingerprint is of the id and the target alone, and so says all that an outline would."""
-    return not spec.id or len(spec.label_columns) > 1
+def needs_outline(plan: Plan, source: Source) -> bool:
+    """Otherwise a target's fingerprint is of the id and the target alone, and so says all that an outline would."""
+    return not plan.spec.id or bool(source.label_time)
 
 
-def _outlined_others(schema: T.StructType, spec: Spec) -> list[str]:
+def _outlined_others(schema: T.StructType, plan: Plan, source: Source) -> list[str]:
     plain = {field.name for field in schema if key_columns.has_text(field)}
-    return [] if spec.id else sorted(plain - {*spec.level_columns, spec.target, ROW_POSITION})
+    return [] if plan.spec.id else sorted(plain - {*plan.level_columns, str(source.target), ROW_POSITION})
 
 
 def _value_hash(field: T.StructField) -> Column:

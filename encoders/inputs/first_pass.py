@@ -9,14 +9,14 @@ from pyspark.sql import functions as F
 
 from outfold.engine.columns import named
 from outfold.inputs import fingerprint
+from outfold.inputs.labels import Labels
+from outfold.inputs.local_fingerprint import Sample
 from outfold.inputs.stability import BUCKETS_PER_STRATUM, Tripwire
 from outfold.inputs.validation import Fault, fault_counts, refuse_faults
 from outfold.spec import Spec
 
-_SAMPLED = 2_048  # enough to find one repeated day in a year's rows 99 times in 100
+_SAMPLED = 2_048  # by which `apply` knows a part of the training rows, down to about a fiftieth
 _SLICES = 8  # of each bucket, which gives one row to the sample from each
-
-Sample = tuple[tuple[int, int], ...]  # the id hash and the row hash of labelled rows with low id hashes
 
 
 class Measure(NamedTuple):
@@ -36,25 +36,23 @@ class FirstPass(NamedTuple):
 
 def run(
     df: DataFrame,
-    targets: Sequence[tuple[Spec, Column]],
+    spec: Spec,
+    targets: Sequence[Labels],
     tripwire: Tripwire,
     faults: Sequence[Fault],
     measures: Mapping[str, Measure],
 ) -> FirstPass:
-    """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault.
-
-    Each of the `targets` is a strand's spec, with the condition on which a row has its label.
-    """
-    has_id, wrong = bool(targets[0][0].id), fault_counts(faults)
+    """Aggregate the rows by the tripwire's bucket, and then the buckets. Refuse them if any has a fault."""
+    has_id, wrong = bool(spec.id), fault_counts(faults)
     sums, noted = {"count": F.count("*"), **wrong}, {"lowest": F.min(tripwire.mark)}
     pieces_by_target = []
-    for at, (spec, labelled) in enumerate(targets):
-        row_hash = fingerprint.row_hash(df.schema, spec)
+    for at, labels in enumerate(targets):
+        row_hash = fingerprint.row_hash(df.schema, spec, labels.source)
         pieces = {f"piece{index}of{at}": F.sum(piece) for index, piece in enumerate(fingerprint.pieces(row_hash))}
         sums |= pieces
         pieces_by_target.append([F.sum(name) for name in pieces])
         if has_id:
-            id_hash = F.when(labelled, fingerprint.id_hash(df.schema, spec))
+            id_hash = F.when(labels.unit_weight > 0, fingerprint.id_hash(df.schema, spec))
             noted |= {f"id_hash{at}": F.min(id_hash), f"row_hash{at}": F.min_by(row_hash, id_hash)}
     groups = [tripwire.bucket.alias("bucket")]
     if has_id:

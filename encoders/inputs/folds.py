@@ -40,10 +40,10 @@ class Folds:
         spec = rows.spec
         bits = hashed(rows.key(rows.unit), purpose, spec.scheme.fold_rule.seed)
         stratify = spec.scheme.fold_rule.stratify
-        index = _stratify(rows.strands[0], bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
+        index = _stratify(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
         folds = cls(index, [str(fold) for fold in range(count)])
-        if spec.entity and spec.unit != (spec.entity,):
-            _refuse_split(rows, spec.entity, folds, f"the folds by {listed(spec.unit)}")
+        if spec.entity and rows.plan.unit != (spec.entity,):
+            _refuse_split(rows, spec.entity, folds, f"the folds by {listed(rows.plan.unit)}")
         return folds
 
     @classmethod
@@ -92,7 +92,8 @@ def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
 
 def _stratify(rows: Rows, bits: Column, count: int) -> Column:
     """Each label's ids, in the order of their hashes, are cut into `count` equal runs."""
-    y = rows.y
+    (source,) = rows.plan.targets
+    y = rows.labels(source).y
     class_index = y[0] if len(y) == 1 else F.array_position(F.array(*y), 1.0) - 1
     stratum = F.coalesce(class_index.cast("int") + 1, F.lit(0))  # 0 holds the rows with no label
     strata = max(len(y), 2) + 1

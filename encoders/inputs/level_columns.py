@@ -9,16 +9,14 @@ from pyspark.sql import types as T
 from outfold.core import normalizing
 from outfold.core.bins import Edges
 from outfold.inputs import bin_columns, key_columns
-from outfold.spec import Spec
-from outfold.spec.features import normalized_columns
+from outfold.spec.plan import Plan
 
 
-def key(schema: T.StructType, columns: Sequence[str], spec: Spec, edges: Edges) -> Column:
-    to_normalize = normalized_columns(spec.features)
+def key(schema: T.StructType, columns: Sequence[str], plan: Plan, edges: Edges) -> Column:
     parts = []
     for name in columns:
         text = bin_columns.level_text(schema[name], edges)
-        parts.append(normalized(text) if name in to_normalize else text)
+        parts.append(normalized(text) if name in plan.normalized else text)
     return key_columns.joined(parts)
 
 

@@ -22,6 +22,8 @@ _PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = np.array(
     [0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5], np.uint64
 )
 
+Sample = tuple[tuple[int, int], ...]  # the id hash and the row hash of some labelled rows
+
 
 class Outline(NamedTuple):
     """What tells a batch again after it has gained or lost columns."""

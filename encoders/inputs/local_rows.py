@@ -22,6 +22,7 @@ from outfold.inputs import copies, fingerprint, local_fingerprint
 from outfold.inputs.rows import POSITION_BITS
 from outfold.sessions import starting
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
@@ -33,7 +34,7 @@ _PLAIN_TYPES = (
 )
 
 
-class Given(NamedTuple):
+class Input(NamedTuple):
     """The caller's rows as the engine has them. A Spark DataFrame stands for itself."""
 
     df: DataFrame
@@ -47,30 +48,30 @@ class Given(NamedTuple):
         spark: SparkSession | None = None,
         whole: bool = False,
         also: Collection[str] = (),
-    ) -> "Given":
+    ) -> "Input":
         """Only the columns that the spec names are sent, and those in `also`, unless the `whole` frame is wanted."""
         local = LocalFrame.of(rows)
         if local is None or not isinstance(spec, Spec):  # `check_columns` refuses what is no frame or no spec
             return cls(rows)
-        local = local.copy()
-        columns = _columns(local, [*spec.input_columns, *also], whole)
+        local, plan = local.copy(), Plan.of(spec)
+        columns = _columns(local, [*plan.input_columns, *also], whole)
         positions, outlines = np.arange(len(local), dtype=np.int64), {}
-        if not spec.id and {*spec.input_columns} <= {*local.names}:
+        if not spec.id and {*plan.input_columns} <= {*local.names}:
             plain = local_fingerprint.plain_columns(local, local.names)
             positions = _positions(plain, spec, positions)
-            for name, strand in spec.by_target.items():
-                outlines[name] = local_fingerprint.outline(plain, strand.level_columns, strand.target)
+            for source in plan.targets:
+                outlines[source.name] = local_fingerprint.outline(plain, plan.level_columns, str(source.target))
         df = send_table(spark or starting.get(), pa.table(columns | {ROW_POSITION: positions}))
         fingerprint.OUTLINES_AS_SENT[df] = outlines
         return cls(df, local)
 
     @classmethod
-    def to_serve(cls, rows: AnyFrame, spec: Spec, spark: SparkSession) -> "Given":
+    def to_serve(cls, rows: AnyFrame, spec: Spec, spark: SparkSession) -> "Input":
         """Only the feature columns are sent."""
         local = LocalFrame.of(rows)
         if local is None:
             return cls(rows)
-        columns = _columns(local, spec.level_columns, whole=False)
+        columns = _columns(local, Plan.of(spec).level_columns, whole=False)
         positions = np.arange(len(local), dtype=np.int64)
         return cls(send_table(spark, pa.table(columns | {ROW_POSITION: positions})), local)
 

@@ -13,7 +13,7 @@ from outfold.engine.columns import col
 from outfold.engine.differences import ratio, text_to_double
 from outfold.inputs import key_columns
 from outfold.inputs.validation import Fault, distinct
-from outfold.spec import Spec
+from outfold.spec.sources import Source
 
 _BINARY = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
 _MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
@@ -21,80 +21,80 @@ _MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
 
 @dataclass(frozen=True)
 class Target:
-    spec: Spec
+    source: Source
     labels: tuple[str, ...]  # the classes, or the labels seen beside `positive`
 
     @classmethod
-    def find(cls, df: DataFrame, spec: Spec, known: tuple[str, ...] = ()) -> "Target":
+    def find(cls, df: DataFrame, source: Source, known: tuple[str, ...] = ()) -> "Target":
         """Find the labels where the spec leaves them open. `known` are those of an earlier fit."""
-        if spec.task == "multiclass":
-            return cls(spec, spec.classes or known or _classes(df, spec.target))
-        if spec.positive is None:
-            return cls(spec, ())
-        labels = sorted({*known, *distinct(df, key_columns.text(df.schema[spec.target]), most=8)})
-        holds = f"target {spec.target!r} holds {listed(labels)}"
+        assert source.target is not None
+        if source.task == "multiclass":
+            return cls(source, source.classes or known or _classes(df, source.target))
+        if source.positive is None:
+            return cls(source, ())
+        labels = sorted({*known, *distinct(df, key_columns.text(df.schema[source.target]), most=8)})
+        holds = f"target {source.target!r} holds {listed(labels)}"
         if len(labels) > 2:
             raise OutfoldError(f"{holds}, more than two labels. Merge them, or set `task: multiclass`.")
-        if len(labels) == 2 and spec.positive not in labels:
-            raise OutfoldError(f"{holds}, and `positive` is {spec.positive!r}. Set `positive` to one of them.")
+        if len(labels) == 2 and source.positive not in labels:
+            raise OutfoldError(f"{holds}, and `positive` is {source.positive!r}. Set `positive` to one of them.")
         for label in labels:
-            if spec.positive not in labels and _meaning(label) == _meaning(spec.positive):
+            if source.positive not in labels and _meaning(label) == _meaning(source.positive):
                 raise OutfoldError(
-                    f"{holds}, and `positive` is {spec.positive!r}, so no row would count as positive. "
+                    f"{holds}, and `positive` is {source.positive!r}, so no row would count as positive. "
                     "Spell `positive` as the target does."
                 )
-        return cls(spec, tuple(labels))
+        return cls(source, tuple(labels))
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        return self.labels if self.spec.task == "multiclass" else None
+        return self.labels if self.source.task == "multiclass" else None
 
     @property
     def has_classes(self) -> bool:
         """Whether each of a row's values is 0 or 1."""
-        return self.spec.task != "regression" and not self.spec.trials
-
-    @property
-    def class_indices(self) -> range:
-        return range(len(self.classes or [None]))
+        return self.source.task != "regression" and not self.source.trials
 
     def values(self, schema: T.StructType) -> list[Column]:
         """Doubles, null where the row has no label. With `trials`, it is the share of them that succeeded."""
-        field = schema[self.spec.target]
-        if self.spec.trials:
-            return [ratio(number(field), number(schema[self.spec.trials]))]
-        if self.spec.task == "regression" or (self.spec.task == "binary" and self.spec.positive is None):
+        if self.source.target is None:
+            return [F.lit(1.0)]
+        field = schema[self.source.target]
+        if self.source.trials:
+            return [ratio(number(field), number(schema[self.source.trials]))]
+        if self.source.task == "regression" or (self.source.task == "binary" and self.source.positive is None):
             return [number(field)]
         return [
-            (key_columns.text(field) == F.lit(label)).cast("double") for label in self.classes or [self.spec.positive]
+            (key_columns.text(field) == F.lit(label)).cast("double") for label in self.classes or [self.source.positive]
         ]
 
     def values_of(self, label: str) -> list[float]:
         """The same for one label written in the spec."""
         if self.classes and label in self.classes:
             return [float(label == each) for each in self.classes]
-        if self.spec.positive is not None and len({label, self.spec.positive, *self.labels}) <= 2:
-            return [float(label == self.spec.positive)]
-        if self.spec.task == "binary" and self.spec.positive is None and label in _BINARY:
+        if self.source.positive is not None and len({label, self.source.positive, *self.labels}) <= 2:
+            return [float(label == self.source.positive)]
+        if self.source.task == "binary" and self.source.positive is None and label in _BINARY:
             return [_BINARY[label]]
-        if self.spec.task == "regression":
+        if self.source.task == "regression":
             try:
                 return [float(label)]
             except ValueError:
                 pass
-        raise OutfoldError(f"`provisional` is {label!r}. Set it to a label of target {self.spec.target!r}.")
+        raise OutfoldError(f"`provisional` is {label!r}. Set it to a label of target {self.source.target!r}.")
 
     def faults(self, schema: T.StructType) -> list[Fault]:
-        name, field = self.spec.target, schema[self.spec.target]
-        if self.spec.trials:
-            return _count_faults(field, schema[self.spec.trials])
+        name = str(self.source.target)
+        field = schema[name]
+        if self.source.trials:
+            return _count_faults(field, schema[self.source.trials])
         if self.classes:
             stranger = ~key_columns.text(field).isin(*self.classes)
             rule = f"which is not among the `classes`, {listed(self.classes)}. List it there, or drop those rows"
             return [*key_columns.inexact("target", schema, [name]), Fault("target", name, stranger, rule)]
-        if self.spec.positive is not None:
+        if self.source.positive is not None:
             return key_columns.inexact("target", schema, [name])
-        if self.spec.task == "regression":
+        if self.source.task == "regression":
             return [Fault("target", name, not_finite(field), "not a finite number. Correct it or make it null")]
         rule = "not 0 or 1. Name the positive label in `positive` or a count's `trials`, or change `task`"
         is_other = (number(field) != 0) & (number(field) != 1)

@@ -1,1 +1,1 @@
-"""The rate table: its schema, how it is built, and its versions in Delta."""
+"""One version of the rates as a value, and how it is built from statistics."""

@@ -1,153 +1,182 @@
 """From statistics to the rows of a rate table, with every output worked out by the formula."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timezone
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from operator import or_
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates import outputs
+from outfold.aggregates.formula import Formula
+from outfold.aggregates.measures import is_weighted
+from outfold.aggregates.sums import Sums, Visible
 from outfold.core import instants
 from outfold.engine.columns import mean, named, pick, stacked
 from outfold.engine.differences import from_arrow
 from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns
-from outfold.inputs.measures import is_weighted
+from outfold.inputs.labels import formula_of
 from outfold.inputs.rows import Rows
-from outfold.rates import strands
-from outfold.rates.rate_table import RateTable
-from outfold.rates.schema import ENCODINGS
-from outfold.serving.header import Header
-from outfold.spec import Output, Tier
+from outfold.rates import shrinking
+from outfold.rates.rates import Rates
+from outfold.serving.header import Header, Prior, SourceFacts, TallyFacts
+from outfold.serving.levels import encodings_among
+from outfold.spec import Tier
+from outfold.spec.plan import Tally
+from outfold.state import counted_ids
+from outfold.state.state import State
 from outfold.stats import smoothing
 from outfold.stats.aggregation import Statistics
-from outfold.stats.formula import Formula
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible
+from outfold.stats.classes import class_of, each_class, of_class, stored_sums
+
+M = Mapping[str, float]  # by aggregate
 
 
-def rates_of_rows(rows: Rows, workspace: Workspace) -> RateTable:
-    return rates_of_strands(rows, Statistics.aggregate_rows(rows, F.lit(0), 1, workspace))
-
-
-def rates_of_strands(
-    rows: Rows, statistics: Sequence[Statistics], m: Mapping[str, Sequence[float]] | None = None
-) -> RateTable:
-    return strands.joined(rows.spec, [rates(*each, m) for each in zip(rows.strands, statistics, strict=True)])
-
-
-def rates(
+def of_fit(
     rows: Rows,
-    statistics: Statistics,
-    m: Mapping[str, Sequence[float]] | None = None,
-    spans: DataFrame | None = None,
-    **noted: Any,
-) -> RateTable:
-    """One strand's rates, from the statistics' last split. `noted` goes into the header."""
-    spec = rows.spec
-    statistics = statistics.with_splits(statistics.splits[-1:])
-    formula = Formula(spec, rows.origin)
-    m = m or smoothing.choose(statistics, formula, rows.target.class_indices)
-    fingerprint, outline = rows.batch
-    facts = {
-        "spec": spec,
-        "cut": None,
-        "fitted_at": instants.micros(datetime.now(timezone.utc)),
-        "backfill": False,
-        "labels": rows.target.labels,
-        "origin": rows.origin,
-        "kinds": {name: key_columns.stored_kind(rows.df.schema[name]) for name in spec.level_columns},
-        "edges": {name: rows.edges[name] for name in spec.level_columns if name in rows.edges},
-        "batches": [fingerprint],
-        "outlines": {fingerprint: outline} if outline else {},
-        "sample": rows.labels.sample,
-        "sizes": [(size.served, size.text_bytes) for size in statistics.sizes],
-        "m": {feature.name: m[feature.name][-1] for feature in spec.features},
-        "priors": _compute_priors(rows, statistics, formula),
-    }
-    if "null_shares" not in noted:
-        facts["null_shares"] = _measure_null_shares(rows, statistics)
-    header = Header(**facts | noted)
-    by_parents: dict[int, list[Tier]] = {}
-    for feature in spec.features:
-        for parents, tier in enumerate(feature.tiers):
-            by_parents.setdefault(parents, []).append(tier)
-    levels = stacked(_levels(header, statistics, formula, parents, tiers) for parents, tiers in by_parents.items())
-    trained_on = None if header.updated else rows.given
-    return RateTable(header, levels, spans, trained_on=trained_on, refuse_changed=statistics.refuse_changed)
+    cut: int | None,
+    is_cut_chosen: bool,
+    workspace: Workspace,
+    summed: tuple[Sequence[Statistics], M] | None = None,
+) -> Rates:
+    """A scheme may have `summed` all the rows already, in its statistics' last split, and chosen m for them."""
+    statistics: Sequence[Statistics]
+    if cut is not None:
+        state = State.of_rows(rows, cut)
+        statistics, m = state.read_at(cut, workspace), None
+    else:
+        statistics, m = summed or (Statistics.aggregate_rows(rows, F.lit(0), 1, workspace), None)
+    null_shares = [_measure_null_shares(rows, of_tally) for of_tally in statistics]
+    header, levels = finished(_begin_header(rows, cut, is_cut_chosen), statistics, null_shares, m)
+
+    def read_state() -> State:
+        rows.refuse_changed()
+        if cut is not None:
+            return state.trimmed_to(cut)
+        ids = counted_ids.of_rows(rows, rows.plan.sources) if counted_ids.are_kept(rows.plan) else None
+        return State.of_levels(header, levels, ids)
+
+    return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(refuse_changed, statistics))
 
 
-def _compute_priors(rows: Rows, statistics: Statistics, formula: Formula) -> list[dict[str, Any]]:
+def finished(
+    header: Header, statistics: Sequence[Statistics], null_shares: Sequence[dict[str, float]], m: M | None = None
+) -> tuple[Header, DataFrame]:
+    """The header with the facts of its tallies, and the levels. Each tally has its `statistics` and `null_shares`."""
+    facts, levels = [], []
+    for of_tally, its_null_shares in zip(statistics, null_shares, strict=True):
+        serving = of_tally.with_splits(of_tally.splits[-1:])
+        tally = serving.tally
+        formula = formula_of(tally.source, header.of(tally.source).origin)
+        classes, class_indices = header.classes(tally.source), header.class_indices(tally.source)
+        if m is None:
+            its_m = {name: chosen for name, (chosen,) in smoothing.choose(serving, formula, class_indices).items()}
+        else:
+            its_m = {aggregate.name: m[aggregate.name] for aggregate in tally.aggregates}
+
+        sizes = tuple((size.served, size.text_bytes) for size in serving.sizes)
+        facts.append(TallyFacts(_compute_priors(serving, formula, class_indices), sizes, its_m, its_null_shares))
+        by_parents = _tiers_by_parents(tally).items()
+        levels.append(stacked(_levels(serving, formula, classes, its_m, *each) for each in by_parents))
+    return shrinking.toward_longer(replace(header, tallies=tuple(facts)), levels)
+
+
+def refuse_changed(statistics: Sequence[Statistics]) -> None:
+    for of_tally in statistics:
+        of_tally.refuse_changed()
+
+
+def _begin_header(rows: Rows, cut: int | None, is_cut_chosen: bool) -> Header:
+    plan = rows.plan
+    sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
+    for source in plan.targets:
+        labels, (fingerprint, outline) = rows.labels(source), rows.remembered_as(source)
+        outlines = {fingerprint: outline} if outline else {}
+        sources[source.name] = SourceFacts(labels.target.labels, labels.origin, (fingerprint,), outlines, labels.sample)
+    return Header(
+        spec=rows.spec,
+        fitted_at=instants.now(),
+        cut=cut,
+        is_cut_chosen=is_cut_chosen,
+        kinds={name: key_columns.stored_kind(rows.df.schema[name]) for name in plan.level_columns},
+        batches=sources[plan.targets[0].name].batches,
+        sources=sources,
+        edges=dict(rows.edges),
+        latest=rows.found.get("latest"),
+    )
+
+
+def _compute_priors(statistics: Statistics, formula: Formula, class_indices: range) -> tuple[Prior, ...]:
     """For each class, the outputs of a level that was never seen, beside the sums over all levels."""
-    class_indices = rows.target.class_indices
-    overall = statistics.overall(F.lit(0)).of_class(F.col("class_index"), class_indices)
+    overall = of_class(statistics.overall(F.lit(0)), class_indices)
     unseen = Sums({measure: F.lit(None).cast("double") for measure in overall.measures})
-    prior = _outputs(formula, Visible([unseen], overall, F.lit(1.0))) | sums(overall) | {"freq": F.lit(1.0)}
-    classes = from_arrow(rows.df.sparkSession, pa.table({"class_index": [*class_indices]}))
-    return [row.asDict() for row in classes.select(*named(prior)).collect()]
+    prior = _encodings(statistics.tally, formula, Visible([unseen], overall, F.lit(1.0)))
+    prior |= stored_sums(overall) | {"freq": F.lit(1.0)}
+    classes = from_arrow(statistics.frame.sparkSession, pa.table({"class_index": [*class_indices]}))
+    return tuple(row.asDict() for row in classes.select(*named(prior)).collect())
 
 
 def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
     """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
-    spec = rows.spec
-    counted = statistics.total("rows" if is_weighted(spec) else "n")[-1]
-    if not rows.count or (counted == rows.count and spec.min_count == 1 and not (spec.entity or spec.trials)):
+    tally, source = statistics.tally, statistics.tally.source
+    counted = statistics.total("rows" if is_weighted(tally) else "n")[-1]
+    if counted == rows.count and source.min_count == 1 and not (source.entity or source.trials):
         return {}
-    shares = []
-    for feature in spec.features:
-        has_null = reduce(or_, (rows.key([column]).isNull() for column in feature.columns))
-        shares.append(mean(has_null, rows.trials))
-    return dict(zip((feature.name for feature in spec.features), rows.df.agg(*shares).collect()[0], strict=True))
+    shares = {}
+    for aggregate in tally.aggregates:
+        has_null = reduce(or_, (rows.key([column]).isNull() for column in aggregate.feature.columns))
+        shares[aggregate.name] = mean(has_null, rows.labels(source).trials)
+    return dict(zip(shares, rows.df.agg(*shares.values()).collect()[0], strict=True))
 
 
-def _levels(header: Header, statistics: Statistics, formula: Formula, parents: int, tiers: list[Tier]) -> DataFrame:
+def _tiers_by_parents(tally: Tally) -> dict[int, list[Tier]]:
+    by_parents: dict[int, list[Tier]] = {}
+    for aggregate in tally.aggregates:
+        for parents, tier in enumerate(aggregate.tiers):
+            by_parents.setdefault(parents, []).append(tier)
+    return by_parents
+
+
+def _levels(
+    statistics: Statistics, formula: Formula, classes: Sequence[str] | None, m: M, parents: int, tiers: list[Tier]
+) -> DataFrame:
     """The rows of all tiers that have this many parents, from one pass over the statistics."""
-    spec, class_indices = header.spec, header.class_indices
-    tier, class_index, only_split = F.col("tier"), F.col("class_index"), F.lit(0)
+    tally, class_indices = statistics.tally, range(len(classes or [None]))
+    tier, only_split = F.col("tier"), F.lit(0)
 
     # Tiers of several features may share a grouping, whose levels are then written once for each.
-    tiers_by_grouping: list[list[int]] = [[] for _ in spec.groupings]
+    tiers_by_grouping: list[list[int]] = [[] for _ in tally.groupings]
     for index, each in enumerate(tiers):
-        tiers_by_grouping[spec.groupings.index(each.columns)].append(index)
+        tiers_by_grouping[tally.groupings.index(each.columns)].append(index)
     groupings = [grouping for grouping, its_tiers in enumerate(tiers_by_grouping) if its_tiers]
     tiers_of = F.array(*(F.lit(its_tiers).cast("array<int>") for its_tiers in tiers_by_grouping))
 
     frame = statistics.with_parents(statistics.payloads.where(F.col("grouping").isin(groupings)), parents)
     frame = frame.withColumn("tier", F.explode(F.get(tiers_of, F.col("grouping"))))
-    frame = frame.withColumn("class_index", F.explode(F.lit([*class_indices])))
+    frame = each_class(frame, class_indices)
 
     levels = []
     for step in range(parents + 1):
         of_all_classes = statistics.sums_in(F.col(f"payload{step}"), only_split)
-        levels.append(of_all_classes.of_class(class_index, class_indices))
-    overall = statistics.overall(only_split).of_class(class_index, class_indices)
-    m = pick([header.m[each.feature] for each in tiers], tier)
+        levels.append(of_class(of_all_classes, class_indices))
+    overall = of_class(statistics.overall(only_split), class_indices)
+    its_m = pick([m[each.feature] for each in tiers], tier)
+
     columns = {
         "feature": pick([each.feature for each in tiers], tier),
         "depth": pick([each.depth for each in tiers], tier),
         "level": F.col("level"),
-        "class": _class_of(header, class_index),
-        **sums(levels[-1]),
-        **_outputs(formula, Visible(levels, overall, m)),
+        "class": class_of(classes),
+        **stored_sums(levels[-1]),
+        **_encodings(tally, formula, Visible(levels, overall, its_m)),
         "prior": formula.prior(overall, 0).cast("double"),
-        "m": m,
+        "m": its_m,
     }
-    return frame.where(levels[-1].rows >= spec.min_count).select(*named(columns))
+    return frame.where(levels[-1].rows >= tally.source.min_count).select(*named(columns))
 
 
-def _class_of(header: Header, class_index: Column) -> Column:
-    return pick([*header.classes], class_index) if header.classes else F.lit(None).cast("string")
-
-
-def sums(level: Sums) -> dict[str, Column]:
-    """The sums of one class, under the names that the rate table stores them by."""
-    return {"rows": level.rows, "n": level.n, "sum": level.sum(0), "squares": level.squares(0)}
-
-
-def _outputs(formula: Formula, visible: Visible) -> dict[str, Column]:
-    """`te` always, and the others that the spec asks for: the table's remaining outputs are null."""
-    wanted: list[Output] = ["te", *(name for name in formula.spec.outputs if name in ENCODINGS)]
-    return {name: formula.output(name, [visible], 0) for name in wanted}
+def _encodings(tally: Tally, formula: Formula, visible: Visible) -> dict[str, Column]:
+    return {name: outputs.compute(name, formula, [visible], 0) for name in encodings_among(tally.outputs)}

@@ -15,10 +15,10 @@ from outfold.spec import Feature
 
 
 def of(header: Header, levels: DataFrame, name: str, level: Sequence[Any] | None) -> DataFrame:
-    features = {feature.name: feature for feature in header.features}
-    if name not in features:
-        raise OutfoldError(f"the rates have no feature {name!r}. {suggestion(name, features)}")
-    feature, rows = features[name], levels.where(F.col("feature") == name)
+    aggregates = header.plan.aggregates
+    if name not in aggregates:
+        raise OutfoldError(f"the rates have no feature {name!r}. {suggestion(name, aggregates)}")
+    feature, rows = aggregates[name].feature, levels.where(F.col("feature") == name)
     if level is not None:
         rows = _with_its_parents(rows, feature, _stored_texts(header, levels, feature, level))
 
@@ -33,7 +33,7 @@ def of(header: Header, levels: DataFrame, name: str, level: Sequence[Any] | None
         & F.col("up_class").eqNullSafe(F.col("class"))
     )
     joined = rows.withColumn("parent", parent_key).join(parents, is_parent, how="left")
-    shrinks_to = F.col("prior") if header.strand_of(name).spec.place.longer else F.coalesce("up_te", "prior")
+    shrinks_to = F.col("prior") if aggregates[name].longer else F.coalesce("up_te", "prior")
     return joined.select(
         "level", "depth", "class", "rows", "n", "sum", "parent", shrinks_to.alias("shrinks_to"), "m", "te"
     )

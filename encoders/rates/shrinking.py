@@ -4,60 +4,63 @@ It gets a row for every level of the longer horizon, so that serving it is a pla
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import index_in, named, pick
-from outfold.rates.schema import SUMS
-from outfold.serving.header import INHERITED, Header
-from outfold.spec import Output
-from outfold.stats.formula import Formula
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Longer, Visible
+from outfold.aggregates import outputs
+from outfold.aggregates.outputs import OUTPUTS
+from outfold.aggregates.sums import Longer, Sums, Visible
+from outfold.engine.columns import index_in, named, pick, stacked
+from outfold.inputs.labels import formula_of
+from outfold.serving.header import Header, TallyFacts
+from outfold.serving.levels import KEY, SUMS, encodings_among
+from outfold.spec.plan import Tally
+from outfold.stats.classes import class_index_of
 
 
-def toward_longer(headers: Sequence[Header], levels: Sequence[DataFrame]) -> tuple[list[Header], list[DataFrame]]:
-    """From strands that were each built as if they stood alone."""
-    headers, levels = [*headers], [*levels]
-    strand_with = {feature: at for at, header in enumerate(headers) for feature in header.m}
-    for at in sorted(range(len(headers)), key=lambda at: headers[at].spec.horizon.memory, reverse=True):
-        spec = headers[at].spec
-        if spec.place.longer:
-            longer = strand_with[spec.place.in_longer(spec.features[0].name)]
-            headers[at] = _with_priors_of(headers[at], headers[longer])
-            levels[at] = _shrunk(headers[at], levels[at], levels[longer])
-    return headers, levels
+def toward_longer(header: Header, by_tally: Sequence[DataFrame]) -> tuple[Header, DataFrame]:
+    """From the levels of tallies that were each built as if they stood alone."""
+    plan, facts, levels = header.plan, [*header.tallies], [*by_tally]
+    for tally in plan.longest_first:
+        longer = tally.aggregates[0].longer
+        if longer:
+            at, longer_at = tally.index, plan.tally_of[longer.name].index
+            facts[at] = _with_priors_of(facts[at], facts[longer_at])
+            levels[at] = _shrunk(header, tally, facts[at], levels[at], levels[longer_at])
+    return replace(header, tallies=tuple(facts)), stacked(levels)
 
 
-def _with_priors_of(header: Header, longer: Header) -> Header:
+def _with_priors_of(facts: TallyFacts, longer: TallyFacts) -> TallyFacts:
     priors = []
-    for own, of_longer in zip(header.priors, longer.priors, strict=True):
-        priors.append(own | {output: of_longer[output] for output in INHERITED if output in of_longer})
-    return header.model_copy(update={"priors": tuple(priors), "sizes": longer.sizes})
+    for its_own, of_longer in zip(facts.priors, longer.priors, strict=True):
+        inherited = {name: value for name, value in of_longer.items() if name in OUTPUTS and OUTPUTS[name].from_te}
+        priors.append(its_own | inherited)
+    return replace(facts, priors=tuple(priors), sizes=longer.sizes)
 
 
-def _shrunk(header: Header, own: DataFrame, longer: DataFrame) -> DataFrame:
+def _shrunk(header: Header, tally: Tally, facts: TallyFacts, own: DataFrame, longer: DataFrame) -> DataFrame:
     """`prior` becomes the rate that the level shrinks to. A parent has the longer horizon's rate as it is."""
-    spec = header.spec
-    feature = index_in(map(spec.place.in_longer, header.m), F.col("feature"))
-    class_index = index_in(header.classes, F.col("class")) if header.classes else F.lit(0)
-    placed = {"feature": pick([*header.m], feature), "m": pick([*header.m.values()], feature), "prior": F.col("te")}
+    place = index_in([each.longer.name for each in tally.aggregates if each.longer], F.col("feature"))
+    placed = {"feature": pick([*facts.m], place), "m": pick([*facts.m.values()], place), "prior": F.col("te")}
     every_level = longer.select("depth", "level", "class", *named(placed))
-
-    keys = ["feature", "depth", "level", "class"]
-    found = own.toDF(*(f"own_{name}" for name in own.columns))
-    rows = every_level.join(found, [F.col(key).eqNullSafe(F.col(f"own_{key}")) for key in keys], how="left")
+    is_own = [F.col(key).eqNullSafe(F.col(f"own_{key}")) for key in KEY]
+    rows = every_level.join(own.toDF(*(f"own_{name}" for name in own.columns)), is_own, how="left")
 
     def of_prior(output: str) -> Column:
-        by_class = F.array(*(F.lit(prior[output]).cast("double") for prior in header.priors))
-        return F.get(by_class, class_index)
+        by_class = F.array(*(F.lit(prior[output]).cast("double") for prior in facts.priors))
+        return F.get(by_class, class_index_of(header.classes(tally.source)))
 
-    columns = {name: F.coalesce(f"own_{name}", F.lit(0.0)) for name in (*SUMS, "freq") if name in own.columns}
-    if "std" in own.columns:
-        columns["std"] = F.coalesce("own_std", of_prior("std"))
-    level = Sums({"n": F.when(F.col("depth") == 0, F.col("own_n")), "sum0": F.col("own_sum"), "rows": columns["rows"]})
+    columns = {name: F.coalesce(f"own_{name}", F.lit(0.0)) for name in SUMS}
+    own_n = F.when(F.col("depth") == 0, F.col("own_n"))
+    level = Sums({"n": own_n, "sum0": F.col("own_sum"), "rows": columns["rows"]})
     visible = Visible([level], level, F.col("m"), longer=Longer([F.col("prior")], [of_prior("te")]))
-    inherited: list[Output] = ["te", *(output for output in spec.outputs if output in INHERITED)]
-    columns |= {output: Formula(spec, header.origin).output(output, [visible], 0) for output in inherited}
-    return rows.select(*keys, *named(columns), "prior", "m")
+    formula = formula_of(tally.source, header.of(tally.source).origin)
+    for name in encodings_among(tally.outputs):
+        if OUTPUTS[name].from_te:
+            columns[name] = outputs.compute(name, formula, [visible], 0)
+        else:
+            if_unseen = F.lit(0.0) if OUTPUTS[name].unseen == "zero" else of_prior(name)
+            columns[name] = F.coalesce(f"own_{name}", if_unseen)
+    return rows.select(*KEY, *named(columns), "prior", "m")

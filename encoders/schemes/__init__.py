@@ -5,7 +5,7 @@ from outfold.schemes.interface import Scheme
 from outfold.schemes.kfold import KFoldScheme
 from outfold.schemes.leave_one_out import LeaveOneOutScheme
 from outfold.schemes.ordered import OrderedScheme
-from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _BY_KIND: dict[str, type[Scheme]] = {
     "as_of": AsOfScheme,
@@ -15,5 +15,6 @@ _BY_KIND: dict[str, type[Scheme]] = {
 }
 
 
-def scheme_of(spec: Spec) -> Scheme:
-    return _BY_KIND[spec.scheme.kind](spec, spec.scheme)
+def scheme_of(plan: Plan) -> Scheme:
+    settings = plan.spec.scheme
+    return _BY_KIND[settings.kind](plan, settings)

@@ -1,7 +1,6 @@
 """`as_of`: a row sees the labels that were known strictly before its cut, and are still in the window."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from operator import or_
 
@@ -13,17 +12,17 @@ from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col
 from outfold.engine.workspace import Workspace
 from outfold.inputs import time_columns
+from outfold.inputs.checking import KnownLabels, scan_and_check
 from outfold.inputs.first_pass import Measure
-from outfold.inputs.rows import KnownLabels, Rows, scan_and_check
+from outfold.inputs.rows import Rows
 from outfold.inputs.validation import Fault
-from outfold.rates import open_rows, spans, strands
-from outfold.rates.rate_table import RateTable
 from outfold.schemes import point_in_time, stray_rows
+from outfold.schemes.cuts import Cuts
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, role
-from outfold.schemes.timeline import Timeline
 from outfold.schemes.training import encoded
 from outfold.spec import AsOf
+from outfold.state.timeline import Timeline
 
 
 class AsOfScheme(Scheme[AsOf]):
@@ -31,10 +30,10 @@ class AsOfScheme(Scheme[AsOf]):
         time = time_columns.micros(df.schema[self.settings.time])
         extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
         measures = extent | stray_rows.measures(time)
-        rows = scan_and_check(df, self.spec, faults=[*self._faults(df), *faults], measures=measures, known=known)
+        rows = scan_and_check(df, self.plan, faults=[*self._faults(df), *faults], measures=measures, known=known)
         if known is None:
-            for spec in self.spec.by_target.values():
-                _refuse_one_known_class(Timeline.over(replace(rows, spec=spec), None))
+            for source in rows.plan.targets:
+                _refuse_one_known_class(Timeline(rows, rows.plan.longest(source)))
         return rows
 
     def cut(self, rows: Rows, asked: int | None) -> int | None:
@@ -44,21 +43,7 @@ class AsOfScheme(Scheme[AsOf]):
         stray_rows.refuse(rows, time_columns.micros(rows.df.schema[self.settings.time]), earlier_cut)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
-        def build_strand(strand: Rows) -> RateTable:
-            return spans.rates(
-                strand, self.spans(strand, cut), self.cut(rows, cut), workspace, backfill=cut is not None
-            )
-
-        visible = point_in_time.find_visible_sums(rows, self.spec.strands, cut, workspace)
-        return Encoding(
-            visible, lambda: strands.joined(self.spec, [*map(build_strand, rows.strands)]), _labels_known(rows, cut)
-        )
-
-    def spans(self, rows: Rows, cut: int | None) -> DataFrame:
-        """A later batch may bring a row again: with its late label, or because the row lay past this cut."""
-        timeline = Timeline.over(rows, cut)
-        revisable = F.lit(open_rows.are_kept(rows.spec)) | (timeline.time >= timeline.cut)
-        return spans.spread(rows, timeline.spans, revisable, timeline.time)
+        return Encoding(point_in_time.find_visible_sums(rows, cut, workspace), _labels_known(rows, cut))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """The folds walk forward: `valid` rows run from one cut to the next, each with the rates of its own cut.
@@ -75,7 +60,7 @@ class AsOfScheme(Scheme[AsOf]):
             valid = time >= start
             in_period = valid if end is None else valid & (time < end)
             known = _labels_known(rows, start)
-            visible = point_in_time.find_visible_sums(rows, self.spec.strands, start if freeze else end, workspace)
+            visible = point_in_time.find_visible_sums(rows, start if freeze else end, workspace)
             visible = visible._replace(frame=visible.frame.where(reduce(or_, known.values(), in_period)))
             return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
 
@@ -87,7 +72,7 @@ class AsOfScheme(Scheme[AsOf]):
             time_columns.unreadable("time", df.schema[time]),
             Fault("time", time, col(time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
         ]
-        label_times = (each.scheme.columns.get("label_time") for each in self.spec.strands)
+        label_times = [source.label_time for source in self.plan.targets]
         for label_time in dict.fromkeys(filter(None, label_times)):
             early = time_columns.micros(df.schema[label_time]) < time_columns.micros(df.schema[time])
             faults.append(time_columns.unreadable("label_time", df.schema[label_time]))
@@ -97,7 +82,10 @@ class AsOfScheme(Scheme[AsOf]):
 
 def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
     """Each target's marker."""
-    return {strand.spec.markers[0]: Timeline.over(strand, cut).label_known for strand in rows.strands}
+    last, markers = Cuts.of(rows, cut).last, {}
+    for name, source in rows.plan.markers.items():
+        markers[name] = Timeline(rows, rows.plan.longest(source)).is_known_before(last)
+    return markers
 
 
 def _rising_cuts(outer: Outer) -> list[int]:
@@ -112,15 +100,16 @@ def _rising_cuts(outer: Outer) -> list[int]:
 
 def _refuse_one_known_class(timeline: Timeline) -> None:
     """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
-    rows = timeline.rows
-    if timeline.scheme.delay or rows.spec.task == "regression":
+    source, y = timeline.tally.source, timeline.labels.y
+    if source.delay or source.task == "regression":
         return
-    label = F.array(*rows.y)
+    label = F.array(*y)
     known = F.when(timeline.known.isNotNull(), label)
-    found = rows.df.where(rows.y[0].isNotNull()).agg(F.min(known), F.max(known), F.min(label), F.max(label))
+    labelled = timeline.rows.df.where(y[0].isNotNull())
+    found = labelled.agg(F.min(known), F.max(known), F.min(label), F.max(label))
     least_known, most_known, least, most = found.collect()[0]
     if least_known == most_known and least != most:
         raise OutfoldError(
-            f"`label_time` {timeline.scheme.label_time!r} is set for no more than one class, so the other would "
+            f"`label_time` {source.label_time!r} is set for no more than one class, so the other would "
             "never be known. Set `delay` to the wait after which a row with no label time counts."
         )

@@ -7,19 +7,16 @@ from itertools import chain
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.sums import Sums, Visible
 from outfold.engine.columns import own, pick
 from outfold.engine.joins import LevelTable, ReadColumn, joined
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
-from outfold.rates import build
-from outfold.rates.rate_table import RateTable
 from outfold.stats import smoothing
 from outfold.stats.aggregation import Statistics, read_payload
-from outfold.stats.formula import Formula
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible, VisibleSums
+from outfold.stats.visible import VisibleSums
 
 SPLIT = own("split")  # the working column that says which split gives a row its prior and its m
 
@@ -29,8 +26,8 @@ class CrossFitting:
     """Statistics with a split for each fold, and a last one of all the folds, which is for serving."""
 
     rows: Rows
-    statistics: Sequence[Statistics]  # of each strand. They have one frame and the same splits
-    m: Mapping[str, Sequence[float]]  # of each feature, in each split
+    statistics: Sequence[Statistics]  # of each tally. They have one frame and the same splits
+    m: Mapping[str, Sequence[float]]  # of each aggregate, in each split
 
     @classmethod
     def fit(cls, rows: Rows, folds: Folds, workspace: Workspace, exact: bool = False) -> "CrossFitting":
@@ -54,22 +51,20 @@ class CrossFitting:
         """The split for serving comes last."""
         statistics = [each.with_splits(splits) for each in statistics]
         m: dict[str, list[float]] = {}
-        for strand, its_own in zip(rows.strands, statistics, strict=True):
-            m |= smoothing.choose(its_own, Formula(strand.spec, strand.origin), strand.target.class_indices)
+        for of_tally in statistics:
+            labels = rows.labels(of_tally.tally.source)
+            m |= smoothing.choose(of_tally, labels.formula, labels.class_indices)
         return cls(rows, statistics, m)
 
     @property
     def packings(self) -> list[Packing]:
-        """Of each strand, with only the measures that its outputs read."""
+        """Of each tally, with only the measures that its outputs read."""
         return [each.narrowed().packing for each in self.statistics]
-
-    def build_rates(self) -> RateTable:
-        return build.rates_of_strands(self.rows, self.statistics, self.m)
 
     def visible_sums(self, split: Column, workspace: Workspace, splits: int, share: float = 1) -> VisibleSums:
         """What each row sees in its `split`, which is one of the first so many `splits`."""
         frame = self.with_accumulators(split, slice(splits), F.col(SPLIT), workspace, share)
-        readers = [read_joined(grouping) for grouping in range(len(self.rows.spec.groupings))]
+        readers = [read_joined(grouping) for grouping in range(len(self.rows.plan.groupings))]
         return VisibleSums(self.with_overall_sums(frame), self.with_prior_and_m(readers))
 
     def with_accumulators(
@@ -84,7 +79,7 @@ class CrossFitting:
             return {accumulator: read(accumulator) for accumulator in accumulators}
 
         tables = []
-        for columns, size in zip(rows.spec.groupings, shared.sizes, strict=True):
+        for columns, size in zip(rows.plan.groupings, shared.sizes, strict=True):
             tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
         payloads, numbers = shared.payloads_of(accumulators), len(shared.splits) * len(accumulators)
         return joined(rows.df.withColumn(SPLIT, split), payloads, tables, picks, numbers, workspace, share)
@@ -92,26 +87,26 @@ class CrossFitting:
     def with_overall_sums(self, frame: DataFrame) -> DataFrame:
         """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""
         columns: dict[str, Column] = {}
-        for strand, statistics in enumerate(self.statistics):
+        for at, statistics in enumerate(self.statistics):
             overall = statistics.overall(F.col(SPLIT))
-            columns |= {own("overall", measure, strand): value for measure, value in overall.measures.items()}
+            columns |= {own("overall", measure, at): value for measure, value in overall.measures.items()}
         return frame.withColumns(columns)
 
     def with_prior_and_m(
         self, readers: Sequence[ReadAccumulator], all_n: Sequence[Column] | None = None
     ) -> dict[str, list[Visible]]:
-        """What each feature sees: the sums that are read for each grouping, with the prior and m of the row's `SPLIT`.
+        """What each aggregate sees: the sums read for each grouping, with the prior and m of the row's `SPLIT`.
 
-        `all_n` is for each strand.
+        `all_n` is for each tally.
         """
-        read_of = dict(zip(self.rows.spec.groupings, readers, strict=True))
+        read_of = dict(zip(self.rows.plan.groupings, readers, strict=True))
         visible = {}
-        for strand, (statistics, packing) in enumerate(zip(self.statistics, self.packings, strict=True)):
-            overall = Sums({name: F.col(own("overall", name, strand)) for name in statistics.packing.measures})
-            for feature in statistics.spec.features:
-                levels = [packing.unpack(read_of[tier.columns]) for tier in feature.tiers]
-                m = pick([*self.m[feature.name]], F.col(SPLIT))
-                visible[feature.name] = [Visible(levels, overall, m, all_n[strand] if all_n else None)]
+        for at, (statistics, packing) in enumerate(zip(self.statistics, self.packings, strict=True)):
+            overall = Sums({name: F.col(own("overall", name, at)) for name in statistics.packing.measures})
+            for aggregate in statistics.tally.aggregates:
+                levels = [packing.unpack(read_of[tier.columns]) for tier in aggregate.tiers]
+                m = pick([*self.m[aggregate.name]], F.col(SPLIT))
+                visible[aggregate.name] = [Visible(levels, overall, m, all_n[at] if all_n else None)]
         return visible
 
 

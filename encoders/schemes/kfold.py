@@ -23,7 +23,7 @@ class KFoldScheme(Scheme[KFold]):
         fitting = CrossFitting.fit(rows, folds, workspace)
         _refuse_single_fold(fitting, folds)
         visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
-        return Encoding(visible, fitting.build_rates, dict.fromkeys(self.spec.markers, F.col(SPLIT)), len(folds))
+        return Encoding(visible, dict.fromkeys(rows.plan.markers, F.col(SPLIT)), fitting, len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
@@ -46,7 +46,7 @@ class KFoldScheme(Scheme[KFold]):
             valid = folds.index == held_out
             split = F.when(valid, len(inner)).otherwise(inner.index)
             visible = fitting.visible_sums(split, workspace, splits=len(inner) + 1, share=share)
-            markers = dict.fromkeys(self.spec.markers, inner.index) | {"role": role(valid)}
+            markers = dict.fromkeys(rows.plan.markers, inner.index) | {"role": role(valid)}
             return encoded(rows, visible, markers, jittered=~valid)
 
         inner_folds = len(inner) - 1 if outer == self.settings.column else len(inner)
@@ -57,6 +57,6 @@ def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:
     """Hashing can put everything in one fold: when there is one group, say."""
     labelled_cells = [total for total in fitting.statistics[0].totals if total["n"] > 0]
     if len(labelled_cells) < 2 and fitting.rows.df.select(folds.index).distinct().count() < 2:
-        unit = fitting.rows.spec.unit
+        unit = fitting.rows.plan.unit
         cure = f"Check that {listed(unit)} has many distinct values." if unit else "Give more than one sample."
         raise OutfoldError(f"every row falls in a single fold, so none could see another. {cure}")

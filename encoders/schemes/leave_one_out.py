@@ -16,18 +16,21 @@ class LeaveOneOutScheme(Scheme[LeaveOneOut]):
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
-        return Encoding(_all_but_own(fitting, folds, workspace), fitting.build_rates)
+        return Encoding(_all_but_own(fitting, folds, workspace), fitting=fitting)
 
 
 def _all_but_own(fitting: CrossFitting, folds: Folds, workspace: Workspace) -> VisibleSums:
     """The statistics must be packed exactly, so that taking a row out leaves no trace of it."""
-    strands, of_all_folds = fitting.rows.strands, slice(-1, None)
-    own_amounts = amounts_of(strands, fitting.packings)
+    rows, of_all_folds = fitting.rows, slice(-1, None)
+    own_amounts = amounts_of(rows, fitting.packings)
 
     def of_other_rows(grouping: int) -> ReadAccumulator:
         return lambda accumulator: read_joined(grouping)(accumulator) - own_amounts[accumulator]
 
     frame = fitting.with_accumulators(folds.index, of_all_folds, F.lit(0), workspace)
-    readers = [of_other_rows(grouping) for grouping in range(len(fitting.rows.spec.groupings))]
-    all_n = [each.total("n")[-1] - rows.weight for each, rows in zip(fitting.statistics, strands, strict=True)]
+    readers = [of_other_rows(grouping) for grouping in range(len(rows.plan.groupings))]
+    all_n = []
+    for statistics in fitting.statistics:
+        own_weight = rows.labels(statistics.tally.source).weight
+        all_n.append(statistics.total("n")[-1] - own_weight)
     return VisibleSums(fitting.with_overall_sums(frame), fitting.with_prior_and_m(readers, all_n))

@@ -8,15 +8,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.aggregates.measures import needed, reads_share
+from outfold.aggregates.sums import Visible
 from outfold.engine.columns import col
 from outfold.engine.differences import high_bits
 from outfold.engine.workspace import Workspace
 from outfold.inputs import key_columns, time_columns
+from outfold.inputs.checking import KnownLabels
 from outfold.inputs.folds import Folds, hashed
-from outfold.inputs.measures import needed
-from outfold.inputs.rows import KnownLabels, Rows
+from outfold.inputs.rows import Rows
 from outfold.inputs.validation import Fault
-from outfold.rates import build
 from outfold.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.spec import Ordered
@@ -26,7 +27,7 @@ from outfold.stats.overall_sums import add_with_overall
 from outfold.stats.packing import Packing, accumulators_of, amounts_of
 from outfold.stats.running_sums import ROOT, RunningSums
 from outfold.stats.running_window import PlainSums
-from outfold.stats.visible import Visible, VisibleSums, as_they_stood
+from outfold.stats.visible import VisibleSums, as_they_stood
 
 
 class OrderedScheme(Scheme[Ordered]):
@@ -38,10 +39,10 @@ class OrderedScheme(Scheme[Ordered]):
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         if order := self.settings.order:
-            return Encoding(_sum_by_column(rows, order, workspace), lambda: build.rates_of_rows(rows, workspace))
+            return Encoding(_sum_by_column(rows, order, workspace))
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
-        return Encoding(_sum_by_permutation(fitting, folds, self.settings, workspace), fitting.build_rates)
+        return Encoding(_sum_by_permutation(fitting, folds, self.settings, workspace), fitting=fitting)
 
     def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
         if order := self.settings.order:
@@ -51,21 +52,21 @@ class OrderedScheme(Scheme[Ordered]):
 
 def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
-    field, strands = rows.df.schema[order], rows.strands
+    field, tallies = rows.df.schema[order], rows.plan.tallies
     packings = []
-    for strand, packing in zip(strands, Packing.of_strands(strands, exact=True), strict=True):
-        packings.append(packing.only(needed(strand.spec, packing.measures)))
+    for tally, packing in zip(tallies, Packing.of_tallies(rows, exact=True), strict=True):
+        packings.append(packing.only(needed(tally, packing.measures)))
     position = position_of(field)
-    own_label = Event(position, amounts_of(strands, packings), ahead=0)
+    own_label = Event(position, amounts_of(rows, packings), ahead=0)
     summer = PlainSums(
         [own_label], accumulators_of(packings), discrete=not isinstance(field.dataType, T.FractionalType)
     )
 
     def find(rows: Rows) -> VisibleSums:
-        frame, readers = add_with_overall(rows.df, rows, rows.spec.strands, position, summer, workspace)
+        frame, readers = add_with_overall(rows.df, rows, tallies, position, summer, workspace)
         visible: dict[str, list[Visible]] = {}
-        for spec, packing in zip(rows.spec.strands, packings, strict=True):
-            visible |= as_they_stood(spec, partial(packing.sums_of, readers))
+        for tally, packing in zip(tallies, packings, strict=True):
+            visible |= as_they_stood(tally, partial(packing.sums_of, readers))
         return VisibleSums(frame, visible)
 
     return on_narrow_rows(rows, [position], find, workspace)
@@ -73,9 +74,9 @@ def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
 
 def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
-    spec, packings = fitting.rows.spec, fitting.packings
-    amounts = amounts_of(fitting.rows.strands, packings)
-    groupings = [*spec.groupings, ROOT] if "freq" in spec.outputs else spec.groupings
+    plan, packings = fitting.rows.plan, fitting.packings
+    amounts = amounts_of(fitting.rows, packings)
+    groupings = [*plan.groupings, ROOT] if any(map(reads_share, plan.tallies)) else plan.groupings
     positions = [permuted(fitting.rows, scheme, draw) for draw in range(scheme.permutations)]
 
     def find(rows: Rows) -> VisibleSums:
@@ -87,8 +88,8 @@ def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, wo
             frame, readers = running.add_sums(frame, groupings, workspace)
             of_all = readers.pop(ROOT, None)
             all_n = [packing.unpack(of_all).n for packing in packings] if of_all else None
-            for feature, in_this_draw in fitting.with_prior_and_m([*readers.values()], all_n).items():
-                visible[feature] += in_this_draw
+            for aggregate, in_this_draw in fitting.with_prior_and_m([*readers.values()], all_n).items():
+                visible[aggregate] += in_this_draw
         return VisibleSums(frame, visible)
 
     frame, visible = on_narrow_rows(fitting.rows, positions, find, workspace)

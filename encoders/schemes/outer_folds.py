@@ -15,6 +15,7 @@ from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows, id_of
 from outfold.inputs.validation import Fault
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 Outer = int | str | Sequence[instants.Instant]
 CheckRows = Callable[[Sequence[Fault]], Rows]
@@ -55,7 +56,7 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
         raise OutfoldError(
             f"`outer` is {outer!r}. Give a count from 2 to {limits.FOLDS} or a column; cut times need `as_of`."
         )
-    if not (spec.unit or id_of(df, spec)):
+    if not (Plan.of(spec).unit or id_of(df, spec)):
         raise OutfoldError("a count in `outer` hashes each row's `id`. Set `id`, or name a column of folds.")
     rows = check([])
     return rows, Folds.draw(rows, outer, "outer"), range(outer)
@@ -63,7 +64,7 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
 
 def _given(df: DataFrame, spec: Spec, column: str, check: CheckRows) -> tuple[Rows, Folds, Sequence[int | str]]:
     require(df, {column: "outer"})
-    if column == spec.target:
+    if column in [source.target for source in Plan.of(spec).targets]:
         raise OutfoldError(f"`outer` is the target {column!r}, which leaks it. Name a fold column.")
     rows = check(key_columns.unusable("outer fold", df.schema, column))
     folds = Folds.read(rows, column)

@@ -1,17 +1,18 @@
-"""The sums that each row sees at its cut under `as_of`, for all of a spec's targets and horizons."""
+"""The sums that each row sees at its cut under `as_of`, for all of a plan's tallies."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import needed
+from outfold.aggregates.sums import Sums, Visible
 from outfold.engine.workspace import Workspace
-from outfold.inputs.measures import needed
 from outfold.inputs.rows import Rows
-from outfold.schemes.timeline import Timeline
-from outfold.spec import Spec
+from outfold.schemes.cuts import Cuts
+from outfold.spec.plan import Grouping, Plan, Tally, groupings_of
+from outfold.state.timeline import Timeline, time_of
 from outfold.stats import narrowing
 from outfold.stats.decay import Decay
 from outfold.stats.decayed_sums import DecayedSums
@@ -19,94 +20,116 @@ from outfold.stats.entity_sums import EntityPacking, EntitySums
 from outfold.stats.events import Event
 from outfold.stats.overall_sums import add_with_overall
 from outfold.stats.packing import Packing, accumulators_of, kept_apart
-from outfold.stats.running_sums import ROOT, Grouping, RunningSums
+from outfold.stats.running_sums import ROOT, RunningSums
 from outfold.stats.running_window import PlainSums
-from outfold.stats.sums import Sums
-from outfold.stats.visible import Visible, VisibleSums, as_they_stood
+from outfold.stats.visible import VisibleSums, as_they_stood
 
-_Found = tuple[DataFrame, list[Callable[[Grouping], Sums]]]  # the frame, and each strand's sums by grouping
-
-
-def find_visible_sums(rows: Rows, strands: Sequence[Spec], cut: int | None, workspace: Workspace) -> VisibleSums:
-    """All windows share the shuffles, whatever their target. The half lives of each target share another set."""
-    position = Timeline.over(replace(rows, spec=strands[0]), cut).row_cut
-    return narrowing.on_narrow_rows(rows, [position], partial(_find, strands, cut, workspace), workspace)
+_SumsOf = Callable[[Grouping], Sums]
+_Summed = tuple[DataFrame, list[_SumsOf]]  # the frame, and the way to each tally's sums in it
 
 
-def _find(strands: Sequence[Spec], cut: int | None, workspace: Workspace, rows: Rows) -> VisibleSums:
-    sharing: dict[str | None, list[Timeline]] = {}
-    for spec in strands:
-        timeline = Timeline.over(replace(rows, spec=spec), cut)
-        sharing.setdefault(spec.place.target if spec.horizon.half_life else None, []).append(timeline)
+def find_visible_sums(rows: Rows, cut: int | None, workspace: Workspace) -> VisibleSums:
+    def find(narrow: Rows) -> VisibleSums:
+        return _find(Cuts.of(narrow, cut), workspace)
 
-    frame = rows.df
+    return narrowing.on_narrow_rows(rows, [Cuts.of(rows, cut).of_row], find, workspace)
+
+
+def _find(cuts: Cuts, workspace: Workspace) -> VisibleSums:
+    frame = cuts.rows.df
     visible: dict[str, list[Visible]] = {}
-    for at, (decayed_target, timelines) in enumerate(sharing.items()):
-        if decayed_target is not None:
-            frame, by_strand = _add_decayed(frame, timelines, f"decayed{at}", workspace)
-        elif rows.spec.entity:
-            frame, by_strand = _add_entities(frame, timelines, workspace)
+    for at, tallies in enumerate(_sharing_shuffles(cuts.rows.plan)):
+        if tallies[0].horizon.half_life:
+            frame, by_tally = _add_decayed(frame, cuts, tallies, f"decayed{at}", workspace)
+        elif tallies[0].source.entity:
+            frame, by_tally = _add_entities(frame, cuts, tallies, workspace)
         else:
-            frame, by_strand = _add_windows(frame, timelines, workspace)
-        for timeline, sums_of in zip(timelines, by_strand, strict=True):
-            visible |= as_they_stood(timeline.rows.spec, sums_of)
+            frame, by_tally = _add_windows(frame, cuts, tallies, workspace)
+        for tally, sums_of in zip(tallies, by_tally, strict=True):
+            visible |= as_they_stood(tally, sums_of)
     return VisibleSums(frame, visible)
 
 
-def _add_windows(frame: DataFrame, timelines: Sequence[Timeline], workspace: Workspace) -> _Found:
-    first, packings = timelines[0], _fit_packings(timelines, Timeline.fit_packing)
-    summer = PlainSums(_events(timelines, packings), accumulators_of(packings))
-    strands, cuts = [each.rows.spec for each in timelines], first.row_cuts_if_few()
-    frame, readers = add_with_overall(frame, first.rows, strands, first.row_cut, summer, workspace, cuts)
+def _sharing_shuffles(plan: Plan) -> list[list[Tally]]:
+    """Windows share one set, whatever their source. So do those that count entities, and each source's half lives."""
+    sharing: dict[object, list[Tally]] = {}
+    for tally in plan.tallies:
+        way_to_sum = tally.source if tally.horizon.half_life else tally.source.entity
+        sharing.setdefault(way_to_sum, []).append(tally)
+    return [*sharing.values()]
+
+
+def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
+    packings = _fit_packings(cuts.rows, tallies, _measures_of_rows)
+    summer = PlainSums(_events(cuts, tallies, packings), accumulators_of(packings))
+    frame, readers = add_with_overall(frame, cuts.rows, tallies, cuts.of_row, summer, workspace, cuts.listed_if_few())
     return frame, [partial(packing.sums_of, readers) for packing in packings]
 
 
-def _add_entities(frame: DataFrame, timelines: Sequence[Timeline], workspace: Workspace) -> _Found:
-    first = timelines[0]
-    of_rows, of_entities = (_fit_packings(timelines, fit) for fit in (Timeline.fit_packing, _fit_packing_of_means))
-    packings = list(map(EntityPacking, (each.rows for each in timelines), of_rows, of_entities))
-    summer = EntitySums(_events(timelines, of_rows), first.rows.key([str(first.rows.spec.entity)]), packings)
-    frame, readers = RunningSums(first.rows, first.row_cut, summer).add_sums(frame, _groupings(timelines), workspace)
+def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
+    rows = cuts.rows
+    of_rows = _fit_packings(rows, tallies, _measures_of_rows)
+    of_entities = _fit_packings(rows, tallies, _measures_of_means)
+    packings = []
+    for tally, for_rows, for_entities in zip(tallies, of_rows, of_entities, strict=True):
+        packings.append(EntityPacking(tally, rows.labels(tally.source), for_rows, for_entities))
+
+    summer = EntitySums(_events(cuts, tallies, of_rows), rows.key([str(rows.spec.entity)]), packings)
+    running = RunningSums(rows, cuts.of_row, summer, "entities")
+    frame, readers = running.add_sums(frame, [*groupings_of(tallies), ROOT], workspace)
     return frame, [partial(packing.sums_of, readers) for packing in of_entities]
 
 
-def _add_decayed(frame: DataFrame, timelines: Sequence[Timeline], name: str, workspace: Workspace) -> _Found:
-    first = timelines[0]
-    rows = first.rows
-    packings = kept_apart([Packing.plain(needed(rows.spec, [*rows.measures()]))] * len(timelines))
-    decays = [Decay.of(each.rows.spec) for each in timelines]
+def _add_decayed(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], name: str, workspace: Workspace) -> _Summed:
+    """The half lives of one source have the same events, and each has accumulators of its own."""
+    rows, decays = cuts.rows, [Decay.of(tally) for tally in tallies]
+    packings = kept_apart([Packing.plain(needed(tally, rows.measures(tally))) for tally in tallies])
+    events_by_tally = [cuts.events(tally, packing) for tally, packing in zip(tallies, packings, strict=True)]
     events = []
-    for alike in zip(*(first.events(packing) for packing in packings), strict=True):
-        amounts = {accumulator: amount for event in alike for accumulator, amount in event.amounts.items()}
+    for alike in zip(*events_by_tally, strict=True):
+        amounts: dict[str, Column] = {}
+        for event in alike:
+            amounts |= event.amounts
         events.append(alike[0]._replace(amounts=amounts))
+
     extent = rows.found["earliest"], rows.found["latest"]
-    summer = DecayedSums(events, first.time, extent, [*zip(packings, decays, strict=True)])
-    frame, readers = RunningSums(rows, first.row_cut, summer, name).add_sums(frame, _groupings(timelines), workspace)
+    summer = DecayedSums(events, time_of(rows), extent, [*zip(packings, decays, strict=True)])
+    running = RunningSums(rows, cuts.of_row, summer, name)
+    frame, readers = running.add_sums(frame, [*groupings_of(tallies), ROOT], workspace)
 
-    def sums_of(strand: int, grouping: Grouping) -> Sums:
-        return summer.sums(strand, readers[grouping], readers[ROOT], first.row_cut)
+    def sums_of(at: int, grouping: Grouping) -> Sums:
+        return summer.sums(at, readers[grouping], readers[ROOT], cuts.of_row)
 
-    return frame, [partial(sums_of, strand) for strand in range(len(timelines))]
-
-
-def _fit_packings(timelines: Sequence[Timeline], fit: Callable[[Timeline], Packing]) -> list[Packing]:
-    """A target's measures are the same in every window, so they are sized once."""
-    one_of_each = {timeline.rows.spec.place.target: timeline for timeline in timelines}
-    by_target = {target: fit(timeline) for target, timeline in one_of_each.items()}
-    return kept_apart([by_target[timeline.rows.spec.place.target] for timeline in timelines])
+    return frame, [partial(sums_of, at) for at in range(len(tallies))]
 
 
-def _fit_packing_of_means(timeline: Timeline) -> Packing:
+def _fit_packings(
+    rows: Rows, tallies: Sequence[Tally], variants_of: Callable[[Timeline], list[Mapping[str, Column]]]
+) -> list[Packing]:
+    """A source's measures are the same in every window, so they are sized once."""
+    by_source = {}
+    for tally in tallies:
+        if tally.source not in by_source:
+            packing = Packing.fit_exact(rows, tally, variants_of(Timeline(rows, tally)))
+            by_source[tally.source] = packing.only(needed(tally, packing.measures))
+    return kept_apart([by_source[tally.source] for tally in tallies])
+
+
+def _measures_of_rows(timeline: Timeline) -> list[Mapping[str, Column]]:
+    return [span.measures for span in timeline.spans]
+
+
+def _measures_of_means(timeline: Timeline) -> list[Mapping[str, Column]]:
     """A mean lies between the labels, but is a fraction even where they are whole, as a third of them is."""
-    variants = [span.measures for span in timeline.spans]
-    thirds = [{name: value / 3 for name, value in each.items()} | {"n": F.lit(1.0)} for each in variants]
-    packing = Packing.fit_exact(timeline.rows, [*variants, *thirds])
-    return packing.only(needed(timeline.rows.spec, packing.measures))
+    variants = _measures_of_rows(timeline)
+    for measures in [*variants]:
+        thirds = {name: value / 3 for name, value in measures.items()}
+        variants.append(thirds | {"n": F.lit(1.0)})
+    return variants
 
 
-def _events(timelines: Sequence[Timeline], packings: Sequence[Packing]) -> list[Event]:
-    return [event for timeline, packing in zip(timelines, packings, strict=True) for event in timeline.events(packing)]
-
-
-def _groupings(timelines: Sequence[Timeline]) -> list[Grouping]:
-    return [*dict.fromkeys(grouping for each in timelines for grouping in each.rows.spec.groupings), ROOT]
+def _events(cuts: Cuts, tallies: Sequence[Tally], packings: Sequence[Packing]) -> list[Event]:
+    events = []
+    for tally, packing in zip(tallies, packings, strict=True):
+        events += cuts.events(tally, packing)
+    return events

@@ -112,7 +112,7 @@ def _describe(rows: Rows, time: Column, last_sound: int, strays: Sequence[_Day])
         ids = rows.df.where(time > last_sound).select(rows.key(rows.spec.id).alias("id")).orderBy("id").head(4)
         named += f", with the id {listed([row.id for row in ids], most=3)}"
     return (
-        f"the default cut is the latest {rows.spec.sequence!r}, and {count:,} of {rows.count:,} rows would move it "
-        f"far past the rest, which end at {instants.iso(last_sound)}: those {named}. "
+        f"the default cut is the latest {rows.spec.scheme.sequence!r}, and {count:,} of {rows.count:,} rows "
+        f"would move it far past the rest, which end at {instants.iso(last_sound)}: those {named}. "
         "Correct or drop them, or choose the cut with `as_of` (--as-of)."
     )

@@ -26,7 +26,7 @@ def leak_of(spec: Spec, folds: int) -> str | None:
     return None
 
 
-def warn_of_leak(spec: Spec, folds: int) -> None:
+def warn_of_leak(spec: Spec, folds: int, stacklevel: int = 3) -> None:
     leak = leak_of(spec, folds)
     if leak:
-        warnings.warn(leak, LeakWarning, stacklevel=4)
+        warnings.warn(leak, LeakWarning, stacklevel=stacklevel)

@@ -1,1 +1,1 @@
-"""The same rates looked up in Spark, in Python and in SQL."""
+"""The header of a version, and looking its levels up: in Spark, and in plain Python."""

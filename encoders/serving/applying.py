@@ -19,7 +19,10 @@ from outfold.inputs.validation import survey
 from outfold.serving import conforming
 from outfold.serving.header import Header
 from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are_training_rows
-from outfold.spec import Added, Tier
+from outfold.spec import Tier
+from outfold.spec.plan import Aggregate, OutputColumn, Plan
+from outfold.spec.sources import Source
+from outfold.stats.classes import class_index_of
 
 _MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
 
@@ -32,45 +35,40 @@ class Coverage(NamedTuple):
     prior: float
 
 
-class Found(NamedTuple):
+class JoinedLevels(NamedTuple):
     """The rows, joined to every tier's levels."""
 
     frame: DataFrame
     header: Header
+    plan: Plan  # the header's, or a part of it
 
     @classmethod
-    def of(cls, df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> "Found":
-        spec = header.spec
-        df, rewritten = conforming.match_levels(df, header, levels, spec.level_columns)
-        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in spec.level_columns} | rewritten
+    def of(cls, df: DataFrame, header: Header, plan: Plan, levels: DataFrame, workspace: Workspace) -> "JoinedLevels":
+        """The `levels` are those of the plan's aggregates."""
+        df, rewritten = conforming.match_levels(df, header, levels, plan.level_columns)
+        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in plan.level_columns} | rewritten
         sides = []
-        for tier in header.tiers:
+        for tier in plan.tiers:
             key = key_columns.joined([texts[column] for column in tier.columns])
             sides.append(joins.LevelTable(tier.feature, key, *header.size(tier)))
 
         def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
-            return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in spec.outputs}
+            return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in plan.served}
 
-        numbers = len(spec.outputs) * max(len(strand.priors) for strand in header.strands)
-        return cls(joins.joined(df, _values(header, levels), sides, picks, numbers, workspace), header)
+        numbers = len(plan.served) * max(len(header.class_indices(source)) for source in plan.sources)
+        return cls(joins.joined(df, _values(header, plan, levels), sides, picks, numbers, workspace), header, plan)
 
-    def _tiers(self, feature: str) -> list[int]:
-        """The places in `header.tiers` of the feature's own level, and of its parents from the nearest up."""
-        return [at for at, tier in enumerate(self.header.tiers) if tier.feature == feature][::-1]
-
-    def value(self, added: Added) -> Column:
-        header = self.header
-        places = self._tiers(added.feature)
-
+    def value(self, column: OutputColumn) -> Column:
         def stored(tier: Tier) -> Column:
-            value = F.col(own(added.output, places[tier.depth]))
-            return value[added.class_index] if _has_classes(header) else value
+            value = F.col(own(column.stored_in, self.plan.tier_indices[tier]))
+            return value[column.class_index] if _has_classes(self.plan) else value
 
-        return F.coalesce(*header.fallback(added, stored, F.lit(header.prior(added)).cast("double"), F.lit(0.0)))
+        prior = F.lit(self.header.prior(column)).cast("double")
+        return F.coalesce(*self.header.fallback(column, stored, prior, F.lit(0.0)))
 
-    def source(self, feature: str) -> Column:
+    def source(self, aggregate: Aggregate) -> Column:
         """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
-        own_level, *parents = self._tiers(feature)
+        *parents, own_level = (self.plan.tier_indices[tier] for tier in aggregate.tiers)
         return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
 
 
@@ -85,22 +83,22 @@ def _found(tiers: Sequence[int]) -> Column:
     return reduce(or_, (F.col(own("found", at)) for at in tiers), F.lit(False))
 
 
-def _has_classes(header: Header) -> bool:
-    return any(strand.classes for strand in header.strands)
+def _has_classes(plan: Plan) -> bool:
+    return any(source.task == "multiclass" for source in plan.sources)
 
 
-def _values(header: Header, levels: DataFrame) -> DataFrame:
+def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
     """A row for each tier and level. If any target has classes, each output is an array of them."""
-    outputs = header.spec.outputs
-    own_tier = {tier.feature: at for at, tier in enumerate(header.tiers) if tier.depth == 0}
+    outputs = plan.served
+    own_tier = {tier.feature: at for tier, at in plan.tier_indices.items() if tier.depth == 0}
     place = index_in(own_tier, F.col("feature"))
     rows = levels.withColumn("tier", pick([*own_tier.values()], place) - F.col("depth"))
-    if _has_classes(header):
+    if _has_classes(plan):
         class_index: Column = F.lit(0)
-        for strand in header.strands:
-            if strand.classes:
-                of_strand = F.col("feature").isin(*strand.m)
-                class_index = F.when(of_strand, index_in(strand.classes, F.col("class"))).otherwise(class_index)
+        for source in plan.sources:
+            if classes := header.classes(source):
+                of_source = F.col("feature").isin(*plan.only(source).aggregates)
+                class_index = F.when(of_source, class_index_of(classes)).otherwise(class_index)
         in_order = F.struct(class_index.alias("class_index"), *outputs)
         rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
         rows = rows.withColumns({name: _field_of_each("by_class", name) for name in outputs})
@@ -112,21 +110,22 @@ def _field_of_each(structs: str, field: str) -> Column:
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
-    found = Found.of(df, header, levels, workspace)
-    refuse_collisions([added.name for added in header.added], df.columns)
-    return found.frame.select(*map(col, df.columns), *named({added.name: found.value(added) for added in header.added}))
+    joined = JoinedLevels.of(df, header, header.plan, levels, workspace)
+    refuse_collisions([column.name for column in header.columns], df.columns)
+    values = {column.name: joined.value(column) for column in header.columns}
+    return joined.frame.select(*map(col, df.columns), *named(values))
 
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
-    features, found = header.features, Found.of(df, header, levels, workspace)
-    measures = {f"feature{at}": shares(found.source(feature.name)) for at, feature in enumerate(features)}
-    measured = survey(found.frame, [], measures)
-    return {feature.name: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(features)}
+    aggregates, joined = header.plan.aggregates, JoinedLevels.of(df, header, header.plan, levels, workspace)
+    measures = {f"feature{at}": shares(joined.source(each)) for at, each in enumerate(aggregates.values())}
+    measured = survey(joined.frame, [], measures)
+    return {name: Coverage(*measured[f"feature{at}"]) for at, name in enumerate(aggregates)}
 
 
-def scan_for_training_rows(df: DataFrame, strand: Header) -> bool:
+def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> bool:
     """Whether the frame holds the fit's rows with one target's labels. A stream, or one without them, takes no job."""
-    spec, schema, remembered = strand.spec, df.schema, TrainingRows.of(strand)
+    plan, schema, remembered = header.plan, df.schema, TrainingRows.of(header, source)
     plain = [field.name for field in schema if key_columns.has_text(field)]
     if df.isStreaming or not remembered.can_be_told_by(plain):
         return False
@@ -134,29 +133,30 @@ def scan_for_training_rows(df: DataFrame, strand: Header) -> bool:
     label = number(target) if key_columns.kind(target) == "float" else col(target.name)
     signs = {"rows": F.count("*"), "labelled": F.count_if(label.isNotNull() & _is_before_the_cut(schema, remembered))}
     if remembered.fingerprints and all(name in plain for name in remembered.labels):
-        signs["fingerprint"] = fingerprint.of_rows(schema, spec)
-        signs |= _count_sampled(schema, strand, remembered)
+        signs["fingerprint"] = fingerprint.of_rows(schema, header.spec, source)
+        signs |= _count_sampled(schema, header, source, remembered)
     if remembered.outlines:
-        signs |= {name: F.sum(piece) for name, piece in fingerprint.outline_sums(schema, spec, "outline").items()}
+        outlined = fingerprint.outline_sums(schema, plan, source, "outline")
+        signs |= {name: F.sum(piece) for name, piece in outlined.items()}
 
     found = survey(df, [], signs)
     if not found["labelled"]:
         return False
     if remembered.outlines and remembered.has_outline(
-        fingerprint.outline_of(found, found["rows"], schema, spec, "outline")
+        fingerprint.outline_of(found, found["rows"], schema, plan, source, "outline")
     ):
         return True
     is_whole_batch = found.get("fingerprint") in remembered.fingerprints
     return is_whole_batch or are_training_rows(found.get("sampled", 0), found.get("agreeing", 0))
 
 
-def _count_sampled(schema: T.StructType, strand: Header, remembered: TrainingRows) -> dict[str, Column]:
+def _count_sampled(schema: T.StructType, header: Header, source: Source, remembered: TrainingRows) -> dict[str, Column]:
     """Aggregates that tell a part of a batch by the sampled rows."""
-    if len(strand.sample) < ENOUGH_SAMPLED_ROWS:
+    if len(header.of(source).sample) < ENOUGH_SAMPLED_ROWS:
         return {}
-    id_hashes, row_hashes = zip(*strand.sample[:_MOST_SAMPLED_ROWS], strict=True)
-    is_sampled = fingerprint.id_hash(schema, strand.spec).isin(*id_hashes) & _is_before_the_cut(schema, remembered)
-    agrees = fingerprint.row_hash(schema, strand.spec).isin(*row_hashes)
+    id_hashes, row_hashes = zip(*header.of(source).sample[:_MOST_SAMPLED_ROWS], strict=True)
+    is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes) & _is_before_the_cut(schema, remembered)
+    agrees = fingerprint.row_hash(schema, header.spec, source).isin(*row_hashes)
     return {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
 
 

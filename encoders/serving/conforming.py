@@ -17,7 +17,6 @@ from outfold.inputs.validation import Fault, survey
 from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher, Rule
-from outfold.spec.features import normalized_columns
 
 # A version's levels do not change, so what was read of them is kept for as long as their frame is.
 _READ: WeakKeyDictionary[DataFrame, dict[str, dict[str, list[str]]]] = WeakKeyDictionary()
@@ -39,7 +38,7 @@ class StoredTexts:
         """Every text feature asks this. Few levels pass the first filter, so only those are split into parts."""
         level, words = F.col("level"), matching.TRUTHS.split("|")
         may_hold = level.isin(words)
-        if any(len(grouping) > 1 for grouping in self._header.spec.groupings):
+        if any(len(grouping) > 1 for grouping in self._header.plan.groupings):
             may_hold |= level.contains(keys.SEPARATOR) & level.rlike(rf"(^|\|)({matching.TRUTHS})(\||$)")
         texts = self._texts(self._levels.where(may_hold)).where(F.col("text").isin(words))
         return dict(map(tuple, texts.groupBy("column").agg(F.collect_set("text")).collect()))
@@ -52,16 +51,16 @@ class StoredTexts:
     @cached_property
     def _paths(self) -> Column:
         """The columns that make up the levels of a row's feature. A parent's are the first few of them."""
-        features = self._header.features
-        paths = F.array(*(F.lit([*feature.path]) for feature in features))
-        return F.get(paths, index_in([feature.name for feature in features], F.col("feature")))
+        aggregates = self._header.plan.aggregates
+        paths = F.array(*(F.lit([*each.feature.path]) for each in aggregates.values()))
+        return F.get(paths, index_in(aggregates, F.col("feature")))
 
     def _texts(self, levels: DataFrame) -> DataFrame:
         """A row for each `column` of each level, with its `text`."""
         level = F.col("level")
         one_column = [
             (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
-            for tier in self._header.tiers
+            for tier in self._header.plan.tiers
             if len(tier.columns) == 1
         ]
         is_joined = ~F.array_contains(F.array(F.lit(False), *one_column), True)
@@ -81,7 +80,7 @@ def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
     Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level. Normalizing
     is left to the fit that follows, so that a batch which was fitted once is still known by its fingerprint.
     """
-    columns = [column for column in header.spec.level_columns if column in df.columns]
+    columns = [column for column in header.plan.level_columns if column in df.columns]
     checked, changed = _rewrite_columns(df, header, levels, columns)
     if not changed:
         return checked
@@ -94,7 +93,7 @@ def match_levels(
     """The checked frame, and the stored text of each column whose own text is not that already."""
     columns = list(columns)
     checked, texts = _rewrite_columns(df, header, levels, columns)
-    for name in normalized_columns(header.spec.features).intersection(columns):
+    for name in header.plan.normalized.intersection(columns):
         texts[name] = level_columns.normalized(texts.get(name, key_columns.text(df.schema[name])))
     return checked, texts
 

@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,18 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from outfold.core.errors import OutfoldError
-from outfold.serving.header import Header, refuse_newer
-from outfold.serving.stored_spec import format_for
+from outfold.formats import exports as earlier_exports
+from outfold.serving.header import FORMAT, Header, refuse_newer
+from outfold.serving.levels import KEY
 from outfold.storage import files
 
 METADATA = b"outfold"
 
-_KEY_COLUMNS = {"feature": pa.string(), "depth": pa.int32(), "level": pa.string(), "class": pa.string()}
-# What the first release's reader demands, the `sample` by which Lookup knows the training rows, and format 2's own.
-_EXPORTED_FACTS = {
-    *("spec", "cut", "fitted_at", "backfill", "labels", "origin", "kinds", "batches", "sizes", "m", "priors"),
-    *("sample", "outlines", "parts", "edges"),
-}
+_ONLY_FOR_UPDATES = ("latest", "files", "has_every_id")  # of the header's facts
 _COMPRESSION = "ZSTD"
 
 
@@ -36,14 +31,14 @@ class Export(NamedTuple):
 
 
 def schema_of(header: Header) -> pa.Schema:
-    return pa.schema(_KEY_COLUMNS | dict.fromkeys(["te", *header.spec.outputs], pa.float64()))
+    return pa.schema(KEY | dict.fromkeys(["te", *header.plan.served], pa.float64()))
 
 
 def write(where: files.PathOrUri, header: Header, version: str | None, pieces: Iterable[pa.Table]) -> None:
     """Only one piece is in memory at a time."""
     schema = schema_of(header)
-    exported = header.model_dump(mode="json", include=_EXPORTED_FACTS)
-    facts = {"format": format_for(header.spec), "version": version, "header": exported}
+    exported = {name: fact for name, fact in header.facts().items() if name not in _ONLY_FOR_UPDATES}
+    facts = {"format": FORMAT, "version": version, "header": exported | {"spec": header.spec.stored()}}
     checksum = _Checksum(schema)
     with files.replacing(where) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
         # A Parquet writer takes its metadata first, so the rows wait on disk until their checksum is known.
@@ -83,9 +78,9 @@ def _read_checked(file: pq.ParquetFile, source: Any) -> Export:
         checksum.add(levels)
         if checksum.with_facts(facts) != expected:
             raise _damaged(source, "its rows or its header do not match its checksum")
-    header = Header(**facts["header"])
+    header = Header.read(facts["header"]["spec"], facts["header"])
     if expected is None:
-        fault = next(_faults_without_a_checksum(file, header, levels), None)
+        fault = next(earlier_exports.faults(file, header, levels), None)
         if fault:
             raise _damaged(source, fault)
     return Export(header, facts["version"], levels)
@@ -124,27 +119,3 @@ class _Checksum:
 def _concatenated(texts: pa.Array) -> pa.Buffer:
     as_one_list = pa.ListArray.from_arrays([0, len(texts)], texts.cast(pa.binary()))
     return pc.binary_join(as_one_list, b"")[0].as_buffer()
-
-
-def _faults_without_a_checksum(file: pq.ParquetFile, header: Header, levels: pa.Table) -> Iterator[str]:
-    """What can be checked in an export of the first release: that its rows are those that its header counts."""
-    by_tier = ["feature", "depth", "class"]
-    distinct = pc.CountOptions(mode="all")
-    counted = levels.group_by(by_tier).aggregate([("level", "count_distinct", distinct)]).to_pylist()
-    found = Counter({(row["feature"], row["depth"], row["class"]): row["level_count_distinct"] for row in counted})
-    if found.total() != len(levels):
-        yield "it holds a level twice"
-    for tier in header.spec.tiers:
-        counts = {found.pop((tier.feature, tier.depth, label), 0) for label in header.classes or [None]}
-        fitted = header.size(tier)[0]
-        # `forget` removes levels and leaves the header's count. But a Parquet file can lose rows only by being
-        # written again, so fewer levels are accepted from a file that still has the exporter's compression.
-        is_short = min(counts) < fitted and not _has_own_compression(file)
-        if len(counts) > 1 or max(counts) > fitted or is_short:
-            yield f"it holds {min(counts):,} levels of {tier.feature!r}, and its header counts {fitted:,}"
-    if found:
-        yield "it holds levels of a feature or class that its header lacks"
-
-
-def _has_own_compression(file: pq.ParquetFile) -> bool:
-    return file.num_row_groups > 0 and file.metadata.row_group(0).column(0).compression == _COMPRESSION

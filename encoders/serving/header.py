@@ -1,100 +1,86 @@
-"""The header of a version of the rates. docs/rate-table.md describes it, and every later release must read it."""
+"""The header: all that a version holds apart from its levels and its state. docs/format.md describes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
+from pydantic import TypeAdapter
 
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.instants import duration
-from outfold.inputs.local_fingerprint import Outline
+from outfold.formats import headers as earlier_headers
+from outfold.inputs.local_fingerprint import Outline, Sample
 from outfold.serving.stored_spec import read_spec
-from outfold.spec import Added, Feature, Spec, Tier
+from outfold.spec import Spec, Tier
+from outfold.spec.plan import Aggregate, OutputColumn, Plan
+from outfold.spec.sources import Source
 
-NEWEST_FORMAT = 2
+FORMAT = 3
 
-# The facts in which the strands of a version differ, apart from their specs and samples.
-_OF_STRAND = {"labels", "origin", "batches", "outlines", "null_shares", "sizes", "m", "priors"}
-
-# What an unseen level gets: these from its nearest known parent or else the prior, these as 0, `std` from the prior.
-INHERITED = ("te", "centred", "logit", "woe")
-ZERO_IF_UNSEEN = ("n", "sum", "freq")
-
+Files = tuple[tuple[str, int, str], ...]  # with `row_numbers`: each file's name in the ids, its rows and its digest
+Prior = dict[str, float | None]  # the sums and the outputs over all rows, by their columns in the table
 Value = TypeVar("Value")
+_KEPT_OF_THE_FIT = 2_048
+_KEPT_OF_UPDATES = 6_144
 
 
-class Header(BaseModel):
-    """All that a version holds apart from its levels. Times are microseconds since 1970.
+@dataclass(frozen=True)
+class SourceFacts:
+    labels: tuple[str, ...] = ()  # the classes, or the labels seen beside `positive`
+    origin: float = 0.0
+    batches: tuple[str, ...] = ()  # the fingerprints of the rows that went in
+    outlines: dict[str, Outline] = field(default_factory=dict)  # of those batches that need one
+    sample: Sample = ()
 
-    Keys that a later release adds are ignored, unless that release lists them under `needs`. If the spec is split,
-    whatever concerns a target must be asked of one of the `strands`.
-    """
 
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+@dataclass(frozen=True)
+class TallyFacts:
+    priors: tuple[Prior, ...]  # for each class
+    sizes: tuple[tuple[int, int], ...]  # of each grouping: its levels, and the bytes of their text
+    m: dict[str, float]  # by aggregate
+    null_shares: dict[str, float] = field(default_factory=dict)  # of the fit's rows, labelled or not
+
+
+@dataclass(frozen=True)
+class Header:
+    """Times are microseconds since 1970."""
 
     spec: Spec
-    cut: int | None
     fitted_at: int
-    backfill: bool  # the caller chose the cut
-    updated: bool = False  # made by `update`
-    labels: tuple[str, ...]
-    origin: float
+    cut: int | None
+    is_cut_chosen: bool  # by the caller
     kinds: dict[str, str]  # of each level column, as it was at the fit
-    edges: dict[str, tuple[float, ...]] = {}  # of each binned column
-    batches: tuple[str, ...]  # the fingerprints of the rows that went in
-    outlines: dict[str, Outline] = {}  # of those batches that need one, by their fingerprints
-    sample: tuple[tuple[int, int], ...] = ()  # the id hash and the row hash of some of those rows
-    null_shares: dict[str, float] = {}  # of each feature: the share of the fit's rows, labelled or not, with a null
-    sizes: tuple[tuple[int, int], ...]  # of each grouping: its levels, and the bytes of their text
-    m: dict[str, float]
-    priors: tuple[dict[str, float | None], ...]  # for each class: the sums and the outputs over all rows
-    parts: tuple["Header", ...] = ()  # one for each strand, if the spec is split
-    unknown_keys: tuple[str, ...] = Field((), exclude=True)  # of the stored spec, which `spec` therefore lacks
+    batches: tuple[str, ...]  # one fingerprint for the fit, and one for each batch that brought anything
+    sources: dict[str, SourceFacts]  # by name
+    tallies: tuple[TallyFacts, ...] = ()  # in the plan's order
+    edges: dict[str, tuple[float, ...]] = field(default_factory=dict)  # of each binned column
+    updated: bool = False  # made by `update`
+    latest: int | None = None  # with a cut: the latest time of any row
+    files: Files = ()
+    has_every_id: bool = True  # in its state. Formats 1 and 2 kept only a sample
+    unknown_keys: tuple[str, ...] = ()  # of the stored spec, which `spec` therefore lacks
 
-    @model_validator(mode="before")
-    @classmethod
-    def _as_stored(cls, facts: Any) -> Any:
+    @staticmethod
+    def read(stored_spec: Mapping[str, Any], facts: Mapping[str, Any]) -> "Header":
+        """From any format. Facts that a later release adds are ignored, unless it lists them under `needs`."""
         if facts.get("needs"):
             raise OutfoldError(
                 f"serving these rates needs {listed(facts['needs'])}, which this release lacks. Upgrade outfold."
             )
-        if not isinstance(facts.get("spec"), dict):
-            return facts
-        spec, unknown_keys = read_spec(facts["spec"])
-        shared = {name: value for name, value in facts.items() if name not in (*_OF_STRAND, "parts")}
-        stored_parts = zip(facts["parts"], spec.strands, strict=True) if spec.is_split else ()
-        parts = [shared | part | {"spec": strand} for part, strand in stored_parts]
-        return facts | {"spec": spec, "parts": parts, "unknown_keys": unknown_keys}
+        spec, unknown_keys = read_spec(stored_spec)
+        if earlier_headers.is_earlier(facts):
+            facts = earlier_headers.upgraded(facts, Plan.of(spec))
+        return _adapter().validate_python({**facts, "spec": spec, "unknown_keys": unknown_keys})
 
-    @classmethod
-    def of_strands(cls, spec: Spec, parts: Sequence["Header"], batches: Sequence[str]) -> "Header":
-        first = parts[0]
-        kinds = {column: kind for part in parts for column, kind in part.kinds.items()}
-        whole = {"spec": spec, "kinds": kinds, "batches": tuple(batches), "labels": (), "priors": (), "null_shares": {}}
-        whole["outlines"] = {}
-        whole["edges"] = {column: edges for part in parts for column, edges in part.edges.items()}
-        whole["m"] = {feature: m for part in parts for feature, m in part.m.items()}
-        whole["sizes"] = tuple(size for part in parts for size in part.sizes)
-        whole["parts"] = tuple(part.model_copy(update={"fitted_at": first.fitted_at}) for part in parts)
-        return first.model_copy(update=whole)
+    def facts(self) -> dict[str, Any]:
+        """All but the spec, as plain values."""
+        return _adapter().dump_python(self, exclude={"spec", "unknown_keys"})
 
-    def with_samples(self, by_strand: Sequence[Sequence[tuple[int, int]]]) -> "Header":
-        """The whole version's sample is that of its first strand."""
-        parts = tuple(part.with_samples([sample]) for part, sample in zip(self.parts, by_strand, strict=False))
-        return self.model_copy(update={"sample": tuple(by_strand[0]), "parts": parts})
-
-    @field_serializer("parts")
-    def _own_facts(self, parts: Sequence["Header"]) -> list[dict[str, Any]]:
-        """A part has the whole version's sample, unless it speaks for a target with another."""
-        stored = []
-        for part in parts:
-            has_own_sample = part.sample != self.sample and part.spec in self.spec.by_target.values()
-            stored.append(part.model_dump(include=_OF_STRAND | {"sample"} if has_own_sample else _OF_STRAND))
-        return stored
-
-    @field_serializer("spec")
-    def _keys_in_use(self, spec: Spec) -> dict[str, Any]:
-        return spec.stored()
+    def with_samples(self, by_source: Mapping[str, Sample]) -> "Header":
+        sources = {name: replace(facts, sample=by_source.get(name, ())) for name, facts in self.sources.items()}
+        return replace(self, sources=sources)
 
     def refuse_unknown_keys(self) -> None:
         """Serving can do without the keys that only shape a fit. Making another version from this one cannot."""
@@ -104,44 +90,56 @@ class Header(BaseModel):
                 "It can serve them, but not change or copy them. Upgrade outfold."
             )
 
-    @property
-    def strands(self) -> tuple["Header", ...]:
-        return self.parts or (self,)
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.spec)
+
+    def of(self, source: Source) -> SourceFacts:
+        return self.sources[source.name]
+
+    def classes(self, source: Source) -> tuple[str, ...] | None:
+        return self.of(source).labels if source.task == "multiclass" else None
+
+    def class_indices(self, source: Source) -> range:
+        return range(len(self.classes(source) or [None]))
 
     @property
-    def by_target(self) -> list["Header"]:
-        """Each target's strand with the longest memory."""
-        return [strand for strand in self.strands if strand.spec in self.spec.by_target.values()]
+    def known_labels(self) -> dict[str, tuple[str, ...]]:
+        """By the source's name."""
+        return {name: facts.labels for name, facts in self.sources.items()}
 
-    def strand_of(self, feature: str) -> "Header":
-        return next(strand for strand in self.strands if feature in strand.m) if self.parts else self
+    @cached_property
+    def columns(self) -> list[OutputColumn]:
+        return self.plan.columns({source.name: self.classes(source) for source in self.plan.sources})
+
+    @cached_property
+    def m(self) -> dict[str, float]:
+        """By aggregate."""
+        return {name: m for facts in self.tallies for name, m in facts.m.items()}
+
+    def priors(self, aggregate: Aggregate) -> tuple[Prior, ...]:
+        return self.tallies[self.plan.tally_of[aggregate.name].index].priors
+
+    def size(self, tier: Tier) -> tuple[int, int]:
+        """Its levels, and the bytes of their text."""
+        tally = self.plan.tally_of[tier.feature]
+        return self.tallies[tally.index].sizes[tally.groupings.index(tier.columns)]
 
     @property
-    def features(self) -> list[Feature]:
-        """Of all the strands, under the names that they are stored by."""
-        return [feature for strand in self.strands for feature in strand.spec.features]
+    def level_count(self) -> int:
+        return sum(levels for facts in self.tallies for levels, _ in facts.sizes)
 
-    @property
-    def tiers(self) -> list[Tier]:
-        return [tier for strand in self.strands for tier in strand.spec.tiers]
-
-    def in_strands(self, name: str) -> list[Feature]:
-        """One of the spec's features, as each strand that has it stores it."""
-        return [
-            each for strand in self.strands for each in strand.features if strand.spec.place.in_spec(each.name) == name
-        ]
-
-    def shape(self, name: str) -> list[object]:
+    def shape(self, feature: str) -> list[object]:
         """Versions give one of the spec's features the same columns for the same targets if this is the same."""
-        shape: list[object] = []
-        for feature in self.in_strands(name):
-            strand = self.strand_of(feature.name)
-            spec, bins = strand.spec, [strand.spec.bins.get(column) for column in feature.path]
-            shape += [spec.target, spec.prefix, spec.outputs, strand.classes, feature.tiers, bins]
+        plan, shape = self.plan, list[object]()
+        for aggregate in plan.of_feature(feature):
+            shape += [aggregate.source.target, self.classes(aggregate.source)]
+            shape += [aggregate.stem, aggregate.outputs, aggregate.tiers]
+            shape += [(plan.bins.get(column), column in plan.normalized) for column in aggregate.feature.path]
         return shape
 
-    def edges_of(self, name: str) -> list[tuple[float, ...] | None]:
-        return [self.edges.get(column) for feature in self.in_strands(name) for column in feature.path]
+    def edges_of(self, feature: str) -> list[tuple[float, ...] | None]:
+        return [self.edges.get(column) for each in self.plan.of_feature(feature) for column in each.feature.path]
 
     @property
     def lag(self) -> int:
@@ -152,51 +150,37 @@ class Header(BaseModel):
         """When the version could first have been served."""
         return self.fitted_at if self.cut is None else self.cut + self.lag
 
-    @property
-    def known_labels(self) -> dict[str, tuple[str, ...]]:
-        """By the target's name."""
-        return {strand.spec.place.target: strand.labels for strand in self.strands}
+    def starts_after(self, other: "Header") -> bool:
+        """Of two versions for one instant, the later fit stands."""
+        return (self.valid_from, self.fitted_at) > (other.valid_from, other.fitted_at)
 
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        return self.labels if self.spec.task == "multiclass" else None
-
-    @property
-    def class_indices(self) -> range:
-        return range(len(self.priors))
-
-    @property
-    def added(self) -> list[Added]:
-        return [column for strand in self.strands for column in strand.spec.added(strand.classes)]
-
-    def size(self, tier: Tier) -> tuple[int, int]:
-        strand = self.strand_of(tier.feature)
-        return strand.sizes[strand.spec.groupings.index(tier.columns)]
-
-    def fallback(self, added: Added, of_tier: Callable[[Tier], Value], prior: Value, zero: Value) -> list[Value]:
+    def fallback(
+        self, column: OutputColumn, of_tier: Callable[[Tier], Value], prior: Value, zero: Value
+    ) -> list[Value]:
         """The fallback order, for every route: a row takes the first of these values that is not null."""
-        return [*map(of_tier, self.fallback_tiers(added)), zero if added.output in ZERO_IF_UNSEEN else prior]
+        last_resort = zero if OUTPUTS[column.output].unseen == "zero" else prior
+        return [*map(of_tier, column.tiers), last_resort]
 
-    def fallback_tiers(self, added: Added) -> list[Tier]:
-        """The tiers that can give this column its value, from the feature's own level up."""
-        feature = next(feature for feature in self.features if feature.name == added.feature)
-        return [tier for tier in reversed(feature.tiers) if added.output in self.outputs_at(tier.depth)]
-
-    def unseen(self, added: Added) -> float | None:
+    def unseen(self, column: OutputColumn) -> float | None:
         """The value for a level that is unknown, as are its parents."""
-        return self.fallback(added, lambda _: None, self.prior(added), 0.0)[-1]
+        return self.fallback(column, lambda _: None, self.prior(column), 0.0)[-1]
 
-    def prior(self, added: Added) -> float | None:
+    def prior(self, column: OutputColumn) -> float | None:
         """This column's output over all rows."""
-        return self.strand_of(added.feature).priors[added.class_index].get(added.output)
+        return self.priors(column.aggregate)[column.class_index].get(column.stored_in)
 
-    def outputs_at(self, depth: int) -> list[str]:
-        """The outputs that a level at this depth can give to a row."""
-        return [output for output in self.spec.outputs if depth == 0 or output in INHERITED]
+
+@cache
+def _adapter() -> TypeAdapter[Header]:
+    return TypeAdapter(Header)
+
+
+def merged_sample(earlier: Sample, later: Sample) -> Sample:
+    """It stays bounded, by dropping the oldest updates' rows."""
+    both = (*earlier, *later)
+    return both[:_KEPT_OF_THE_FIT] + both[_KEPT_OF_THE_FIT:][-_KEPT_OF_UPDATES:]
 
 
 def refuse_newer(found: int | None, source: object) -> None:
-    if found is not None and found > NEWEST_FORMAT:
-        raise OutfoldError(
-            f"{source} is in format {found}, and this release reads up to {NEWEST_FORMAT}. Upgrade outfold."
-        )
+    if found is not None and found > FORMAT:
+        raise OutfoldError(f"{source} is in format {found}, and this release reads up to {FORMAT}. Upgrade outfold.")

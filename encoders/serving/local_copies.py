@@ -19,6 +19,7 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.serving import row_hashes
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 NEW = -1  # the position in the training frame of a row that is not in it
 
@@ -215,9 +216,9 @@ class _TrainingIndex:
 
 def _columns_by_part(frame: LocalFrame, spec: Spec) -> dict[str, list[str]]:
     """What comes with a label is left out: it may be gone or filled in by the time that a row is scored."""
-    with_label = (*spec.label_columns, spec.weight, spec.trials)
-    levels = spec.level_columns
-    sequence = [spec.sequence] if spec.sequence else []
+    with_label = (*Plan.of(spec).label_columns, spec.weight, spec.trials)
+    levels = Plan.of(spec).level_columns
+    sequence = [spec.scheme.sequence] if spec.scheme.sequence else []
     named = {*with_label, *levels, *spec.id, *sequence}
     others = [name for name in frame.names if name not in named and row_hashes.can_hash(frame, name)]
     return {"levels": levels, "id": [*spec.id], "sequence": sequence, "others": others}

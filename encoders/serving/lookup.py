@@ -25,7 +25,8 @@ from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_rows import LEAKS, TrainingRows
-from outfold.spec import Added, Feature, Spec, Tier
+from outfold.spec import Spec, Tier
+from outfold.spec.plan import Aggregate, OutputColumn, Plan
 from outfold.storage.files import PathOrUri
 
 Batch = TypeVar("Batch")
@@ -48,7 +49,7 @@ class _Feature(NamedTuple):
 class _Exportable(Protocol):
     """A `RateTable`, which this module cannot name without importing Spark."""
 
-    def _collect(self) -> export_file.Export: ...
+    def __outfold_export__(self) -> export_file.Export: ...
 
 
 class Lookup:
@@ -79,33 +80,13 @@ class Lookup:
     """
 
     def __init__(self, path: PathOrUri | _Exportable) -> None:
-        header, version, levels = path._collect() if isinstance(path, _Exportable) else export_file.read(path)
+        header, version, levels = path.__outfold_export__() if isinstance(path, _Exportable) else export_file.read(path)
         self.spec: Spec = header.spec
         self.version: str | None = version
-        self._features = [_indexed(header.strand_of(each.name), each, levels) for each in header.features]
-        self._fits = [Fit.of(header, column) for column in header.spec.level_columns]
-        self._training = [TrainingRows.of(strand) for strand in header.by_target]
+        self._features = [_indexed(header, aggregate, levels) for aggregate in header.plan.aggregates.values()]
+        self._fits = [Fit.of(header, column) for column in header.plan.level_columns]
+        self._training = [TrainingRows.of(header, source) for source in header.plan.targets]
         self._prepare_matchers()
-
-    @classmethod
-    def load(cls, path: PathOrUri | _Exportable) -> Lookup:
-        """The same as `Lookup(path)`.
-
-        Parameters
-        ----------
-        path : str, path or RateTable
-            The export, or the rate table itself.
-
-        Returns
-        -------
-        Lookup
-
-        Examples
-        --------
-        >>> outfold.Lookup.load("rates.parquet").spec.target
-        'fraud'
-        """
-        return cls(path)
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
         """Encode one row.
@@ -244,7 +225,7 @@ class Lookup:
         vars(self).update(state)
         stored = state["spec"]
         self.spec, _ = read_spec(stored if isinstance(stored, dict) else stored.stored())
-        as_text = [(column, "text", None) for column in self.spec.level_columns]
+        as_text = [(column, "text", None) for column in Plan.of(self.spec).level_columns]
         self._fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
         training = state.get("_training") or []
         by_target = [training] if isinstance(training, dict) else training  # it was once of the first target alone
@@ -260,35 +241,36 @@ def _each_name_once(batch: Any, labels: list[Any]) -> Any:
     return batch.iloc[:, firsts] if isinstance(batch, pd.DataFrame) else batch.select(firsts)
 
 
-def _indexed(header: Header, feature: Feature, levels: pa.Table) -> _Feature:
-    added = [column for column in header.added if column.feature == feature.name]
+def _indexed(header: Header, aggregate: Aggregate, levels: pa.Table) -> _Feature:
+    classes = header.classes(aggregate.source)
+    added = aggregate.columns(classes)
     unseen = np.array([header.unseen(column) for column in added], dtype=float)
     tiers, blocks, start = [], [], 0
-    for tier in reversed(feature.tiers):
-        by_class = _rows_by_class(header, tier, levels)
+    for tier in reversed(aggregate.tiers):
+        by_class = _rows_by_class(classes, tier, levels)
         texts = by_class[0]["level"].to_numpy()
         tiers.append(_Tier(tier.columns, dict(zip(texts, range(start, start + len(texts)), strict=True))))
-        blocks.append(_values_of(header, tier, added, by_class, unseen))
+        blocks.append(_values_of(tier, added, by_class, unseen))
         start += len(texts)
     return _Feature([column.name for column in added], tiers, np.vstack([*blocks, unseen]))
 
 
-def _rows_by_class(header: Header, tier: Tier, levels: pa.Table) -> list[pa.Table]:
+def _rows_by_class(classes: Sequence[str] | None, tier: Tier, levels: pa.Table) -> list[pa.Table]:
     """A table for each class, with the same levels in the same order."""
     rows = levels.filter((pc.field("feature") == tier.feature) & (pc.field("depth") == tier.depth))
-    if not header.classes:
+    if not classes:
         return [rows]
-    return [rows.filter(pc.field("class") == label).sort_by("level") for label in header.classes]
+    return [rows.filter(pc.field("class") == label).sort_by("level") for label in classes]
 
 
 def _values_of(
-    header: Header, tier: Tier, added: Sequence[Added], by_class: Sequence[pa.Table], unseen: np.ndarray
+    tier: Tier, added: Sequence[OutputColumn], by_class: Sequence[pa.Table], unseen: np.ndarray
 ) -> np.ndarray:
     """What a row gets if this is the nearest tier to hold its level, so that serving is one look-up."""
     block = np.tile(unseen, (len(by_class[0]), 1))
     for at, column in enumerate(added):
-        if tier in header.fallback_tiers(column):
-            block[:, at] = by_class[column.class_index][column.output].to_numpy()
+        if tier in column.tiers:
+            block[:, at] = by_class[column.class_index][column.stored_in].to_numpy()
     return block
 
 

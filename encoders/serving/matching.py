@@ -16,7 +16,6 @@ from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.normalizing import normalized
 from outfold.serving.header import Header
-from outfold.spec.features import normalized_columns
 
 MIDNIGHT = "T00:00:00.000000Z"
 
@@ -88,8 +87,8 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, header: Header, column: str) -> "Fit":
-        alone = [header.size(tier)[0] for tier in header.tiers if tier.columns == (column,)]
-        normalize = column in normalized_columns(header.spec.features)
+        alone = [header.size(tier)[0] for tier in header.plan.tiers if tier.columns == (column,)]
+        normalize = column in header.plan.normalized
         return cls(column, header.kinds[column], max(alone, default=None), header.edges.get(column), normalize)
 
 

@@ -1,10 +1,11 @@
 """Reading a spec that any release stored. A later one may hold keys that this one does not know."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
-from outfold.spec import Feature, Output, Spec
+from outfold.spec import Feature, Spec
 from outfold.spec.schemes import PER_EVENT, SchemeSettings
 
 # Releases before 0.2 left out the keys that had their default values, and this was the default then.
@@ -21,7 +22,6 @@ def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
     known = {key: value for key, value in stored.items() if key in Spec.model_fields}
     unknown = [key for key in stored if key not in known]
     known.setdefault("outputs", _OUTPUTS_IF_NOT_STORED)
-    known["features"] = [{**each, "bins": dict(each.get("bins") or {})} for each in stored["features"]]
     if "scheme" in known:
         scheme = known["scheme"]
         fields = _settings_of(scheme.get("kind", "kfold")).model_fields
@@ -33,7 +33,7 @@ def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
 
 
 def _refuse_unknown_serving_keys(stored: Mapping[str, Any]) -> None:
-    unknown = [f"outputs: {output}" for output in stored.get("outputs", ()) if output not in get_args(Output)]
+    unknown = [f"outputs: {output}" for output in stored.get("outputs", ()) if output not in OUTPUTS]
     for feature in stored["features"]:
         unknown += [f"features.{key}" for key in feature if key not in Feature.model_fields]
     if unknown:
@@ -47,9 +47,3 @@ def _settings_of(kind: str) -> type[SchemeSettings]:
         if settings.model_fields["kind"].default == kind:
             return settings
     raise OutfoldError(f"these rates were fitted under the scheme {kind!r}, which this release lacks. Upgrade outfold.")
-
-
-def format_for(spec: Spec) -> int:
-    """1 if the rates need nothing that the first format lacks."""
-    is_in_time = spec.scheme.has_cut and (spec.entity or spec.strands[0].horizon.half_life)
-    return 2 if spec.is_split or spec.trials or spec.prefix or spec.bins or is_in_time else 1

@@ -15,8 +15,10 @@ from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import col, own
+from outfold.engine.differences import has_rows
 from outfold.inputs import key_columns
 from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _ROW, _VALUES = own("row"), own("leak_free")
 
@@ -32,13 +34,13 @@ class Training(NamedTuple):
 
     def find_identity(self, df: DataFrame, ids_may_vary: bool) -> list[str] | None:
         """The columns that tell which training row a row is, or None if the frame holds no training rows."""
-        spec = self.spec
+        spec, plan = self.spec, Plan.of(self.spec)
         shared = [field.name for field in df.schema if field.name in self.given.columns and self._is_plain(field)]
-        unlabelled = [name for name in shared if name not in spec.label_columns]
-        label = [name for name in shared if any(name == strand.target for strand in spec.strands)]
+        unlabelled = [name for name in shared if name not in plan.label_columns]
+        label = [name for name in shared if any(name == source.target for source in plan.targets)]
         has_id = bool(spec.id) and all(name in shared for name in spec.id)
         if has_id:
-            identity = [name for name in unlabelled if name in (*spec.id, *spec.level_columns, spec.sequence)]
+            identity = [name for name in unlabelled if name in (*spec.id, *plan.level_columns, spec.scheme.sequence)]
             if _is_copy_by_id(self._compare(df, spec.id, [*identity, *label])):
                 return identity
             if not ids_may_vary:
@@ -46,7 +48,7 @@ class Training(NamedTuple):
         drawn = (*spec.id, spec.scheme.fold_rule.column)
         identity = [name for name in unlabelled if not (ids_may_vary and name in drawn)]
         # Features alone say nothing: they are all that new rows need, and new rows repeat them.
-        is_telling = bool(label) or any(name not in (*spec.level_columns, *drawn) for name in identity)
+        is_telling = bool(label) or any(name not in (*plan.level_columns, *drawn) for name in identity)
         if is_telling and _is_copy_by_values(self._compare(df, identity, [*identity, *label])):
             return identity
         return None
@@ -80,10 +82,10 @@ class Training(NamedTuple):
 
     def _hash(self, df: DataFrame, names: Sequence[str]) -> Column:
         """A value hashes alike after a cast between numbers and booleans, as Spark ML makes of a label."""
-        values = []
+        plan, values = Plan.of(self.spec), []
         for name in names:
             field = df.schema[name]
-            is_key = name in (*self.spec.id, *self.spec.level_columns) and name not in self.spec.bins
+            is_key = name in (*self.spec.id, *plan.level_columns) and name not in plan.bins
             if is_key or key_columns.kind(field) in ("text", "date", "time"):
                 value = key_columns.text(field)
             else:
@@ -108,7 +110,7 @@ class Training(NamedTuple):
     def _refuse_twins(self, df: DataFrame, by_row: DataFrame, identity: Sequence[str]) -> None:
         """Of two rows that look the same and lie in different folds, each one's value holds the other's label."""
         twins = by_row.where(~F.col(_VALUES).eqNullSafe(F.col(own("other"))))
-        if not df.select(self._hash(df, identity).alias(_ROW)).join(twins, _ROW, how="left_semi").isEmpty():
+        if has_rows(df.select(self._hash(df, identity).alias(_ROW)).join(twins, _ROW, how="left_semi")):
             raise OutfoldError(
                 f"these are training rows, and {listed(identity)} cannot tell which, so they would see their own "
                 "labels. Keep a unique `id` and the scheme's columns, or transform the whole training frame and "

@@ -19,6 +19,7 @@ from outfold.inputs import local_fingerprint
 from outfold.inputs.local_fingerprint import SPARKS_SEED, Outline
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header
+from outfold.spec.sources import Source
 
 LEAKS = (
     "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
@@ -51,19 +52,20 @@ class TrainingRows(NamedTuple):
     outlines: tuple[tuple[str, Mapping[str, str]], ...] = ()  # as plain tuples, for a pickle
 
     @classmethod
-    def of(cls, strand: Header) -> "TrainingRows":
-        spec, outlines = strand.spec, dict(strand.outlines)
-        fitted = strand.batches[0]
-        if fitted in outlines and max(levels for levels, _ in strand.sizes) >= _ENOUGH_LEVELS:
+    def of(cls, header: Header, source: Source) -> "TrainingRows":
+        spec, facts = header.spec, header.of(source)
+        outlines, fitted = dict(facts.outlines), facts.batches[0]
+        most_levels = max(header.size(tier)[0] for tier in header.plan.only(source).tiers)
+        if fitted in outlines and most_levels >= _ENOUGH_LEVELS:
             outlines[fitted] = Outline(outlines[fitted].core, {})  # whatever has been done to the other columns
         return cls(
             id=spec.id,
-            labels=tuple(spec.label_columns),
-            fingerprints=tuple(each for each in strand.batches if spec.id or each not in outlines),
-            sample={id_hash % 2**64: row_hash % 2**64 for id_hash, row_hash in strand.sample},
+            labels=tuple(source.label_columns),
+            fingerprints=tuple(each for each in facts.batches if spec.id or each not in outlines),
+            sample={id_hash % 2**64: row_hash % 2**64 for id_hash, row_hash in facts.sample},
             time=spec.scheme.columns.get("time"),
-            cut=strand.cut,
-            levels=tuple(spec.level_columns),
+            cut=header.cut,
+            levels=tuple(header.plan.level_columns),
             outlines=tuple((each.core, each.others) for each in outlines.values()),
         )
 

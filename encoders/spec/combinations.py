@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
-from outfold.spec.features import normalized_columns
-from outfold.spec.schemes import AsOf
+from outfold.spec.plan import Plan
+from outfold.spec.sources import Source
 from outfold.spec.targets import OF_SCHEME, OF_SPEC
 
 if TYPE_CHECKING:
@@ -15,23 +16,24 @@ if TYPE_CHECKING:
 
 
 def refuse_unsound(spec: Spec) -> None:
-    """For a spec of one target and one horizon."""
-    _check_task(spec)
-    _check_trials(spec)
-    _check_scheme(spec)
-    if isinstance(spec.scheme, AsOf):
-        _check_as_of(spec, spec.scheme)
-    _check_features(spec)
-    _check_bins(spec)
-    _check_normalize(spec)
-    _check_outputs(spec)
-
-
-def refuse_unsound_split(spec: Spec) -> None:
-    """What must hold before a spec is split into strands."""
     _check_feature_names(spec)
-    _check_bins(spec)
-    _check_normalize(spec)
+    _check_targets(spec)
+    plan = Plan.of(spec)
+    for source in plan.targets:
+        _check_task(source)
+        _check_trials(spec, source)
+        _check_label_is_hidden(plan, source)
+        if spec.scheme.has_cut:
+            _check_label_arrives(source)
+    _check_scheme(plan)
+    _check_horizons(plan)
+    _check_bins(plan)
+    _check_normalize(plan)
+    _check_outputs(plan)
+    _check_names(plan)
+
+
+def _check_targets(spec: Spec) -> None:
     if spec.targets and spec.target:
         raise OutfoldError("`target` names one target and `targets` several. Keep one.")
     if len(spec.targets) > 1 and spec.scheme.fold_rule.stratify:
@@ -52,26 +54,27 @@ def refuse_unsound_split(spec: Spec) -> None:
                 )
 
 
-def refuse_unsound_strands(spec: Spec) -> None:
-    """What must hold between the strands, each of which is sound alone."""
-    if getattr(spec.scheme, "shrink_to_longer", False) and not any(each.place.longer for each in spec.strands):
+def _check_horizons(plan: Plan) -> None:
+    shrinks = any(aggregate.longer for aggregate in plan.aggregates.values())
+    if getattr(plan.spec.scheme, "shrink_to_longer", False) and not shrinks:
         raise OutfoldError("`shrink_to_longer` needs several windows or half lives. List them, or drop it.")
-    refuse_collisions([column.name for column in spec.added(spec.classes)] + spec.markers)
-    if twice := repeated(feature.name for strand in spec.strands for feature in strand.features):
-        raise OutfoldError(f"two features would be stored as {listed(twice)}. Give one another `name`.")
-    normalized = normalized_columns(spec.features)
-    for strand in spec.strands:
-        if exact := normalized.intersection(strand.level_columns) - normalized_columns(strand.features):
-            raise OutfoldError(
-                f"features with different windows disagree on whether to normalize {listed(sorted(exact))}. "
-                "Name it under `normalize` in each feature that has it."
-            )
+    if plan.spec.entity and any(tally.horizon.half_life for tally in plan.tallies):
+        raise OutfoldError("`entity` counts each entity once, so `half_life` has nothing to weigh. Use a `window`.")
 
 
-def refuse_lack_of_id(spec: Spec) -> None:
+def _check_names(plan: Plan) -> None:
+    aggregates = [aggregate for tally in plan.tallies for aggregate in tally.aggregates]
+    columns = [column for aggregate in aggregates for column in aggregate.columns(aggregate.source.classes)]
+    refuse_collisions([*(column.name for column in columns), *plan.markers])
+    if twice := repeated(aggregate.name for aggregate in aggregates) or repeated(each.name for each in plan.sources):
+        raise OutfoldError(f"two features or targets would be stored as {listed(twice)}. Give one another `name`.")
+
+
+def refuse_lack_of_id(plan: Plan) -> None:
     """For rows that have no position to stand in for their id, as those of Spark and of files have none."""
-    is_hashed = not (spec.sequence or spec.scheme.fold_rule.column)
-    if is_hashed and not spec.unit:
+    spec = plan.spec
+    is_hashed = not (spec.scheme.sequence or spec.scheme.fold_rule.column)
+    if is_hashed and not plan.unit:
         raise OutfoldError(
             f"`{spec.scheme.kind}` hashes each row's `id`. Name the columns that identify a row in `id`, "
             "or in a job on files with none, add `row_numbers`."
@@ -80,16 +83,16 @@ def refuse_lack_of_id(spec: Spec) -> None:
         raise OutfoldError("`noise` is drawn from each row's `id`. Set `id`.")
 
 
-def _check_task(spec: Spec) -> None:
-    task, prior = spec.task, spec.prior
-    missing = [key for key in ("target", "task") if not getattr(spec, key)]
+def _check_task(source: Source) -> None:
+    task, prior = source.task, source.prior
+    missing = [key for key in ("target", "task") if not getattr(source, key)]
     if missing:
         raise OutfoldError("\n".join(f"`{key}` is required. Add it to the spec settings." for key in missing))
-    if spec.positive is not None and task != "binary":
+    if source.positive is not None and task != "binary":
         raise OutfoldError(f"`positive` is for a binary task, not {task}. Drop it.")
-    if spec.classes and task != "multiclass":
+    if source.classes and task != "multiclass":
         raise OutfoldError(f"`classes` is for a multiclass task, not {task}. Drop it.")
-    if repeated(spec.classes or ()):
+    if repeated(source.classes or ()):
         raise OutfoldError("`classes` lists a label twice. Remove one.")
     if prior is not None and task == "multiclass":
         raise OutfoldError("one `prior` cannot serve several classes. Drop it.")
@@ -97,26 +100,24 @@ def _check_task(spec: Spec) -> None:
         raise OutfoldError(f"`prior` is {prior}. Use a rate from 0 to 1.")
 
 
-def _check_trials(spec: Spec) -> None:
-    if not spec.trials:
+def _check_trials(spec: Spec, source: Source) -> None:
+    if not source.trials:
         return
-    if spec.task != "binary" or spec.positive is not None:
+    if source.task != "binary" or source.positive is not None:
         raise OutfoldError("with `trials` the target counts the successes. Set `task: binary`, with no `positive`.")
     if spec.scheme.fold_rule.stratify:
         raise OutfoldError("`stratify` needs one label for each row, and a row of `trials` has many. Keep one.")
 
 
-def _check_as_of(spec: Spec, scheme: AsOf) -> None:
-    if not (scheme.delay or scheme.label_time):
+def _check_label_arrives(source: Source) -> None:
+    if not (source.delay or source.label_time):
         raise OutfoldError("`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`.")
-    if scheme.provisional is not None and not (scheme.delay and scheme.label_time):
+    if source.provisional is not None and not (source.delay and source.label_time):
         raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
-    if spec.entity and scheme.half_life:
-        raise OutfoldError("`entity` counts each entity once, so `half_life` has nothing to weigh. Use a `window`.")
 
 
-def _check_scheme(spec: Spec) -> None:
-    scheme = spec.scheme
+def _check_scheme(plan: Plan) -> None:
+    spec, scheme = plan.spec, plan.spec.scheme
     group, stratify = scheme.fold_rule.group, scheme.fold_rule.stratify
     if spec.entity and not (scheme.hides_own_fold or scheme.has_cut):
         raise OutfoldError(
@@ -126,31 +127,31 @@ def _check_scheme(spec: Spec) -> None:
         raise OutfoldError("`entity` counts each entity once, so `weight` has no meaning. Keep one.")
     if spec.entity and stratify:
         raise OutfoldError("`stratify` needs one label for each `entity`. Keep one.")
-    if stratify and spec.task == "regression":
+    if stratify and plan.targets[0].task == "regression":
         raise OutfoldError("`stratify` balances classes, and a regression has none. Drop it.")
-    if spec.sequence and spec.automatic:
+    if scheme.sequence and plan.automatic:
         raise OutfoldError(
-            f"`smoothing: auto` would read labels that come later in {spec.sequence!r}. "
+            f"`smoothing: auto` would read labels that come later in {scheme.sequence!r}. "
             "Set a number; `outfold tune` finds one."
         )
     for column, key in {group: "scheme.group", spec.entity: "entity"}.items():
-        if column in spec.level_columns and scheme.hides_own_fold:
+        if column in plan.level_columns and scheme.hides_own_fold:
             raise OutfoldError(
                 f"`features` holds {column!r}, which is also the `{key}`: each of its levels would lie in "
                 "one fold and see nothing. Remove it from `features`."
             )
 
 
-def _check_features(spec: Spec) -> None:
-    settings = spec.scheme.columns | {"weight": spec.weight, "entity": spec.entity, "trials": spec.trials}
-    label_derived = [key for key, column in settings.items() if column == spec.target]
-    if spec.target in spec.level_columns:
+def _check_label_is_hidden(plan: Plan, source: Source) -> None:
+    spec = plan.spec
+    settings = spec.scheme.columns | {key: getattr(source, key) for key in ("label_time", "weight", "entity", "trials")}
+    label_derived = [key for key, column in settings.items() if column == source.target]
+    if source.target in plan.level_columns:
         label_derived.append("features")
-    if spec.target in spec.id:
+    if source.target in spec.id:
         label_derived.append("id")
-    _check_feature_names(spec)
     if label_derived:
-        raise OutfoldError(f"{listed(label_derived)} holds the target {spec.target!r}, which leaks it. Remove it.")
+        raise OutfoldError(f"{listed(label_derived)} holds the target {source.target!r}, which leaks it. Remove it.")
 
 
 def _check_feature_names(spec: Spec) -> None:
@@ -161,9 +162,9 @@ def _check_feature_names(spec: Spec) -> None:
         raise OutfoldError(f"`features` holds {listed(twice)} twice, so its columns collide. Give one another `name`.")
 
 
-def _check_bins(spec: Spec) -> None:
+def _check_bins(plan: Plan) -> None:
     """A cross takes a column's bins from the feature that has them. A feature of that column alone must say so."""
-    bins = spec.bins
+    spec, bins = plan.spec, plan.bins
     for feature in spec.features:
         own = dict(feature.bins)
         checked = list(own)
@@ -179,9 +180,9 @@ def _check_bins(spec: Spec) -> None:
         raise OutfoldError(f"{listed(hashed)} tells rows or folds apart, so it cannot have `bins`. Bin a copy of it.")
 
 
-def _check_normalize(spec: Spec) -> None:
+def _check_normalize(plan: Plan) -> None:
     """As with bins, a cross follows the feature that normalizes its column, and a feature of that column says so."""
-    normalized = normalized_columns(spec.features)
+    spec, normalized = plan.spec, plan.normalized
     for feature in spec.features:
         column, *others = feature.columns
         if not others and column in normalized and column not in feature.normalized:
@@ -201,12 +202,20 @@ def _hashed_columns(spec: Spec) -> list[str]:
     return [name for name in (*spec.id, spec.entity, rule.group, rule.column) if name]
 
 
-def _check_outputs(spec: Spec) -> None:
-    odds = [output for output in spec.outputs if output in ("logit", "woe")]
-    exact = [output for output in spec.outputs if output in ("sum", "std")]
-    if not spec.outputs:
+def _check_outputs(plan: Plan) -> None:
+    spec = plan.spec
+    asked = {name: OUTPUTS[name] for name in spec.outputs}
+    odds = [name for name, output in asked.items() if output.needs_odds]
+    exact = [name for name, output in asked.items() if output.reveals_te]
+    of_rows = [name for name, output in asked.items() if not output.reads_label]
+    if not asked:
         raise OutfoldError("`outputs` is empty. Ask for `te` at least.")
-    if odds and spec.task == "regression":
+    if odds and any(source.task == "regression" for source in plan.targets):
         raise OutfoldError(f"a regression has no odds. Remove {listed(odds)} from `outputs`.")
     if spec.noise and exact:
         raise OutfoldError(f"{listed(exact)} would give away the `te` that `noise` hides. Drop one.")
+    if of_rows and not spec.scheme.has_cut:
+        raise OutfoldError(
+            f"{listed(of_rows)} looks back from a row's time, which `{spec.scheme.kind}` does not know. "
+            "Use `scheme: {kind: as_of}`, or drop it from `outputs`."
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import Field, StrictBool, model_validator
@@ -10,9 +9,9 @@ from pydantic import Field, StrictBool, model_validator
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
-from outfold.core.settings import Settings
 from outfold.spec import binning, horizons
 from outfold.spec.binning import Bins
+from outfold.spec.copies import CheckedCopies
 from outfold.spec.horizons import HalfLives, Horizon, Windows
 from outfold.spec.values import Name, Names, Smoothing, as_name, one_or_many
 
@@ -25,7 +24,7 @@ class Tier(NamedTuple):
     columns: tuple[str, ...]
 
 
-class Feature(Settings):
+class Feature(CheckedCopies):
     name: Name
     columns: Names = Field(min_length=1)
     parent: Names = Field((), max_length=limits.PARENTS)
@@ -84,12 +83,3 @@ class Feature(Settings):
         """From the farthest parent down to the feature itself."""
         parents = [Tier(self.name, len(self.parent) - at, self.path[: at + 1]) for at in range(len(self.parent))]
         return [*parents, Tier(self.name, 0, self.path)]
-
-
-def normalized_columns(features: Sequence[Feature]) -> set[str]:
-    """A column that one feature normalizes is normalized in all of them. One with bins has no text to normalize."""
-    normalized, binned = set[str](), set[str]()
-    for feature in features:
-        normalized.update(feature.normalized)
-        binned.update(dict(feature.bins))
-    return normalized - binned

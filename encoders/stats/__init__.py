@@ -1,1 +1,1 @@
-"""Sums that merge by addition, running sums, smoothing and the formula."""
+"""Sums by level and running sums on Spark, and the choice of m."""

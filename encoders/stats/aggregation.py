@@ -11,23 +11,25 @@ a hashed key and Spark's two-level map are no faster at that.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import measures_of, needed
+from outfold.aggregates.sums import Sums
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
+from outfold.engine.arithmetic import SPARK
 from outfold.engine.columns import named, pick, stacked
 from outfold.engine.differences import ratio
 from outfold.engine.workspace import Workspace
-from outfold.inputs.measures import measures_of, needed
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import CHANGED, refusing_changes
-from outfold.spec import Spec
+from outfold.spec.plan import Tally
 from outfold.stats.groupings import by_grouping, with_parent
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
-from outfold.stats.sums import Sums
 
 CellTotals = Mapping[str, float]  # each measure, over all the levels of one cell
 
@@ -42,13 +44,13 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
-    """One strand's sums.
+    """One tally's sums.
 
-    `frame`, which strands may share, has a row for each `grouping` and `level`, and a column for each accumulator in
+    `frame`, which tallies may share, has a row for each `grouping` and `level`, and a column for each accumulator in
     each cell.
     """
 
-    spec: Spec
+    tally: Tally
     frame: DataFrame
     packing: Packing
     sizes: Sequence[Size]  # of each grouping
@@ -60,37 +62,37 @@ class Statistics:
     def aggregate_rows(
         cls, rows: Rows, cell: Column, cells: int, workspace: Workspace, exact: bool = False
     ) -> list["Statistics"]:
-        """For each strand, sum the rows by level, keeping apart the `cells` that the `cell` expression puts them in.
+        """For each tally, sum the rows by level, keeping apart the `cells` that the `cell` expression puts them in.
 
         From `exact` sums, a row can be taken out again without a trace.
         """
-        spec, strands = rows.spec, rows.strands
-        packings = Packing.of_strands(strands, exact)
+        spec, tallies = rows.spec, rows.plan.tallies
+        packings = Packing.of_tallies(rows, exact)
         sums_per_level = cells * len(accumulators_of(packings))
         what = "sums for each level (folds times measures)"
         limits.at_most(limits.STATISTICS_PER_LEVEL, sums_per_level, what, "Use fewer folds.")
 
-        groupings = list(spec.groupings)
+        groupings = list(rows.plan.groupings)
         if spec.entity:
             groupings.append(())  # an entity counts once in each level, and once in the whole table
         keys = F.array(*map(rows.key, groupings)).alias("keys")
-        units = [_units(strand, keys, cell) for strand in strands]
+        units = [_units(rows, tally, keys, cell) for tally in tallies]
         if spec.entity:
-            packed = stacked(map(_packed_entities, strands, units, packings))
+            packed = stacked(map(partial(_packed_entities, rows), tallies, units, packings))
         else:
             # Packed before the rows are multiplied by the groupings, so that it is done once.
-            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(amounts_of(strands, packings))))
-        statistics = cls._aggregate(spec, packed, packings, cells, workspace)
+            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(amounts_of(rows, packings))))
+        statistics = cls._aggregate(tallies, packed, packings, cells, workspace)
         return [replace(each, units=its_units) for each, its_units in zip(statistics, units, strict=True)]
 
     @classmethod
-    def aggregate_sums(cls, spec: Spec, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
-        """One cell of one strand, from partial sums by `grouping` and `level`."""
-        return cls._aggregate(spec, sums.withColumn("cell", F.lit(0)), [Packing.plain(names)], 1, workspace)[0]
+    def aggregate_sums(cls, tally: Tally, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
+        """One cell of one tally, from partial sums by `grouping` and `level`."""
+        return cls._aggregate([tally], sums.withColumn("cell", F.lit(0)), [Packing.plain(names)], 1, workspace)[0]
 
     @classmethod
     def _aggregate(
-        cls, spec: Spec, packed: DataFrame, packings: Sequence[Packing], cells: int, workspace: Workspace
+        cls, tallies: Sequence[Tally], packed: DataFrame, packings: Sequence[Packing], cells: int, workspace: Workspace
     ) -> list["Statistics"]:
         sums = []
         for cell in range(cells):
@@ -99,15 +101,16 @@ class Statistics:
                 in_cell = f"sum({accumulator}) FILTER (WHERE cell = {cell})"
                 sums.append(F.expr(f"coalesce({in_cell}, 0) AS {accumulator}_{cell}"))
         frame = workspace.keep(packed.groupBy("grouping", "level").agg(*sums))
-        return [
-            cls(strand, frame, packing, *_summarise(strand, frame, packing, cells), splits=[range(cells)])
-            for strand, packing in zip(spec.strands, packings, strict=True)
-        ]
+        statistics = []
+        for tally, packing in zip(tallies, packings, strict=True):
+            sizes, totals = _summarise(tally, frame, packing, cells)
+            statistics.append(cls(tally, frame, packing, sizes, totals, splits=[range(cells)]))
+        return statistics
 
     def refuse_changed(self) -> None:
         """Sum the levels again. Spark computes a cached frame anew when its source is written to."""
         with refusing_changes():
-            _, totals = _summarise(self.spec, self.frame, self.packing, len(self.totals))
+            _, totals = _summarise(self.tally, self.frame, self.packing, len(self.totals))
         for before, now in zip(self.totals, totals, strict=True):
             # Sums of doubles differ in their last digits, and without limit where they cancel. Weights never do.
             if not math.isclose(before["n"], now["n"], rel_tol=1e-11):
@@ -117,8 +120,8 @@ class Statistics:
         return replace(self, splits=splits)
 
     def narrowed(self) -> "Statistics":
-        """Only the measures that the spec's outputs read."""
-        return replace(self, packing=self.packing.only(needed(self.spec, self.packing.measures)))
+        """Only the measures that the tally's outputs read."""
+        return replace(self, packing=self.packing.only(needed(self.tally, self.packing.measures)))
 
     @property
     def payloads(self) -> DataFrame:
@@ -146,7 +149,7 @@ class Statistics:
         """`payload0` for the farthest parent, `payload1` for the next, and so on down to the level's own `payload`."""
         levels = levels.withColumnRenamed("payload", f"payload{parents}")
         for tier in range(parents):
-            levels = with_parent(levels, self.spec, tier, self.payloads, {"payload": f"payload{tier}"})
+            levels = with_parent(levels, self.tally, tier, self.payloads, {"payload": f"payload{tier}"})
         return levels
 
 
@@ -154,11 +157,13 @@ def read_payload(payload: Column, split: Column, accumulators: Sequence[str]) ->
     return lambda accumulator: F.get(payload, split * len(accumulators) + accumulators.index(accumulator))
 
 
-def _units(rows: Rows, keys: Column, cell: Column) -> DataFrame:
+def _units(rows: Rows, tally: Tally, keys: Column, cell: Column) -> DataFrame:
     """What counts in a level: a labelled row with its `trials`, or the mean of one entity's rows there."""
-    entity, trials = rows.spec.entity, F.lit(1.0) if rows.trials is None else rows.trials
-    labels = {f"y{class_index}": y for class_index, y in enumerate(rows.y)}
-    unit = {"cell": cell, "weight": rows.unit_weight, "trials": trials, "entity": rows.key([entity] if entity else [])}
+    of_source, entity = rows.labels(tally.source), tally.source.entity
+    trials = F.lit(1.0) if of_source.trials is None else of_source.trials
+    labels = {f"y{class_index}": y for class_index, y in enumerate(of_source.y)}
+    unit = {"cell": cell, "weight": of_source.unit_weight, "trials": trials}
+    unit["entity"] = rows.key([entity] if entity else [])
     units = by_grouping(rows.df.select(keys, *named(unit | labels))).where(F.col("weight") > 0)
     if not entity:
         return units
@@ -167,9 +172,10 @@ def _units(rows: Rows, keys: Column, cell: Column) -> DataFrame:
     return units.groupBy("grouping", "level", "entity", "cell").agg(*named(means)).withColumns(once)
 
 
-def _packed_entities(rows: Rows, units: DataFrame, packing: Packing) -> DataFrame:
-    y = [F.col(f"y{class_index}") for class_index in rows.target.class_indices]
-    measures = measures_of(rows.spec, y, F.col("weight"), rows.origin)
+def _packed_entities(rows: Rows, tally: Tally, units: DataFrame, packing: Packing) -> DataFrame:
+    labels = rows.labels(tally.source)
+    y = [F.col(f"y{class_index}") for class_index in labels.class_indices]
+    measures = measures_of(SPARK, tally, y, F.col("weight"), labels.origin)
     return units.select("grouping", "level", "cell", *named(packing.pack(measures)))
 
 
@@ -181,20 +187,22 @@ def _sum_of_cells(accumulator: str, cells: Sequence[int]) -> str:
     return f"({_sum_of_cells(accumulator, cells[:half])} + {_sum_of_cells(accumulator, cells[half:])})"
 
 
-def _summarise(spec: Spec, frame: DataFrame, packing: Packing, cells: int) -> tuple[list[Size], list[CellTotals]]:
+def _summarise(tally: Tally, frame: DataFrame, packing: Packing, cells: int) -> tuple[list[Size], list[CellTotals]]:
     """The size of each grouping and the totals of each cell, from the job that also fills the cache."""
     in_all_cells = packing.unpack(lambda accumulator: F.expr(_sum_of_cells(accumulator, range(cells))))
     size = F.struct(
         F.count("*"),
         F.coalesce(F.sum(F.octet_length("level")), F.lit(0)),
-        F.count_if(in_all_cells.rows >= spec.min_count),
+        F.count_if(in_all_cells.rows >= tally.source.min_count),
     )
     column_sums = [F.expr(f"sum({name}) AS {name}") for name in frame.columns[2:]]
     by_cell = F.array(*(_measures_in_cell(packing, cell) for cell in range(cells)))
     summary = frame.groupBy("grouping").agg(size.alias("size"), *column_sums)
     found = {row.grouping: row for row in summary.select("grouping", "size", by_cell.alias("totals")).collect()}
 
-    sizes = [Size(*found[grouping]["size"]) if grouping in found else Size() for grouping in range(len(spec.groupings))]
+    sizes = []
+    for grouping in range(len(tally.groupings)):
+        sizes.append(Size(*found[grouping]["size"]) if grouping in found else Size())
     if not found:
         return sizes, [dict.fromkeys(packing.measures, 0.0) for _ in range(cells)]
     # Any grouping holds every row once. Where units differ from grouping to grouping, the last is the whole table.

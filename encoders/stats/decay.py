@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.instants import duration
 from outfold.engine.columns import named, own
-from outfold.spec import Spec
+from outfold.spec.plan import Tally
 
 # Sums are faded by no more halvings than these, so that the ratios of very old ones do not become 0 / 0.
 _MOST_FOR_ALL_ROWS = 400
@@ -25,8 +25,8 @@ class Decay(NamedTuple):
     half_life: int  # microseconds
 
     @classmethod
-    def of(cls, strand: Spec) -> "Decay":
-        return cls(duration(strand.horizon.half_life))
+    def of(cls, tally: Tally) -> "Decay":
+        return cls(duration(tally.horizon.half_life))
 
     def moved(self, measure: str, value: Column, moment: Column, to: Column) -> Column:
         """A sum as it stands at another moment."""

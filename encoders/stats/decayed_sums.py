@@ -12,6 +12,7 @@ from functools import partial
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.sums import Sums
 from outfold.engine.columns import one_row_each, own
 from outfold.stats import decay, interleaving
 from outfold.stats.decay import Decay
@@ -19,7 +20,6 @@ from outfold.stats.events import Event
 from outfold.stats.interleaving import BUCKET, LEVEL, POSITION, so_far
 from outfold.stats.packing import Packing, ReadAccumulator
 from outfold.stats.running_sums import AddSums, Shuffle
-from outfold.stats.sums import Sums
 
 _HALF_LIVES_IN_AN_EPOCH = 150  # two epochs' growth still leaves room for the square of a label of 1e100
 
@@ -29,7 +29,7 @@ _TIME, _NEWEST = own("event_time"), own("newest")
 
 @dataclass(frozen=True)
 class DecayedSums:
-    """For one target, and so for one set of events, under any number of half lives."""
+    """For one source, and so for one set of events, under any number of half lives."""
 
     events: Sequence[Event]  # with the amounts of all the packings
     time: Column  # from which a row's age is counted
@@ -43,8 +43,8 @@ class DecayedSums:
     def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
         return [partial(self._added_to, shuffle) for shuffle in shuffles]
 
-    def sums(self, strand: int, of_level: ReadAccumulator, of_all: ReadAccumulator, cut: Column) -> Sums:
-        packing, its_decay = self.packings[strand]
+    def sums(self, at: int, of_level: ReadAccumulator, of_all: ReadAccumulator, cut: Column) -> Sums:
+        packing, its_decay = self.packings[at]
         return Sums(its_decay.at_cut(packing.unpack(of_level).measures, of_level(_MOMENT), of_all(_MOMENT), cut))
 
     @property

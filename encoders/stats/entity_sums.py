@@ -12,35 +12,39 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import measures_of
+from outfold.aggregates.sums import Sums
+from outfold.engine.arithmetic import SPARK
 from outfold.engine.columns import named, one_row_each, own
 from outfold.engine.differences import ratio
-from outfold.inputs.measures import measures_of
-from outfold.inputs.rows import Rows
+from outfold.inputs.labels import Labels
+from outfold.spec.plan import Tally
 from outfold.stats import interleaving
 from outfold.stats.events import Event
 from outfold.stats.interleaving import BUCKET, LEVEL, POSITION, so_far
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.stats.running_sums import AddSums, Shuffle
-from outfold.stats.sums import Sums
 
 _ENTITY = own("entity")
 
 
-def once(rows: Rows, of_entity: Sums) -> dict[str, Column]:
+def once(tally: Tally, of_entity: Sums, class_indices: range, origin: float) -> dict[str, Column]:
     """What an entity adds to a level, from the sums of its visible rows there."""
-    means = [ratio(of_entity.sum(class_index), of_entity.n) for class_index in rows.target.class_indices]
-    return measures_of(rows.spec, means, (of_entity.n > 0).cast("double"), rows.origin)
+    means = [ratio(of_entity.sum(class_index), of_entity.n) for class_index in class_indices]
+    return measures_of(SPARK, tally, means, (of_entity.n > 0).cast("double"), origin)
 
 
 class EntityPacking(NamedTuple):
-    """One strand's accumulators."""
+    """One tally's accumulators."""
 
-    rows: Rows
+    tally: Tally
+    labels: Labels
     of_rows: Packing
     of_entities: Packing
 
     def added_by(self, entity: ReadAccumulator) -> dict[str, Column]:
-        return self.of_entities.pack(once(self.rows, self.of_rows.unpack(entity)))
+        sums = self.of_rows.unpack(entity)
+        return self.of_entities.pack(once(self.tally, sums, self.labels.class_indices, self.labels.origin))
 
 
 @dataclass(frozen=True)

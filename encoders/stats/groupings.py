@@ -1,4 +1,4 @@
-"""Frames that hold the levels of all groupings together, told apart by `grouping`, an index into `spec.groupings`."""
+"""Frames that hold the levels of all groupings together, told apart by `grouping`, an index into `tally.groupings`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from outfold.engine.columns import named, pick
 from outfold.inputs import key_columns
-from outfold.spec import Spec
+from outfold.spec.plan import Tally
 
 _NO_GROUPING = -1
 
@@ -19,16 +19,21 @@ def by_grouping(df: DataFrame) -> DataFrame:
 
 
 def with_parent(
-    children: DataFrame, spec: Spec, tier: int, source: DataFrame, renamed: Mapping[str, str], also: Sequence[str] = ()
+    children: DataFrame,
+    tally: Tally,
+    tier: int,
+    source: DataFrame,
+    renamed: Mapping[str, str],
+    also: Sequence[str] = (),
 ) -> DataFrame:
     """Bring the `renamed` columns of `source` from each level's parent at a `tier`, where 0 is the farthest.
 
     The columns in `also` must be equal too.
     """
     parent_groupings = []
-    for grouping in spec.groupings:
+    for grouping in tally.groupings:
         parent = grouping[: tier + 1]
-        parent_groupings.append(spec.groupings.index(parent) if parent in spec.groupings else _NO_GROUPING)
+        parent_groupings.append(tally.groupings.index(parent) if parent in tally.groupings else _NO_GROUPING)
 
     join_keys = {f"parent_{name}": F.col(name) for name in ("grouping", "level", *also)}
     brought = {new: F.col(old) for old, new in renamed.items()}

@@ -28,10 +28,10 @@ def on_narrow_rows(
     rows: Rows, positions: Sequence[Column], find: Callable[[Rows], VisibleSums], workspace: Workspace
 ) -> VisibleSums:
     """What `find` gives for the rows, which depends on their `positions` and their levels."""
-    kept = [name for name in rows.df.columns if name in rows.spec.input_columns or name == ROW_POSITION]
+    kept = [name for name in rows.df.columns if name in rows.plan.input_columns or name == ROW_POSITION]
     others = [field for field in rows.df.schema if field.name not in kept]
     width = sum(1 if key_columns.has_text(field) else _COLUMNS_IN_A_NESTED_ONE for field in others)
-    shuffles = len(rows.spec.groupings) * len(positions)
+    shuffles = len(rows.plan.groupings) * len(positions)
     # An engine without the long form cannot spill a join, and would have to hold all the sums in memory.
     if width * shuffles < WORTH_A_JOIN or not long_form.runs_on(rows.df):
         return find(rows)
@@ -41,7 +41,7 @@ def on_narrow_rows(
 
 
 def _standpoint(rows: Rows, positions: Sequence[Column]) -> Column:
-    levels = [rows.key([column]) for column in rows.spec.level_columns]
+    levels = [rows.key([column]) for column in rows.plan.level_columns]
     return key_columns.joined([*(position.cast(T.StringType()) for position in positions), *levels])
 
 

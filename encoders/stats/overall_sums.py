@@ -6,35 +6,36 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import reads_overall
 from outfold.engine.columns import own
 from outfold.engine.differences import beside_few, from_arrow
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
-from outfold.spec import Spec
+from outfold.spec.plan import Grouping, Tally, groupings_of
 from outfold.stats.events import EventTotals
 from outfold.stats.packing import ReadAccumulator
-from outfold.stats.running_sums import ROOT, Grouping, RunningSums
+from outfold.stats.running_sums import ROOT, RunningSums
 from outfold.stats.running_window import PlainSums
 
 
 def add_with_overall(
     frame: DataFrame,
     rows: Rows,
-    strands: Sequence[Spec],
+    tallies: Sequence[Tally],
     position: Column,
     summer: PlainSums,
     workspace: Workspace,
     all_positions: Sequence[int] | None = None,
 ) -> tuple[DataFrame, dict[Grouping, ReadAccumulator]]:
-    """The sums of the strands' groupings and of `ROOT`. `all_positions` are all that can occur, where those are few."""
+    """The sums of the tallies' groupings and of `ROOT`. `all_positions` are all that can occur, where those are few."""
     running = RunningSums(rows, position, summer)
-    groupings = list(dict.fromkeys(grouping for spec in strands for grouping in spec.groupings))
-    reads_overall = any(spec.prior is None or {"freq", "std"} & {*spec.outputs} for spec in strands)
-    if reads_overall and not all_positions:
+    groupings = groupings_of(tallies)
+    needs_overall = any(map(reads_overall, tallies))
+    if needs_overall and not all_positions:
         return running.add_sums(frame, [*groupings, ROOT], workspace)
 
     frame, readers = running.add_sums(frame, groupings, workspace)
-    if reads_overall and all_positions:
+    if needs_overall and all_positions:
         frame = _join_overall(frame, EventTotals(rows, summer.events, summer.accumulators), position, all_positions)
     return frame, readers | {ROOT: lambda accumulator: F.col(_overall(accumulator))}
 

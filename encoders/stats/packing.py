@@ -16,10 +16,11 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import counts_only
+from outfold.aggregates.sums import Sums
 from outfold.engine.columns import named, total
-from outfold.inputs.measures import counts_only
 from outfold.inputs.rows import Rows
-from outfold.stats.sums import Sums
+from outfold.spec.plan import Tally
 
 ReadAccumulator = Callable[[str], Column]  # from an accumulator's name to its value
 
@@ -57,10 +58,10 @@ class Packing:
         return cls({measure: [Slot(measure)] for measure in measures}, exact=False)
 
     @classmethod
-    def fastest(cls, rows: Rows) -> "Packing":
+    def fastest(cls, rows: Rows, tally: Tally) -> "Packing":
         """Two counts to a long where they fit, which halves the sums that an aggregation keeps."""
-        measures = list(rows.measures())
-        if not counts_only(rows.spec) or rows.labels.most_counted > _MOST_ROWS_IN_A_HALF:
+        measures = list(rows.measures(tally))
+        if not counts_only(tally) or rows.labels(tally.source).most_counted > _MOST_ROWS_IN_A_HALF:
             return cls.plain(measures)
         slots = {}
         for index, measure in enumerate(measures):
@@ -69,13 +70,13 @@ class Packing:
         return cls(slots, exact=True)
 
     @classmethod
-    def fit_exact(cls, rows: Rows, variants: Sequence[Mapping[str, Column]]) -> "Packing":
+    def fit_exact(cls, rows: Rows, tally: Tally, variants: Sequence[Mapping[str, Column]]) -> "Packing":
         """Accumulators from which a row can be subtracted without a trace, however large its label.
 
         In doubles, (a + y) − y is not a: the last bits would carry the row's own label. So each measure is cut into
         limbs at fixed powers of two, as many as its values span in any of the `variants` of the measures.
         """
-        counted = cls.fastest(rows)
+        counted = cls.fastest(rows, tally)
         if counted.exact:
             return counted
         slots = {}
@@ -85,9 +86,11 @@ class Packing:
         return cls(slots, exact=True)
 
     @classmethod
-    def of_strands(cls, strands: Sequence[Rows], exact: bool) -> list["Packing"]:
-        """One for each strand, with accumulators of its own. They are all longs or all doubles, to share an array."""
-        packings = [cls.fit_exact(rows, [rows.measures()]) if exact else cls.fastest(rows) for rows in strands]
+    def of_tallies(cls, rows: Rows, exact: bool) -> list["Packing"]:
+        """One for each tally, with accumulators of its own. They are all longs or all doubles, to share an array."""
+        packings = []
+        for tally in rows.plan.tallies:
+            packings.append(cls.fit_exact(rows, tally, [rows.measures(tally)]) if exact else cls.fastest(rows, tally))
         if not all(packing.exact for packing in packings):
             packings = [cls.plain(packing.measures) for packing in packings]
         return kept_apart(packings)
@@ -147,11 +150,11 @@ def accumulators_of(packings: Iterable[Packing]) -> list[str]:
     return [accumulator for packing in packings for accumulator in packing.accumulators]
 
 
-def amounts_of(strands: Sequence[Rows], packings: Sequence[Packing]) -> dict[str, Column]:
-    """What a row adds to the accumulators of all the strands."""
+def amounts_of(rows: Rows, packings: Sequence[Packing]) -> dict[str, Column]:
+    """What a row adds to the accumulators of all the tallies."""
     amounts: dict[str, Column] = {}
-    for rows, packing in zip(strands, packings, strict=True):
-        amounts |= packing.pack(rows.measures())
+    for tally, packing in zip(rows.plan.tallies, packings, strict=True):
+        amounts |= packing.pack(rows.measures(tally))
     return amounts
 
 

@@ -16,10 +16,10 @@ from outfold.engine.columns import own
 from outfold.engine.long_form import AT, KEY, LongForm
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
+from outfold.spec.plan import Grouping
 from outfold.stats.buckets import Buckets
 from outfold.stats.packing import ReadAccumulator
 
-Grouping = tuple[str, ...]
 ROOT: Grouping = ()  # the grouping at which all rows are one level
 
 # The rows are shuffled once for each grouping. Broadcasting the small groupings would save only 5%, which does not pay

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.formula import Formula
+from outfold.aggregates.measures import counts_only
 from outfold.engine.columns import named, pick, stacked
-from outfold.inputs.measures import counts_only
+from outfold.spec.plan import Aggregate
 from outfold.stats.aggregation import Statistics
-from outfold.stats.formula import Formula, shrink
+from outfold.stats.classes import each_class, of_class
 from outfold.stats.groupings import with_parent
 
 GRID = [2.0**power for power in range(-3, 11)]  # in units of the mean weight
@@ -35,20 +37,21 @@ class _Case(NamedTuple):
 
 
 def choose(statistics: Statistics, formula: Formula, class_indices: range) -> dict[str, list[float]]:
-    """Each feature's m in each of the statistics' splits."""
-    spec = statistics.spec
-    curves = _score_grid(statistics, formula, class_indices) if spec.automatic else {}
+    """Each aggregate's m in each of the statistics' splits."""
+    tally = statistics.tally
+    automatic = [aggregate for aggregate in tally.aggregates if aggregate.smoothing == "auto"]
+    curves = _score_grid(statistics, automatic, formula, class_indices) if automatic else {}
     mean_weights = _mean_weights(statistics)
+
     chosen: dict[str, list[float]] = {}
-    for feature in spec.features:
-        setting = spec.smoothing_of(feature)
-        if setting != "auto":
-            chosen[feature.name] = [setting for _ in statistics.splits]
+    for aggregate in tally.aggregates:
+        if aggregate.smoothing != "auto":
+            chosen[aggregate.name] = [aggregate.smoothing for _ in statistics.splits]
             continue
-        chosen[feature.name] = []
+        feature, chosen[aggregate.name] = aggregate.feature, []
         for split, mean_weight in enumerate(mean_weights):
-            case = _Case(len(feature.parent), spec.groupings.index(feature.path), split)
-            chosen[feature.name].append(_best_step(curves.get(case, {})) * mean_weight)
+            case = _Case(len(feature.parent), tally.groupings.index(feature.path), split)
+            chosen[aggregate.name].append(_best_step(curves.get(case, {})) * mean_weight)
     return chosen
 
 
@@ -62,20 +65,22 @@ def _best_step(curve: Curve) -> float:
 def _mean_weights(statistics: Statistics) -> list[float]:
     """In each split."""
     weights = statistics.total("n")
-    counts = statistics.total("rows") if statistics.spec.weight else weights
+    counts = statistics.total("rows") if statistics.tally.source.weight else weights
     return [weight / count if count else 1.0 for weight, count in zip(weights, counts, strict=True)]
 
 
-def _score_grid(statistics: Statistics, formula: Formula, class_indices: range) -> Mapping[_Case, Curve]:
-    spec = statistics.spec
+def _score_grid(
+    statistics: Statistics, aggregates: Sequence[Aggregate], formula: Formula, class_indices: range
+) -> Mapping[_Case, Curve]:
     groupings_by_parents = defaultdict(list)
-    for feature in spec.automatic:
-        groupings_by_parents[len(feature.parent)].append(spec.groupings.index(feature.path))
+    for aggregate in aggregates:
+        feature = aggregate.feature
+        groupings_by_parents[len(feature.parent)].append(statistics.tally.groupings.index(feature.path))
 
     errors = []
     for parents, groupings in groupings_by_parents.items():
         cohorts = _cohorts(statistics, formula, class_indices, parents, groupings)
-        errors.append(_errors(cohorts, statistics, parents))
+        errors.append(_errors(cohorts, statistics, formula, parents))
 
     curves: dict[_Case, Curve] = defaultdict(dict)
     for row in stacked(errors).collect():
@@ -91,44 +96,44 @@ def _cohorts(
     For each tier, from the farthest parent to the level, it has that tier's `n` and `sum`, and the units' `mean` there.
     A whole level is one cohort, unless its units differ in weight, or in their mean at a parent.
     """
-    spec = statistics.spec
+    source = statistics.tally.source
     split, class_index = F.col("split"), F.col("class_index")
-    unit_by_unit = bool(spec.weight or (spec.entity and parents))
+    unit_by_unit = bool(source.weight or (source.entity and parents))
 
     frame = statistics.payloads.where(F.col("grouping").isin(*groupings))
     if unit_by_unit:
         frame = _units_of(frame, statistics, class_indices, parents)
     frame = statistics.with_parents(frame, parents)
     frame = frame.withColumn("split", F.explode(F.lit([*range(len(statistics.splits))])))
-    frame = frame.withColumn("class_index", F.explode(F.lit([*class_indices])))
+    frame = each_class(frame, class_indices)
 
     tiers = []
     for tier in range(parents + 1):
         sums = statistics.sums_in(F.col(f"payload{tier}"), split)
-        tiers.append(sums.of_class(class_index, class_indices))
+        tiers.append(of_class(sums, class_indices))
 
     if unit_by_unit:
         cells_by_split = F.array(*(F.lit([*cells]) for cells in statistics.splits))
         frame = frame.where(F.array_contains(F.get(cells_by_split, split), F.col("cell")))
         means = [F.get(f"means{tier}", class_index) for tier in range(parents + 1)]
         cohort = {"count": F.col("trials"), "weight": F.col("weight"), "scatter": F.lit(0.0)}
-        if spec.trials and not spec.entity:  # a row's trials are each 0 or 1
+        if source.trials and not source.entity:  # a row's trials are each 0 or 1
             cohort["scatter"] = F.col("trials") * F.col("weight") * means[-1] * (1 - means[-1])
     else:
         level = tiers[-1]
         frame = frame.where(level.n > 0)
-        cohort = {"count": level.n, "weight": F.lit(1.0), "scatter": level.scatter(0, formula.origin)}
+        cohort = {"count": level.n, "weight": F.lit(1.0), "scatter": formula.scatter(level, 0)}
         means = [level.sum(0) / level.n for _ in tiers]
     for tier, (sums, mean) in enumerate(zip(tiers, means, strict=True)):
         cohort |= {f"n{tier}": sums.n, f"sum{tier}": sums.sum(0), f"mean{tier}": mean}
 
     cohorts = frame.select("grouping", "split", "class_index", *named(cohort))
-    if counts_only(spec):
+    if counts_only(statistics.tally):
         # Few pairs of counts occur, so a million levels come down to some thousands of distinct cohorts.
         cohorts = cohorts.groupBy(*cohorts.columns).agg(F.count("*").alias("copies"))
     else:
         cohorts = cohorts.withColumn("copies", F.lit(1))
-    overall = statistics.overall(split).of_class(class_index, class_indices)
+    overall = of_class(statistics.overall(split), class_indices)
     return cohorts.withColumn("prior", formula.prior(overall, 0))
 
 
@@ -140,14 +145,14 @@ def _units_of(levels: DataFrame, statistics: Statistics, class_indices: range, p
     is_own = (F.col("grouping") == F.col("own_grouping")) & F.col("level").eqNullSafe(F.col("own_level"))
     frame = units.join(own_levels, is_own, how="inner")
     for tier in range(parents):
-        if statistics.spec.entity:  # an entity's mean at a parent takes in its rows of other levels
-            frame = with_parent(frame, statistics.spec, tier, units, {"means": f"means{tier}"}, also=["entity"])
+        if statistics.tally.source.entity:  # an entity's mean at a parent takes in its rows of other levels
+            frame = with_parent(frame, statistics.tally, tier, units, {"means": f"means{tier}"}, also=["entity"])
         else:
             frame = frame.withColumn(f"means{tier}", F.col("means"))
     return frame.withColumnRenamed("means", f"means{parents}")
 
 
-def _errors(cohorts: DataFrame, statistics: Statistics, parents: int) -> DataFrame:
+def _errors(cohorts: DataFrame, statistics: Statistics, formula: Formula, parents: int) -> DataFrame:
     """The summed squared `error` by `grouping`, `split` and `step` of the grid.
 
     A unit's left-out encoding is linear in its own y. So a cohort's error is that of a unit at the cohort's mean,
@@ -161,7 +166,7 @@ def _errors(cohorts: DataFrame, statistics: Statistics, parents: int) -> DataFra
     for tier in range(parents + 1):
         others_n = F.col(f"n{tier}") - weight
         others_sum = F.col(f"sum{tier}") - weight * F.col(f"mean{tier}")
-        te_at_mean = shrink(others_sum, others_n, te_at_mean, m)
+        te_at_mean = formula.shrink(others_sum, others_n, te_at_mean, m)
         te_fall = (weight + m * te_fall) / (others_n + m)
 
     miss_at_mean = F.col(f"mean{parents}") - te_at_mean

@@ -1,45 +1,44 @@
-"""The sums that a row may see, as a scheme hands them to the formula."""
+"""The sums that every row may see, as a scheme hands them to the formula."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.spec import Spec
-from outfold.stats.sums import Sums
+from outfold.aggregates.sums import Sums, Visible
+from outfold.inputs.rows import Rows
+from outfold.spec.plan import Grouping, Tally
 
-
-class Longer(NamedTuple):
-    """For each class, what the same level has over the next longer horizon, and the prior of the longest."""
-
-    te: Sequence[Column]
-    prior: Sequence[Column]
-
-
-@dataclass(frozen=True)
-class Visible:
-    """What one row may see for one feature."""
-
-    levels: Sequence[Sums]  # from the farthest parent down to the row's own level
-    overall: Sums  # of any level: the source of the prior and the variance
-    m: Column
-    all_n: Column | None = None  # where the visible rows are not those of `overall`
-    longer: Longer | None = None  # what the level shrinks toward, in place of its parents and the prior
+ByAggregate = Mapping[str, Sequence[Visible]]  # there are several only under several permutations
 
 
 class VisibleSums(NamedTuple):
-    """Every input row once, with the working columns from which `visible` reads each feature's sums."""
+    """Every input row once, with the working columns from which `visible` reads each aggregate's sums."""
 
     frame: DataFrame
-    visible: Mapping[str, Sequence[Visible]]  # a feature has several only under several permutations
+    visible: ByAggregate
 
 
-def as_they_stood(spec: Spec, sums_of: Callable[[tuple[str, ...]], Sums]) -> dict[str, list[Visible]]:
-    """For a strand whose levels and prior are alike running sums, which are given by grouping."""
+def as_they_stood(tally: Tally, sums_of: Callable[[Grouping], Sums]) -> dict[str, list[Visible]]:
+    """For a tally whose levels and prior are alike running sums, which are given by grouping."""
     visible = {}
-    for feature in spec.features:
-        levels = [sums_of(tier.columns) for tier in feature.tiers]
-        visible[feature.name] = [Visible(levels, sums_of(()), F.lit(spec.smoothing_of(feature)))]
+    for aggregate in tally.aggregates:
+        levels = [sums_of(tier.columns) for tier in aggregate.tiers]
+        visible[aggregate.name] = [Visible(levels, sums_of(()), F.lit(aggregate.smoothing))]
     return visible
+
+
+def with_longer(rows: Rows, visible: ByAggregate) -> ByAggregate:
+    """The same sums, in which each aggregate that shrinks toward a longer one is linked to it."""
+    linked = dict(visible)
+    for tally in rows.plan.longest_first:
+        labels = rows.labels(tally.source)
+        for aggregate in tally.aggregates:
+            if aggregate.longer and aggregate.name in linked:
+                (its_own,) = linked[aggregate.name]
+                (of_longer,) = linked[aggregate.longer.name]
+                longer = labels.formula.as_longer(of_longer, labels.class_indices)
+                linked[aggregate.name] = [replace(its_own, longer=longer)]
+    return linked

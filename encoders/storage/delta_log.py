@@ -48,6 +48,11 @@ def replace_where(uri: str, after_commit: int, where: str, rows: DataFrame) -> N
     _write(_open(uri, after_commit), rows, mode="overwrite", predicate=where)
 
 
+def replace_all(uri: str, after_commit: int, rows: DataFrame, partitions: Sequence[str]) -> None:
+    """The same for all the rows, with their schema and their partitions."""
+    _write(_open(uri, after_commit), rows, mode="overwrite", schema_mode="overwrite", partition_by=[*partitions])
+
+
 def _write(table: Any, rows: DataFrame, **options: Any) -> None:
     import deltalake
 

@@ -1,7 +1,7 @@
 """Replacing a Delta table, or a Parquet or CSV file, whole: its rows, its schema and its properties."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
@@ -22,7 +22,9 @@ from outfold.storage.properties import read_properties, set_properties, unset_pr
 _COLUMN_MAPPING = "delta.columnMapping.mode"
 
 
-def replace_table(df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None = None) -> None:
+def replace_table(
+    df: DataFrame, target: Location, properties: Mapping[str, str], partitions: Sequence[str] = ()
+) -> None:
     """The rows change in one commit: a reader sees the old ones or the new ones."""
     spark = df.sparkSession
     target.refuse_other_files(spark)
@@ -32,30 +34,34 @@ def replace_table(df: DataFrame, target: Location, properties: Mapping[str, str]
     if _needs_mapping(df.schema) or _COLUMN_MAPPING in present:
         properties[_COLUMN_MAPPING] = "name"
     if is_embedded(df):
-        _overwrite_in_steps(df, target, present, properties, partition)
+        _overwrite_in_steps(df, target, present, properties, partitions)
         return
     try:
-        _table_writer(df, target, properties, partition).createOrReplace()
+        _table_writer(df, target, properties, partitions).createOrReplace()
     except AnalysisException as error:
         if not lacks_replace_table(error):
             raise
         if target.commit(spark) is None:
-            _table_writer(df, target, properties, partition).create()
+            _table_writer(df, target, properties, partitions).create()
         else:
-            _overwrite_in_steps(df, target, present, properties, partition)
+            _overwrite_in_steps(df, target, present, properties, partitions)
 
 
 def _table_writer(
-    df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None
+    df: DataFrame, target: Location, properties: Mapping[str, str], partitions: Sequence[str]
 ) -> DataFrameWriterV2:
     writer = df.writeTo(target.sql).using("delta")
     for key, value in properties.items():
         writer = writer.tableProperty(key, value)
-    return writer.partitionedBy(F.col(partition)) if partition else writer
+    return writer.partitionedBy(*map(F.col, partitions)) if partitions else writer
 
 
 def _overwrite_in_steps(
-    df: DataFrame, target: Location, present: Mapping[str, str], properties: Mapping[str, str], partition: str | None
+    df: DataFrame,
+    target: Location,
+    present: Mapping[str, str],
+    properties: Mapping[str, str],
+    partitions: Sequence[str],
 ) -> None:
     """Our properties describe the rows, so the old ones go before the rows change and the new ones come after."""
     spark = df.sparkSession
@@ -67,9 +73,7 @@ def _overwrite_in_steps(
         writer = writer.options(**for_delta)
     ours = {key: value for key, value in present.items() if key.startswith("outfold.")}
     with _unset_for_a_write(spark, target, ours):
-        writer.save(
-            target.make_room(spark) if target.path else target.look_up_folder(spark), partitionBy=partition or []
-        )
+        writer.save(target.make_room(spark) if target.path else target.look_up_folder(spark), partitionBy=[*partitions])
     set_properties(spark, target, dict(properties.items() - for_delta.items()))
 
 

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 
 from outfold import OutfoldError
+from outfold.engine.differences import has_rows
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
@@ -34,7 +35,7 @@ def run(context: Context) -> None:
     rates = context.rates(args.version)
     df = context.read(Roles.in_serving(rates.spec))
     writing.refuse_unsafe(context.spark, output)
-    if df.isEmpty():
+    if not has_rows(df):
         raise OutfoldError("the input has no rows. Check its location.")
     encoded = rates.apply(df, broadcast_mb=job.broadcast_mb, allow_leakage=args.allow_leakage)
     with step("Measuring coverage"):

@@ -1,7 +1,6 @@
 """Export the rates: as a file for Lookup, as warehouse SQL or dbt models, or as time series feature tables."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -44,15 +43,14 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, location = context.args, context.job.location("rates")
     _refuse_mixed_modes(args)
+    options = {"pinned": bool(args.version), "time": args.time, "keep_case": args.keep_case}
     if args.dbt:
-        serving = context.rates(args.version)._in_sql(bool(args.version), args.time)
         rates_table = args.rates_table or (location.sql if location.table else "rates")
-        folder = RateTable._write_dbt(Path(args.dbt), serving, rates_table, args.input_table, args.sql, args.keep_case)
+        folder = context.rates(args.version).dbt(args.dbt, rates_table, args.input_table, dialect=args.sql, **options)
         say(f"dbt models: {folder}")
     elif args.sql:
         in_place = location.sql if location.table or args.sql in RateTable.SPARK_DIALECTS else "rates"
         names = args.rates_table or in_place, args.input_table, args.view
-        options = {"pinned": bool(args.version), "time": args.time, "keep_case": args.keep_case}
         statements = context.rates(args.version).sql(args.sql, *names, **options)
         print("".join(f"{statement};\n\n" for statement in statements), end="")
     elif args.feature_table:

@@ -48,7 +48,7 @@ def run(context: Context) -> None:
                 overwrite=args.overwrite,
                 promote=args.promote or None,
                 force=args.force,
-                compact=args.compact,
+                backfill=args.backfill,
                 alongside=write_training_table,
             )
     summaries.features(rates)

@@ -16,7 +16,7 @@ until those commits expire, by default after 30 days."""
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser, version=None)
-    parser.add_argument("--column", "--feature", required=True, help="the input column that the levels come from")
+    parser.add_argument("--column", required=True, help="the input column that the levels come from")
     parser.add_argument("--level", action="append", required=True, help="a value to remove; may be repeated")
 
 

@@ -77,15 +77,16 @@ def run(context: Context) -> None:
 
 
 def _find_serving_version(context: Context) -> str | None:
-    """The current version, unless it stands at the batch's end or later: then the last one that stands before."""
+    """The current version, unless it stands at the batch's end or later: then the last before it that went live."""
     args = context.args
     if args.version or not args.as_of:
         raise OutfoldError("--served finds the version by the time in --as-of. Pass that, and no --version.")
     end = instants.utc(instants.micros(args.as_of))
-    cuts = {}
-    for version in reversed(RateTable.versions(context.spark, context.job.location("rates"))):
+    location, cuts = context.job.location("rates"), {}
+    timeline = RateTable.timeline(context.spark, location)
+    for version in reversed(RateTable.versions(context.spark, location)):
         cut = version.cut or version.fitted_at
-        if cut >= end:
+        if cut >= end or version.name not in timeline:
             continue
         if version.current:
             return version.name

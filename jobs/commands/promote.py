@@ -12,10 +12,16 @@ def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser, version=None)
     parser.add_argument("--version", required=True, help="the version to serve")
+    flags.backfill(parser)
     parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
 
 
 def run(context: Context) -> None:
-    location, version = context.job.location("rates"), context.args.version
-    before = RateTable.promote(context.spark, location, version, force=context.args.force)
-    say(f"Version {version} is current" + (", as it was." if before == version else f", in place of {before}."))
+    args, location = context.args, context.job.location("rates")
+    before = RateTable.promote(context.spark, location, args.version, force=args.force, backfill=args.backfill)
+    if before == args.version:
+        say(f"Version {args.version} is current, as it was.")
+    elif args.backfill:
+        say(f"Version {args.version} is on the timeline, and {before} stays current.")
+    else:
+        say(f"Version {args.version} is current, in place of {before}.")

@@ -28,18 +28,20 @@ def run(context: Context) -> None:
         raise OutfoldError("--level needs to know its feature. Add --feature.")
     rates = context.rates(args.version)
     if args.feature:
-        names = [each.name for each in rates._header.in_strands(args.feature)] or [args.feature]
+        names = [each.name for each in rates.header.plan.of_feature(args.feature)] or [args.feature]
         for name in names:
             if len(names) > 1:
                 say(f"\n{name}")
             _show_evidence(rates, name, args.level)
         return
-    rows = []
-    for each in RateTable.versions(context.spark, context.job.location("rates")):
-        rows.append(["current" if each.current else "", each.name, each.fitted_at, each.cut, each.levels])
+    rows, location = [], context.job.location("rates")
+    timeline = RateTable.timeline(context.spark, location)
+    for each in RateTable.versions(context.spark, location):
+        standing = "current" if each.current else "on the timeline" if each.name in timeline else ""
+        rows.append([standing, each.name, each.fitted_at, each.cut, each.levels])
     table(["", "version", "fitted at", "cut", "levels"], rows)
     spec = rates.spec
-    targets = ", ".join(f"{each.task} target {each.target!r}" for each in spec.by_target.values())
+    targets = ", ".join(f"{each.task} target {each.target!r}" for each in rates.header.plan.targets)
     say(f"\nVersion {rates.version}: {targets}, scheme {spec.scheme.kind}")
     summaries.features(rates)
 
@@ -54,11 +56,11 @@ def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None
             say(f"{listed(level)} is unseen, and gets {'its parent' if found else 'the prior'}.")
     if not found:
         return
-    spec = rates._header.strand_of(name).spec
-    has_parent = any(feature.parent for feature in spec.features if feature.name == name)
+    aggregate = rates.header.plan.aggregates[name]
+    has_parent = bool(aggregate.feature.parent)
     columns = ["level", "depth", "parent"] if has_parent else ["level"]
-    if spec.task == "multiclass":
+    if aggregate.source.task == "multiclass":
         columns.append("class")
     columns += ["rows", "n", "sum", "shrinks_to", "m", "te"]
-    headings = {"shrinks_to": "shrinks to" if has_parent or spec.place.longer else "prior"}
+    headings = {"shrinks_to": "shrinks to" if has_parent or aggregate.longer else "prior"}
     table([headings.get(column, column) for column in columns], [[row[column] for column in columns] for row in found])

@@ -68,7 +68,8 @@ def run(context: Context) -> None:
 
 
 def _job_file(conf: str, tuned: Spec) -> str:
-    chosen = {key: tuned.stored()[key] for key in ("features", "scheme")}
+    in_use = tuned.model_dump(mode="json", exclude_defaults=True)
+    chosen = {"features": in_use["features"], "scheme": {"kind": tuned.scheme.kind, **in_use.get("scheme", {})}}
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(read_yaml(conf) | chosen, text := io.StringIO())

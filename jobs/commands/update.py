@@ -48,7 +48,7 @@ def run(context: Context) -> None:
             overwrite=args.overwrite,
             promote=args.promote,
             force=args.force,
-            compact=args.compact,
+            backfill=args.backfill,
         )
     if rates.batches == earlier.batches:
         log("No rows were added: the batch is empty, or that version already holds it.")

@@ -13,6 +13,7 @@ from outfold.core.errors import listed
 from outfold.core.keys import EXACT_DOUBLE
 from outfold.engine import timestamps
 from outfold.engine.columns import col, stacked
+from outfold.engine.differences import has_rows
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
 
@@ -85,7 +86,7 @@ def _conform_types(parts: list[Part], roles: Roles) -> list[DataFrame]:
 def _has_values(part: Part, field: T.StructField) -> bool:
     column = col(field.name)
     has_value = ~F.isnan(column) if isinstance(field.dataType, T.FloatType | T.DoubleType) else F.lit(True)
-    return not part.df.where(column.isNotNull() & has_value).isEmpty()
+    return has_rows(part.df.where(column.isNotNull() & has_value))
 
 
 def _settle_type(voters: list[tuple[Part, T.StructField]], roles: Roles) -> T.DataType:
@@ -120,7 +121,7 @@ def _refuse_rounding(voters: list[tuple[Part, T.StructField]]) -> None:
     for part, field in voters:
         if not isinstance(field.dataType, T.LongType | T.DecimalType):
             continue
-        if not part.df.where(~col(field.name).between(-EXACT_DOUBLE, EXACT_DOUBLE)).isEmpty():
+        if has_rows(part.df.where(~col(field.name).between(-EXACT_DOUBLE, EXACT_DOUBLE))):
             raise OutfoldError(
                 f"column {field.name!r} is floating-point in some files, and in {part.name!r} it "
                 "holds numbers that a double would round. Write all the files with whole numbers: in pandas, Int64."

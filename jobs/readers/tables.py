@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 
 from outfold import OutfoldError
 from outfold.engine.columns import col
+from outfold.engine.differences import has_rows
 from outfold.engine.embedded import is_embedded
 from outfold.jobs.readers import listing, partitions
 from outfold.jobs.readers.listing import InputFiles
@@ -75,7 +76,7 @@ def read_partition(spark: SparkSession, enclosing: Enclosing) -> DataFrame:
         if name not in rows.columns:
             raise OutfoldError(f"the Delta table {enclosing.table} has no column {name!r}. {advice}")
         rows = rows.where(col(name).eqNullSafe(F.lit(value).cast(rows.schema[name].dataType)))
-    if rows.isEmpty():
+    if not has_rows(rows):
         raise OutfoldError(f"the Delta table {enclosing.table} has no rows in /{'/'.join(enclosing.below)}. {advice}")
     return rows
 

@@ -10,7 +10,7 @@ from outfold import Spec, fit, tune
 from outfold.checks.crosses import adding, samples
 from outfold.checks.crosses.search import find_crosses
 from outfold.checks.scoring import Holdout, rows_of
-from outfold.inputs.local_rows import Given
+from outfold.inputs.local_rows import Input
 from tests.frames import START
 
 SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}
@@ -29,7 +29,7 @@ def rows_with_xor(seed=0, count=4_000):
 
 
 def searched(rows, spec):
-    checked = rows_of(Given.of(rows, spec).df, spec)
+    checked = rows_of(Input.of(rows, spec).df, spec)
     return [{*cross.columns} for cross in adding.search(checked, spec, None, 10)]
 
 
@@ -42,7 +42,7 @@ def test_noise_gives_a_cross_about_as_seldom_as_stated(rate, in_time):
         levels = {name: rng.integers(0, size, count) for name, size in SIZES.items()}
         past = samples.Past(np.arange(count), np.arange(count)) if in_time else None
         response = samples.Response((rng.random(count) < rate) * 1.0, np.ones(count), past)
-        sample = samples.Sample(levels, rng.integers(0, 10, count), [response])
+        sample = samples.SearchSample(levels, rng.integers(0, 10, count), [response])
         alarms += bool(find_crosses(sample, [(name,) for name in SIZES], 5, with_counts=True))
     assert alarms <= 1
 
@@ -84,7 +84,7 @@ def test_a_cross_is_not_chosen_for_labels_that_a_row_may_not_see(spark):
 @pytest.mark.embedded_only
 def test_the_holdout_has_no_part_in_the_search_and_noise_adds_nothing(spark):
     rows, spec = rows_with_xor(count=10_000), Spec(**BASE | {"features": [*"abc"]})
-    df = Given.of(rows, spec).df
+    df = Input.of(rows, spec).df
     held = rows["id"].isin([row.id for row in df.where(Holdout.choose(rows_of(df, spec)).where).collect()])
     rows["y"] = rows["y"].where(held, np.random.default_rng(1).integers(0, 2, len(rows)))
     assert searched(rows, spec) == [{"a", "b"}]  # for a search that reads the holdout

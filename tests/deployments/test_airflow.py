@@ -64,7 +64,7 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
 
         run(scripts / "airflow", "db", "migrate", **variables)
         yesterday = [scripts / "airflow", "dags", "test", "outfold_daily", (now - timedelta(days=1)).isoformat(), "-c"]
-        assert commands_called("fit", *yesterday) == ["fit", "fit", "audit", "monitor"]
+        assert commands_called("fit", *yesterday) == ["fit", "fit", "audit", "monitor", "promote"]
         undated = [scripts / "python", "-c", RUN_WITH_NO_DATE, ROOT / "conf/airflow_dag.py"]
         assert commands_called("update", *undated) == ["update", "monitor", "promote", "publish"]
 

@@ -81,7 +81,7 @@ def test_every_extra_can_be_installed_on_the_oldest_python_that_is_promised(tmp_
 def test_the_oldest_scikit_learn_and_deltalake_that_are_allowed_pass_their_tests(tmp_path):
     floors = set(re.findall(r"(scikit-learn|deltalake)>=([\d.]+)", (ROOT / "setup.cfg").read_text()))
     scripts = environment_with(tmp_path / "env", *(f"{name}=={floor}" for name, floor in floors), "--editable", ROOT)
-    tests = ["tests/test_sklearn.py", "tests/rates/test_versions.py", "tests/test_engines.py"]
+    tests = ["tests/test_sklearn.py", "tests/store/test_versions.py", "tests/test_engines.py"]
     run(scripts / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, OUTFOLD_ENGINE="embedded")
 
 

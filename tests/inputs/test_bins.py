@@ -22,7 +22,7 @@ VALUES = {"-5": 0, "-0.0": 1, "0": 1, "0.09": 1, "0.1": 2, "0.69": 2, "0.7": 3, 
 def quantiles_of(values, count):
     rows = pd.DataFrame({"x": values, "y": np.arange(len(values)) % 2})
     spec = Spec(target="y", task="binary", features=[{"column": "x", "bins": count}], smoothing=1)
-    return fit(rows, spec).rates._header.edges["x"]
+    return fit(rows, spec).rates.header.edges["x"]
 
 
 def test_a_binned_column_alone_and_in_a_cross_follows_the_definitions(spark):

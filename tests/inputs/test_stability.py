@@ -97,14 +97,10 @@ def test_a_source_that_changes_after_the_fit_is_refused_wherever_it_is_next_read
     for read_again in (lambda: late.train, lambda: late.rates):
         with pytest.raises(OutfoldError, match=CHANGED):
             read_again()
-    if is_embedded(spark):  # which has stored the statistics, where Spark would compute its cache again
+    with pytest.raises(OutfoldError, match=CHANGED):
         in_memory.save(rates)
-        assert RateTable.load(spark, rates).levels.count() == ROWS
-    else:
-        with pytest.raises(OutfoldError, match=CHANGED):
-            in_memory.save(rates)
-        with pytest.raises(OutfoldError):
-            RateTable.load(spark, rates)
+    with pytest.raises(OutfoldError):
+        RateTable.load(spark, rates)
 
     loners(spark).withColumn("id", ROWS - F.col("id")).write.format("delta").mode("overwrite").save(source)
     with pytest.raises(Exception, match=CHANGED):

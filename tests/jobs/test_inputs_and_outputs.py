@@ -59,8 +59,7 @@ def test_every_command_writes_and_reads_an_output_named_as_csv(command):
 
 
 @pytest.mark.embedded_only
-@pytest.mark.parametrize("flags", ["", "--compact"])
-def test_a_days_rows_and_its_late_labels_make_one_version(command, flags):
+def test_a_days_rows_and_its_late_labels_make_one_version(command):
     scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "1d"}
     write_job(input="first.csv", scheme=scheme, csv={"text": ["shop"]})
     header = "id,shop,t,y,known\n"
@@ -68,7 +67,7 @@ def test_a_days_rows_and_its_late_labels_make_one_version(command, flags):
     Path("east.csv").write_text(header + "3,b,2025-03-02,,\n")
     Path("west.csv").write_text(header + "4,b,2025-03-02,0,2025-03-02\n")
     Path("late.csv").write_text("id,y,known\n2,1,2025-03-02\n3,1,2025-03-02\n")
-    command(f"fit job.yml --as-of 2025-03-02 --version one {flags}")
+    command("fit job.yml --as-of 2025-03-02 --version one")
     line = (
         "update job.yml --input late.csv --input east.csv --input west.csv --as-of 2025-03-03 --version two --promote"
     )

@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, Spec, fit, update
+from outfold.rate_table import RateTable
 from tests.frames import plan
 
 SPEC = Spec(target="y", task="binary", id="id", features=["k"], smoothing=1)
@@ -51,3 +52,24 @@ def test_a_batch_finds_the_levels_of_the_fit_although_its_types_differ(spark):
     batch = spark.range(10, 14).selectExpr("id", "1 AS flag", "timestamp '2025-03-09 00:00:00Z' AS day", "1 AS y")
     levels = update(fit(first, spec).rates, batch).levels
     assert dict(levels.select("level", "n").collect()) == {"true": 9, "false": 5, "2025-03-09": 14}
+
+
+@pytest.mark.slow
+def test_a_single_repeated_id_is_found_in_a_stored_history_at_eight_bytes_a_row(spark, tmp_path):
+    history = 300_000
+    fit(rows(spark, 0, history), SPEC).rates.save(tmp_path)
+    state_bytes = sum(file.stat().st_size for file in tmp_path.glob("*/kind=state/*/*.parquet"))
+    assert 8 * history < state_bytes < 10 * history
+
+    update(RateTable.load(spark, tmp_path), rows(spark, history, history + 50)).save(tmp_path, promote=True)
+    stored, new = RateTable.load(spark, tmp_path), rows(spark, -100, 0)
+    for repeated in (123_456, history + 7):
+        with pytest.raises(OutfoldError, match=f"would count twice .one has the id '{repeated}'"):
+            update(stored, new.union(rows(spark, repeated, repeated + 1)))
+    assert counted(update(stored, new)) == history + 150
+
+
+@pytest.mark.embedded_only
+def test_a_row_that_had_no_label_may_come_again_with_one(spark):
+    waiting = rows(spark, 0, 100).withColumn("y", F.when(F.col("id") >= 10, F.col("y")))
+    assert counted(update(fit(waiting, SPEC).rates, rows(spark, 0, 10))) == 100

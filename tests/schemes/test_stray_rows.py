@@ -5,6 +5,7 @@ import pytest
 from outfold import OutfoldError, Spec, fit, update
 from outfold.core import instants
 from outfold.schemes import scheme_of, stray_rows
+from outfold.spec.plan import Plan
 from tests.frames import day, frame
 
 SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "window": "30d", "refresh": "1d"}
@@ -18,7 +19,7 @@ def rows_on(spark, days):
 
 
 def check(spark, days, earlier_cut=None):
-    scheme = scheme_of(SPEC)
+    scheme = scheme_of(Plan.of(SPEC))
     rows = scheme.scan_and_check(rows_on(spark, days), known={})
     scheme.refuse_stray_cut(rows, None if earlier_cut is None else instants.micros(day(earlier_cut)))
 
@@ -70,7 +71,7 @@ def test_small_and_sparse_rows_keep_their_cut(spark, days, earlier_cut):
 @pytest.mark.embedded_only
 def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
     def is_read_again(days):
-        rows = scheme_of(SPEC).scan_and_check(rows_on(spark, days))
+        rows = scheme_of(Plan.of(SPEC)).scan_and_check(rows_on(spark, days))
         return stray_rows._has_late_pause(rows, rows.found["earliest"], rows.found["latest"])
 
     for end in range(1_000, 1_007):

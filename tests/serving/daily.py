@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from outfold import RateTable, Spec, fit, update
+from outfold.spec.plan import Plan
 from tests.frames import day, frame_with_more_labels, rows_with_more_labels, table
 
 FIRST_DAY, LAST_DAY, LAG = 8, 11, 4
@@ -18,7 +19,7 @@ def daily_versions(spark, folder, **keys):
     for today in range(FIRST_DAY + 1, LAST_DAY + 1):
         update(RateTable.load(spark, folder), df.limit(0), as_of=day(today)).save(folder, str(today), promote=True)
     train = fit(df, spec).train
-    names = [name for name in train.columns if name not in (*df.columns, *spec.markers)]
+    names = [name for name in train.columns if name not in (*df.columns, *Plan.of(spec).markers)]
     expected = [
         {name: row[name] if row["t"] >= day(FIRST_DAY, LAG) else None for name in names} for row in table(train)
     ]

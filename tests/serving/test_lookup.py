@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -56,11 +57,14 @@ def test_an_export_opens_from_a_path_a_uri_an_open_file_and_a_pickle(export):
     assert b"outfold.spec" not in pickled  # it holds the spec as plain values
 
 
-def test_an_export_holds_what_the_first_release_demands_and_every_key_of_the_spec(export):
+def header_of(facts):
+    return Header.read(facts["spec"], facts)
+
+
+def test_an_export_holds_the_header_whole_and_every_key_of_the_spec(export):
     first, now = facts_of(FIRST_EXPORT), facts_of(export)
-    assert (now["format"], now["version"]) == (first["format"], first["version"])
-    for key in ("cut", "fitted_at", "backfill", "labels", "origin", "kinds", "batches", "sizes", "m", "priors"):
-        assert now["header"][key] == first["header"][key]
+    assert (now["format"], now["version"]) == (3, first["version"])
+    assert header_of(now["header"]) == replace(header_of(first["header"]), has_every_id=True)
     stored = now["header"]["spec"]
     assert stored.keys() == Spec.model_fields.keys()
     assert (stored["outputs"], stored["scheme"]["refresh"]) == (["te", "n"], "0s")
@@ -104,8 +108,8 @@ def test_a_later_releases_keys_are_ignored_unless_serving_needs_them():
     stored = facts_of(FIRST_EXPORT)["header"]
     spec = stored["spec"]
     later = spec | {"decay": "7d", "scheme": spec["scheme"] | {"gap": "1d"}}
-    header = Header(**stored | {"spec": later, "lineage": "x"})
-    assert header.spec == Header(**stored).spec
+    header = header_of(stored | {"spec": later, "later": "x"})
+    assert header.spec == header_of(stored).spec
     with pytest.raises(OutfoldError, match=r"'decay' and 'scheme\.gap'.*Upgrade"):
         header.refuse_unknown_keys()
     for change, named in [
@@ -115,7 +119,7 @@ def test_a_later_releases_keys_are_ignored_unless_serving_needs_them():
         ({"spec": spec | {"scheme": {"kind": "blocks"}}}, "blocks"),
     ]:
         with pytest.raises(OutfoldError, match=f"{named}.*Upgrade"):
-            Header(**stored | change)
+            header_of(stored | change)
 
 
 def test_all_missing_columns_are_named_at_once():
@@ -134,7 +138,7 @@ def test_all_missing_columns_are_named_at_once():
 def test_integer_column_labels_and_mixed_categories_work(tmp_path):
     stored = facts_of(FIRST_EXPORT)["header"]
     spec = stored["spec"] | {"features": [{"name": "house", "columns": ["0"]}], "outputs": ["te"]}
-    header = Header(**stored | {"spec": spec, "kinds": {"0": "text"}, "sizes": [[2, 5]]})
+    header = header_of(stored | {"spec": spec, "kinds": {"0": "text"}, "sizes": [[2, 5]]})
     levels = [{"feature": "house", "depth": 0, "level": level, "te": te} for level, te in [("12", 0.9), ("12b", 0.1)]]
     export_file.write(tmp_path / "rates", header, None, [pa.Table.from_pylist(levels, export_file.schema_of(header))])
     lookup, batch = Lookup(tmp_path / "rates"), pd.DataFrame({0: pd.Categorical([12, "12b", None, 13]), 1: 0})

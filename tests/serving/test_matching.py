@@ -1,6 +1,7 @@
 """A value that is typed or spelled otherwise than at the fit finds its level on every route, or is refused."""
 
 import os
+from dataclasses import replace
 from datetime import date, datetime, timezone
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from pyspark.sql import functions as F
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit
 from outfold.serving import conforming
+from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, frame, table
@@ -111,7 +113,7 @@ def shipped(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("matching") / "rates"
     spec = Spec(target="y", task="binary", features=FEATURES, scheme={"column": "id"}, smoothing=0, outputs="te")
     rates = fit(frame_of(spark, FITTED).withColumn("y", 1 - F.col("id")), spec).rates
-    rates._header.kinds["padded"] = "char(4)"
+    rates.header.kinds["padded"] = "char(4)"
     rates.save(folder)
     rates = RateTable.load(spark, folder)
     return SimpleNamespace(rates=rates, folder=folder, lookup=Lookup(rates))
@@ -119,12 +121,13 @@ def shipped(spark, tmp_path_factory):
 
 def statements(shipped, dialect, rates="rates"):
     """For every feature but those fitted on timestamps, which the SQL refuses."""
-    header = shipped.rates._header
+    header = shipped.rates.header
     spec = header.spec.replace(features=[feature for feature in FEATURES if feature not in TIMED])
-    sizes = [*{tier.columns: header.size(tier) for tier in spec.tiers}.values()]
-    kinds = {name: header.kinds[name] for name in spec.level_columns}
-    header = header.model_copy(update={"spec": spec, "sizes": sizes, "kinds": kinds})
-    return RateTable(header, shipped.rates.levels).sql(dialect, rates, "new_rows", "matching_rates")
+    (tally,) = Plan.of(spec).tallies
+    sizes = [*{tier.columns: header.size(tier) for tier in tally.tiers}.values()]
+    kinds = {name: header.kinds[name] for name in Plan.of(spec).level_columns}
+    header = replace(header, spec=spec, kinds=kinds, tallies=[replace(header.tallies[0], sizes=sizes)])
+    return RateTable(replace(shipped.rates.value, header=header)).sql(dialect, rates, "new_rows", "matching_rates")
 
 
 def as_plain_strings(served):
@@ -145,9 +148,9 @@ def test_spark_matches_in_a_zone_with_daylight_saving(spark, setting, shipped, s
 
 def test_a_conformed_frame_holds_the_stored_texts(spark, shipped):
     some = {name: SERVED["typed"][name] for name in ("day", "flag", "title", "padded")}
-    conformed = conforming.conform(frame_of(spark, some), shipped.rates._header, shipped.rates.levels)
+    conformed = conforming.conform(frame_of(spark, some), shipped.rates.header, shipped.rates.levels)
     assert table(conformed)[0] == {"id": 0, "day": "2025-03-09", "flag": "true", "title": "True", "padded": "NY  "}
-    assert conforming.stored_texts([True, "FALSE"], "title", shipped.rates._header, shipped.rates.levels) == [
+    assert conforming.stored_texts([True, "FALSE"], "title", shipped.rates.header, shipped.rates.levels) == [
         "True",
         "False",
     ]
@@ -156,7 +159,7 @@ def test_a_conformed_frame_holds_the_stored_texts(spark, shipped):
 @pytest.mark.parametrize(("name", "kind", "value", "reason"), REFUSED)
 def test_spark_refuses_a_value_that_can_match_no_level(spark, shipped, name, kind, value, reason):
     with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
-        conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates._header, shipped.rates.levels)
+        conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates.header, shipped.rates.levels)
 
 
 @pytest.mark.parametrize("served", SERVED)

@@ -73,7 +73,9 @@ def test_spark_sql_gives_the_training_table_in_any_zone(spark, daily, setting):
 def test_while_a_version_of_another_target_was_live_a_row_gets_nulls(spark, daily, tmp_path):
     spec = Spec(target="y", task="binary", features="k", scheme=SCHEME)
     for today, target in ((8, "y"), (9, "disputed"), (10, "y")):
-        fit(daily.df, spec.replace(target=target), as_of=day(today)).rates.save(tmp_path / "rates")
+        fit(daily.df, spec.replace(target=target), as_of=day(today)).rates.save(
+            tmp_path / "rates", backfill=True, force=True
+        )
     rates = RateTable.load(spark, tmp_path / "rates")
     rates.publish(f"duckdb:///{tmp_path}/store.db", "rates")
     database = duckdb.connect(tmp_path / "store.db")

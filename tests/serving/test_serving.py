@@ -15,10 +15,10 @@ import sqlglot
 from deltalake import DeltaTable
 from psycopg.rows import dict_row
 
-from outfold import LeakWarning, Lookup, OutfoldError, RateTable, Spec, fit
-from outfold.rates import feature_table
-from outfold.rates.commits import Snapshot
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit
+from outfold.sinks import feature_table
 from outfold.storage.location import Location
+from outfold.store.snapshot import Snapshot
 from tests import postgres
 from tests.frames import ODD_TEXT, assert_close, column, day, frame, random_rows, table
 from tests.oracle import Oracle
@@ -81,7 +81,7 @@ def shipped(spark, request, tmp_path_factory):
 
 
 def test_lookup_equals_spark_for_a_dict_pandas_and_arrow(shipped):
-    lookup = Lookup.load(shipped.folder / "rates.parquet")
+    lookup = Lookup(shipped.folder / "rates.parquet")
     assert_close([row | lookup.encode(row) for row in shipped.new], shipped.expected, 1e-12)
     arrow = pa.Table.from_pylist(shipped.new)
     for batch in (arrow, arrow.to_batches()[0]):
@@ -161,12 +161,11 @@ def small(spark):
     ).rates
 
 
-def test_coverage_tells_levels_parents_and_the_prior_apart_and_knows_the_training_rows(spark, small):
+def test_coverage_tells_levels_parents_and_the_prior_apart(spark, small):
     df, rates = small
     new = frame(spark, "k string, state string", [("a", "NY"), ("a", "CA"), ("a", "TX"), (None, None)])
     assert rates.coverage(new) == {"k": (0.25, 0.25, 0.5)}
-    with pytest.warns(LeakWarning):
-        rates.coverage(df.repartition(2))
+    assert rates.coverage(df.repartition(2)) == {"k": (1.0, 0.0, 0.0)}
 
 
 @pytest.mark.spark_only

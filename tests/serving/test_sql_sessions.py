@@ -11,6 +11,7 @@ from deltalake import DeltaTable
 from psycopg.rows import dict_row
 
 from outfold import OutfoldError, RateTable, Spec, fit
+from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, frame, table
@@ -44,7 +45,7 @@ SPEC = Spec(
     smoothing=0,
     outputs="te",
 )
-EXPECTED = [{added.name: te for added in SPEC.added(None)} for te in (1.0, 0.0)]
+EXPECTED = [{added.name: te for added in Plan.of(SPEC).columns()} for te in (1.0, 0.0)]
 
 
 @pytest.fixture(scope="module")

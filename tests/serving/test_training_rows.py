@@ -1,6 +1,7 @@
 """Serving the rows that the rates were fitted on is refused, if they come with their labels."""
 
 import pickle
+from dataclasses import replace
 from datetime import date, datetime, timezone
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from outfold import Lookup, OutfoldError, Spec, fit, update
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit, update
 from outfold.engine.differences import collect_arrow, from_arrow
+from outfold.serving.header import SourceFacts
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame({"id": range(200), "shop": RANDOM.choice(["a", "b", "é"], 200), "y": RANDOM.integers(0, 2, 200)})
@@ -86,7 +88,9 @@ NO_ID = Spec(target="y", task="binary", features="shop", scheme={"column": "fold
 
 def test_without_an_id_the_frame_is_known_after_it_gains_or_loses_a_column(spark):
     rates = fit(from_arrow(spark, MANY_TYPES), NO_ID).rates
-    assert [*rates._header.outlines.values()] == [*fit(MANY_TYPES, NO_ID).rates._header.outlines.values()]
+    assert [*rates.header.sources[""].outlines.values()] == [
+        *fit(MANY_TYPES, NO_ID).rates.header.sources[""].outlines.values()
+    ]
     changed = MANY_TYPES.drop_columns(["day", "fold"]).append_column("new", [[1, 2, 3]])
     as_text = changed.drop_columns("y").append_column("y", [["1.0", "False", None]])
     other_rows = MANY_TYPES.drop_columns("amount").append_column("amount", [[1.0] * 3])
@@ -107,7 +111,8 @@ def test_a_fit_of_many_levels_is_known_whatever_its_other_columns_now_hold(spark
 
 def test_a_fingerprint_with_no_outline_as_the_first_release_stored_it_still_knows_its_frame(spark):
     rates = fit(from_arrow(spark, MANY_TYPES), NO_ID).rates
-    rates._header = rates._header.model_copy(update={"outlines": {}, "batches": ("3-20F4B3-5B2D96",)})
+    as_stored = {"": SourceFacts(batches=("3-20F4B3-5B2D96",))}
+    rates = RateTable(replace(rates.value, header=replace(rates.header, sources=as_stored)))
     for serve in routes(spark, rates):
         with refused():
             serve(MANY_TYPES)

@@ -1,6 +1,7 @@
 import pytest
 
 from outfold import OutfoldError, Spec
+from outfold.spec.plan import Plan
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
 TIMED = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d"}
@@ -9,25 +10,25 @@ TIMED = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d"}
 def test_defaults_are_five_folds_auto_and_two_outputs():
     spec = Spec(**BASE)
     assert (spec.scheme.kind, spec.scheme.folds, spec.scheme.seed) == ("kfold", 5, 0)
-    assert (spec.smoothing_of(spec.features[0]), spec.outputs) == ("auto", ("te", "freq"))
+    assert (Plan.of(spec).aggregates["k"].smoothing, spec.outputs) == ("auto", ("te", "freq"))
 
 
 @pytest.mark.parametrize("scheme", [TIMED, {"kind": "ordered", "order": "t"}])
 def test_m_is_20_where_auto_would_read_the_future(scheme):
     spec = Spec(**BASE, scheme=scheme)
-    assert spec.smoothing_of(spec.features[0]) == 20
+    assert Plan.of(spec).aggregates["k"].smoothing == 20
 
 
 def test_added_columns_are_named_after_feature_output_and_class():
     spec = Spec(**BASE | {"task": "multiclass", "features": [{"columns": ["a", "b"]}]})
-    assert [added.name for added in spec.added(["x", "y"])] == ["a_b_te_x", "a_b_te_y", "a_b_freq"]
+    assert [added.name for added in Plan.of(spec).columns({"": ["x", "y"]})] == ["a_b_te_x", "a_b_te_y", "a_b_freq"]
 
 
 def test_targets_and_horizons_are_named_only_where_there_are_several():
     def names(**changes):
         spec = Spec(**BASE | {"outputs": "te"} | changes)
         assert Spec(**spec.stored()) == spec == spec.replace()
-        return [added.name for added in spec.added(None)] + spec.markers
+        return [added.name for added in Plan.of(spec).columns()] + [*Plan.of(spec).markers]
 
     assert names(scheme=TIMED | {"window": ["7d"]}) == ["k_te", "label_known"]
     assert names(scheme=TIMED | {"window": ["7d", None], "half_life": ["30d"]})[:3] == [
@@ -49,7 +50,10 @@ def test_a_job_file_gets_the_new_defaults_and_must_give_a_refresh(tmp_path):
 
 def test_model_copy_is_honoured_in_every_strand_and_checked():
     spec = Spec(**BASE, scheme=TIMED | {"window": ["7d", "all"]})
-    assert [strand.smoothing for strand in spec.model_copy(update={"smoothing": 100}).strands] == [100, 100]
+    assert [each.smoothing for each in Plan.of(spec.model_copy(update={"smoothing": 100})).aggregates.values()] == [
+        100,
+        100,
+    ]
     assert spec.model_copy() == spec.model_copy(deep=True) == spec
     one_window = spec.model_copy(update={"scheme": spec.scheme.model_copy(update={"window": ["7d"]})})
     assert one_window == Spec(**BASE, scheme=TIMED | {"window": "7d"})
@@ -60,7 +64,7 @@ def test_model_copy_is_honoured_in_every_strand_and_checked():
 
 
 def test_a_column_may_be_named_by_a_number():
-    assert Spec(**BASE | {"features": [2024, {"columns": [2025, "k"]}]}).level_columns == ["2024", "2025", "k"]
+    assert Plan.of(Spec(**BASE | {"features": [2024, {"columns": [2025, "k"]}]})).level_columns == ["2024", "2025", "k"]
 
 
 def test_a_spec_survives_yaml_in_which_yes_is_text(tmp_path):

@@ -54,8 +54,7 @@ def test_pickled_specs_keep_their_meaning_and_gain_the_later_keys():
         scheme=TIMED | {"window": ["7d", "all"], "refresh": "0s"},
         outputs=["te", "n"],
     )
-    for spec in (split, *split.strands):
-        assert pickle.loads(pickle.dumps(spec)) == spec
+    assert pickle.loads(pickle.dumps(split)) == split
 
 
 @pytest.mark.embedded_only

@@ -11,7 +11,7 @@ from tests.frames import table
 def test_a_table_is_replaced_with_its_schema_its_partitions_and_our_properties(spark, tmp_path, kind):
     target = Location.of(tmp_path / "table" if kind == "path" else "table:replaced")
     odd = "it's \\ ${env:HOME} \N{GRINNING FACE}"
-    replace_table(spark.sql("SELECT 1 AS a, 2 AS b"), target, {"outfold.old": "1"}, partition="b")
+    replace_table(spark.sql("SELECT 1 AS a, 2 AS b"), target, {"outfold.old": "1"}, partitions=["b"])
     replace_table(spark.sql("SELECT 'x' AS `the shop`"), target, {"outfold.new": odd})
 
     assert [row.asDict() for row in target.read(spark).collect()] == [{"the shop": "x"}]

@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.checks.crosses import samples
 from outfold.checks.crosses.search import Cross, find_crosses
 from outfold.checks.scoring import Scored, rows_of
@@ -15,7 +16,8 @@ from outfold.core.errors import OutfoldError
 from outfold.engine.columns import ROW_POSITION, col
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
-from outfold.spec import COUNTS, Spec
+from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 TUNED_ROWS = 500_000  # of a larger input, on which m is chosen and the holdout scored
 _MOST_BY_DEFAULT = 40
@@ -26,17 +28,17 @@ def most_to_add(crosses: bool | int, spec: Spec) -> int:
     """No more than the spec's limits leave room for."""
     if not isinstance(crosses, int) or crosses < 0:
         raise OutfoldError(f"`crosses` is {crosses!r}. Pass True, or the most crosses to add.")
-    if crosses and len(spec.level_columns) < 2:
+    if crosses and len(Plan.of(spec).level_columns) < 2:
         raise OutfoldError("a cross needs two columns, and `features` holds one. List the columns to search among.")
     return min(_MOST_BY_DEFAULT if crosses is True else crosses, limits.FEATURES - len(spec.features))
 
 
 def search(rows: Rows, spec: Spec, cut: int | None, most: int) -> list[Cross]:
     """`spec` is the caller's own, whose outputs say what a model will be given."""
-    columns_each = len(replace(rows, spec=spec).added) / len(spec.features)
+    columns_each = len(replace(rows, plan=Plan.of(spec)).columns) / len(spec.features)
     most = min(most, int(limits.ADDED_COLUMNS / columns_each) - len(spec.features))
-    with_counts = any(output in COUNTS for output in spec.outputs)
-    return find_crosses(samples.collect_sample(rows, cut), spec.groupings, most, with_counts)
+    with_counts = any(not OUTPUTS[output].by_class for output in spec.outputs)
+    return find_crosses(samples.collect_sample(rows, cut), rows.plan.groupings, most, with_counts)
 
 
 def with_crosses(spec: Spec, crosses: Sequence[Cross], taken: Collection[str]) -> Spec:
@@ -58,7 +60,7 @@ def _could_collide(name: str, other: str, spec: Spec) -> bool:
 
 def thinned(rows: Rows, workspace: Workspace) -> Rows:
     """About `TUNED_ROWS` of the rows, with the columns that the spec reads."""
-    kept = [name for name in rows.df.columns if name in rows.spec.input_columns or name == ROW_POSITION]
+    kept = [name for name in rows.df.columns if name in rows.plan.input_columns or name == ROW_POSITION]
     is_kept = samples.share_of(rows, "tune", samples.identity(rows)) < TUNED_ROWS / rows.count
     return rows_of(workspace.keep(rows.df.where(is_kept).select(*map(col, kept))), rows.spec)
 

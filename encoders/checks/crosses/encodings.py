@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from outfold.checks.crosses.samples import Response, Sample
+from outfold.checks.crosses.samples import Response, SearchSample
 
 _SMOOTHINGS = (1.0, 4.0, 16.0, 64.0)
 
@@ -18,7 +18,7 @@ class Encoded(NamedTuple):
     unseen: float  # the share of the rows that see no label of their own level
 
 
-def encode(sample: Sample, columns: Sequence[str]) -> Encoded:
+def encode(sample: SearchSample, columns: Sequence[str]) -> Encoded:
     level = sample.levels[columns[0]]
     for column in columns[1:]:
         level = pd.factorize(level * len(level) + sample.levels[column])[0]
@@ -31,7 +31,7 @@ def encode(sample: Sample, columns: Sequence[str]) -> Encoded:
     return Encoded(te, counts, int(level.max()) + 1, float(unseen[0]))
 
 
-def centred(sample: Sample, response: Response) -> Response:
+def centred(sample: SearchSample, response: Response) -> Response:
     """With each label less the prior that its row sees, so that a drift in the prior is no level's merit."""
     y = response.y - np.average(response.y, weights=response.weight)
     response = response._replace(y=y / (np.abs(y).max() or 1.0))  # so that it fits single precision
@@ -41,7 +41,7 @@ def centred(sample: Sample, response: Response) -> Response:
     return response._replace(y=response.y - np.divide(summed, n, out=np.zeros(len(n)), where=n > 0))
 
 
-def _visible(sample: Sample, response: Response, level: np.ndarray) -> list[np.ndarray]:
+def _visible(sample: SearchSample, response: Response, level: np.ndarray) -> list[np.ndarray]:
     """Σw and Σwy over the rows of its level that each row sees: those of other folds, or those in its past."""
     amounts = [response.weight, response.weight * response.y]
     if response.past is None:
@@ -55,7 +55,7 @@ def _visible(sample: Sample, response: Response, level: np.ndarray) -> list[np.n
     return [each[last] - each[first] for each in running]
 
 
-def _commonness(sample: Sample, response: Response, level: np.ndarray, n: np.ndarray) -> np.ndarray:
+def _commonness(sample: SearchSample, response: Response, level: np.ndarray, n: np.ndarray) -> np.ndarray:
     """The level's share of the visible rows. A bare count would also tell a row's fold, or how late it is."""
     all_n, _ = _visible(sample, response, np.zeros_like(level))
     return np.log(np.maximum(n, 0) / np.maximum(all_n, 1) + 0.25 / len(level))

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import collect_arrow, high_bits
 from outfold.inputs.folds import Folds, hashed
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
+from outfold.schemes.cuts import Cuts
 from outfold.schemes.ordered import position_of
-from outfold.schemes.timeline import Timeline
+from outfold.state.timeline import Timeline
 
 _MOST_ROWS = 300_000  # shared among the responses
 _MOST_CELLS = 20_000_000
@@ -37,7 +39,7 @@ class Response(NamedTuple):
     past: Past | None
 
 
-class Sample(NamedTuple):
+class SearchSample(NamedTuple):
     levels: Mapping[str, np.ndarray]  # of each level column, numbered from 0
     fold: np.ndarray
     responses: Sequence[Response]
@@ -51,76 +53,78 @@ def share_of(rows: Rows, purpose: str, columns: Sequence[str]) -> Column:
 def identity(rows: Rows) -> list[str]:
     """Where there is no id, what else tells rows apart without a label."""
     spec = rows.spec
-    return [*rows.id] or [*spec.level_columns, *filter(None, [spec.sequence, spec.scheme.fold_rule.column])]
+    return [*rows.id] or [*rows.plan.level_columns, *filter(None, [spec.scheme.sequence, spec.scheme.fold_rule.column])]
 
 
-def collect_sample(rows: Rows, cut: int | None) -> Sample:
+def collect_sample(rows: Rows, cut: int | None) -> SearchSample:
     """Labels that are not known before the `cut` are left out."""
-    spec = rows.spec
-    targets = [replace(rows, spec=strand) for strand in spec.by_target.values()]
-    weights = [_weight(target, cut) for target in targets]
+    targets = [rows.labels(source) for source in rows.plan.targets]
+    weights = [_weight(rows, target, cut) for target in targets]
     labelled = replace(rows, df=rows.df.where(total(weights) > 0))
 
-    wanted = {f"level{at}": F.xxhash64(rows.key([name])) for at, name in enumerate(spec.level_columns)}
+    wanted = {f"level{at}": F.xxhash64(rows.key([name])) for at, name in enumerate(rows.plan.level_columns)}
     wanted["fold"] = _fold(labelled)
     wanted["share"] = share_of(rows, "search", identity(rows))
     for at, (target, weight) in enumerate(zip(targets, weights, strict=True)):
         wanted |= {f"y{at}_{index}": y for index, y in enumerate(target.y)} | {f"weight{at}": weight}
-        wanted |= {f"{name}{at}": position for name, position in _positions(target, cut).items()}
+        wanted |= {f"{name}{at}": position for name, position in _positions(rows, target, cut).items()}
 
     responses_count = sum(min(len(target.y), _MOST_CLASSES) for target in targets)
     size = min(_MOST_ROWS // responses_count, _MOST_CELLS // len(wanted))
-    chance = _find_chance(replace(targets[0], df=labelled.df), size)
+    chance = _find_chance(labelled.df, targets[0], size)
     found = collect_arrow(labelled.df.where(wanted["share"] < chance).select(*named(wanted)).limit(2 * size))
     table = found.sort_by([(name, "ascending") for name in wanted]).to_pandas()
 
-    levels = {name: pd.factorize(table[f"level{at}"])[0] for at, name in enumerate(spec.level_columns)}
-    responses = [response for at, target in enumerate(targets) for response in _responses(table, at, target)]
-    return Sample(levels, table["fold"].to_numpy(), responses)
+    levels = {name: pd.factorize(table[f"level{at}"])[0] for at, name in enumerate(rows.plan.level_columns)}
+    responses = []
+    for at, target in enumerate(targets):
+        responses += _responses(table, at, target)
+    return SearchSample(levels, table["fold"].to_numpy(), responses)
 
 
-def _weight(target: Rows, cut: int | None) -> Column:
-    if not target.spec.scheme.has_cut:
+def _weight(rows: Rows, target: Labels, cut: int | None) -> Column:
+    if not rows.spec.scheme.has_cut:
         return target.weight
-    return F.when(Timeline.over(target, cut).label_known, target.weight).otherwise(0.0)
+    is_known = Timeline(rows, rows.plan.longest(target.source)).is_known_before(Cuts.of(rows, cut).last)
+    return F.when(is_known, target.weight).otherwise(0.0)
 
 
 def _fold(rows: Rows) -> Column:
     """A group or an entity stays in one fold, so a cross that only names it gains nothing."""
-    if rows.spec.sequence:
+    if rows.spec.scheme.sequence:
         return F.lit(0)
     column = rows.spec.scheme.fold_rule.column
     return Folds.read(rows, column).index if column else F.floor(share_of(rows, "search fold", rows.unit) * _FOLDS)
 
 
-def _positions(target: Rows, cut: int | None) -> dict[str, Column]:
+def _positions(rows: Rows, target: Labels, cut: int | None) -> dict[str, Column]:
     """A row sees the labels that are `known` strictly before its `cut`."""
-    spec = target.spec
-    if spec.scheme.has_cut:
-        timeline = Timeline.over(target, cut)
-        return {"known": F.coalesce(timeline.known, F.lit(timeline.cut)), "cut": timeline.row_cut}
-    return dict.fromkeys(["known", "cut"], position_of(target.df.schema[spec.sequence])) if spec.sequence else {}
+    scheme = rows.spec.scheme
+    if scheme.has_cut:
+        cuts, known = Cuts.of(rows, cut), Timeline(rows, rows.plan.longest(target.source)).known
+        return {"known": F.coalesce(known, F.lit(cuts.last)), "cut": cuts.of_row}
+    return dict.fromkeys(["known", "cut"], position_of(rows.df.schema[scheme.sequence])) if scheme.sequence else {}
 
 
-def _find_chance(rows: Rows, size: int) -> Column:
+def _find_chance(df: DataFrame, labels: Labels, size: int) -> Column:
     """Of a row being in the sample. The rarer label of a binary target gets up to half of the places."""
-    y = rows.y[0]
-    count, positive = rows.df.agg(F.count("*"), mean(y, None)).collect()[0]
-    if count <= size or not (rows.target.has_classes and rows.spec.task == "binary" and 0 < (positive or 0) < 1):
+    y = labels.y[0]
+    count, positive = df.agg(F.count("*"), mean(y, None)).collect()[0]
+    if count <= size or not (labels.target.has_classes and labels.source.task == "binary" and 0 < (positive or 0) < 1):
         return F.lit(size / max(count, 1))
     rare_label, rare = float(positive < 0.5), count * min(positive, 1 - positive)
     rare_places = min(rare, size / 2)
     return F.when(y == rare_label, rare_places / rare).otherwise((size - rare_places) / (count - rare))
 
 
-def _responses(table: pd.DataFrame, at: int, target: Rows) -> list[Response]:
+def _responses(table: pd.DataFrame, at: int, target: Labels) -> list[Response]:
     weight, past = table[f"weight{at}"].to_numpy(float), None
     if not weight.any():
         return []
-    if target.spec.sequence:
+    if f"known{at}" in table:
         known = table[f"known{at}"].to_numpy()
         order = np.argsort(known, kind="stable")
         past = Past(order, np.searchsorted(known[order], table[f"cut{at}"].to_numpy(), side="left"))
-    by_class = [np.nan_to_num(table[f"y{at}_{index}"].to_numpy(float)) for index in target.target.class_indices]
+    by_class = [np.nan_to_num(table[f"y{at}_{index}"].to_numpy(float)) for index in target.class_indices]
     commonest = sorted(by_class, key=lambda y: -(weight @ y))[:_MOST_CLASSES]
     return [Response(y, weight / weight[weight > 0].mean(), past) for y in commonest]

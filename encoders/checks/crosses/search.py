@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from outfold.checks.crosses.encodings import centred, encode
 from outfold.checks.crosses.regression import Regression, Remainder
-from outfold.checks.crosses.samples import Sample
+from outfold.checks.crosses.samples import SearchSample
 
 _MOST_COLUMNS = 40  # the most predictive, whose pairs are all tried
 _LONGEST = 4  # columns in a cross
@@ -43,7 +43,7 @@ class _Candidate(NamedTuple):
     counts: Sequence[Remainder]  # for each response, if the model will be given counts
 
 
-def find_crosses(sample: Sample, features: Sequence[Columns], most: int, with_counts: bool) -> list[Cross]:
+def find_crosses(sample: SearchSample, features: Sequence[Columns], most: int, with_counts: bool) -> list[Cross]:
     """In the order in which they were chosen. The `features` are the groupings that the spec has already."""
     if not sample.responses:
         return []
@@ -58,7 +58,7 @@ def find_crosses(sample: Sample, features: Sequence[Columns], most: int, with_co
 
 
 class _Search:
-    def __init__(self, sample: Sample, with_counts: bool) -> None:
+    def __init__(self, sample: SearchSample, with_counts: bool) -> None:
         self._sample, self._with_counts = sample, with_counts
         self._regressions = [Regression(response) for response in sample.responses]
         self._pool: list[_Candidate] = []

@@ -12,12 +12,14 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from outfold.checks.leaks.samples import Grouping, Sample, labelled, level_hash
+from outfold.checks.leaks.samples import RowSample, labelled, level_hash
 from outfold.checks.leaks.statistics import CLOSE, statistics
 from outfold.checks.metrics import correlations
 from outfold.engine.columns import named
 from outfold.engine.differences import collect_arrow, from_arrow
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
+from outfold.spec.plan import Grouping
 
 _IN_PAIRS, _IN_TRIPLES = 40, 12  # how many of the categories are crossed
 _CROSSES_FOR_COLUMN = 5
@@ -35,7 +37,11 @@ def crosses_of(categories: Sequence[str]) -> list[Grouping]:
 
 
 def suspects(
-    sample: Sample, columns: Sequence[str], groupings: Sequence[Grouping], crosses: Sequence[Grouping], of_classes: bool
+    sample: RowSample,
+    columns: Sequence[str],
+    groupings: Sequence[Grouping],
+    crosses: Sequence[Grouping],
+    of_classes: bool,
 ) -> dict[Grouping, list[str]]:
     """For each grouping that is worth adding up, the columns that it could explain."""
     values = sample.matrix(columns)
@@ -66,7 +72,7 @@ def suspects(
     return {grouping: names for grouping, names in found.items() if names}
 
 
-def sum_levels(rows: Rows, sample: Sample, groupings: Sequence[Grouping]) -> list[pd.DataFrame]:
+def sum_levels(rows: Rows, of_target: Labels, sample: RowSample, groupings: Sequence[Grouping]) -> list[pd.DataFrame]:
     """For each grouping, the count and the sums over the whole table of its commonest levels in the sample."""
     most = min(_MOST_LEVELS, _MOST_LEVELS_IN_ALL // len(groupings))
     wanted = []
@@ -75,11 +81,13 @@ def sum_levels(rows: Rows, sample: Sample, groupings: Sequence[Grouping]) -> lis
         wanted.append(pd.DataFrame({"grouping": index, "level": common}))
     asked = from_arrow(rows.df.sparkSession, pa.Table.from_pandas(pd.concat(wanted), preserve_index=False))
 
-    labels = {f"y{index}": y for index, y in enumerate(rows.y)}
-    sums = {f"sum{index}": F.sum(f"y{index}") for index in rows.target.class_indices}
+    labels = {f"y{index}": y for index, y in enumerate(of_target.y)}
+    sums = {f"sum{index}": F.sum(f"y{index}") for index in of_target.class_indices}
     levels = F.posexplode_outer(F.array(*map(level_hash, groupings))).alias("grouping", "level")
     of_asked = (
-        labelled(rows).select(levels, *named(labels)).join(F.broadcast(asked), ["grouping", "level"], "left_semi")
+        labelled(rows, of_target)
+        .select(levels, *named(labels))
+        .join(F.broadcast(asked), ["grouping", "level"], "left_semi")
     )
     totals = of_asked.groupBy("grouping", "level").agg(F.count("*").alias("n"), *named(sums))
     found = collect_arrow(totals).to_pandas()
@@ -87,7 +95,7 @@ def sum_levels(rows: Rows, sample: Sample, groupings: Sequence[Grouping]) -> lis
 
 
 def matches(
-    sample: Sample,
+    sample: RowSample,
     suspected: Mapping[Grouping, Sequence[str]],
     totals: Sequence[pd.DataFrame],
     priors: Sequence[float],
@@ -110,7 +118,9 @@ def matches(
     return found
 
 
-def _could_explain(sample: Sample, grouping: Grouping, values: np.ndarray, of_classes: bool) -> tuple[np.ndarray, int]:
+def _could_explain(
+    sample: RowSample, grouping: Grouping, values: np.ndarray, of_classes: bool
+) -> tuple[np.ndarray, int]:
     """For each column, whether only the label moves it within a level; and how many pairs of rows share a level."""
     level = sample.levels(grouping)
     order = np.argsort(level)

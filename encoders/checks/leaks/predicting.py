@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from outfold.checks import metrics
-from outfold.checks.leaks.samples import Grouping, Sample
+from outfold.checks.leaks.samples import RowSample
+from outfold.spec.plan import Grouping
 
 DEFINES = 0.999  # the AUC or R² from which a column is the label in another form
 
@@ -21,7 +22,7 @@ class Prediction(NamedTuple):
     defines: bool
 
 
-def predict(sample: Sample, name: str, of_classes: bool, unit: Grouping) -> Prediction:
+def predict(sample: RowSample, name: str, of_classes: bool, unit: Grouping) -> Prediction:
     """The best of a few simple predictors. Rows that share a `unit` never predict one another."""
     y = sample.y[:, np.ptp(sample.y, axis=0) > 0]
     if not y.size:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outfold.checks.leaks.samples import Grouping, Sample
+from outfold.checks.leaks.samples import RowSample
 from outfold.checks.leaks.statistics import CLOSE, statistics
 from outfold.checks.metrics import correlations
+from outfold.spec.plan import Grouping
 
 _BY_CHANCE = 1e-9
 _FEWEST_MOVES_ON_REPEATS, _FEWEST_MOVES_ON_CHANGES = 30, 10
@@ -30,7 +31,7 @@ class Steps(NamedTuple):
 
 
 def matches(
-    earliest: Sample,
+    earliest: RowSample,
     order: Grouping,
     columns: Sequence[str],
     groupings: Sequence[Grouping],

@@ -12,9 +12,9 @@ from pyspark.sql import types as T
 from outfold.engine.columns import col, named
 from outfold.engine.differences import collect_arrow, text_to_double
 from outfold.inputs import time_columns
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
-
-Grouping = tuple[str, ...]
+from outfold.spec.plan import Grouping
 
 READABLE = (T.NumericType, T.BooleanType, T.StringType, T.CharType, T.VarcharType, *time_columns.TYPES)
 
@@ -25,7 +25,7 @@ _MOSTLY = 0.8  # text is read as numbers if this share of it is, which leaves ro
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     y: np.ndarray  # rows by classes
     hashes: Mapping[str, np.ndarray]  # of every column's values, null among them
     numbers: Mapping[str, np.ndarray]  # of the columns that hold numbers, with NaN for a missing one
@@ -48,28 +48,30 @@ def level_hash(grouping: Grouping) -> Column:
     return reduce(lambda one, other: one.bitwiseXOR(other), hashes)
 
 
-def labelled(rows: Rows) -> DataFrame:
-    return rows.df.where(rows.y[0].isNotNull())
+def labelled(rows: Rows, labels: Labels) -> DataFrame:
+    return rows.df.where(labels.y[0].isNotNull())
 
 
-def collect_sample(rows: Rows, columns: Sequence[str], count: int, priors: Sequence[float]) -> Sample:
+def collect_sample(
+    rows: Rows, labels: Labels, columns: Sequence[str], count: int, priors: Sequence[float]
+) -> RowSample:
     """A random sample of the `count` labelled rows. Each class has an equal part in it, so a rare one is seen."""
-    size = _affordable(_SAMPLED_ROWS, rows, columns)
-    chosen = labelled(rows)
+    size = _affordable(_SAMPLED_ROWS, labels, columns)
+    chosen = labelled(rows, labels)
     if count > size:
         rows_like_it = F.lit(float(count))
-        if rows.target.has_classes:
-            shares = [1 - priors[0], priors[0]] if rows.spec.task == "binary" else list(priors)
-            own_class = rows.y[0] + 1 if rows.spec.task == "binary" else F.array_position(F.array(*rows.y), 1.0)
+        if labels.target.has_classes:
+            shares = [1 - priors[0], priors[0]] if labels.source.task == "binary" else list(priors)
+            own_class = labels.y[0] + 1 if labels.source.task == "binary" else F.array_position(F.array(*labels.y), 1.0)
             rows_like_it = count * len(shares) * F.element_at(F.lit(shares), own_class.cast("int"))
         chosen = chosen.where(F.rand(seed=0) * rows_like_it < size)
-    return _collect(rows, chosen.limit(2 * size), columns)
+    return _collect(rows, labels, chosen.limit(2 * size), columns)
 
 
-def collect_earliest(rows: Rows, columns: Sequence[str], order: Sequence[Column]) -> Sample:
+def collect_earliest(rows: Rows, labels: Labels, columns: Sequence[str], order: Sequence[Column]) -> RowSample:
     """The first labelled rows in an order. They hold the whole past of each of their levels."""
-    ordered = labelled(rows).orderBy(*order) if order else labelled(rows)
-    return _collect(rows, ordered.limit(_affordable(_EARLIEST_ROWS, rows, columns)), columns)
+    ordered = labelled(rows, labels).orderBy(*order) if order else labelled(rows, labels)
+    return _collect(rows, labels, ordered.limit(_affordable(_EARLIEST_ROWS, labels, columns)), columns)
 
 
 def as_number(field: T.StructField) -> Column:
@@ -78,12 +80,12 @@ def as_number(field: T.StructField) -> Column:
     return text_to_double(col(field.name).cast("string"))
 
 
-def _affordable(wanted: int, rows: Rows, columns: Sequence[str]) -> int:
-    return min(wanted, _MOST_CELLS // (len(columns) + len(rows.y)))
+def _affordable(wanted: int, labels: Labels, columns: Sequence[str]) -> int:
+    return min(wanted, _MOST_CELLS // (len(columns) + len(labels.y)))
 
 
-def _collect(rows: Rows, chosen: DataFrame, columns: Sequence[str]) -> Sample:
-    wanted = {f"y{index}": y for index, y in enumerate(rows.y)}
+def _collect(rows: Rows, labels: Labels, chosen: DataFrame, columns: Sequence[str]) -> RowSample:
+    wanted = {f"y{index}": y for index, y in enumerate(labels.y)}
     for index, name in enumerate(columns):
         field = rows.df.schema[name]
         wanted[f"hash{index}"] = level_hash((name,))
@@ -106,7 +108,7 @@ def _collect(rows: Rows, chosen: DataFrame, columns: Sequence[str]) -> Sample:
                 readable[name] = np.where(np.abs(values) < 1e100, values, np.nan)
         return readable
 
-    y = found[[f"y{index}" for index in rows.target.class_indices]].to_numpy(float)
+    y = found[[f"y{index}" for index in labels.class_indices]].to_numpy(float)
     hashes = {name: found[f"hash{index}"].to_numpy(np.int64) for index, name in enumerate(columns)}
     numbers = readable_as("number", columns)
-    return Sample(y, hashes, numbers, readable_as("time", [name for name in columns if name not in numbers]))
+    return RowSample(y, hashes, numbers, readable_as("time", [name for name in columns if name not in numbers]))

@@ -9,37 +9,35 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.checks.leaks import level_means, predicting, running_means, samples
-from outfold.checks.leaks.samples import Grouping, Sample
+from outfold.checks.leaks.samples import RowSample
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import listed
 from outfold.engine.columns import PREFIX, col
 from outfold.inputs import time_columns
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
-from outfold.spec import Spec
+from outfold.spec.plan import Grouping
+from outfold.spec.sources import Source
 
 _MOST_ORDERS = 8
 _RUNNING_SINGLES, _RUNNING_IN_PAIRS = 40, 6  # how many of the categories are tried in each order
 _LISTED = 10
 
 
-def scan_other_columns(rows: Rows, whole: Spec, ignored: Collection[str]) -> tuple[list[Check], Table]:
-    """A failed check for each column that leaks, or one that says what was tried; and the most predictive columns.
-
-    The rows are those of one strand of the `whole` spec.
-    """
-    scan = Scan.start(rows)
-    spec = rows.spec
+def scan_other_columns(rows: Rows, source: Source, ignored: Collection[str]) -> tuple[list[Check], Table]:
+    """A failed check for each column that leaks, or one that says what was tried; and the most predictive columns."""
+    scan, plan = Scan.start(rows, rows.labels(source)), rows.plan
     # The id, the weight and the scheme's columns are there for outfold, and a model is not given them.
-    settings = {name for name, role in whole.input_columns.items() if role != "features"}
+    settings = {name for name, role in plan.input_columns.items() if role != "features"}
     columns = [name for name in scan.columns if name not in settings and name not in ignored]
 
-    predictions = {name: predicting.predict(scan.sample, name, scan.of_classes, spec.unit) for name in columns}
+    predictions = {name: predicting.predict(scan.sample, name, scan.of_classes, plan.unit) for name in columns}
     measure = "AUC" if scan.of_classes else "R²"
     leaks = {}
     for name, prediction in predictions.items():
         if prediction.defines:
             leaks[name] = (
-                f"it defines {spec.target!r} ({measure} {prediction.score:.3f} on its own). "
+                f"it defines {source.target!r} ({measure} {prediction.score:.3f} on its own). "
                 "Drop it, or if no model is given it, name it in `ignore` (in a job file, `audit_ignore`)"
             )
     numeric = [name for name in columns if name in scan.sample.numbers]
@@ -49,7 +47,7 @@ def scan_other_columns(rows: Rows, whole: Spec, ignored: Collection[str]) -> tup
     checks = [Check(f"column {name}", False, detail) for name, detail in leaks.items()]
     if not leaks:
         checks.append(Check("other columns", True, scan.coverage(columns, numeric, ignored)))
-    others = [name for name in columns if name in leaks or name not in spec.level_columns]
+    others = [name for name in columns if name in leaks or name not in plan.level_columns]
     others.sort(key=lambda name: predictions[name].score, reverse=True)
     lines = [[name, predictions[name].score, name in leaks] for name in others[:_LISTED]]
     return checks, Table("The most predictive other columns", ["column", measure, "flagged"], lines)
@@ -58,23 +56,24 @@ def scan_other_columns(rows: Rows, whole: Spec, ignored: Collection[str]) -> tup
 @dataclass(frozen=True)
 class Scan:
     rows: Rows
+    labels: Labels
     columns: Sequence[str]  # all that can be read, apart from the target
     priors: Sequence[float]  # the plain mean label, for each class
-    sample: Sample
+    sample: RowSample
 
     @classmethod
-    def start(cls, rows: Rows) -> "Scan":
+    def start(cls, rows: Rows, labels: Labels) -> "Scan":
         columns = []
         for field in rows.df.schema:
-            readable = isinstance(field.dataType, samples.READABLE) or field.name in rows.spec.input_columns
-            if readable and field.name != rows.spec.target and not field.name.startswith(PREFIX):
+            readable = isinstance(field.dataType, samples.READABLE) or field.name in rows.plan.input_columns
+            if readable and field.name != labels.source.target and not field.name.startswith(PREFIX):
                 columns.append(field.name)
-        count, *priors = rows.df.agg(F.count(rows.y[0]), *map(F.avg, rows.y)).collect()[0]
-        return cls(rows, columns, priors, samples.collect_sample(rows, columns, count, priors))
+        count, *priors = rows.df.agg(F.count(labels.y[0]), *map(F.avg, labels.y)).collect()[0]
+        return cls(rows, labels, columns, priors, samples.collect_sample(rows, labels, columns, count, priors))
 
     @property
     def of_classes(self) -> bool:
-        return self.rows.target.has_classes
+        return self.labels.target.has_classes
 
     @property
     def categories(self) -> list[str]:
@@ -84,7 +83,7 @@ class Scan:
             varies = len(np.unique(self.sample.hashes[name])) > 1
             if varies and (name not in self.sample.numbers or self._is_whole(name)):
                 found.append(name)
-        features = self.rows.spec.level_columns
+        features = self.rows.plan.level_columns
         return sorted(found, key=lambda name: (name not in features, name in self.sample.numbers))
 
     @property
@@ -92,9 +91,9 @@ class Scan:
         """The columns that rows could have been sorted by: the spec's own, then times, then the finest numbers."""
         spec, sample = self.rows.spec, self.sample
         distinct = {name: len(np.unique(sample.hashes[name])) for name in sample.numbers}
-        numbers = [name for name, count in distinct.items() if count >= 10 and name not in spec.level_columns]
+        numbers = [name for name, count in distinct.items() if count >= 10 and name not in self.rows.plan.level_columns]
         numbers.sort(key=lambda name: (self._is_whole(name), distinct[name]), reverse=True)
-        orders: list[Grouping] = [(spec.sequence,)] if spec.sequence else []
+        orders: list[Grouping] = [(spec.scheme.sequence,)] if spec.scheme.sequence else []
         if spec.id:
             orders.append(spec.id)
         orders += [(name,) for name in [*sample.times, *numbers]]
@@ -110,16 +109,16 @@ class Scan:
         )
         if not suspected:
             return {}
-        totals = level_means.sum_levels(self.rows, self.sample, list(suspected))
+        totals = level_means.sum_levels(self.rows, self.labels, self.sample, list(suspected))
         found = level_means.matches(self.sample, suspected, totals, self.priors, self.of_classes)
         details = {}
         for name, (statistic, grouping) in found.items():
             by = "a category that is not in the table" if grouping == (name,) else ", ".join(grouping)
-            details[name] = f"it is a {statistic} of {self.rows.spec.target!r} by {by}"
+            details[name] = f"it is a {statistic} of {self.labels.source.target!r} by {by}"
         return details
 
     def find_running_means(self, columns: Sequence[str]) -> dict[str, str]:
-        spec = self.rows.spec
+        spec, target = self.rows.spec, self.labels.source.target
         categories = [name for name in self.categories if self._repeats(name)][:_RUNNING_SINGLES]
         groupings = [*self._groupings(categories), *combinations(categories[:_RUNNING_IN_PAIRS], 2), ()]
         details: dict[str, str] = {}
@@ -127,14 +126,14 @@ class Scan:
             if len(details) == len(columns):
                 break
             sort_keys = [self._sort_key(name) for name in (*order, *spec.id)] if order else []
-            earliest = samples.collect_earliest(self.rows, self.columns, sort_keys)
+            earliest = samples.collect_earliest(self.rows, self.labels, self.columns, sort_keys)
             left = [name for name in columns if name not in details and name in earliest.numbers]
             if not left:
                 continue
             found = running_means.matches(earliest, order, left, groupings, self.priors, self.of_classes)
             for name, grouping in found.items():
                 details[name] = (
-                    f"it is an expanding or moving statistic of {spec.target!r} that includes the row itself, "
+                    f"it is an expanding or moving statistic of {target!r} that includes the row itself, "
                     f"by {', '.join(grouping) or 'no category'} in the order of {', '.join(order) or 'the table'}"
                 )
         return details
@@ -151,13 +150,13 @@ class Scan:
                 f"({len(numeric)} tried; categories: {len(self.categories)}, with crosses; orders: {listed(orders)})"
             )
         unread = [name for name in self.rows.df.columns if name not in self.columns and not name.startswith(PREFIX)]
-        skipped = [name for name in [*ignored, *unread] if name != self.rows.spec.target]
+        skipped = [name for name in [*ignored, *unread] if name != self.labels.source.target]
         if skipped:
             said += f". Not tried: {listed(skipped)}"
         return f"{said}. Other kinds of leak are not looked for"
 
     def _groupings(self, categories: Sequence[str]) -> list[Grouping]:
-        return list(dict.fromkeys([*self.rows.spec.groupings, *combinations(categories, 1)]))
+        return list(dict.fromkeys([*self.rows.plan.groupings, *combinations(categories, 1)]))
 
     def _is_whole(self, name: str) -> bool:
         return not np.any(self.sample.numbers[name] % 1 > 0)

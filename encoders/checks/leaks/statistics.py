@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from outfold.stats.formula import CLIP
+from outfold.aggregates.formula import CLIP
 
 CLOSE = 0.9995  # the correlation from which a column is taken to be a statistic, up to scale, shift and rounding
 

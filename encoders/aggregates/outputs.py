@@ -1,0 +1,112 @@
+"""Every output, once: what it reads, how it is worked out, and what a level that was never seen gets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from outfold.aggregates.arithmetic import Value
+from outfold.aggregates.formula import Formula
+from outfold.aggregates.sums import Sums, Visible
+
+
+class Evidence(NamedTuple):
+    """What an output is worked out from, for one aggregate and one class."""
+
+    formula: Formula
+    visible: Visible
+    class_index: int
+    te: Value | None = None  # for the outputs that follow from it, with any noise
+
+    @property
+    def level(self) -> Sums:
+        """The sums of the row's own level."""
+        return self.formula.unless_rare(self.visible.levels[-1])
+
+    @property
+    def prior(self) -> Value:
+        return self.formula.last_resort(self.visible, self.class_index)
+
+
+@dataclass(frozen=True)
+class Output:
+    value: Callable[[Evidence], Value]
+    stored_in: str  # the rate table's column
+    unseen: Literal["parent", "prior", "zero"]  # with `parent`: the nearest that is known, or else the prior
+    reads_label: bool = True  # if not, it sums the rows themselves, stands once for all targets, and needs a time
+    by_class: bool = True
+    reads_squares: bool = False
+    reads_overall: bool = False  # other than for the prior
+    is_share: bool = False  # of all the rows that are visible, which may not be those of the prior
+    needs_odds: bool = False  # which a regression lacks
+    reveals_te: bool = False  # and so undoes `noise`
+
+    @property
+    def from_te(self) -> bool:
+        """Only what follows from `te` alone can be inherited from a parent."""
+        return self.unseen == "parent"
+
+
+def _te(seen: Evidence) -> Value:
+    return seen.te
+
+
+def _n(seen: Evidence) -> Value:
+    return seen.formula.ops.or_zero(seen.level.n)
+
+
+def _sum(seen: Evidence) -> Value:
+    return seen.formula.ops.or_zero(seen.level.sum(seen.class_index))
+
+
+def _freq(seen: Evidence) -> Value:
+    ops, visible = seen.formula.ops, seen.visible
+    all_n = visible.overall.n if visible.all_n is None else visible.all_n
+    return ops.or_zero(ops.ratio(seen.level.n, all_n))
+
+
+def _std(seen: Evidence) -> Value:
+    formula, level, overall = seen.formula, seen.level, seen.visible.overall
+    overall_variance = formula.ops.ratio(formula.scatter(overall, seen.class_index), overall.n)
+    scatter = formula.scatter(level, seen.class_index)
+    return formula.ops.sqrt(formula.shrink(scatter, level.n, overall_variance, seen.visible.m))
+
+
+def _centred(seen: Evidence) -> Value:
+    return seen.te - seen.prior
+
+
+def _logit(seen: Evidence) -> Value:
+    return seen.formula.logit(seen.te)
+
+
+def _woe(seen: Evidence) -> Value:
+    return seen.formula.logit(seen.te) - seen.formula.logit(seen.prior)
+
+
+OUTPUTS = {
+    "te": Output(_te, "te", unseen="parent"),
+    "n": Output(_n, "n", unseen="zero", by_class=False),
+    "sum": Output(_sum, "sum", unseen="zero", reveals_te=True),
+    "freq": Output(_freq, "freq", unseen="zero", by_class=False, reads_overall=True, is_share=True),
+    "std": Output(_std, "std", unseen="prior", reads_squares=True, reads_overall=True, reveals_te=True),
+    "centred": Output(_centred, "centred", unseen="parent"),
+    "logit": Output(_logit, "logit", unseen="parent", needs_odds=True),
+    "woe": Output(_woe, "woe", unseen="parent", needs_odds=True),
+}
+
+
+def compute(
+    name: str, formula: Formula, draws: Sequence[Visible], class_index: int, jitter: Value | None = None
+) -> Value:
+    """One output, averaged over `draws`. There are several only with several permutations."""
+    output = OUTPUTS[name]
+    if not output.from_te:
+        return _mean(formula, [output.value(Evidence(formula, draw, class_index)) for draw in draws])
+    te = _mean(formula, [formula.te(draw, class_index) for draw in draws])
+    if jitter is not None:
+        te = te + jitter
+    return output.value(Evidence(formula, draws[0], class_index, te))
+
+
+def _mean(formula: Formula, values: Sequence[Value]) -> Value:
+    return values[0] if len(values) == 1 else formula.ops.total(values) / len(values)

@@ -1,0 +1,676 @@
+"""`RateTable`: the public face of one version of the rates. The store and the sinks do the work."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame, SparkSession
+
+from outfold.core import instants
+from outfold.core.errors import OutfoldError
+from outfold.core.version_names import check_name
+from outfold.engine import embedded
+from outfold.engine.workspace import Workspace
+from outfold.inputs.local_rows import AnyFrame, Input
+from outfold.inputs.stability import refusing_changes
+from outfold.rates import level_details
+from outfold.rates.rates import Changes, Rates
+from outfold.serving import applying
+from outfold.serving.applying import Coverage
+from outfold.serving.export_file import Export
+from outfold.serving.header import Header
+from outfold.serving.lookup import Lookup
+from outfold.serving.training_rows import LEAKS
+from outfold.sinks import dbt, export, feature_table, publishing, sql
+from outfold.sinks.sql import Serving
+from outfold.sinks.sql_timeline import NO_HISTORY, History
+from outfold.spec import Spec
+from outfold.storage.location import Location, Where
+from outfold.store import forgetting, promotion, pruning, slips
+from outfold.store.drafts import Draft
+from outfold.store.saving import Saving, default_name, goes_live_by_default
+from outfold.store.snapshot import Snapshot
+from outfold.store.stored_version import StoredVersion
+
+
+class Saved(NamedTuple):
+    version: str
+    current: bool
+
+
+class Version(NamedTuple):
+    name: str
+    current: bool
+    fitted_at: datetime
+    cut: datetime | None
+    levels: int
+
+
+class RateTable:
+    """The statistics for rows that were not trained on. Get one from `fit`, `update` or `RateTable.load`.
+
+    Attributes
+    ----------
+    version : str or None
+        The name that it was loaded by.
+    changes : (added, replaced, expired) or None
+        On the result of `update`: how many rows it added, replaced, and let go from the window.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", features=["shop"], scheme={"column": "part"}, smoothing=2)
+    >>> rates = outfold.fit(payments, spec).rates
+    >>> rates.level_counts, rates.m
+    ({'shop': 2}, {'shop': 2.0})
+    """
+
+    SQL_DIALECTS = sql.DIALECTS
+    SPARK_DIALECTS = sql.SPARK  # those that can read a Delta table by its path
+
+    def __init__(
+        self, held: Rates | StoredVersion, changes: Changes | None = None, workspace: Workspace | None = None
+    ) -> None:
+        self.header, self.changes = held.header, changes
+        self.version = held.name if isinstance(held, StoredVersion) else held.version
+        self._held = held
+        self._workspace = workspace  # what `update` has kept for it
+
+    @property
+    def value(self) -> Rates:
+        """For outfold's own use, as is `header`. A loaded version is read from the latest commit that holds it."""
+        return self._held.read() if isinstance(self._held, StoredVersion) else self._held
+
+    @property
+    def levels(self) -> DataFrame:
+        """A row for each feature, depth, level and class, with its sums and encodings."""
+        return self.value.levels
+
+    @property
+    def spec(self) -> Spec:
+        """The spec that the rates were fitted with."""
+        return self.header.spec
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that `apply` adds."""
+        return [column.name for column in self.header.columns]
+
+    @property
+    def m(self) -> dict[str, float]:
+        """Each feature's smoothing. With several targets or windows, a feature has a name for each."""
+        return dict(self.header.m)
+
+    @property
+    def cut(self) -> datetime | None:
+        """Under `as_of`, the moment at which the rates stand."""
+        return _utc(self.header.cut)
+
+    @property
+    def level_counts(self) -> dict[str, int]:
+        """How many levels each feature had at the fit."""
+        return {tier.feature: self.header.size(tier)[0] for tier in self.header.plan.tiers if tier.depth == 0}
+
+    @property
+    def batches(self) -> int:
+        """How many sets of rows went in: one for the fit, and one for each batch that `update` added."""
+        return len(self.header.batches)
+
+    def apply(self, df: AnyFrame, *, broadcast_mb: float | None = None, allow_leakage: bool = False) -> AnyFrame:
+        """Add the encoded columns to new rows. It refuses the training rows, if they come with their labels.
+
+        To tell, it reads the ids and the labels of a batch that has them. Otherwise the result is lazy.
+
+        Parameters
+        ----------
+        df : DataFrame
+            A Spark batch or stream, or a pandas, Polars or Arrow frame. Only the feature columns are needed.
+        broadcast_mb : float, optional
+            The most memory for broadcast joins, by default an eighth of the heap.
+        allow_leakage : bool
+            Encode the training rows too, although each one's encoding holds its own label.
+
+        Returns
+        -------
+        DataFrame
+            Every row of `df` in a frame of its kind, with the encoded columns after its own.
+
+        Raises
+        ------
+        OutfoldError
+            If a feature column is missing or holds fractions, if an encoded column's name is taken, or if these are
+            labelled training rows.
+
+        Examples
+        --------
+        >>> new = spark.sql("SELECT 'a' AS shop")
+        >>> rates.apply(new).collect()
+        [Row(shop='a', shop_te=0.875, shop_freq=0.5)]
+        """
+        rates = self.value
+        given = Input.to_serve(df, self.spec, rates.spark)
+        if getattr(given.df, "isStreaming", False) is True:
+            embedded.refuse(given.df, "encode a stream", "Apply the rates to each batch")
+            if isinstance(self._held, StoredVersion):
+                rates = replace(rates, levels=self._held.live_levels())
+        encoded = rates.look_up(given.df, broadcast_mb)
+        if not allow_leakage and rates.find_training_rows(given):
+            raise OutfoldError(LEAKS)
+        return given.in_kind(encoded)
+
+    def coverage(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
+        """Measure how many rows the rates know.
+
+        Parameters
+        ----------
+        df : DataFrame
+            A batch with the feature columns.
+        broadcast_mb : float, optional
+            As for `apply`.
+
+        Returns
+        -------
+        dict
+            For each feature, the shares of rows that get their own level, a parent and the prior.
+
+        Examples
+        --------
+        >>> rates.coverage(spark.sql("SELECT explode(array('a', 'z')) AS shop"))
+        {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
+        """
+        levels = self.levels
+        df = Input.to_serve(df, self.spec, levels.sparkSession).df
+        return applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+
+    def evidence(self, feature: str, level: Any = None) -> DataFrame:
+        """The sums behind a feature's levels, and the rate that each shrinks to.
+
+        Parameters
+        ----------
+        feature : str
+            The feature's name.
+        level : value or list, optional
+            Only this level and its parents. A list has a value for each column of the level, parents first.
+
+        Returns
+        -------
+        DataFrame
+            `level`, `depth`, `class`, `rows`, `n`, `sum`, `parent`, `shrinks_to`, `m` and `te`. A level shrinks to
+            its parent's `te`, or else to the prior.
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such feature, or the level has too few or too many values.
+
+        Examples
+        --------
+        >>> rates.evidence("shop", "a").select("n", "sum", "shrinks_to", "te").collect()
+        [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
+        """
+        values = level if level is None or isinstance(level, list | tuple) else [level]
+        return level_details.of(self.header, self.levels, feature, values)
+
+    def save(
+        self,
+        location: Where,
+        version: str | None = None,
+        *,
+        overwrite: bool = False,
+        promote: bool | None = None,
+        force: bool = False,
+        backfill: bool = False,
+        alongside: Callable[[str], None] | None = None,
+    ) -> Saved:
+        """Add this version to the Delta table, in one commit. Saving the same rates again does nothing.
+
+        Parameters
+        ----------
+        location : str or path
+            A path, a URI or `table:catalog.schema.name`.
+        version : str, optional
+            Its name: by default its chosen cut, or else the time of its fit.
+        overwrite : bool
+            Replace a version of this name that holds other rates.
+        promote : bool, optional
+            Make it current. By default a fit with neither a name nor a chosen cut becomes current, and nothing
+            else does. The table's first version always does.
+        force : bool
+            Make it current even if that looks like a slip. `promote` lists the slips.
+        backfill : bool
+            Without making it current, let point-in-time SQL and feature tables use it from its cut on.
+        alongside : callable, optional
+            Writes whatever belongs with the version, such as its training table, given the version's name. If it
+            raises, no stored version is overwritten and the current one stays current.
+
+        Returns
+        -------
+        (version, current)
+            The name, and whether that version is now current.
+
+        Raises
+        ------
+        OutfoldError
+            If the name holds other rates, the location holds something else, or the promotion is refused.
+
+        Examples
+        --------
+        >>> rates.save("rates", "monday")
+        Saved(version='monday', current=True)
+        """
+        self.header.refuse_unknown_keys()
+        if promote is None:
+            promote = goes_live_by_default(self.header, version)
+        if version is None:
+            version = default_name(self.header)
+        check_name(version)
+        rates = self.value
+        rates.refuse_changed()
+        saving = Saving(Location.of(location), Draft(version, rates), overwrite, promote, backfill, force)
+        with refusing_changes():
+            return Saved(version, saving.save_around(alongside) if alongside else saving.save())
+
+    @classmethod
+    def load(cls, spark: SparkSession, location: Where, version: str | None = None) -> "RateTable":
+        """Load one version. It stays that version when another is promoted, for as long as the table holds it.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        version : str, optional
+            By default the current one.
+
+        Returns
+        -------
+        RateTable
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such table or version, or a later release wrote it in a newer format.
+
+        Examples
+        --------
+        >>> loaded = outfold.RateTable.load(spark, "rates")
+        >>> loaded
+        RateTable(features=['shop'], version='monday')
+        """
+        return cls(StoredVersion.load(spark, Location.of(location), version))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the rates as one Parquet file, which `Lookup` serves without Spark.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URI. A file that is there is replaced.
+
+        Examples
+        --------
+        >>> rates.export("rates.parquet")
+        >>> outfold.Lookup("rates.parquet").encode({"shop": "a"})["shop_te"]
+        0.875
+        """
+        export.write(path, self.value)
+
+    def lookup(self) -> Lookup:
+        """Bring the rates into this process's memory, where they serve with no engine.
+
+        Returns
+        -------
+        Lookup
+
+        Examples
+        --------
+        >>> rates.lookup().encode({"shop": "a"})["shop_te"]
+        0.875
+        """
+        return Lookup(self)
+
+    def sql(
+        self,
+        dialect: str,
+        rates: str,
+        source: str,
+        view: str | None = None,
+        *,
+        pinned: bool = False,
+        time: str | None = None,
+        keep_case: bool = False,
+    ) -> sql.Statements:
+        """Write the SQL that serves the rates in a warehouse.
+
+        Parameters
+        ----------
+        dialect : str
+            One of `RateTable.SQL_DIALECTS`.
+        rates, source : str
+            The names, in the warehouse, of the rate table and of the rows to encode.
+        view : str, optional
+            The name of the view to create: by default `current_rates`, or with a `time`, `rates_timeline`.
+        pinned : bool
+            Serve the version that was loaded. By default the view follows the current version.
+        time : str, optional
+            A column of `source`. Each row then gets the version that was live at its time, or nulls if none was.
+        keep_case : bool
+            For Snowflake, whose names are otherwise written in capitals, as it stores those that had no quotes.
+
+        Returns
+        -------
+        (str, str)
+            The statement that creates the view, and the query that encodes `source` from it.
+
+        Raises
+        ------
+        OutfoldError
+            If the dialect is unknown, or rates that were not loaded are to be `pinned`.
+
+        Examples
+        --------
+        >>> create_view, query = loaded.sql("spark", "rates", "payments")
+        >>> "shop_te" in query
+        True
+        """
+        return self._in_sql(pinned, time).statements(dialect, rates, source, view, keep_case)
+
+    def dbt(
+        self,
+        folder: str | os.PathLike[str],
+        rates: str,
+        source: str,
+        *,
+        dialect: str | None = None,
+        pinned: bool = False,
+        time: str | None = None,
+        keep_case: bool = False,
+    ) -> Path:
+        """Write the same SQL as the sources, models and tests of a dbt project.
+
+        Parameters
+        ----------
+        folder : str or path
+            A project's root, or a folder inside a project.
+        dialect : str, optional
+            By default the models hold every dialect, and dbt picks its target's.
+        rates, source, pinned, time, keep_case
+            As for `sql`.
+
+        Returns
+        -------
+        path
+            The folder of the models.
+
+        Examples
+        --------
+        >>> loaded.dbt("analytics", "ml.rates", "sales.today").as_posix()
+        'analytics/models/outfold'
+        """
+        return dbt.write(Path(folder), self._in_sql(pinned, time), rates, source, dialect, keep_case)
+
+    def publish(self, to: str, table: str, *, view: str | None = None, force: bool = False) -> publishing.Published:
+        """Mirror every version of the table that these rates were loaded from in a warehouse, in one transaction.
+
+        Parameters
+        ----------
+        to : str
+            `postgresql://user@host/database`, `duckdb:///file.db`, `snowflake://user@account/database/schema` or
+            `bigquery://project/dataset`. Secrets come from the environment.
+        table : str
+            The table to create and keep up to date, as `name` or `schema.name`.
+        view : str, optional
+            The view of the current version, by default the table's name with `_current`.
+        force : bool
+            Replace what another rate table has published there.
+
+        Returns
+        -------
+        (loaded, removed, current, view)
+            The versions that were loaded and removed, the current one, and the view's name.
+
+        Raises
+        ------
+        OutfoldError
+            If the rates were not loaded, the URL holds a secret, the table or the view is not outfold's own, or the
+            warehouse refuses.
+
+        Examples
+        --------
+        >>> loaded.publish("duckdb:///warehouse.db", "rates")
+        Published(loaded=['monday'], removed=[], current='monday', view='rates_current')
+        """
+        if not isinstance(self._held, StoredVersion):
+            raise OutfoldError("only stored rates can be published. Save them, and load them.")
+        return publishing.publish(self._held.spark, self._held.location, to, table, view, force)
+
+    def close(self) -> None:
+        """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
+
+        Examples
+        --------
+        >>> loaded.close()
+        """
+        if self._workspace:
+            self._workspace.close()
+
+    def __enter__(self) -> "RateTable":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def versions(spark: SparkSession, location: Where) -> list[Version]:
+        """List the stored versions.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+
+        Returns
+        -------
+        list of (name, current, fitted_at, cut, levels)
+            Oldest first.
+
+        Examples
+        --------
+        >>> [(each.name, each.levels) for each in outfold.RateTable.versions(spark, "rates")]
+        [('monday', 2)]
+        """
+        seen = Snapshot.read(spark, Location.of(location))
+        current, found = seen.resolve(None), []
+        for name in seen.versions:
+            header = seen.header(name)
+            fitted_at = instants.utc(header.fitted_at)
+            found.append(Version(name, name == current, fitted_at, _utc(header.cut), header.level_count))
+        return found
+
+    @staticmethod
+    def timeline(spark: SparkSession, location: Where) -> list[str]:
+        """List the versions that point-in-time SQL and feature tables use.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+
+        Returns
+        -------
+        list of str
+            Those that were promoted and not rolled back, or admitted as a backfill. The oldest fit comes first.
+
+        Examples
+        --------
+        >>> outfold.RateTable.timeline(spark, "rates")
+        ['monday']
+        """
+        seen = Snapshot.read(spark, Location.of(location))
+        seen.resolve(None)
+        return [*seen.timeline]
+
+    @staticmethod
+    def promote(
+        spark: SparkSession, location: Where, version: str, *, force: bool = False, backfill: bool = False
+    ) -> str | None:
+        """Make a version current, which is also how to roll back.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        version : str
+            The version to serve.
+        force : bool
+            Promote it even if that looks like a slip.
+        backfill : bool
+            Leave the current version as it is, and only put this one on the timeline, at its cut.
+
+        Returns
+        -------
+        str
+            The version that was current.
+
+        Raises
+        ------
+        OutfoldError
+            If there is no such version. Unless forced, also if it has no levels, has another target, has a cut
+            that is about a year from its rows, or is one of two updates of one base and lacks the other's batch.
+
+        Examples
+        --------
+        >>> outfold.RateTable.promote(spark, "rates", "monday")
+        'monday'
+        """
+        change = promotion.admit if backfill else promotion.promote
+        return change(spark, Location.of(location), version, force)
+
+    @staticmethod
+    def prune(spark: SparkSession, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
+        """Remove old versions. The current one always stays.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        keep : int
+            How many of the newest versions to keep.
+        spare : sequence of str
+            Other versions to keep.
+
+        Returns
+        -------
+        list of str
+            The versions that were removed.
+
+        Raises
+        ------
+        OutfoldError
+            If `keep` is negative, or `spare` names no version.
+
+        Examples
+        --------
+        >>> outfold.RateTable.prune(spark, "rates", keep=30)
+        []
+        """
+        return pruning.prune(spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare)
+
+    @staticmethod
+    def forget(spark: SparkSession, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+        """Remove values from every version, with the crosses and children that hold them.
+
+        Delta keeps the old files until you VACUUM the table. docs/rate-table.md lists what else remains.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        levels : mapping
+            For each input column, one value or several.
+
+        Returns
+        -------
+        int
+            The number of rows removed.
+
+        Raises
+        ------
+        OutfoldError
+            If no feature holds one of the columns.
+
+        Examples
+        --------
+        >>> outfold.RateTable.forget(spark, "rates", {"shop": "b"})
+        1
+        """
+        return forgetting.forget(spark, Location.of(location), levels)
+
+    @staticmethod
+    def export_feature_table(spark: SparkSession, location: Where, feature: str | None, output: Where) -> list[str]:
+        """Write a feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
+
+        Parameters
+        ----------
+        spark : SparkSession
+        location : str or path
+            The rate table.
+        feature : str or None
+            The feature's name. With None, every feature gets a table, as do their parents and the priors.
+        output : str or path
+            A Delta table, or for every feature a folder or a schema. An earlier export keeps its primary key and
+            its properties.
+
+        Returns
+        -------
+        list of str
+            The tables.
+
+        Raises
+        ------
+        OutfoldError
+            If the current version has no such feature, or `output` is a rate table.
+
+        Examples
+        --------
+        >>> outfold.RateTable.export_feature_table(spark, "rates", None, "features")
+        ['.../features/shop', '.../features/priors']
+        """
+        return [*map(str, feature_table.write(spark, Location.of(location), feature, Location.of(output)))]
+
+    def __repr__(self) -> str:
+        return f"RateTable(features={[*self.m]}, version={self.version!r})"
+
+    def __outfold_export__(self) -> Export:
+        return export.collect(self.value)
+
+    def _in_sql(self, pinned: bool, time: str | None) -> Serving:
+        if pinned and self.version is None:
+            raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
+        if pinned and time:
+            raise OutfoldError("with `time` each row finds its own version, so none can be pinned. Keep one.")
+        history = NO_HISTORY
+        if time and isinstance(self._held, StoredVersion):
+            history = _history_for(self.header, self._held.read_snapshot())
+        return Serving(self.header, self.levels, self.version if pinned else None, time, history)
+
+
+def _history_for(header: Header, seen: Snapshot) -> History:
+    """A version is unlike this one if it has other columns, or goes live at another time after its cut."""
+    features, unlike = [feature.name for feature in header.spec.features], []
+    for name in seen.versions:
+        other = seen.header(name)
+        if other.lag != header.lag or not slips.are_alike(other, header, features):
+            unlike.append(name)
+    return History(unlike, inferred=[*seen.timeline] if seen.is_earlier_format else [])
+
+
+def _utc(micros: int | None) -> datetime | None:
+    return None if micros is None else instants.utc(micros)

@@ -1,0 +1,86 @@
+"""Each row's cut under `as_of`, and the events that rows make for the running sums."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from outfold.core.instants import duration
+from outfold.inputs.rows import Rows
+from outfold.spec import AsOf
+from outfold.spec.plan import Tally
+from outfold.state.timeline import Span, Timeline, time_of
+from outfold.stats.events import Event
+from outfold.stats.packing import Packing
+
+_MOST_LISTED_CUTS = 50_000
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """All times are microseconds since 1970."""
+
+    rows: Rows
+    scheme: AsOf
+    last: int  # the rate table's cut: no row sees past it
+
+    @classmethod
+    def of(cls, rows: Rows, last: int | None) -> "Cuts":
+        """From rows that `AsOfScheme` has checked. The last cut is by default their latest time."""
+        assert isinstance(rows.spec.scheme, AsOf)
+        return cls(rows, rows.spec.scheme, rows.found["latest"] if last is None else last)
+
+    @property
+    def of_row(self) -> Column:
+        lagged = time_of(self.rows) - duration(self.scheme.lag)
+        return F.least(self._rounded(lagged), F.lit(self.last).cast("long"))
+
+    def listed_if_few(self) -> list[int] | None:
+        refresh = duration(self.scheme.refresh)
+        if not refresh:
+            return None
+        earliest = self.rows.found["earliest"] - duration(self.scheme.lag)
+        refreshes = range(earliest // refresh * refresh, self.last, refresh)
+        return [*refreshes, self.last] if len(refreshes) <= _MOST_LISTED_CUTS else None
+
+    def events(self, tally: Tally, packing: Packing) -> list[Event]:
+        """A span adds its measures as it begins, and takes them away as it ends."""
+        timeline = Timeline(self.rows, tally)
+        label, *provisional = timeline.spans
+        wait = duration(self.scheme.lag) + duration(tally.source.delay)
+        may_be_late = bool(tally.source.label_time)
+
+        amounts = packing.pack(label.measures)
+        events = [self._usual_event(label.after, amounts, wait, may_be_late)]
+        if timeline.window:
+            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + timeline.window, may_be_late))
+        for span in provisional:
+            amounts = packing.pack(span.measures)
+            events.append(Event(self._counts_from(span.after), amounts, may_detach=True))
+            events.append(Event(self._counts_from(_end_of(span)), _negated(amounts), may_detach=True))
+        return events
+
+    def _usual_event(self, instant: Column, amounts: Mapping[str, Column], ahead: int, may_be_late: bool) -> Event:
+        """One that usually lies so far `ahead` of its own row's cut."""
+        past_a_refresh = ahead % (duration(self.scheme.refresh) or 1)
+        may_detach = may_be_late or past_a_refresh > 0
+        return Event(self._counts_from(instant), amounts, ahead - past_a_refresh, may_detach)
+
+    def _counts_from(self, instant: Column) -> Column:
+        """Events between two refreshes count from the same one, and those from the last cut on never count."""
+        return F.when(instant < self.last, self._rounded(instant))
+
+    def _rounded(self, instant: Column) -> Column:
+        """Down to the latest refresh."""
+        refresh = duration(self.scheme.refresh)
+        return instant - F.pmod(instant, F.lit(refresh)) if refresh else instant
+
+
+def _end_of(span: Span) -> Column:
+    """Null for a span that never began."""
+    return F.when(span.after.isNotNull(), span.until)
+
+
+def _negated(amounts: Mapping[str, Column]) -> dict[str, Column]:
+    return {accumulator: -amount for accumulator, amount in amounts.items()}

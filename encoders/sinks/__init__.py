@@ -1,0 +1,1 @@
+"""Where rates go: a file for `Lookup`, SQL, dbt, a warehouse or a feature table."""

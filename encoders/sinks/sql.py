@@ -1,0 +1,242 @@
+"""The same lookup as warehouse SQL: from the current version, or from the one that was live at each row's time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from sqlglot import exp
+
+from outfold.core.errors import OutfoldError, listed
+from outfold.serving import matching
+from outfold.serving.conforming import StoredTexts
+from outfold.serving.header import Header
+from outfold.serving.matching import Fit
+from outfold.sinks import sql_bins, sql_keys, sql_timeline, sql_values
+from outfold.spec import Tier
+from outfold.spec.plan import OutputColumn, Tally
+from outfold.storage import sql_names
+from outfold.storage.sql_names import aliased, column, every_column, identifier, text
+
+SPARK = ("spark", "databricks")
+DIALECTS = (*SPARK, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
+SERVED_KINDS = ("level", "prior", "bin")
+
+_BIGQUERY_DATASET = "outfold"
+_MOST_CLASSES_BY_INDEX = 8  # each takes a join of its own, which for a large batch reads the whole table
+
+
+class Statements(NamedTuple):
+    view: str
+    join: str
+
+
+class Tables(NamedTuple):
+    rates: exp.Table
+    source: exp.Table
+    view: exp.Table
+
+    @classmethod
+    def named(cls, rates: str, source: str, view: str, dialect: str) -> "Tables":
+        """BigQuery needs a dataset before every name, so one that has none takes another's."""
+        tables = [*map(sql_names.table, (rates, source, view))]
+        if dialect == "bigquery":
+            placed = next((each for each in tables if each.db), sql_names.table(f"{_BIGQUERY_DATASET}.any"))
+            tables = [each if each.db else sql_names.beside(placed, each.name) for each in tables]
+        return cls(*tables)
+
+    def refuse_clashes(self, dialect: str) -> None:
+        """The view must not replace either of the others."""
+        rates, source, view = ([sql_names.as_compared(part.name, dialect) for part in each.parts] for each in self)
+        if view in (rates, source):
+            raise OutfoldError(f"the view {self.view.name!r} would replace a table that it needs. Name another `view`.")
+        if dialect == "postgres":
+            _refuse_long_names([self.view.name], "Name a shorter `view`.")
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What the SQL is to serve."""
+
+    header: Header
+    levels: DataFrame
+    version: str | None = None  # which is pinned
+    time: str | None = None  # the source's column by which each row finds its version
+    history: sql_timeline.History = sql_timeline.NO_HISTORY
+
+    @property
+    def added_names(self) -> list[str]:
+        return [column.name for column in self.header.columns]
+
+    def statements(self, dialect: str, rates: str, source: str, view: str | None, keep_case: bool) -> Statements:
+        dialect = checked(dialect)
+        tables = Tables.named(rates, source, view or ("rates_timeline" if self.time else "current_rates"), dialect)
+        tables.refuse_clashes(dialect)
+        rows, join = self.queries(dialect, tables)
+        creating = exp.Create(this=tables.view.copy(), kind="VIEW", replace=True, expression=rows)
+        return Statements(written(creating, dialect, keep_case), written(join, dialect, keep_case))
+
+    def queries(self, dialect: str, tables: Tables) -> tuple[exp.Select, exp.Select]:
+        """That of the view, and the one that encodes the source from it."""
+        header = self.header
+        timed = [name for name, kind in header.kinds.items() if kind == "time"]
+        if timed:
+            raise OutfoldError(
+                f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
+            )
+        if dialect == "postgres":
+            _refuse_long_names(self.added_names, "Give the feature a shorter `name`, and fit again.")
+        if self.time is None:
+            return rows_of_version(tables.rates, self.version), _Join(self, dialect, tables.view).query(tables.source)
+        timeline = sql_timeline.query(tables.rates, header.lag, self.history, dialect)
+        return timeline, _Join(self, dialect, tables.rates).query(tables.source, tables.view)
+
+
+def checked(dialect: str) -> str:
+    """Its name in sqlglot."""
+    if dialect not in DIALECTS:
+        raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}.")
+    return "postgres" if dialect == "postgresql" else dialect
+
+
+def written(tree: exp.Expr, dialect: str, keep_case: bool) -> str:
+    statement = sql_names.written(tree, dialect, keep_case)
+    if dialect in SPARK and "${" in statement:
+        raise OutfoldError("Spark would fill in the ${…} in a name or a label. Rename it, and fit again.")
+    return statement
+
+
+def _refuse_long_names(names: Sequence[str], way_out: str) -> None:
+    if long := sql_names.too_long_for_postgres(names):
+        raise OutfoldError(f"PostgreSQL would cut {listed(long)} to {sql_names.LONGEST_POSTGRES_NAME} bytes. {way_out}")
+
+
+def rows_of_version(rates: exp.Table, version: str | None) -> exp.Select:
+    """The current one's, unless one is named."""
+    pointer = (
+        exp.select(column("c", "version")).from_(aliased(rates, "c")).where(column("c", "kind").eq(text("current")))
+    )
+    chosen = column("r", "version").eq(pointer.subquery() if version is None else text(version))
+    rows = exp.select(every_column("r")).from_(aliased(rates, "r"))
+    return rows.where(chosen, column("r", "kind").isin(*map(text, SERVED_KINDS)))
+
+
+@dataclass(frozen=True)
+class _Join:
+    """One join for each tier, and one for each tally's priors. A subquery turns the classes' rows into columns."""
+
+    serving: Serving
+    dialect: str
+    stored: exp.Table  # the rows of one version, or with a time those of all
+
+    def query(self, source: exp.Table, timeline: exp.Table | None = None) -> exp.Select:
+        header, time = self.serving.header, self.serving.time
+        values = [exp.alias_(self._value(added), added.name, quoted=True) for added in header.columns]
+        query = exp.select(every_column("i"), *values).from_(aliased(source, "i"))
+        if timeline and time:
+            is_live = sql_timeline.is_live("v", column("i", time), self.dialect)
+            query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
+
+        texts = {}
+        for at, name in enumerate(header.plan.level_columns):
+            query, texts[name] = self._with_text(query, name, at)
+        for at, tier in enumerate(header.plan.tiers):
+            level = sql_keys.key([texts[name].copy() for name in tier.columns])
+            query = self._with_levels(query, tier, level, at)
+        for tally in header.plan.tallies:
+            priors = self._by_class(tally, ["te", *tally.served_at(0)])
+            query = self._joined(query, self._grouped("prior", tally.aggregates[0].name, priors), f"p{tally.index}")
+        return query
+
+    def _with_text(self, query: exp.Select, name: str, at: int) -> tuple[exp.Select, exp.Expr]:
+        """The query, with the joins that a level column needs, and the text that the fit stored for that column."""
+        header, dialect = self.serving.header, self.dialect
+        value, binning = column("i", name), header.plan.bins.get(name)
+        if binning is None:
+            fit, stored = Fit.of(header, name), StoredTexts(header, self.serving.levels)
+            query, plain = sql_values.as_text(query, value, f"c{at}", matching.holds_dates(fit, stored), dialect)
+            return query, sql_keys.stored_text(value, plain, fit, stored, dialect)
+        query, number = sql_values.as_number(query, value, f"c{at}", dialect)
+        if not isinstance(binning, int):
+            return query, sql_bins.from_edges(number, binning)
+        query = self._joined(query, self._grouped("bin", name, sql_bins.as_columns("r", binning)), f"b{at}")
+        return query, sql_bins.from_stored(number, f"b{at}", binning)
+
+    def _with_levels(self, query: exp.Select, tier: Tier, level: exp.Expr, at: int) -> exp.Select:
+        tally = self.serving.header.plan.tally_of[tier.feature]
+        outputs, stored_level = tally.served_at(tier.depth), self._exact(column("r", "level"))
+        of_tier = column("r", "depth").eq(tier.depth)
+        if not outputs:
+            return query
+        by_class = self._by_class(tally, outputs)
+        if not self._uses_index(tally):
+            rows = self._grouped("level", tier.feature, [exp.alias_(stored_level, "level", quoted=True), *by_class])
+            is_own = sql_keys.comparable(level).eq(sql_keys.comparable(column(f"t{at}", "level")))
+            return self._joined(query, rows.where(of_tier).group_by(stored_level.copy()), f"t{at}", is_own)
+
+        for class_index, label in enumerate(self._classes(tally)):
+            alias = f"t{at}_{class_index}"
+            values = [exp.alias_(column("r", each), f"{each}{class_index}", quoted=True) for each in outputs]
+            rows = self._rows("level", tier.feature, [column("r", "version"), stored_level, *values]).where(of_tier)
+            if label is not None:
+                rows = rows.where(column("r", "class").eq(text(label)))
+            query = self._joined(query, rows, alias, column(alias, "level").eq(level))
+        null_level = self._grouped("level", tier.feature, by_class).where(of_tier, stored_level.is_(exp.null()))
+        return self._joined(query, null_level, f"t{at}", exp.paren(level).is_(exp.null()))
+
+    def _uses_index(self, tally: Tally) -> bool:
+        """PostgreSQL's index serves only a plain equality on rows that are not grouped. So there each class has its
+        own join, and so has the null level, which equals nothing.
+        """
+        return self.dialect == "postgres" and len(self._classes(tally)) <= _MOST_CLASSES_BY_INDEX
+
+    def _classes(self, tally: Tally) -> Sequence[str | None]:
+        return self.serving.header.classes(tally.source) or [None]
+
+    def _rows(self, kind: str, feature: str, columns: Sequence[exp.Expr]) -> exp.Select:
+        rows = exp.select(*columns).from_(aliased(self.stored, "r"))
+        return rows.where(column("r", "kind").eq(text(kind)), column("r", "feature").eq(text(feature)))
+
+    def _grouped(self, kind: str, feature: str, aggregates: Sequence[exp.Expr]) -> exp.Select:
+        rows = self._rows(kind, feature, aggregates)
+        return rows.select(column("r", "version")).group_by(column("r", "version")) if self.serving.time else rows
+
+    def _exact(self, stored: exp.Column) -> exp.Expr:
+        """DuckDB's session can give every column a collation."""
+        return sql_values.exact(stored, self.dialect) if self.dialect == "duckdb" else stored
+
+    def _joined(self, query: exp.Select, rows: exp.Select, alias: str, *conditions: exp.Expr) -> exp.Select:
+        if self.serving.time:
+            conditions = (column(alias, "version").eq(column("v", "version")), *conditions)
+        if not conditions:
+            return query.join(rows.subquery(identifier(alias)), join_type="cross")
+        return query.join(rows.subquery(identifier(alias)), on=exp.and_(*conditions), join_type="left")
+
+    def _value(self, added: OutputColumn) -> exp.Expr:
+        header, name = self.serving.header, f"{added.stored_in}{added.class_index}"
+        tally = header.plan.tally_of[added.aggregate.name]
+        priors = f"p{tally.index}"
+
+        def stored(tier: Tier) -> exp.Expr:
+            alias = f"t{header.plan.tier_indices[tier]}"
+            if self._uses_index(tally):
+                return exp.Coalesce(
+                    this=column(f"{alias}_{added.class_index}", name), expressions=[column(alias, name)]
+                )
+            return column(alias, name)
+
+        zero: exp.Expr = exp.Literal.number(0)
+        if self.serving.time:  # with no version, not even a count is known
+            zero = exp.case().when(column(priors, "version").is_(exp.null()).not_(), zero)
+        first, *others = header.fallback(added, stored, column(priors, name), zero)
+        return exp.Coalesce(this=first, expressions=others)
+
+    def _by_class(self, tally: Tally, outputs: Sequence[str]) -> list[exp.Expr]:
+        columns = []
+        for output in dict.fromkeys(outputs):
+            for class_index, label in enumerate(self._classes(tally)):
+                value: exp.Expr = column("r", output)
+                if label is not None:
+                    value = exp.case().when(self._exact(column("r", "class")).eq(text(label)), value)
+                columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
+        return columns

@@ -1,0 +1,297 @@
+"""The plan: a spec compiled into a flat list of aggregates. All that runs below the verbs follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+from outfold.aggregates.outputs import OUTPUTS
+from outfold.spec.binning import Binning
+from outfold.spec.features import Feature, Tier
+from outfold.spec.horizons import Horizon, next_longer
+from outfold.spec.sources import ROWS, Source, targets_of
+
+if TYPE_CHECKING:
+    from outfold.spec.model import Spec
+
+Grouping = tuple[str, ...]  # the columns whose values make up a level
+Classes = Mapping[str, Sequence[str] | None]  # of the multiclass targets, by the source's name
+Item = TypeVar("Item")
+_M_IN_A_SEQUENCE = 20.0  # where `auto` would read labels that come later
+
+
+class OutputColumn(NamedTuple):
+    """A column that the rows gain."""
+
+    name: str
+    aggregate: Aggregate
+    output: str
+    class_index: int
+
+    @property
+    def stored_in(self) -> str:
+        """The rate table's column that serves it."""
+        return OUTPUTS[self.output].stored_in
+
+    @property
+    def tiers(self) -> list[Tier]:
+        """Those that can give it its value, from the feature's own level up."""
+        own, *parents = reversed(self.aggregate.tiers)
+        return [own, *parents] if OUTPUTS[self.output].from_te else [own]
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """One source, summed by the levels of one feature over one horizon, and the outputs that are read from that."""
+
+    name: str  # in the rate table, such as `merchant_fraud_7d`
+    feature: Feature
+    source: Source
+    horizon: Horizon
+    outputs: tuple[str, ...]
+    smoothing: float | Literal["auto"]
+    longer: Aggregate | None  # which it shrinks toward, in place of its parents and the prior
+    stem: str  # of its columns' names, before the output
+    suffix: str  # and after it
+
+    @cached_property
+    def tiers(self) -> list[Tier]:
+        """From the farthest parent down to the feature itself."""
+        return [tier._replace(feature=self.name) for tier in self.feature.tiers]
+
+    def columns(self, classes: Sequence[str] | None) -> list[OutputColumn]:
+        columns = []
+        for output in self.outputs:
+            name = f"{self.stem}_{output}{self.suffix}"
+            if classes and OUTPUTS[output].by_class:
+                columns += [OutputColumn(f"{name}_{label}", self, output, at) for at, label in enumerate(classes)]
+            else:
+                columns.append(OutputColumn(name, self, output, 0))
+        return columns
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The aggregates that differ in their feature alone. A row adds the same to each, and they share a prior."""
+
+    index: int  # among the plan's
+    name: str  # such as `fraud_7d`. It is empty for a lone target with one horizon
+    source: Source
+    horizon: Horizon
+    outputs: tuple[str, ...]
+    aggregates: tuple[Aggregate, ...]
+
+    @cached_property
+    def tiers(self) -> list[Tier]:
+        return [tier for aggregate in self.aggregates for tier in aggregate.tiers]
+
+    @cached_property
+    def groupings(self) -> list[Grouping]:
+        """Tiers of several features may share one."""
+        return _distinct(tier.columns for tier in self.tiers)
+
+    def served_at(self, depth: int) -> list[str]:
+        """The rate table's columns that a level at this depth can give to a row."""
+        outputs = [OUTPUTS[name] for name in self.outputs]
+        return _distinct(output.stored_in for output in outputs if depth == 0 or output.from_te)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    spec: Spec
+    tallies: tuple[Tally, ...]
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of(spec: Spec, horizons: tuple[Horizon, ...] | None = None) -> Plan:
+        """The `horizons` stand in for the scheme's."""
+        return Plan(spec, _compile(spec, horizons or tuple(spec.scheme.horizons)))
+
+    def only(self, source: Source) -> Plan:
+        return Plan(self.spec, tuple(tally for tally in self.tallies if tally.source == source))
+
+    @cached_property
+    def aggregates(self) -> dict[str, Aggregate]:
+        """By name, in the order of their columns."""
+        return {each.name: each for tally in self.tallies for each in tally.aggregates}
+
+    @cached_property
+    def tally_of(self) -> dict[str, Tally]:
+        """By the aggregate's name."""
+        return {each.name: tally for tally in self.tallies for each in tally.aggregates}
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return _distinct(tally.source for tally in self.tallies)
+
+    @cached_property
+    def targets(self) -> list[Source]:
+        """The sources that are labels."""
+        return [source for source in self.sources if source.target is not None]
+
+    def longest(self, source: Source) -> Tally:
+        """The source's tally that holds every row that its others do."""
+        return max(self.only(source).tallies, key=lambda tally: tally.horizon.memory)
+
+    @cached_property
+    def longest_first(self) -> list[Tally]:
+        """Each comes after the one that it shrinks toward."""
+        return sorted(self.tallies, key=lambda tally: tally.horizon.memory, reverse=True)
+
+    def of_feature(self, name: str) -> list[Aggregate]:
+        """The aggregates of one of the spec's features."""
+        return [each for each in self.aggregates.values() if each.feature.name == name]
+
+    @cached_property
+    def automatic(self) -> list[Aggregate]:
+        return [each for each in self.aggregates.values() if each.smoothing == "auto"]
+
+    @cached_property
+    def tiers(self) -> list[Tier]:
+        return [tier for tally in self.tallies for tier in tally.tiers]
+
+    @cached_property
+    def tier_indices(self) -> dict[Tier, int]:
+        return {tier: at for at, tier in enumerate(self.tiers)}
+
+    @cached_property
+    def groupings(self) -> list[Grouping]:
+        return groupings_of(self.tallies)
+
+    def columns(self, classes: Classes | None = None) -> list[OutputColumn]:
+        """In order. `classes` are those that a fit found, where the spec lists none."""
+        columns = []
+        for aggregate in self.aggregates.values():
+            source = aggregate.source
+            columns += aggregate.columns(source.classes or (classes or {}).get(source.name))
+        return columns
+
+    @cached_property
+    def served(self) -> list[str]:
+        """The rate table's columns that serving reads."""
+        return _distinct(name for tally in self.tallies for name in tally.served_at(0))
+
+    @cached_property
+    def markers(self) -> dict[str, Source]:
+        """The columns that only the training table gains, each with a target that it tells of."""
+        scheme, markers = self.spec.scheme, {}
+        for source in self.targets:
+            for marker in scheme.markers:
+                name = _joined(source.name, marker) if scheme.has_cut else marker
+                markers[_prefixed(self.spec.prefix, name)] = source
+        return markers
+
+    @cached_property
+    def level_columns(self) -> list[str]:
+        return _distinct(column for feature in self.spec.features for column in feature.path)
+
+    @cached_property
+    def label_columns(self) -> list[str]:
+        return _distinct(column for source in self.sources for column in source.label_columns)
+
+    @cached_property
+    def bins(self) -> dict[str, Binning]:
+        """By column. Bins that one feature gives a column hold wherever the spec uses it as a level."""
+        return {column: binning for feature in self.spec.features for column, binning in feature.bins}
+
+    @cached_property
+    def normalized(self) -> set[str]:
+        """A column that one feature normalizes is so in all of them. One with bins has no text to normalize."""
+        return {column for feature in self.spec.features for column in feature.normalized} - self.bins.keys()
+
+    @cached_property
+    def input_columns(self) -> dict[str, str]:
+        """Every column that a fit reads, with the setting that names it."""
+        spec = self.spec
+        settings = dict.fromkeys(self.level_columns, "features") | dict.fromkeys(spec.id, "id")
+        for source in self.targets:
+            named = {key: getattr(source, key) for key in ("target", "weight", "trials", "entity")}
+            named |= {f"scheme.{key}": column for key, column in spec.scheme.columns.items()}
+            named["scheme.label_time"] = source.label_time
+            settings |= {column: key for key, column in named.items() if column}
+        return settings
+
+    @property
+    def unit(self) -> tuple[str, ...]:
+        """The columns whose text is hashed into folds."""
+        grouped = self.spec.scheme.fold_rule.group or self.spec.entity
+        return (grouped,) if grouped else self.spec.id
+
+
+def groupings_of(tallies: Iterable[Tally]) -> list[Grouping]:
+    return _distinct(grouping for tally in tallies for grouping in tally.groupings)
+
+
+def _compile(spec: Spec, horizons: tuple[Horizon, ...]) -> tuple[Tally, ...]:
+    """The `horizons` are for the features that have none of their own."""
+    features_by_horizons: dict[tuple[Horizon, ...], list[Feature]] = {}
+    for feature in spec.features:
+        features_by_horizons.setdefault(tuple(feature.horizons) or horizons, []).append(feature)
+
+    tallies: list[Tally] = []
+    for source, outputs in _outputs_by_source(spec).items():
+        for its_horizons, features in features_by_horizons.items():
+            by_feature = [_aggregates(spec, feature, source, outputs, its_horizons) for feature in features]
+            for horizon in its_horizons:
+                name = _joined(source.name, horizon.name if len(its_horizons) > 1 else "")
+                aggregates = tuple(by_horizon[horizon] for by_horizon in by_feature)
+                tallies.append(Tally(len(tallies), name, source, horizon, outputs, aggregates))
+    return tuple(tallies)
+
+
+def _outputs_by_source(spec: Spec) -> dict[Source, tuple[str, ...]]:
+    of_labels = tuple(name for name in spec.outputs if OUTPUTS[name].reads_label)
+    of_rows = tuple(name for name in spec.outputs if name not in of_labels)
+    by_source = dict.fromkeys(targets_of(spec), of_labels)
+    if of_rows:
+        by_source[ROWS._replace(min_count=spec.min_count)] = of_rows
+    return by_source
+
+
+def _aggregates(
+    spec: Spec, feature: Feature, source: Source, outputs: tuple[str, ...], horizons: Sequence[Horizon]
+) -> dict[Horizon, Aggregate]:
+    """One feature's, of one source."""
+    is_label = source.target is not None
+    shrinks_to_longer = is_label and getattr(spec.scheme, "shrink_to_longer", False)
+    of_source = _joined(feature.name, source.name)
+    aggregates: dict[Horizon, Aggregate] = {}
+    for horizon in sorted(horizons, key=lambda horizon: horizon.memory, reverse=True):
+        suffix = f"_{horizon.name}" if len(horizons) > 1 else ""
+        longer = next_longer(horizon, horizons) if shrinks_to_longer else None
+        aggregates[horizon] = Aggregate(
+            name=of_source + suffix,
+            feature=feature,
+            source=source,
+            horizon=horizon,
+            outputs=outputs,
+            smoothing=_smoothing(spec, feature),
+            longer=None if longer is None else aggregates[longer],
+            stem=_prefixed(spec.prefix, of_source if is_label else feature.name),
+            suffix=suffix,
+        )
+    return aggregates
+
+
+def _smoothing(spec: Spec, feature: Feature) -> float | Literal["auto"]:
+    """The feature's own, or else the spec's, or else the scheme's default."""
+    for m in (feature.smoothing, spec.smoothing):
+        if m is not None:
+            return m
+    return _M_IN_A_SEQUENCE if spec.scheme.sequence else "auto"
+
+
+def _prefixed(prefix: str | None, name: str) -> str:
+    if prefix is None:
+        return name
+    return f"{prefix}_{name}" if prefix[-1].isalnum() else prefix + name
+
+
+def _joined(*words: str) -> str:
+    return "_".join(filter(None, words))
+
+
+def _distinct(items: Iterable[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))

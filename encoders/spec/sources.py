@@ -1,0 +1,50 @@
+"""A source: what each row contributes to its level. It is one target's label, or else the row itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from outfold.spec.targets import OF_SCHEME, OF_SPEC, Task
+
+if TYPE_CHECKING:
+    from outfold.spec.model import Spec
+
+
+class Source(NamedTuple):
+    """With every setting that it takes from the spec and the scheme filled in."""
+
+    name: str  # empty for a spec's lone `target`
+    target: str | None = None  # the label's column
+    task: Task | None = None
+    positive: str | None = None
+    classes: tuple[str, ...] | None = None
+    prior: float | None = None
+    trials: str | None = None
+    weight: str | None = None
+    entity: str | None = None
+    min_count: int = 1
+    delay: str | None = None
+    label_time: str | None = None
+    provisional: str | None = None
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The target, and then its label time if it has one."""
+        return [name for name in (self.target, self.label_time) if name]
+
+
+# Every row adds a 1, from its own time on, whether it has a label or not.
+ROWS = Source("rows", task="binary", delay="0s")
+
+
+def targets_of(spec: Spec) -> list[Source]:
+    shared = {key: getattr(spec, key) for key in (*OF_SPEC, "weight", "entity", "min_count")}
+    shared |= {key: getattr(spec.scheme, key, None) for key in OF_SCHEME}
+    if not spec.targets:
+        return [Source("", spec.target, **shared)]
+    sources = []
+    for settings in spec.targets:
+        own = settings.model_dump()
+        name = own.pop("name", settings.target)
+        sources.append(Source(name, **shared | own))
+    return sources

@@ -1,0 +1,1 @@
+"""The rate table in Delta: its versions, their promotions, and the commits that change it."""

@@ -1,0 +1,123 @@
+"""Changing the rate table. Every change is one commit, so a reader sees all of it or none."""
+
+import hashlib
+import random
+import time
+from collections.abc import Callable, Sequence
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import stacked
+from outfold.engine.embedded import is_embedded
+from outfold.serving import stored_rows
+from outfold.storage import delta_log
+from outfold.storage.location import NO_DELETION_VECTORS, Location
+from outfold.storage.properties import read_properties, set_properties
+from outfold.storage.replacing import replace_table
+from outfold.store import upgrading
+from outfold.store.rewrites import PARTITIONS, Rewrite
+from outfold.store.snapshot import CATALOGUE, Snapshot
+
+# Delta copies each file's least and greatest values into its log, out of `forget`'s reach. `level` comes later.
+_PROPERTIES = NO_DELETION_VECTORS | {"delta.dataSkippingNumIndexedCols": "3"}
+_ATTEMPTS = 8
+_CHANGED = "OUTFOLD_TABLE_CHANGED"
+_RACES = (
+    _CHANGED,
+    "DELTA_CONCURRENT",
+    "DELTA_PROTOCOL_CHANGED",
+    "DELTA_METADATA_CHANGED",
+    "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS",
+    "DELTA_PATH_EXISTS",
+    "TABLE_OR_VIEW_ALREADY_EXISTS",
+    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
+)
+
+
+def commit(spark: SparkSession, location: Location, draw_up: Callable[[Snapshot], Rewrite | None]) -> Snapshot:
+    """Make the change that is drawn up, and return the snapshot that it was drawn up from.
+
+    If another writer gets in between, it is drawn up again from what that writer left.
+    """
+    for attempt in range(_ATTEMPTS):
+        seen = Snapshot.read(spark, location)
+        rewrite = draw_up(seen)
+        if rewrite is None:
+            return seen
+        try:
+            if seen.is_earlier_format:
+                _upgrade(spark, seen)
+                continue
+            _write(spark, seen, rewrite)
+            return seen
+        except Exception as error:  # each kind of session wraps a conflict in a class of its own
+            if not isinstance(error, delta_log.LostRaceError) and not any(race in str(error) for race in _RACES):
+                raise
+            time.sleep(random.uniform(0, 0.5 * attempt))
+    raise OutfoldError(f"other writers kept changing {location}, and nothing was written. Run this again.")
+
+
+def _write(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
+    if is_embedded(spark):
+        _write_next_commit(spark, seen, rewrite)
+    else:
+        _write_guarded(spark, seen, rewrite)
+
+
+def _write_next_commit(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
+    """Fails if there has been any commit since the one that was `seen`."""
+    seen.location.refuse_other_files(spark)
+    path = seen.location.make_room(spark)
+    if seen.commit is None:
+        delta_log.create(path, rewrite.rows, PARTITIONS, _PROPERTIES)
+    else:
+        delta_log.replace_where(path, seen.commit, rewrite.where, rewrite.rows)
+
+
+def _write_guarded(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
+    if seen.rows is None:
+        writer = rewrite.rows.write.mode("error").options(**_PROPERTIES)
+    else:
+        guarded = stacked([rewrite.rows, _guard(spark, seen, rewrite.relies_on)])
+        writer = guarded.write.mode("overwrite").option("replaceWhere", rewrite.where)
+        writer = writer.option("partitionOverwriteMode", "static")
+    seen.location.write(writer.partitionBy(*PARTITIONS))
+
+
+def _upgrade(spark: SparkSession, seen: Snapshot) -> None:
+    """Write the whole table anew in today's format, in one commit."""
+    assert seen.commit is not None
+    present = read_properties(spark, seen.location)
+    if lacking := dict(_PROPERTIES.items() - present.items()):
+        set_properties(spark, seen.location, lacking)  # first, or the new files' levels would be copied into the log
+        return
+    rows = upgrading.rows_of(seen)
+    if is_embedded(spark):
+        delta_log.replace_all(seen.location.make_room(spark), seen.commit, rows, PARTITIONS)
+    else:
+        kept = {key: value for key, value in present.items() if not key.startswith("delta.min")}
+        replace_table(stacked([rows, _guard(spark, seen, None)]), seen.location, kept, PARTITIONS)
+
+
+def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str] | None) -> DataFrame:
+    """No rows, but it fails the write if the table is no longer as it was `seen`.
+
+    It reads inside the write's own transaction, so Delta also detects a rival that commits after this read.
+    """
+    watched = F.col("kind").isin(*CATALOGUE)
+    catalogue = [*seen.catalogue]
+    if relies_on is not None:
+        versions = {*relies_on, seen.resolve(None)}
+        watched &= (F.col("kind") == "current") | F.col("version").isin(*versions)
+        catalogue = [row for row in catalogue if row.version in versions]
+
+    expected = []
+    for row in catalogue:
+        digest = hashlib.sha256((row.details or "").encode()).hexdigest()
+        expected.append(f"{row.kind} {row.version} {digest}")
+    line = F.concat_ws(" ", "kind", "version", F.sha2(F.coalesce("details", F.lit("")), 256))
+    now = seen.location.read(spark).where(watched).agg(F.array_sort(F.collect_list(line)).alias("lines"))
+    has_changed = F.col("lines") != F.array_sort(F.lit(expected).cast("array<string>"))
+    return stored_rows.conformed(now.where(F.when(has_changed, F.raise_error(_CHANGED).isNull()).otherwise(False)))

@@ -1,0 +1,110 @@
+"""Reading a batch for `update`: what it brings to each source, and whether the rates hold that already."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+
+from outfold.engine.columns import col
+from outfold.inputs import fingerprint
+from outfold.inputs.checking import check_columns
+from outfold.inputs.local_rows import Input
+from outfold.inputs.rows import Rows
+from outfold.rates.rates import Rates
+from outfold.schemes import scheme_of
+from outfold.serving.conforming import conform
+from outfold.serving.header import Header
+from outfold.spec.plan import Plan, Tally
+from outfold.spec.sources import Source
+from outfold.state import open_rows
+from outfold.state.state import State
+from outfold.updating import corrections, late_labels, overlap
+
+
+class Share(NamedTuple):
+    """One source's share of a batch."""
+
+    source: Source
+    rows: Rows
+    is_new: bool  # it has rows, and the rates do not hold them already
+    fingerprint: str = ""
+
+    @property
+    def tallies(self) -> Sequence[Tally]:
+        return self.rows.plan.only(self.source).tallies
+
+
+class Batch(NamedTuple):
+    shares: Sequence[Share]  # the targets' come first
+    is_feed: bool  # of late labels
+
+    @property
+    def latest(self) -> int | None:
+        """The latest time of any of its rows."""
+        times = [share.rows.found.get("latest") for share in self.shares]
+        return max((time for time in times if time is not None), default=None)
+
+    @property
+    def counted(self) -> Share:
+        """The share whose rows are reported: the first that is new, if any is."""
+        return max(self.shares, key=lambda share: share.is_new)
+
+
+def read_batch(given: Input, rates: Rates, held: State) -> Batch:
+    if late_labels.is_feed(given.df, rates.header.plan):
+        return Batch(_read_feed(given.df, rates.header, held), is_feed=True)
+    return Batch(_read_rows(given, rates, held), is_feed=False)
+
+
+def _read_rows(given: Input, rates: Rates, held: State) -> list[Share]:
+    """One pass checks the rows for all the sources."""
+    header = rates.header
+    plan = check_columns(given.df, header.spec, is_batch=True)
+    conformed = conform(given.df, header, rates.levels)
+    rows = _scan(conformed, plan, header, given)
+    shares = [_share_of(rows, source, header, given) for source in plan.targets]
+
+    repeated = [share for share in shares if rows.count and not share.is_new]
+    if any(_is_corrected(share, header, held) for share in repeated):
+        # It takes a fingerprint of its own, so that a version which lacks the correction can be told.
+        used = conformed.select(*map(col, plan.input_columns))
+        digest = used.agg(fingerprint.of_everything(used.schema)).collect()[0][0]
+        for at, share in enumerate(shares):
+            if not share.is_new:
+                shares[at] = share._replace(is_new=True, fingerprint=f"{share.fingerprint}-{digest}")
+
+    are_new_rows = all(share.is_new for share in shares)  # and not only another target's labels for the same rows
+    return shares + [Share(source, rows, are_new_rows) for source in plan.sources if source not in plan.targets]
+
+
+def _read_feed(feed: DataFrame, header: Header, held: State) -> list[Share]:
+    """Each target takes its own labels, for the rows that it still holds."""
+    plan, shares = header.plan, []
+    for source in [each for each in plan.targets if each.target in feed.columns] or plan.targets:
+        completed = late_labels.complete(feed, plan, held.ledgers[plan.longest(source).index])
+        rows = _scan(completed, plan.only(source), header, Input(completed))
+        shares.append(_share_of(rows, source, header, Input(completed)))
+    return shares
+
+
+def _scan(df: DataFrame, plan: Plan, header: Header, given: Input) -> Rows:
+    """The checked rows, with the origins and the edges that the fit chose."""
+    rows = scheme_of(plan).scan_and_check(df, known=header.known_labels)
+    by_source = {}
+    for name, labels in rows.by_source.items():
+        by_source[name] = replace(labels, origin=header.sources[name].origin)
+    return replace(rows, by_source=by_source, edges=header.edges, given=given.df)
+
+
+def _share_of(rows: Rows, source: Source, header: Header, given: Input) -> Share:
+    is_new = rows.count > 0 and not overlap.check_repeat(rows, source, header.of(source), given)
+    its_fingerprint, _ = rows.remembered_as(source)
+    return Share(source, rows, is_new, its_fingerprint)
+
+
+def _is_corrected(share: Share, header: Header, held: State) -> bool:
+    """Whether a batch with the ids and the labels of an earlier one differs from it in something else."""
+    if header.cut is None or not open_rows.are_kept(header.plan):
+        return False
+    return any(corrections.find_any(share.rows, held.ledgers[tally.index], header.cut) for tally in share.tallies)
