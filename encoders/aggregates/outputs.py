@@ -92,6 +92,7 @@ OUTPUTS = {
     "centred": Output(_centred, "centred", unseen="parent"),
     "logit": Output(_logit, "logit", unseen="parent", needs_odds=True),
     "woe": Output(_woe, "woe", unseen="parent", needs_odds=True),
+    "count": Output(_n, "n", unseen="zero", reads_label=False, by_class=False),
 }
 
 
