@@ -11,6 +11,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
+from outfold.engine import engine_of
 from outfold.jobs.job import Job
 from outfold.storage import files
 from outfold.storage.addresses import Address, refuse_secrets
@@ -140,7 +141,7 @@ def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
 def _look_up_table(spark: SparkSession, table: Location) -> list[Location]:
     current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
     spellings = [Location(table=(*current[: max(3 - len(table.table), 0)], *table.table))]
-    if folder := table.look_up_folder(spark):
+    if folder := engine_of(spark).look_up_folder(table):
         spellings.append(Location(folder))
     return spellings
 

@@ -6,6 +6,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
+from outfold.engine import engine_of
 from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Job
 from outfold.jobs.readers import csv_files, letter_case, listing, parquet_files, partitions, row_ids, tables
@@ -62,7 +63,7 @@ def _read_table(spark: SparkSession, source: Location, job: Job, roles: Roles) -
 def _counted(table: DataFrame, source: Location, roles: Roles) -> DataFrame:
     files = 0
     with suppress(PySparkException):  # a platform may hide a table's files
-        files = len(tables.list_files(table.sparkSession, source, table))
+        files = len(engine_of(table).list_table_files(source, table))
     _report(table.count(), files)
     return letter_case.respelt(table, roles.all)
 

@@ -1,12 +1,20 @@
-"""All that depends on which Spark this is: caching, memory budgets, joins and expressions that differ by version.
+"""All that depends on which Spark this is: caching, memory budgets, joins, commits and expressions.
 
-Whatever needs Spark imports this room first, so this is where a Spark that is too old is refused.
+The rooms above ask `engine_of(spark)` to do whatever Spark and the embedded engine do in different ways.
+Importing this module, or `interface.py`, imports no pyspark.
 """
 
-import pyspark
+from typing import TYPE_CHECKING, Any
 
-from outfold.engine.releases import import_connect, refuse_too_old
+if TYPE_CHECKING:
+    from outfold.engine.interface import Engine
 
-refuse_too_old(pyspark.__version__)
-if not hasattr(pyspark, "SparkContext"):  # pyspark-client, where any call may be the first to import Connect
-    import_connect()
+
+def engine_of(held: Any) -> "Engine":
+    """The engine that runs a session or a DataFrame."""
+    from outfold.engine.embedded import is_embedded
+    from outfold.engine.sail import SailEngine
+    from outfold.engine.spark import SparkEngine
+
+    spark = getattr(held, "sparkSession", held)
+    return SailEngine(spark) if is_embedded(spark) else SparkEngine(spark)

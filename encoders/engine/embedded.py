@@ -1,7 +1,7 @@
 """The embedded engine: Sail, a Spark Connect server that runs inside this process and needs no JVM.
 
 It runs the same DataFrame code as Spark does. Because it shares this process's disk, the driver can do for it what
-it lacks: `staging.py` stands in for the cache, and `storage/delta_log.py` for Delta's SQL commands.
+it lacks: `staging.py` stands in for the cache, and `sail.py` for Delta's SQL commands.
 """
 
 import atexit

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from pyspark.sql import DataFrameWriter, SparkSession
+import pyspark
 
 from outfold.core.errors import OutfoldError
 
@@ -13,11 +13,6 @@ from outfold.core.errors import OutfoldError
 def release(version: str) -> tuple[int, ...]:
     """`3.5.10` as (3, 5, 10), so that releases compare as numbers."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-
-
-def refuse_too_old(spark_version: str) -> None:
-    if release(spark_version) < (3, 5):
-        raise OutfoldError(f"outfold needs Spark 3.5 or later, and this is Spark {spark_version}.")
 
 
 def delta_package(spark_version: str, delta_version: str) -> str:
@@ -57,6 +52,8 @@ def connect_channel_builder(remote: str) -> Any:
     return builder(remote)
 
 
-def session_of(writer: DataFrameWriter) -> SparkSession:
-    """No release has a public name for this, and all of them, classic and Connect, have this private one."""
-    return writer._spark
+# Whatever needs Spark imports this module, so this is where a Spark that is too old is refused.
+if release(pyspark.__version__) < (3, 5):
+    raise OutfoldError(f"outfold needs Spark 3.5 or later, and this is Spark {pyspark.__version__}.")
+if not hasattr(pyspark, "SparkContext"):  # pyspark-client, where any call may be the first to import Connect
+    import_connect()

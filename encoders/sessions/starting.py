@@ -9,7 +9,7 @@ import pyspark
 from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.engine import embedded
+from outfold.engine import embedded, engine_of
 from outfold.engine.releases import connect_channel_builder
 from outfold.sessions import defaults, delta_jars, engines, local_spark
 from outfold.storage.addresses import on_databricks
@@ -101,7 +101,7 @@ def provided(engine: str | None = None) -> SparkSession | None:
         found = SparkSession.builder.getOrCreate()
     if found:
         embedded.refuse_after_fork(found)
-    if found and engine and (engine == "embedded") != embedded.is_embedded(found):
+    if found and engine and engine != engine_of(found).name:
         raise OutfoldError(f"the engine is to be {engine!r}, and a session on the other is running. Stop it first.")
     return found
 

@@ -11,6 +11,7 @@ from outfold.core.errors import OutfoldError
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
 _SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "wasb": "abfss", "wasbs": "abfss"}
 _BUCKET_STORES = ("s3", "gs", "abfss")
+PATTERN_SIGN = r"[\[\]{}*?\\]"
 _ALTERNATIVES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 
 
@@ -83,6 +84,11 @@ class Address(NamedTuple):
 
 def is_uri(written: str) -> bool:
     return _URI.fullmatch(written) is not None
+
+
+def escaped(path: str) -> str:
+    """The pattern that matches only this path."""
+    return re.sub(f"({PATTERN_SIGN})", r"\\\1", path)
 
 
 def on_databricks() -> bool:

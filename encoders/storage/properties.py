@@ -1,40 +1,23 @@
-"""A Delta table's properties. Each change is a commit of its own."""
+"""The properties of a Delta table, or of an output that is one file."""
 
-from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from pyspark.sql import SparkSession
-
-from outfold.engine.columns import text_constant
-from outfold.engine.embedded import is_embedded
-from outfold.storage import delta_log, row_files
+from outfold.engine import engine_of
+from outfold.storage import row_files
 from outfold.storage.location import Location
 
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
-def read_properties(spark: SparkSession, table: Location) -> dict[str, str]:
-    """Empty if there is no table. A property with an empty value counts as not set."""
+
+def read_properties(spark: "SparkSession", table: Location) -> dict[str, str]:
+    """Empty if there is no table."""
     if row_files.exists(table.path):
         return row_files.read_properties(str(table.path))
     if table.commit(spark) is None:
         return {}
-    if is_embedded(spark):
-        pairs = [*delta_log.read_properties(table.path_for(spark)).items()]
-    else:
-        pairs = [(key, value) for key, value in spark.sql(f"SHOW TBLPROPERTIES {table.sql}").collect()]
-    return {key: value for key, value in pairs if value}
+    return engine_of(spark).read_properties(table)
 
 
-def set_properties(spark: SparkSession, table: Location, properties: Mapping[str, str]) -> None:
-    if not properties:
-        return
-    if is_embedded(spark):
-        delta_log.set_properties(table.path_for(spark), properties)
-    else:
-        pairs = ", ".join(f"{text_constant(key)} = {text_constant(value)}" for key, value in properties.items())
-        spark.sql(f"ALTER TABLE {table.sql} SET TBLPROPERTIES ({pairs})")
-
-
-def unset_properties(spark: SparkSession, table: Location, keys: Sequence[str]) -> None:
-    if is_embedded(spark):  # which can only empty them
-        set_properties(spark, table, dict.fromkeys(keys, ""))
-    elif keys:
-        spark.sql(f"ALTER TABLE {table.sql} UNSET TBLPROPERTIES ({', '.join(map(text_constant, keys))})")
+def set_properties(spark: "SparkSession", table: Location, properties: dict[str, str]) -> None:
+    engine_of(spark).set_properties(table, properties)

@@ -9,13 +9,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import stacked
-from outfold.engine.embedded import is_embedded
+from outfold.engine import engine_of
+from outfold.engine.interface import NO_DELETION_VECTORS, Contents, LostRaceError, Precondition
 from outfold.serving import stored_rows
-from outfold.storage import delta_log
-from outfold.storage.location import NO_DELETION_VECTORS, Location
-from outfold.storage.properties import read_properties, set_properties
-from outfold.storage.replacing import replace_table
+from outfold.storage.location import Location
 from outfold.store import upgrading
 from outfold.store.rewrites import PARTITIONS, Rewrite
 from outfold.store.snapshot import CATALOGUE, Snapshot
@@ -53,52 +50,32 @@ def commit(spark: SparkSession, location: Location, draw_up: Callable[[Snapshot]
             _write(spark, seen, rewrite)
             return seen
         except Exception as error:  # each kind of session wraps a conflict in a class of its own
-            if not isinstance(error, delta_log.LostRaceError) and not any(race in str(error) for race in _RACES):
+            if not isinstance(error, LostRaceError) and not any(race in str(error) for race in _RACES):
                 raise
             time.sleep(random.uniform(0, 0.5 * attempt))
     raise OutfoldError(f"other writers kept changing {location}, and nothing was written. Run this again.")
 
 
 def _write(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
-    if is_embedded(spark):
-        _write_next_commit(spark, seen, rewrite)
-    else:
-        _write_guarded(spark, seen, rewrite)
-
-
-def _write_next_commit(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
-    """Fails if there has been any commit since the one that was `seen`."""
-    seen.location.refuse_other_files(spark)
-    path = seen.location.make_room(spark)
+    engine, contents = engine_of(spark), Contents(rewrite.rows, _PROPERTIES, PARTITIONS)
     if seen.commit is None:
-        delta_log.create(path, rewrite.rows, PARTITIONS, _PROPERTIES)
+        engine.create_table(seen.location, contents)
     else:
-        delta_log.replace_where(path, seen.commit, rewrite.where, rewrite.rows)
-
-
-def _write_guarded(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
-    if seen.rows is None:
-        writer = rewrite.rows.write.mode("error").options(**_PROPERTIES)
-    else:
-        guarded = stacked([rewrite.rows, _guard(spark, seen, rewrite.relies_on)])
-        writer = guarded.write.mode("overwrite").option("replaceWhere", rewrite.where)
-        writer = writer.option("partitionOverwriteMode", "static")
-    seen.location.write(writer.partitionBy(*PARTITIONS))
+        unchanged = Precondition(seen.commit, lambda: _guard(spark, seen, rewrite.relies_on))
+        engine.commit_where(seen.location, contents, rewrite.where, unchanged)
 
 
 def _upgrade(spark: SparkSession, seen: Snapshot) -> None:
     """Write the whole table anew in today's format, in one commit."""
     assert seen.commit is not None
-    present = read_properties(spark, seen.location)
+    engine = engine_of(spark)
+    present = engine.read_properties(seen.location)
     if lacking := dict(_PROPERTIES.items() - present.items()):
-        set_properties(spark, seen.location, lacking)  # first, or the new files' levels would be copied into the log
+        engine.set_properties(seen.location, lacking)  # first, or the new files' levels would be copied into the log
         return
-    rows = upgrading.rows_of(seen)
-    if is_embedded(spark):
-        delta_log.replace_all(seen.location.make_room(spark), seen.commit, rows, PARTITIONS)
-    else:
-        kept = {key: value for key, value in present.items() if not key.startswith("delta.min")}
-        replace_table(stacked([rows, _guard(spark, seen, None)]), seen.location, kept, PARTITIONS)
+    kept = {key: value for key, value in present.items() if not key.startswith("delta.min")}
+    unchanged = Precondition(seen.commit, lambda: _guard(spark, seen, None))
+    engine.commit_all(seen.location, Contents(upgrading.rows_of(seen), kept, PARTITIONS), unchanged)
 
 
 def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str] | None) -> DataFrame:

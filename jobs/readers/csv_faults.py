@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
+from outfold.engine import engine_of
 from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_header, listing
@@ -138,7 +139,7 @@ def _explain(spark: SparkSession, found: Row, files: InputFiles, layout: Layout,
 
 def _find_line(spark: SparkSession, uri: str, ending: str) -> Row | None:
     """The `number` and `text` of the file's first line that ends so, as an editor counts them."""
-    path = Location(unquote(uri)).path_for(spark) if is_embedded(spark) else listing.path_of(uri)
+    path = engine_of(spark).path_of(Location(unquote(uri))) if is_embedded(spark) else listing.path_of(uri)
     lines = spark.read.text(path).withColumn("position", F.monotonically_increasing_id())
     for found in lines.where(F.col("value").endswith(ending)).orderBy("position").head(1):
         return Row(number=lines.where(F.col("position") <= found.position).count(), text=found.value)

@@ -112,7 +112,7 @@ class _CsvColumn:
     def _key(self) -> Column:
         """An id that pandas wrote as 7.0 still falls in the fold of 7."""
         self._refuse_rounded()
-        return shapes.without_zero_fraction(self._text())
+        return without_zero_fraction(self._text())
 
     def _text(self) -> Column:
         doubtful = [word for word in self.profile.missing_words if word in shapes.DOUBTFUL]
@@ -230,6 +230,13 @@ class _CsvColumn:
         """Does nothing if there is no such value."""
         if value:
             raise OutfoldError(f"column {self.name!r} holds {value[:80]!r}, {rule}.")
+
+
+def without_zero_fraction(text: Column) -> Column:
+    """`7.0` as `7`, so that it has the key of the number 7."""
+    return F.when(text.rlike(shapes.MAYBE_THOUSANDS), text).otherwise(
+        F.regexp_replace(text, shapes.ZERO_FRACTION, "$1")
+    )
 
 
 def _needs_text(label: str, profile: Profile) -> bool:

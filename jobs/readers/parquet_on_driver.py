@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from outfold.engine import arrow_types, staging
+from outfold.engine import arrow_types, engine_of, staging
 from outfold.jobs.readers.listing import FILE, ROW
 from outfold.storage import files as storage
 from outfold.storage.location import Location
@@ -20,7 +20,7 @@ def read(spark: SparkSession, uris: list[str], footer: pq.FileMetaData, with_pla
     in_96_bits = {column.path for column in footer.schema if column.physical_type == "INT96"}
     types = {field.name: _type_in_spark(field.type, field.name in in_96_bits) for field in stored}
     if not with_places and [*types.values()] == stored.types:
-        return spark.read.parquet(*(Location(unquote(uri)).path_for(spark) for uri in uris))
+        return spark.read.parquet(*(engine_of(spark).path_of(Location(unquote(uri))) for uri in uris))
     schema = pa.schema(types | {FILE: pa.string(), ROW: pa.int64()})
     return staging.from_tables(spark, schema, (table for uri in uris for table in _copied(uri, schema)))
 

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.engine.columns import own
-from outfold.jobs.readers import letter_case, listing, shapes
+from outfold.jobs.readers import csv_types, letter_case, listing, shapes
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
 
@@ -69,7 +69,7 @@ def _typed(name: str, text: Column, values: Sequence[str], roles: Roles) -> Colu
         return text.cast("date")
     is_measure = name in (*roles.numbers, roles.order) or (name in roles.targets and not all_are(shapes.CODE))
     if name in (*roles.levels, *roles.keys) and not is_measure:
-        return shapes.without_zero_fraction(text)
+        return csv_types.without_zero_fraction(text)
     if all_are(shapes.WHOLE if is_measure else shapes.EXACT_WHOLE):
         return text.cast("int" if all(abs(int(value)) <= _LARGEST_INT for value in values) else "long")
     if all_are(shapes.PLAIN_NUMBER if is_measure else shapes.exact_number(".")):

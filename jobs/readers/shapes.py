@@ -3,9 +3,6 @@
 The embedded engine has no lookahead, so none uses it.
 """
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-
 # Among numbers or times these can only mean "missing". Among text, the doubtful ones might also be a value.
 DOUBTFUL = ("NA", "NULL", "\\N", "#N/A")
 MISSING = (*DOUBTFUL, "N/A", "n/a", "NaN", "nan", "NaT", "None", "null", "<NA>", "")
@@ -21,7 +18,7 @@ ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"  # what a spreadsheet makes of a long
 
 # pandas writes whole numbers as 7.0 once one of them is missing. In 7.000 the mark may group thousands.
 ZERO_FRACTION = r"^(-?[0-9]+)[.,]0+$"
-_MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,]000$"
+MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,]000$"
 
 # The exact shapes are those that a typed column gives back as they were written.
 EXACT_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
@@ -43,8 +40,3 @@ def exact_number(decimal_mark: str) -> str:
         spellings.append(f"[1-9][0-9]{{{whole_digits - 1}}}{mark}(0|{fraction})")
     spellings.append(rf"[1-9]({mark}[0-9]{{1,16}})?(e[+-][0-9]{{2}}|E-[0-9]{{1,2}})")
     return f"^(0|-?({'|'.join(spellings)}))$"
-
-
-def without_zero_fraction(text: Column) -> Column:
-    """`7.0` as `7`, so that it has the key of the number 7."""
-    return F.when(text.rlike(_MAYBE_THOUSANDS), text).otherwise(F.regexp_replace(text, ZERO_FRACTION, "$1"))

@@ -8,12 +8,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold import OutfoldError
+from outfold.engine import engine_of
 from outfold.engine.columns import col
 from outfold.engine.differences import has_rows
-from outfold.engine.embedded import is_embedded
 from outfold.jobs.readers import listing, partitions
 from outfold.jobs.readers.listing import InputFiles
-from outfold.storage import delta_log
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
@@ -61,7 +60,7 @@ def find_enclosing(spark: SparkSession, source: Location) -> Enclosing | None:
 
 def read(spark: SparkSession, source: Location) -> DataFrame:
     """Pinned to the latest commit where the platform allows it, so that every pass reads the same rows."""
-    source.path_for(spark)  # refuses a place that the engine cannot reach
+    engine_of(spark).path_of(source)  # refuses a place that the engine cannot reach
     if source.table and not spark.catalog.tableExists(source.sql):
         raise OutfoldError(f"input {source} does not exist. Check its name.")
     table = source.read_pinned(spark)
@@ -84,7 +83,8 @@ def read_partition(spark: SparkSession, enclosing: Enclosing) -> DataFrame:
 def refuse_stale_files(spark: SparkSession, enclosing: Enclosing, files: InputFiles) -> None:
     """Files of a Delta table may be read as plain Parquet only if every row in them is still in the table."""
     properties = read_properties(spark, enclosing.table)
-    current = {_base_name(uri) for uri in list_files(spark, enclosing.table, enclosing.table.read(spark))}
+    in_table = engine_of(spark).list_table_files(enclosing.table, enclosing.table.read(spark))
+    current = {_base_name(uri) for uri in in_table}
     has_removed_files = any(_base_name(uri) not in current for uri in files.uris)
     has_deletion_vectors = "delta.feature.deletionVectors" in properties
     if has_removed_files or has_deletion_vectors:
@@ -93,11 +93,6 @@ def refuse_stale_files(spark: SparkSession, enclosing: Enclosing, files: InputFi
             "has removed. Give the table or one of its partition folders as the input, with an `id` in place of "
             "`row_numbers`. If the files are no part of the table, move them out."
         )
-
-
-def list_files(spark: SparkSession, source: Location, rows: DataFrame) -> list[str]:
-    """The files of a table, from which these rows are read."""
-    return delta_log.list_files(source.path_for(spark)) if is_embedded(spark) else rows.inputFiles()
 
 
 def _base_name(uri: str) -> str:
