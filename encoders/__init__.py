@@ -1,10 +1,12 @@
 """Leak-free target encoding on Spark.
 
-Each name is imported when first used, so that `Spec` and `Lookup` work where pyspark is not installed.
+Each name is imported when first used, so that `Spec`, `fit` and `Lookup` work where pyspark is not installed.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from outfold.core.installs import lack_of_engine
 
 if TYPE_CHECKING:
     from outfold.checks.auditing import audit
@@ -65,8 +67,7 @@ def __getattr__(name: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != "pyspark":
             raise
-        cure = "Run: pip install 'outfold[local]', or 'outfold[spark]'"
-        raise ModuleNotFoundError(f"outfold.{name} needs an engine. {cure}", name="pyspark") from None
+        raise ModuleNotFoundError(lack_of_engine(f"outfold.{name}"), name="pyspark") from None
 
 
 def __dir__() -> list[str]:

@@ -1,18 +1,19 @@
 """`fit`: from rows and a spec to the training table and the rate table."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from outfold.core.instants import Instant
-from outfold.engine.embedded import is_embedded
-from outfold.engine.workspace import MB
-from outfold.inputs.checking import check_columns, refuse_taken_names
-from outfold.inputs.folds import refuse_other_count
-from outfold.inputs.local_rows import AnyFrame, Input
+from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.inprocess.fits import LocalFit
+from outfold.inputs import refusals, thin_folds
 from outfold.rate_table import RateTable
-from outfold.rates.fits import FrameFit, fit_frame
-from outfold.schemes import thin_folds
 from outfold.spec import Spec
-from outfold.storage.location import Where
+from outfold.storage.parquet_input import read_if_path
+
+if TYPE_CHECKING:
+    from outfold.rates.fits import FrameFit
+    from outfold.storage.location import Where
 
 
 class Fitted:
@@ -34,25 +35,23 @@ class Fitted:
     {'shop': 2}
     """
 
-    def __init__(self, fitting: FrameFit, given: Input) -> None:
-        self._fit, self._given, self._workspace = fitting, given, fitting.workspace
+    def __init__(self, fitting: "FrameFit | LocalFit") -> None:
+        self._fit = fitting
 
     @cached_property
     def train(self) -> AnyFrame:
         """Refused if the input's source has changed since the fit."""
-        self._fit.rows.refuse_changed()
-        return self._given.in_kind(self._fit.train)
+        return self._fit.build_train()
 
     @cached_property
     def rates(self) -> RateTable:
         """Refused if the input's source has changed since the fit."""
-        self._fit.rows.refuse_changed()
         return RateTable(self._fit.build_rates())
 
     @property
     def columns(self) -> list[str]:
         """The encoded columns of `train`, which are those that `rates.apply` adds."""
-        return [column.name for column in self._fit.rows.columns]
+        return self._fit.columns
 
     def explain(self) -> str:
         """Say how each feature reaches the rows, and the memory that this is estimated to take.
@@ -68,10 +67,7 @@ class Fitted:
         broadcast budget: ...
         shop: ... join, 2 levels...
         """
-        budget = f"broadcast budget: {self._workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
-        if is_embedded(self._fit.train):
-            budget = "broadcast budget: none, because the embedded engine holds all levels in one process"
-        return "\n".join([budget, *self._workspace.steps])
+        return "\n".join(self._fit.explain())
 
     def close(self) -> None:
         """Free the cached statistics, or remove them from `scratch`. Write the tables that you need first.
@@ -80,7 +76,7 @@ class Fitted:
         --------
         >>> fitted.close()
         """
-        self._workspace.close()
+        self._fit.close()
 
     def __enter__(self) -> "Fitted":
         return self
@@ -95,14 +91,15 @@ def fit(
     *,
     as_of: Instant | None = None,
     broadcast_mb: float | None = None,
-    scratch: Where | None = None,
-) -> Fitted:
+    scratch: "Where | None" = None,
+) -> "Fitted":
     """Check the rows, and encode each from the labels that the spec's scheme lets it see.
 
     Parameters
     ----------
     df : DataFrame
-        The training rows, with every column that the spec names: a Spark, pandas, Polars or Arrow frame.
+        The training rows, with every column that the spec names: a Spark, pandas, Polars or Arrow frame, or a path
+        to Parquet, which is read as an Arrow table. All but a Spark frame are fitted in this process.
     spec : Spec
         What to encode and how.
     as_of : str, date or datetime, optional
@@ -135,13 +132,18 @@ def fit(
     ...     [row.shop_te for row in fitted.train.orderBy("id").collect()]
     [1.0, 0.75, 1.0, 0.25]
     """
-    given = Input.of(df, spec)
-    plan = check_columns(given.df, spec)
-    refuse_taken_names(given.df, plan, plan.markers)
-    cut = spec.scheme.parse_cut(as_of)
-    workspace = given.workspace(broadcast_mb, scratch)
-    with workspace.released_on_failure():
-        fitting = fit_frame(given.df, spec, cut, workspace, with_markers=True)
-        refuse_other_count(fitting.rows)
-        thin_folds.warn_of_leak(spec, fitting.encoding.folds)
-    return Fitted(fitting, given)
+    plan = refusals.plan_of(spec)
+    fitting: FrameFit | LocalFit
+    if is_spark_frame(df):
+        from outfold.rates import fits  # which needs pyspark
+
+        fitting = fits.FrameFit.of(df, spec, as_of, broadcast_mb, scratch)
+    else:
+        cut = spec.scheme.parse_cut(as_of)
+        fitting = LocalFit.of(LocalFrame.demand(read_if_path(df)).copy(), plan, cut)
+    try:
+        thin_folds.warn_of_leak(spec, fitting.fold_count)
+    except Warning:  # the caller's filter has made it an error
+        fitting.close()
+        raise
+    return Fitted(fitting)

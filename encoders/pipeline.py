@@ -23,11 +23,11 @@ from outfold.core.errors import LeakWarning, OutfoldError
 from outfold.engine.columns import same_frame
 from outfold.engine.ml_metadata import session_or_context
 from outfold.engine.workspace import Workspace
+from outfold.inputs import thin_folds
 from outfold.inputs.checking import check_columns, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
 from outfold.rate_table import RateTable
 from outfold.rates.fits import fit_frame
-from outfold.schemes import thin_folds
 from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_copies import Training
 from outfold.spec import Spec

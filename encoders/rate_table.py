@@ -1,39 +1,43 @@
-"""`RateTable`: the public face of one version of the rates. The store and the sinks do the work."""
+"""`RateTable`: the public face of one version of the rates. The store and the sinks do the work.
+
+Those need pyspark, and rates that were fitted in process do not. So each method imports what it needs of them.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from pyspark.sql import DataFrame, SparkSession
-
-from outfold.core import instants
+from outfold.core import instants, names
 from outfold.core.errors import OutfoldError
+from outfold.core.installs import need_an_engine
+from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
 from outfold.core.version_names import check_name
-from outfold.engine import embedded
-from outfold.engine.workspace import Workspace
-from outfold.inputs.local_rows import AnyFrame, Input
-from outfold.inputs.stability import refusing_changes
-from outfold.rates import level_details
-from outfold.rates.rates import Changes, Rates
-from outfold.serving import applying
-from outfold.serving.applying import Coverage
+from outfold.inprocess.fits import LocalRates
+from outfold.serving import export_file
+from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
-from outfold.serving.lookup import Lookup
+from outfold.serving.lookup import Lookup, measure_coverage
 from outfold.serving.training_rows import LEAKS
-from outfold.sinks import dbt, export, feature_table, publishing, sql
-from outfold.sinks.sql import Serving
-from outfold.sinks.sql_timeline import NO_HISTORY, History
 from outfold.spec import Spec
-from outfold.storage.location import Location, Where
-from outfold.store import forgetting, promotion, pruning, slips
-from outfold.store.drafts import Draft
-from outfold.store.saving import Saving, default_name, goes_live_by_default
-from outfold.store.snapshot import Snapshot
-from outfold.store.stored_version import StoredVersion
+from outfold.storage.parquet_input import read_if_path
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from outfold.engine.workspace import Workspace
+    from outfold.rates.rates import Changes, Rates
+    from outfold.sinks import publishing, sql
+    from outfold.sinks.sql import Serving
+    from outfold.sinks.sql_timeline import History
+    from outfold.storage.location import Where
+    from outfold.store.snapshot import Snapshot
+    from outfold.store.stored_version import StoredVersion
+
+_MOST_LEVELS_TO_COLLECT = 1_000_000
 
 
 class Saved(NamedTuple):
@@ -67,24 +71,40 @@ class RateTable:
     ({'shop': 2}, {'shop': 2.0})
     """
 
-    SQL_DIALECTS = sql.DIALECTS
-    SPARK_DIALECTS = sql.SPARK  # those that can read a Delta table by its path
+    SQL_DIALECTS = names.SQL_DIALECTS
+    SPARK_DIALECTS = names.SPARK_DIALECTS  # those that can read a Delta table by its path
 
     def __init__(
-        self, held: Rates | StoredVersion, changes: Changes | None = None, workspace: Workspace | None = None
+        self,
+        held: "LocalRates | Rates | StoredVersion",
+        changes: "Changes | None" = None,
+        workspace: "Workspace | None" = None,
     ) -> None:
         self.header, self.changes = held.header, changes
-        self.version = held.name if isinstance(held, StoredVersion) else held.version
         self._held = held
+        self._stored = None if isinstance(held, LocalRates) else _if_stored(held)
+        self.version = self._stored.name if self._stored else getattr(held, "version", None)
+        self._on_engine: Rates | None = None  # a copy of rates that were fitted in process
+        self._served: tuple[object, Lookup] | None = None  # a Lookup for local frames, and what it was made from
         self._workspace = workspace  # what `update` has kept for it
 
     @property
-    def value(self) -> Rates:
+    def value(self) -> "Rates":
         """For outfold's own use, as is `header`. A loaded version is read from the latest commit that holds it."""
-        return self._held.read() if isinstance(self._held, StoredVersion) else self._held
+        held = self._held
+        if not isinstance(held, LocalRates):
+            return self._stored.read() if self._stored else cast("Rates", held)
+        need_an_engine("reading the rates as a table")
+        from outfold.rates import from_process
+        from outfold.sessions import starting
+
+        spark = starting.get()
+        if self._on_engine is None or self._on_engine.spark is not spark:
+            self._on_engine = from_process.on_engine(held, spark)
+        return self._on_engine
 
     @property
-    def levels(self) -> DataFrame:
+    def levels(self) -> "DataFrame":
         """A row for each feature, depth, level and class, with its sums and encodings."""
         return self.value.levels
 
@@ -149,12 +169,18 @@ class RateTable:
         >>> rates.apply(new).collect()
         [Row(shop='a', shop_te=0.875, shop_freq=0.5)]
         """
+        df = read_if_path(df)
+        if lookup := self._lookup_for(df):
+            return lookup.apply(df, allow_leakage=allow_leakage)
+        from outfold.engine import embedded
+        from outfold.inputs.local_rows import Input
+
         rates = self.value
-        given = Input.to_serve(df, self.spec, rates.spark)
+        given = Input.of_columns(df, self.header.plan.level_columns, rates.spark)
         if getattr(given.df, "isStreaming", False) is True:
             embedded.refuse(given.df, "encode a stream", "Apply the rates to each batch")
-            if isinstance(self._held, StoredVersion):
-                rates = replace(rates, levels=self._held.live_levels())
+            if self._stored:
+                rates = replace(rates, levels=self._stored.live_levels())
         encoded = rates.look_up(given.df, broadcast_mb)
         if not allow_leakage and rates.find_training_rows(given):
             raise OutfoldError(LEAKS)
@@ -180,11 +206,20 @@ class RateTable:
         >>> rates.coverage(spark.sql("SELECT explode(array('a', 'z')) AS shop"))
         {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
         """
-        levels = self.levels
-        df = Input.to_serve(df, self.spec, levels.sparkSession).df
-        return applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+        df = read_if_path(df)
+        if lookup := self._lookup_for(df):
+            measured = measure_coverage(lookup, LocalFrame.demand(df))
+            return dict(zip(self.header.plan.aggregates, measured, strict=True))
+        from outfold.engine.workspace import Workspace
+        from outfold.inputs.local_rows import Input
+        from outfold.serving import applying
 
-    def evidence(self, feature: str, level: Any = None) -> DataFrame:
+        levels = self.levels
+        df = Input.of_columns(df, self.header.plan.level_columns, levels.sparkSession).df
+        shares = applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+        return {name: Coverage(*its_shares) for name, its_shares in shares.items()}
+
+    def evidence(self, feature: str, level: Any = None) -> "DataFrame":
         """The sums behind a feature's levels, and the rate that each shrinks to.
 
         Parameters
@@ -210,12 +245,15 @@ class RateTable:
         >>> rates.evidence("shop", "a").select("n", "sum", "shrinks_to", "te").collect()
         [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
         """
+        need_an_engine("`evidence`")
+        from outfold.rates import level_details
+
         values = level if level is None or isinstance(level, list | tuple) else [level]
         return level_details.of(self.header, self.levels, feature, values)
 
     def save(
         self,
-        location: Where,
+        location: "Where",
         version: str | None = None,
         *,
         overwrite: bool = False,
@@ -260,6 +298,12 @@ class RateTable:
         >>> rates.save("rates", "monday")
         Saved(version='monday', current=True)
         """
+        need_an_engine("`save`")
+        from outfold.inputs.stability import refusing_changes
+        from outfold.storage.location import Location
+        from outfold.store.drafts import Draft
+        from outfold.store.saving import Saving, default_name, goes_live_by_default
+
         self.header.refuse_unknown_keys()
         if promote is None:
             promote = goes_live_by_default(self.header, version)
@@ -273,7 +317,7 @@ class RateTable:
             return Saved(version, saving.save_around(alongside) if alongside else saving.save())
 
     @classmethod
-    def load(cls, spark: SparkSession, location: Where, version: str | None = None) -> "RateTable":
+    def load(cls, spark: "SparkSession", location: "Where", version: str | None = None) -> "RateTable":
         """Load one version. It stays that version when another is promoted, for as long as the table holds it.
 
         Parameters
@@ -299,6 +343,9 @@ class RateTable:
         >>> loaded
         RateTable(features=['shop'], version='monday')
         """
+        from outfold.storage.location import Location
+        from outfold.store.stored_version import StoredVersion
+
         return cls(StoredVersion.load(spark, Location.of(location), version))
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -315,6 +362,11 @@ class RateTable:
         >>> outfold.Lookup("rates.parquet").encode({"shop": "a"})["shop_te"]
         0.875
         """
+        if isinstance(self._held, LocalRates):
+            export_file.write_whole(path, self._held.exported())
+            return
+        from outfold.sinks import export
+
         export.write(path, self.value)
 
     def lookup(self) -> Lookup:
@@ -341,7 +393,7 @@ class RateTable:
         pinned: bool = False,
         time: str | None = None,
         keep_case: bool = False,
-    ) -> sql.Statements:
+    ) -> "sql.Statements":
         """Write the SQL that serves the rates in a warehouse.
 
         Parameters
@@ -375,6 +427,7 @@ class RateTable:
         >>> "shop_te" in query
         True
         """
+        need_an_engine("`sql`")
         return self._in_sql(pinned, time).statements(dialect, rates, source, view, keep_case)
 
     def dbt(
@@ -409,9 +462,12 @@ class RateTable:
         >>> loaded.dbt("analytics", "ml.rates", "sales.today").as_posix()
         'analytics/models/outfold'
         """
+        need_an_engine("`dbt`")
+        from outfold.sinks import dbt
+
         return dbt.write(Path(folder), self._in_sql(pinned, time), rates, source, dialect, keep_case)
 
-    def publish(self, to: str, table: str, *, view: str | None = None, force: bool = False) -> publishing.Published:
+    def publish(self, to: str, table: str, *, view: str | None = None, force: bool = False) -> "publishing.Published":
         """Mirror every version of the table that these rates were loaded from in a warehouse, in one transaction.
 
         Parameters
@@ -442,9 +498,11 @@ class RateTable:
         >>> loaded.publish("duckdb:///warehouse.db", "rates")
         Published(loaded=['monday'], removed=[], current='monday', view='rates_current')
         """
-        if not isinstance(self._held, StoredVersion):
+        if self._stored is None:
             raise OutfoldError("only stored rates can be published. Save them, and load them.")
-        return publishing.publish(self._held.spark, self._held.location, to, table, view, force)
+        from outfold.sinks import publishing
+
+        return publishing.publish(self._stored.spark, self._stored.location, to, table, view, force)
 
     def close(self) -> None:
         """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
@@ -463,7 +521,7 @@ class RateTable:
         self.close()
 
     @staticmethod
-    def versions(spark: SparkSession, location: Where) -> list[Version]:
+    def versions(spark: "SparkSession", location: "Where") -> list[Version]:
         """List the stored versions.
 
         Parameters
@@ -482,6 +540,9 @@ class RateTable:
         >>> [(each.name, each.levels) for each in outfold.RateTable.versions(spark, "rates")]
         [('monday', 2)]
         """
+        from outfold.storage.location import Location
+        from outfold.store.snapshot import Snapshot
+
         seen = Snapshot.read(spark, Location.of(location))
         current, found = seen.resolve(None), []
         for name in seen.versions:
@@ -491,7 +552,7 @@ class RateTable:
         return found
 
     @staticmethod
-    def timeline(spark: SparkSession, location: Where) -> list[str]:
+    def timeline(spark: "SparkSession", location: "Where") -> list[str]:
         """List the versions that point-in-time SQL and feature tables use.
 
         Parameters
@@ -510,13 +571,16 @@ class RateTable:
         >>> outfold.RateTable.timeline(spark, "rates")
         ['monday']
         """
+        from outfold.storage.location import Location
+        from outfold.store.snapshot import Snapshot
+
         seen = Snapshot.read(spark, Location.of(location))
         seen.resolve(None)
         return [*seen.timeline]
 
     @staticmethod
     def promote(
-        spark: SparkSession, location: Where, version: str, *, force: bool = False, backfill: bool = False
+        spark: "SparkSession", location: "Where", version: str, *, force: bool = False, backfill: bool = False
     ) -> str | None:
         """Make a version current, which is also how to roll back.
 
@@ -548,11 +612,14 @@ class RateTable:
         >>> outfold.RateTable.promote(spark, "rates", "monday")
         'monday'
         """
+        from outfold.storage.location import Location
+        from outfold.store import promotion
+
         change = promotion.admit if backfill else promotion.promote
         return change(spark, Location.of(location), version, force)
 
     @staticmethod
-    def prune(spark: SparkSession, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
+    def prune(spark: "SparkSession", location: "Where", keep: int, spare: Sequence[str] = ()) -> list[str]:
         """Remove old versions. The current one always stays.
 
         Parameters
@@ -580,10 +647,13 @@ class RateTable:
         >>> outfold.RateTable.prune(spark, "rates", keep=30)
         []
         """
+        from outfold.storage.location import Location
+        from outfold.store import pruning
+
         return pruning.prune(spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare)
 
     @staticmethod
-    def forget(spark: SparkSession, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+    def forget(spark: "SparkSession", location: "Where", levels: Mapping[str, Iterable[Any] | Any]) -> int:
         """Remove values from every version, with the crosses and children that hold them.
 
         Delta keeps the old files until you VACUUM the table. docs/rate-table.md lists what else remains.
@@ -611,10 +681,15 @@ class RateTable:
         >>> outfold.RateTable.forget(spark, "rates", {"shop": "b"})
         1
         """
+        from outfold.storage.location import Location
+        from outfold.store import forgetting
+
         return forgetting.forget(spark, Location.of(location), levels)
 
     @staticmethod
-    def export_feature_table(spark: SparkSession, location: Where, feature: str | None, output: Where) -> list[str]:
+    def export_feature_table(
+        spark: "SparkSession", location: "Where", feature: str | None, output: "Where"
+    ) -> list[str]:
         """Write a feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
 
         Parameters
@@ -643,28 +718,60 @@ class RateTable:
         >>> outfold.RateTable.export_feature_table(spark, "rates", None, "features")
         ['.../features/shop', '.../features/priors']
         """
+        from outfold.sinks import feature_table
+        from outfold.storage.location import Location
+
         return [*map(str, feature_table.write(spark, Location.of(location), feature, Location.of(output)))]
 
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
 
     def __outfold_export__(self) -> Export:
+        if isinstance(self._held, LocalRates):
+            return self._held.exported()
+        from outfold.sinks import export
+
         return export.collect(self.value)
 
-    def _in_sql(self, pinned: bool, time: str | None) -> Serving:
+    def _lookup_for(self, df: AnyFrame) -> Lookup | None:
+        """A local frame is served in this process, unless an engine holds too many levels to bring them here."""
+        if is_spark_frame(df):
+            return None
+        source: object = self._held
+        if not isinstance(source, LocalRates):
+            if self.header.level_count > _MOST_LEVELS_TO_COLLECT:
+                return None
+            source = self.value  # which is another once `forget` has changed the table
+        if self._served is None or self._served[0] is not source:
+            self._served = source, Lookup(self)
+        return self._served[1]
+
+    def _in_sql(self, pinned: bool, time: str | None) -> "Serving":
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
         if pinned and time:
             raise OutfoldError("with `time` each row finds its own version, so none can be pinned. Keep one.")
+        from outfold.sinks.sql import Serving
+        from outfold.sinks.sql_timeline import NO_HISTORY
+
         history = NO_HISTORY
-        if time and isinstance(self._held, StoredVersion):
-            history = _history_for(self.header, self._held.read_snapshot())
+        if time and self._stored:
+            history = _history_for(self.header, self._stored.read_snapshot())
         return Serving(self.header, self.levels, self.version if pinned else None, time, history)
 
 
-def _history_for(header: Header, seen: Snapshot) -> History:
+def _if_stored(held: "Rates | StoredVersion") -> "StoredVersion | None":
+    from outfold.store.stored_version import StoredVersion
+
+    return held if isinstance(held, StoredVersion) else None
+
+
+def _history_for(header: Header, seen: "Snapshot") -> "History":
     """A version is unlike this one if it has other columns, or goes live at another time after its cut."""
     features, unlike = [feature.name for feature in header.spec.features], []
+    from outfold.sinks.sql_timeline import History
+    from outfold.store import slips
+
     for name in seen.versions:
         other = seen.header(name)
         if other.lag != header.lag or not slips.are_alike(other, header, features):

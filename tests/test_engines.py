@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
+from outfold.engine.differences import send_table
 from outfold.engine.embedded import is_embedded
 from outfold.jobs import session
 from outfold.storage.location import Location
@@ -135,8 +137,8 @@ def test_what_the_embedded_engine_cannot_do_is_refused_by_name(spark, command):
 def test_the_last_of_many_features_gets_what_it_gets_alone(spark, scheme):
     rows = shops().assign(**{f"f{at}": lambda each, at=at: each["id"] % (at + 2) for at in range(20)})
     spec = SPEC.replace(scheme=scheme, smoothing=3)
-    together = fit(rows, spec.replace(features=[*rows.columns[3:], "k"])).train
-    pd.testing.assert_series_equal(together["k_te"], fit(rows, spec).train["k_te"])
+    together = fit(send_table(spark, pa.table(rows)), spec.replace(features=[*rows.columns[3:], "k"])).train
+    assert_close(table(together), fit(pa.table(rows), spec).train.to_pylist())
 
 
 @pytest.mark.slow

@@ -22,15 +22,17 @@ def as_array(column: AnyColumn) -> pa.Array:
     array = _of_series(column) if isinstance(column, pd.Series) else column
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type) and _is_written_as_text(array.type.value_type):
+    if pa.types.is_dictionary(array.type) and is_written_as_text(array.type):
         return as_array(array.dictionary).take(array.indices)
-    if _is_written_as_text(array.type):
+    if is_written_as_text(array.type):
         codes, distinct = pd.factorize(array.to_pandas())
         return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
     return array
 
 
-def _is_written_as_text(dtype: pa.DataType) -> bool:
+def is_written_as_text(dtype: pa.DataType) -> bool:
+    if pa.types.is_dictionary(dtype):
+        dtype = dtype.value_type
     return getattr(dtype, "extension_name", None) in _WRITTEN_AS_TEXT
 
 

@@ -15,6 +15,10 @@ STATISTICS_PER_LEVEL = 2_000
 EXPORTED_ROWS = 50_000_000
 YAML_BYTES = 1_000_000
 
+# Sums are faded by no more halvings than these, so that the ratios of very old ones do not become 0 / 0.
+HALVINGS_OF_ALL_ROWS = 400
+HALVINGS_OF_A_LEVEL = 900
+
 
 def at_most(limit: int, found: int, what: str, fix: str) -> None:
     if found > limit:

@@ -1,16 +1,34 @@
 """Names of columns that repeat or collide."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from outfold.core import limits
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import OutfoldError, listed, suggestion
 
 ENGINES = ("embedded", "spark")
+SPARK_DIALECTS = ("spark", "databricks")
+SQL_DIALECTS = (*SPARK_DIALECTS, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
 
 
 def repeated(names: Iterable[str]) -> list[str]:
     return [name for name, times in Counter(names).items() if times > 1]
+
+
+def refuse_repeats(present: Iterable[str]) -> None:
+    twice = repeated(name.lower() for name in present)
+    if twice:
+        raise OutfoldError(f"the input has more than one column named {listed(twice)}. Rename or drop one.")
+
+
+def refuse_missing(present: Sequence[str], needed: Mapping[str, str]) -> None:
+    """Each `needed` column comes with the setting that names it."""
+    there, lines = set(present), []
+    for name, setting in needed.items():
+        if name not in there:
+            lines.append(f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}")
+    if lines:
+        raise OutfoldError("\n".join(lines))
 
 
 def refuse_collisions(added: Sequence[str], present: Iterable[str] = ()) -> None:

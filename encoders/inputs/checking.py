@@ -7,13 +7,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.aggregates.origins import origin_between
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 from outfold.engine import plans
 from outfold.engine.columns import col, require
-from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns
+from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, refusals
 from outfold.inputs.first_pass import Measure
-from outfold.inputs.labels import Labels, origin_between
+from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows, id_of
 from outfold.inputs.stability import Tripwire
 from outfold.inputs.target import Target, not_finite, number
@@ -26,9 +27,7 @@ KnownLabels = Mapping[str, tuple[str, ...]]  # of an earlier fit, by the source'
 
 def check_columns(df: DataFrame, spec: Spec, is_batch: bool = False) -> Plan:
     """Refuse what can be refused from the schema alone. A batch for `update` is not hashed into folds."""
-    if not isinstance(spec, Spec):
-        raise OutfoldError(f"the spec is a {type(spec).__name__}. Build one with outfold.Spec(...).")
-    plan = Plan.of(spec)
+    plan = refusals.plan_of(spec)
     require(df, plan.input_columns)
     if not (is_batch or id_of(df, spec)):
         combinations.refuse_lack_of_id(plan)
@@ -108,13 +107,10 @@ def _watched_columns(plan: Plan, faults: Sequence[Fault]) -> list[str]:
 
 def _refuse_nothing_to_learn(rows: Rows) -> None:
     if not rows.count:
-        raise OutfoldError("the input has no rows. Check its location and any filter.")
+        raise OutfoldError(refusals.NO_ROWS)
     for source in rows.plan.targets:
         if not rows.labels(source).most_counted:
-            label = "label with a weight above 0" if source.weight else "label"
-            raise OutfoldError(
-                f"target {source.target!r} has no {label} in any row. Fit on rows whose outcome is known."
-            )
+            raise OutfoldError(refusals.no_label(source))
 
 
 def _faults(schema: T.StructType, plan: Plan) -> list[Fault]:
@@ -128,5 +124,5 @@ def _faults(schema: T.StructType, plan: Plan) -> list[Fault]:
     if spec.weight:
         weight = number(schema[spec.weight])
         wrong = col(spec.weight).isNull() | weight.isNull() | (weight < 0) | not_finite(schema[spec.weight])
-        faults.append(Fault("weight", spec.weight, wrong, "not a finite number of 0 or more. Correct it"))
+        faults.append(Fault("weight", spec.weight, wrong, refusals.NOT_A_WEIGHT))
     return faults

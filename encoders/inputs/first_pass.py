@@ -10,12 +10,11 @@ from pyspark.sql import functions as F
 from outfold.engine.columns import named
 from outfold.inputs import fingerprint
 from outfold.inputs.labels import Labels
-from outfold.inputs.local_fingerprint import Sample
+from outfold.inputs.local_fingerprint import SAMPLED, Sample
 from outfold.inputs.stability import BUCKETS_PER_STRATUM, Tripwire
 from outfold.inputs.validation import Fault, fault_counts, refuse_faults
 from outfold.spec import Spec
 
-_SAMPLED = 2_048  # by which `apply` knows a part of the training rows, down to about a fiftieth
 _SLICES = 8  # of each bucket, which gives one row to the sample from each
 
 
@@ -88,4 +87,4 @@ def _sample(buckets: Sequence[Sequence[int]], target: int) -> Sample:
         if id_hash is not None:
             strata[bucket // BUCKETS_PER_STRATUM].append((id_hash, row_hash))
     in_turn = chain.from_iterable(zip_longest(*map(sorted, strata)))
-    return tuple(filter(None, in_turn))[:_SAMPLED]
+    return tuple(filter(None, in_turn))[:SAMPLED]

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.engine.columns import index_in, named, total
+from outfold.inputs import refusals
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import distinct
 from outfold.spec.schemes import FoldRule
@@ -49,16 +50,7 @@ class Folds:
     @classmethod
     def read(cls, rows: Rows, column: str) -> "Folds":
         labels = distinct(rows.df, rows.key([column]), most=limits.FOLDS)
-        if len(labels) > limits.FOLDS:
-            raise OutfoldError(
-                f"fold column {column!r} holds more than {limits.FOLDS} folds, which is the limit. "
-                "To keep each value's rows together, name it in `group`."
-            )
-        if len(labels) < 2:
-            raise OutfoldError(
-                f"fold column {column!r} holds a single fold, {listed(labels)}, so no row could see another. "
-                "Give two or more folds."
-            )
+        refusals.check_fold_labels(column, labels)
         folds = cls(index_in(labels, rows.key([column])), labels)
         if rows.spec.entity:
             _refuse_split(rows, rows.spec.entity, folds, f"the folds in {column!r}")
@@ -72,10 +64,7 @@ def refuse_other_count(rows: Rows) -> None:
         return
     found = len(Folds.read(rows, rule.column))
     if found != rule.folds:
-        raise OutfoldError(
-            f"`folds` is {rule.folds}, but the fold `column` {rule.column!r} holds {found}. "
-            "Drop `folds` to use the column, or drop `column` to hash the rows."
-        )
+        raise OutfoldError(refusals.other_fold_count(rule.column, rule.folds, found))
 
 
 def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
@@ -84,10 +73,7 @@ def _refuse_split(rows: Rows, entity: str, folds: Folds, source: str) -> None:
     )
     split = [row.entity for row in spread.where("split").head(3)]
     if split:
-        raise OutfoldError(
-            f"{source} split `entity` {entity!r} (for example {listed(split)}), which would then see itself. "
-            "Keep each entity in one fold."
-        )
+        raise OutfoldError(refusals.split_entities(source, entity, split))
 
 
 def _stratify(rows: Rows, bits: Column, count: int) -> Column:
@@ -100,10 +86,7 @@ def _stratify(rows: Rows, bits: Column, count: int) -> Column:
 
     ids = rows.df.select(*named({"stratum": stratum, "bits": bits})).distinct()
     if ids.groupBy("bits").count().where(F.col("count") > 1).head(1):
-        raise OutfoldError(
-            "`stratify` found equal ids with different labels, which cannot both share a fold and be spread "
-            "by label. Make `id` unique, or drop `stratify`."
-        )
+        raise OutfoldError(refusals.STRATIFY_TWINS)
 
     # Only the last hash of each run is collected. A row's run is then the number of those that lie below its own.
     runs = ids.withColumn("run", F.ntile(count).over(Window.partitionBy("stratum").orderBy("bits")))

@@ -11,7 +11,7 @@ from outfold.core import keys
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col
 from outfold.engine.timestamps import iso_text
-from outfold.inputs import time_columns
+from outfold.inputs import refusals, time_columns
 from outfold.inputs.validation import Fault
 
 _DECLARED_TYPE = "__CHAR_VARCHAR_TYPE_STRING"  # Spark reads a CHAR column as a string, with its type in this metadata
@@ -34,10 +34,7 @@ def kind(field: T.StructField) -> str:
     for name, types in _KINDS.items():
         if isinstance(field.dataType, types):
             return name
-    raise OutfoldError(
-        f"column {field.name!r} is of type {field.dataType.simpleString()}, which has no text to compare. "
-        "Select one plain value from it, or cast it to a string."
-    )
+    raise OutfoldError(refusals.no_text(field.name, field.dataType.simpleString()))
 
 
 def stored_kind(field: T.StructField) -> str:
@@ -76,8 +73,7 @@ def inexact(role: str, schema: T.StructType, names: Iterable[str]) -> list[Fault
 def unusable(role: str, schema: T.StructType, name: str) -> list[Fault]:
     """The values that cannot say which row, group or fold this is."""
     missing = text(schema[name]).isNull() if kind(schema[name]) == "float" else col(name).isNull()
-    rule = f"and every row needs its {role.removesuffix(' column')}. Fill it in, or drop those rows"
-    return [*inexact(role, schema, [name]), Fault(role, name, missing, rule)]
+    return [*inexact(role, schema, [name]), Fault(role, name, missing, refusals.needed_as(role))]
 
 
 def escaped(part: Column) -> Column:

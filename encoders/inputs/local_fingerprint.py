@@ -1,26 +1,21 @@
 """The hashes of `fingerprint.py` for a local frame, in Arrow and NumPy. A test holds the two equal."""
 
 import math
-import struct
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh64_hexdigest, xxh64_intdigest
+from xxhash import xxh64_hexdigest
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
+from outfold.inputs import hashing
 
-SPARKS_SEED = 42
 PIECE_BITS = 22
-_IS_NULL, _IS_NOT_NULL = struct.pack("<i", 1), struct.pack("<i", 0)
-_PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = np.array(
-    [0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5], np.uint64
-)
+SAMPLED = 2_048  # rows by which `apply` knows a part of the training rows, down to about a fiftieth
 
 Sample = tuple[tuple[int, int], ...]  # the id hash and the row hash of some labelled rows
 
@@ -83,15 +78,12 @@ def is_among(frame: LocalFrame, fingerprints: Collection[str]) -> bool:
 
 def row_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     """Spark's `xxhash64` seeds each value's hash with the last. Each value is followed by whether it is null."""
-    hashes = []
-    for row in zip(*map(_as_spark_hashes_it, columns), strict=True):
-        hashed = SPARKS_SEED
-        for value in row:
-            if value is not None:
-                hashed = xxh64_intdigest(value, hashed)
-            hashed = xxh64_intdigest(_IS_NULL if value is None else _IS_NOT_NULL, hashed)
-        hashes.append(hashed)
-    return np.array(hashes, np.uint64)
+    hashes = hashing.first_seeds(len(columns[0]))
+    for column in columns:
+        is_null = np.asarray(column.is_null())
+        hashes = np.where(is_null, hashes, _seeded(column, hashes))
+        hashes = hashing.of_numbers(is_null.astype(np.int32), hashes)
+    return hashes
 
 
 def _summed_piece(hashes: np.ndarray, from_bit: int) -> str:
@@ -101,15 +93,8 @@ def _summed_piece(hashes: np.ndarray, from_bit: int) -> str:
 
 def _value_hashes(values: pa.Array) -> np.ndarray:
     """`xxhash64` of each value alone. A null or a NaN leaves the seed as it is."""
-    if _is_number(values.type):
-        numbers = _doubles(values).to_numpy(zero_copy_only=False)
-        return np.where(np.isnan(numbers), np.uint64(SPARKS_SEED), _chained([numbers.view(np.uint64)]))
-    if pa.types.is_timestamp(values.type):
-        hashes = _chained([_micros(values).fill_null(0).to_numpy().view(np.uint64)])
-        return np.where(values.is_null().to_numpy(zero_copy_only=False), np.uint64(SPARKS_SEED), hashes)
-    distinct = pc.dictionary_encode(values)
-    hashes = np.fromiter(map(xxh64_intdigest, _as_spark_hashes_it(distinct.dictionary), repeat(SPARKS_SEED)), np.uint64)
-    return np.append(hashes, np.uint64(SPARKS_SEED))[distinct.indices.fill_null(-1).to_numpy()]
+    seeds = hashing.first_seeds(len(values))
+    return np.where(np.asarray(values.is_null(nan_is_null=True)), seeds, _seeded(values, seeds))
 
 
 def _label_hashes(labels: pa.Array) -> np.ndarray:
@@ -129,34 +114,24 @@ def _number(text: str) -> float:
 
 
 def _chained(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Spark's `xxhash64` of several columns of 64 bits: XXH64 of eight bytes, seeded with the hash before."""
-    hashed = np.full(len(columns[0]), SPARKS_SEED, np.uint64)
+    """Spark's `xxhash64` of several columns of 64 bits."""
+    hashes = hashing.first_seeds(len(columns[0]))
     for words in columns:
-        hashed = (hashed + _PRIME_5 + np.uint64(8)) ^ (_rotated(words * _PRIME_2, 31) * _PRIME_1)
-        hashed = _rotated(hashed, 27) * _PRIME_1 + _PRIME_4
-        hashed = (hashed ^ (hashed >> np.uint64(33))) * _PRIME_2
-        hashed = (hashed ^ (hashed >> np.uint64(29))) * _PRIME_3
-        hashed ^= hashed >> np.uint64(32)
-    return hashed
+        hashes = hashing.of_numbers(words, hashes)
+    return hashes
 
 
-def _rotated(words: np.ndarray, bits: int) -> np.ndarray:
-    return (words << np.uint64(bits)) | (words >> np.uint64(64 - bits))
-
-
-def _as_spark_hashes_it(column: pa.Array) -> list[bytes]:
-    """With None for a null."""
+def _seeded(column: pa.Array, seeds: np.ndarray) -> np.ndarray:
+    """Of each value in the type that Spark hashes it in. What a null gives has no meaning."""
     if pa.types.is_timestamp(column.type):
-        return _packed("<q", _micros(column))
-    if pa.types.is_date(column.type):
-        return _packed("<i", column.cast(pa.date32()).cast(pa.int32()))
-    if _is_number(column.type):
-        return _packed("<d", _doubles(column))
-    return column.cast(pa.large_binary()).to_pylist()
-
-
-def _packed(layout: str, numbers: pa.Array) -> list:
-    return [None if number is None else struct.pack(layout, number) for number in numbers.to_pylist()]
+        numbers = _micros(column)
+    elif pa.types.is_date(column.type):
+        numbers = column.cast(pa.date32()).cast(pa.int32())
+    elif _is_number(column.type):
+        numbers = _doubles(column)
+    else:
+        return hashing.of_texts(column, seeds)
+    return hashing.of_numbers(numbers.fill_null(0).to_numpy(), seeds)
 
 
 def _doubles(numbers: pa.Array) -> pa.Array:

@@ -3,9 +3,9 @@
 The caller's own columns never come back from the engine, so they keep their types, and pandas keeps its index.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.core.local_frames import LocalFrame
+from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.engine import arrow_types
 from outfold.engine.columns import PREFIX, ROW_POSITION
 from outfold.engine.differences import collect_arrow, is_dataframe, send_table
@@ -24,9 +24,8 @@ from outfold.sessions import starting
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 from outfold.storage.location import Where
+from outfold.storage.parquet_input import read_if_path
 from outfold.storage.scratch import workspace_for
-
-AnyFrame: TypeAlias = Any  # a Spark DataFrame, or a pandas, Polars or Arrow frame
 
 _PLAIN_TYPES = (
     *(pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal128, pa.types.is_boolean),
@@ -41,20 +40,13 @@ class Input(NamedTuple):
     local: LocalFrame | None = None
 
     @classmethod
-    def of(
-        cls,
-        rows: AnyFrame,
-        spec: Spec,
-        spark: SparkSession | None = None,
-        whole: bool = False,
-        also: Collection[str] = (),
-    ) -> "Input":
-        """Only the columns that the spec names are sent, and those in `also`, unless the `whole` frame is wanted."""
-        local = LocalFrame.of(rows)
+    def of(cls, rows: AnyFrame, spec: Spec, spark: SparkSession | None = None, whole: bool = False) -> "Input":
+        """Only the columns that the spec names are sent, unless the `whole` frame is wanted."""
+        local = LocalFrame.of(read_if_path(rows))
         if local is None or not isinstance(spec, Spec):  # `check_columns` refuses what is no frame or no spec
             return cls(rows)
         local, plan = local.copy(), Plan.of(spec)
-        columns = _columns(local, [*plan.input_columns, *also], whole)
+        columns = _columns(local, plan.input_columns, whole)
         positions, outlines = np.arange(len(local), dtype=np.int64), {}
         if not spec.id and {*plan.input_columns} <= {*local.names}:
             plain = local_fingerprint.plain_columns(local, local.names)
@@ -66,12 +58,12 @@ class Input(NamedTuple):
         return cls(df, local)
 
     @classmethod
-    def to_serve(cls, rows: AnyFrame, spec: Spec, spark: SparkSession) -> "Input":
-        """Only the feature columns are sent."""
+    def of_columns(cls, rows: AnyFrame, names: Collection[str], spark: SparkSession) -> "Input":
+        """Only these columns are sent, and no row is hashed."""
         local = LocalFrame.of(rows)
         if local is None:
             return cls(rows)
-        columns = _columns(local, Plan.of(spec).level_columns, whole=False)
+        columns = _columns(local, names, whole=False)
         positions = np.arange(len(local), dtype=np.int64)
         return cls(send_table(spark, pa.table(columns | {ROW_POSITION: positions})), local)
 
@@ -80,15 +72,12 @@ class Input(NamedTuple):
         workspace.outlives_frames = not is_local(self.df)
         return workspace
 
-    def in_kind(self, encoded: DataFrame, blocks: Sequence[str] = ()) -> AnyFrame:
-        """The `encoded` rows as a frame of the caller's kind, in the caller's order within each of the `blocks`."""
+    def in_kind(self, encoded: DataFrame) -> AnyFrame:
+        """For rows that `of_columns` sent: the `encoded` ones as a frame of the caller's kind, in its order."""
         if self.local is None:
             return encoded
         found = collect_arrow(encoded.drop(*(name for name in self.df.columns if name != ROW_POSITION)))
-        found = found.drop_columns(ROW_POSITION).append_column(ROW_POSITION, _own_positions(found[ROW_POSITION]))
-        found = found.sort_by([(name, "ascending") for name in (*blocks, ROW_POSITION)])
-        rows = self.local.taken(found[ROW_POSITION].to_numpy()) if blocks else self.local
-        return rows.with_columns({name: found[name] for name in found.column_names if name != ROW_POSITION})
+        return self.local.with_columns(found.sort_by(ROW_POSITION).drop_columns(ROW_POSITION))
 
 
 def is_local(df: Any) -> bool:
@@ -122,11 +111,6 @@ def _positions(plain: Mapping[str, pa.Array], spec: Spec, own: np.ndarray) -> np
         return own
     first = copies.first_copies(plain, spec)
     return np.where(first == own, own, own << POSITION_BITS | first)
-
-
-def _own_positions(positions: pa.ChunkedArray) -> pa.Array:
-    of_a_copy = pc.shift_right(positions, POSITION_BITS)
-    return pc.if_else(pc.equal(of_a_copy, 0), positions, of_a_copy)
 
 
 def _plain_values(local: LocalFrame, name: str) -> pa.Array:

@@ -8,13 +8,13 @@ from outfold.core.errors import OutfoldError
 from outfold.core.instants import DAY
 from outfold.engine.columns import col
 from outfold.engine.timestamps import iso_micros, wall_clock_micros
+from outfold.inputs import refusals
 from outfold.inputs.validation import Fault
 
 TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
 
 # pandas types a column of nothing but NaN so. It holds no times, and any number in it is `unreadable`.
 _FLOATS = (T.FloatType, T.DoubleType)
-_CAST_IT = "Cast it to a timestamp or a date, for example with timestamp_seconds"
 
 
 def is_time(schema: T.StructType, name: str | None) -> bool:
@@ -34,12 +34,12 @@ def micros(field: T.StructField) -> Column:
         return iso_micros(column.cast("string"))
     if isinstance(kind, _FLOATS):
         return F.lit(None).cast("long")
-    raise OutfoldError(f"time column {field.name!r} is a {kind.simpleString()}. {_CAST_IT}.")
+    raise OutfoldError(refusals.not_times(field.name, kind.simpleString()))
 
 
 def unreadable(role: str, field: T.StructField) -> Fault:
     if isinstance(field.dataType, _FLOATS):
         is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name))
-        return Fault(role, field.name, is_number, f"which is a number. {_CAST_IT}")
+        return Fault(role, field.name, is_number, refusals.NUMBER_FOR_TIME)
     where = col(field.name).isNotNull() & micros(field).isNull()
-    return Fault(role, field.name, where, "which is not an ISO time. Parse it with to_timestamp first")
+    return Fault(role, field.name, where, refusals.NOT_ISO)

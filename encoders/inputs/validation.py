@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col, named
+from outfold.inputs.refusals import WrongValue, refuse_wrong_values
 
 
 class Fault(NamedTuple):
@@ -44,12 +44,10 @@ def refuse_faults(df: DataFrame, faults: Sequence[Fault], counts: Sequence[int |
     examples = df.agg(
         *(F.first(F.when(fault.where, col(fault.column).cast("string")), ignorenulls=True) for fault, _ in wrong)
     )
-    lines = []
+    values = []
     for (fault, count), example in zip(wrong, examples.collect()[0], strict=True):
-        shown = "null" if example is None else repr(example[:80])
-        rows = "1 row" if count == 1 else f"{count:,} rows"
-        lines.append(f"{fault.role} {fault.column!r} holds {shown} ({rows} at fault), {fault.rule}.")
-    raise OutfoldError("\n".join(lines))
+        values.append(WrongValue(fault.role, fault.column, example, count, fault.rule))
+    refuse_wrong_values(values)
 
 
 def distinct(df: DataFrame, values: Column, most: int) -> list[str]:

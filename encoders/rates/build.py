@@ -45,21 +45,22 @@ def of_fit(
     """A scheme may have `summed` all the rows already, in its statistics' last split, and chosen m for them."""
     statistics: Sequence[Statistics]
     if cut is not None:
-        state = State.of_rows(rows, cut)
-        statistics, m = state.read_at(cut, workspace), None
+        statistics, m = State.of_rows(rows, cut).read_at(cut, workspace), None
     else:
         statistics, m = summed or (Statistics.aggregate_rows(rows, F.lit(0), 1, workspace), None)
     null_shares = [_measure_null_shares(rows, of_tally) for of_tally in statistics]
     header, levels = finished(_begin_header(rows, cut, is_cut_chosen), statistics, null_shares, m)
 
-    def read_state() -> State:
-        rows.refuse_changed()
-        if cut is not None:
-            return state.trimmed_to(cut)
-        ids = counted_ids.of_rows(rows, rows.plan.sources) if counted_ids.are_kept(rows.plan) else None
-        return State.of_levels(header, levels, ids)
-
+    read_state = partial(state_of_fit, rows, header, levels)
     return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(refuse_changed, statistics))
+
+
+def state_of_fit(rows: Rows, header: Header, levels: DataFrame) -> State:
+    rows.refuse_changed()
+    if header.cut is not None:
+        return State.of_rows(rows, header.cut).trimmed_to(header.cut)
+    ids = counted_ids.of_rows(rows, rows.plan.sources) if counted_ids.are_kept(rows.plan) else None
+    return State.of_levels(header, levels, ids)
 
 
 def finished(

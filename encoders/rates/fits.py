@@ -6,7 +6,11 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 
 from outfold.core.bins import Edges
-from outfold.engine.workspace import Workspace
+from outfold.core.instants import Instant
+from outfold.engine.embedded import is_embedded
+from outfold.engine.workspace import MB, Workspace
+from outfold.inputs.checking import check_columns, refuse_taken_names
+from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import held_steady, refusing_changes
 from outfold.rates import build
@@ -16,6 +20,8 @@ from outfold.schemes.interface import Encoding
 from outfold.schemes.training import encoded
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
+from outfold.storage.location import Where
+from outfold.storage.scratch import workspace_for
 
 
 class FrameFit(NamedTuple):
@@ -25,9 +31,45 @@ class FrameFit(NamedTuple):
     asked_cut: int | None
     workspace: Workspace
 
+    @classmethod
+    def of(
+        cls, df: DataFrame, spec: Spec, as_of: Instant | None, broadcast_mb: float | None, scratch: Where | None
+    ) -> "FrameFit":
+        """For `fit` itself, with the checks of the columns, the markers and a workspace of its own."""
+        plan = check_columns(df, spec)
+        refuse_taken_names(df, plan, plan.markers)
+        cut = spec.scheme.parse_cut(as_of)
+        workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+        with workspace.released_on_failure():
+            fitting = fit_frame(df, spec, cut, workspace, with_markers=True)
+            refuse_other_count(fitting.rows)
+        return fitting
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.rows.columns]
+
+    @property
+    def fold_count(self) -> int:
+        return self.encoding.folds
+
+    def build_train(self) -> DataFrame:
+        self.rows.refuse_changed()
+        return self.train
+
     def build_rates(self) -> Rates:
+        self.rows.refuse_changed()
         with refusing_changes():
             return rates_of(self.rows, self.encoding, self.asked_cut, self.workspace)
+
+    def explain(self) -> list[str]:
+        budget = f"broadcast budget: {self.workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
+        if is_embedded(self.train):
+            budget = "broadcast budget: none, because the embedded engine holds all levels in one process"
+        return [budget, *self.workspace.steps]
+
+    def close(self) -> None:
+        self.workspace.close()
 
 
 def fit_frame(

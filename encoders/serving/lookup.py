@@ -21,6 +21,7 @@ from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions, repeated
 from outfold.serving import arrow_keys, export_file, matching
+from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
@@ -173,16 +174,19 @@ class Lookup:
         encoded = self._encode_columns(frame.names, frame.column)
         if not allow_leakage:
             self._refuse_training_rows(frame)
-        return frame.with_columns({name: pa.array(values, from_pandas=True) for name, values in encoded.items()})
+        return frame.with_columns(pa.table(_as_arrow(encoded), names=[*encoded]))
 
     def _refuse_training_rows(self, frame: LocalFrame | None) -> None:
         if frame is not None and any(each.are_in(frame) for each in self._training):
             raise OutfoldError(LEAKS)
 
-    def _encode_columns(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
+    def _level_texts(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, pa.Array]:
         self._refuse_missing(names)
+        return {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
+
+    def _encode_columns(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
+        texts = self._level_texts(names, column_of)
         refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
-        texts = {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
         encoded: dict[str, np.ndarray] = {}
         for feature in self._features:
             values = feature.values[_find_rows(feature.tiers, texts)]
@@ -231,6 +235,19 @@ class Lookup:
         by_target = [training] if isinstance(training, dict) else training  # it was once of the first target alone
         self._training = [TrainingRows(**each) for each in by_target]
         self._prepare_matchers()
+
+
+def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
+    """Of each aggregate, in the plan's order."""
+    texts = lookup._level_texts(frame.names, frame.column)
+    measured = []
+    for feature in lookup._features:
+        found = _find_rows(feature.tiers, texts)
+        unseen = np.count_nonzero(found == _UNSEEN)
+        own = np.count_nonzero(found < len(feature.tiers[0].rows)) - unseen
+        counts = own, len(found) - own - unseen, unseen
+        measured.append(Coverage(*(int(count) / max(len(found), 1) for count in counts)))
+    return measured
 
 
 def _each_name_once(batch: Any, labels: list[Any]) -> Any:
@@ -310,9 +327,13 @@ def _find_rows_in(tier: _Tier, texts: Mapping[str, pa.Array]) -> np.ndarray:
     return np.fromiter(map(tier.rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
 
 
+def _as_arrow(encoded: Mapping[str, np.ndarray]) -> list[pa.Array]:
+    return [pa.array(values, from_pandas=True) for values in encoded.values()]
+
+
 def _with_columns(batch: Any, encoded: Mapping[str, np.ndarray]) -> Any:
     if isinstance(batch, pd.DataFrame):
         return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
-    columns = [*batch.columns, *(pa.array(values, from_pandas=True) for values in encoded.values())]
+    columns = [*batch.columns, *_as_arrow(encoded)]
     fields = [*batch.schema, *(pa.field(name, pa.float64()) for name in encoded)]
     return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))

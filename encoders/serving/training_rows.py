@@ -4,19 +4,17 @@ A version's header stores the hashes, which `inputs/local_fingerprint.py` works 
 """
 
 from collections.abc import Collection, Mapping
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh64_intdigest
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
-from outfold.inputs import local_fingerprint
-from outfold.inputs.local_fingerprint import SPARKS_SEED, Outline
+from outfold.inputs import hashing, local_fingerprint
+from outfold.inputs.local_fingerprint import Outline
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header
 from outfold.spec.sources import Source
@@ -121,8 +119,7 @@ class TrainingRows(NamedTuple):
             return False
         step = _STEP_IN_A_LARGE_BATCH if len(columns[self.target]) > _LARGE_BATCH else 1
         ids = [arrow_keys.plain_text(columns[name][::step]) for name in self.id]
-        id_texts = arrow_keys.key(ids).fill_null("").cast(pa.binary()).to_numpy(zero_copy_only=False)
-        id_hashes = np.fromiter(map(xxh64_intdigest, id_texts, repeat(SPARKS_SEED)), np.uint64)
+        id_hashes = hashing.of_texts(arrow_keys.key(ids), hashing.first_seeds(len(ids[0])))
         sampled = np.flatnonzero(np.isin(id_hashes, np.fromiter(self.sample, np.uint64)))
         labels = [columns[name].take(sampled * step) for name in self.labels]
         row_hashes = local_fingerprint.row_hashes([*(part.take(sampled) for part in ids), *labels])

@@ -9,21 +9,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates import left_out
 from outfold.aggregates.formula import Formula
+from outfold.aggregates.left_out import GRID, Cohort, CohortTier
 from outfold.aggregates.measures import counts_only
 from outfold.engine.columns import named, pick, stacked
 from outfold.spec.plan import Aggregate
 from outfold.stats.aggregation import Statistics
 from outfold.stats.classes import each_class, of_class
 from outfold.stats.groupings import with_parent
-
-GRID = [2.0**power for power in range(-3, 11)]  # in units of the mean weight
-
-# Errors this close differ by rounding alone, which must not decide: it varies with the order of the rows.
-_TIE = 1e-11
 
 Curve = dict[float, float]  # the error at each step of the grid
 
@@ -51,15 +48,8 @@ def choose(statistics: Statistics, formula: Formula, class_indices: range) -> di
         feature, chosen[aggregate.name] = aggregate.feature, []
         for split, mean_weight in enumerate(mean_weights):
             case = _Case(len(feature.parent), tally.groupings.index(feature.path), split)
-            chosen[aggregate.name].append(_best_step(curves.get(case, {})) * mean_weight)
+            chosen[aggregate.name].append(left_out.best_step(curves.get(case, {})) * mean_weight)
     return chosen
-
-
-def _best_step(curve: Curve) -> float:
-    """The largest of the steps that tie for the least error."""
-    least = min(curve.values(), default=0.0)
-    tied = [step for step, error in curve.items() if error <= least * (1 + _TIE)]
-    return max(tied, default=GRID[-1])
 
 
 def _mean_weights(statistics: Statistics) -> list[float]:
@@ -153,25 +143,11 @@ def _units_of(levels: DataFrame, statistics: Statistics, class_indices: range, p
 
 
 def _errors(cohorts: DataFrame, statistics: Statistics, formula: Formula, parents: int) -> DataFrame:
-    """The summed squared `error` by `grouping`, `split` and `step` of the grid.
-
-    A unit's left-out encoding is linear in its own y. So a cohort's error is that of a unit at the cohort's mean,
-    times their count, plus the scatter, stretched by the line's slope.
-    """
+    """The summed squared `error` by `grouping`, `split` and `step` of the grid."""
     m = F.col("step") * pick(_mean_weights(statistics), F.col("split"))
-    weight = F.col("weight")
-
-    te_at_mean: Column = F.col("prior")
-    te_fall: Column = F.lit(0.0)  # as the unit's y rises by 1, and so leaves less of the sum to the others
-    for tier in range(parents + 1):
-        others_n = F.col(f"n{tier}") - weight
-        others_sum = F.col(f"sum{tier}") - weight * F.col(f"mean{tier}")
-        te_at_mean = formula.shrink(others_sum, others_n, te_at_mean, m)
-        te_fall = (weight + m * te_fall) / (others_n + m)
-
-    miss_at_mean = F.col(f"mean{parents}") - te_at_mean
-    slope = 1 + te_fall
-    error = F.col("count") * weight * miss_at_mean * miss_at_mean + slope * slope * F.col("scatter")
+    tiers = [CohortTier(F.col(f"n{at}"), F.col(f"sum{at}"), F.col(f"mean{at}")) for at in range(parents + 1)]
+    cohort = Cohort(F.col("count"), F.col("weight"), F.col("scatter"), tiers)
+    error = left_out.error(formula, cohort, F.col("prior"), m)
 
     at_each_step = cohorts.withColumn("step", F.explode(F.lit(GRID)))
     summed = at_each_step.groupBy("grouping", "split", "step").agg(F.sum(F.col("copies") * error).alias("error"))

@@ -9,12 +9,12 @@ from contextlib import closing
 from pyspark.sql import SparkSession
 
 from outfold import Spec
+from outfold.inputs.refusals import Outer
 from outfold.jobs import flags, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
-from outfold.nesting import compute_stamp, scan_and_nest
-from outfold.schemes.outer_folds import Outer
+from outfold.rates.nested_fits import compute_stamp, scan_and_nest
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
 from outfold.storage.scratch import workspace_for

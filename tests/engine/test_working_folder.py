@@ -50,11 +50,11 @@ import os, pathlib, shutil, pandas, outfold
 temporary, before = pathlib.Path(os.environ["TMPDIR"]), dict(os.environ)
 rows = pandas.DataFrame({"k": ["a", "b"] * 10, "y": [1, 0, 0, 0] * 5})
 spec = outfold.Spec(target="y", task="binary", features="k")
-first = outfold.fit(rows, spec)
-train = first.train
+first = outfold.fit(rows, spec).rates.levels
+levels = first.collect()
 assert [*temporary.rglob("*.parquet")]
 shutil.rmtree(temporary)
-assert outfold.fit(rows, spec).train.equals(train)
+assert outfold.fit(rows, spec).rates.levels.collect() == levels
 assert dict(os.environ) == before, os.environ.keys() - before.keys()
 """
     run(sys.executable, "-c", program, TMPDIR=temporary)

@@ -13,7 +13,9 @@ def test_the_budget_stays_below_the_drivers_limit_on_results(limit, megabytes):
     assert largest_budget(limit) == megabytes * MB
 
 
-@pytest.mark.parametrize("entry", ["from outfold import fit", "import outfold.pipeline", "import outfold.jobs.session"])
+@pytest.mark.parametrize(
+    "entry", ["from outfold import update", "import outfold.pipeline", "import outfold.jobs.session"]
+)
 def test_an_older_spark_gets_one_sentence(entry):
     program = f"import pyspark; pyspark.__version__ = '3.4.4'; {entry}"
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

@@ -1,0 +1,103 @@
+"""The schemes whose prior and m come from the other folds: `kfold`, `leave_one_out`, and `ordered` with no column."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from outfold.aggregates.measures import needed, reads_share
+from outfold.aggregates.sums import Visible
+from outfold.inprocess import exact
+from outfold.inprocess.folds import Folds
+from outfold.inprocess.labels import Measures
+from outfold.inprocess.levels import Levels
+from outfold.inprocess.rows import Rows
+from outfold.inprocess.running import Ranking, Spans, Track
+from outfold.inprocess.splits import Splits, picked, taken
+from outfold.inprocess.views import View, ViewOf
+from outfold.inputs import hashing
+from outfold.spec.plan import Aggregate, Tally
+
+SumLevels = Callable[[Levels, Measures], Measures]  # from what each row adds, to what each row sees of its level
+
+
+def kfold(rows: Rows, folds: Folds) -> ViewOf:
+    """A row sees the rows of the other folds."""
+    splits = _sum_splits(rows, folds)
+
+    def view_of(aggregates: Sequence[Aggregate]) -> View:
+        (aggregate,) = aggregates
+        sums = splits[rows.plan.tally_of[aggregate.name]].sum_levels(aggregate)
+        levels = sums.tiers[-1].levels
+
+        def case_of(block: slice) -> np.ndarray:
+            return folds.of_row[block].astype(np.intp) * levels.count + levels.codes[block]
+
+        return View({aggregate: sums.visible}, len(folds.labels) * levels.count, case_of)
+
+    return view_of
+
+
+def leave_one_out(rows: Rows, folds: Folds) -> ViewOf:
+    """A row sees every other row."""
+
+    def of_other_rows(levels: Levels, measures: Measures) -> Measures:
+        def add_up(amounts: np.ndarray) -> np.ndarray:
+            totals = np.zeros(levels.count, np.int64)
+            np.add.at(totals, levels.codes, amounts.astype(np.int64, copy=False))
+            return totals.take(levels.codes) - amounts
+
+        return {name: exact.summed(amounts, add_up) for name, amounts in measures.items()}
+
+    return _with_prior_of_other_folds(rows, folds, [of_other_rows])
+
+
+def permuted(rows: Rows, folds: Folds, permutations: int) -> ViewOf:
+    """A row sees the rows strictly before it in each permutation. A prior that moved would spell out labels."""
+
+    def draw_permutation(draw: int) -> SumLevels:
+        ranking = Ranking.by(hashing.high_bits(rows.hashes(rows.plan.spec.id, f"order{draw}"), 63))
+        own_labels = ranking.events(ranking.positions)
+        by_rank = ranking.rows
+
+        def of_earlier_rows(levels: Levels, measures: Measures) -> Measures:
+            return Track(by_rank, levels).sums(Spans(measures, own_labels), measures, levels.codes)
+
+        return of_earlier_rows
+
+    return _with_prior_of_other_folds(rows, folds, [draw_permutation(draw) for draw in range(permutations)])
+
+
+def _sum_splits(rows: Rows, folds: Folds) -> dict[Tally, Splits]:
+    return {tally: Splits.of(rows, tally, rows.labels[tally.source], folds) for tally in rows.plan.tallies}
+
+
+def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLevels]) -> ViewOf:
+    splits = _sum_splits(rows, folds)
+    all_n: dict[Tally, list[np.ndarray]] = {}  # of the visible rows, in each draw
+    for tally, its_splits in splits.items():
+        if reads_share(tally):
+            all_n[tally] = [sum_levels(rows.levels[()], {"n": its_splits.measures["n"]})["n"] for sum_levels in draws]
+
+    def view_of(aggregates: Sequence[Aggregate]) -> View:
+        (aggregate,) = aggregates
+        tally = rows.plan.tally_of[aggregate.name]
+        its_splits = splits[tally]
+        m = its_splits.choose_m(aggregate)
+        measures = {name: its_splits.measures[name] for name in needed(tally, its_splits.measures)}
+        tiers_by_draw = []
+        for sum_levels in draws:
+            tiers_by_draw.append([sum_levels(rows.levels[tier.columns], measures) for tier in aggregate.tiers])
+
+        def sight(block: slice) -> list[Visible]:
+            split = folds.of_row[block]
+            seen_with = partial(Visible, overall=taken(its_splits.overall, split), m=m.take(split))
+            visible = []
+            for draw, tiers in enumerate(tiers_by_draw):
+                levels = [picked(sums, block) for sums in tiers]
+                visible.append(seen_with(levels, all_n=all_n[tally][draw][block] if tally in all_n else None))
+            return visible
+
+        return View.row_by_row(rows, {aggregate: sight})
+
+    return view_of

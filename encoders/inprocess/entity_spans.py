@@ -1,0 +1,56 @@
+"""Running sums in which an entity counts once in a level, with the mean of its visible labels there.
+
+Each event of one of its rows gives the entity a new mean, which is a span of its own until the next such event.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from outfold.aggregates.sums import Sums
+from outfold.inprocess import exact
+from outfold.inprocess.labels import Labels
+from outfold.inprocess.levels import Levels
+from outfold.inprocess.running import Events, Spans, high, low, sorted_with_index
+from outfold.inprocess.units import counted_once, read_by_means
+from outfold.spec.plan import Tally
+
+
+def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], entities: Levels) -> tuple[Spans, np.ndarray]:
+    """The entities' spans, and a row of each. `entities` has a code for each entity in each level."""
+    changes, amounts = all_changes(of_rows, read_by_means(of_rows[0].measures))
+    keys = sorted_with_index(entities.codes.take(changes.units))
+    change, entity = low(keys), high(keys)
+    first_of_entity = np.searchsorted(entity, np.arange(entities.count)).take(entity)
+
+    def add_up(limbs: np.ndarray) -> np.ndarray:
+        totals = exact.running_totals(limbs)
+        return totals[1:] - totals.take(first_of_entity)
+
+    sums = {name: exact.summed(values.take(change), add_up) for name, values in amounts.items()}
+    begins = changes.seen_from.take(change)
+    ends = np.full_like(begins, len(entities.codes))
+    has_next = entity[1:] == entity[:-1]
+    ends[:-1][has_next] = begins[1:][has_next]
+
+    units = np.arange(len(change), dtype=np.int32)
+    spans = Spans(counted_once(tally, labels, Sums(sums)), Events.in_order(units, begins), Events.in_order(units, ends))
+    return spans, changes.units.take(change)
+
+
+def all_changes(of_rows: Sequence[Spans], names: Sequence[str]) -> tuple[Events, dict[str, np.ndarray]]:
+    """The spans' beginnings and ends as one list of events, and what each of those adds."""
+    signed = []
+    for spans in of_rows:
+        signed.append((spans.begins, spans.measures, 1))
+        if spans.ends is not None:
+            signed.append((spans.ends, spans.measures, -1))
+    rows = np.concatenate([events.units for events, _, _ in signed])
+    seen_from = np.concatenate([events.seen_from for events, _, _ in signed])
+    merged = Events.in_order(np.arange(len(rows)), seen_from)
+
+    amounts = {}
+    for name in names:
+        pieces = [sign * measures[name].take(events.units) for events, measures, sign in signed]
+        amounts[name] = np.concatenate(pieces).take(merged.units)
+    return Events(rows.take(merged.units), merged.seen_from), amounts

@@ -1,0 +1,43 @@
+"""Wrong values in the rows. They are gathered first, so that one refusal names every column that has any."""
+
+import numpy as np
+
+from outfold.core import keys
+from outfold.inprocess.columns import NO_TIME, Column
+from outfold.inputs import refusals
+from outfold.inputs.refusals import WrongValue
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._first_of_column: dict[str, WrongValue] = {}
+
+    def note(self, role: str, column: Column, is_wrong: np.ndarray | None, rule: str) -> None:
+        if is_wrong is None or column.name in self._first_of_column or not is_wrong.any():
+            return
+        example = column.shown(int(is_wrong.argmax()))
+        self._first_of_column[column.name] = WrongValue(role, column.name, example, int(is_wrong.sum()), rule)
+
+    def note_inexact(self, role: str, column: Column) -> None:
+        self.note(role, column, column.is_inexact(), keys.NOT_WHOLE)
+
+    def note_unusable(self, role: str, column: Column) -> None:
+        """The values that cannot say which row, group or fold this is."""
+        self.note_inexact(role, column)
+        self.note(role, column, column.is_null(or_nan=True), refusals.needed_as(role))
+
+    def note_unreadable(self, role: str, column: Column, micros: np.ndarray) -> None:
+        if column.kind == "text":
+            self.note(role, column, (micros == NO_TIME) & ~column.is_null(), refusals.NOT_ISO)
+        elif column.kind == "float":
+            self.note(role, column, ~column.is_null(or_nan=True), refusals.NUMBER_FOR_TIME)
+
+    def refuse(self) -> None:
+        refusals.refuse_wrong_values(self._first_of_column.values())
+
+
+def not_finite(column: Column, numbers: np.ndarray) -> np.ndarray:
+    """Text that is no number, or a number whose square would overflow. Null and NaN are not faults."""
+    is_huge = np.abs(numbers) > refusals.LARGEST_NUMBER
+    is_word = column.is_word(numbers)
+    return is_huge if is_word is None else is_huge | is_word

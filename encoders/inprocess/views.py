@@ -1,0 +1,117 @@
+"""What a scheme lets the rows see of one feature, and the columns that the formula makes of it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from outfold.aggregates import outputs
+from outfold.aggregates.outputs import OUTPUTS
+from outfold.aggregates.sums import Visible
+from outfold.inprocess.rows import Rows
+from outfold.inprocess.work import each_block, each_feature
+from outfold.inputs import hashing
+from outfold.spec.plan import Aggregate, OutputColumn, Plan
+
+Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
+Sight = Callable[[Cases], list[Visible]]  # which has several only under several permutations
+
+
+class View(NamedTuple):
+    """Rows that must get the same outputs, as those of one level in one fold do, are one *case*."""
+
+    sights: Mapping[Aggregate, Sight]
+    cases: int
+    case_of: Callable[[slice], Cases]  # for a block of rows
+
+    @classmethod
+    def row_by_row(cls, rows: Rows, sights: Mapping[Aggregate, Sight]) -> "View":
+        return cls(sights, rows.count, lambda block: block)
+
+
+ViewOf = Callable[[Sequence[Aggregate]], View]  # from the aggregates of one feature and one source
+
+
+def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[str, np.ndarray]:
+    """Every output for every row, with NaN for null."""
+
+    def encode_view(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
+        classes = rows.labels[aggregates[0].source].classes
+        columns = [column for aggregate in aggregates for column in aggregate.columns(classes)]
+        return _encode_view(rows, view_of(aggregates), columns, has_noise if rows.plan.spec.noise else False)
+
+    encoded: dict[str, np.ndarray] = {}
+    for values in each_feature(encode_view, by_feature_and_source(rows.plan), rows.count):
+        encoded |= values
+    return {column.name: encoded[column.name] for column in rows.added}
+
+
+def by_feature_and_source(plan: Plan) -> list[list[Aggregate]]:
+    """Each aggregate comes after the one that it shrinks toward."""
+    grouped: dict[object, list[Aggregate]] = {}
+    for tally in plan.longest_first:
+        for aggregate in tally.aggregates:
+            grouped.setdefault((aggregate.feature.name, aggregate.source), []).append(aggregate)
+    return list(grouped.values())
+
+
+def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> dict[Aggregate, list[Visible]]:
+    visible: dict[Aggregate, list[Visible]] = {}
+    for aggregate, sight in sights.items():
+        visible[aggregate] = sight(cases)
+        if aggregate.longer is not None:
+            labels = rows.labels[aggregate.source]
+            longer = labels.formula.as_longer(visible[aggregate.longer][0], labels.class_indices)
+            visible[aggregate] = [replace(draw, longer=longer) for draw in visible[aggregate]]
+    return visible
+
+
+def _encode_view(
+    rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool
+) -> dict[str, np.ndarray]:
+    is_by_case = view.cases < rows.count and has_noise is False
+    count = view.cases if is_by_case else rows.count
+    encoded = {column.name: np.empty(count) for column in columns}
+
+    def compute(block: slice) -> None:
+        cases = np.arange(block.start, block.stop) if is_by_case else view.case_of(block)
+        with np.errstate(divide="ignore", invalid="ignore"):  # in the branch that `where` does not take
+            visible = _visible_in(rows, view.sights, cases)
+            for column in columns:
+                name, aggregate, output, class_index = column
+                formula = rows.labels[aggregate.source].formula
+                jitter = None if has_noise is False else _jitter(rows, column, block, has_noise)
+                encoded[name][block] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
+
+    each_block(compute, count)
+    return _spread(rows, view, encoded) if is_by_case else encoded
+
+
+def _spread(rows: Rows, view: View, by_case: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    by_row = {name: np.empty(rows.count) for name in by_case}
+
+    def fill(block: slice) -> None:
+        cases = view.case_of(block)
+        for name, values in by_case.items():
+            values.take(cases, out=by_row[name][block], mode="wrap")
+
+    each_block(fill, rows.count)
+    return by_row
+
+
+def _jitter(rows: Rows, column: OutputColumn, block: slice, has_noise: np.ndarray | bool) -> np.ndarray | None:
+    """A normal value that depends on the id alone, by the Box-Muller transform."""
+    if not OUTPUTS[column.output].from_te:
+        return None
+    spec = rows.plan.spec
+    key = rows.key(spec.id, block)
+
+    def uniform(draw: int) -> np.ndarray:
+        purpose = f"noise:{column.aggregate.name}:{column.class_index}:{draw}"
+        hashes = hashing.salted(key, purpose, spec.scheme.fold_rule.seed)
+        return (hashing.high_bits(hashes, 52) + 0.5) / 2.0**52
+
+    gaussian = np.sqrt(-2 * np.log(uniform(0))) * np.cos(2 * math.pi * uniform(1))
+    return np.where(np.broadcast_to(has_noise, rows.count)[block], spec.noise * gaussian, 0.0)

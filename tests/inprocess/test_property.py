@@ -1,0 +1,59 @@
+"""Random specs on random rows: every engine gives the oracle's numbers, and no row's label reaches its last bits.
+
+Local frames run in process. The session is Spark's or the embedded engine's, and `.ci/run` takes both in turn.
+"""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import outfold
+from outfold import Spec
+from tests.frames import assert_close, frame_with_more_labels, rows_with_more_labels, table
+from tests.inprocess.drawn_specs import drawn_spec
+from tests.oracle import WholeOracle
+
+ROWS = 30
+IN_PROCESS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 30 else []) for seed in range(120)]
+ON_THE_SESSION = range(8)
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize("seed", IN_PROCESS)
+def test_in_process(seed):
+    check(seed, pa.Table.from_pylist, pa.Table.to_pylist)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", ON_THE_SESSION)
+def test_on_the_session(spark, seed):
+    check(seed, lambda rows: frame_with_more_labels(spark, rows), table)
+
+
+def check(seed, to_frame, to_rows):
+    keys, rows = drawn_spec(seed), rows_with_more_labels(seed, ROWS)
+    spec, oracle = Spec(**keys), WholeOracle(rows, keys)
+    new = [row | {"id": ROWS + at} for at, row in enumerate(rows[:8] + rows_with_more_labels(seed + 1, 8))]
+    with outfold.fit(to_frame(rows), spec) as fitted:
+        train = to_rows(fitted.train)
+        assert_close(train, oracle.train(), 1e-7)
+        assert_close(to_rows(fitted.rates.apply(to_frame(new))), oracle.serve(new), 1e-7)
+
+    own = random.Random(seed).choice([row for row in rows if is_labelled(row)])
+    changed = [with_other_labels(row) if row is own else row for row in rows]
+    with outfold.fit(to_frame(changed), spec) as fitted:
+        again = to_rows(fitted.train)
+    for name in oracle.train()[0]:
+        assert again[own["id"]][name] == train[own["id"]][name], name
+    assert_close(again, WholeOracle(changed, keys).train(), 1e-7)  # the control: other rows do follow the change
+
+
+def is_labelled(row):
+    return row["w"] and row["shown"] and None not in (row["y"], row["cost"], row["colour"])
+
+
+def with_other_labels(row):
+    colour = "red" if row["colour"] != "red" else "blue"
+    clicks = 0 if row["clicks"] else row["shown"]
+    return row | {"y": 1 - row["y"], "cost": row["cost"] + 1000 / 3, "colour": colour, "clicks": clicks}
