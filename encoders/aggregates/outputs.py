@@ -1,12 +1,15 @@
 """Every output, once: what it reads, how it is worked out, and what a level that was never seen gets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from outfold.aggregates.arithmetic import Value
 from outfold.aggregates.formula import Formula
 from outfold.aggregates.sums import Sums, Visible
+
+EARLIEST = -1
+MOST_TIMES = 20
 
 
 class Evidence(NamedTuple):
@@ -30,15 +33,25 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True)
 class Output:
     value: Callable[[Evidence], Value]
-    stored_in: str  # the rate table's column
-    unseen: Literal["parent", "prior", "zero"]  # with `parent`: the nearest that is known, or else the prior
-    reads_label: bool = True  # if not, it sums the rows themselves, stands once for all targets, and needs a time
+    stored_in: str  # the rate table's column. An aggregate over `times` has one value, which takes the place of `te`
+    unseen: Literal["parent", "prior", "zero", "null"]  # with `parent`: the nearest that is known, or else the prior
+    sums: Literal["labels", "rows", "pending"] = "labels"  # `pending` are the rows whose label is not known yet
+    times: int = 0  # it reads only the level's latest so many distinct times, or its `EARLIEST`, and takes no horizon
     by_class: bool = True
     reads_squares: bool = False
     reads_overall: bool = False  # other than for the prior
     is_share: bool = False  # of all the rows that are visible, which may not be those of the prior
     needs_odds: bool = False  # which a regression lacks
     reveals_te: bool = False  # and so undoes `noise`
+
+    @property
+    def reads_label(self) -> bool:
+        """One that does not stands once for all targets, and needs none."""
+        return self.sums != "rows"
+
+    @property
+    def needs_time(self) -> bool:
+        return self.sums != "labels" or bool(self.times)
 
     @property
     def from_te(self) -> bool:
@@ -83,6 +96,19 @@ def _woe(seen: Evidence) -> Value:
     return seen.formula.logit(seen.te) - seen.formula.logit(seen.prior)
 
 
+def _pending(seen: Evidence) -> Value:
+    """Under a half life, a row that is taken out again can leave a rounding error."""
+    return seen.formula.ops.at_least_zero(seen.level.n)
+
+
+def _since(seen: Evidence) -> Value:
+    return seen.level.age
+
+
+def _last(seen: Evidence) -> Value:
+    return seen.formula.ops.ratio(seen.level.sum(seen.class_index), seen.level.n)
+
+
 OUTPUTS = {
     "te": Output(_te, "te", unseen="parent"),
     "n": Output(_n, "n", unseen="zero", by_class=False),
@@ -92,8 +118,13 @@ OUTPUTS = {
     "centred": Output(_centred, "centred", unseen="parent"),
     "logit": Output(_logit, "logit", unseen="parent", needs_odds=True),
     "woe": Output(_woe, "woe", unseen="parent", needs_odds=True),
-    "count": Output(_n, "n", unseen="zero", reads_label=False, by_class=False),
+    "count": Output(_n, "n", unseen="zero", sums="rows", by_class=False),
+    "pending": Output(_pending, "n", unseen="zero", sums="pending", by_class=False),
+    "since_first": Output(_since, "te", unseen="null", sums="rows", times=EARLIEST, by_class=False),
+    "since_last": Output(_since, "te", unseen="null", sums="rows", times=1, by_class=False),
+    "last": Output(_last, "te", unseen="null", times=1),
 }
+OUTPUTS |= {f"last_{times}": replace(OUTPUTS["last"], times=times) for times in range(1, MOST_TIMES + 1)}
 
 
 def compute(

@@ -26,6 +26,11 @@ class Sums:
         """The count of labelled rows, which is `n` unless there are weights."""
         return self.measures.get("rows", self.n)
 
+    @property
+    def age(self) -> Value:
+        """Of rows that share one time: the seconds from that to the cut. It is null where there are none."""
+        return self.measures["age"]
+
     def sum(self, class_index: int) -> Value:
         """Σwy."""
         return self.measures[f"sum{class_index}"]

@@ -7,10 +7,11 @@ from outfold.aggregates.outputs import OUTPUTS
 KEY = {"feature": pa.string(), "depth": pa.int32(), "level": pa.string(), "class": pa.string()}
 SUMS = ("rows", "n", "sum", "squares")
 # The outputs that are not simply one of the sums.
-ENCODINGS = tuple(name for name, output in OUTPUTS.items() if output.stored_in not in SUMS)
+ENCODINGS = tuple(name for name, output in OUTPUTS.items() if output.stored_in == name and name not in SUMS)
 LEVELS = pa.schema(KEY | dict.fromkeys([*SUMS, *ENCODINGS, "prior", "m"], pa.float64()))
 
 
-def encodings_among(outputs: tuple[str, ...]) -> list[str]:
-    """Those that a version stores: `te` always, and the others that were asked for."""
-    return [name for name in ENCODINGS if name == "te" or name in outputs]
+def encodings_among(outputs: tuple[str, ...]) -> dict[str, str]:
+    """The columns that a tally stores, each with the output that fills it: `te` always, and those asked for."""
+    asked = {"te": "te"} | {OUTPUTS[name].stored_in: name for name in outputs}
+    return {column: asked[column] for column in ENCODINGS if column in asked}

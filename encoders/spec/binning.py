@@ -26,7 +26,7 @@ def by_column(columns: Any, bins: Any) -> tuple[Any, Any]:
         bins = {columns[0]: bins}
     inline = [each for each in columns if isinstance(each, Mapping)]
     if any({*each} != {"column", "bins"} for each in inline):
-        raise OutfoldError("one of a cross's `columns` is a name, or has the keys `column` and `bins` alone.")
+        raise OutfoldError("one of a cross's `columns` is a name, or has `column` with `bins` or with `split`.")
     names = [each["column"] if isinstance(each, Mapping) else each for each in columns]
     return names, {each["column"]: each["bins"] for each in inline} | dict(bins or {})
 

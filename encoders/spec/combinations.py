@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
-from outfold.spec.plan import Plan
-from outfold.spec.sources import Source
+from outfold.spec.plan import Plan, outputs_of
+from outfold.spec.sources import Source, targets_of
 from outfold.spec.targets import OF_SCHEME, OF_SPEC
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def refuse_unsound(spec: Spec) -> None:
     _check_feature_names(spec)
     _check_targets(spec)
+    _check_outputs(spec)
     plan = Plan.of(spec)
     for source in plan.targets:
         _check_task(source)
@@ -29,7 +30,7 @@ def refuse_unsound(spec: Spec) -> None:
     _check_horizons(plan)
     _check_bins(plan)
     _check_normalize(plan)
-    _check_outputs(plan)
+    _check_lists(plan)
     _check_names(plan)
 
 
@@ -58,7 +59,7 @@ def _check_horizons(plan: Plan) -> None:
     shrinks = any(aggregate.longer for aggregate in plan.aggregates.values())
     if getattr(plan.spec.scheme, "shrink_to_longer", False) and not shrinks:
         raise OutfoldError("`shrink_to_longer` needs several windows or half lives. List them, or drop it.")
-    if plan.spec.entity and any(tally.horizon.half_life for tally in plan.tallies):
+    if any(tally.source.entity and tally.horizon.half_life for tally in plan.tallies):
         raise OutfoldError("`entity` counts each entity once, so `half_life` has nothing to weigh. Use a `window`.")
 
 
@@ -83,11 +84,14 @@ def refuse_lack_of_id(plan: Plan) -> None:
         raise OutfoldError("`noise` is drawn from each row's `id`. Set `id`.")
 
 
+def _required(key: str) -> str:
+    return f"`{key}` is required. Add it to the spec settings."
+
+
 def _check_task(source: Source) -> None:
     task, prior = source.task, source.prior
-    missing = [key for key in ("target", "task") if not getattr(source, key)]
-    if missing:
-        raise OutfoldError("\n".join(f"`{key}` is required. Add it to the spec settings." for key in missing))
+    if not task:
+        raise OutfoldError(_required("task"))
     if source.positive is not None and task != "binary":
         raise OutfoldError(f"`positive` is for a binary task, not {task}. Drop it.")
     if source.classes and task != "multiclass":
@@ -202,20 +206,50 @@ def _hashed_columns(spec: Spec) -> list[str]:
     return [name for name in (*spec.id, spec.entity, rule.group, rule.column) if name]
 
 
-def _check_outputs(plan: Plan) -> None:
-    spec = plan.spec
-    asked = {name: OUTPUTS[name] for name in spec.outputs}
+def _check_lists(plan: Plan) -> None:
+    """As with bins, a cross follows the feature that splits its column, and a feature of that column says so."""
+    spec, lists = plan.spec, plan.lists
+    for feature in spec.features:
+        own, held = dict(feature.split), [column for column in feature.path if column in lists]
+        for column in held:
+            if (column in own or len(feature.columns) == 1) and own.get(column) != lists[column]:
+                raise OutfoldError(
+                    f"the features give {column!r} different `split`, or only some give it any. "
+                    "Make them the same, or copy the column under another name."
+                )
+            if column in feature.parent:
+                raise OutfoldError(f"{column!r} holds lists, and a level has one `parent`. Cross it in `columns`.")
+        if len(held) > 1:
+            raise OutfoldError(f"feature {feature.name!r} crosses the lists {listed(held)}. Keep one of them in it.")
+    if binned := [column for column in lists if column in plan.bins]:
+        raise OutfoldError(f"{listed(binned)} holds lists, whose items cannot have `bins`. Drop those.")
+    if taken := [column for column in lists if plan.input_columns[column] != "features"]:
+        raise OutfoldError(f"{listed(taken)} has another role in the spec, so it cannot be a list. Split a copy of it.")
+
+
+def _check_outputs(spec: Spec) -> None:
+    asked, targets = {name: OUTPUTS[name] for name in outputs_of(spec)}, targets_of(spec)
     odds = [name for name, output in asked.items() if output.needs_odds]
     exact = [name for name, output in asked.items() if output.reveals_te]
-    of_rows = [name for name, output in asked.items() if not output.reads_label]
-    if not asked:
+    timed = [name for name, output in asked.items() if output.needs_time]
+    of_single_rows = [name for name, output in asked.items() if output.times]
+    of_single_labels = [name for name in of_single_rows if asked[name].reads_label]
+    if not all(feature.outputs or spec.outputs for feature in spec.features):
         raise OutfoldError("`outputs` is empty. Ask for `te` at least.")
-    if odds and any(source.task == "regression" for source in plan.targets):
+    if not targets and any(output.reads_label for output in asked.values()):
+        raise OutfoldError("\n".join(_required(key) for key in ("target", "task") if not getattr(spec, key)))
+    if odds and any(source.task == "regression" for source in targets):
         raise OutfoldError(f"a regression has no odds. Remove {listed(odds)} from `outputs`.")
     if spec.noise and exact:
         raise OutfoldError(f"{listed(exact)} would give away the `te` that `noise` hides. Drop one.")
-    if of_rows and not spec.scheme.has_cut:
+    if timed and not spec.scheme.has_cut:
         raise OutfoldError(
-            f"{listed(of_rows)} looks back from a row's time, which `{spec.scheme.kind}` does not know. "
+            f"{listed(timed)} looks back from a row's time, which `{spec.scheme.kind}` does not know. "
             "Use `scheme: {kind: as_of}`, or drop it from `outputs`."
         )
+    if of_single_rows and spec.min_count > 1:
+        raise OutfoldError(f"{listed(of_single_rows)} tells of single rows, which `min_count` hides. Drop one.")
+    if of_single_labels and spec.entity:
+        raise OutfoldError(f"{listed(of_single_labels)} reads rows, and `entity` counts entities. Drop one.")
+    if not targets and (weighing := [key for key in ("weight", "trials", "entity") if getattr(spec, key)]):
+        raise OutfoldError(f"{listed(weighing)} says how labels count, and the spec has no `target`. Drop it.")

@@ -9,11 +9,12 @@ from pydantic import Field, StrictBool, model_validator
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
-from outfold.spec import binning, horizons
+from outfold.spec import binning, horizons, lists
 from outfold.spec.binning import Bins
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.horizons import HalfLives, Horizon, Windows
-from outfold.spec.values import Name, Names, Smoothing, as_name, one_or_many
+from outfold.spec.lists import Pools, Splits
+from outfold.spec.values import Name, Names, Outputs, Smoothing, as_name, one_or_many
 
 
 class Tier(NamedTuple):
@@ -33,6 +34,9 @@ class Feature(CheckedCopies):
     normalize: StrictBool | Names = False  # for all its columns and parents, or for those named
     window: Windows = None
     half_life: HalfLives = None
+    outputs: Outputs = ()  # its own, in place of the spec's
+    split: Splits = ()
+    pool: Pools = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -41,8 +45,9 @@ class Feature(CheckedCopies):
         if ("column" in settings) == ("columns" in settings):
             raise OutfoldError("a feature needs `column` or `columns`.")
         columns = one_or_many(settings.pop("column", settings.get("columns")))
+        columns, split = lists.by_column(columns, settings.get("split"))
         columns, bins = binning.by_column(columns, settings.get("bins"))
-        settings |= {"columns": columns, "bins": bins}
+        settings |= {"columns": columns, "bins": bins, "split": split}
         if settings.get("name") is None and isinstance(columns, list | tuple):
             settings["name"] = "_".join(str(as_name(column)) for column in columns)
         return settings
@@ -52,7 +57,7 @@ class Feature(CheckedCopies):
         twice = repeated(self.path)
         if twice:
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
-        for key, columns in {"bins": dict(self.bins), "normalize": self.normalized}.items():
+        for key, columns in {"bins": dict(self.bins), "split": dict(self.split), "normalize": self.normalized}.items():
             strangers = [column for column in columns if column not in self.path]
             if strangers:
                 raise OutfoldError(

@@ -1,4 +1,4 @@
-"""How far back a row sees under `as_of`: over a window, over all time, or with weights that halve."""
+"""How far back a row sees under `as_of`: a window, all time, the last few times, or with weights that halve."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
+from outfold.aggregates.outputs import EARLIEST
 from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
@@ -18,13 +19,16 @@ Lengths = str | tuple[str, ...] | None
 
 
 class Horizon(NamedTuple):
-    """At most one of the two is set."""
+    """At most one of the three is set."""
 
     window: str | None = None
     half_life: str | None = None
+    times: int = 0  # a level's latest so many distinct times that have anything visible, or its `EARLIEST` one
 
     @property
     def name(self) -> str:
+        if self.times:
+            return "first" if self.times == EARLIEST else f"last{self.times}"
         return f"hl{self.half_life}" if self.half_life else self.window or ALL_TIME
 
     @property

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from outfold.aggregates.outputs import OUTPUTS
 from outfold.core import limits
-from outfold.core.errors import suggestion
+from outfold.core.errors import OutfoldError
 from outfold.core.job_files import spec_keys
-from outfold.spec import combinations
+from outfold.spec import combinations, lists
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature
 from outfold.spec.schemes import AnyScheme, KFold
 from outfold.spec.targets import Targets, Task
-from outfold.spec.values import Label, Name, Names, Smoothing, as_name, one_or_many
+from outfold.spec.values import Label, Name, Names, Outputs, Smoothing, as_name, one_or_many
 from outfold.storage.yaml_files import read_yaml
-
-
-def _outputs(outputs: Any) -> Any:
-    outputs = one_or_many(outputs)
-    for name in outputs if isinstance(outputs, list | tuple) else ():
-        if not isinstance(name, str) or name not in OUTPUTS:
-            raise ValueError(f"There is no output {name!r}. {suggestion(str(name), OUTPUTS)}".rstrip("."))
-    return outputs
 
 
 def _features(features: Any) -> Any:
@@ -43,11 +34,11 @@ class Spec(CheckedCopies):
     Parameters
     ----------
     target : str
-        The label column.
+        The label column. A spec whose outputs read no label needs none.
     task : {"binary", "regression", "multiclass"}
     features : list
         Each is a column's name, or a dict with `column` or `columns`, and optionally `name`, `parent`, `smoothing`,
-        `bins`, `normalize`, `window` and `half_life`.
+        `bins`, `normalize`, `window`, `half_life`, `outputs`, and for a list of levels `split` and `pool`.
     targets : list, optional
         Several targets in place of `target`. Each is a column's name, or a dict with `target`, and optionally `name`,
         `task`, `positive`, `classes`, `prior`, `trials`, `delay`, `label_time` and `provisional`.
@@ -75,7 +66,8 @@ class Spec(CheckedCopies):
     min_count : int, default 1
         A level with fewer visible rows counts as unseen.
     outputs : list of str, default ["te", "freq"]
-        Any of `te`, `n`, `sum`, `freq`, `std`, `centred`, `logit` and `woe`.
+        Any of `te`, `n`, `sum`, `freq`, `std`, `centred`, `logit` and `woe`, and under `as_of` also `count`,
+        `pending`, `since_first`, `since_last`, `last` and `last_K`.
     prefix : str, optional
         Put before the name of every added column, so that one fit can follow another.
 
@@ -91,7 +83,7 @@ class Spec(CheckedCopies):
     ['shop', 'shop_part']
     """
 
-    target: Name = ""  # empty with `targets`
+    target: Name = ""  # empty with `targets`, or with no target at all
     task: Task | None = None
     features: Annotated[tuple[Feature, ...], BeforeValidator(_features)]
     targets: Targets = ()
@@ -106,7 +98,7 @@ class Spec(CheckedCopies):
     entity: Name | None = None
     noise: float = Field(0, ge=0)
     min_count: int = Field(1, ge=1)
-    outputs: Annotated[tuple[str, ...], BeforeValidator(_outputs)] = ("te", "freq")
+    outputs: Outputs = ("te", "freq")
     prefix: Name | None = None
 
     def __init__(self, /, **keys: Any) -> None:
@@ -169,7 +161,7 @@ class Spec(CheckedCopies):
     @model_validator(mode="before")
     @classmethod
     def _no_empty_target(cls, keys: Any) -> Any:
-        if isinstance(keys, Mapping) and keys.get("targets") and not keys.get("target"):
+        if isinstance(keys, Mapping) and not keys.get("target"):
             return {key: value for key, value in keys.items() if key != "target"}
         return keys
 
@@ -192,3 +184,19 @@ class Spec(CheckedCopies):
         ['te', 'freq']
         """
         return self.model_dump(mode="json")
+
+
+def with_arrays(spec: Spec, arrays: Collection[str]) -> Spec:
+    """The spec as it applies to a frame in which these columns hold lists: it says so in its features' `split`."""
+    features, split_columns = [], {column for feature in spec.features for column, _ in feature.split}
+    for feature in spec.features:
+        unsaid = [column for column in feature.path if column in arrays and column not in split_columns]
+        if unsaid:
+            feature = feature.replace(split=dict(feature.split) | dict.fromkeys(unsaid, lists.ARRAY))
+        elif feature.pool and split_columns.isdisjoint(feature.path):
+            raise OutfoldError(
+                f"feature {feature.name!r} has a `pool`, and no column of it holds lists. "
+                "Set `split` to cut a text into items, or drop `pool`."
+            )
+        features.append(feature)
+    return spec if tuple(features) == spec.features else spec.replace(features=features)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.spec.binning import Binning
 from outfold.spec.features import Feature, Tier
 from outfold.spec.horizons import Horizon, next_longer
-from outfold.spec.sources import ROWS, Source, targets_of
+from outfold.spec.lists import DEFAULT_POOLS, Pool
+from outfold.spec.sources import ROWS, Source, pending_of, targets_of
 
 if TYPE_CHECKING:
     from outfold.spec.model import Spec
@@ -29,6 +31,7 @@ class OutputColumn(NamedTuple):
     aggregate: Aggregate
     output: str
     class_index: int
+    pool: Pool | None = None  # how a row combines what the items of its list get. It passes over nulls
 
     @property
     def stored_in(self) -> str:
@@ -50,25 +53,28 @@ class Aggregate:
     feature: Feature
     source: Source
     horizon: Horizon
-    outputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # a target is summed for every feature, even for one that reads nothing from it
     smoothing: float | Literal["auto"]
     longer: Aggregate | None  # which it shrinks toward, in place of its parents and the prior
     stem: str  # of its columns' names, before the output
     suffix: str  # and after it
+    listed: str | None = None  # the feature's column that holds lists, each of whose items makes a level
 
     @cached_property
     def tiers(self) -> list[Tier]:
         """From the farthest parent down to the feature itself."""
         return [tier._replace(feature=self.name) for tier in self.feature.tiers]
 
-    def columns(self, classes: Sequence[str] | None) -> list[OutputColumn]:
+    def columns(self, classes: Sequence[str] | None, pooled: bool = True) -> list[OutputColumn]:
+        """For a list that is not `pooled`, they are those of one item."""
+        pools = (self.feature.pool or DEFAULT_POOLS) if self.listed and pooled else (None,)
         columns = []
-        for output in self.outputs:
-            name = f"{self.stem}_{output}{self.suffix}"
+        for output, pool in product(self.outputs, pools):
+            name = _joined(self.stem, output, pool or "") + self.suffix
             if classes and OUTPUTS[output].by_class:
-                columns += [OutputColumn(f"{name}_{label}", self, output, at) for at, label in enumerate(classes)]
+                columns += [OutputColumn(f"{name}_{each}", self, output, at, pool) for at, each in enumerate(classes)]
             else:
-                columns.append(OutputColumn(name, self, output, 0))
+                columns.append(OutputColumn(name, self, output, 0, pool))
         return columns
 
 
@@ -80,8 +86,12 @@ class Tally:
     name: str  # such as `fraud_7d`. It is empty for a lone target with one horizon
     source: Source
     horizon: Horizon
-    outputs: tuple[str, ...]
     aggregates: tuple[Aggregate, ...]
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """Those that any of its aggregates has."""
+        return tuple(_distinct(name for aggregate in self.aggregates for name in aggregate.outputs))
 
     @cached_property
     def tiers(self) -> list[Tier]:
@@ -112,6 +122,20 @@ class Plan:
     def only(self, source: Source) -> Plan:
         return Plan(self.spec, tuple(tally for tally in self.tallies if tally.source == source))
 
+    def where(self, is_kept: Callable[[Aggregate], bool]) -> Plan:
+        """Only some of the aggregates. Their tallies keep their `index`."""
+        tallies = [replace(tally, aggregates=tuple(filter(is_kept, tally.aggregates))) for tally in self.tallies]
+        return Plan(self.spec, tuple(tally for tally in tallies if tally.aggregates))
+
+    def of_list(self, column: str | None) -> Plan:
+        """The aggregates whose levels hold an item of this column's lists, or with None those that hold no item."""
+        return self.where(lambda aggregate: aggregate.listed == column) if self.lists else self
+
+    @cached_property
+    def lists(self) -> dict[str, str]:
+        """Each column that is a list of levels, with its `split`. It is so wherever the spec uses it."""
+        return _lists_of(self.spec)
+
     @cached_property
     def aggregates(self) -> dict[str, Aggregate]:
         """By name, in the order of their columns."""
@@ -132,8 +156,17 @@ class Plan:
         return [source for source in self.sources if source.target is not None]
 
     def longest(self, source: Source) -> Tally:
-        """The source's tally that holds every row that its others do."""
+        """The source's tally whose sums hold the most rows."""
+        return max(self.only(source).tallies, key=lambda tally: (not tally.horizon.times, tally.horizon.memory))
+
+    def farthest(self, source: Source) -> Tally:
+        """The source's tally to which a row can matter for the longest, however old it is by then."""
         return max(self.only(source).tallies, key=lambda tally: tally.horizon.memory)
+
+    @cached_property
+    def witnesses(self) -> list[Source]:
+        """The sources by which a version remembers its batches: the targets, or with none, the rows themselves."""
+        return self.targets or self.sources[:1]
 
     @cached_property
     def longest_first(self) -> list[Tally]:
@@ -206,7 +239,7 @@ class Plan:
         """Every column that a fit reads, with the setting that names it."""
         spec = self.spec
         settings = dict.fromkeys(self.level_columns, "features") | dict.fromkeys(spec.id, "id")
-        for source in self.targets:
+        for source in self.witnesses:
             named = {key: getattr(source, key) for key in ("target", "weight", "trials", "entity")}
             named |= {f"scheme.{key}": column for key, column in spec.scheme.columns.items()}
             named["scheme.label_time"] = source.label_time
@@ -226,53 +259,72 @@ def groupings_of(tallies: Iterable[Tally]) -> list[Grouping]:
 
 def _compile(spec: Spec, horizons: tuple[Horizon, ...]) -> tuple[Tally, ...]:
     """The `horizons` are for the features that have none of their own."""
+    targets, rows = targets_of(spec), ROWS._replace(min_count=spec.min_count)
     features_by_horizons: dict[tuple[Horizon, ...], list[Feature]] = {}
     for feature in spec.features:
         features_by_horizons.setdefault(tuple(feature.horizons) or horizons, []).append(feature)
 
     tallies: list[Tally] = []
-    for source, outputs in _outputs_by_source(spec).items():
+
+    def add_tallies(source: Source, features: Sequence[Feature], its_horizons: Sequence[Horizon]) -> None:
+        by_feature = [_aggregates(spec, feature, source, its_horizons) for feature in features]
+        for horizon in its_horizons:
+            aggregates = tuple(by_horizon[horizon] for by_horizon in by_feature if horizon in by_horizon)
+            name = _joined(source.name, horizon.name if len(its_horizons) > 1 or horizon.times else "")
+            if aggregates:
+                tallies.append(Tally(len(tallies), name, source, horizon, aggregates))
+
+    for source in [*targets, rows, *map(pending_of, targets)]:
         for its_horizons, features in features_by_horizons.items():
-            by_feature = [_aggregates(spec, feature, source, outputs, its_horizons) for feature in features]
-            for horizon in its_horizons:
-                name = _joined(source.name, horizon.name if len(its_horizons) > 1 else "")
-                aggregates = tuple(by_horizon[horizon] for by_horizon in by_feature)
-                tallies.append(Tally(len(tallies), name, source, horizon, outputs, aggregates))
+            add_tallies(source, features, its_horizons)
+    for times in _distinct(OUTPUTS[name].times for name in outputs_of(spec) if OUTPUTS[name].times):
+        for source in [*targets, rows]:
+            add_tallies(source, spec.features, [Horizon(times=times)])
     return tuple(tallies)
 
 
-def _outputs_by_source(spec: Spec) -> dict[Source, tuple[str, ...]]:
-    of_labels = tuple(name for name in spec.outputs if OUTPUTS[name].reads_label)
-    of_rows = tuple(name for name in spec.outputs if name not in of_labels)
-    by_source = dict.fromkeys(targets_of(spec), of_labels)
-    if of_rows:
-        by_source[ROWS._replace(min_count=spec.min_count)] = of_rows
-    return by_source
+def outputs_of(spec: Spec) -> list[str]:
+    """Those that any feature has."""
+    return _distinct(name for feature in spec.features for name in feature.outputs or spec.outputs)
 
 
-def _aggregates(
-    spec: Spec, feature: Feature, source: Source, outputs: tuple[str, ...], horizons: Sequence[Horizon]
-) -> dict[Horizon, Aggregate]:
+def _lists_of(spec: Spec) -> dict[str, str]:
+    return {column: split for feature in spec.features for column, split in feature.split}
+
+
+def _aggregates(spec: Spec, feature: Feature, source: Source, horizons: Sequence[Horizon]) -> dict[Horizon, Aggregate]:
     """One feature's, of one source."""
-    is_label = source.target is not None
+    is_label, times = source.target is not None, horizons[0].times
+    sums = "labels" if is_label else "pending" if source.awaits else "rows"
+    asked = feature.outputs or spec.outputs
+    outputs = tuple(name for name in asked if OUTPUTS[name].sums == sums and OUTPUTS[name].times == times)
+    if not outputs and (times or not is_label):
+        return {}
+
     shrinks_to_longer = is_label and getattr(spec.scheme, "shrink_to_longer", False)
-    of_source = _joined(feature.name, source.name)
+    target = source if is_label else source.awaits
     aggregates: dict[Horizon, Aggregate] = {}
     for horizon in sorted(horizons, key=lambda horizon: horizon.memory, reverse=True):
         suffix = f"_{horizon.name}" if len(horizons) > 1 else ""
         longer = next_longer(horizon, horizons) if shrinks_to_longer else None
         aggregates[horizon] = Aggregate(
-            name=of_source + suffix,
+            name=_joined(feature.name, source.name, horizon.name if times else "") + suffix,
             feature=feature,
             source=source,
             horizon=horizon,
             outputs=outputs,
             smoothing=_smoothing(spec, feature),
             longer=None if longer is None else aggregates[longer],
-            stem=_prefixed(spec.prefix, of_source if is_label else feature.name),
+            stem=_prefixed(spec.prefix, _joined(feature.name, target.name if target else "")),
             suffix=suffix,
+            listed=_listed(spec, feature),
         )
     return aggregates
+
+
+def _listed(spec: Spec, feature: Feature) -> str | None:
+    lists = _lists_of(spec)
+    return next((column for column in feature.columns if column in lists), None)
 
 
 def _smoothing(spec: Spec, feature: Feature) -> float | Literal["auto"]:

@@ -66,6 +66,11 @@ class SchemeSettings(CheckedCopies):
         """How far back a row sees."""
         return [Horizon()]
 
+    @property
+    def micros_per_unit(self) -> int | None:
+        """Of a time that is a number. With None, a number is no time."""
+        return {"seconds": 1_000_000, "milliseconds": 1_000}.get(getattr(self, "time_unit", None) or "")
+
     def parse_cut(self, as_of: instants.Instant | None) -> int | None:
         """The cut that a caller asked for, in microseconds since 1970."""
         if as_of is None:
@@ -119,6 +124,9 @@ class AsOf(SchemeSettings):
     shrink_to_longer: bool = False
     refresh: Duration | None = None
     lag: Duration | None = None
+    time_unit: Literal["seconds", "milliseconds"] | None = (
+        None  # since 1970, for a time or a label time that is a number
+    )
 
     column_keys = ("time", "label_time")
     has_cut = True
@@ -157,6 +165,7 @@ class AsOf(SchemeSettings):
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(state)
         vars(self)["refresh"] = self.refresh or PER_EVENT
+        vars(self).setdefault("time_unit", None)
 
 
 class Ordered(SchemeSettings):

@@ -26,6 +26,7 @@ class Source(NamedTuple):
     delay: str | None = None
     label_time: str | None = None
     provisional: str | None = None
+    awaits: Source | None = None  # a row counts only until this target's label is known
 
     @property
     def label_columns(self) -> list[str]:
@@ -37,11 +38,17 @@ class Source(NamedTuple):
 ROWS = Source("rows", task="binary", delay="0s")
 
 
+def pending_of(target: Source) -> Source:
+    """The rows that wait for a target's label."""
+    name = f"{target.name}_pending" if target.name else "pending"
+    return ROWS._replace(name=name, min_count=target.min_count, awaits=target)
+
+
 def targets_of(spec: Spec) -> list[Source]:
     shared = {key: getattr(spec, key) for key in (*OF_SPEC, "weight", "entity", "min_count")}
     shared |= {key: getattr(spec.scheme, key, None) for key in OF_SCHEME}
     if not spec.targets:
-        return [Source("", spec.target, **shared)]
+        return [Source("", spec.target, **shared)] if spec.target else []
     sources = []
     for settings in spec.targets:
         own = settings.model_dump()

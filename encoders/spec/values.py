@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from outfold.aggregates.outputs import MOST_TIMES, OUTPUTS
 from outfold.core import instants, keys
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import OutfoldError, suggestion
 
 
 def as_name(value: Any) -> Any:
@@ -53,6 +54,19 @@ def _provisional(value: Any) -> Any:
     return repr(value) if isinstance(value, float) and value % 1 else keys.text(value)
 
 
+def _outputs(outputs: Any) -> Any:
+    outputs = one_or_many(outputs)
+    for name in outputs if isinstance(outputs, list | tuple) else ():
+        if isinstance(name, str) and name in OUTPUTS:
+            continue
+        if str(name).startswith("last_"):
+            raise ValueError(f"There is no output {name!r}. The K of `last_K` is from 1 to {MOST_TIMES}")
+        usual = [each for each in OUTPUTS if not each.startswith("last_")]
+        raise ValueError(f"There is no output {name!r}. {suggestion(str(name), usual)}".rstrip("."))
+    return outputs
+
+
+Outputs = Annotated[tuple[str, ...], BeforeValidator(_outputs)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(one_or_many)]
 Label = Annotated[str, BeforeValidator(keys.text)]

@@ -1,0 +1,65 @@
+"""Lists of levels: how a column is cut into items, and how a row pools what its items get."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from outfold.core.errors import OutfoldError
+from outfold.core.normalizing import normalized
+from outfold.spec.values import Name, one_or_many
+
+# Any other `split` is the text that stands between the items.
+ARRAY = "array"  # the column holds lists already. A fit notes this of every such column
+WORDS = "words"
+
+WORD_BREAKS = string.whitespace + string.punctuation  # all in ASCII, on which the engines and the warehouses agree
+MOST_ITEMS = 1_000  # distinct ones, in a row
+TOO_MANY = f"which has more than {MOST_ITEMS:,} distinct items, the limit for a row. Keep the first ones"
+
+Pool = Literal["mean", "min", "max", "sum"]
+DEFAULT_POOLS: tuple[Pool, ...] = ("mean", "min", "max")
+
+_BREAKS_AS_SPACES = str.maketrans(dict.fromkeys(WORD_BREAKS, " "))
+
+
+def pieces(text: str, split: str) -> list[str]:
+    """A text, cut up. Spaces around a piece are no part of it."""
+    if split == WORDS:
+        return text.translate(_BREAKS_AS_SPACES).split(" ")
+    return [piece.strip(" ") for piece in text.split(split)]
+
+
+def items(texts: Iterable[str | None], normalize: bool) -> list[str | None]:
+    """A row's levels, from the texts of its pieces: each once, and the null level if none holds anything."""
+    present = [normalized(text) if normalize else text for text in texts if text is not None]
+    return list(dict.fromkeys(filter(None, present))) or [None]
+
+
+def by_column(columns: Any, split: Any) -> tuple[Any, Any]:
+    """A feature's `columns` and `split`, with the split as a mapping however it was written."""
+    if not isinstance(columns, list | tuple):
+        return columns, split
+    if isinstance(split, str):
+        if len(columns) != 1:
+            raise OutfoldError("a cross must say which column its `split` is for. Write `split: {genres: '|'}`.")
+        split = {columns[0]: split}
+    names, inline = [], {}
+    for each in columns:
+        if isinstance(each, Mapping) and {*each} == {"column", "split"}:
+            inline[each["column"]] = each["split"]
+            each = each["column"]
+        names.append(each)
+    return names, inline | dict(split or {}) if inline else split
+
+
+def _pairs(split: Any) -> Any:
+    return tuple(split.items()) if isinstance(split, Mapping) else split or ()
+
+
+_Separator = Annotated[str, Field(min_length=1)]
+Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(_pairs), PlainSerializer(dict)]
+Pools = Annotated[tuple[Pool, ...], BeforeValidator(one_or_many)]
