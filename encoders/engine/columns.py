@@ -9,8 +9,9 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core.errors import OutfoldError, listed, suggestion
-from outfold.core.names import repeated
+from outfold.core.errors import OutfoldError, listed
+from outfold.core.local_frames import not_a_frame
+from outfold.core.names import refuse_missing, refuse_repeats
 from outfold.engine.differences import is_dataframe, position_in_array, ratio
 from outfold.engine.embedded import is_embedded
 
@@ -129,19 +130,10 @@ def by_name(df: DataFrame) -> DataFrame:
 def require(df: DataFrame, needed: Mapping[str, str]) -> None:
     """Refuse a frame that lacks a needed column (mapped to the setting naming it) or has unusable names."""
     if not is_dataframe(df):
-        kind = f"{type(df).__module__}.{type(df).__name__}"
-        raise OutfoldError(f"the input is a {kind}. Pass a Spark DataFrame, or a pandas, Polars or Arrow frame.")
+        raise OutfoldError(not_a_frame(df))
     present = [name for name in df.columns if name != ROW_POSITION]
-    twice = repeated(name.lower() for name in present)
+    refuse_repeats(present)
     reserved = [name for name in present if name.lower().startswith(PREFIX)]
-    if twice:
-        raise OutfoldError(f"the input has more than one column named {listed(twice)}. Rename or drop one.")
     if reserved:
         raise OutfoldError(f"names that start with {PREFIX} are reserved. Rename {listed(reserved)}.")
-    missing = [
-        f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}"
-        for name, setting in needed.items()
-        if name not in present
-    ]
-    if missing:
-        raise OutfoldError("\n".join(missing))
+    refuse_missing(present, needed)

@@ -57,17 +57,31 @@ def from_tables(spark: SparkSession, schema: pa.Schema, tables: Iterable[pa.Tabl
 @contextmanager
 def streamed(df: DataFrame) -> Iterator[pa.RecordBatchReader]:
     """All the rows of a frame, of which only a few batches are in memory at a time."""
+    folder = write_lean(df)
+    try:
+        schema = to_arrow_schema(df.schema, timezone="UTC")
+        yield pa.RecordBatchReader.from_batches(schema, read_batches(sorted(folder.glob("*.parquet")), schema))
+    finally:
+        shutil.rmtree(folder)
+
+
+def write_lean(df: DataFrame) -> Path:
+    """A new folder of Parquet files, for the caller to remove."""
     folder = _new_place()
     folder.mkdir()
     try:
         df.write.options(**_QUICKEST, **_LEANEST).mode("append").parquet(plain_path(folder))
-        schema = to_arrow_schema(df.schema, timezone="UTC")
-        # One file after another: a dataset's scanner reads far ahead of a slow consumer.
-        files = (pq.ParquetFile(file, pre_buffer=False) for file in sorted(folder.glob("*.parquet")))
-        batches = (batch.cast(schema) for file in files for batch in file.iter_batches())
-        yield pa.RecordBatchReader.from_batches(schema, batches)
-    finally:
+    except BaseException:
         shutil.rmtree(folder)
+        raise
+    return folder
+
+
+def read_batches(files: Sequence[Path], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """One file after another: a dataset's scanner reads far ahead of a slow consumer."""
+    for file in files:
+        for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches():
+            yield batch.cast(schema)
 
 
 def plain_path(path: Path) -> str:

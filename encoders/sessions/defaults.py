@@ -31,7 +31,7 @@ def for_sail(verbose: bool = False) -> dict[str, str]:
         "RUST_LOG": "info" if verbose else "off",
         # Sorts and aggregations spill to disk past this. By default the server would take all that it can get.
         "SAIL_RUNTIME__MEMORY_POOL__TYPE": "greedy",
-        "SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE": str(min(_memory() // 2, _MOST_FOR_SAIL)),
+        "SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE": str(min(memory() // 2, _MOST_FOR_SAIL)),
         "SAIL_SPARK__SESSION_TIMEOUT_SECS": str(365 * 86_400),  # a notebook left for 15 minutes would lose its views
     }
 
@@ -50,7 +50,7 @@ def local(verbose: bool = False) -> dict[str, str]:
     java = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
     if not verbose:
         java.append(f"-Dlog4j2.configurationFile={_QUIET.as_uri()}")
-    heap_gb = min(max(_memory() // 3 // _GB, 1), 32)
+    heap_gb = min(max(memory() // 3 // _GB, 1), 32)
     chosen = ANYWHERE | {
         "spark.master": f"local[{cores}]",
         "spark.app.name": "outfold",
@@ -74,7 +74,7 @@ def local(verbose: bool = False) -> dict[str, str]:
     return {key: value for key, value in chosen.items() if key not in given}
 
 
-def _memory() -> int:
+def memory() -> int:
     """The machine's memory, or its container's if that is less."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 6 * _GB]
     limit = Path("/sys/fs/cgroup/memory.max")
