@@ -15,13 +15,13 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.engine.columns import require
 from outfold.engine.differences import is_dataframe
+from outfold.inputs import thin_folds
 from outfold.inputs.checking import check_columns
 from outfold.inputs.folds import Folds
 from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.inputs.rows import Rows
 from outfold.inputs.target import Target
 from outfold.rate_table import RateTable
-from outfold.schemes import thin_folds
 from outfold.spec import Spec
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for

@@ -11,7 +11,8 @@ from outfold.checks.metrics import finite
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import count_distinct_closely
 from outfold.inputs import level_columns
-from outfold.serving.applying import Coverage, JoinedLevels, shares
+from outfold.serving.applying import JoinedLevels, shares
+from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.spec.plan import Aggregate, Tally
 

@@ -7,11 +7,10 @@ from operator import or_
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col
 from outfold.engine.workspace import Workspace
-from outfold.inputs import time_columns
+from outfold.inputs import refusals, time_columns
 from outfold.inputs.checking import KnownLabels, scan_and_check
 from outfold.inputs.first_pass import Measure
 from outfold.inputs.rows import Rows
@@ -50,7 +49,7 @@ class AsOfScheme(Scheme[AsOf]):
 
         With `freeze`, none of them sees past the first of the two.
         """
-        cuts = _rising_cuts(outer)
+        cuts = refusals.rising_cuts(outer)
         rows = self.scan_and_check(df)
 
         def encode(fold: int, share: float) -> DataFrame:
@@ -70,13 +69,13 @@ class AsOfScheme(Scheme[AsOf]):
         time = self.settings.time
         faults = [
             time_columns.unreadable("time", df.schema[time]),
-            Fault("time", time, col(time).isNull(), "so it has no cut. Fill it in, or drop those rows"),
+            Fault("time", time, col(time).isNull(), refusals.NO_CUT),
         ]
         label_times = [source.label_time for source in self.plan.targets]
         for label_time in dict.fromkeys(filter(None, label_times)):
             early = time_columns.micros(df.schema[label_time]) < time_columns.micros(df.schema[time])
             faults.append(time_columns.unreadable("label_time", df.schema[label_time]))
-            faults.append(Fault("label_time", label_time, early, f"which is before the row's {time!r}. Correct it"))
+            faults.append(Fault("label_time", label_time, early, refusals.before(time)))
         return faults
 
 
@@ -86,16 +85,6 @@ def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
     for name, source in rows.plan.markers.items():
         markers[name] = Timeline(rows, rows.plan.longest(source)).is_known_before(last)
     return markers
-
-
-def _rising_cuts(outer: Outer) -> list[int]:
-    if isinstance(outer, int | str) or not outer:
-        raise OutfoldError(f"`outer` is {outer!r}, but under `as_of` the folds walk forward. Give a list of cut times.")
-    cuts = [instants.micros(instant) for instant in outer]
-    limits.at_most(limits.FOLDS, len(cuts), "cuts", "Give fewer.")
-    if cuts != sorted(set(cuts)):
-        raise OutfoldError("the cut times in `outer` must rise. Sort them, and remove repeats.")
-    return cuts
 
 
 def _refuse_one_known_class(timeline: Timeline) -> None:
@@ -109,7 +98,4 @@ def _refuse_one_known_class(timeline: Timeline) -> None:
     found = labelled.agg(F.min(known), F.max(known), F.min(label), F.max(label))
     least_known, most_known, least, most = found.collect()[0]
     if least_known == most_known and least != most:
-        raise OutfoldError(
-            f"`label_time` {source.label_time!r} is set for no more than one class, so the other would "
-            "never be known. Set `delay` to the wait after which a row with no label time counts."
-        )
+        raise OutfoldError(refusals.one_known_class(source))

@@ -5,8 +5,9 @@ from functools import cache
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core.errors import OutfoldError, listed
+from outfold.core.errors import OutfoldError
 from outfold.engine.workspace import Workspace
+from outfold.inputs import refusals
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes.cross_fitting import SPLIT, CrossFitting
@@ -57,6 +58,4 @@ def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:
     """Hashing can put everything in one fold: when there is one group, say."""
     labelled_cells = [total for total in fitting.statistics[0].totals if total["n"] > 0]
     if len(labelled_cells) < 2 and fitting.rows.df.select(folds.index).distinct().count() < 2:
-        unit = fitting.rows.plan.unit
-        cure = f"Check that {listed(unit)} has many distinct values." if unit else "Give more than one sample."
-        raise OutfoldError(f"every row falls in a single fold, so none could see another. {cure}")
+        raise OutfoldError(refusals.single_fold(fitting.rows.plan.unit))

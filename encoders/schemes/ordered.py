@@ -13,7 +13,7 @@ from outfold.aggregates.sums import Visible
 from outfold.engine.columns import col
 from outfold.engine.differences import high_bits
 from outfold.engine.workspace import Workspace
-from outfold.inputs import key_columns, time_columns
+from outfold.inputs import key_columns, refusals, time_columns
 from outfold.inputs.checking import KnownLabels
 from outfold.inputs.folds import Folds, hashed
 from outfold.inputs.rows import Rows
@@ -33,8 +33,7 @@ from outfold.stats.visible import VisibleSums, as_they_stood
 class OrderedScheme(Scheme[Ordered]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         if order := self.settings.order:
-            rule = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
-            faults = [Fault("order", order, position_of(df.schema[order]).isNull(), rule), *faults]
+            faults = [Fault("order", order, position_of(df.schema[order]).isNull(), refusals.NO_POSITION), *faults]
         return super().scan_and_check(df, faults, known)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:

@@ -7,17 +7,16 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core import instants, keys, limits
-from outfold.core.errors import OutfoldError, listed
+from outfold.core.errors import OutfoldError
 from outfold.engine.columns import require
-from outfold.inputs import key_columns
+from outfold.inputs import key_columns, refusals
 from outfold.inputs.folds import Folds
+from outfold.inputs.refusals import Outer
 from outfold.inputs.rows import Rows, id_of
 from outfold.inputs.validation import Fault
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 
-Outer = int | str | Sequence[instants.Instant]
 CheckRows = Callable[[Sequence[Fault]], Rows]
 
 
@@ -32,12 +31,7 @@ class Nesting:
 
     def indices(self, only: Any = None) -> list[int]:
         """Of every outer fold, or of the one with this label."""
-        if only is None:
-            return list(range(len(self.labels)))
-        texts = [keys.text(each) for each in self.labels]
-        if keys.text(only) not in texts:
-            raise OutfoldError(f"`only` is {only!r}. Choose from {listed(self.labels)}.")
-        return [texts.index(keys.text(only))]
+        return refusals.chosen_outer_folds(self.labels, only)
 
     def fold(self, index: int, share: float = 1) -> DataFrame:
         """One outer fold, whose broadcasts may take a `share` of the budget."""
@@ -52,10 +46,7 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
     """The checked rows, the folds that a count or a column gives them, and each fold's label."""
     if isinstance(outer, str):
         return _given(df, spec, outer, check)
-    if not isinstance(outer, int) or not 2 <= outer <= limits.FOLDS:
-        raise OutfoldError(
-            f"`outer` is {outer!r}. Give a count from 2 to {limits.FOLDS} or a column; cut times need `as_of`."
-        )
+    outer = refusals.checked_outer_count(outer)
     if not (Plan.of(spec).unit or id_of(df, spec)):
         raise OutfoldError("a count in `outer` hashes each row's `id`. Set `id`, or name a column of folds.")
     rows = check([])
@@ -64,12 +55,8 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
 
 def _given(df: DataFrame, spec: Spec, column: str, check: CheckRows) -> tuple[Rows, Folds, Sequence[int | str]]:
     require(df, {column: "outer"})
-    if column in [source.target for source in Plan.of(spec).targets]:
-        raise OutfoldError(f"`outer` is the target {column!r}, which leaks it. Name a fold column.")
+    refusals.check_outer_column(Plan.of(spec), column)
     rows = check(key_columns.unusable("outer fold", df.schema, column))
     folds = Folds.read(rows, column)
-    if column == spec.scheme.fold_rule.column and len(folds) < 3:
-        raise OutfoldError(f"{column!r} leaves a single inner fold. Give three or more.")
-    if key_columns.kind(df.schema[column]) in ("whole", "float"):
-        return rows, folds, [int(label) for label in folds.labels]
-    return rows, folds, folds.labels
+    are_numbers = key_columns.kind(df.schema[column]) in ("whole", "float")
+    return rows, folds, refusals.outer_labels(rows.plan, column, folds.labels, are_numbers)

@@ -17,6 +17,7 @@ from outfold.inputs import bin_columns, fingerprint, key_columns, time_columns
 from outfold.inputs.target import number
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
+from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are_training_rows
 from outfold.spec import Tier
@@ -25,14 +26,6 @@ from outfold.spec.sources import Source
 from outfold.stats.classes import class_index_of
 
 _MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
-
-
-class Coverage(NamedTuple):
-    """Shares of the rows, which add up to 1."""
-
-    level: float
-    parent: float
-    prior: float
 
 
 class JoinedLevels(NamedTuple):

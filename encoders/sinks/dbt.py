@@ -10,13 +10,14 @@ from ruamel.yaml import YAML
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
+from outfold.core.names import SQL_DIALECTS
 from outfold.sinks import sql
 from outfold.sinks.sql import Serving, Tables
 from outfold.storage import files, sql_names
 from outfold.storage.sql_names import column, text
 
 _PROJECT = "dbt_project.yml"
-_ADAPTERS = [dialect for dialect in sql.DIALECTS if dialect != "postgresql"]  # by dbt's names for them
+_ADAPTERS = [dialect for dialect in SQL_DIALECTS if dialect != "postgresql"]  # by dbt's names for them
 _NOTICE = "Written by `outfold export --dbt`, which replaces this file."
 _NAMES_TOO_LONG = (
     "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "

@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
+from outfold.engine import engine_of
 from outfold.engine.columns import named
 from outfold.engine.differences import from_arrow
-from outfold.engine.embedded import is_embedded
 from outfold.inputs import key_columns
 from outfold.serving.header import Header
 from outfold.spec import Tier
@@ -35,9 +35,9 @@ def write(spark: SparkSession, location: Location, name: str | None, output: Loc
         tables = {_below(output, each): rows for each, rows in _of_every_feature(seen).items()}
     present = {target: _check_target(spark, target, rows, is_named=name is not None) for target, rows in tables.items()}
     for target, rows in tables.items():
-        # Replacing an earlier export would drop its primary key and its properties, except on the embedded engine.
-        if {*rows.columns[:2]} <= {*present[target]} and not is_embedded(spark):
-            rows.writeTo(target.sql).option("mergeSchema", "true").overwrite(F.lit(True))
+        # Replacing an earlier export would drop its primary key and its properties.
+        if {*rows.columns[:2]} <= {*present[target]}:
+            engine_of(spark).replace_rows(target, rows)
         else:
             replace_table(rows, target, {})
     return [*tables]

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
+from outfold.core.names import SPARK_DIALECTS, SQL_DIALECTS
 from outfold.serving import matching
 from outfold.serving.conforming import StoredTexts
 from outfold.serving.header import Header
@@ -18,8 +19,6 @@ from outfold.spec.plan import OutputColumn, Tally
 from outfold.storage import sql_names
 from outfold.storage.sql_names import aliased, column, every_column, identifier, text
 
-SPARK = ("spark", "databricks")
-DIALECTS = (*SPARK, "duckdb", "postgres", "postgresql", "snowflake", "bigquery")
 SERVED_KINDS = ("level", "prior", "bin")
 
 _BIGQUERY_DATASET = "outfold"
@@ -94,14 +93,14 @@ class Serving:
 
 def checked(dialect: str) -> str:
     """Its name in sqlglot."""
-    if dialect not in DIALECTS:
-        raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(DIALECTS)}.")
+    if dialect not in SQL_DIALECTS:
+        raise OutfoldError(f"there is no dialect {dialect!r}. Choose from {listed(SQL_DIALECTS)}.")
     return "postgres" if dialect == "postgresql" else dialect
 
 
 def written(tree: exp.Expr, dialect: str, keep_case: bool) -> str:
     statement = sql_names.written(tree, dialect, keep_case)
-    if dialect in SPARK and "${" in statement:
+    if dialect in SPARK_DIALECTS and "${" in statement:
         raise OutfoldError("Spark would fill in the ${…} in a name or a label. Rename it, and fit again.")
     return statement
 

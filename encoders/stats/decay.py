@@ -10,13 +10,10 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from outfold.core import limits
 from outfold.core.instants import duration
 from outfold.engine.columns import named, own
 from outfold.spec.plan import Tally
-
-# Sums are faded by no more halvings than these, so that the ratios of very old ones do not become 0 / 0.
-_MOST_FOR_ALL_ROWS = 400
-_MOST_FOR_A_LEVEL = 900
 
 _NEWEST = own("newest")
 
@@ -34,8 +31,8 @@ class Decay(NamedTuple):
 
     def at_cut(self, sums: Mapping[str, Column], moment: Column, newest: Column, cut: Column) -> dict[str, Column]:
         """Sums that stand at their `moment`, where `newest` is the time of the newest visible row of any level."""
-        of_all_rows = F.greatest(self._half_lives(newest, cut), F.lit(-_MOST_FOR_ALL_ROWS))
-        power = F.greatest(of_all_rows + self._half_lives(moment, newest), F.lit(-_MOST_FOR_A_LEVEL))
+        of_all_rows = F.greatest(self._half_lives(newest, cut), F.lit(-limits.HALVINGS_OF_ALL_ROWS))
+        power = F.greatest(of_all_rows + self._half_lives(moment, newest), F.lit(-limits.HALVINGS_OF_A_LEVEL))
         return {measure: _scaled(measure, value, power) for measure, value in sums.items()}
 
     def _half_lives(self, moment: Column, since: Column) -> Column:

@@ -12,9 +12,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from outfold.engine import engine_of
 from outfold.engine.columns import one_row_each, own, stacked, total
 from outfold.engine.differences import from_arrow
-from outfold.engine.embedded import is_embedded
 from outfold.stats.buckets import Buckets
 from outfold.stats.events import BucketOffset, Event, EventTotals
 from outfold.stats.running_sums import AddSums, Shuffle
@@ -143,12 +143,9 @@ class RunningWindow:
 
         The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
         """
-        if is_embedded(df):  # the presort is for Spark's sorter alone
-            return df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET))
-        shuffled = df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)).repartition(_HASH)
         high_half = F.shiftleft(F.col(_HASH).cast("long"), 32)
         low_half = (self.buckets.progress(F.col(_POSITION)) * (2**32 - 1)).cast("long")
-        return shuffled.sortWithinPartitions(high_half + low_half)
+        return engine_of(df).presort(df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)), _HASH, high_half + low_half)
 
     def _running_sum(self, accumulator: str) -> Column:
         distances = enumerate(self._inline_events(accumulator))
