@@ -96,6 +96,9 @@ class LocalFit:
 
 def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | None = None) -> Rows:
     """For a frame that is to gain the plan's columns and these `markers`. `outer` names a column of outer folds."""
+    lacking = [name for tally in plan.tallies if tally.horizon.times or tally.source.awaits for name in tally.outputs]
+    if lacking or plan.lists or not plan.targets or plan.spec.scheme.micros_per_unit:
+        raise OutfoldError(f"a local frame cannot yet have {lacking or 'lists, `time_unit`, or a spec with no target'}.")
     needed = plan.input_columns | ({outer: "outer"} if outer else {})
     refuse_repeats(name for name in frame.names if name in needed)
     refuse_missing(frame.names, needed)
