@@ -10,11 +10,12 @@ from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 
-from outfold import OutfoldError
+from outfold import OutfoldError, __version__
 from outfold.jobs import flags
 from outfold.jobs.terminal import printable
 
 COMMANDS = (
+    "init",
     "fit",
     "apply",
     "nested",
@@ -33,16 +34,16 @@ _SWITCHES = (
     "--promote",
     "--overwrite",
     "--force",
-    "--compact",
+    "--backfill",
     "--keep-case",
     "--explain",
     "--verbose",
     "--all-levels",
-    "--served",
+    "--once",
     "--freeze",
     "--allow-leakage",
 )
-_WITH_OR_WITHOUT_A_VALUE = ("--crosses", "--feature-table")
+_WITH_OR_WITHOUT_A_VALUE = ("--crosses", "--feature-table", "--served")
 _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 
 # Spark's own words for a cause, and what to do about it.
@@ -67,7 +68,11 @@ def parser() -> ArgumentParser:
         prog="outfold", description=__doc__, epilog="`outfold COMMAND --help` lists a command's flags."
     )
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    top.add_argument("--version", action="version", version=f"outfold {__version__}")
     for name in COMMANDS:
+        if _lacks_engine(name):
+            commands.add_parser(name, help="needs an engine: pip install 'outfold[local]'")
+            continue
         module = import_module(f"outfold.jobs.commands.{name}")
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.splitlines()[0], description=about, allow_abbrev=False)
@@ -80,13 +85,20 @@ def parser() -> ArgumentParser:
     return top
 
 
+def _lacks_engine(command: str) -> bool:
+    return command in COMMANDS and command != "init" and not find_spec("pyspark")
+
+
 def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
-    if not find_spec("pyspark"):
+    if argv and _lacks_engine(argv[0]):
         raise OutfoldError("the command needs an engine. Run: pip install 'outfold[local]', or 'outfold[spark]'")
+    args = parser().parse_args(argv)
+    if args.command == "init":  # it has no job yet, and needs an engine only for a table
+        args.run(args)
+        return
     from outfold.jobs.context import Context
 
-    args = parser().parse_args(argv)
     with closing(Context(args)) as context:
         args.run(context)
 
@@ -151,16 +163,17 @@ def positional(argv: Sequence[str]) -> list[str]:
 
 def _cause(error: Exception) -> str:
     """The first and the deepest message of a failure in Spark, without its stack."""
-    from outfold.engine.differences import grpc_details
-
     said = str(error)
     lines = []
     for line in said.splitlines():
         if line.strip() and not line.startswith(("\t", "An error occurred while")):
             lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
-    if details := grpc_details(error):
-        causes.append(details[:400])
+    if find_spec("pyspark"):
+        from outfold.engine.differences import grpc_details
+
+        if details := grpc_details(error):
+            causes.append(details[:400])
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
     return "\n".join(
         [*(lines[:1] or [type(error).__name__]), *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."]

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import os
-from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from typing import Any
 
 from outfold.core import instants
@@ -60,6 +60,13 @@ def conf(parser: ArgumentParser, required: bool = True) -> None:
 def source(parser: ArgumentParser, what: str = "the rows") -> None:
     group = parser.add_argument_group("input")
     group.add_argument("--input", action="append", help=f"{what}: {LOCATION}; may be repeated")
+    file_format(group)
+    group.add_argument(
+        "--broadcast-mb", type=float, metavar="MB", help="memory for broadcast joins (default: heap / 8)"
+    )
+
+
+def file_format(group: _ArgumentGroup) -> None:
     group.add_argument("--format", choices=["delta", "parquet", "csv"], help="if the files' names do not say")
     group.add_argument(
         "--csv",
@@ -68,9 +75,6 @@ def source(parser: ArgumentParser, what: str = "the rows") -> None:
         metavar="KEY=VALUE",
         help="a reader option: separator, encoding, quote, escape, multiline, null_values, decimal, time_format, "
         "text, whole or numbers",
-    )
-    group.add_argument(
-        "--broadcast-mb", type=float, metavar="MB", help="memory for broadcast joins (default: heap / 8)"
     )
 
 

@@ -1,7 +1,9 @@
 """A job file: the spec's keys, beside where to read and write and how to run."""
 
 from argparse import Namespace
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -11,8 +13,12 @@ from outfold.core.errors import suggestion
 from outfold.core.settings import Settings
 from outfold.spec.combinations import refuse_lack_of_id
 from outfold.spec.plan import Plan
-from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
+
+if TYPE_CHECKING:
+    from outfold.storage.location import Location
+
+_FITTING = ("fit", "nested", "tune", "audit")
 
 
 def _tab_by_name(text: Any) -> Any:
@@ -76,25 +82,31 @@ class Job(Settings):
 
     @classmethod
     def of(cls, args: Namespace) -> "Job":
-        """From the file, if the command has one, and the flags, which win."""
-        own = job_files.JOB_KEYS
-        keys = read_yaml(args.conf) if getattr(args, "conf", None) else {}
-        for key in keys:
-            if key not in (*own, *Spec.model_fields):
-                raise OutfoldError(f"unknown key {key!r} in {args.conf}. {suggestion(key, [*Spec.model_fields, *own])}")
-        settings = {key: keys.pop(key) for key in own if key in keys}
-        for key in own:
-            flag = getattr(args, key, None)
-            if isinstance(flag, dict):  # KEY=VALUE pairs, which join the file's own
-                written = settings.get(key)
-                flag = (written if isinstance(written, dict) else {}) | flag
-            if flag is not None:
-                settings[key] = flag
-        job = cls(**settings, spec_keys=keys)
-        if keys:
-            spec = job.spec  # refused now, before Spark takes its time to start
-            if args.command in ("fit", "nested", "tune", "audit"):
-                refuse_lack_of_id(Plan.of(spec))
+        """From the file, if the command has one, and the flags, which win.
+
+        All that is wrong with it is refused at once, before Spark takes its time to start.
+        """
+        conf = getattr(args, "conf", None)
+        written = read_yaml(conf) if conf else {}
+        known = [*Spec.model_fields, *job_files.JOB_KEYS]
+        mistakes = [f"unknown key {key!r} in {conf}. {suggestion(key, known)}" for key in written if key not in known]
+        keys = {key: value for key, value in written.items() if key in Spec.model_fields}
+        settings = _with_flags(written, args)
+
+        job = cls()
+        with _noted_in(mistakes):
+            job = cls(**settings, spec_keys=keys)
+        mistakes += [str(_not_set(key)) for key in _places_needed(args) if not settings.get(key)]
+        if keys or args.command in _FITTING:
+            numbered = job_files.spec_keys(keys | {"row_numbers": settings.get("row_numbers")})
+            mistakes += _mistakes_of_spec(numbered, needs_id=args.command in _FITTING)
+
+        mistakes = list(dict.fromkeys(mistakes))
+        if len(mistakes) > 1:
+            lines = [f"{conf or 'the command'} has {len(mistakes)} mistakes:", *mistakes]
+            raise OutfoldError("\n  - ".join(lines))
+        if mistakes:
+            raise OutfoldError(mistakes[0])
         return job
 
     @property
@@ -102,17 +114,72 @@ class Job(Settings):
         return Spec(**job_files.spec_keys(self.spec_keys | {"row_numbers": self.row_numbers}))
 
     @property
-    def inputs(self) -> list[Location]:
+    def inputs(self) -> list["Location"]:
         written = [self.input] if isinstance(self.input, str) else self.input
         if not written:
             raise _not_set("input")
-        return [Location.of(each) for each in written]
+        return [_location(each) for each in written]
 
-    def location(self, key: Literal["train", "rates", "history"]) -> Location:
+    def location(self, key: Literal["train", "rates", "history"]) -> "Location":
         if (written := getattr(self, key)) is None:
             raise _not_set(key)
-        return Location.of(written)
+        return _location(written)
 
 
 def _not_set(key: str) -> OutfoldError:
     return OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")
+
+
+def _location(written: str) -> "Location":
+    from outfold.storage.location import Location  # which needs pyspark, as `outfold init` must not
+
+    return Location.of(written)
+
+
+def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
+    """The job's own keys."""
+    settings = {key: written[key] for key in job_files.JOB_KEYS if key in written}
+    for key in job_files.JOB_KEYS:
+        flag = getattr(args, key, None)
+        if isinstance(flag, dict):  # KEY=VALUE pairs, which join the file's own
+            in_file = settings.get(key)
+            flag = (in_file if isinstance(in_file, dict) else {}) | flag
+        if flag is not None:
+            settings[key] = flag
+    return settings
+
+
+def _places_needed(args: Namespace) -> tuple[str, ...]:
+    if args.command == "fit" and not args.explain:
+        return ("input", "train", "rates")
+    if args.command in ("update", "apply", "monitor"):
+        return ("input", "rates")
+    return ("input",) if args.command in ("fit", "nested", "tune") else ()
+
+
+def _mistakes_of_spec(keys: dict[str, Any], needs_id: bool) -> list[str]:
+    mistakes: list[str] = []
+    spec = None
+    with _noted_in(mistakes):
+        spec = Spec(**keys)
+    if spec is None:
+        # A spec compares its keys only once each is sound. So look again, with stand-ins for those that are not.
+        if "targets" not in keys and "outputs" not in keys:
+            labelled = {key: "binary" if key == "task" else "y" for key in ("target", "task") if keys.get(key)}
+            with _noted_in(mistakes):
+                Spec(features=["x"], **labelled)
+        with suppress(OutfoldError):
+            hashing = {key: keys[key] for key in ("id", "scheme", "entity", "noise") if key in keys}
+            spec = Spec(target="a target", task="binary", features=["a feature"], **hashing)
+    if spec is not None and needs_id:
+        with _noted_in(mistakes):
+            refuse_lack_of_id(Plan.of(spec))
+    return mistakes
+
+
+@contextmanager
+def _noted_in(mistakes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except OutfoldError as error:
+        mistakes += str(error).splitlines()

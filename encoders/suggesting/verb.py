@@ -1,0 +1,60 @@
+"""`suggest`: a spec to start from."""
+
+from typing import Any
+
+from outfold.spec import Spec
+from outfold.suggesting.proposal import Known, propose
+from outfold.suggesting.samples import draw_from_frame
+
+
+def suggest(
+    frame: Any,
+    target: str,
+    *,
+    task: str | None = None,
+    id: str | None = None,
+    time: str | None = None,
+    delay: str | None = None,
+    refresh: str | None = None,
+) -> Spec:
+    """A spec for a raw table, from a sample of up to 100,000 of its rows.
+
+    It finds the task, the id, the columns that are worth encoding and their parents. It leaves out constants, unique
+    values, quantities, and any column that gives the label away. `outfold init` writes the same spec as a job file,
+    with the reason for each choice.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        A pandas, Polars, Arrow or Spark frame.
+    target : str
+        The label column.
+    task : {"binary", "regression", "multiclass"}, optional
+        By default it follows from the labels. Whole numbers are classes if there are at most ten of them.
+    id : str, optional
+        The column that identifies a row. By default it is one that is named like an id and never repeats, if any.
+    time : str, optional
+        When each row happened. With `delay` and `refresh` it makes the scheme `as_of`, and otherwise that is `kfold`.
+        If those two are given alone, the time column is looked for.
+    delay : str, optional
+        How long after its row a label is known, such as `7d`.
+    refresh : str, optional
+        How often the served rates are rebuilt, such as `1d`.
+
+    Returns
+    -------
+    Spec
+
+    Raises
+    ------
+    OutfoldError
+        If the target is missing or constant, or no column is worth encoding.
+
+    Examples
+    --------
+    >>> spec = outfold.suggest(payments, "fraud")
+    >>> spec.task, spec.id, [feature.name for feature in spec.features]
+    ('binary', ('id',), ['shop'])
+    """
+    sample = draw_from_frame(frame, target, id)
+    return propose(sample, target, Known(task, id, time, delay, refresh)).spec

@@ -1,0 +1,83 @@
+"""A proposal as the text of a job file, with a comment on each choice."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from outfold.jobs.terminal import printable
+from outfold.suggesting.proposal import Choice, Proposal
+
+_NEEDS_NO_QUOTES = re.compile(r"(/|[^\W\d])[\w./-]*|[0-9]+[smhdw]").fullmatch
+_WORDS_OF_YAML = ("true", "false", "null")
+_FARTHEST_COMMENT = 48
+
+
+def job_text(heading: str, places: Mapping[str, Choice], csv: Mapping[str, Choice], proposal: Proposal) -> str:
+    reading = _settings(places)
+    if csv:
+        reading += [Choice("csv:", ""), *_settings(csv, indent="  ")]
+    features = [Choice(f"  - {_flow(value)}", reason) for value, reason in proposal.features]
+    paragraphs = [
+        [_comment(heading), *_aligned(reading)],
+        _aligned(_settings(proposal.settings)),
+        ["features:", *_aligned(features)],
+        _scheme_to_fill_in(proposal),
+        _left_out(proposal),
+        _giveaways(proposal),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
+
+
+def _scheme_to_fill_in(proposal: Proposal) -> list[str]:
+    scheme = proposal.settings.get("scheme")
+    if not proposal.time or (scheme and scheme.value["kind"] == "as_of"):
+        return []
+    return [
+        "# Folds let a row see later labels. If the model will score later rows, fill in this scheme instead:",
+        "# `delay` is how long a label takes to be known (7d), and `refresh` how often the rates are rebuilt (1d).",
+        _comment(f"scheme: {{kind: as_of, time: {_flow(proposal.time)}, delay: FILL_IN, refresh: FILL_IN}}"),
+    ]
+
+
+def _left_out(proposal: Proposal) -> list[str]:
+    if not proposal.left_out:
+        return []
+    width = min(max(map(len, proposal.left_out)), _FARTHEST_COMMENT)
+    lines = [_comment(f"  {name.ljust(width)}  {reason}") for name, reason in proposal.left_out.items()]
+    return ["# Not encoded. The training table keeps these columns as they are.", *lines]
+
+
+def _giveaways(proposal: Proposal) -> list[str]:
+    if not proposal.giveaways:
+        return []
+    return [
+        "# `outfold audit` fails on a column that gives the label away. Once no model is given these, tell it so:",
+        _comment(f"audit_ignore: {_flow(proposal.giveaways)}"),
+    ]
+
+
+def _settings(choices: Mapping[str, Choice], indent: str = "") -> list[Choice]:
+    return [Choice(f"{indent}{key}: {_flow(value)}", reason) for key, (value, reason) in choices.items()]
+
+
+def _aligned(lines: Sequence[Choice]) -> list[str]:
+    widths = [len(text) for text, reason in lines if reason and len(text) <= _FARTHEST_COMMENT]
+    width = max(widths, default=0)
+    return [f"{text.ljust(width)}  {_comment(reason)}" if reason else text for text, reason in lines]
+
+
+def _comment(text: str) -> str:
+    """On one line, whatever a column is called."""
+    return "# " + " ".join(printable(text).splitlines())
+
+
+def _flow(value: Any) -> str:
+    """A value on one line of YAML, of which JSON is a part."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_flow(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str) and _NEEDS_NO_QUOTES(value) and value.lower() not in _WORDS_OF_YAML:
+        return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
