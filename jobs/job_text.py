@@ -30,13 +30,13 @@ def job_text(heading: str, places: Mapping[str, Choice], csv: Mapping[str, Choic
 
 
 def _scheme_to_fill_in(proposal: Proposal) -> list[str]:
-    scheme = proposal.settings.get("scheme")
-    if not proposal.time or (scheme and scheme.value["kind"] == "as_of"):
+    if not proposal.time:
         return []
+    scheme = {"kind": "as_of", **proposal.time, "delay": "FILL_IN", "refresh": "FILL_IN"}
     return [
         "# Folds let a row see later labels. If the model will score later rows, fill in this scheme instead:",
         "# `delay` is how long a label takes to be known (7d), and `refresh` how often the rates are rebuilt (1d).",
-        _comment(f"scheme: {{kind: as_of, time: {_flow(proposal.time)}, delay: FILL_IN, refresh: FILL_IN}}"),
+        _comment(f"scheme: {_flow(scheme)}"),
     ]
 
 

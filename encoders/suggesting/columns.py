@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import keys
+from outfold.suggesting.items import Items, of_arrays, of_texts
 from outfold.suggesting.samples import Sample, plain, words_of
 
 Kind = Literal["text", "whole", "fraction", "truth", "time", "date_text", "list", "other"]
@@ -16,6 +17,8 @@ Kind = Literal["text", "whole", "fraction", "truth", "time", "date_text", "list"
 _ISO_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}.*)?$"
 _OTHER_DATE = r"^([0-9]{1,4}[./-][0-9]{1,2}[./-][0-9]{4}|[0-9]{4}/[0-9]{1,2}/[0-9]{1,2})( [0-9]{1,2}:[0-9]{2}.*)?$"
 _CALENDAR_WORDS = {"year", "month", "week", "day", "hour", "minute", "second"}
+_TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "epoch"}
+_EPOCH_SECONDS = (5e8, 4e9)  # from 1985 to 2096
 _CODE_WORDS = {"id", "key", "code", "zip", "zipcode", "postcode", "sku", "category", "type"}
 
 
@@ -51,10 +54,6 @@ class Column:
         return "list" if pa.types.is_list(dtype) or pa.types.is_large_list(dtype) else "other"
 
     @property
-    def is_nested(self) -> bool:
-        return pa.types.is_nested(self.values.type)
-
-    @property
     def is_number(self) -> bool:
         return self.kind in ("whole", "fraction")
 
@@ -62,6 +61,28 @@ class Column:
     def is_declared_a_code(self) -> bool:
         """By its type or by its name."""
         return self._is_categorical or not _CODE_WORDS.isdisjoint(words_of(self.name)[-1:])
+
+    @cached_property
+    def items(self) -> Items | None:
+        """If it is best taken as a list of levels."""
+        if self.kind == "list":
+            return of_arrays(self.values)
+        return of_texts(self.values, self.levels, self.repeating_share) if self.kind == "text" else None
+
+    @cached_property
+    def time_unit(self) -> str | None:
+        """If its numbers could be times since 1970."""
+        if not self.is_number or not len(self.distinct):
+            return None
+        numbers = self.distinct.cast(pa.float64(), safe=False).to_numpy()
+        for unit, in_a_second in {"seconds": 1, "milliseconds": 1_000}.items():
+            if _EPOCH_SECONDS[0] < numbers.min() / in_a_second and numbers.max() / in_a_second < _EPOCH_SECONDS[1]:
+                return unit
+        return None
+
+    @property
+    def is_time(self) -> bool:
+        return self.kind == "time" or (not _TIME_WORDS.isdisjoint(words_of(self.name)) and self.time_unit is not None)
 
     @property
     def is_part_of_a_time(self) -> bool:

@@ -17,6 +17,7 @@ from outfold.suggesting.tasks import Task, find_task, labels_of
 _FEWEST_REPEATING = 0.1  # the share of rows that can learn from another row of their level
 _FEWEST_CODES = 16  # with fewer values, a tree can split a number into all of them
 _FEWEST_GROUPS = 50
+_POOLS = 3  # a list gets the mean, the least and the greatest of each output
 
 
 class Known(NamedTuple):
@@ -40,7 +41,7 @@ class Proposal:
     features: list[Choice] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by the column
     giveaways: list[str] = field(default_factory=list)
-    time: str | None = None  # the column that `as_of` uses, or could use
+    time: dict[str, str] = field(default_factory=dict)  # the keys of `as_of` that name its column, if one would do
 
     @property
     def spec(self) -> Spec:
@@ -84,18 +85,21 @@ def _choose_id(proposal: Proposal, columns: dict[str, Column], sample: Sample, k
 
 def _set_aside_giveaways(proposal: Proposal, columns: dict[str, Column], signals: Signals, known: Known) -> None:
     for name, column in columns.items():
-        if column.kind not in ("list", "other") and name != known.time and signals.gives_away(column):
+        is_plain = column.kind not in ("list", "other")
+        by_value = is_plain and name != known.time and signals.gives_away(column)
+        if by_value or (column.items and signals.an_item_decides(column.items)):
             proposal.giveaways.append(name)
             proposal.left_out[name] = "It gives the label away, so keep it from the model too."
 
 
 def _choose_scheme(proposal: Proposal, columns: dict[str, Column], known: Known, signals: Signals) -> None:
-    proposal.time = known.time or _find_time(columns)
+    time = known.time or _find_time(columns)
     if known.time or known.delay or known.refresh:
-        proposal.settings["scheme"] = _in_time(columns.pop(proposal.time or "", None), known)
+        proposal.settings["scheme"] = _in_time(columns.pop(time or "", None), known)
         return
-    if proposal.time:
-        proposal.left_out[proposal.time] = "It is the time, which the scheme `as_of` can use."
+    if time:
+        proposal.time = _time_keys(columns[time])
+        proposal.left_out[time] = "It is the time, which the scheme `as_of` can use."
     groups = [columns[name] for name in proposal.giveaways if name in columns and _is_group(columns[name], signals)]
     if groups:
         group = min(groups, key=lambda column: column.levels).name
@@ -105,7 +109,7 @@ def _choose_scheme(proposal: Proposal, columns: dict[str, Column], known: Known,
 
 def _find_time(columns: dict[str, Column]) -> str | None:
     """Every row has the time of its event, and it is seldom coarser than a column such as a date of birth."""
-    times = [column for column in columns.values() if column.kind == "time" and not column.is_constant]
+    times = [column for column in columns.values() if column.is_time and not column.is_constant]
     complete = [column for column in times if not column.has_nulls]
     return max(complete, key=lambda column: column.levels).name if complete else None
 
@@ -120,10 +124,14 @@ def _in_time(time: Column | None, known: Known) -> Choice:
         lacking.append("`refresh`, how often the served rates are rebuilt, such as 1d, or 0s for every event")
     if lacking or time is None:
         raise OutfoldError(f"the scheme `as_of` also needs {'; and '.join(lacking)}.")
-    if time.kind != "time" or time.has_nulls:
+    if not (time.kind == "time" or time.time_unit) or time.has_nulls:
         raise OutfoldError(f"column {time.name!r} does not hold a time in every row. Parse it, or name another.")
-    scheme = {"kind": "as_of", "time": time.name, "delay": known.delay, "refresh": known.refresh}
+    scheme = {"kind": "as_of", **_time_keys(time), "delay": known.delay, "refresh": known.refresh}
     return Choice(scheme, "A row sees only the labels that were known when its rates were built.")
+
+
+def _time_keys(time: Column) -> dict[str, str]:
+    return {"time": time.name, "time_unit": time.time_unit} if time.time_unit else {"time": time.name}
 
 
 def _is_group(column: Column, signals: Signals) -> bool:
@@ -143,16 +151,18 @@ def _choose_features(proposal: Proposal, columns: dict[str, Column], signals: Si
             else:
                 worthy.append(column)
 
-    hierarchies = Hierarchies(worthy)
-    room = min(limits.FEATURES, (limits.ADDED_COLUMNS - 1) // (task.classes + 1))
+    hierarchies = Hierarchies([column for column in worthy if not column.items])
+    room = limits.ADDED_COLUMNS - 1
     for column in worthy:
-        twin = hierarchies.twin_of(column)
+        twin = None if column.items else hierarchies.twin_of(column)
+        added = (task.classes + 1) * (_POOLS if column.items else 1)
         if twin:
             proposal.left_out[column.name] = f"It says the same as {twin}."
-        elif len(proposal.features) == room:
+        elif added > room or len(proposal.features) == limits.FEATURES:
             proposal.left_out[column.name] = "One spec has no room for more features."
         else:
-            proposal.features.append(_feature(column, hierarchies.parents_of(column)))
+            proposal.features.append(_feature(column, hierarchies))
+            room -= added
     proposal.left_out = {name: proposal.left_out[name] for name in columns if name in proposal.left_out}
     if not proposal.features:
         reasons = [f"  {name}: {reason}" for name, reason in proposal.left_out.items()]
@@ -161,11 +171,13 @@ def _choose_features(proposal: Proposal, columns: dict[str, Column], signals: Si
 
 def _objection(column: Column, signals: Signals) -> str | None:
     """Why the column should not be encoded."""
+    if column.items:
+        return None
     if column.kind in ("list", "other"):
-        return "Its type has no levels."
+        return "It holds no levels that repeat."
     if column.is_constant:
         return "It is constant."
-    if column.kind in ("time", "date_text"):
+    if column.is_time or column.kind == "date_text":
         return "It is a time, and new rows will bring new ones."
     if column.kind == "truth":
         return "It is true or false, which a model takes as it is."
@@ -183,7 +195,14 @@ def _objection(column: Column, signals: Signals) -> str | None:
     return None
 
 
-def _feature(column: Column, parents: list[str]) -> Choice:
+def _feature(column: Column, hierarchies: Hierarchies) -> Choice:
+    if column.items:
+        split, count = column.items.split, column.items.distinct
+        if split is None:
+            return Choice(column.name, f"Lists of {count:,} items.")
+        reason = f"Free text, with {count:,} words." if split == "words" else f"Lists of {count:,} items."
+        return Choice({"column": column.name, "split": split}, reason)
+    parents = hierarchies.parents_of(column)
     reason = f"{column.levels:,} levels"
     if column.kind == "whole":
         reason += " of a code"

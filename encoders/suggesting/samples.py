@@ -91,7 +91,7 @@ def _size(columns: int) -> int:
 
 
 def _may_be_id(name: str, also_id: str | None) -> bool:
-    return name == also_id or not _ID_WORDS.isdisjoint(words_of(name))
+    return name.lower() == (also_id or "").lower() or not _ID_WORDS.isdisjoint(words_of(name))
 
 
 def _pieces(frame: LocalFrame) -> Iterator[pa.Table]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from outfold.suggesting.columns import Column
+from outfold.suggesting.items import Items
 
 _FEWEST_ROWS = 30  # below which a column may match the label by chance
 _NEARLY_ALL = 0.98  # of the label's variance
@@ -30,6 +31,15 @@ class Signals:
         if self._decides(is_null[self._is_labelled].astype(np.int64)):
             return True
         return self.level_decides(column) or (column.is_number and self._size_decides(column))
+
+    def an_item_decides(self, items: Items) -> bool:
+        """Whether the label can be read from one item's being in the list. The likeliest item is tried."""
+        centred = np.zeros(len(self._is_labelled))
+        centred[self._is_labelled] = self._y[:, 0] - self._y[:, 0].mean()
+        pull = np.bincount(items.item, centred[items.row], minlength=items.distinct)
+        has_item = np.zeros(len(centred), np.int64)
+        has_item[items.row[items.item == np.abs(pull).argmax()]] = 1
+        return self._decides(has_item[self._is_labelled])
 
     def acts_as_a_code(self, column: Column) -> bool:
         """Whether a number's own rows tell far more than those of the numbers beside it, unlike a quantity's."""

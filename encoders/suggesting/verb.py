@@ -19,9 +19,9 @@ def suggest(
 ) -> Spec:
     """A spec for a raw table, from a sample of up to 100,000 of its rows.
 
-    It finds the task, the id, the columns that are worth encoding and their parents. It leaves out constants, unique
-    values, quantities, and any column that gives the label away. `outfold init` writes the same spec as a job file,
-    with the reason for each choice.
+    It finds the task, the id, the columns that are worth encoding, their parents, and lists. It leaves out
+    constants, unique values, quantities, and any column that gives the label away. `outfold init` writes the same spec
+    as a job file, with the reason for each choice.
 
     Parameters
     ----------

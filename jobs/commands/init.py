@@ -16,7 +16,7 @@ from outfold import OutfoldError
 from outfold.jobs import flags
 from outfold.jobs.job import Job
 from outfold.jobs.job_text import job_text
-from outfold.jobs.readers.csv_preview import CsvPreview
+from outfold.jobs.readers.csv_preview import CsvPreview, as_spelt
 from outfold.jobs.terminal import log, say, step
 from outfold.spec.plan import Plan
 from outfold.storage import files, patterns, row_files
@@ -52,8 +52,8 @@ def run(args: Namespace) -> None:
         else:
             sample = _draw_with_engine(args)
     names = sample.table.column_names
-    target, id_column, time = (_as_spelt(name, names) for name in (args.target, args.id, args.time))
-    proposal = propose(sample, str(target), Known(args.task, id_column, time, args.delay, args.refresh))
+    target, id_column, time = (name and as_spelt(name, names) for name in (args.target, args.id, args.time))
+    proposal = propose(sample, target, Known(args.task, id_column, time, args.delay, args.refresh))
 
     places = _places(args, job, proposal, names)
     csv = {}
@@ -120,12 +120,6 @@ def _draw_with_engine(args: Namespace) -> Sample:
 
     with closing(Context(args)) as context:
         return samples.draw_from_frame(context.read(Roles(keys=[args.target])), args.target, args.id)
-
-
-def _as_spelt(name: str | None, columns: list[str]) -> str | None:
-    """A job matches a column's name in any letter case."""
-    by_lower_case = {column.lower(): column for column in columns}
-    return name and by_lower_case.get(name.lower(), name)
 
 
 def _places(args: Namespace, job: Job, proposal: Proposal, columns: list[str]) -> dict[str, Choice]:

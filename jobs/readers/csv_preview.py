@@ -36,12 +36,13 @@ _TELLING_SHAPES = [
 
 class CsvPreview:
     def __init__(self, paths: Sequence[str], given: Csv, target: str, also_id: str | None) -> None:
-        self._given, self._target = given, target
+        self._given = given
         for encoding in _likely_encodings(paths[0], given):
             self._options = given.model_copy(update={"encoding": encoding})
             top = csv_text.read_lines([quote(paths[0], safe="/:")], self._options)
             top = [line.replace(_UNDECODED, "?") for line in top]  # a header that does not decode is found below
             self._layout = csv_text.choose_layout(top, self._options, [target])
+            self._target = as_spelt(target, self._layout.names)
             self._text = samples.draw(_pieces(paths, self._layout, self._options), _TELLING_SHAPES, also_id)
             texts = [pa.array(csv_text.read_lines([quote(paths[0], safe="/:")], self._options))]
             if not any(_any_match(each, _UNDECODED) for each in [*texts, *self._text.telltales.values()]):
@@ -133,6 +134,12 @@ class CsvPreview:
             return value
         null_words = shapes.DOUBTFUL if self._given.null_values is None else self._given.null_values
         return _without(written, null_words)
+
+
+def as_spelt(name: str, columns: Sequence[str]) -> str:
+    """A job matches a column's name in any letter case."""
+    by_lower_case = {column.lower(): column for column in columns}
+    return by_lower_case.get(name.lower(), name)
 
 
 def _likely_encodings(path: str, given: Csv) -> list[str]:

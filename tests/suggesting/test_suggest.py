@@ -98,6 +98,23 @@ def test_what_only_one_row_shows_is_seen_although_the_sample_lacks_it(monkeypatc
     assert (odd.task, odd.id, paths(odd)) == ("multiclass", (), [("state",)])
 
 
+def test_lists_free_text_and_times_in_seconds_are_found():
+    rng, rows = np.random.default_rng(1), orders()[["returned"]]
+    tags = [[f"tag{each}" for each in rng.choice(12, 3, replace=False)] for _ in rows.index]
+    rows = rows.assign(
+        tags=tags,
+        genres=["|".join(each[:2]) for each in tags],
+        review=[" ".join(f"word{each}" for each in rng.integers(0, 200, 6)) for _ in rows.index],
+        maker=[f"Maker {each % 30}, Inc." for each in rows.index],
+        flags=[[*each, "back"] if returned else each for each, returned in zip(tags, rows["returned"], strict=True)],
+        paid_at=1_700_000_000 + rows.index * 600,
+    )
+    spec = suggest(rows, "returned", delay="1d", refresh="1d")
+    splits = {feature.name: dict(feature.split).get(feature.name) for feature in spec.features}
+    assert splits == {"tags": None, "genres": "|", "review": "words", "maker": None}
+    assert (spec.scheme.time, spec.scheme.time_unit) == ("paid_at", "seconds")
+
+
 def test_as_of_needs_the_delay_and_the_refresh_and_finds_the_time():
     assert suggest(orders(), "returned", delay="7d", refresh="1d").scheme.time == "placed"
     with pytest.raises(OutfoldError, match=r"also needs `delay`.* and `refresh`"):
@@ -125,7 +142,7 @@ def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
     lines = ["Export of sales", "région;zip code;true;price;paid at;Late"]
     for at in range(900):
         late = "Yes" if at % 7 == 0 else "no"
-        lines.append(f"{'Île Nord Sud'.split()[at % 3]};{at % 20}.0;0{at % 4};{at},50;2026-01-{at % 28 + 1:02};{late}")
+        lines.append(f"{['Île', 'Nord', 'Sud'][at % 3]};{at % 20}.0;0{at % 4};{at},50;2026-01-{at % 28 + 1:02};{late}")
     lines.append("NA;;01;NA;2026-01-29;NA")
     Path("sales.csv").write_bytes("\r\n".join(lines).encode("windows-1252"))
 
