@@ -16,9 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import pandas as pd
-
-from outfold import Spec, fit
+from outfold import fit
 from outfold.jobs import session
 
 from . import make_transactions, rivals
@@ -37,22 +35,6 @@ def start(args: argparse.Namespace) -> None:
             for name, code in programs.items()
         }
     )
-
-
-def small(args: argparse.Namespace) -> None:
-    """From pandas to pandas, with each side's default smoothing."""
-    from sklearn.preprocessing import TargetEncoder
-
-    if not args.amazon:
-        print("skipped: pass --amazon")
-        return
-    session.get(engine="embedded")
-    table = pd.read_parquet(args.amazon)
-    features = [*table.columns.drop(["row_id", "ACTION"])]
-    spec = Spec(target="ACTION", task="binary", id="row_id", features=features, outputs="te")
-    rival = {"scikit-learn": lambda: TargetEncoder().fit_transform(table[features], table["ACTION"])}
-    _compare(rival | {"outfold": lambda: fit(table, spec).train})
-    _compare(rival | {"outfold's fixed cost, on 100 of the rows": lambda: fit(table[:100], spec).train})
 
 
 def kfold(args: argparse.Namespace) -> None:
@@ -116,12 +98,11 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def main() -> None:
-    scenarios = {each.__name__: each for each in (start, small, kfold, scale)}
+    scenarios = {each.__name__: each for each in (start, kfold, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=[*scenarios], metavar="SCENARIO", help=", ".join(scenarios))
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
-    parser.add_argument("--amazon", type=Path, help="the employee access data of docs/quality.md, as Parquet")
     args = parser.parse_args()
     args.folder = args.folder.resolve()
     if unknown := {*args.scenarios} - {*scenarios}:

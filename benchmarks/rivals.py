@@ -1,8 +1,9 @@
-"""Other ways to the same training table: five folds, m = 20, `te` alone."""
+"""Other ways to the same training table: m = 20, `te` alone, and five folds unless said otherwise."""
 
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from pyspark.ml.feature import StringIndexer, TargetEncoder
 from pyspark.sql import DataFrame
@@ -58,6 +59,33 @@ def scikit_learn(source: Path, features: Sequence[str], output: Path) -> None:
         table[[*features]], table["y"]
     )
     table.to_parquet(output)
+
+
+def polars_as_of(table: Any, features: Sequence[str], delay: str, window: str) -> Any:
+    """Per event: running sums by level, read by `join_asof` at each end of the window."""
+    import polars as pl
+
+    rows = table.sort("ts")
+    ends = {"newest": pl.col("ts").dt.offset_by(f"-{delay}")}
+    ends["oldest"] = ends["newest"].dt.offset_by(f"-{window}")
+    for name in [None, *features]:
+        n, total = pl.col("y").cum_count().cast(pl.Int64), pl.col("y").cum_sum()
+        level = {}
+        if name:  # whole numbers join faster than text
+            rows = rows.with_columns(level=pl.col(name).cast(pl.Categorical).to_physical())
+            n, total, level = n.over("level"), total.over("level"), {"by": "level"}
+        running = rows.select(*level.values(), at="ts", n=n, total=total)
+        seen = []
+        for end in ends.values():
+            asking = rows.select(*level.values(), at=end)
+            found = asking.join_asof(running, on="at", allow_exact_matches=False, check_sortedness=False, **level)
+            seen.append(found.select("n", "total").fill_null(0))
+        within = seen[0] - seen[1]
+        if name:
+            rows = rows.with_columns(((within["total"] + M * rows["prior"]) / (within["n"] + M)).alias(f"{name}_te"))
+        else:
+            rows = rows.with_columns(prior=(within["total"] / within["n"]).fill_nan(None))
+    return rows.drop("level", "prior")
 
 
 def duck(source: Path, features: Sequence[str], output: Path) -> None:

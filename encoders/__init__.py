@@ -65,7 +65,7 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f".{_HOMES[name]}", __name__), name)
     except ModuleNotFoundError as error:
-        if error.name != "pyspark":
+        if not str(error.name).startswith("pyspark"):
             raise
         raise ModuleNotFoundError(lack_of_engine(f"outfold.{name}"), name="pyspark") from None
 

@@ -216,8 +216,7 @@ class RateTable:
 
         levels = self.levels
         df = Input.of_columns(df, self.header.plan.level_columns, levels.sparkSession).df
-        shares = applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
-        return {name: Coverage(*its_shares) for name, its_shares in shares.items()}
+        return applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
 
     def evidence(self, feature: str, level: Any = None) -> "DataFrame":
         """The sums behind a feature's levels, and the rate that each shrinks to.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
-from outfold.engine.differences import send_table
+from outfold.engine import engine_of
 from outfold.engine.embedded import is_embedded
 from outfold.jobs import session
 from outfold.storage.location import Location
@@ -137,7 +137,7 @@ def test_what_the_embedded_engine_cannot_do_is_refused_by_name(spark, command):
 def test_the_last_of_many_features_gets_what_it_gets_alone(spark, scheme):
     rows = shops().assign(**{f"f{at}": lambda each, at=at: each["id"] % (at + 2) for at in range(20)})
     spec = SPEC.replace(scheme=scheme, smoothing=3)
-    together = fit(send_table(spark, pa.table(rows)), spec.replace(features=[*rows.columns[3:], "k"])).train
+    together = fit(engine_of(spark).send(pa.table(rows)), spec.replace(features=[*rows.columns[3:], "k"])).train
     assert_close(table(together), fit(pa.table(rows), spec).train.to_pylist())
 
 

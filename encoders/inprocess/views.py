@@ -80,7 +80,7 @@ def _encode_view(
         with np.errstate(divide="ignore", invalid="ignore"):  # in the branch that `where` does not take
             visible = _visible_in(rows, view.sights, cases)
             for column in columns:
-                name, aggregate, output, class_index = column
+                name, aggregate, output, class_index, _ = column
                 formula = rows.labels[aggregate.source].formula
                 jitter = None if has_noise is False else _jitter(rows, column, block, has_noise)
                 encoded[name][block] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)

@@ -14,9 +14,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
-from outfold.engine import arrow_types
+from outfold.engine import arrow_types, engine_of
 from outfold.engine.columns import PREFIX, ROW_POSITION
-from outfold.engine.differences import collect_arrow, is_dataframe, send_table
+from outfold.engine.differences import collect_arrow, is_dataframe
 from outfold.engine.workspace import Workspace
 from outfold.inputs import copies, fingerprint, local_fingerprint
 from outfold.inputs.rows import POSITION_BITS
@@ -53,7 +53,7 @@ class Input(NamedTuple):
             positions = _positions(plain, spec, positions)
             for source in plan.targets:
                 outlines[source.name] = local_fingerprint.outline(plain, plan.level_columns, str(source.target))
-        df = send_table(spark or starting.get(), pa.table(columns | {ROW_POSITION: positions}))
+        df = engine_of(spark or starting.get()).send(pa.table(columns | {ROW_POSITION: positions}))
         fingerprint.OUTLINES_AS_SENT[df] = outlines
         return cls(df, local)
 
@@ -65,7 +65,7 @@ class Input(NamedTuple):
             return cls(rows)
         columns = _columns(local, names, whole=False)
         positions = np.arange(len(local), dtype=np.int64)
-        return cls(send_table(spark, pa.table(columns | {ROW_POSITION: positions})), local)
+        return cls(engine_of(spark).send(pa.table(columns | {ROW_POSITION: positions})), local)
 
     def workspace(self, broadcast_mb: float | None, scratch: Where | None) -> Workspace:
         workspace = workspace_for(self.df.sparkSession, broadcast_mb, scratch)

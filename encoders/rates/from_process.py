@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
-from outfold.engine.differences import send_table
+from outfold.engine import engine_of
 from outfold.inprocess.fits import LocalRates
 from outfold.inputs.local_rows import Input
 from outfold.rates import build
@@ -16,7 +16,7 @@ from outfold.state.state import State
 def on_engine(local: LocalRates, spark: SparkSession) -> Rates:
     """The training rows follow only when the state is read."""
     header = local.header
-    levels = send_table(spark, local.levels)
+    levels = engine_of(spark).send(local.levels)
 
     def read_state() -> State:
         if local.rows is None:

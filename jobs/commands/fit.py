@@ -4,10 +4,11 @@ from argparse import ArgumentParser
 
 from outfold import fit
 from outfold.core.version_names import check_name
-from outfold.jobs import flags, summaries, writing
+from outfold.jobs import flags, in_process, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say, step
+from outfold.spec.plan import Plan
 
 
 def add(parser: ArgumentParser) -> None:
@@ -30,7 +31,14 @@ def run(context: Context) -> None:
         writing.refuse_unsafe(context.spark, outputs[0])
         writing.refuse_rates_as_file(context.spark, outputs[1])
     with step("Checking the rows and gathering statistics"):
-        fitted = fit(df, spec, as_of=args.as_of, broadcast_mb=job.broadcast_mb, scratch=job.scratch)
+        held = in_process.hold(df, spec, [*Plan.of(spec).markers])
+        fitted = fit(
+            df if held is None else held.table,
+            spec,
+            as_of=args.as_of,
+            broadcast_mb=job.broadcast_mb,
+            scratch=job.scratch,
+        )
     with fitted:
         if args.explain:
             say(fitted.explain())
@@ -38,7 +46,10 @@ def run(context: Context) -> None:
         train, location = outputs
 
         def write_training_table(version: str) -> None:
-            writing.replace(fitted.train, train, writing.lineage(location, version))
+            rows = fitted.train
+            if held is not None:
+                rows = held.with_columns(rows.drop_columns(held.table.column_names))
+            writing.replace(rows, train, writing.lineage(location, version))
 
         with step("Writing the rate table and the training table"):
             rates = roles.noted_in(fitted.rates)

@@ -4,17 +4,22 @@ Each outer fold is one pass and one commit. Run it again after a crash, and it s
 """
 
 from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from outfold import Spec
-from outfold.inputs.refusals import Outer
-from outfold.jobs import flags, writing
+from outfold.core.local_frames import LocalFrame
+from outfold.engine.workspace import Workspace
+from outfold.inputs.refusals import Outer, chosen_outer_folds
+from outfold.jobs import flags, in_process, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
+from outfold.nesting import nest_in_process
 from outfold.rates.nested_fits import compute_stamp, scan_and_nest
+from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
 from outfold.storage.scratch import workspace_for
@@ -47,22 +52,42 @@ def run(context: Context) -> None:
     writing.refuse_unsafe(spark, output)
     with closing(workspace_for(spark, job.broadcast_mb, job.scratch)) as workspace:
         with step("Checking the rows"):
-            nesting = scan_and_nest(df, spec, outer, workspace, args.freeze)
+            labels, encode = _nest(df, spec, outer, workspace, args.freeze)
             stamp = compute_stamp(df, spec, outer, args.freeze)
         finished = _find_finished(spark, output, stamp)
         # One pass for all the outer folds would be about 5% faster, but it spills gigabytes and cannot resume.
-        for index in nesting.indices(args.only):
-            label = nesting.labels[index]
+        for index in chosen_outer_folds(labels, args.only):
+            label = labels[index]
             if label in finished:
                 log(f"Outer fold {label}: already written")
                 continue
             with step(f"Outer fold {label}"):
                 if finished:
-                    writing.replace_partition(nesting.fold(index), output, "outer_fold", label)
+                    writing.replace_partition(encode(index), output, "outer_fold", label)
                 else:
-                    writing.replace(nesting.fold(index), output, {_STAMP: stamp}, partition="outer_fold")
+                    writing.replace(encode(index), output, {_STAMP: stamp}, partition="outer_fold")
             finished.add(label)
     say(f"Nested table: {output}")
+
+
+def _nest(
+    df: DataFrame, spec: Spec, outer: Outer, workspace: Workspace, freeze: bool
+) -> tuple[Sequence[int | str], Callable[[int], DataFrame]]:
+    """The labels of the outer folds, and the way from a fold's index to its rows."""
+    plan, held = Plan.of(spec), None
+    if plan.unit or not isinstance(outer, int):  # the rows of files have no position to hash
+        column = outer if isinstance(outer, str) else None
+        held = in_process.hold(df, spec, [*plan.markers, "outer_fold", "role"], column)
+    if held is None:
+        on_engine = scan_and_nest(df, spec, outer, workspace, freeze)
+        return on_engine.labels, on_engine.fold
+    nesting = nest_in_process(LocalFrame.demand(held.table), spec, outer, freeze)
+
+    def encode(index: int) -> DataFrame:
+        kept, added = nesting.fold(index)
+        return held.with_columns(added, kept)
+
+    return nesting.labels, encode
 
 
 def _find_finished(spark: SparkSession, output: Location, stamp: str) -> set[int | str]:

@@ -1,0 +1,122 @@
+"""What the oracle does not define is the same in process as on the session's engine: hashes, tables and refusals."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import outfold
+from outfold import OutfoldError, RateTable, Spec
+from outfold.jobs import in_process
+from outfold.serving.levels import KEY
+from tests.frames import assert_close, day, frame_with_more_labels, rows_with_more_labels, table
+from tests.specs import CHILD, EVERY
+
+BASE = {"target": "y", "task": "binary", "id": "id", "features": [CHILD], "outputs": ["te", "woe"]}
+DAILY = {"kind": "as_of", "time": "t", "refresh": "1d", "delay": "1d"}
+SHRINKING = DAILY | {"label_time": "known", "window": ["1d", "4d", "all"], "shrink_to_longer": True}
+SPECS = {
+    "noise and strata": ({"noise": 0.1, "scheme": {"stratify": True, "folds": 3}}, 3),
+    "bins and a compound id": ({"id": ["id", "t"], "features": [{"column": "cost", "bins": 4}, "t"]}, "f"),
+    "windows that shrink": (
+        {"noise": 0.1, "scheme": SHRINKING, "min_count": 2, "outputs": ["te", "n"]},
+        [day(4), day(8)],
+    ),
+    "classes of entities": ({"target": "colour", "task": "multiclass", "entity": "who", "outputs": EVERY}, 2),
+}
+
+
+def both(spark, rows):
+    return pa.Table.from_pylist(rows), frame_with_more_labels(spark, rows)
+
+
+def sorted_levels(rates):
+    return sorted(table(rates.levels, by=None), key=lambda row: [str(row[key]) for key in KEY])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SPECS)
+def test_the_tables_and_the_header_are_the_same(spark, name):
+    keys, outer = SPECS[name]
+    spec, (local, df) = Spec(**BASE | keys), both(spark, rows_with_more_labels(3))
+    here, there = outfold.fit(local, spec), outfold.fit(df, spec)
+    assert_close(here.train.to_pylist(), table(there.train), 1e-7)
+    assert_close(sorted_levels(here.rates), sorted_levels(there.rates), 1e-7)
+
+    ours, theirs = here.rates.header, there.rates.header
+    for source, facts in theirs.sources.items():
+        assert replace(ours.sources[source], sample=()) == replace(facts, sample=())
+        assert {*facts.sample} <= {*ours.sources[source].sample}
+    for own, other in zip(ours.tallies, theirs.tallies, strict=True):
+        assert_close([*own.priors, own.m, own.null_shares], [*other.priors, other.m, other.null_shares], 1e-7)
+        assert [levels for levels, _ in own.sizes] == [levels for levels, _ in other.sizes]
+    unlike = {"fitted_at": 0, "sources": {}, "tallies": ()}
+    assert replace(ours, **unlike) == replace(theirs, **unlike)
+
+    nested = outfold.nested(local, spec, outer, only=1)
+    assert_close(nested.to_pylist(), table(outfold.nested(df, spec, outer, only=1)), 1e-7)
+
+
+@pytest.mark.parametrize("keys", [{}, {"scheme": DAILY | {"window": "5d"}}], ids=["kfold", "as_of"])
+def test_rates_that_were_fitted_in_process_are_saved_and_updated_like_any(spark, tmp_path, keys):
+    spec, rows = Spec(**BASE | keys | {"smoothing": 2}), rows_with_more_labels(5)
+    earlier, later = ([row for row in rows if (row["t"] < day(8)) == is_early] for is_early in (True, False))
+    fitted = outfold.fit(pa.Table.from_pylist(earlier), spec).rates
+    fitted.save(tmp_path / "rates")
+    loaded = RateTable.load(spark, tmp_path / "rates")
+    assert_close(sorted_levels(loaded), sorted_levels(fitted), 0)
+
+    with pytest.raises(OutfoldError, match="already"):
+        outfold.update(loaded, pa.Table.from_pylist([*[row for row in earlier if row["t"] > day(5)], *later]))
+    updated = outfold.update(loaded, pa.Table.from_pylist(later))
+    assert_close(sorted_levels(updated), sorted_levels(outfold.fit(pa.Table.from_pylist(rows), spec).rates))
+
+
+def first_changed(**values):
+    return lambda rows: [rows[0] | values, *rows[1:]]
+
+
+@pytest.mark.embedded_only
+@pytest.mark.parametrize(
+    ("keys", "change"),
+    [
+        ({"weight": "w"}, first_changed(y=2, id=None, w=-1.5)),
+        ({"target": "clicks", "trials": "shown"}, first_changed(clicks=9)),
+        ({"target": "colour", "task": "multiclass", "classes": ["red", "blue"]}, first_changed(colour="pink")),
+        ({"target": "colour", "positive": "red"}, list),
+        ({"features": ["cost"]}, lambda rows: [row | {"cost": 0.5} for row in rows]),
+        ({"features": [{"column": "state", "bins": 2}]}, lambda rows: [row | {"state": "CA"} for row in rows]),
+        ({"scheme": {"group": "who"}}, lambda rows: [row | {"who": "one"} for row in rows]),
+        ({"scheme": {"column": "f", "folds": 4}}, list),
+        ({"scheme": {"stratify": True}}, lambda rows: [row | {"id": 0} for row in rows]),
+        ({"scheme": DAILY}, first_changed(t=day(9_000))),
+        ({"scheme": DAILY}, first_changed(t=None)),
+        ({}, lambda rows: [row | {"y": None} for row in rows]),
+    ],
+)
+def test_a_refusal_has_the_same_words(spark, keys, change):
+    rows = change([row | {"colour": "red" if "classes" in keys else row["colour"]} for row in rows_with_more_labels(3)])
+    said = []
+    for frame in both(spark, rows):
+        with pytest.raises(OutfoldError) as refusal:
+            outfold.fit(frame, Spec(**BASE | keys))
+        said.append(sorted(str(refusal.value).splitlines()))
+    assert said[0] == said[1]
+
+
+@pytest.mark.embedded_only
+def test_a_job_encodes_in_process_only_what_fits_in_memory(spark, command, monkeypatch):
+    frame_with_more_labels(spark, rows_with_more_labels(3)).write.parquet(str(Path("rows").resolve()))
+    Path("job.yml").write_text("{input: rows, target: y, task: binary, id: id, features: [k]}")
+    written = []
+    for name, share in {"on Arrow and NumPy": 1, "the embedded engine holds": 0}.items():
+        monkeypatch.setattr(in_process, "_SHARE_OF_MEMORY", share)
+        assert name in command("fit job.yml --explain")
+        command(f"fit job.yml --train train{share}.parquet --rates rates{share}")
+        command(f"nested job.yml --outer f --only 1 --output nested{share}.parquet")
+        written.append([pq.read_table(f"{each}{share}.parquet").sort_by("id") for each in ("train", "nested")])
+    for here, there in zip(*written, strict=True):
+        assert here.schema.types == there.schema.types
+        assert_close(here.to_pylist(), there.to_pylist())

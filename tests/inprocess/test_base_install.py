@@ -1,0 +1,103 @@
+"""What works with `pip install outfold` alone. Nothing here imports pyspark, or assumes anything of the platform."""
+
+import multiprocessing
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import outfold
+from outfold import OutfoldError, Spec
+from outfold.inprocess import work
+
+SPEC = Spec(target="y", task="binary", id="id", features=["k", {"columns": ["k", "j"]}], smoothing=2)
+IN_TIME = SPEC.replace(scheme={"kind": "as_of", "time": "t", "delay": "1h", "window": "9h", "refresh": "0s"})
+
+WITH_NO_ENGINE = """
+import os, sys, tempfile
+sys.modules.update(dict.fromkeys(["pyspark", "pysail", "deltalake", "grpc"]))  # so that importing one fails
+import pandas, outfold
+from outfold.sklearn import OutfoldEncoder
+
+def watch(event, arguments):
+    if event.startswith(("socket.", "tempfile.", "subprocess.")):
+        raise AssertionError(event)
+
+rows = pandas.DataFrame({"k": [*"abc"] * 20, "y": [1, 0, 0, 1] * 15})
+spec = outfold.Spec(target="y", task="binary", features="k")
+outfold.fit(rows, spec).rates.export(sys.argv[1])
+sys.addaudithook(watch)
+fitted = outfold.fit(rows, spec)
+assert len(outfold.nested(rows, spec, 3)) == 3 * len(fitted.train)
+assert fitted.rates.apply(rows[["k"]]).equals(outfold.Lookup(sys.argv[1]).apply(rows[["k"]]))
+assert fitted.rates.coverage(pandas.DataFrame({"k": ["a", "new"]})) == {"k": (0.5, 0, 0.5)}
+encoded = OutfoldEncoder(task="binary").fit_transform(rows[["k"]], rows["y"])
+assert encoded.tolist() == fitted.train[fitted.columns].values.tolist()
+for attempt in (lambda: fitted.rates.save("rates"), lambda: fitted.rates.levels, lambda: outfold.update):
+    try:
+        attempt()
+    except (outfold.OutfoldError, ImportError) as error:
+        print(error)
+"""
+
+
+def payments(count=200):
+    rng = np.random.default_rng(0)
+    columns = {"id": np.arange(count), "k": rng.integers(0, 9, count).astype(str), "j": rng.integers(0, 3, count)}
+    times = pd.Timestamp("2025-03-01") + pd.to_timedelta(rng.integers(0, 72, count), unit="h")
+    return pd.DataFrame(columns | {"t": times, "y": rng.integers(0, 2, count)})
+
+
+def test_a_fit_needs_no_engine_port_or_temporary_file_and_the_rest_say_what_to_install(tmp_path):
+    command = [sys.executable, "-c", WITH_NO_ENGINE, str(tmp_path / "rates.parquet")]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("pip install 'outfold[local]'") == 3
+
+
+def encoded_sum(count):
+    return outfold.fit(payments(count), SPEC).train["k_te"].sum()
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this platform cannot fork")
+def test_a_process_that_is_forked_after_a_fit_in_threads_can_fit():
+    expected = encoded_sum(100_000)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(encoded_sum, [100_000]).get(timeout=120) == expected
+
+
+def test_a_lazy_frame_and_a_path_give_what_the_frame_gives(tmp_path):
+    rows = pa.table(payments()).replace_schema_metadata()
+    pq.write_table(rows[:120], tmp_path / "a.parquet")
+    pq.write_table(rows[120:], tmp_path / "b.parquet")
+    fitted = outfold.fit(rows, SPEC)
+    assert outfold.fit(tmp_path, SPEC).train.equals(fitted.train)
+    assert outfold.fit(pl.scan_parquet(tmp_path), SPEC).train.collect().equals(pl.from_arrow(fitted.train))
+    assert fitted.rates.apply(str(tmp_path / "b.parquet"), allow_leakage=True).num_rows == 80
+
+    pq.write_table(rows.rename_columns([*"abcde"]), tmp_path / "c.parquet")
+    with pytest.raises(OutfoldError, match="different columns"):
+        outfold.fit(tmp_path, SPEC)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(OutfoldError, match="is a Delta table"):
+        outfold.fit(tmp_path, SPEC)
+
+
+@pytest.mark.parametrize("many_rows", [1_000, 1_000_000], ids=["threads share blocks", "threads share features"])
+def test_many_blocks_of_rows_get_what_pandas_works_out(monkeypatch, many_rows):
+    monkeypatch.setattr(work, "MANY_ROWS", many_rows)
+    rows = payments(120_000)
+
+    train = outfold.fit(rows, SPEC.replace(outputs="sum")).train
+    of_other_folds = train.groupby("k")["y"].transform("sum") - train.groupby(["k", "fold"])["y"].transform("sum")
+    assert (train["k_sum"] == of_other_folds).all()
+
+    train = outfold.fit(rows, IN_TIME.replace(outputs="sum")).train
+    hourly = rows.pivot_table(values="y", index="t", columns="k", aggfunc="sum")
+    in_window = hourly.rolling(9, min_periods=1).sum().shift(2, fill_value=0).stack()
+    assert (train["k_sum"] == in_window[pd.MultiIndex.from_frame(rows[["t", "k"]])].to_numpy()).all()
