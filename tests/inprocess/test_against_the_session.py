@@ -68,7 +68,7 @@ def test_rates_that_were_fitted_in_process_are_saved_and_updated_like_any(spark,
     loaded = RateTable.load(spark, tmp_path / "rates")
     assert_close(sorted_levels(loaded), sorted_levels(fitted), 0)
 
-    with pytest.raises(OutfoldError, match="already"):
+    with pytest.raises(OutfoldError, match="overlaps the rates"):
         outfold.update(loaded, pa.Table.from_pylist([*[row for row in earlier if row["t"] > day(5)], *later]))
     updated = outfold.update(loaded, pa.Table.from_pylist(later))
     assert_close(sorted_levels(updated), sorted_levels(outfold.fit(pa.Table.from_pylist(rows), spec).rates))
