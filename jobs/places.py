@@ -13,8 +13,8 @@ from pyspark.sql import DataFrame, SparkSession
 from outfold import OutfoldError
 from outfold.engine import engine_of
 from outfold.jobs.job import Job
-from outfold.storage import files
-from outfold.storage.addresses import Address, refuse_secrets
+from outfold.storage import files, patterns
+from outfold.storage.addresses import refuse_secrets
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
@@ -36,7 +36,9 @@ _OUTPUT_KEYS = {"fit": ("train", "rates"), "update": ("rates",), "monitor": ("hi
 
 
 @dataclass(frozen=True)
-class Place:
+class NamedLocation:
+    """A location, with the key or the flag that names it and what the command does with it."""
+
     key: str  # in the job file, or among the flags
     text: str  # as the user wrote it
     location: Location
@@ -45,12 +47,12 @@ class Place:
 
     @property
     def is_on_s3(self) -> bool:
-        return self.location.path is not None and Address.of(self.location.path).store == "s3"
+        return self.location.path is not None and self.location.address.store == "s3"
 
     def __str__(self) -> str:
         return f"{_ROLES[self.key]} ({self.text})"
 
-    def would_harm(self, other: "Place") -> bool:
+    def would_harm(self, other: "NamedLocation") -> bool:
         """Whether writing here would replace the other place, or add files to it."""
         if not self.is_output or self.key == other.key:
             return False
@@ -58,20 +60,23 @@ class Place:
             return True
         return other.key == "input" and self.is_matched_by(other)
 
-    def is_matched_by(self, pattern: "Place") -> bool:
+    def is_matched_by(self, pattern: "NamedLocation") -> bool:
         if self.location.path and pattern.location.path:
-            return Address.of(self.location.path).is_matched_by(Address.of(pattern.location.path))
+            return patterns.would_read(pattern.location.address, self.location.address)
         return False
 
 
-def named_by(args: Namespace, job: Job) -> list[Place]:
+def named_by(args: Namespace, job: Job) -> list[NamedLocation]:
     """The places in the flags and the job file, whether or not this command uses them."""
     outputs = list(_OUTPUT_FLAGS)
     if not getattr(args, "explain", False):
         outputs += _OUTPUT_KEYS.get(args.command, ())
     if hasattr(args, "scratch"):
         outputs.append("scratch")
-    texts = {key: getattr(job if key in Job.model_fields else args, key, None) for key in _ROLES}
+    texts = {}
+    for key in _ROLES:
+        holder = job if key in Job.model_fields else args
+        texts[key] = getattr(holder, key, None)
     if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
         del texts["train"]
     plain_files = ["conf", "json", "html"]
@@ -94,13 +99,13 @@ def _each(written: object) -> list[str]:
     return [text for text in texts if text and isinstance(text, str)]
 
 
-def _refuse_repeated_inputs(inputs: Sequence[Place]) -> None:
+def _refuse_repeated_inputs(inputs: Sequence[NamedLocation]) -> None:
     for one, other in permutations(inputs, 2):
         if one.location.is_within(other.location) or one.is_matched_by(other):
             raise OutfoldError(f"{one} is all or a part of {other}, so its rows would count twice. Keep one.")
 
 
-def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) -> Place:
+def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) -> NamedLocation:
     refuse_secrets(text)
     try:
         location = Location.of(text)
@@ -109,10 +114,10 @@ def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) 
     if key == "scratch":  # only new names below it are written, so other places may lie beside those
         below = "outfold_0"
         location = Location(f"{location.path}/{below}") if location.path else Location(table=(*location.table, below))
-    return Place(key, text, location, is_output, is_file)
+    return NamedLocation(key, text, location, is_output, is_file)
 
 
-def refuse_overlap(places: Sequence[Place]) -> None:
+def refuse_overlap(places: Sequence[NamedLocation]) -> None:
     for output, other in permutations(places, 2):
         if output.would_harm(other):
             raise OutfoldError(
@@ -121,14 +126,14 @@ def refuse_overlap(places: Sequence[Place]) -> None:
             )
 
 
-def refuse_unwritable_files(places: Sequence[Place]) -> None:
+def refuse_unwritable_files(places: Sequence[NamedLocation]) -> None:
     """A file that has nowhere to go is refused before the work, and not after it."""
     for place in places:
         if place.is_output and place.is_file and files.is_folder(place.text):
             raise OutfoldError(f"{place} is a folder. Name a file.")
 
 
-def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
+def look_up_tables(spark: SparkSession, places: Sequence[NamedLocation]) -> list[NamedLocation]:
     """The places, and each table again under its full name and as the folder that holds it."""
     found = list(places)
     if any(place.is_output for place in places):
@@ -140,13 +145,14 @@ def look_up_tables(spark: SparkSession, places: Sequence[Place]) -> list[Place]:
 
 def _look_up_table(spark: SparkSession, table: Location) -> list[Location]:
     current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
-    spellings = [Location(table=(*current[: max(3 - len(table.table), 0)], *table.table))]
+    left_out = max(3 - len(table.table), 0)
+    spellings = [Location(table=current[:left_out] + table.table)]
     if folder := engine_of(spark).look_up_folder(table):
         spellings.append(Location(folder))
     return spellings
 
 
-def refuse_sources(df: DataFrame, places: Sequence[Place]) -> None:
+def refuse_sources(df: DataFrame, places: Sequence[NamedLocation]) -> None:
     """A view or a link can read from an output without naming it."""
     outputs = [place for place in places if place.is_output and place.location.path]
     if not outputs:

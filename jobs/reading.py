@@ -7,22 +7,28 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
 from outfold.engine import engine_of
-from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Job
 from outfold.jobs.readers import csv_files, letter_case, listing, parquet_files, partitions, row_ids, tables
-from outfold.jobs.readers.listing import FILE, ROW
+from outfold.jobs.readers.by_driver import DriverReader
+from outfold.jobs.readers.by_spark import SparkReader
+from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
 from outfold.storage.location import Location
+
+# What opens the files for each engine. All checks and types after that are shared.
+Reader = SparkReader | DriverReader
+_READERS: dict[str, type[Reader]] = {"spark": SparkReader, "embedded": DriverReader}
 
 
 def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:
     """All the rows of the input, or a refusal. Says how many files and rows that is."""
     if source.table:
         return _read_table(spark, source, job, roles)
-    enclosing = None if job.format == "csv" else tables.find_enclosing(spark, source)
+    reader = _READERS[engine_of(spark).name](spark)
+    enclosing = None if job.format == "csv" else tables.find_enclosing(reader, source)
     if enclosing is None:
-        if _is_table_with_hidden_log(spark, source, job):
+        if job.format not in ("csv", "parquet") and reader.opens_unlisted_log(source):
             return _read_table(spark, source, job, roles)
     elif enclosing.is_whole and job.format != "parquet":
         return _read_table(spark, source, job, roles)
@@ -31,27 +37,19 @@ def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataF
     if job.format == "delta":
         raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
 
-    files = listing.find_files(spark, source, job.format)
+    files = listing.find_files(reader, source, job.format)
     if enclosing and files.format == "parquet":
         tables.refuse_stale_files(spark, enclosing, files)
     if files.format == "csv":
-        df, rows = csv_files.read(spark, files, job.csv, roles)
+        df, rows = csv_files.read(files, job.csv, roles)
     else:
-        with_places = bool(job.row_numbers) or any(partitions.of_file(files, uri) for uri in files.uris)
-        df, rows = parquet_files.read(spark, files, roles, with_places)
+        with_origins = bool(job.row_numbers) or any(partitions.of_file(files, uri) for uri in files.uris)
+        df, rows = parquet_files.read(files, roles, with_origins)
     df = partitions.with_columns(df, files, roles)
     if job.row_numbers:
         df = row_ids.number_rows(df, files, job.row_numbers, roles)
     _report(rows, len(files.uris))
     return df.drop(FILE, ROW)
-
-
-def _is_table_with_hidden_log(spark: SparkSession, source: Location, job: Job) -> bool:
-    """A platform may let Delta open a table whose log it does not let us list."""
-    is_on_this_disk = source.local is not None and source.local.exists()
-    if job.format in ("csv", "parquet") or is_on_this_disk or is_embedded(spark):
-        return False
-    return source.commit(spark) is not None
 
 
 def _read_table(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:

@@ -28,17 +28,19 @@ class Plan(NamedTuple):
         """
         broadcasts: list[list[int]] = []
         held = 0.0
+        in_last = _FULL  # the bytes in the last broadcast; the first table finds none with room
         for table in sorted(range(len(sizes)), key=sizes.__getitem__):
-            has_room = bool(broadcasts) and sum(sizes[other] for other in broadcasts[-1]) < _FULL
-            shares = has_room and sizes[table] < _SMALL
+            shares = in_last < _FULL and sizes[table] < _SMALL
             cost = sizes[table] if shares else sizes[table] + page
             if held + cost > budget:
                 break
             held += cost
             if shares:
                 broadcasts[-1].append(table)
+                in_last += sizes[table]
             else:
                 broadcasts.append([table])
+                in_last = sizes[table]
         return cls(sizes, broadcasts, held)
 
     @property

@@ -66,7 +66,9 @@ def mean(value: Column, times: Column | None) -> Column:
 
 def pick(values: list[Any], index: Column) -> Column:
     """`values[index]`, from a list that the driver holds."""
-    return F.lit(values[0]) if len(set(values)) == 1 else F.get(F.lit(values), index)
+    if len(set(values)) == 1:
+        return F.lit(values[0])
+    return F.get(F.lit(values), index)
 
 
 def index_in(texts: Iterable[str], text: Column) -> Column:
@@ -83,11 +85,15 @@ def one_of(text: Column, values: Sequence[str | None]) -> Column:
 def one_row_each(df: DataFrame, records: Sequence[Mapping[str, Column]], *carried: Column | str) -> DataFrame:
     """Each row once for each of the records, which all have the same keys, with the `carried` columns."""
     if not is_embedded(df):
-        return df.select(*carried, F.inline(F.array(*(F.struct(*named(record)) for record in records))))
+        structs = [F.struct(*named(record)) for record in records]
+        return df.select(*carried, F.inline(F.array(*structs)))
     # It fails on an array of structs whose fields differ in whether they may be null.
-    arrays = {key: F.array(*(record[key] for record in records)) for key in records[0]}
+    arrays = {}
+    for key in records[0]:
+        arrays[key] = F.array([record[key] for record in records])
     zipped = df.select(*carried, *named(arrays))
-    return zipped.select(*map(col, zipped.columns[: len(carried)]), F.inline(F.arrays_zip(*arrays)))
+    carried_names = zipped.columns[: len(carried)]
+    return zipped.select(*map(col, carried_names), F.inline(F.arrays_zip(*arrays)))
 
 
 def same_frame(one: DataFrame, other: DataFrame) -> bool:

@@ -108,7 +108,8 @@ def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> 
         return values.agg(F.percentile_approx("value", [*shares])).collect()[0][0]
     # Its `percentile_approx` takes no list, and gives numbers that lie between the values.
     exact = [F.expr(f"percentile_disc({share}) WITHIN GROUP (ORDER BY value)") for share in shares]
-    found = values.agg(F.array(*exact).cast(T.ArrayType(values.schema[0].dataType))).collect()[0][0]
+    quantiles = F.array(*exact).cast(T.ArrayType(values.schema["value"].dataType))
+    [(found,)] = values.agg(quantiles).collect()
     return None if found[0] is None else found
 
 

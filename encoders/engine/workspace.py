@@ -18,6 +18,7 @@ from outfold.engine.differences import is_connect, setting
 from outfold.engine.embedded import is_embedded
 
 MB = 2**20
+_UNITS = {"k": 2**10, "m": MB, "g": 2**30, "t": 2**40}
 
 # A broadcast is held about three times over while it is built and sent, beside the running tasks.
 _SHARE_OF_HEAP = 1 / 8
@@ -117,4 +118,7 @@ def largest_budget(max_result_size: str | None) -> float:
 
 def _bytes(size: str | None, unit: int) -> int | None:
     match = re.fullmatch(r"(\d+)([kmgt]?)b?", (size or "").strip().lower())
-    return int(match[1]) * (1024 ** (1 + "kmgt".index(match[2])) if match[2] else unit) if match else None
+    if not match:
+        return None
+    number, letter = match.groups()
+    return int(number) * _UNITS.get(letter, unit)

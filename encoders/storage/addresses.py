@@ -2,7 +2,6 @@
 
 import os
 import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,6 @@ from outfold.core.errors import OutfoldError
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
 _SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "wasb": "abfss", "wasbs": "abfss"}
 _BUCKET_STORES = ("s3", "gs", "abfss")
-PATTERN_SIGN = r"[\[\]{}*?\\]"
-_ALTERNATIVES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 
 
 class Address(NamedTuple):
@@ -65,30 +62,9 @@ class Address(NamedTuple):
         existing = [folder for folder in (inner, *inner.parents) if os.path.exists(folder)]
         return os.path.exists(outer) and any(os.path.samefile(folder, outer) for folder in existing)
 
-    def is_matched_by(self, pattern: "Address") -> bool:
-        """Whether Spark, given a pattern such as `days/*.csv`, would read this place or a folder above it."""
-        if (self.store, self.host) != (pattern.store, pattern.host):
-            return False
-        if self.is_local and os.path.exists(pattern.path):  # a name that exists as written is no pattern
-            return False
-        names = self._real_path().split("/")
-        for alternative in spelt_out(pattern._real_path()):
-            wanted = alternative.split("/")
-            if len(names) >= len(wanted) and all(map(fnmatchcase, names, wanted)):
-                return True
-        return False
-
-    def _real_path(self) -> str:
-        return os.path.realpath(self.path) if self.is_local else self.path
-
 
 def is_uri(written: str) -> bool:
     return _URI.fullmatch(written) is not None
-
-
-def escaped(path: str) -> str:
-    """The pattern that matches only this path."""
-    return re.sub(f"({PATTERN_SIGN})", r"\\\1", path)
 
 
 def on_databricks() -> bool:
@@ -113,14 +89,3 @@ def _tidy(path: str) -> str:
 def _mounted(dbfs_path: str) -> str:
     """Where Databricks shows a `dbfs:` path to programs on the driver."""
     return dbfs_path if f"{dbfs_path}/".startswith("/Volumes/") else f"/dbfs{dbfs_path}".rstrip("/")
-
-
-def spelt_out(pattern: str) -> list[str]:
-    """`{jan,feb}.csv` as `jan.csv` and `feb.csv`."""
-    choice = _ALTERNATIVES.search(pattern)
-    if not choice:
-        return [pattern]
-    patterns = []
-    for option in choice[1].split(","):
-        patterns += spelt_out(pattern[: choice.start()] + option + pattern[choice.end() :])
-    return patterns

@@ -66,6 +66,10 @@ def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
     raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
 
 
+def exists(where: PathOrUri) -> bool:
+    return _kind(where) in (pyarrow.fs.FileType.File, pyarrow.fs.FileType.Directory)
+
+
 def is_file(where: PathOrUri) -> bool:
     return _kind(where) == pyarrow.fs.FileType.File
 

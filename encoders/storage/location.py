@@ -14,8 +14,8 @@ import pyarrow.fs
 from outfold.core.errors import OutfoldError
 from outfold.engine import engine_of
 from outfold.engine.interface import NO_DELETION_VECTORS
-from outfold.storage import files, row_files
-from outfold.storage.addresses import Address, escaped, is_uri, on_databricks, refuse_secrets
+from outfold.storage import files, patterns, row_files
+from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
@@ -62,7 +62,7 @@ class Location:
     @property
     def as_pattern(self) -> str:
         """Spark reads every path as a pattern. This one matches only the place itself."""
-        return escaped(str(self.path))
+        return patterns.escaped(str(self.path))
 
     @property
     def local(self) -> Path | None:
@@ -97,7 +97,7 @@ class Location:
             return reader.format("delta").load(path)
         if row_files.format_of(self.path) == "csv":
             return engine.send(row_files.read_csv(str(self.path)))
-        return reader.parquet(escaped(path))
+        return reader.parquet(patterns.escaped(path))
 
     def holds_rows(self, spark: SparkSession) -> bool:
         """Whether there is a Delta table here, or a Parquet or CSV file."""

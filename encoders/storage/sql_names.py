@@ -19,8 +19,8 @@ _CONTROLS_AND_ESCAPED = re.compile(r"([\x01-\x1f'\\])")
 
 def table(name: str) -> exp.Table:
     """From `name`, `schema.name` or `catalog.schema.name`."""
-    *above, last = map(identifier, Location.of(f"table:{name}").table)
-    return exp.Table(this=last, db=above[-1] if above else None, catalog=above[0] if len(above) > 1 else None)
+    parts = map(identifier, reversed(Location.of(f"table:{name}").table))
+    return exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)))
 
 
 def beside(other: exp.Table, name: str) -> exp.Table:

@@ -1,20 +1,16 @@
 """Records of a CSV that cannot be one row: wrongly decoded, with the wrong number of fields, or run together."""
 
 import re
-from urllib.parse import unquote
 
-from pyspark.sql import Column, DataFrame, Row, SparkSession
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
-from outfold.engine import engine_of
-from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
-from outfold.jobs.readers import csv_header, listing
+from outfold.jobs.readers import csv_text
 from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
-from outfold.storage.location import Location
 
 _UNDECODED = "[\ufffd\x00]"
 _LINE_BREAK = "[\r\n]"
@@ -42,7 +38,7 @@ def count_sound_rows(body: DataFrame, files: InputFiles, layout: Layout, options
     )
     rows, first = judged.agg(F.count("*"), F.min(F.when(F.col("fault").isNotNull(), details))).collect()[0]
     if first:
-        raise _explain(body.sparkSession, first, files, layout, options)
+        raise _explain(first, files, layout, options)
     return rows
 
 
@@ -115,17 +111,17 @@ def _is_prose(line: Column, layout: Layout) -> Column:
     return _has_space_after_separator(line, layout) & ~line.rlike(f"{_separator_pattern(layout)}[^ ]")
 
 
-def _explain(spark: SparkSession, found: Row, files: InputFiles, layout: Layout, options: Csv) -> OutfoldError:
+def _explain(found: Row, files: InputFiles, layout: Layout, options: Csv) -> OutfoldError:
     where = f"row {found.row:,} of {files.name(found.file)}"
     if found.fault == "undecoded":
-        return csv_header.wrong_encoding(options, f"{found.text!r} in {where}")
+        return csv_text.wrong_encoding(options, f"{found.text!r} in {where}")
     if found.fault == "ragged":
         return OutfoldError(
             f"{where} lacks the header's {len(layout.names)} fields: {found.text.strip()!r}. Remove a footer, "
             "quote fields that hold the separator, or set `csv.separator`, `csv.quote` or `csv.escape`."
         )
     opened = re.split(_LINE_BREAK, found.broken_cell)[0].removeprefix(options.quote)
-    line = _find_line(spark, found.file, options.quote + opened)
+    line = _find_line(files.reader.read_text(found.file), options.quote + opened)
     if line:
         where, text = f"{where}, on line {line.number:,},", line.text
     else:
@@ -137,10 +133,9 @@ def _explain(spark: SparkSession, found: Row, files: InputFiles, layout: Layout,
     )
 
 
-def _find_line(spark: SparkSession, uri: str, ending: str) -> Row | None:
+def _find_line(text: DataFrame, ending: str) -> Row | None:
     """The `number` and `text` of the file's first line that ends so, as an editor counts them."""
-    path = engine_of(spark).path_of(Location(unquote(uri))) if is_embedded(spark) else listing.path_of(uri)
-    lines = spark.read.text(path).withColumn("position", F.monotonically_increasing_id())
+    lines = text.withColumn("position", F.monotonically_increasing_id())
     for found in lines.where(F.col("value").endswith(ending)).orderBy("position").head(1):
         return Row(number=lines.where(F.col("position") <= found.position).count(), text=found.value)
     return None

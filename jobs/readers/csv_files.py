@@ -1,36 +1,26 @@
 """CSV as people save it. Spark reads every field as text, and each row is accounted for before it is typed."""
 
-from contextlib import suppress
-
-from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
 from outfold.core.names import repeated
-from outfold.engine import staging
-from outfold.engine.embedded import is_embedded
 from outfold.jobs.job import Csv
-from outfold.jobs.readers import csv_faults, csv_header, csv_on_driver, csv_totals, csv_types, letter_case
-from outfold.jobs.readers.csv_header import LINES_ABOVE_HEADER
+from outfold.jobs.readers import csv_faults, csv_text, csv_totals, csv_types, letter_case
 from outfold.jobs.readers.csv_layout import BYTE_ORDER_MARK, Layout
-from outfold.jobs.readers.listing import FILE, ROW, InputFiles
+from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
 
 _NAME_COLUMNS = ("text", "whole", "numbers")  # among the options
 
 
-def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> tuple[DataFrame, int]:
+def read(files: InputFiles, options: Csv, roles: Roles) -> tuple[DataFrame, int]:
     """The typed rows with the working columns `FILE` and `ROW`, and their count."""
-    layout = csv_header.find_layout(spark, files, options, roles)
-    records = _records(spark, files, layout, options)
-    if is_embedded(spark):
-        records = staging.stage(records)
-    else:
-        with suppress(PySparkException):  # a platform may have no cache
-            records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
+    layout = csv_text.choose_layout(files.reader.read_top(files, options), options, roles.all)
+    records = files.reader.keep(_records(files, layout, options))
     body = _find_body(records, files, layout)
     layout = layout._replace(names=letter_case.matched(layout.names, roles.all))
     by_option = {key: tuple(letter_case.matched(getattr(options, key), layout.names)) for key in _NAME_COLUMNS}
@@ -39,41 +29,16 @@ def read(spark: SparkSession, files: InputFiles, options: Csv, roles: Roles) -> 
     csv_totals.refuse_totals(body, files, layout, roles)
     columns = csv_types.settle_types(body, layout, options, roles)
     typed = body.select(*columns, F.col("file").alias(FILE), F.col("row").alias(ROW))
-    # The embedded engine would merge a later filter with the body's own, and so cast the header's cells too.
-    return staging.stage(typed) if is_embedded(spark) else typed, rows
+    return files.reader.seal(typed), rows
 
 
-def _records(spark: SparkSession, files: InputFiles, layout: Layout, options: Csv) -> DataFrame:
+def _records(files: InputFiles, layout: Layout, options: Csv) -> DataFrame:
     """Each record but the blank: its `cells`, its text if `ragged`, its `file`, `position` and `is_header`."""
     fields = [f"c{index}" for index in range(len(layout.names))]
-    parse = csv_on_driver.read_records if is_embedded(spark) else _read_records
-    parsed = parse(spark, files, layout, options, fields)
+    parsed = files.reader.read_records(files, layout, options, fields)
     cells = F.transform(F.array(*fields), _without_returns)
     records = parsed.select(cells.alias("cells"), "ragged", "file", "position")
     return records.withColumn("is_header", F.transform("cells", _as_name) == F.lit(layout.names))
-
-
-def _read_records(spark: SparkSession, files: InputFiles, layout: Layout, options: Csv, fields: list[str]) -> DataFrame:
-    quote = "" if options.quote == "none" else options.quote
-    escape = quote if quote and options.escape == '"' else options.escape  # by default, a quote is doubled
-    parser = csv_header.reader(spark, options, layout.line_end).options(
-        sep=layout.separator,
-        quote=quote,
-        escape=escape,
-        ignoreLeadingWhiteSpace=layout.padded,
-        columnNameOfCorruptRecord="ragged",
-    )
-    parsed = parser.schema(", ".join(f"{name} string" for name in [*fields, "ragged"])).csv(files.paths(files.uris))
-    if len(fields) > 1:
-        anything_but_punctuation = f'[^\\s"\\x{{{ord(layout.separator):x}}}]'
-        parsed = parsed.where(F.concat_ws("", *fields, "ragged").rlike(anything_but_punctuation))
-    return parsed.select(
-        *fields,
-        "ragged",
-        F.col("_metadata.file_path").alias("file"),
-        # One task reads a whole file, so within a file this counts the records.
-        F.monotonically_increasing_id().alias("position"),
-    )
 
 
 def _without_returns(cell: Column) -> Column:
@@ -95,7 +60,7 @@ def _find_body(records: DataFrame, files: InputFiles, layout: Layout) -> DataFra
         F.max(position).alias("last"),
     )
     title_lines = F.col("header") - F.col("first")
-    lacks_header = F.col("header").isNull() | (title_lines > LINES_ABOVE_HEADER)
+    lacks_header = F.col("header").isNull() | (title_lines > csv_text.LINES_ABOVE_HEADER)
     headless, titles = bounds.agg(F.min(F.when(lacks_header, F.col("file"))), F.sum(title_lines)).collect()[0]
     if headless:
         raise OutfoldError(

@@ -31,6 +31,7 @@ def find_spelling(values: DataFrame) -> str | None:
     """The only pattern that reads a sample of the column `value`. 13/03/2025 has one, and 01/03/2025 has two."""
     value = F.col("value")
     sample = values.where(value.isNotNull()).orderBy(F.xxhash64(value)).limit(_SAMPLE)
-    fits = sample.agg(*(F.bool_and(parsed(value, each).isNotNull()) for each in _SPELLINGS)).collect()[0]
+    reads_all = [F.bool_and(parsed(value, each).isNotNull()) for each in _SPELLINGS]
+    fits = sample.agg(*reads_all).collect()[0]
     fitting = [each for each, fit in zip(_SPELLINGS, fits, strict=True) if fit]
     return fitting[0] if len(fitting) == 1 else None

@@ -41,11 +41,14 @@ def _judge_by_rows_above(body: DataFrame, last: Row, measures: list[int]) -> boo
     """Whether the row's target or weight is the sum of those above, or with a new word is unlike all of them."""
     above = body.where((F.col("file") == last.file) & (F.col("row") < last.row))
     words = [index for index, cell in enumerate(last.cells) if re.search(_MAYBE_TOTAL, cell or "")]
+    word_is_known = F.lit(True)
+    if words:
+        first = words[0]
+        word_is_known = F.col("cells")[first] == F.lit(last.cells[first])
     for index in measures:
         if last.cells[index] is None or index in words:
             continue
         cell, written = F.col("cells")[index], F.lit(last.cells[index])
-        word_is_known = F.col("cells")[words[0]] == F.lit(last.cells[words[0]]) if words else F.lit(True)
         found = above.agg(
             _number(written).alias("value"),
             F.count(_number(cell)).alias("numbers"),

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError
 from outfold.engine.columns import own
-from outfold.jobs.readers import csv_types, letter_case, listing, shapes
+from outfold.jobs.readers import csv_types, letter_case, origins, shapes
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
 
@@ -58,7 +58,7 @@ def with_columns(df: DataFrame, files: InputFiles, roles: Roles) -> DataFrame:
         working = own("partition", index)
         texts[working] = [values.get(name) for values in by_file.values()]
         typed[name] = _typed(name, F.col(working), [text for text in texts[working] if text], roles)
-    return listing.with_file_values(df, files, texts).withColumns(typed).drop(*texts)
+    return origins.with_file_values(df, files.uris, texts).withColumns(typed).drop(*texts)
 
 
 def _typed(name: str, text: Column, values: Sequence[str], roles: Roles) -> Column:
@@ -67,11 +67,14 @@ def _typed(name: str, text: Column, values: Sequence[str], roles: Roles) -> Colu
 
     if all_are(shapes.DATE) and all(map(_is_date, values)):  # as a level, a date has the same text
         return text.cast("date")
-    is_measure = name in (*roles.numbers, roles.order) or (name in roles.targets and not all_are(shapes.CODE))
-    if name in (*roles.levels, *roles.keys) and not is_measure:
+    is_measure = name in roles.numbers or name == roles.order
+    if name in roles.targets and not all_are(shapes.CODE):
+        is_measure = True
+    if (name in roles.levels or name in roles.keys) and not is_measure:
         return csv_types.without_zero_fraction(text)
     if all_are(shapes.WHOLE if is_measure else shapes.EXACT_WHOLE):
-        return text.cast("int" if all(abs(int(value)) <= _LARGEST_INT for value in values) else "long")
+        largest = max(abs(int(value)) for value in values)
+        return text.cast("int" if largest <= _LARGEST_INT else "long")
     if all_are(shapes.PLAIN_NUMBER if is_measure else shapes.exact_number(".")):
         return text.cast("double")
     return text

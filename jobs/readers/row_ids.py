@@ -18,12 +18,14 @@ from outfold.core import instants
 from outfold.core.names import refuse_collisions
 from outfold.engine import timestamps
 from outfold.engine.columns import col, own
-from outfold.jobs.readers import listing
-from outfold.jobs.readers.listing import FILE, ROW, InputFiles
+from outfold.jobs.readers import origins
+from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.roles import NumberedFile, Numbering, Roles
 from outfold.jobs.terminal import log
+from outfold.storage.row_files import ENDINGS
 
-_ENDING = "(?i)" + "|".join(listing.ENDINGS.values())
+_ENDING = "(?i)" + "|".join(ENDINGS.values())
 _DIGEST_IN_NAME = r"@[0-9a-f]{16}$"
 
 
@@ -54,7 +56,7 @@ def number_rows(df: DataFrame, files: InputFiles, column: str, roles: Roles) -> 
     if len(names) == 1:
         return df.withColumn(column, F.concat_ws(":", F.lit(*names.values()), ROW))
     name = own("file", "name")
-    named = listing.with_file_values(df, files, {name: list(names.values())})
+    named = origins.with_file_values(df, files.uris, {name: list(names.values())})
     return named.withColumn(column, F.concat_ws(":", name, ROW)).drop(name)
 
 
@@ -64,7 +66,8 @@ def _short_names(uris: list[str]) -> dict[str, str]:
     paths = {uri: uri.removeprefix(f"{shared}/") for uri in uris}
     stems = {uri: re.sub(_ENDING, "", path) for uri, path in paths.items()}
     uses = Counter(stems.values())
-    return {uri: stem if uses[stem] == 1 else paths[uri] for uri, stem in stems.items()}
+    unique_stems = {uri: stem for uri, stem in stems.items() if uses[stem] == 1}
+    return paths | unique_stems
 
 
 def _apart_from(given: set[str], names: dict[str, str]) -> dict[str, str]:
@@ -83,7 +86,7 @@ def _settle_names(names: dict[str, str], contents: dict[str, _Content], numberin
 
     settled, given, records = dict(names), set(), []
     for uri, name in names.items():
-        content = contents.get(listing.file_key(uri))
+        content = contents.get(origins.file_key(uri))
         if content is None:  # it has no rows
             continue
         digest = content.digests[content.rows]
@@ -120,7 +123,7 @@ def _digest_files(df: DataFrame, roles: Roles) -> dict[str, _Content]:
     contents: dict[str, _Content] = defaultdict(_Content)
     sums: Counter[str] = Counter()
     for found in sorted(stretches.collect(), key=lambda found: found.rows):
-        key = listing.file_key(found[FILE])
+        key = origins.file_key(found[FILE])
         sums[key] += int(found.hashes)
         contents[key].digests[found.rows] = f"{sums[key] % 2**64:016x}"
         if found.earliest is not None:

@@ -72,11 +72,16 @@ def _conform_types(parts: list[Part], roles: Roles) -> list[DataFrame]:
         for field in part.df.schema:
             types.setdefault(field.name.lower(), set()).add(field.dataType)
     changes: list[dict[str, Column]] = [{} for _ in parts]
-    for name in [name for name, found in types.items() if len(found) > 1]:
-        fields = {index: its for index, part in enumerate(parts) if (its := _field(part, name))}
-        filled = {index: field for index, field in fields.items() if _has_values(parts[index], field)}
+    for name, found in types.items():
+        if len(found) == 1:
+            continue
+        fields = {}
+        for index, part in enumerate(parts):
+            if its := _field(part, name):
+                fields[index] = its
         # A column of nulls has whatever type its writer fell back on, so it has no say.
-        voters = [(parts[index], field) for index, field in filled.items() or [min(fields.items())]]
+        filled = [index for index in fields if _has_values(parts[index], fields[index])]
+        voters = [(parts[index], fields[index]) for index in filled or [min(fields)]]
         common = _settle_type(voters, roles)
         for index, field in fields.items():
             changes[index][field.name] = _converted(field, common) if index in filled else F.lit(None).cast(common)

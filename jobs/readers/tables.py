@@ -1,6 +1,6 @@
 """Tables as input: a Delta table, one of its partition folders, or anything that the catalog names."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -11,11 +11,15 @@ from outfold import OutfoldError
 from outfold.engine import engine_of
 from outfold.engine.columns import col
 from outfold.engine.differences import has_rows
-from outfold.jobs.readers import listing, partitions
+from outfold.jobs.readers import partitions
 from outfold.jobs.readers.listing import InputFiles
+from outfold.storage import patterns
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
+
+if TYPE_CHECKING:
+    from outfold.jobs.reading import Reader
 
 # What a column's metadata says about writing to its own table. An output would inherit it, and be refused for it.
 _RULES_FOR_WRITERS = ("CURRENT_DEFAULT", "EXISTS_DEFAULT", "default", "delta.")
@@ -39,22 +43,21 @@ class Enclosing(NamedTuple):
         return values if len(values) == len(self.below) and not self.is_pattern else None
 
 
-def find_enclosing(spark: SparkSession, source: Location) -> Enclosing | None:
+def find_enclosing(reader: "Reader", source: Location) -> Enclosing | None:
     """The nearest folder with a Delta log, from the input itself upwards."""
-    is_pattern = listing.is_pattern(source)
+    is_pattern = patterns.is_pattern(str(source))
     parts = str(source).split("/")
     depth = Address.of(str(source)).path.rstrip("/").count("/")
     for steps_up in range(depth + 1):
         folder = "/".join(parts[: len(parts) - steps_up])
-        if not listing.spark_finds(spark, f"{folder if is_pattern else listing.escaped(folder)}/_delta_log"):
+        if not reader.finds(f"{folder if is_pattern else patterns.escaped(folder)}/_delta_log"):
             continue
-        table = Location(folder)
-        if listing.is_pattern(table):
+        if patterns.is_pattern(folder):
             raise OutfoldError(
                 f"input {source} matches a Delta table, whose files cannot be read without its log. "
                 "Give the table itself as the input, or a pattern that leaves it out."
             )
-        return Enclosing(table, parts[len(parts) - steps_up :], is_pattern)
+        return Enclosing(Location(folder), parts[len(parts) - steps_up :], is_pattern)
     return None
 
 

@@ -35,6 +35,7 @@ def context(line):
         ("monitor job.yml --json link/rows.csv", "the input"),
         ("monitor job.yml --input new.csv --html data/rows.csv", "the input"),
         ("monitor job.yml --input link/*.{csv,tsv} --json data/more.csv", "the input"),
+        ("monitor job.yml --input data/[^x]*.csv --json data/more.csv", "the input"),
         ("monitor job.yml --history rates", "the rate table"),
         ("monitor job.yml --json report --html ./report", "--html"),
         ("audit job.yml --json train/part.parquet", "the training table"),
