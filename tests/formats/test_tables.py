@@ -92,3 +92,16 @@ def test_a_published_table_follows_an_update_and_the_sql_of_that_release_still_s
     assert_close(found, served(spark, location))
     assert_close(found, expected(FOLDS | {"features": ["k"]}, ROWS))
     assert found[0]["x_y_te"] != found[1]["x_y_te"]
+
+
+@pytest.mark.spark_only
+def test_a_catalog_table_keeps_its_own_properties_through_the_upgrade(spark, tmp_path):
+    spark.sql(f"CREATE TABLE earlier_rates USING delta LOCATION '{copy_of('refused', tmp_path)}'")
+    try:
+        spark.sql("ALTER TABLE earlier_rates SET TBLPROPERTIES (team = 'fraud')")
+        assert RateTable.promote(spark, "table:earlier_rates", "2") == "4"
+        assert_close(served(spark, "table:earlier_rates"), expected(REFUSED, ROWS, 2))
+        assert formats_in(tmp_path / "refused") == {3}
+        assert dict(spark.sql("SHOW TBLPROPERTIES earlier_rates").collect())["team"] == "fraud"
+    finally:
+        spark.sql("DROP TABLE earlier_rates")
