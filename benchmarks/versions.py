@@ -19,7 +19,7 @@ FIRST_CUTS = ("2013-03-01", "2013-06-01")  # with two months of history, and wit
 
 def bytes_beside_levels(folder: Path) -> int:
     files = [
-        file for file in folder.glob("version=*/*/*/*.parquet") if not {"kind=level", "kind=current"} & {*file.parts}
+        file for file in folder.glob("version=*/*/*.parquet") if not {"kind=level", "kind=current"} & {*file.parts}
     ]
     return sum(file.stat().st_size for file in files)
 

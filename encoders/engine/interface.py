@@ -119,7 +119,7 @@ class Engine(ABC):
 
     @abstractmethod
     def commit_all(self, table: Location, contents: Contents, precondition: Precondition) -> None:
-        """Replace all the rows, with their schema and partitions, and fail if the table has changed."""
+        """Give a partitioned table other rows with more columns, and fail if the table has changed."""
 
     @abstractmethod
     def replace_rows(self, table: Location, rows: DataFrame) -> None:

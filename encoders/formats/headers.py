@@ -40,7 +40,8 @@ def segments(version: str, facts: Mapping[str, Any]) -> tuple[str, ...]:
     listed = facts.get("lineage", {}).get("segments")
     if listed:
         return tuple(listed)
-    return (hashlib.sha256(f"{version} {facts['fitted_at']}".encode()).hexdigest()[:32],)
+    digest = hashlib.sha256(f"{version} {facts['fitted_at']}".encode()).hexdigest()
+    return (f"segment-{digest[:32]}",)
 
 
 def _picked(facts: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

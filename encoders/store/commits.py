@@ -73,9 +73,9 @@ def _upgrade(spark: SparkSession, seen: Snapshot) -> None:
     if lacking := dict(_PROPERTIES.items() - present.items()):
         engine.set_properties(seen.location, lacking)  # first, or the new files' levels would be copied into the log
         return
-    kept = {key: value for key, value in present.items() if not key.startswith("delta.min")}
     unchanged = Precondition(seen.commit, lambda: _guard(spark, seen, None))
-    engine.commit_all(seen.location, Contents(upgrading.rows_of(seen), kept, PARTITIONS), unchanged)
+    contents = Contents(upgrading.rows_of(seen), _PROPERTIES, PARTITIONS)
+    engine.commit_all(seen.location, contents, unchanged)
 
 
 def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str] | None) -> DataFrame:

@@ -22,7 +22,7 @@ from outfold.state.entries import SAMPLE
 from outfold.state.state import why_unmergeable
 from outfold.store import rewrites
 from outfold.store.rewrites import Rewrite
-from outfold.store.snapshot import STATE, Snapshot
+from outfold.store.snapshot import Snapshot, as_state
 
 # An update reads all of its base's segments. Past this many it writes one anew, without what has expired or merged.
 MOST_SEGMENTS = 60
@@ -32,7 +32,7 @@ MOST_SEGMENTS = 60
 class Draft:
     version: str
     rates: Rates
-    _segment: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _segment: str = field(default_factory=lambda: f"segment-{uuid.uuid4().hex}")
 
     def served_rows(self, segments: Sequence[str] = ()) -> DataFrame:
         """Those that bear the version's name."""
@@ -76,7 +76,7 @@ class Draft:
         if not why_unmergeable(header.plan):
             state = rates.read_state() if is_whole else rates.added
             parts += state.entries(header.cut) if state else []
-        return stacked(stored_rows.conformed(part, kind=STATE, segment=self._segment) for part in parts)
+        return stacked(as_state(part.withColumn("segment", F.lit(self._segment))) for part in parts)
 
 
 def on_every_row(version: str, header: Header) -> dict[str, Any]:

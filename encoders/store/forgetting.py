@@ -36,7 +36,7 @@ def forget(spark: SparkSession, location: Location, levels: Mapping[str, Any]) -
         if not removed:
             return None
 
-        of_levels = rewrites.of_versions([part.version for part in parts if part.version], ["level"])
+        of_levels = rewrites.of_versions([part.version for part in parts if not part.segment], ["level"])
         where = f"{of_levels} OR {rewrites.of_segments([part.segment for part in parts if part.segment])}"
         kept = holding.limit(0) if seen.is_earlier_format else seen.table.where(where).where(~matches)
         # Counting it tells every other writer, and any update that was read before it, that the levels have changed.

@@ -11,7 +11,7 @@ from outfold.serving import stored_rows
 from outfold.serving.header import Header
 from outfold.store.snapshot import STATE, VersionText
 
-PARTITIONS = ("version", "kind", "segment")
+PARTITIONS = ("version", "kind")  # as in every format: a catalog does not survive a change of them
 _OWN_KINDS = ("version", "prior", "level", "bin")
 
 
@@ -35,7 +35,7 @@ def of_versions(versions: Collection[str], kinds: Sequence[str] = _OWN_KINDS) ->
 
 
 def of_segments(segments: Collection[str]) -> str:
-    return f"(kind = '{STATE}' AND {_among('segment', segments)})"
+    return of_versions(segments, [STATE])
 
 
 def pointing_at(spark: SparkSession, version: str, forgets: int) -> Rewrite:

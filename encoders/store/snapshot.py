@@ -131,11 +131,11 @@ class Snapshot:
     def entries(self, *versions: str) -> DataFrame:
         """The state of these versions."""
         if not self.is_earlier_format:
-            return self.table.where((F.col("kind") == STATE) & F.col("segment").isin(*self.segments_of(versions)))
+            return self.table.where((F.col("kind") == STATE) & F.col("version").isin(*self.segments_of(versions)))
         earlier = []
         for name in versions:
             earlier.append(earlier_state.EarlierVersion(name, self._details(name), self.header(name).plan))
-        return stored_rows.conformed(earlier_state.entries(self.table, earlier), kind=STATE)
+        return as_state(earlier_state.entries(self.table, earlier))
 
     def _of_kind(self, kind: str) -> list[Row]:
         return [row for row in self.catalogue if row.kind == kind]
@@ -155,6 +155,11 @@ class Snapshot:
             elif header.is_cut_chosen:
                 timeline[name] = BACKFILL
         return timeline
+
+
+def as_state(entries: DataFrame) -> DataFrame:
+    """In the table's columns. A segment belongs to no one version, so it is a partition under its own name."""
+    return stored_rows.conformed(entries.withColumn("version", F.col("segment")), kind=STATE)
 
 
 def is_rate_table(columns: list[str]) -> bool:

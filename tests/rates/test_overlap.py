@@ -58,7 +58,7 @@ def test_a_batch_finds_the_levels_of_the_fit_although_its_types_differ(spark):
 def test_a_single_repeated_id_is_found_in_a_stored_history_at_eight_bytes_a_row(spark, tmp_path):
     history = 300_000
     fit(rows(spark, 0, history), SPEC).rates.save(tmp_path)
-    state_bytes = sum(file.stat().st_size for file in tmp_path.glob("*/kind=state/*/*.parquet"))
+    state_bytes = sum(file.stat().st_size for file in tmp_path.glob("*/kind=state/*.parquet"))
     assert 8 * history < state_bytes < 10 * history
 
     update(RateTable.load(spark, tmp_path), rows(spark, history, history + 50)).save(tmp_path, promote=True)
