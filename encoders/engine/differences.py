@@ -21,7 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from outfold.engine import staging
 from outfold.engine.embedded import is_embedded
 
-_SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
+SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
 _ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
 
@@ -120,7 +120,7 @@ def has_rows(df: DataFrame) -> bool:
 
 def collect_arrow(df: DataFrame) -> pa.Table:
     """All the rows of a frame, whose size the caller has bounded."""
-    if _SPEAKS_ARROW:
+    if SPEAKS_ARROW:
         return df.toArrow()
     return pa.Table.from_pylist([row.asDict(recursive=True) for row in df.collect()], to_arrow_schema(df.schema))
 
@@ -156,18 +156,8 @@ def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Ite
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A small table that the driver holds, as a frame that needs no Python on the executors."""
-    if _SPEAKS_ARROW:
+    if SPEAKS_ARROW:
         return spark.createDataFrame(table)
     rows = json.dumps(table.to_pylist(), default=lambda instant: instant.isoformat())
     parsed = F.from_json(F.lit(rows), T.ArrayType(from_arrow_schema(table.schema)), {"mode": "FAILFAST"})
     return spark.range(0, 1, 1, 1).select(F.inline(parsed))
-
-
-def send_table(spark: SparkSession, table: pa.Table) -> DataFrame:
-    """A table of plain columns and of any size that the driver holds, as a frame."""
-    if is_embedded(spark):
-        return staging.from_tables(spark, table.schema, [table])
-    if _SPEAKS_ARROW:
-        return spark.createDataFrame(table)
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return spark.createDataFrame([*rows], from_arrow_schema(table.schema))

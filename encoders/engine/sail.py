@@ -10,7 +10,6 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 
 from outfold.engine import embedded, staging
-from outfold.engine.differences import send_table
 from outfold.engine.interface import Contents, Engine, LostRaceError, Precondition, for_delta
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class SailEngine(Engine):
         return df  # its sorter gains nothing from it
 
     def send(self, table: pa.Table) -> DataFrame:
-        return send_table(self.spark, table)
+        return staging.from_tables(self.spark, table.schema, [table])
 
     def stream_rows(self, df: DataFrame, bound_for: "Location") -> AbstractContextManager[pa.RecordBatchReader]:
         return staging.streamed(df)

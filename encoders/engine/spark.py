@@ -12,15 +12,16 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, DataFrameWriter, DataFrameWriterV2
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import stacked, text_constant
 from outfold.engine.differences import (
+    SPEAKS_ARROW,
     error_condition,
     grpc_details,
     is_connect,
     lacks_replace_table,
-    send_table,
     setting,
 )
 from outfold.engine.interface import Contents, Engine, Precondition, for_delta
@@ -59,7 +60,10 @@ class SparkEngine(Engine):
         return df.repartition(partition).sortWithinPartitions(order)
 
     def send(self, table: pa.Table) -> DataFrame:
-        return send_table(self.spark, table)
+        if SPEAKS_ARROW:
+            return self.spark.createDataFrame(table)
+        columns = [column.to_pylist() for column in table.columns]
+        return self.spark.createDataFrame(list(zip(*columns, strict=True)), from_arrow_schema(table.schema))
 
     @contextmanager
     def stream_rows(self, df: DataFrame, bound_for: "Location") -> Iterator[pa.RecordBatchReader]:
