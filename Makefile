@@ -9,7 +9,7 @@ PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # uv leaves the compiling to Python, which would otherwise do it again in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs lint bench
+.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs lint docs bench
 
 # In an environment of its own, which has Spark's small client in place of Spark.
 demo: build/demo/.installed
@@ -29,7 +29,7 @@ test-ci test-wide: test-%: $(VENV)/.jars seaweedfs
 	OUTFOLD_ENGINE=embedded $(PYTEST) --tier $*
 	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder --tier $*
 
-test-all: lint test test-ci test-wide
+test-all: lint docs test test-ci test-wide
 
 test-connect: $(VENV)/.jars
 	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
@@ -42,6 +42,13 @@ lint: $(VENV)/.dev
 	ln -s $(CURDIR)/encoders/* $(CURDIR)/jobs build/typed/outfold
 	MYPYPATH=build/typed $(BIN)/mypy -p outfold
 	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --config $(CURDIR)/setup.cfg
+
+# The pages keep their places beside the files that they link to, so the same links work here and on GitHub.
+docs: $(VENV)/.docs
+	rm -rf build/manual && mkdir -p build/manual/pages build/manual/source
+	cp -R *.md docs conf notebooks benchmarks build/manual/pages
+	cp -R encoders build/manual/source/outfold && cp -R jobs build/manual/source/outfold
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
@@ -70,6 +77,10 @@ build/demo/.installed: setup.cfg | $(BIN)/uv
 
 $(VENV)/.dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) '.[spark,demo,plots,models,dev]'
+	touch $@
+
+$(VENV)/.docs: setup.cfg | $(BIN)/uv
+	$(INSTALL) '.[docs]'
 	touch $@
 
 # The jars are fetched once here, so that test workers do not race for them.

@@ -41,4 +41,5 @@ def report(found: Report, args: Namespace) -> None:
     if args.html:
         found.write_html(args.html)
     if not found.passed:
-        raise OutfoldError(f"{sum(not check.passed for check in found.checks)} check(s) failed. See FAIL above.")
+        raise OutfoldError(found.verdict)
+    say(f"\n{found.verdict}")

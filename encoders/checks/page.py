@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -15,23 +16,46 @@ from matplotlib.figure import Figure
 from outfold.checks.sections import Check, Plot, Table
 from outfold.core.display import shown
 
+_MOST_BARS = 24  # so that a chart fits on one screen. The tables hold every value
+_LIMIT_COLOUR = "#b3261e"
 
-def render(title: str, passed: bool, checks: Sequence[Check], tables: Sequence[Table], plots: Sequence[Plot]) -> str:
+
+def render(title: str, verdict: str, checks: Sequence[Check], tables: Sequence[Table], plots: Sequence[Plot]) -> str:
     template = Environment(autoescape=True).from_string((files(__package__) / "report.html").read_text("utf-8"))
-    images = [(plot.title, _image(plot)) for plot in plots]
-    return template.render(title=title, passed=passed, checks=checks, tables=tables, images=images, shown=shown)
+    return template.render(
+        title=title,
+        verdict=verdict,
+        failed=[check for check in checks if not check.passed],
+        passed=[check for check in checks if check.passed],
+        tables=tables,
+        images=[(plot.title, _image(plot)) for plot in map(_shortened, plots)],
+        shown=shown,
+    )
+
+
+def _shortened(plot: Plot) -> Plot:
+    """Only the longest bars, if there are many."""
+    most = _MOST_BARS // max(len(plot.series), 2)
+    if plot.kind != "bars" or len(plot.x) <= most:
+        return plot
+    longest = np.nan_to_num(np.array(list(plot.series.values()), dtype=float)).max(axis=0)
+    kept = np.argsort(-longest, kind="stable")[:most]
+    series = {name: [values[at] for at in kept] for name, values in plot.series.items()}
+    title = f"{plot.title}: the largest {most} of {len(plot.x):,}"
+    return replace(plot, title=title, x=[plot.x[at] for at in kept], series=series)
 
 
 def _image(plot: Plot) -> str:
     """The plot as a `data:` address."""
-    inches_high = 1.6 + 0.2 * len(plot.x) * max(len(plot.series), 2) if plot.kind == "bars" else 3.6
+    inches_high = 1.0 + 0.17 * len(plot.x) * max(len(plot.series), 2) if plot.kind == "bars" else 3.6
     svg = io.BytesIO()
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
         figure = Figure(figsize=(8, inches_high), layout="constrained")
         axes = figure.subplots()
         drawn = _draw_bars(axes, plot) if plot.kind == "bars" else _draw_lines(axes, plot)
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(drawn, [_label(name) for name in plot.series], loc="outside right upper", frameon=False)
+        if len(plot.series) > 1:
+            figure.legend(drawn, [_label(name) for name in plot.series], loc="outside right upper", frameon=False)
         figure.savefig(svg, format="svg")
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
@@ -44,6 +68,8 @@ def _draw_bars(axes: Axes, plot: Plot) -> list[Any]:
         drawn.append(axes.barh(centres, np.array(values, dtype=float), thickness))
     axes.set_yticks(range(len(plot.x)), [_label(name) for name in plot.x])
     axes.set(xlabel=plot.measure)
+    if plot.mark is not None:
+        axes.axvline(plot.mark, color=_LIMIT_COLOUR, linestyle="--", linewidth=1)
     axes.invert_yaxis()
     return drawn
 

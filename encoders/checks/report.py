@@ -4,17 +4,21 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from html import escape
 from typing import Any
 
 from outfold.checks.sections import Check, Plot, Table
+from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
 from outfold.spec import Spec
 from outfold.storage.files import write_text
 
+_SHOWN_IN_A_NOTEBOOK = 10  # failed checks, and rows of the first table
+
 
 @dataclass(frozen=True)
 class Report:
-    """The result of `audit`, `tune` or `monitor`. Printing it shows its tables and checks.
+    """The result of `audit`, `tune` or `monitor`. Printing it shows its verdict, tables and checks.
 
     Parameters
     ----------
@@ -25,9 +29,11 @@ class Report:
     tables : sequence
         Each has a `title`, `columns` and `rows`. Its `records()` gives the rows as dictionaries.
     plots : sequence
-        The figures of the HTML page.
+        The figures of the HTML page, which opens with the first.
     spec : Spec or None
         The settings that `tune` chose.
+    finding : str
+        What was found, in a sentence, where the checks alone do not say it.
 
     Examples
     --------
@@ -44,15 +50,38 @@ class Report:
     tables: Sequence[Table]
     plots: Sequence[Plot] = ()
     spec: Spec | None = field(default=None, repr=False)
+    finding: str = ""
 
     @property
     def passed(self) -> bool:
         """Whether every check passed."""
         return all(check.passed for check in self.checks)
 
+    @property
+    def verdict(self) -> str:
+        """The outcome in a sentence or two. If checks failed, it names the first, with its numbers."""
+        failed = [check for check in self.checks if not check.passed]
+        if not failed:
+            return f"{self.finding} All checks passed.".strip()
+        which = "It is" if len(failed) == 1 else "The first is"
+        first = f"{failed[0].name}: {failed[0].detail.rstrip('.')}"
+        return f"{len(failed)} of {len(self.checks)} checks failed. {which} {first}."
+
     def __str__(self) -> str:
         checks = "\n".join(map(str, self.checks))
-        return "\n\n".join([self.title, *map(str, self.tables), checks])
+        return "\n\n".join([f"{self.title}\n{self.verdict}", *map(str, self.tables), checks])
+
+    def _repr_html_(self) -> str:
+        """A notebook's summary, which needs no extra: the verdict, other failures, and the top of the first table."""
+        failed = [check for check in self.checks if not check.passed]
+        parts = [f"<p><b>{escape(self.title)}</b><br>{escape(self.verdict)}</p>"]
+        parts += [f"<div>{escape(str(check))}</div>" for check in failed[1:_SHOWN_IN_A_NOTEBOOK]]
+        for table in self.tables[:1]:
+            rows = [_html_row("th", table.columns)]
+            rows += [_html_row("td", row) for row in table.rows[:_SHOWN_IN_A_NOTEBOOK]]
+            parts.append(f"<table>{''.join(rows)}</table>")
+        parts.append("<p><code>print</code> shows all of the report, and <code>write_html</code> adds charts.</p>")
+        return "".join(parts)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values.
@@ -60,7 +89,7 @@ class Report:
         Returns
         -------
         dict
-            It holds `title`, `passed`, `checks`, `tables` (by title) and `plots`, and from `tune` also `spec`.
+            It holds `title`, `passed`, `verdict`, `checks`, `tables` (by title) and `plots`, and from `tune` `spec`.
 
         Examples
         --------
@@ -70,6 +99,7 @@ class Report:
         plain = {
             "title": self.title,
             "passed": self.passed,
+            "verdict": self.verdict,
             "checks": [asdict(check) for check in self.checks],
             "tables": {table.title: table.records() for table in self.tables},
             "plots": [asdict(plot) for plot in self.plots],
@@ -138,4 +168,8 @@ class Report:
             from outfold.checks.page import render
         except ImportError as error:
             raise OutfoldError(f"an HTML report needs {error.name}. Run: pip install 'outfold[plots]'") from None
-        return render(self.title, self.passed, self.checks, self.tables, self.plots)
+        return render(self.title, self.verdict, self.checks, self.tables, self.plots)
+
+
+def _html_row(tag: str, cells: Sequence[Any]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(shown(cell))}</{tag}>" for cell in cells) + "</tr>"

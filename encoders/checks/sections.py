@@ -47,3 +47,4 @@ class Plot:
     x: Sequence[Any]
     series: Mapping[str, Sequence[float | None]]
     measure: str
+    mark: float | None = None  # a value to draw a line across the bars at, such as a limit

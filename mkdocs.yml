@@ -1,0 +1,74 @@
+# `make docs` gathers the pages in build/manual, and builds them into build/site. The README's table has the same order.
+site_name: outfold
+docs_dir: build/manual/pages
+site_dir: build/site
+use_directory_urls: false
+exclude_docs: __pycache__/
+hooks: [docs/api_page.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/manual/source]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - outfold: README.md
+  - Tutorial: docs/tutorial.md
+  - Tasks:
+      - Start from a raw table: docs/init.md
+      - Fit a local frame: docs/local-frames.md
+      - Use scikit-learn: docs/scikit-learn.md
+      - Choose a scheme: docs/schemes.md
+      - Run jobs: docs/jobs.md
+      - Audit, tune and monitor: docs/checks.md
+      - Keep and update versions: docs/rate-table.md
+      - Serve new rows: docs/serving.md
+      - Publish to a warehouse: docs/warehouses.md
+      - Feed a feature store: docs/feature-stores.md
+      - Deploy:
+          - spark-submit: docs/spark-submit.md
+          - Spark Connect: docs/connect.md
+          - Airflow: docs/airflow.md
+          - Databricks: docs/databricks.md
+          - Spark ML pipelines: docs/pipelines.md
+          - MLflow: docs/mlflow.md
+  - Reference:
+      - The spec: docs/spec.md
+      - Python API: api.md
+      - Input files: docs/files.md
+      - Storage: docs/storage.md
+      - The embedded engine: docs/embedded.md
+      - Spark releases: docs/spark-releases.md
+  - Explanation:
+      - Method: docs/method.md
+      - Quality: docs/quality.md
+      - Performance: docs/performance.md
+      - Architecture: docs/architecture.md
+      - Contributing: CONTRIBUTING.md
