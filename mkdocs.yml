@@ -62,10 +62,12 @@ nav:
   - Reference:
       - The spec: docs/spec.md
       - Python API: api.md
+      - The stored format: docs/format.md
       - Input files: docs/files.md
       - Storage: docs/storage.md
       - The embedded engine: docs/embedded.md
       - Spark releases: docs/spark-releases.md
+      - Changelog: CHANGELOG.md
   - Explanation:
       - Method: docs/method.md
       - Quality: docs/quality.md

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from outfold.jobs import cli
@@ -31,6 +32,26 @@ def test_the_readme_and_the_mlflow_example_run(spark, tmp_path, monkeypatch):
     assert names["scores"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_every_step_of_the_tutorial_runs(command, monkeypatch):
+    read_csv = pd.read_csv
+    monkeypatch.setattr(pd, "read_csv", lambda path: read_csv(path)[::20])  # for speed
+    names, said = {}, ""
+    for language, block in re.findall(
+        r"^```(python|sh)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S
+    ):
+        if language == "python":
+            exec(block, names)
+        else:
+            said += "".join(command(line) for line in re.findall(r"^outfold (.*)", block, re.M))
+    assert "All checks passed." in Path("audit.html").read_text()
+    assert f"Rows: {len(pd.read_parquet('new_day.parquet'))} added" in said
+    assert names["lookup"].version == "2013-12-02T00:00:00Z"
+    assert names["row"]["tailnum_te"] == pytest.approx(names["row"]["carrier_te"])  # as the aircraft is new
+    assert names["auc"] > 0.55
+
+
 def test_the_scikit_learn_example_runs(spark):
     exec(*blocks(ROOT / "docs/scikit-learn.md", "python"), names := {})
     assert names["predicted"].tolist() == [True, False]
@@ -46,7 +67,7 @@ def test_every_command_line_parses_and_every_job_file_loads(tmp_path):
     assert commands == {*cli.COMMANDS}
     for block in (block for page in PAGES for block in blocks(page, "yaml")):
         (tmp_path / "job.yml").write_text(block)
-        assert Job.of(cli.parser().parse_args(["fit", str(tmp_path / "job.yml")])) != Job()
+        Job.of(cli.parser().parse_args(["export", str(tmp_path / "job.yml"), "--output=rates"]))  # refuses a mistake
 
 
 def test_every_link_leads_somewhere():

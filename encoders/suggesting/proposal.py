@@ -127,7 +127,7 @@ def _in_time(time: Column | None, known: Known) -> Choice:
     if not (time.kind == "time" or time.time_unit) or time.has_nulls:
         raise OutfoldError(f"column {time.name!r} does not hold a time in every row. Parse it, or name another.")
     scheme = {"kind": "as_of", **_time_keys(time), "delay": known.delay, "refresh": known.refresh}
-    return Choice(scheme, "A row sees only the labels that were known when its rates were built.")
+    return Choice(scheme, "A row sees only earlier labels.")
 
 
 def _time_keys(time: Column) -> dict[str, str]:
