@@ -52,6 +52,11 @@ def test_every_step_of_the_tutorial_runs(command, monkeypatch):
     assert names["auc"] > 0.55
 
 
+def test_the_readmes_first_example_prints_what_it_shows(capsys):
+    exec(blocks(ROOT / "README.md", "python")[0], {})
+    assert capsys.readouterr().out == blocks(ROOT / "README.md", "text")[0]
+
+
 def test_the_scikit_learn_example_runs(spark):
     exec(*blocks(ROOT / "docs/scikit-learn.md", "python"), names := {})
     assert names["predicted"].tolist() == [True, False]
