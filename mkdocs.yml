@@ -39,7 +39,7 @@ validation:
   anchors: warn
 
 nav:
-  - outfold: README.md
+  - Overview: README.md
   - Tutorial: docs/tutorial.md
   - Tasks:
       - Start from a raw table: docs/init.md
