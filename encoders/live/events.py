@@ -1,0 +1,262 @@
+"""An event: all that is known of one id. It is read from a row, checked, and merged with its earlier self."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from xxhash import xxh64_digest
+
+from outfold.core import bins, instants, keys
+from outfold.core.errors import OutfoldError, listed, suggestion
+from outfold.core.local_frames import LocalFrame
+from outfold.inputs.hashing import SPARKS_SEED
+from outfold.inputs import refusals
+from outfold.live.setups import Setup
+from outfold.serving.matching import Matcher
+from outfold.spec import lists
+from outfold.spec.sources import Source
+
+Row = Mapping[str, Any]
+Label = tuple[float | str, int | None]  # a number or a class, and its label time
+Part = Any  # one column of a level: its text, with bins its number, the texts of a list, or FORGOTTEN
+
+FORGOTTEN = False
+OF_VERSION, OBSERVED, RELABELLED = range(3)
+
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_FLOATS = (float, np.floating)
+_ROWS_AT_A_TIME = 10_000
+
+
+class Event(NamedTuple):
+    time: int
+    parts: Sequence[Part] | None  # for each level column. A label that came without its row has none
+    labels: Sequence[Label | None]  # for each target
+    weight: float = 1.0
+    trials: Sequence[float | None] = ()  # for each target, if any has them
+    origin: int = OBSERVED
+    counted: int = 0  # a bit for each of the plan's sources whose sums in the version hold it for good
+
+    def to_json(self) -> bytes:
+        return _as_json(self).encode()
+
+    @classmethod
+    def from_json(cls, written: bytes) -> "Event":
+        return cls(*json.loads(written))
+
+    def merged(self, again: "Event") -> "Event":
+        """Its time and its levels stay those that came first. Only a label can be news."""
+        labels = []
+        for at, (held, new) in enumerate(zip(self.labels, again.labels, strict=True)):
+            labels.append(held if self.counted >> at & 1 else _standing(held, new))
+        has_news = any(new is not held for new, held in zip(labels, self.labels, strict=True))
+        if self.parts is None and again.parts is not None and (has_news or not self.counted):
+            return again._replace(labels=labels, counted=self.counted, origin=RELABELLED)
+        return self._replace(labels=labels, origin=RELABELLED) if has_news else self
+
+
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _standing(held: Label | None, new: Label | None) -> Label | None:
+    """The later label time wins, so that a message that is sent again cannot undo a correction."""
+    if held is None or new is None:
+        return held or new
+    if new[1] is None or tuple(held) == tuple(new):
+        return held
+    return new if held[1] is None or new[1] >= held[1] else held
+
+
+def id_of(key: str) -> bytes:
+    """The hash by which the state knows its counted ids."""
+    return xxh64_digest(key.encode(), SPARKS_SEED)
+
+
+class Reader:
+    """Reads rows by the rules of a fit."""
+
+    def __init__(self, setup: Setup) -> None:
+        header = setup.header
+        plan, spec = header.plan, header.spec
+        self._id, self._weight, self._matchers = spec.id, spec.weight, setup.matchers
+        self._targets = [(source, header.of(source).labels) for source in plan.targets]
+        self._has_trials = any(source.trials for source in plan.targets)
+        self._features = [name for name in plan.level_columns if name not in (*spec.id, *plan.label_columns)]
+        self._lists, self._unit = plan.lists, spec.scheme.micros_per_unit
+        self.time = spec.scheme.columns["time"] if spec.scheme.has_cut else None
+        self.columns = list(dict.fromkeys([*spec.id, *plan.input_columns, *filter(None, [self.time])]))
+
+    def parts(self, row: Row) -> list[Part]:
+        parts = []
+        for column, matcher in self._matchers.items():
+            if column not in row:
+                raise _missing(column, row)
+            if column in self._lists:
+                parts.append(_items(row[column], self._lists[column], matcher))
+            elif matcher.edges is None:
+                parts.append(matcher.text(row[column]))
+            else:
+                matcher.text(row[column])  # which refuses a word
+                number = bins.number(row[column])
+                parts.append(number if number == number else None)  # the next version's edges may differ
+        return parts
+
+    def time_of(self, row: Row) -> int | None:
+        return _micros(self.time, row.get(self.time), self._unit) if self.time else None
+
+    def event(self, row: Row, now: int) -> tuple[bytes, Event]:
+        """With its id, which is drawn at random if the spec has none."""
+        time = self.time_of(row)
+        labels = [_label(row, source, known, self._unit) for source, known in self._targets]
+        if self._is_only_a_label(row, time):
+            if not any(source.target in row for source, _ in self._targets):
+                raise _missing(self._features[0], row)
+            arrivals = [label[1] for label in labels if label and label[1] is not None]
+            return self._id_of(row), Event(max(arrivals, default=now), None, labels)
+
+        if self.time and time is None:
+            raise OutfoldError(f"an event has no time in {self.time!r}, so it has no cut. Fill it in.")
+        weight = _weight(row, self._weight) if self._weight else 1.0
+        trials = [_trials(row, source) for source, _ in self._targets] if self._has_trials else ()
+        return self._id_of(row), Event(now if time is None else time, self.parts(row), labels, weight, trials)
+
+    def _is_only_a_label(self, row: Row, time: int | None) -> bool:
+        """In a table of both rows and labels, a label has nulls for its time and its features."""
+        if not (self._id and self._features and self._targets):
+            return False
+        if self.time and time is None:
+            return all(_is_null(row.get(name)) for name in self._features)
+        return not any(name in row for name in self._features)
+
+    def _id_of(self, row: Row) -> bytes:
+        if not self._id:
+            return os.urandom(8)
+        texts = [keys.text(row.get(name)) for name in self._id]
+        if None in texts:
+            raise OutfoldError(f"an event has no id in {self._id[texts.index(None)]!r}. Fill it in.")
+        return id_of(str(keys.key(texts)))
+
+
+def rows_of(frame: LocalFrame, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """With those of the wanted columns that the frame has."""
+    columns = {name: frame.column(name) for name in wanted if name in frame.names}
+    if len(frame) and not columns:
+        raise _missing(wanted[0], dict.fromkeys(frame.names))
+    for start in range(0, len(frame), _ROWS_AT_A_TIME):
+        values = [_plain(column[start : start + _ROWS_AT_A_TIME]) for column in columns.values()]
+        for of_row in zip(*values, strict=True):
+            yield dict(zip(columns, of_row, strict=True))
+
+
+def _plain(values: pa.Array) -> list[Any]:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_timestamp(values.type):
+        return values.to_numpy(zero_copy_only=False).astype("datetime64[us]").tolist()
+    if values.type == pa.float32():  # which counts as it prints
+        return list(values.to_numpy(zero_copy_only=False))
+    return values.to_pylist()
+
+
+def _items(value: Any, split: str, matcher: Matcher) -> list[str | None]:
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        pieces = list(value)
+    elif _is_null(value):
+        pieces = []
+    elif split == lists.ARRAY:
+        raise matcher.refusal(f"the rates were fitted on lists, and {value!r} is none. Pass a list.")
+    else:
+        pieces = lists.pieces(str(keys.text(value)), split)
+    items = lists.items(map(matcher.text, pieces), normalize=False)  # which the matcher has done
+    if len(items) > lists.MOST_ITEMS:
+        raise matcher.refusal(f"a row has a list {lists.TOO_MANY}.")
+    return items
+
+
+def _missing(column: str, row: Row) -> OutfoldError:
+    hint = suggestion(column, map(str, row)) if row else "Add it."
+    return OutfoldError(f"the rates need the column {column!r}, which is missing. {hint}")
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, _FLOATS) and value != value)
+
+
+def _micros(column: str, value: Any, unit: int | None) -> int | None:
+    if type(value) is datetime and value.tzinfo is None:
+        return (value - _EPOCH) // _MICROSECOND
+    if isinstance(value, np.datetime64):
+        value = keys.plain_time(value)
+    if _is_null(value):
+        return None
+    if unit and keys.kind(value) == "whole":
+        _number(column, value)  # which refuses infinity
+        return round(float(value) * unit)
+    try:
+        return instants.micros(value)
+    except OutfoldError as error:
+        raise OutfoldError(f"column {column!r}: {error}") from None
+
+
+def _number(column: str, value: Any) -> float | None:
+    if _is_null(value):
+        return None
+    try:
+        number = float(_TRUTHS.get(value.lower(), value) if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.inf
+    if abs(number) > refusals.LARGEST_NUMBER:
+        raise OutfoldError(f"column {column!r} holds {value!r}, which is not a finite number. Correct it.")
+    return number if number == number else None
+
+
+def _weight(row: Row, column: str) -> float:
+    weight = _number(column, row.get(column))
+    if weight is None or weight < 0:
+        raise OutfoldError(f"weight {column!r} is {row.get(column)!r}, and not a number of 0 or more. Correct it.")
+    return weight
+
+
+def _trials(row: Row, source: Source) -> float | None:
+    return _count(source.trials, _number(source.trials, row.get(source.trials))) if source.trials else None
+
+
+def _count(column: str, number: float | None) -> float:
+    if number is None or not 0 <= number <= refusals.MOST_TRIALS or not number.is_integer():
+        raise OutfoldError(f"column {column!r} holds {number!r}, which is not a whole number of 0 or more. Correct it.")
+    return number
+
+
+def _label(row: Row, source: Source, known: Sequence[str], unit: int | None) -> Label | None:
+    value = label_value(row.get(str(source.target)), source, known)
+    if value is None:
+        return None
+    if not source.label_time:
+        return value, None
+    if source.label_time not in row and not source.delay:
+        raise _missing(source.label_time, row)
+    return value, _micros(source.label_time, row.get(source.label_time), unit)
+
+
+def label_value(given: Any, source: Source, known: Sequence[str]) -> float | str | None:
+    """A class as its text, and any other label as a number. `known` are the labels that the fit saw."""
+    target = str(source.target)
+    if source.task == "multiclass" or source.positive is not None:
+        text = keys.text(given)
+        allowed = known if source.positive is None else sorted({*known, source.positive})
+        if text is not None and text not in allowed and (source.positive is None or len(allowed) > 1):
+            raise OutfoldError(f"target {target!r} holds {text!r}, which is not among {listed(allowed)}. Correct it.")
+        return text if text is None or source.positive is None else float(text == source.positive)
+    number = _number(target, given)
+    if number is not None and source.trials:
+        return _count(target, number)
+    if source.task == "binary" and number not in (None, 0, 1):
+        raise OutfoldError(f"target {target!r} holds {given!r}, which is not 0 or 1. Correct it.")
+    return number

@@ -1,0 +1,393 @@
+"""`Live`: rates that take each event as it comes, and encode a row as the training table would have."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import islice
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from outfold.core import instants
+from outfold.core.errors import OutfoldError, suggestion
+from outfold.core.local_frames import LocalFrame, is_spark_frame
+from outfold.live import rebasing, versions
+from outfold.live.events import Row, rows_of
+from outfold.live.series import LAST_CUT
+from outfold.live.stores import MemoryStore, Store
+from outfold.live.versions import Version
+from outfold.live.writing import Model, Observed, OnRefusal, Writer, raising
+from outfold.serving.training_rows import LEAKS, TrainingRows
+from outfold.spec import Spec
+
+Batch = TypeVar("Batch")
+
+_ROWS_IN_A_READ = 200
+
+
+class Live:
+    """Rates that follow every event. `RateTable.live` makes them, and this attaches to those in Redis or Valkey.
+
+    Any number of threads and processes may encode and observe at once.
+
+    Parameters
+    ----------
+    url : str
+        The server, such as `redis://host:6379/0`. Its password comes from `OUTFOLD_REDIS_PASSWORD`.
+    name : str
+        The name that `RateTable.live` was given.
+    max_age : str, optional
+        A duration such as `10m`. Once the newest event is older, encoding is refused.
+
+    Raises
+    ------
+    OutfoldError
+        If the server cannot be reached, or does not hold all of these rates.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop", outputs="te", smoothing=2)
+    >>> live = outfold.fit(payments, spec).rates.live()
+    """
+
+    def __init__(self, url: str, name: str, *, max_age: str | None = None) -> None:
+        from outfold.live.redis_store import RedisStore
+
+        self._attach(RedisStore.at(url, name), max_age)
+
+    def _attach(self, store: Store, max_age: str | None) -> None:
+        self._store, self._model = store, Model.of(store.read_setup())
+        self._max_age = None if max_age is None else versions.duration_of(max_age)
+
+    @property
+    def spec(self) -> Spec:
+        """The spec of the version that the rates now stand on."""
+        return self._read_current().setup.header.spec
+
+    @property
+    def version(self) -> str | None:
+        """That version's name, if it was loaded from a stored table."""
+        return self._read_current().setup.version
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that `encode` gives."""
+        return list(self._read_current().encoder.names)
+
+    @property
+    def age(self) -> timedelta:
+        """The time since the newest event, or with none since the version's cut or fit."""
+        while not (reading := self._store.read(self._model.tracks, [])):
+            self._model = Model.of(self._store.read_setup())
+        return timedelta(microseconds=instants.now() - reading[1])
+
+    def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
+        """Encode one row at its own time, or now if it has none.
+
+        Parameters
+        ----------
+        row : mapping
+            The row's values by column. Only the feature columns are needed.
+
+        Returns
+        -------
+        dict
+            The encoded values by the name of their column.
+
+        Raises
+        ------
+        OutfoldError
+            If a feature column is missing, if the row lies further back than the rates reach, if they are older than
+            `max_age`, or if the store is down or has lost them.
+
+        Examples
+        --------
+        >>> live.encode({"shop": "a"})
+        {'shop_te': 0.875}
+        """
+        return self._encode([row if type(row) is dict else _as_row(row)])[0]
+
+    def apply(self, batch: Batch, *, allow_leakage: bool = False) -> Batch:
+        """Encode many rows, each as `encode` would.
+
+        Parameters
+        ----------
+        batch : pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+            The rows.
+        allow_leakage : bool
+            Under a scheme with no time, encode the training rows too, although each one's encoding holds its label.
+
+        Returns
+        -------
+        pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
+            A batch of the same type, with the encoded columns added.
+
+        Raises
+        ------
+        OutfoldError
+            As `encode` does, and if an added name is taken, or these are labelled training rows.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> live.apply(pd.DataFrame({"shop": ["b", "new"]}))
+          shop  shop_te
+        0    b    0.625
+        1  new    0.750
+        """
+        frame = LocalFrame.of(batch)
+        if frame is None:
+            kind = type(batch).__name__
+            raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
+        model = self._read_current()
+        header = model.setup.header
+        if header.cut is None and not allow_leakage:
+            if any(TrainingRows.of(header, source).are_in(frame) for source in header.plan.targets):
+                raise OutfoldError(LEAKS)
+        rows = rows_of(frame, [*header.plan.level_columns, *filter(None, [model.reader.time])])
+        encoded = []
+        while some := list(islice(rows, _ROWS_IN_A_READ)):
+            encoded += self._encode(some)
+        if self._model.setup.generation != model.setup.generation:  # so that no batch holds two versions
+            return self.apply(batch, allow_leakage=allow_leakage)
+        names = model.encoder.names
+        return frame.with_columns({name: pa.array([row[name] for row in encoded], pa.float64()) for name in names})
+
+    def observe(self, rows: Any, *, on_refusal: OnRefusal | None = None) -> Observed:
+        """Add new rows, labels that arrive late, or both. An id that comes again counts once.
+
+        Parameters
+        ----------
+        rows : mapping, list of mappings, or a pandas, Polars, Arrow or Spark frame
+            A row may lack its label. A late label needs only the id, the target and any label time.
+        on_refusal : callable, optional
+            It is given the error of each event that is refused, and the other events are then added.
+
+        Returns
+        -------
+        (added, relabelled, waiting, ignored)
+            How many events were new rows, new labels, labels whose rows have not come, and of no effect.
+
+        Raises
+        ------
+        OutfoldError
+            If an event is malformed or dated far ahead, and then nothing is changed. Also if the store fails.
+
+        Examples
+        --------
+        >>> live.observe({"id": 99, "shop": "new", "fraud": 0})
+        Observed(added=1, relabelled=0, waiting=0, ignored=0)
+        """
+        if is_spark_frame(rows):
+            from outfold.live import streaming
+
+            pieces = streaming.collect_events(rows, self._model.reader.columns)
+            rows = pa.concat_tables(pieces)
+        reader, now, events = self._model.reader, instants.now(), []
+        refuse = on_refusal or raising
+        for row in _as_rows(rows, reader.columns):
+            try:
+                events.append(reader.event(row, now))
+            except OutfoldError as refusal:
+                refuse(refusal)
+        with self._writing() as writer:
+            return writer.observe(events, refuse)
+
+    def follow(self, stream: Any, checkpoint: str, *, once: bool = False) -> Any:
+        """Observe every row of a streaming DataFrame. An event that is refused is left out, with a warning.
+
+        Parameters
+        ----------
+        stream : DataFrame
+            From `spark.readStream`, with the columns that `observe` takes.
+        checkpoint : str or path
+            The folder in which Spark notes how far it has come.
+        once : bool
+            Stop after the rows that are there now.
+
+        Returns
+        -------
+        StreamingQuery
+            It has been started.
+
+        Raises
+        ------
+        OutfoldError
+            If the frame is no stream or lacks a column, or the spec has no `id` by which a row could count once.
+
+        Examples
+        --------
+        >>> live.follow(spark.readStream.format("delta").load("payments"), "checkpoint")  # doctest: +SKIP
+        """
+        from outfold.live import streaming
+
+        return streaming.follow(stream, str(checkpoint), once, self._read_current(), self._store, self.observe)
+
+    def rebase(self, rates: Version) -> None:
+        """Put a new version in place of the history before its cut. Later events stay, and readers see one or the other.
+
+        Parameters
+        ----------
+        rates : RateTable
+            It must read the same columns and targets.
+
+        Raises
+        ------
+        OutfoldError
+            If it does not, if its cut is before the live version's, or if it cannot be kept live.
+
+        Examples
+        --------
+        >>> live.rebase(outfold.fit(payments, spec).rates)
+        """
+        versions.refuse_unlivable(rates)
+        self._rebase(rates, self._read_current().setup.history)
+
+    def forget(self, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+        """Remove values from the live rates and their events, with the crosses and children that hold them.
+
+        Parameters
+        ----------
+        levels : mapping
+            For each input column, one value or several.
+
+        Returns
+        -------
+        int
+            The number of levels removed.
+
+        Raises
+        ------
+        OutfoldError
+            If no feature holds one of the columns.
+
+        Examples
+        --------
+        >>> live.forget({"shop": "b"})
+        1
+        """
+        if not isinstance(levels, Mapping):
+            raise OutfoldError(f"`levels` is a {type(levels).__name__}. Map each column to its values: {{'k': ['a']}}.")
+        with self._writing() as writer:
+            matchers, texts = writer.model.setup.matchers, {}
+            for column, values in levels.items():
+                if column not in matchers:
+                    raise OutfoldError(f"no feature holds the column {column!r}. {suggestion(column, matchers)}")
+                are_several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+                texts[column] = set(map(matchers[column].text, values if are_several else [values]))
+            return writer.forget(texts)
+
+    def _encode(self, rows: Sequence[Row]) -> list[dict[str, float | None]]:
+        setup, reader, tracks, _, encoder = self._model
+        version_cut, requests = setup.header.cut, []
+        for row in rows:
+            cut = 0
+            if version_cut is not None:
+                time = reader.time_of(row)
+                time = instants.now() if time is None else time
+                cut = setup.cut_of(time)
+                if cut < setup.start and time >= version_cut:  # until its first refresh, a version stands as it is
+                    cut = setup.start
+                if not setup.start <= cut < LAST_CUT:
+                    raise _out_of_reach(cut, setup.start)
+            requests.append((cut, tracks.levels(reader.parts(row))))
+
+        reading = self._store.read(tracks, requests)
+        if reading is None:
+            self._model = Model.of(self._store.read_setup())
+            return self._encode(rows)
+        horizon, newest, totals = reading
+        if self._max_age is not None and instants.now() - newest > self._max_age:
+            raise OutfoldError(
+                f"the live rates have seen no event since {instants.iso(newest)}, which is longer ago than "
+                "`max_age`. Check what feeds them."
+            )
+        encoded, at = [], 0
+        for cut, levels in requests:
+            if cut < horizon:
+                raise _out_of_reach(cut, horizon)
+            encoded.append(encoder.encode(cut, levels, totals[at : at + len(levels)]))
+            at += len(levels)
+        return encoded
+
+    def _read_current(self) -> Model:
+        if self._store.read(self._model.tracks, []) is None:
+            self._model = Model.of(self._store.read_setup())
+        return self._model
+
+    @contextmanager
+    def _writing(self) -> Iterator[Writer]:
+        with self._store.turn() as (generation, progress):
+            model = self._model
+            if generation != model.setup.generation:
+                model = self._model = Model.of(self._store.read_setup())
+            yield Writer(self._store, model, progress)
+
+    def _rebase(self, rates: Version, history: int) -> None:
+        rebasing.refuse_other_rates(self._read_current().setup.header, rates.header)
+        with _drafted(self._store, rates, history) as draft, self._writing() as live:
+            rebasing.refuse_other_rates(live.model.setup.header, rates.header)
+            rebasing.carry_over(live, draft)
+            self._store.adopt(draft.store)
+            self._model = draft.model
+
+
+def start(rates: Version, url: str | None, name: str | None, max_age: str | None, history: str) -> Live:
+    """What `RateTable.live` does."""
+    versions.refuse_unlivable(rates)
+    if max_age is not None:
+        versions.duration_of(max_age)
+    live, kept = Live.__new__(Live), versions.duration_of(history)
+    store: Store
+    if url is None:
+        if name is not None:
+            raise OutfoldError("`name` is for live rates in Redis. Give the server's URL too, or leave it out.")
+        setup = versions.setup_of(rates, kept)
+        store = MemoryStore(setup, versions.progress_of(setup))
+        versions.load(rates, Writer(store, Model.of(setup), versions.progress_of(setup)))
+    else:
+        from outfold.live.redis_store import RedisStore
+
+        store = RedisStore.at(url, name)
+        if store.is_whole():
+            live._attach(store, max_age)
+            live._rebase(rates, kept)
+            return live
+        with _drafted(store, rates, kept) as draft:
+            store.adopt(draft.store)
+    live._attach(store, max_age)
+    return live
+
+
+@contextmanager
+def _drafted(store: Store, rates: Version, history: int) -> Iterator[Writer]:
+    setup = versions.setup_of(rates, history)
+    progress = versions.progress_of(setup)
+    with store.draft(setup, progress) as draft:
+        writer = Writer(draft, Model.of(setup), progress)
+        versions.load(rates, writer)
+        yield writer
+
+
+def _out_of_reach(cut: int, horizon: int) -> OutfoldError:
+    if cut >= horizon:
+        return OutfoldError("a row is dated after the year 2111. Correct it.")
+    return OutfoldError(
+        f"a row's cut is before {instants.iso(horizon)}, and the live rates hold nothing earlier. Past rows get their "
+        "values from `fit`. If this one is only late, raise `history`."
+    )
+
+
+def _as_row(row: Any) -> Row:
+    if not hasattr(row, "keys") or LocalFrame.of(row) is not None:
+        raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
+    return {str(label): value for label, value in dict(row).items()}
+
+
+def _as_rows(rows: Any, columns: Sequence[str]) -> Iterable[Row]:
+    if type(rows) is dict:
+        return [rows]
+    if isinstance(rows, list | tuple):
+        return [row if type(row) is dict else _as_row(row) for row in rows]
+    frame = LocalFrame.of(rows)
+    return [_as_row(rows)] if frame is None else rows_of(frame, columns)
