@@ -54,13 +54,16 @@ class Roles:
         for each in plan.targets:
             numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
             targets[str(each.target)] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
+        time, label_times = scheme.get("time"), [name for name in plan.label_columns if name not in targets]
+        if spec.scheme.micros_per_unit:
+            numbers, time, label_times = [*numbers, time, *label_times], None, []
         return cls(
             levels=plan.level_columns,
             exact_levels=[name for name in plan.level_columns if name not in {*plan.normalized, *plan.bins}],
             keys=_given(*keys),
             numbers=_given(*numbers),
-            time=scheme.get("time"),
-            label_times=[name for name in plan.label_columns if name not in targets],
+            time=time,
+            label_times=label_times,
             order=scheme.get("order"),
             targets=targets,
         )

@@ -84,6 +84,7 @@ def audit(
     """
     train = Input.of(train, spec, whole=True).df
     plan = check_columns(train, spec)
+    spec = plan.spec
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     is_one_batch = is_dataframe(batches) or LocalFrame.of(batches) is not None
     batches = [Input.of(batch, spec).df for batch in ([batches] if is_one_batch else batches)]

@@ -11,6 +11,7 @@ from outfold.core.errors import OutfoldError
 from outfold.engine.columns import mean, own, total
 from outfold.engine.differences import collect_quantiles
 from outfold.engine.workspace import Workspace
+from outfold.inputs.checking import plan_for
 from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
 from outfold.schemes import point_in_time, scheme_of
@@ -34,7 +35,7 @@ def measure_curves(
     The `horizons` stand in for the scheme's. The error is the mean squared one, or with several targets their sum,
     each as a share of that target's largest.
     """
-    scheme = scheme_of(Plan.of(spec, tuple(horizons)))
+    scheme = scheme_of(Plan.of(plan_for(df, spec).spec, tuple(horizons)))
     rows = scheme.scan_and_check(df)
     if spec.scheme.has_cut:
         sums = point_in_time.find_visible_sums(rows, cut, workspace)
@@ -43,19 +44,31 @@ def measure_curves(
     at_each_m = {name: [replace(each, m=F.col(_M))] for name, (each,) in sums.visible.items()}
     visible = with_longer(rows, at_each_m)
 
+    curves: dict[Aggregate, Sequence[float]] = {}
+    frames = {None: sums.frame} | {items.column: items.frame for items in sums.of_lists}
+    for column, frame in frames.items():  # a list is scored item by item
+        part = replace(rows, plan=rows.plan.of_list(column))
+        if part.plan.tallies:
+            curves |= _measure_errors(frame, part, visible, cut, grid)
+    return _over_targets({aggregate: curves[aggregate] for aggregate in rows.plan.aggregates.values()})
+
+
+def _measure_errors(
+    frame: DataFrame, rows: Rows, visible: ByAggregate, cut: int | None, grid: Sequence[float]
+) -> dict[Aggregate, Sequence[float]]:
     errors = {}
     for source in rows.plan.targets:
         is_scored = _find_scored_rows(rows, source, visible, cut)
         for aggregate in rows.plan.only(source).aggregates.values():
             errors[aggregate] = _mean_error(rows.labels(source), visible[aggregate.name][0], is_scored)
 
-    scored = sums.frame.withColumn(_M, F.explode(F.lit(list(grid))))
+    scored = frame.withColumn(_M, F.explode(F.lit(list(grid))))
     by_m = [row.errors for row in sorted(scored.groupBy(_M).agg(F.array(*errors.values()).alias("errors")).collect())]
     if not by_m or None in by_m[0]:
         raise OutfoldError(
             "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
         )
-    return _over_targets(dict(zip(errors, zip(*by_m, strict=True), strict=True)))
+    return dict(zip(errors, zip(*by_m, strict=True), strict=True))
 
 
 def _find_scored_rows(rows: Rows, source: Source, visible: ByAggregate, cut: int | None) -> Column:

@@ -8,6 +8,7 @@ import numpy as np
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Check
 from outfold.engine.workspace import Workspace
+from outfold.inputs.checking import plan_for
 from outfold.inputs.rows import Rows
 from outfold.rates.fits import fit_frame
 from outfold.spec import Spec
@@ -29,7 +30,7 @@ def score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace
         encoded = rates.look_up(rows.df.where(holdout.where))
     else:  # the rates keep moving through the later period, as they will in production
         encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace).train.where(holdout.where)
-    plan, scored = Plan.of(plain(spec)), {}
+    plan, scored = plan_for(rows.df, plain(spec)), {}
     for source in plan.targets:
         scored[source.name] = Scored.collect(encoded, rows, plan.only(source))
     return scored

@@ -16,15 +16,15 @@ from outfold.engine.columns import mean, named, own, pick
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Aggregate, Tally
 from outfold.state.timeline import time_of
-from outfold.stats import decay
+from outfold.stats import decay, latest_times
 from outfold.stats.decay import Decay
 
 
 class LiteralSums:
-    """Gives some `chosen` rows, of all the rows, what they may see. Each feature joins more columns to the `frame`."""
+    """Gives some `chosen` rows or items what they may see. Each feature joins more columns to the `frame`."""
 
-    def __init__(self, chosen: DataFrame) -> None:
-        self.frame = self._chosen = chosen
+    def __init__(self, chosen: Rows) -> None:
+        self.frame, self._chosen = chosen.df, chosen
         self._joins = 0
 
     def join_visible(self, rules: Rules, aggregate: Aggregate, m_by_fold: Sequence[float]) -> list[Visible]:
@@ -49,22 +49,22 @@ class LiteralSums:
 
     def _join(self, rows: Rows, tally: Tally, rule: Visibility, grouping: Sequence[str]) -> dict[str, Column]:
         self._joins += 1
+        if self._chosen.exploded in grouping:
+            rows = rows.of_list(self._chosen.exploded)
         sums = _sums_by_viewpoint(rows, tally, self._chosen, rule, grouping)
         found = {name: own("literal", self._joins, name) for name in sums.columns}
         level, viewpoint = (F.col(found.pop(name)) for name in ("level", "viewpoint"))
         sums = sums.toDF(*(own("literal", self._joins, name) for name in sums.columns))
-        is_own = rows.key(grouping).eqNullSafe(level) & (rule.viewpoint == viewpoint)
+        is_own = self._chosen.key(grouping).eqNullSafe(level) & (rule.viewpoint == viewpoint)
         self.frame = self.frame.join(sums, is_own, how="left")
         return {name: F.col(column) for name, column in found.items()}
 
 
-def _sums_by_viewpoint(
-    rows: Rows, tally: Tally, chosen: DataFrame, rule: Visibility, grouping: Sequence[str]
-) -> DataFrame:
+def _sums_by_viewpoint(rows: Rows, tally: Tally, chosen: Rows, rule: Visibility, grouping: Sequence[str]) -> DataFrame:
     """The measures for each `level` and `viewpoint` among the chosen rows, and under decay their `moment`."""
     entity, of_source, key = tally.source.entity, rows.labels(tally.source), rows.key(grouping)
     asked = {"level": F.col(own("asked_level")), "viewpoint": F.col(own("asked_from"))}
-    askers = chosen.select(key.alias(own("asked_level")), rule.viewpoint.alias(own("asked_from"))).distinct()
+    askers = chosen.df.select(key.alias(own("asked_level")), rule.viewpoint.alias(own("asked_from"))).distinct()
     pairs = rows.df.join(askers, key.eqNullSafe(asked["level"]), how="inner")
 
     labels = {f"y{index}": y for index, y in enumerate(rule.labels(asked["viewpoint"]))}
@@ -72,7 +72,7 @@ def _sums_by_viewpoint(
     trials = None
     if of_source.trials is not None:
         of_row["trials"], trials = of_source.trials, F.col("trials")
-    if tally.horizon.half_life:
+    if tally.horizon.half_life or tally.horizon.times:
         of_row["moment"] = time_of(rows)
     seen = pairs.select(*named(asked | of_row | labels)).where(F.col("y0").isNotNull() & (F.col("weight") > 0))
     if entity:  # an entity counts once, with its means
@@ -83,4 +83,8 @@ def _sums_by_viewpoint(
     if tally.horizon.half_life:
         decays = {name: (name, Decay.of(tally)) for name in measures}
         return decay.merged(seen.withColumns(measures), [*asked], "moment", decays)
-    return seen.groupBy(*asked).agg(*(F.sum(value).alias(name) for name, value in measures.items()))
+    sums = {name: F.sum(value) for name, value in measures.items()}
+    if tally.horizon.times:
+        seen = latest_times.within_times(seen, tally, [*asked])
+        sums["age"] = latest_times.age(F.max("moment"), F.col("viewpoint"))
+    return seen.groupBy(*asked).agg(*named(sums))

@@ -18,12 +18,12 @@ from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import mean, require
-from outfold.inputs import time_columns
+from outfold.inputs import list_columns, time_columns
 from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.inputs.target import Target, number
 from outfold.inputs.validation import survey
 from outfold.rate_table import RateTable
-from outfold.serving.applying import JoinedLevels
+from outfold.serving.applying import JoinedLevels, checked_lists
 from outfold.spec import AsOf, Spec
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
@@ -98,14 +98,14 @@ def monitor(
     pass  null_rise of shop: 0, with a limit of 0.1
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
-    header, plan, every_level = rates.header, Plan.of(plain(rates.spec)), rates.levels
+    header, plan, every_level = rates.header, _watched(rates.header.plan), rates.levels
     batch = Input.of(batch, rates.spec, every_level.sparkSession).df
-    require(batch, dict.fromkeys(plan.level_columns, "features"))
     if batch.isStreaming:
         raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
+    batch = checked_lists(batch, plan)
     now = instants.micros(as_of) if as_of else _find_present(batch, rates.spec)
     by_target = {}
-    for source in plan.targets:
+    for source in plan.sources:
         by_target[source] = _survey_batch(batch, rates.spec, source, header.of(source).labels, now)
     seen = next(iter(by_target.values()))
     born = header.fitted_at if header.cut is None else header.cut
@@ -115,13 +115,16 @@ def monitor(
     by_feature: dict[str, Measures] = {}
     with closing(workspace_for(batch.sparkSession, None, scratch)) as workspace:
         for tally in plan.tallies:
-            labels, of_tally = by_target[tally.source], replace(plan, tallies=(tally,))
-            levels = every_level.where(F.col("feature").isin(*of_tally.aggregates))
-            if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
-                levels = workspace.keep(levels)
-            joined = JoinedLevels.of(batch, header, of_tally, levels, workspace)
-            baselines = measure_baselines(header, tally, levels)
-            by_feature |= measure_features(joined, baselines, labels.y, labels.trials, age_days)
+            labels = by_target[tally.source]
+            for column in dict.fromkeys(aggregate.listed for aggregate in tally.aggregates):
+                part = replace(plan, tallies=(tally,)).of_list(column)
+                levels = every_level.where(F.col("feature").isin(*part.aggregates))
+                if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
+                    levels = workspace.keep(levels)
+                rows = list_columns.exploded(batch, column, plan) if column else batch
+                joined = JoinedLevels.of(rows, header, part, levels, workspace)
+                baselines = measure_baselines(header, part.tallies[0], levels)
+                by_feature |= measure_features(joined, baselines, labels.y, labels.trials, age_days)
             shift = {"prior_shift": prior_shift(header, tally, labels.mean_labels)}
             results += _judged(tally.name or None, shift, limits)
     for feature, measures in by_feature.items():
@@ -140,12 +143,20 @@ def monitor(
     return Report(title, checks, [table], _plots(by_feature))
 
 
+def _watched(plan: Plan) -> Plan:
+    """The rates of the targets. With none, it is each feature's aggregate that knows the most levels."""
+    if plan.targets:
+        return Plan.of(plain(plan.spec))
+    fullest = [max(plan.of_feature(each.name), key=lambda its: its.horizon.memory) for each in plan.spec.features]
+    return plan.where(lambda aggregate: aggregate in fullest)
+
+
 def _find_present(batch: DataFrame, spec: Spec) -> int:
     """The batch's latest time, or else the clock's."""
     latest = None
     time = spec.scheme.columns.get("time")
     if time and time in batch.columns:
-        latest = batch.agg(F.max(time_columns.micros(batch.schema[time]))).collect()[0][0]
+        latest = batch.agg(F.max(time_columns.micros(batch.schema[time], spec.scheme.micros_per_unit))).collect()[0][0]
     return latest or instants.now()
 
 
@@ -160,7 +171,7 @@ def _survey_batch(batch: DataFrame, spec: Spec, source: Source, labels: tuple[st
         is_young = given[0].isNotNull() & ~is_final
     for role, name in {"time": spec.scheme.columns.get("time"), "label_time": source.label_time}.items():
         if name and name in batch.columns:
-            faults.append(time_columns.unreadable(role, batch.schema[name]))
+            faults.append(time_columns.unreadable(role, batch.schema[name], spec.scheme.micros_per_unit))
     trials = number(batch.schema[source.trials]) if source.trials and source.trials in batch.columns else None
     means = F.array(*(mean(label, trials) for label in y))
     found = survey(batch, faults, {"rows": F.count("*"), "means": means, "young": F.count(F.when(is_young, 1))})
@@ -175,13 +186,13 @@ def _is_final(batch: DataFrame, spec: Spec, source: Source, now: int) -> Column:
     if not isinstance(scheme, AsOf):
         return F.lit(True)
     if source.delay is None and source.label_time and source.label_time in batch.columns:
-        return time_columns.micros(batch.schema[source.label_time]).isNotNull()
+        return time_columns.micros(batch.schema[source.label_time], scheme.micros_per_unit).isNotNull()
     delay = instants.duration(source.delay)
     if not delay:
         return F.lit(True)
     if scheme.time not in batch.columns:
         return F.lit(False)
-    matured = time_columns.micros(batch.schema[scheme.time]) + delay
+    matured = time_columns.micros(batch.schema[scheme.time], scheme.micros_per_unit) + delay
     return F.coalesce(matured < now, F.lit(False))
 
 

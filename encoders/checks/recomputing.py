@@ -1,6 +1,7 @@
 """The audit's first part: do the stored columns come from these rows, by the scheme's rule?"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -14,10 +15,11 @@ from outfold.engine.columns import col, own
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
-from outfold.schemes import scheme_of
+from outfold.schemes import by_list, scheme_of
 from outfold.schemes.cross_fitting import CrossFitting
 from outfold.schemes.training import value_of
 from outfold.spec.plan import Aggregate, Tally
+from outfold.stats import pooling
 from outfold.stats.visible import with_longer
 
 _TOLERANCE = 1e-7
@@ -53,17 +55,25 @@ def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: 
 
 def _check_tally(tally: Tally, by_tally: Mapping[Tally, Rules], m: _M, sample: int | None) -> list[Check]:
     rows, viewpoint, checks = by_tally[tally].rows, by_tally[tally].for_levels[0].viewpoint, []
-    counts = [F.approx_count_distinct(F.xxhash64(rows.key(each.feature.path))) for each in tally.aggregates]
+    aggregates = [aggregate for aggregate in tally.aggregates if aggregate.outputs]
+    counts = [F.approx_count_distinct(F.xxhash64(_level_of(rows, each))) for each in aggregates]
     viewpoints, *level_counts = rows.df.agg(F.approx_count_distinct(viewpoint), *counts).collect()[0]
     # Every row is paired with every viewpoint, so those are sampled as well as the levels.
     affordable = max(_MOST_PAIRS // rows.count, _FEWEST_VIEWPOINTS)
-    for aggregate, levels in zip(tally.aggregates, level_counts, strict=True):
+    for aggregate, levels in zip(aggregates, level_counts, strict=True):
         chosen = rows.df
         if sample is not None:
-            chosen = chosen.where(_one_in(levels / sample, rows.key(aggregate.feature.path)))
+            chosen = chosen.where(_one_in(levels / sample, _level_of(rows, aggregate)))
             chosen = chosen.where(_one_in(viewpoints / affordable, viewpoint))
         checks.append(_check_aggregate(aggregate, by_tally, chosen, m))
     return checks
+
+
+def _level_of(rows: Rows, aggregate: Aggregate) -> Column:
+    """What rows are sampled by. A list is taken whole."""
+    if aggregate.listed:
+        return col(aggregate.listed).cast("string")
+    return rows.key(aggregate.feature.path)
 
 
 def find_cut(rows: Rows, no_later_than: int) -> int:
@@ -72,6 +82,8 @@ def find_cut(rows: Rows, no_later_than: int) -> int:
     It lies after every label that the table marks as known, and at or before every other label.
     """
     latest = min(scheme_of(rows.plan).cut(rows, None) or no_later_than, no_later_than)
+    if not rows.plan.markers:
+        return latest
     known, unknown = [], []
     for marker, source in rows.plan.markers.items():
         if stored(marker) not in rows.df.columns:
@@ -92,17 +104,26 @@ def find_cut(rows: Rows, no_later_than: int) -> int:
 def _check_aggregate(aggregate: Aggregate, by_tally: Mapping[Tally, Rules], chosen: DataFrame, m: _M) -> Check:
     """A horizon that shrinks toward longer ones needs their sums too."""
     rows = next(iter(by_tally.values())).rows
-    sums, visible = LiteralSums(chosen), {}
+    asking, rules = replace(rows, df=chosen), by_tally[rows.plan.tally_of[aggregate.name]]
+    if aggregate.listed:
+        viewpoints = [each.viewpoint for each in (rules.for_prior, *rules.for_levels)]
+        digest = by_list.digest_of(asking, aggregate.listed, viewpoints)
+        asking = replace(asking, df=chosen.withColumn(pooling.DIGEST, digest)).of_list(aggregate.listed)
+    sums, visible = LiteralSums(asking), {}
     needed: Aggregate | None = aggregate
     while needed:
         visible[needed.name] = sums.join_visible(by_tally[rows.plan.tally_of[needed.name]], needed, m[needed.name])
         needed = needed.longer
     linked, columns = with_longer(rows, visible), aggregate.columns(rows.labels(aggregate.source).classes)
-    again = {column.name: value_of(column, rows, linked) for column in columns}
+    frame, values = sums.frame, {column: value_of(column, rows, linked) for column in columns}
+    if aggregate.listed:
+        frame = pooling.Items(aggregate.listed, frame, digest).pooled_into(chosen, values)
+        values = {column: F.col(pooling.working_name(column)) for column in columns}
+    again = {column.name: value for column, value in values.items()}
 
     names = [*again]
     wrong = [F.count_if(differ(col(each), col(stored(each)))) for each in names]
-    compared, *faults = sums.frame.withColumns(again).agg(F.count("*"), *wrong).collect()[0]
+    compared, *faults = frame.withColumns(again).agg(F.count("*"), *wrong).collect()[0]
 
     title = f"encodings of {aggregate.name}"
     if not compared:

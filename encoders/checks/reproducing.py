@@ -19,7 +19,7 @@ from outfold.rates.fits import fit_frame
 from outfold.rates.rates import Rates
 from outfold.serving.header import Header
 from outfold.serving.levels import encodings_among
-from outfold.spec.plan import Plan
+from outfold.spec.plan import Plan, outputs_of
 from outfold.updating import update
 
 
@@ -86,7 +86,7 @@ def _differ_in_size(one: Header, other: Header) -> bool:
 
 
 def _compare(saved: Rates, again: Rates) -> Comparison:
-    outputs = encodings_among(saved.header.spec.outputs)
+    outputs = encodings_among(tuple(outputs_of(saved.header.spec)))
     values = ["rows", "n", "sum", "prior", "m", *outputs]
 
     def keyed(rates: Rates, name: str) -> DataFrame:
@@ -121,6 +121,8 @@ def _count_unbalanced_tiers(rates: RateTable) -> int:
     unbalanced = set()
     for tier in rates.levels.groupBy("feature", "depth", "class").agg(*sums).collect():
         aggregate = header.plan.aggregates[tier.feature]
+        if aggregate.listed or aggregate.horizon.times:  # a row counts in many levels, or in none but its own
+            continue
         expected = header.priors(aggregate)[(header.classes(aggregate.source) or (None,)).index(tier["class"])]
         off_by = abs(tier.n - (expected["n"] or 0)) + abs(tier.total - (expected["sum"] or 0))
         if off_by > 1e-9 * (1 + tier.n + tier.scale):
@@ -133,8 +135,8 @@ def _with_batch(earlier: DataFrame, batch: DataFrame, rows: Rows) -> DataFrame:
     spec = rows.spec
     replaces = bool(spec.id) and spec.scheme.has_cut
     targets = [str(source.target) for source in rows.plan.targets]
-    label = next((name for name in targets if name in batch.columns), targets[0])
-    needed = [*spec.id, label] if replaces else list(rows.plan.input_columns)
+    labels = [name for name in targets if name in batch.columns] or targets
+    needed = [*spec.id, *labels[:1]] if replaces else list(rows.plan.input_columns)
     require(batch, {name: rows.plan.input_columns[name] for name in needed})
 
     earlier = earlier.select(*map(col, rows.plan.input_columns))

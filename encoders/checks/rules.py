@@ -13,8 +13,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
-from outfold.engine.columns import own
-from outfold.inputs import time_columns
+from outfold.engine.columns import col, own
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes.ordered import permuted, position_of
@@ -69,7 +68,8 @@ def _leave_one_out(rows: Rows, tally: Tally, scheme: LeaveOneOut, cut: None) -> 
     # without changing any sum, so it does not matter if Spark numbers them differently each time.
     labels = rows.labels(tally.source)
     y = labels.y
-    content = F.xxhash64(rows.key([*rows.plan.only(tally.source).input_columns]), labels.weight, *y)
+    plain = [name for name in rows.plan.only(tally.source).input_columns if name not in rows.plan.lists]
+    content = F.xxhash64(rows.key(plain), *map(col, rows.plan.lists), labels.weight, *y)
     copy = F.row_number().over(Window.partitionBy(content).orderBy(content))
     rows = replace(rows, df=rows.df.withColumn(own("row"), F.xxhash64(content, copy)))
     fold = Folds.assign(rows).index
@@ -78,7 +78,7 @@ def _leave_one_out(rows: Rows, tally: Tally, scheme: LeaveOneOut, cut: None) -> 
 
 def _as_of(rows: Rows, tally: Tally, scheme: AsOf, cut: int) -> Rules:
     source, of_source = tally.source, rows.labels(tally.source)
-    time, delay = time_columns.micros(rows.df.schema[scheme.time]), duration(source.delay)
+    time, delay = rows.micros(scheme.time), duration(source.delay)
     stand_ins: Sequence[float | None] = [None] * len(of_source.y)
     if source.provisional is not None:
         stand_ins = of_source.target.values_of(source.provisional)
@@ -87,6 +87,9 @@ def _as_of(rows: Rows, tally: Tally, scheme: AsOf, cut: int) -> Rules:
         counts = time + delay < row_cut
         if window := tally.horizon.window:
             counts &= time >= row_cut - delay - duration(window)
+        if awaited := source.awaits:
+            is_known = rows.labels(awaited).y[0].isNotNull() & (label_known_at(rows, awaited) < row_cut)
+            counts &= ~F.coalesce(is_known, F.lit(False))
         arrived = label_known_at(rows, source) < row_cut
         seen = []
         for y, stand_in in zip(of_source.y, stand_ins, strict=True):
@@ -114,16 +117,17 @@ def label_known_at(rows: Rows, source: Source) -> Column:
     assert isinstance(scheme, AsOf)
     moments = []
     if source.delay:
-        moments.append(time_columns.micros(rows.df.schema[scheme.time]) + duration(source.delay))
+        moments.append(rows.micros(scheme.time) + duration(source.delay))
     if source.label_time:
-        moments.append(time_columns.micros(rows.df.schema[source.label_time]))
+        moments.append(rows.micros(source.label_time))
     return F.greatest(*moments) if len(moments) > 1 else moments[0]
 
 
 def labels_stay(plan: Plan) -> bool:
     """Whether a label that counts in one version must count as much in all of its updates."""
-    may_change = any(tally.horizon != Horizon() or tally.source.label_time for tally in plan.tallies)
-    return not (may_change or plan.spec.entity)
+    forgets = any(tally.horizon != Horizon() for tally in plan.tallies)
+    may_change = any(source.label_time or source.awaits for source in plan.sources)
+    return not (forgets or may_change or plan.spec.entity)
 
 
 def _others(labels: Sequence[Column], place: Column) -> Visibility:

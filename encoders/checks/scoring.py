@@ -11,6 +11,7 @@ from outfold.checks import metrics
 from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col, named
 from outfold.engine.differences import collect_arrow, collect_quantiles
+from outfold.inputs.checking import plan_for
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes import scheme_of
@@ -23,16 +24,17 @@ _SCORED_ROWS = 200_000
 
 
 def rows_of(df: DataFrame, spec: Spec) -> Rows:
-    return scheme_of(Plan.of(spec)).scan_and_check(df)
+    return scheme_of(plan_for(df, spec)).scan_and_check(df)
 
 
 def plain(spec: Spec) -> Spec:
     """The spec with a bare `te` as its one output."""
-    return spec.replace(outputs=["te"], noise=0)
+    features = [feature.replace(outputs=(), pool=()) for feature in spec.features]
+    return spec.replace(features=features, outputs=["te"], noise=0)
 
 
 def targets_of(spec: Spec) -> str:
-    return " and ".join(source.name or str(source.target) for source in Plan.of(spec).targets)
+    return " and ".join(source.name or str(source.target) for source in Plan.of(spec).targets) or "the rows"
 
 
 class Holdout(NamedTuple):
@@ -46,7 +48,7 @@ class Holdout(NamedTuple):
     def choose(cls, rows: Rows) -> "Holdout":
         spec, sequence = rows.spec, rows.spec.scheme.sequence
         if sequence:
-            position = position_of(rows.df.schema[sequence])
+            position = rows.micros(sequence) if spec.scheme.has_cut else position_of(rows.df.schema[sequence])
             first, start = collect_quantiles(rows.df, position, [0.0, 1 - 1 / _HELD_OUT]) or [0, 0]
             if start == first:
                 raise OutfoldError(f"{sequence!r} has too few values to hold a later period out. Add rows.")
@@ -68,13 +70,15 @@ class Scored(NamedTuple):
 
     @classmethod
     def collect(cls, encoded: DataFrame, rows: Rows, plan: Plan) -> "Scored":
-        """For the `plan` of a plain spec's one target."""
+        """For the `plan` of a plain spec's one target. A list is scored by the mean of its items."""
         (source,) = plan.sources
         of_source = rows.labels(source)
         labels = {f"y{index}": y for index, y in enumerate(of_source.y)}
         encodings = {}
         names_by_feature: dict[str, list[str]] = {}
         for index, column in enumerate(plan.columns({source.name: of_source.classes})):
+            if column.pool not in (None, "mean"):
+                continue
             encodings[f"te{index}"] = col(column.name)
             names_by_feature.setdefault(column.aggregate.name, []).append(f"te{index}")
 

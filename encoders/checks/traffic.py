@@ -11,6 +11,7 @@ from outfold.checks.metrics import finite
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import count_distinct_closely
 from outfold.inputs import level_columns
+from outfold.inputs.list_columns import IS_FIRST_ITEM
 from outfold.serving.applying import JoinedLevels, shares
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
@@ -28,6 +29,8 @@ def measure_features(
     measured = {}
     for aggregate, baseline, sums in zip(aggregates, baselines, _aggregate(joined, observed, trials), strict=True):
         measured[aggregate.name] = _measures(baseline, sums, age_days)
+        if aggregate.source.target is None:
+            measured[aggregate.name]["drift"] = None
     return measured
 
 
@@ -50,12 +53,17 @@ def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> 
 def _observed(joined: JoinedLevels, aggregate: Aggregate, baseline: Baseline, y: Sequence[Column]) -> Column:
     """What one row shows of one feature."""
     header, feature = joined.header, aggregate.feature
-    te = [joined.value(column) for column in aggregate.columns(header.classes(aggregate.source))]
+    te = [F.lit(0.0)]  # with no target there is no rate to drift
+    if aggregate.source.target:
+        te = [joined.value(column) for column in aggregate.columns(header.classes(aggregate.source), pooled=False)]
 
     def key(columns: Sequence[str]) -> Column:
         return level_columns.key(joined.frame.schema, columns, header.plan, header.edges)
 
     nulls = [key([name]).isNull() for name in feature.columns]
+    is_null = F.array_contains(F.array(*nulls), True)
+    if aggregate.listed:  # the other shares are of the items, and this one of the rows
+        is_null = F.when(F.col(IS_FIRST_ITEM), is_null)
     bins = [trained.bin(value) for trained, value in zip(baseline.by_class, te, strict=True)]
     error = F.lit(None).cast("double")
     if y:
@@ -65,7 +73,7 @@ def _observed(joined: JoinedLevels, aggregate: Aggregate, baseline: Baseline, y:
     observed = {
         "source": joined.source(aggregate),
         "level": F.xxhash64(key(feature.path)),
-        "is_null": F.array_contains(F.array(*nulls), True),
+        "is_null": is_null,
         "bins": F.array(*bins),
         "error": error,
     }

@@ -12,7 +12,7 @@ from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 from outfold.engine import plans
 from outfold.engine.columns import col, require
-from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, refusals
+from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, list_columns, refusals
 from outfold.inputs.first_pass import Measure
 from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows, id_of
@@ -20,6 +20,7 @@ from outfold.inputs.stability import Tripwire
 from outfold.inputs.target import Target, not_finite, number
 from outfold.inputs.validation import Fault
 from outfold.spec import Spec, combinations
+from outfold.spec.model import with_arrays
 from outfold.spec.plan import Plan
 
 KnownLabels = Mapping[str, tuple[str, ...]]  # of an earlier fit, by the source's name
@@ -29,11 +30,18 @@ def check_columns(df: DataFrame, spec: Spec, is_batch: bool = False) -> Plan:
     """Refuse what can be refused from the schema alone. A batch for `update` is not hashed into folds."""
     plan = refusals.plan_of(spec)
     require(df, plan.input_columns)
+    if not is_batch:
+        plan = plan_for(df, spec)
     if not (is_batch or id_of(df, spec)):
         combinations.refuse_lack_of_id(plan)
     if df.isStreaming:
         raise OutfoldError("a stream has no end to fit on. Fit on a batch, and `apply` to the stream.")
     return plan
+
+
+def plan_for(df: DataFrame, spec: Spec) -> Plan:
+    """Of the spec as it applies to this frame, whose arrays are lists of levels."""
+    return Plan.of(with_arrays(spec, [field.name for field in df.schema if list_columns.is_array(field)]))
 
 
 def refuse_taken_names(df: DataFrame, plan: Plan, markers: Iterable[str] = ()) -> None:
@@ -52,7 +60,7 @@ def scan_and_check(
     """`known` marks a batch that adds to an earlier fit, and holds that fit's labels."""
     files, schema, spec = plans.list_files(df), df.schema, plan.spec
     targets = []
-    for source in plan.targets:
+    for source in plan.witnesses:
         targets.append(Labels(Target.find(df, source, (known or {}).get(source.name, ())), schema))
 
     all_faults, asked = [], dict(measures or {})
@@ -115,7 +123,8 @@ def _refuse_nothing_to_learn(rows: Rows) -> None:
 
 def _faults(schema: T.StructType, plan: Plan) -> list[Fault]:
     spec, rule = plan.spec, plan.spec.scheme.fold_rule
-    faults = bin_columns.faults(schema, plan.level_columns, plan.bins)
+    plain = [name for name in plan.level_columns if name not in plan.lists]
+    faults = [*bin_columns.faults(schema, plain, plan.bins), *list_columns.faults(schema, plan)]
     for name in spec.id:
         faults += key_columns.unusable("id", schema, name)
     for role, column in {"entity": spec.entity, "group": rule.group, "fold column": rule.column}.items():

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.engine.columns import ROW_POSITION, col
-from outfold.inputs import key_columns, time_columns
+from outfold.inputs import key_columns, list_columns, time_columns
 from outfold.inputs.local_fingerprint import PIECE_BITS, Outline
 from outfold.inputs.target import number
 from outfold.spec import Spec
@@ -34,7 +34,8 @@ def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
     """With an id, the id and the label tell a row; without one, it takes every plain column."""
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
     plain = [name for name in plain if name != ROW_POSITION]
-    others = source.label_columns if spec.id else plain
+    arrays = [name for name in Plan.of(spec).lists if name in schema.names and list_columns.is_array(schema[name])]
+    others = source.label_columns if spec.id else sorted([*plain, *arrays])
     return _hashed(
         [*(key_columns.text(schema[name]) for name in spec.id), *(_widened(schema[name]) for name in others)]
     )
@@ -43,7 +44,10 @@ def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
 def outline_sums(schema: T.StructType, plan: Plan, source: Source, prefix: str) -> dict[str, Column]:
     """What each row adds to one target's outline, under names that start with `prefix`."""
     keys = plan.spec.id or plan.level_columns
-    core = F.xxhash64(*(_value_hash(schema[name]) for name in keys), _label_hash(schema[str(source.target)]))
+    hashes = [_value_hash(schema[name]) for name in keys]
+    if source.target:
+        hashes.append(_label_hash(schema[source.target]))
+    core = F.xxhash64(*hashes)
     summed = pieces(core)
     for name in _outlined_others(schema, plan, source):
         summed.append(pieces(F.xxhash64(core, _value_hash(schema[name])))[0])
@@ -70,6 +74,8 @@ def _outlined_others(schema: T.StructType, plan: Plan, source: Source) -> list[s
 
 
 def _value_hash(field: T.StructField) -> Column:
+    if list_columns.is_array(field):
+        return F.xxhash64(list_columns.as_text(field))
     is_float = key_columns.kind(field) == "float"
     return F.xxhash64(number(field) + 0.0 if is_float else _widened(field))
 
@@ -111,6 +117,8 @@ def _summed(hashed: Column) -> Column:
 def _widened(field: T.StructField) -> Column:
     """The same value hashes alike as an int, a long, a double or a boolean."""
     column = col(field.name)
+    if list_columns.is_array(field):
+        return list_columns.as_text(field)
     if isinstance(field.dataType, T.NumericType | T.BooleanType):
         return column.cast("double")
     return column if isinstance(field.dataType, (T.StringType, *time_columns.TYPES)) else column.cast("string")

@@ -12,6 +12,7 @@ from outfold.spec.sources import Source
 
 Outer = int | str | Sequence[instants.Instant]
 
+LATEST_TIME = 253_402_300_800 * 1_000_000  # when the year 10000 begins
 LARGEST_NUMBER = 1e100  # whose square does not overflow
 MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
 
@@ -27,8 +28,10 @@ NOT_BINARY = "not 0 or 1. Name the positive label in `positive` or a count's `tr
 NOT_A_COUNT = "not a whole number of 0 or more. Correct it"
 NOT_A_WEIGHT = "not a finite number of 0 or more. Correct it"
 NOT_ISO = "which is not an ISO time. Parse it with to_timestamp first"
-_CAST_TO_TIME = "Cast it to a timestamp or a date, for example with timestamp_seconds"
+_CAST_TO_TIME = "Cast it to a timestamp or a date, or set the scheme's `time_unit` to `seconds` or `milliseconds`"
 NUMBER_FOR_TIME = f"which is a number. {_CAST_TO_TIME}"
+OUT_OF_RANGE = "which is no time before the year 10000 in the scheme's `time_unit`. Check the unit"
+NOT_A_LIST = "which is no list, as the column's values were in the fit. Give a list of one item"
 NO_CUT = "so it has no cut. Fill it in, or drop those rows"
 NO_POSITION = "not a number or an ISO time, so it has no place in the order. Correct it, or drop those rows"
 
@@ -80,6 +83,13 @@ def no_text(column: str, dtype: str) -> str:
     return (
         f"column {column!r} is of type {dtype}, which has no text to compare. "
         "Select one plain value from it, or cast it to a string."
+    )
+
+
+def no_items(column: str, dtype: str) -> str:
+    return (
+        f"column {column!r} is of type {dtype}, and the items of a list are texts, integers, booleans or dates. "
+        "Cast them to one of those."
     )
 
 

@@ -1,18 +1,19 @@
 """The input once it has been checked, with its keys and measures as expressions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from outfold.aggregates.measures import measures_of
 from outfold.core.bins import Edges
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import OutfoldError, listed
 from outfold.engine import plans
 from outfold.engine.arithmetic import SPARK
 from outfold.engine.columns import ROW_POSITION, col
-from outfold.inputs import fingerprint, level_columns
+from outfold.inputs import fingerprint, level_columns, list_columns, time_columns
 from outfold.inputs.labels import Labels
 from outfold.inputs.local_fingerprint import Outline
 from outfold.inputs.stability import CHANGED
@@ -36,6 +37,8 @@ class Rows:
     found: Mapping[str, Any] = field(default_factory=dict)  # whatever else the pass was asked to measure
     given: DataFrame | None = None  # the caller's own frame, of which `unguarded` may be a kept copy
     edges: Edges = field(default_factory=dict)
+    exploded: str | None = None  # a column of lists, in whose place each row of `df` holds one item
+    is_first_items: bool = False  # whether `df` then holds only the first item of each row
 
     @property
     def spec(self) -> Spec:
@@ -52,7 +55,32 @@ class Rows:
     def key(self, columns: Sequence[str]) -> Column:
         if [*columns] == [ROW_POSITION]:
             return col(ROW_POSITION).bitwiseAND(2**POSITION_BITS - 1).cast("string")
+        if whole := [name for name in columns if name in self.plan.lists and name != self.exploded]:
+            raise OutfoldError(f"{listed(whole)} holds lists, and this step takes one level a row. Leave it out.")
         return level_columns.key(self.df.schema, columns, self.plan, self.edges)
+
+    def micros(self, column: str) -> Column:
+        """Of the scheme's time, or of a label time."""
+        return time_columns.micros(self.df.schema[column], self.spec.scheme.micros_per_unit)
+
+    def of_list(self, column: str | None) -> "Rows":
+        """A row for each item of this column's lists, or with None the rows themselves, for their part of the plan."""
+        plan = self.plan.of_list(column)
+        if column is None:
+            return replace(self, plan=plan)
+        return replace(self, df=list_columns.exploded(self.df, column, plan), plan=plan, exploded=column)
+
+    @property
+    def once_each(self) -> "Rows":
+        """Of items, one for each row: a row counts once in the prior, and in a parent."""
+        if self.exploded is None:
+            return self
+        return replace(self, df=self.df.where(list_columns.IS_FIRST_ITEM), is_first_items=True)
+
+    @property
+    def is_among(self) -> Column:
+        """In a frame that holds all the items: whether a row is one of these."""
+        return F.col(list_columns.IS_FIRST_ITEM) if self.is_first_items else F.lit(True)
 
     @property
     def id(self) -> tuple[str, ...]:
@@ -72,7 +100,7 @@ class Rows:
     def remembered_as(self, source: Source) -> tuple[str, Outline | None]:
         """The fingerprint and the outline by which a version remembers the rows, with one target's labels."""
         as_sent = None if self.given is None else fingerprint.OUTLINES_AS_SENT.get(self.given)
-        if as_sent:
+        if as_sent and source.name in as_sent:
             return as_sent[source.name].fingerprint, as_sent[source.name]
         return self.labels(source).fingerprint, self.labels(source).outline
 
@@ -80,7 +108,7 @@ class Rows:
         """If the frame reads other files by now, read it again, and refuse it unless the rows are the same."""
         if plans.list_files(self.unguarded) == self.files:
             return
-        targets, schema = self.plan.targets, self.unguarded.schema
+        targets, schema = self.plan.witnesses, self.unguarded.schema
         now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
         if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:
             raise OutfoldError(CHANGED)

@@ -23,7 +23,8 @@ class Target:
     @classmethod
     def find(cls, df: DataFrame, source: Source, known: tuple[str, ...] = ()) -> "Target":
         """Find the labels where the spec leaves them open. `known` are those of an earlier fit."""
-        assert source.target is not None
+        if source.target is None:
+            return cls(source, ())
         if source.task == "multiclass":
             return cls(source, source.classes or known or _classes(df, source))
         if source.positive is None:
@@ -59,7 +60,9 @@ class Target:
         return refusals.provisional_values(self.source, self.labels, label)
 
     def faults(self, schema: T.StructType) -> list[Fault]:
-        name = str(self.source.target)
+        name = self.source.target
+        if name is None:
+            return []
         field = schema[name]
         if self.source.trials:
             return _count_faults(field, schema[self.source.trials])

@@ -17,13 +17,19 @@ TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
 _FLOATS = (T.FloatType, T.DoubleType)
 
 
-def is_time(schema: T.StructType, name: str | None) -> bool:
+def is_time(schema: T.StructType, name: str | None, unit: int | None = None) -> bool:
     """Whether there is such a column, and `micros` can read it."""
-    return any(field.name == name and isinstance(field.dataType, (T.StringType, *TYPES)) for field in schema)
+    readable = (T.StringType, *TYPES, T.NumericType) if unit else (T.StringType, *TYPES)
+    return any(field.name == name and isinstance(field.dataType, readable) for field in schema)
 
 
-def micros(field: T.StructField) -> Column:
+def micros(field: T.StructField, unit: int | None = None) -> Column:
+    """A number counts in the `unit`, which is so many microseconds."""
     column, kind = col(field.name), field.dataType
+    if unit and isinstance(kind, T.NumericType):
+        roughly = column.cast("double") * float(unit)
+        exactly = column.cast("long") * unit if isinstance(kind, T.IntegralType) else F.rint(roughly).cast("long")
+        return F.when(F.abs(roughly) < float(refusals.LATEST_TIME), exactly)  # NaN is above every number
     if isinstance(kind, T.TimestampType):
         return F.unix_micros(column)
     if isinstance(kind, T.TimestampNTZType):
@@ -37,7 +43,10 @@ def micros(field: T.StructField) -> Column:
     raise OutfoldError(refusals.not_times(field.name, kind.simpleString()))
 
 
-def unreadable(role: str, field: T.StructField) -> Fault:
+def unreadable(role: str, field: T.StructField, unit: int | None = None) -> Fault:
+    if unit and isinstance(field.dataType, T.NumericType):
+        is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name).cast("double"))
+        return Fault(role, field.name, is_number & micros(field, unit).isNull(), refusals.OUT_OF_RANGE)
     if isinstance(field.dataType, _FLOATS):
         is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name))
         return Fault(role, field.name, is_number, refusals.NUMBER_FOR_TIME)

@@ -17,7 +17,7 @@ from outfold.core import instants
 from outfold.engine.columns import mean, named, pick, stacked
 from outfold.engine.differences import from_arrow
 from outfold.engine.workspace import Workspace
-from outfold.inputs import key_columns
+from outfold.inputs import key_columns, list_columns
 from outfold.inputs.labels import formula_of
 from outfold.inputs.rows import Rows
 from outfold.rates import shrinking
@@ -93,17 +93,21 @@ def refuse_changed(statistics: Sequence[Statistics]) -> None:
 def _begin_header(rows: Rows, cut: int | None, is_cut_chosen: bool) -> Header:
     plan = rows.plan
     sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
-    for source in plan.targets:
+    for source in plan.witnesses:
         labels, (fingerprint, outline) = rows.labels(source), rows.remembered_as(source)
         outlines = {fingerprint: outline} if outline else {}
         sources[source.name] = SourceFacts(labels.target.labels, labels.origin, (fingerprint,), outlines, labels.sample)
+    kinds = {}
+    for name in plan.level_columns:
+        kind_of = list_columns.item_kind if name in plan.lists else key_columns.stored_kind
+        kinds[name] = kind_of(rows.df.schema[name])
     return Header(
         spec=rows.spec,
         fitted_at=instants.now(),
         cut=cut,
         is_cut_chosen=is_cut_chosen,
-        kinds={name: key_columns.stored_kind(rows.df.schema[name]) for name in plan.level_columns},
-        batches=sources[plan.targets[0].name].batches,
+        kinds=kinds,
+        batches=sources[plan.witnesses[0].name].batches,
         sources=sources,
         edges=dict(rows.edges),
         latest=rows.found.get("latest"),
@@ -123,14 +127,23 @@ def _compute_priors(statistics: Statistics, formula: Formula, class_indices: ran
 def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
     """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
     tally, source = statistics.tally, statistics.tally.source
+    if rows.plan.targets and (source.target is None or tally.horizon.times):  # a target's other tallies tell it
+        return {}
     counted = statistics.total("rows" if is_weighted(tally) else "n")[-1]
-    if counted == rows.count and source.min_count == 1 and not (source.entity or source.trials):
+    counts_rows = not (source.entity or source.trials or rows.plan.lists or tally.horizon.times)
+    if counted == rows.count and source.min_count == 1 and counts_rows:
         return {}
     shares = {}
     for aggregate in tally.aggregates:
-        has_null = reduce(or_, (rows.key([column]).isNull() for column in aggregate.feature.columns))
+        has_null = reduce(or_, (_is_null(rows, column) for column in aggregate.feature.columns))
         shares[aggregate.name] = mean(has_null, rows.labels(source).trials)
     return dict(zip(shares, rows.df.agg(*shares.values()).collect()[0], strict=True))
+
+
+def _is_null(rows: Rows, column: str) -> Column:
+    if column in rows.plan.lists:
+        return ~F.coalesce(F.size(list_columns.items(rows.df.schema[column], rows.plan)) > 0, F.lit(False))
+    return rows.key([column]).isNull()
 
 
 def _tiers_by_parents(tally: Tally) -> dict[int, list[Tier]]:
@@ -180,4 +193,5 @@ def _levels(
 
 
 def _encodings(tally: Tally, formula: Formula, visible: Visible) -> dict[str, Column]:
-    return {name: outputs.compute(name, formula, [visible], 0) for name in encodings_among(tally.outputs)}
+    stored = encodings_among(tally.outputs)
+    return {column: outputs.compute(output, formula, [visible], 0) for column, output in stored.items()}

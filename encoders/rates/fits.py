@@ -9,7 +9,7 @@ from outfold.core.bins import Edges
 from outfold.core.instants import Instant
 from outfold.engine.embedded import is_embedded
 from outfold.engine.workspace import MB, Workspace
-from outfold.inputs.checking import check_columns, refuse_taken_names
+from outfold.inputs.checking import check_columns, plan_for, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import held_steady, refusing_changes
@@ -19,7 +19,6 @@ from outfold.schemes import scheme_of
 from outfold.schemes.interface import Encoding
 from outfold.schemes.training import encoded
 from outfold.spec import Spec
-from outfold.spec.plan import Plan
 from outfold.storage.location import Where
 from outfold.storage.scratch import workspace_for
 
@@ -81,7 +80,7 @@ def fit_frame(
     edges: Edges | None = None,
 ) -> FrameFit:
     """`edges` stand in for those that these rows would give."""
-    scheme = scheme_of(Plan.of(spec))
+    scheme = scheme_of(plan_for(df, spec))
     with refusing_changes():
         rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
         if cut is None:

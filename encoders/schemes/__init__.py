@@ -1,6 +1,5 @@
 """Which labels a training row may see. A scheme decides that, and nothing else."""
 
-from outfold.core.errors import OutfoldError
 from outfold.schemes.as_of import AsOfScheme
 from outfold.schemes.interface import Scheme
 from outfold.schemes.kfold import KFoldScheme
@@ -18,7 +17,4 @@ _BY_KIND: dict[str, type[Scheme]] = {
 
 def scheme_of(plan: Plan) -> Scheme:
     settings = plan.spec.scheme
-    lacking = [name for tally in plan.tallies if tally.horizon.times or tally.source.awaits for name in tally.outputs]
-    if lacking or plan.lists or not plan.targets or getattr(settings, "time_unit", None):
-        raise OutfoldError(f"Spark cannot yet fit {lacking or 'lists, `time_unit`, or a spec with no target'}.")
     return _BY_KIND[settings.kind](plan, settings)

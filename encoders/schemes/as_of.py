@@ -8,7 +8,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import col
 from outfold.engine.workspace import Workspace
 from outfold.inputs import refusals, time_columns
 from outfold.inputs.checking import KnownLabels, scan_and_check
@@ -21,12 +20,12 @@ from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, role
 from outfold.schemes.training import encoded
 from outfold.spec import AsOf
-from outfold.state.timeline import Timeline
+from outfold.state.timeline import Timeline, time_of
 
 
 class AsOfScheme(Scheme[AsOf]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
-        time = time_columns.micros(df.schema[self.settings.time])
+        time = time_columns.micros(df.schema[self.settings.time], self.settings.micros_per_unit)
         extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
         measures = extent | stray_rows.measures(time)
         rows = scan_and_check(df, self.plan, faults=[*self._faults(df), *faults], measures=measures, known=known)
@@ -39,7 +38,7 @@ class AsOfScheme(Scheme[AsOf]):
         return rows.found["latest"] if asked is None else asked
 
     def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
-        stray_rows.refuse(rows, time_columns.micros(rows.df.schema[self.settings.time]), earlier_cut)
+        stray_rows.refuse(rows, time_of(rows), earlier_cut)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         return Encoding(point_in_time.find_visible_sums(rows, cut, workspace), _labels_known(rows, cut))
@@ -53,28 +52,30 @@ class AsOfScheme(Scheme[AsOf]):
         rows = self.scan_and_check(df)
 
         def encode(fold: int, share: float) -> DataFrame:
-            time = time_columns.micros(df.schema[self.settings.time])
+            time = time_of(rows)
             start = cuts[fold]
             end = cuts[fold + 1] if fold + 1 < len(cuts) else None
             valid = time >= start
             in_period = valid if end is None else valid & (time < end)
             known = _labels_known(rows, start)
             visible = point_in_time.find_visible_sums(rows, start if freeze else end, workspace)
-            visible = visible._replace(frame=visible.frame.where(reduce(or_, known.values(), in_period)))
+            is_kept = reduce(or_, known.values() or [~valid], in_period)
+            visible = visible._replace(frame=visible.frame.where(is_kept))
             return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
 
         return Nesting(rows, range(len(cuts)), encode)
 
     def _faults(self, df: DataFrame) -> list[Fault]:
-        time = self.settings.time
+        time, unit = self.settings.time, self.settings.micros_per_unit
+        micros = time_columns.micros(df.schema[time], unit)
         faults = [
-            time_columns.unreadable("time", df.schema[time]),
-            Fault("time", time, col(time).isNull(), refusals.NO_CUT),
+            time_columns.unreadable("time", df.schema[time], unit),
+            Fault("time", time, micros.isNull(), refusals.NO_CUT),
         ]
         label_times = [source.label_time for source in self.plan.targets]
         for label_time in dict.fromkeys(filter(None, label_times)):
-            early = time_columns.micros(df.schema[label_time]) < time_columns.micros(df.schema[time])
-            faults.append(time_columns.unreadable("label_time", df.schema[label_time]))
+            early = time_columns.micros(df.schema[label_time], unit) < micros
+            faults.append(time_columns.unreadable("label_time", df.schema[label_time], unit))
             faults.append(Fault("label_time", label_time, early, refusals.before(time)))
         return faults
 

@@ -1,7 +1,7 @@
 """Cross fitting: each fold's rows get the sums, the prior and the m of the other folds."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from pyspark.sql import Column, DataFrame
@@ -13,6 +13,7 @@ from outfold.engine.joins import LevelTable, ReadColumn, joined
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
+from outfold.schemes import by_list
 from outfold.stats import smoothing
 from outfold.stats.aggregation import Statistics, read_payload
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of
@@ -63,14 +64,23 @@ class CrossFitting:
 
     def visible_sums(self, split: Column, workspace: Workspace, splits: int, share: float = 1) -> VisibleSums:
         """What each row sees in its `split`, which is one of the first so many `splits`."""
-        frame = self.with_accumulators(split, slice(splits), F.col(SPLIT), workspace, share)
-        readers = [read_joined(grouping) for grouping in range(len(self.rows.plan.groupings))]
-        return VisibleSums(self.with_overall_sums(frame), self.with_prior_and_m(readers))
 
-    def with_accumulators(
-        self, split: Column, splits: slice, read_from: Column, workspace: Workspace, share: float = 1
-    ) -> DataFrame:
-        """The rows, with `split` as the column `SPLIT`, and their levels' accumulators in one of the `splits`."""
+        def find(fitting: CrossFitting) -> VisibleSums:
+            frame = fitting.with_accumulators(slice(splits), F.col(SPLIT), workspace, share)
+            readers = [read_joined(grouping) for grouping in range(len(fitting.rows.plan.groupings))]
+            return VisibleSums(fitting.with_overall_sums(frame), fitting.with_prior_and_m(readers))
+
+        return self.for_rows_and_items(split, [], find)
+
+    def for_rows_and_items(
+        self, split: Column, positions: Sequence[Column], find: Callable[["CrossFitting"], VisibleSums]
+    ) -> VisibleSums:
+        """`find` is given the same statistics for the rows and for each list's items, with `split` as `SPLIT`."""
+        rows = replace(self.rows, df=self.rows.df.withColumn(SPLIT, split))
+        return by_list.for_rows_and_items(rows, [F.col(SPLIT), *positions], lambda view: find(replace(self, rows=view)))
+
+    def with_accumulators(self, splits: slice, read_from: Column, workspace: Workspace, share: float = 1) -> DataFrame:
+        """The rows, with their levels' accumulators in one of the `splits`."""
         rows, accumulators = self.rows, accumulators_of(self.packings)
         shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
 
@@ -78,11 +88,16 @@ class CrossFitting:
             read = read_payload(of_level("payload"), read_from, accumulators)
             return {accumulator: read(accumulator) for accumulator in accumulators}
 
-        tables = []
-        for columns, size in zip(rows.plan.groupings, shared.sizes, strict=True):
+        tables, groupings, all_groupings = [], rows.plan.groupings, shared.tally.groupings
+        for columns in groupings:
+            size = shared.sizes[all_groupings.index(columns)]
             tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
         payloads, numbers = shared.payloads_of(accumulators), len(shared.splits) * len(accumulators)
-        return joined(rows.df.withColumn(SPLIT, split), payloads, tables, picks, numbers, workspace, share)
+        if rows.plan.lists:  # the rows and each list's items have some of the groupings, and some of the budget
+            indices = [groupings.index(columns) if columns in groupings else -1 for columns in [*all_groupings, ()]]
+            payloads = payloads.withColumn("grouping", pick(indices, F.col("grouping")))
+            share *= len(groupings) / len(all_groupings)
+        return joined(rows.df, payloads, tables, picks, numbers, workspace, share)
 
     def with_overall_sums(self, frame: DataFrame) -> DataFrame:
         """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""
@@ -103,7 +118,7 @@ class CrossFitting:
         visible = {}
         for at, (statistics, packing) in enumerate(zip(self.statistics, self.packings, strict=True)):
             overall = Sums({name: F.col(own("overall", name, at)) for name in statistics.packing.measures})
-            for aggregate in statistics.tally.aggregates:
+            for aggregate in self.rows.plan.tallies[at].aggregates:
                 levels = [packing.unpack(read_of[tier.columns]) for tier in aggregate.tiers]
                 m = pick([*self.m[aggregate.name]], F.col(SPLIT))
                 visible[aggregate.name] = [Visible(levels, overall, m, all_n[at] if all_n else None)]

@@ -53,7 +53,11 @@ class Cuts:
 
         amounts = packing.pack(label.measures)
         events = [self._usual_event(label.after, amounts, wait, may_be_late)]
-        if timeline.window:
+        if awaited := tally.source.awaits:
+            usual_wait = min(duration(awaited.delay), tally.horizon.reach)
+            may_differ = bool(awaited.label_time or timeline.window)
+            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + int(usual_wait), may_differ))
+        elif timeline.window:
             events.append(self._usual_event(_end_of(label), _negated(amounts), wait + timeline.window, may_be_late))
         for span in provisional:
             amounts = packing.pack(span.measures)

@@ -16,10 +16,12 @@ class LeaveOneOutScheme(Scheme[LeaveOneOut]):
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
-        return Encoding(_all_but_own(fitting, folds, workspace), fitting=fitting)
+        own_amounts = [*amounts_of(rows, fitting.packings).values()]
+        visible = fitting.for_rows_and_items(folds.index, own_amounts, lambda each: _all_but_own(each, workspace))
+        return Encoding(visible, fitting=fitting)
 
 
-def _all_but_own(fitting: CrossFitting, folds: Folds, workspace: Workspace) -> VisibleSums:
+def _all_but_own(fitting: CrossFitting, workspace: Workspace) -> VisibleSums:
     """The statistics must be packed exactly, so that taking a row out leaves no trace of it."""
     rows, of_all_folds = fitting.rows, slice(-1, None)
     own_amounts = amounts_of(rows, fitting.packings)
@@ -27,7 +29,7 @@ def _all_but_own(fitting: CrossFitting, folds: Folds, workspace: Workspace) -> V
     def of_other_rows(grouping: int) -> ReadAccumulator:
         return lambda accumulator: read_joined(grouping)(accumulator) - own_amounts[accumulator]
 
-    frame = fitting.with_accumulators(folds.index, of_all_folds, F.lit(0), workspace)
+    frame = fitting.with_accumulators(of_all_folds, F.lit(0), workspace)
     readers = [of_other_rows(grouping) for grouping in range(len(rows.plan.groupings))]
     all_n = []
     for statistics in fitting.statistics:

@@ -18,7 +18,8 @@ from outfold.inputs.checking import KnownLabels
 from outfold.inputs.folds import Folds, hashed
 from outfold.inputs.rows import Rows
 from outfold.inputs.validation import Fault
-from outfold.schemes.cross_fitting import SPLIT, CrossFitting
+from outfold.schemes import by_list
+from outfold.schemes.cross_fitting import CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.spec import Ordered
 from outfold.stats.events import Event
@@ -41,7 +42,9 @@ class OrderedScheme(Scheme[Ordered]):
             return Encoding(_sum_by_column(rows, order, workspace))
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
-        return Encoding(_sum_by_permutation(fitting, folds, self.settings, workspace), fitting=fitting)
+        positions = [permuted(rows, self.settings, draw) for draw in range(self.settings.permutations)]
+        find = partial(_sum_by_permutation, positions=positions, workspace=workspace)
+        return Encoding(fitting.for_rows_and_items(folds.index, positions, find), fitting=fitting)
 
     def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
         if order := self.settings.order:
@@ -62,28 +65,28 @@ def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     )
 
     def find(rows: Rows) -> VisibleSums:
+        tallies = rows.plan.tallies
         frame, readers = add_with_overall(rows.df, rows, tallies, position, summer, workspace)
         visible: dict[str, list[Visible]] = {}
         for tally, packing in zip(tallies, packings, strict=True):
             visible |= as_they_stood(tally, partial(packing.sums_of, readers))
         return VisibleSums(frame, visible)
 
-    return on_narrow_rows(rows, [position], find, workspace)
+    return by_list.for_rows_and_items(rows, [position], lambda view: on_narrow_rows(view, [position], find, workspace))
 
 
-def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, workspace: Workspace) -> VisibleSums:
+def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], workspace: Workspace) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
     plan, packings = fitting.rows.plan, fitting.packings
     amounts = amounts_of(fitting.rows, packings)
     groupings = [*plan.groupings, ROOT] if any(map(reads_share, plan.tallies)) else plan.groupings
-    positions = [permuted(fitting.rows, scheme, draw) for draw in range(scheme.permutations)]
 
     def find(rows: Rows) -> VisibleSums:
         frame = rows.df
         visible: dict[str, list[Visible]] = defaultdict(list)
         for draw, position in enumerate(positions):
             summer = PlainSums([Event(position, amounts, ahead=0)], accumulators_of(packings))
-            running = RunningSums(rows, position, summer, name=f"draw{draw}", draws=scheme.permutations)
+            running = RunningSums(rows, position, summer, name=f"draw{draw}", draws=len(positions))
             frame, readers = running.add_sums(frame, groupings, workspace)
             of_all = readers.pop(ROOT, None)
             all_n = [packing.unpack(of_all).n for packing in packings] if of_all else None
@@ -91,8 +94,8 @@ def _sum_by_permutation(fitting: CrossFitting, folds: Folds, scheme: Ordered, wo
                 visible[aggregate] += in_this_draw
         return VisibleSums(frame, visible)
 
-    frame, visible = on_narrow_rows(fitting.rows, positions, find, workspace)
-    return VisibleSums(fitting.with_overall_sums(frame.withColumn(SPLIT, folds.index)), visible)
+    frame, visible, _ = on_narrow_rows(fitting.rows, positions, find, workspace)
+    return VisibleSums(fitting.with_overall_sums(frame), visible)
 
 
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:

@@ -1,6 +1,7 @@
 """The sums that each row sees at its cut under `as_of`, for all of a plan's tallies."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import Column, DataFrame
@@ -10,14 +11,17 @@ from outfold.aggregates.measures import needed
 from outfold.aggregates.sums import Sums, Visible
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
+from outfold.schemes import by_list
 from outfold.schemes.cuts import Cuts
 from outfold.spec.plan import Grouping, Plan, Tally, groupings_of
+from outfold.spec.sources import Source
 from outfold.state.timeline import Timeline, time_of
 from outfold.stats import narrowing
 from outfold.stats.decay import Decay
 from outfold.stats.decayed_sums import DecayedSums
 from outfold.stats.entity_sums import EntityPacking, EntitySums
 from outfold.stats.events import Event
+from outfold.stats.latest_times import LatestTimes
 from outfold.stats.overall_sums import add_with_overall
 from outfold.stats.packing import Packing, accumulators_of, kept_apart
 from outfold.stats.running_sums import ROOT, RunningSums
@@ -32,7 +36,11 @@ def find_visible_sums(rows: Rows, cut: int | None, workspace: Workspace) -> Visi
     def find(narrow: Rows) -> VisibleSums:
         return _find(Cuts.of(narrow, cut), workspace)
 
-    return narrowing.on_narrow_rows(rows, [Cuts.of(rows, cut).of_row], find, workspace)
+    def find_narrowly(view: Rows) -> VisibleSums:
+        return narrowing.on_narrow_rows(view, [Cuts.of(rows, cut).of_row], find, workspace)
+
+    read = rows.plan.where(lambda aggregate: bool(aggregate.outputs))
+    return by_list.for_rows_and_items(replace(rows, plan=read), [time_of(rows)], find_narrowly)
 
 
 def _find(cuts: Cuts, workspace: Workspace) -> VisibleSums:
@@ -60,10 +68,33 @@ def _sharing_shuffles(plan: Plan) -> list[list[Tally]]:
 
 
 def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
-    packings = _fit_packings(cuts.rows, tallies, _measures_of_rows)
-    summer = PlainSums(_events(cuts, tallies, packings), accumulators_of(packings))
+    packings = dict(zip(tallies, _fit_packings(cuts.rows, tallies, _measures_of_rows), strict=True))
+    windows = {tally: packing for tally, packing in packings.items() if not tally.horizon.times}
+    latest = _latest_times(cuts, {tally: packing for tally, packing in packings.items() if tally.horizon.times})
+
+    events = _events(cuts, [*windows], [*windows.values()]) or [Event(cuts.of_row, {}, ahead=0)]
+    accumulators = accumulators_of(windows.values())
+    for of_source in latest.values():
+        accumulators += of_source.accumulators
+    summer = PlainSums(events, accumulators, latest_times=[*latest.values()])
     frame, readers = add_with_overall(frame, cuts.rows, tallies, cuts.of_row, summer, workspace, cuts.listed_if_few())
-    return frame, [partial(packing.sums_of, readers) for packing in packings]
+
+    def sums_of(tally: Tally, grouping: Grouping) -> Sums:
+        if tally.horizon.times:
+            return latest[tally.source].sums(tally, readers[grouping], cuts.of_row)
+        return windows[tally].unpack(readers[grouping])
+
+    return frame, [partial(sums_of, tally) for tally in tallies]
+
+
+def _latest_times(cuts: Cuts, packings: Mapping[Tally, Packing]) -> dict[Source, LatestTimes]:
+    by_source = {}
+    for source in dict.fromkeys(tally.source for tally in packings):
+        tallies = [tally for tally in packings if tally.source == source]
+        packing = packings[tallies[0]]
+        time = F.when(cuts.rows.labels(source).weight > 0, time_of(cuts.rows))
+        by_source[source] = LatestTimes(tallies, packing, cuts.events(tallies[0], packing), time)
+    return by_source
 
 
 def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
@@ -107,12 +138,13 @@ def _fit_packings(
     rows: Rows, tallies: Sequence[Tally], variants_of: Callable[[Timeline], list[Mapping[str, Column]]]
 ) -> list[Packing]:
     """A source's measures are the same in every window, so they are sized once."""
-    by_source = {}
+    by_source, packings = {}, []
     for tally in tallies:
         if tally.source not in by_source:
-            packing = Packing.fit_exact(rows, tally, variants_of(Timeline(rows, tally)))
-            by_source[tally.source] = packing.only(needed(tally, packing.measures))
-    return kept_apart([by_source[tally.source] for tally in tallies])
+            by_source[tally.source] = Packing.fit_exact(rows, tally, variants_of(Timeline(rows, tally)))
+        packing = by_source[tally.source]
+        packings.append(packing.only(needed(tally, packing.measures)))
+    return kept_apart(packings)
 
 
 def _measures_of_rows(timeline: Timeline) -> list[Mapping[str, Column]]:

@@ -13,6 +13,7 @@ from outfold.engine.differences import high_bits
 from outfold.inputs.folds import hashed
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import OutputColumn
+from outfold.stats.pooling import working_name
 from outfold.stats.visible import ByAggregate, VisibleSums, with_longer
 
 
@@ -21,7 +22,12 @@ def encoded(rows: Rows, sums: VisibleSums, markers: Mapping[str, Column], jitter
     visible = with_longer(rows, sums.visible)
     values = {column.name: value_of(column, rows, visible, jittered) for column in rows.columns}
     refuse_collisions([*values, *markers], rows.df.columns)
-    return sums.frame.select(*map(col, rows.df.columns), *named(values), *named(markers))
+    frame = sums.frame
+    for items in sums.of_lists:
+        pooled = {column: values[column.name] for column in rows.columns if column.aggregate.listed == items.column}
+        frame = items.pooled_into(frame, pooled)
+        values |= {column.name: F.col(working_name(column)) for column in pooled}
+    return frame.select(*map(col, rows.df.columns), *named(values), *named(markers))
 
 
 def value_of(column: OutputColumn, rows: Rows, visible: ByAggregate, jittered: Column | None = None) -> Column:

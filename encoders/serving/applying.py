@@ -1,6 +1,7 @@
 """Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -9,11 +10,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions
 from outfold.engine import joins
-from outfold.engine.columns import col, index_in, mean, named, own, pick
+from outfold.engine.columns import col, index_in, mean, own, pick, require
 from outfold.engine.workspace import Workspace
-from outfold.inputs import bin_columns, fingerprint, key_columns, time_columns
+from outfold.inputs import bin_columns, fingerprint, key_columns, list_columns, time_columns
 from outfold.inputs.target import number
 from outfold.inputs.validation import survey
 from outfold.serving import conforming
@@ -23,6 +25,7 @@ from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are
 from outfold.spec import Tier
 from outfold.spec.plan import Aggregate, OutputColumn, Plan
 from outfold.spec.sources import Source
+from outfold.stats import pooling
 from outfold.stats.classes import class_index_of
 
 _MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
@@ -37,9 +40,10 @@ class JoinedLevels(NamedTuple):
 
     @classmethod
     def of(cls, df: DataFrame, header: Header, plan: Plan, levels: DataFrame, workspace: Workspace) -> "JoinedLevels":
-        """The `levels` are those of the plan's aggregates."""
-        df, rewritten = conforming.match_levels(df, header, levels, plan.level_columns)
-        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in plan.level_columns} | rewritten
+        """For a plan with a list, the rows are its items."""
+        columns = list(dict.fromkeys(name for grouping in plan.groupings for name in grouping))
+        df, rewritten = conforming.match_levels(df, header, levels, columns)
+        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in columns} | rewritten
         sides = []
         for tier in plan.tiers:
             key = key_columns.joined([texts[column] for column in tier.columns])
@@ -85,6 +89,8 @@ def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
     outputs = plan.served
     own_tier = {tier.feature: at for tier, at in plan.tier_indices.items() if tier.depth == 0}
     place = index_in(own_tier, F.col("feature"))
+    if len(own_tier) < len(header.plan.aggregates):
+        levels = levels.where(F.col("feature").isin(*own_tier))
     rows = levels.withColumn("tier", pick([*own_tier.values()], place) - F.col("depth"))
     if _has_classes(plan):
         class_index: Column = F.lit(0)
@@ -103,17 +109,48 @@ def _field_of_each(structs: str, field: str) -> Column:
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
-    joined = JoinedLevels.of(df, header, header.plan, levels, workspace)
+    plan, frame, values = header.plan, checked_lists(df, header.plan), {}
     refuse_collisions([column.name for column in header.columns], df.columns)
-    values = {column.name: joined.value(column) for column in header.columns}
-    return joined.frame.select(*map(col, df.columns), *named(values))
+    for name in [None, *plan.lists]:
+        columns = [column for column in header.columns if column.aggregate.listed == name]
+        if not columns:
+            continue
+        part = plan.of_list(name)
+        share = replace(workspace, budget=workspace.budget / (len(plan.lists) + 1)) if plan.lists else workspace
+        if name is None:
+            joined = JoinedLevels.of(frame, header, part, levels, share)
+            frame, values = joined.frame, {column.name: joined.value(column) for column in columns}
+            continue
+        beside = [bin_columns.level_text(df.schema[other], header.edges) for other in plan.beside(name)]
+        digest = pooling.digest_of(list_columns.items(df.schema[name], plan), beside)
+        items = list_columns.exploded(df.withColumn(pooling.DIGEST, digest), name, plan)
+        joined = JoinedLevels.of(items, header, part, levels, share)
+        of_item = {column: joined.value(column) for column in columns}
+        frame = pooling.Items(name, joined.frame, digest).pooled_into(frame, of_item)
+        values |= {column.name: F.col(pooling.working_name(column)) for column in columns}
+    return frame.select(*map(col, df.columns), *(values[column.name].alias(column.name) for column in header.columns))
+
+
+def checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
+    require(df, dict.fromkeys(plan.level_columns, "features"))
+    if plan.lists and df.isStreaming:
+        raise OutfoldError(f"a stream cannot pool the lists in {listed(plan.lists)}. Use `apply` in `foreachBatch`.")
+    return conforming.refuse_faults(df, list_columns.faults(df.schema, plan))
 
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
-    aggregates, joined = header.plan.aggregates, JoinedLevels.of(df, header, header.plan, levels, workspace)
-    measures = {f"feature{at}": shares(joined.source(each)) for at, each in enumerate(aggregates.values())}
-    measured = survey(joined.frame, [], measures)
-    return {name: Coverage(*measured[f"feature{at}"]) for at, name in enumerate(aggregates)}
+    """For a list, the shares are of its items."""
+    df, found = checked_lists(df, header.plan), {}
+    for name in [None, *header.plan.lists]:
+        plan = header.plan.of_list(name)
+        if not plan.tallies:
+            continue
+        rows = df if name is None else list_columns.exploded(df, name, plan)
+        aggregates, joined = plan.aggregates, JoinedLevels.of(rows, header, plan, levels, workspace)
+        measures = {f"feature{at}": shares(joined.source(each)) for at, each in enumerate(aggregates.values())}
+        measured = survey(joined.frame, [], measures)
+        found |= {feature: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(aggregates)}
+    return {feature: found[feature] for feature in header.plan.aggregates}
 
 
 def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> bool:
@@ -124,7 +161,8 @@ def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> boo
         return False
     target = schema[remembered.target]
     label = number(target) if key_columns.kind(target) == "float" else col(target.name)
-    signs = {"rows": F.count("*"), "labelled": F.count_if(label.isNotNull() & _is_before_the_cut(schema, remembered))}
+    is_labelled = label.isNotNull() & _is_before_the_cut(schema, header, remembered)
+    signs = {"rows": F.count("*"), "labelled": F.count_if(is_labelled)}
     if remembered.fingerprints and all(name in plain for name in remembered.labels):
         signs["fingerprint"] = fingerprint.of_rows(schema, header.spec, source)
         signs |= _count_sampled(schema, header, source, remembered)
@@ -148,13 +186,15 @@ def _count_sampled(schema: T.StructType, header: Header, source: Source, remembe
     if len(header.of(source).sample) < ENOUGH_SAMPLED_ROWS:
         return {}
     id_hashes, row_hashes = zip(*header.of(source).sample[:_MOST_SAMPLED_ROWS], strict=True)
-    is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes) & _is_before_the_cut(schema, remembered)
+    is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes)
+    is_sampled &= _is_before_the_cut(schema, header, remembered)
     agrees = fingerprint.row_hash(schema, header.spec, source).isin(*row_hashes)
     return {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
 
 
-def _is_before_the_cut(schema: T.StructType, remembered: TrainingRows) -> Column:
+def _is_before_the_cut(schema: T.StructType, header: Header, remembered: TrainingRows) -> Column:
     """Rows at or past the cut are a backtest, which is no leak."""
-    if remembered.cut is None or not time_columns.is_time(schema, remembered.time):
+    unit = header.spec.scheme.micros_per_unit
+    if remembered.cut is None or not time_columns.is_time(schema, remembered.time, unit):
         return F.lit(True)
-    return time_columns.micros(schema[str(remembered.time)]) < remembered.cut
+    return time_columns.micros(schema[str(remembered.time)], unit) < remembered.cut

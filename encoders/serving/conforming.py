@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from outfold.core import keys
 from outfold.core.instants import DAY
-from outfold.engine.columns import col, index_in, one_of, require
+from outfold.engine.columns import col, index_in, one_of
 from outfold.engine.timestamps import iso_micros, iso_text
 from outfold.inputs import bin_columns, key_columns, level_columns
 from outfold.inputs.validation import Fault, survey
@@ -80,7 +80,8 @@ def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
     Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level. Normalizing
     is left to the fit that follows, so that a batch which was fitted once is still known by its fingerprint.
     """
-    columns = [column for column in header.plan.level_columns if column in df.columns]
+    plan = header.plan
+    columns = [column for column in plan.level_columns if column in df.columns and column not in plan.lists]
     checked, changed = _rewrite_columns(df, header, levels, columns)
     if not changed:
         return checked
@@ -102,7 +103,6 @@ def _rewrite_columns(
     df: DataFrame, header: Header, levels: DataFrame, columns: list[str]
 ) -> tuple[DataFrame, dict[str, Column]]:
     """`match_levels`, short of normalizing."""
-    require(df, dict.fromkeys(columns, "features"))
     schema, stored = df.schema, StoredTexts(header, levels)
     faults = bin_columns.faults(schema, columns, header.edges)
     texts = {}
@@ -111,7 +111,7 @@ def _rewrite_columns(
         if rule._replace(normalize=False) != matching.UNCHANGED:
             texts[name], refused = _rewritten(name, key_columns.text(schema[name]), rule)
             faults += refused
-    return _refuse_faults(df, faults), texts
+    return refuse_faults(df, faults), texts
 
 
 def stored_texts(values: Iterable[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
@@ -152,7 +152,7 @@ def _on_clock(name: str, text: Column, clock: str) -> tuple[Column, list[Fault]]
     return F.coalesce(date.cast("string"), text), faults
 
 
-def _refuse_faults(df: DataFrame, faults: list[Fault]) -> DataFrame:
+def refuse_faults(df: DataFrame, faults: list[Fault]) -> DataFrame:
     """A batch is checked now. A stream fails when it meets such a row."""
     if not df.isStreaming:
         if faults:

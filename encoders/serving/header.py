@@ -136,6 +136,8 @@ class Header:
             shape += [aggregate.source.target, self.classes(aggregate.source)]
             shape += [aggregate.stem, aggregate.outputs, aggregate.tiers]
             shape += [(plan.bins.get(column), column in plan.normalized) for column in aggregate.feature.path]
+            if aggregate.listed:
+                shape += [plan.lists[aggregate.listed], aggregate.feature.pool]
         return shape
 
     def edges_of(self, feature: str) -> list[tuple[float, ...] | None]:

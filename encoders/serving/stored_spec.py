@@ -33,7 +33,9 @@ def read_spec(stored: Mapping[str, Any]) -> tuple[Spec, tuple[str, ...]]:
 
 
 def _refuse_unknown_serving_keys(stored: Mapping[str, Any]) -> None:
-    unknown = [f"outputs: {output}" for output in stored.get("outputs", ()) if output not in OUTPUTS]
+    unknown = []
+    for settings in (stored, *stored["features"]):
+        unknown += [f"outputs: {output}" for output in settings.get("outputs", ()) if output not in OUTPUTS]
     for feature in stored["features"]:
         unknown += [f"features.{key}" for key in feature if key not in Feature.model_fields]
     if unknown:

@@ -83,7 +83,7 @@ def of(seen: Snapshot, name: str, depth: int = 0) -> DataFrame:
 
     A lookup takes the latest row at or before its time. So a level that has left the window keeps getting
     rows, with its fallback; otherwise its last rate would stand for ever. At a `depth`, the levels are the parents,
-    with what an unseen level below each gets.
+    with what an unseen level below each gets. A list's table is keyed by the item, and the reader pools the items.
     """
     header = seen.header(seen.resolve(None))
     features = {feature.name: feature for feature in header.spec.features}
@@ -111,7 +111,7 @@ def _with_values(
             grid = _joined(grid, _values_by_class(levels, header), level, f"values{at}at{tier.depth}")
         priors = rows.where(F.col("kind") == "prior")
         grid = _joined(grid, _values_by_class(priors, header), F.lit(None), f"priors{at}")
-        for column in aggregate.columns(header.classes(aggregate.source)):
+        for column in aggregate.columns(header.classes(aggregate.source), pooled=False):
             columns[column.name] = _value(column, header, tiers, at)
     return grid.select(*named(columns))
 

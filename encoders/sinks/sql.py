@@ -1,6 +1,6 @@
 """The same lookup as warehouse SQL: from the current version, or from the one that was live at each row's time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from outfold.serving import matching
 from outfold.serving.conforming import StoredTexts
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit
-from outfold.sinks import sql_bins, sql_keys, sql_timeline, sql_values
+from outfold.sinks import sql_bins, sql_keys, sql_lists, sql_timeline, sql_values
 from outfold.spec import Tier
 from outfold.spec.plan import OutputColumn, Tally
 from outfold.storage import sql_names
@@ -78,6 +78,7 @@ class Serving:
     def queries(self, dialect: str, tables: Tables) -> tuple[exp.Select, exp.Select]:
         """That of the view, and the one that encodes the source from it."""
         header = self.header
+        sql_lists.refuse_lacking(dialect, [*header.plan.lists])
         timed = [name for name, kind in header.kinds.items() if kind == "time"]
         if timed:
             raise OutfoldError(
@@ -129,23 +130,67 @@ class _Join:
     stored: exp.Table  # the rows of one version, or with a time those of all
 
     def query(self, source: exp.Table, timeline: exp.Table | None = None) -> exp.Select:
-        header, time = self.serving.header, self.serving.time
-        values = [exp.alias_(self._value(added), added.name, quoted=True) for added in header.columns]
-        query = exp.select(every_column("i"), *values).from_(aliased(source, "i"))
+        header = self.serving.header
+        query, texts = self._looked_up(aliased(source, "i"), None, timeline)
+        values = {added: self._value(added) for added in header.columns if not added.pool}
+        for at, name in enumerate(header.plan.lists):
+            alias, whole = f"l{at}", sql_lists.whole_list(column("i", name), self.dialect)
+            is_own = self._exact(column(alias, "asked")).eq(self._asked(whole, name, texts))
+            query = self._joined(query, self._pooled(source, name, timeline), alias, is_own)
+            values |= {added: column(alias, added.name) for added in header.columns if added.aggregate.listed == name}
+        named = [exp.alias_(values[added], added.name, quoted=True) for added in header.columns]
+        return query.select(every_column("i"), *named)
+
+    def _looked_up(
+        self, rows: exp.Expr, listed: str | None, timeline: exp.Table | None
+    ) -> tuple[exp.Select, dict[str, exp.Expr]]:
+        """The rows, or one list's items, joined to their levels and priors. Also each level column's text."""
+        whole_plan, time = self.serving.header.plan, self.serving.time
+        plan = whole_plan.of_list(listed)
+        query = exp.Select().from_(rows)
         if timeline and time:
-            is_live = sql_timeline.is_live("v", column("i", time), self.dialect)
+            scheme = plan.spec.scheme
+            unit = scheme.micros_per_unit if time == scheme.sequence else None
+            is_live = sql_timeline.is_live("v", column("i", time), unit, self.dialect)
             query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
 
         texts = {}
-        for at, name in enumerate(header.plan.level_columns):
+        plain = [name for name in plan.level_columns if name not in plan.lists]
+        for at, name in enumerate([listed, *plan.beside(listed)] if listed else plain):
             query, texts[name] = self._with_text(query, name, at)
-        for at, tier in enumerate(header.plan.tiers):
+        if listed:
+            texts[listed] = exp.Nullif(this=texts[listed], expression=text(""))
+        for tier in plan.tiers:
             level = sql_keys.key([texts[name].copy() for name in tier.columns])
-            query = self._with_levels(query, tier, level, at)
-        for tally in header.plan.tallies:
+            query = self._with_levels(query, tier, level, whole_plan.tier_indices[tier])
+        for tally in plan.tallies:
             priors = self._by_class(tally, ["te", *tally.served_at(0)])
             query = self._joined(query, self._grouped("prior", tally.aggregates[0].name, priors), f"p{tally.index}")
-        return query
+        return query, texts
+
+    def _pooled(self, source: exp.Table, name: str, timeline: exp.Table | None) -> exp.Select:
+        """The columns of one list's features, for whatever any row has `asked`."""
+        header, time = self.serving.header, self.serving.time
+        carried = list(dict.fromkeys([*header.plan.beside(name), *filter(None, [time])]))
+        items = sql_lists.items(source, name, header.plan.lists[name], carried, self.dialect)
+        query, texts = self._looked_up(items.subquery(identifier("i")), name, timeline)
+
+        keys = {"asked": self._asked(column("i", sql_lists.WHOLE_LIST), name, texts)}
+        if time:
+            keys["version"] = column("v", "version")
+        selected, names = keys | {"item": texts[name]}, {}
+        for added in header.columns:
+            if added.aggregate.listed == name:
+                place = header.plan.tier_indices[added.tiers[0]]
+                names[added] = f"{added.output}_{place}_{added.class_index}"
+                selected[names[added]] = self._value(added)
+        by_item = query.select(*(exp.alias_(value, each, quoted=True) for each, value in selected.items()))
+        return sql_lists.pooled(by_item.distinct(), [*keys], names)
+
+    def _asked(self, whole_list: exp.Expr, name: str, texts: Mapping[str, exp.Expr]) -> exp.Expr:
+        """One text for all that a row's pooled values depend on."""
+        beside = [texts[other].copy() for other in self.serving.header.plan.beside(name)]
+        return sql_keys.key([sql_values.exact(whole_list, self.dialect), *beside])
 
     def _with_text(self, query: exp.Select, name: str, at: int) -> tuple[exp.Select, exp.Expr]:
         """The query, with the joins that a level column needs, and the text that the fit stored for that column."""

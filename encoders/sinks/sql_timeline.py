@@ -70,9 +70,13 @@ def _has_entered(rates: exp.Table, history: History) -> exp.Expr:
     return exp.or_(is_recorded, exp.and_(records_none, column("r", "version").isin(*map(text, history.inferred))))
 
 
-def is_live(timeline: str, time: exp.Column, dialect: str) -> exp.Expr:
-    """True for exactly one row of the timeline. A null time belongs before the first version."""
-    micros, start, end = _micros(time, dialect), column(timeline, "valid_from"), column(timeline, "valid_until")
+def is_live(timeline: str, time: exp.Column, unit: int | None, dialect: str) -> exp.Expr:
+    """True for exactly one row of the timeline. A null time belongs before the first version.
+
+    With a `unit`, the time is a number, each of which is so many microseconds.
+    """
+    micros = exp.cast(time.copy(), "double") * unit if unit else _micros(time, dialect)
+    start, end = column(timeline, "valid_from"), column(timeline, "valid_until")
     has_begun = exp.or_(start.is_(exp.null()), micros >= start)
     return exp.and_(has_begun, exp.or_(end.is_(exp.null()), micros < end, time.is_(exp.null())))
 

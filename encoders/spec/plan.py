@@ -122,6 +122,10 @@ class Plan:
     def only(self, source: Source) -> Plan:
         return Plan(self.spec, tuple(tally for tally in self.tallies if tally.source == source))
 
+    def reading(self, target: Source) -> Plan:
+        """The tallies that the target's labels bear on."""
+        return self.where(lambda aggregate: target in (aggregate.source, aggregate.source.awaits))
+
     def where(self, is_kept: Callable[[Aggregate], bool]) -> Plan:
         """Only some of the aggregates. Their tallies keep their `index`."""
         tallies = [replace(tally, aggregates=tuple(filter(is_kept, tally.aggregates))) for tally in self.tallies]
@@ -130,6 +134,10 @@ class Plan:
     def of_list(self, column: str | None) -> Plan:
         """The aggregates whose levels hold an item of this column's lists, or with None those that hold no item."""
         return self.where(lambda aggregate: aggregate.listed == column) if self.lists else self
+
+    def beside(self, column: str) -> list[str]:
+        """The plain columns that make up levels together with the items of this column's lists."""
+        return _distinct(name for grouping in self.of_list(column).groupings for name in grouping if name != column)
 
     @cached_property
     def lists(self) -> dict[str, str]:
@@ -239,7 +247,8 @@ class Plan:
         """Every column that a fit reads, with the setting that names it."""
         spec = self.spec
         settings = dict.fromkeys(self.level_columns, "features") | dict.fromkeys(spec.id, "id")
-        for source in self.witnesses:
+        awaited = [source.awaits for source in self.sources if source.awaits]
+        for source in _distinct([*self.targets, *awaited]) or [ROWS]:
             named = {key: getattr(source, key) for key in ("target", "weight", "trials", "entity")}
             named |= {f"scheme.{key}": column for key, column in spec.scheme.columns.items()}
             named["scheme.label_time"] = source.label_time

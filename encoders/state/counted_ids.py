@@ -24,13 +24,15 @@ def are_kept(plan: Plan) -> bool:
 
 
 def bit_of(source: Source, plan: Plan) -> int:
+    """The sources that await a label count the same rows, and share one."""
+    if source.awaits:
+        source = next(each for each in plan.sources if each.awaits)
     return 1 << plan.sources.index(source)
 
 
 def of_rows(rows: Rows, sources: list[Source]) -> DataFrame:
-    bits = []
-    for source in sources:
-        bits.append(F.when(rows.labels(source).weight > 0, bit_of(source, rows.plan)).otherwise(0))
+    by_bit = {bit_of(source, rows.plan): source for source in sources}
+    bits = [F.when(rows.labels(source).weight > 0, bit).otherwise(0) for bit, source in by_bit.items()]
     columns = {
         "id_hash": fingerprint.id_hash(rows.df.schema, rows.spec),
         "sources": total(bits),

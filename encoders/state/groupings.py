@@ -3,17 +3,20 @@
 The grouping after the tally's last is the whole table, from which the prior comes. Its feature is null.
 """
 
-from pyspark.sql import Column
+from collections.abc import Callable
+
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import pick
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Tally
+from outfold.stats.groupings import in_each_level
 
 
-def keys_of(rows: Rows, tally: Tally) -> Column:
-    """A row's level in each grouping, as an array."""
-    return F.array(*map(rows.key, [*tally.groupings, ()]))
+def in_each(rows: Rows, tally: Tally, select: Callable[[DataFrame, Column], DataFrame]) -> DataFrame:
+    """`in_each_level`, for the tally's groupings and the whole table."""
+    return in_each_level(rows, [*tally.groupings, ()], select)
 
 
 def is_whole_table(tally: Tally) -> Column:

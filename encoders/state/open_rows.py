@@ -13,7 +13,6 @@ from outfold.inputs.rows import Rows
 from outfold.spec.plan import Plan, Tally
 from outfold.state import groupings
 from outfold.state.timeline import time_of
-from outfold.stats.groupings import by_grouping
 
 
 def are_kept(plan: Plan) -> bool:
@@ -33,14 +32,13 @@ def entity_of(rows: Rows, tally: Tally) -> dict[str, Column]:
 def of_rows(rows: Rows, tally: Tally) -> DataFrame:
     labels = rows.labels(tally.source)
     columns = {
-        "keys": groupings.keys_of(rows, tally),
         "row_id": rows.key(rows.spec.id),
         "time": time_of(rows),
         "weight": labels.given_weight,
         "trials": F.lit(None).cast("double") if labels.trials is None else labels.trials,
         **entity_of(rows, tally),
     }
-    return by_grouping(rows.df.select(*named(columns)))
+    return groupings.in_each(rows, tally, lambda df, keys: df.select(keys, *named(columns)))
 
 
 def stored(tally: Tally, open_rows: DataFrame, cut: int) -> DataFrame:

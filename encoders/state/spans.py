@@ -1,7 +1,7 @@
 """Spans: sums with the cuts at which they count. They let a version move to a later cut without its rows.
 
 In memory a span has a `grouping`, a `level`, `after`, `until`, `row_id` and the measures. With an `entity` it has a
-digest of that, and with a half life the `moment` at which its sums stand.
+digest of that, with a half life the `moment` at which its sums stand, and with `times` the `moment` of its rows.
 """
 
 from collections.abc import Sequence
@@ -12,15 +12,14 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.measures import measure_names
 from outfold.aggregates.sums import Sums
-from outfold.engine.columns import named, one_row_each
+from outfold.engine.columns import named, one_row_each, stacked
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Tally
 from outfold.state import groupings, open_rows
 from outfold.state.timeline import Span, Timeline, time_of
-from outfold.stats import decay, entity_sums
+from outfold.stats import decay, entity_sums, latest_times
 from outfold.stats.classes import class_index_of, class_of, each_class, of_class, stored_sums
 from outfold.stats.decay import Decay
-from outfold.stats.groupings import by_grouping
 
 _LONG_AGO = -(2**62)
 
@@ -37,9 +36,9 @@ class Spans:
     @classmethod
     def of_rows(cls, rows: Rows, tally: Tally, cut: int | None) -> "Spans":
         """Each row's spans, once for each grouping. Without a cut, every labelled row counts for good."""
-        of_row = {"keys": groupings.keys_of(rows, tally), "row_id": _id_if_revisable(rows, cut)}
+        of_row = {"row_id": _id_if_revisable(rows, cut)}
         of_row |= open_rows.entity_of(rows, tally)
-        if tally.horizon.half_life:
+        if tally.horizon.half_life or tally.horizon.times:
             of_row["moment"] = time_of(rows)
 
         if cut is None:
@@ -47,11 +46,13 @@ class Spans:
         else:
             spans = Timeline(rows, tally).spans
         records = [{"after": span.after, "until": span.until, **span.measures} for span in spans]
-        by_span = one_row_each(rows.df, records, *named(of_row))
-        counting = by_span.where(F.col("after").isNotNull() & (F.col("n") > 0))
+
+        def counting(df: DataFrame, keys: Column) -> DataFrame:
+            by_span = one_row_each(df, records, keys, *named(of_row))
+            return by_span.where(F.col("after").isNotNull() & (F.col("n") > 0))
 
         labels = rows.labels(tally.source)
-        return cls(by_grouping(counting), tally, labels.classes, labels.origin)
+        return cls(groupings.in_each(rows, tally, counting), tally, labels.classes, labels.origin)
 
     @classmethod
     def restored(cls, stored: DataFrame, tally: Tally, classes: Sequence[str] | None, origin: float) -> "Spans":
@@ -73,7 +74,7 @@ class Spans:
         columns |= {name: measures[name] for name in measure_names(tally, classes)}
         if tally.source.entity:
             columns["entity"] = F.col("entity")
-        if tally.horizon.half_life:
+        if tally.horizon.half_life or tally.horizon.times:
             columns["moment"] = F.unix_micros("moment")
         frame = stored.select(*named(columns)).where(F.col("grouping").isNotNull())
         return cls(frame, tally, classes, origin)
@@ -81,6 +82,11 @@ class Spans:
     @property
     def measures(self) -> list[str]:
         return measure_names(self.tally, self.classes)
+
+    @property
+    def measures_read(self) -> list[str]:
+        """Those that `read_at` gives."""
+        return [*self.measures, "age"] if self.tally.horizon.times else self.measures
 
     @property
     def once_each(self) -> DataFrame:
@@ -98,6 +104,10 @@ class Spans:
         if cut is None:
             return self.frame
         counting, level = self.unexpired(cut).frame.where(F.col("after") < cut), ["grouping", "level"]
+        if self.tally.horizon.times:
+            age = latest_times.age(F.max("moment"), F.lit(cut)).alias("age")
+            sums = [F.sum(name).alias(name) for name in self.measures]
+            return latest_times.within_times(counting, self.tally, level).groupBy(*level).agg(*sums, age)
         if self.tally.source.entity:
             once = entity_sums.once(self.tally, self._sums, self._class_indices, self.origin)
             return self._summed(counting, [*level, "entity"]).select(*level, *named(once))
@@ -124,15 +134,24 @@ class Spans:
         after = F.when(F.col("after") < cut, _LONG_AGO).otherwise(F.col("after"))
         begun = self.unexpired(cut).frame.withColumn("after", after)
         identity = ["row_id", "entity"] if self.tally.source.entity else ["row_id"]
-        merged = self._summed(begun, ["grouping", "level", "after", "until", *identity])
+        keys = ["grouping", "level", "after", "until", *identity]
+        if self.tally.horizon.times:
+            begun, keys = self._less_pushed_out(begun), [*keys, "moment"]
+        merged = self._summed(begun, keys)
 
         columns = groupings.stored(self.tally) | {"class": class_of(self.classes)}
         columns |= stored_sums(of_class(self._sums, self._class_indices))
         columns["visible_after"] = F.timestamp_micros(F.when(F.col("after") != _LONG_AGO, F.col("after")))
         columns["visible_until"] = F.timestamp_micros("until")
-        if self.tally.horizon.half_life:
+        if self.tally.horizon.half_life or self.tally.horizon.times:
             columns["moment"] = F.timestamp_micros("moment")
         return each_class(merged, self._class_indices).select(*identity, *named(columns))
+
+    def _less_pushed_out(self, begun: DataFrame) -> DataFrame:
+        """Only a span that counts for good, and cannot be replaced, pushes an older one out for good."""
+        is_settled = (F.col("after") == _LONG_AGO) & F.col("until").isNull() & F.col("row_id").isNull()
+        kept = latest_times.within_times(begun.where(is_settled), self.tally, ["grouping", "level"])
+        return stacked([kept, begun.where(~is_settled)])
 
     @property
     def _class_indices(self) -> range:

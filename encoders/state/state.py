@@ -70,7 +70,8 @@ class State:
         statistics = []
         for _, ledger in sorted(self.ledgers.items()):
             spans = ledger.spans
-            statistics.append(Statistics.aggregate_sums(spans.tally, spans.read_at(cut), spans.measures, workspace))
+            sums = spans.read_at(cut)
+            statistics.append(Statistics.aggregate_sums(spans.tally, sums, spans.measures_read, workspace))
         return statistics
 
     def entries(self, cut: int | None) -> list[DataFrame]:

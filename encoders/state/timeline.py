@@ -8,10 +8,10 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.core.instants import duration
-from outfold.inputs import time_columns
 from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Tally
+from outfold.spec.sources import Source
 
 
 class Span(NamedTuple):
@@ -24,7 +24,16 @@ class Span(NamedTuple):
 
 def time_of(rows: Rows) -> Column:
     """In microseconds since 1970, as all times here are."""
-    return time_columns.micros(rows.df.schema[rows.spec.scheme.columns["time"]])
+    return rows.micros(rows.spec.scheme.columns["time"])
+
+
+def known_at(rows: Rows, source: Source) -> Column:
+    """When the row's label became known: null if it has not."""
+    known = time_of(rows) + duration(source.delay)
+    if source.label_time:
+        arrived = rows.micros(source.label_time)
+        known = F.greatest(known, arrived) if source.delay else arrived
+    return F.when(rows.labels(source).y[0].isNotNull(), known)
 
 
 @dataclass(frozen=True)
@@ -49,12 +58,7 @@ class Timeline:
 
     @property
     def known(self) -> Column:
-        """When the row's label became known: null if it has not."""
-        source, known = self.tally.source, self.matured
-        if source.label_time:
-            arrived = time_columns.micros(self.rows.df.schema[source.label_time])
-            known = F.greatest(known, arrived) if source.delay else arrived
-        return F.when(self.labels.y[0].isNotNull(), known)
+        return known_at(self.rows, self.tally.source)
 
     def is_known_before(self, cut: int) -> Column:
         return F.coalesce(self.known < cut, F.lit(False))
@@ -68,6 +72,8 @@ class Timeline:
         else:
             expires = F.lit(None).cast("long")
             begins = self.known
+        if awaited := self.tally.source.awaits:
+            expires = F.least(expires, known_at(self.rows, awaited))
         spans = [Span(begins, expires, self.rows.measures(self.tally))]
 
         provisional = self.tally.source.provisional

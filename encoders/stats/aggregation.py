@@ -27,8 +27,8 @@ from outfold.engine.differences import ratio
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
 from outfold.inputs.stability import CHANGED, refusing_changes
-from outfold.spec.plan import Tally
-from outfold.stats.groupings import by_grouping, with_parent
+from outfold.spec.plan import Grouping, Tally
+from outfold.stats.groupings import in_each_level, with_parent
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 
 CellTotals = Mapping[str, float]  # each measure, over all the levels of one cell
@@ -73,15 +73,15 @@ class Statistics:
         limits.at_most(limits.STATISTICS_PER_LEVEL, sums_per_level, what, "Use fewer folds.")
 
         groupings = list(rows.plan.groupings)
-        if spec.entity:
-            groupings.append(())  # an entity counts once in each level, and once in the whole table
-        keys = F.array(*map(rows.key, groupings)).alias("keys")
-        units = [_units(rows, tally, keys, cell) for tally in tallies]
+        if spec.entity or rows.plan.lists:
+            groupings.append(())  # an entity or a list counts once in each of its levels, and once in the whole table
+        units = [_units(rows, tally, groupings, cell) for tally in tallies]
         if spec.entity:
             packed = stacked(map(partial(_packed_entities, rows), tallies, units, packings))
         else:
             # Packed before the rows are multiplied by the groupings, so that it is done once.
-            packed = by_grouping(rows.df.select(keys, cell.alias("cell"), *named(amounts_of(rows, packings))))
+            amounts = named({"cell": cell} | amounts_of(rows, packings))
+            packed = in_each_level(rows, groupings, lambda df, keys: df.select(keys, *amounts))
         statistics = cls._aggregate(tallies, packed, packings, cells, workspace)
         return [replace(each, units=its_units) for each, its_units in zip(statistics, units, strict=True)]
 
@@ -157,14 +157,15 @@ def read_payload(payload: Column, split: Column, accumulators: Sequence[str]) ->
     return lambda accumulator: F.get(payload, split * len(accumulators) + accumulators.index(accumulator))
 
 
-def _units(rows: Rows, tally: Tally, keys: Column, cell: Column) -> DataFrame:
+def _units(rows: Rows, tally: Tally, groupings: Sequence[Grouping], cell: Column) -> DataFrame:
     """What counts in a level: a labelled row with its `trials`, or the mean of one entity's rows there."""
     of_source, entity = rows.labels(tally.source), tally.source.entity
     trials = F.lit(1.0) if of_source.trials is None else of_source.trials
     labels = {f"y{class_index}": y for class_index, y in enumerate(of_source.y)}
     unit = {"cell": cell, "weight": of_source.unit_weight, "trials": trials}
     unit["entity"] = rows.key([entity] if entity else [])
-    units = by_grouping(rows.df.select(keys, *named(unit | labels))).where(F.col("weight") > 0)
+    units = in_each_level(rows, groupings, lambda df, keys: df.select(keys, *named(unit | labels)))
+    units = units.where(F.col("weight") > 0)
     if not entity:
         return units
     means = {name: ratio(F.sum(F.col(name) * F.col("trials")), F.sum("trials")) for name in labels}

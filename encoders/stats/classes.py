@@ -15,7 +15,7 @@ def each_class(df: DataFrame, class_indices: range) -> DataFrame:
 
 def of_class(sums: Sums, class_indices: range) -> Sums:
     """The sums of the row's class, under the class index 0."""
-    chosen = {name: value for name, value in sums.measures.items() if name in ("n", "rows")}
+    chosen = {name: value for name, value in sums.measures.items() if name in ("n", "rows", "age")}
     for stem in ("sum", "squares"):
         if f"{stem}0" in sums.measures:
             by_class = [sums.measures[f"{stem}{index}"] for index in class_indices]

@@ -1,13 +1,14 @@
 """Frames that hold the levels of all groupings together, told apart by `grouping`, an index into `tally.groupings`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import named, pick
+from outfold.engine.columns import named, pick, stacked
 from outfold.inputs import key_columns
-from outfold.spec.plan import Tally
+from outfold.inputs.rows import Rows
+from outfold.spec.plan import Grouping, Tally
 
 _NO_GROUPING = -1
 
@@ -16,6 +17,27 @@ def by_grouping(df: DataFrame) -> DataFrame:
     """A row with `grouping` and `level` for each of the `keys`, which are the frame's first column."""
     # Without `outer`, Spark would build the keys twice, to see that there are any.
     return df.select(F.posexplode_outer("keys").alias("grouping", "level"), *df.columns[1:])
+
+
+def in_each_level(
+    rows: Rows, groupings: Sequence[Grouping], select: Callable[[DataFrame, Column], DataFrame]
+) -> DataFrame:
+    """What `select` makes of the rows, once for each `grouping` and `level` that a row is in.
+
+    It is given the rows and their `keys`, which must be the first column that it gives.
+    """
+    lists, parts = rows.plan.lists, []
+    for column in [None, *lists]:
+        indices = []
+        for index, grouping in enumerate(groupings):
+            if column == next((name for name in grouping if name in lists), None):
+                indices.append(index)
+        if indices:
+            view = rows.of_list(column)
+            keys = F.array(*(view.key(groupings[index]) for index in indices)).alias("keys")
+            part = by_grouping(select(view.df, keys))
+            parts.append(part.withColumn("grouping", pick(indices, F.col("grouping"))) if lists else part)
+    return stacked(parts)
 
 
 def with_parent(

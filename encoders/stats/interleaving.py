@@ -6,6 +6,7 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from outfold.engine.columns import col, named, own, stacked
+from outfold.stats.buckets import Buckets
 from outfold.stats.running_sums import Shuffle
 
 LEVEL, BUCKET, POSITION = own("key"), own("bucket"), own("position")
@@ -20,7 +21,7 @@ def interleaved(frame: DataFrame, events: DataFrame, shuffle: Shuffle, merge: Me
     readers = frame.withColumns({LEVEL: shuffle.level, POSITION: shuffle.position}).withColumn(BUCKET, bucket)
     events = events.withColumn(BUCKET, bucket)
     if shuffle.buckets.hot[shuffle.grouping]:
-        events = stacked([events, _offsets(events, shuffle, merge)])
+        events = stacked([events, offsets(events, shuffle.buckets, shuffle.grouping, merge)])
     return stacked([readers.withColumn(_IS_EVENT, F.lit(False)), events.withColumn(_IS_EVENT, F.lit(True))])
 
 
@@ -36,9 +37,9 @@ def rows_of(frame: DataFrame, together: DataFrame, sums: Mapping[str, Column]) -
     return summed.where(~F.col(_IS_EVENT)).drop(_IS_EVENT)
 
 
-def _offsets(events: DataFrame, shuffle: Shuffle, merge: Merge) -> DataFrame:
+def offsets(events: DataFrame, buckets: Buckets, grouping: int, merge: Merge) -> DataFrame:
     """A hot level's merged events, once for each later bucket. They have no position, and so sort first there."""
-    last = len(shuffle.buckets) - 1
-    is_hot = shuffle.buckets.is_hot(shuffle.grouping, F.col(LEVEL))
+    last = len(buckets) - 1
+    is_hot = buckets.is_hot(grouping, F.col(LEVEL))
     merged = merge(events.where(is_hot & (F.col(BUCKET) < last)))
     return merged.withColumn(BUCKET, F.explode(F.sequence(F.col(BUCKET) + 1, F.lit(last))))

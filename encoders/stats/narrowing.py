@@ -33,7 +33,7 @@ def on_narrow_rows(
     width = sum(1 if key_columns.has_text(field) else _COLUMNS_IN_A_NESTED_ONE for field in others)
     shuffles = len(rows.plan.groupings) * len(positions)
     # An engine without the long form cannot spill a join, and would have to hold all the sums in memory.
-    if width * shuffles < WORTH_A_JOIN or not long_form.runs_on(rows.df):
+    if rows.exploded or width * shuffles < WORTH_A_JOIN or not long_form.runs_on(rows.df):
         return find(rows)
     narrow = find(replace(rows, df=rows.df.select(*map(col, kept))))
     sums = [name for name in narrow.frame.columns if name not in kept]
@@ -41,7 +41,7 @@ def on_narrow_rows(
 
 
 def _standpoint(rows: Rows, positions: Sequence[Column]) -> Column:
-    levels = [rows.key([column]) for column in rows.plan.level_columns]
+    levels = [rows.key([column]) for column in rows.plan.level_columns if column not in rows.plan.lists]
     return key_columns.joined([*(position.cast(T.StringType()) for position in positions), *levels])
 
 

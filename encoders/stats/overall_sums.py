@@ -36,7 +36,8 @@ def add_with_overall(
 
     frame, readers = running.add_sums(frame, groupings, workspace)
     if needs_overall and all_positions:
-        frame = _join_overall(frame, EventTotals(rows, summer.events, summer.accumulators), position, all_positions)
+        totals = EventTotals(rows.once_each, summer.events, summer.accumulators)
+        frame = _join_overall(frame, totals, position, all_positions)
     return frame, readers | {ROOT: lambda accumulator: F.col(_overall(accumulator))}
 
 

@@ -20,6 +20,7 @@ from outfold.aggregates.measures import counts_only
 from outfold.aggregates.sums import Sums
 from outfold.engine.columns import named, total
 from outfold.inputs.rows import Rows
+from outfold.spec import lists
 from outfold.spec.plan import Tally
 
 ReadAccumulator = Callable[[str], Column]  # from an accumulator's name to its value
@@ -61,7 +62,10 @@ class Packing:
     def fastest(cls, rows: Rows, tally: Tally) -> "Packing":
         """Two counts to a long where they fit, which halves the sums that an aggregation keeps."""
         measures = list(rows.measures(tally))
-        if not counts_only(tally) or rows.labels(tally.source).most_counted > _MOST_ROWS_IN_A_HALF:
+        most_counted = rows.labels(tally.source).most_counted
+        if rows.plan.lists and not rows.spec.scheme.has_cut:  # the sums of all a list's levels are added up too
+            most_counted *= lists.MOST_ITEMS
+        if not counts_only(tally) or most_counted > _MOST_ROWS_IN_A_HALF:
             return cls.plain(measures)
         slots = {}
         for index, measure in enumerate(measures):

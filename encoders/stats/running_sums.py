@@ -4,7 +4,7 @@ This module plans the shuffles. What happens in each is up to a `Summer`: `runni
 `decayed_sums` and `entity_sums` the others.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -36,6 +36,14 @@ class Shuffle(NamedTuple):
     position: Column
     buckets: Buckets
     grouping: int  # its index in `buckets.hot`
+    columns: Sequence[Grouping]  # its own, or in long form those of each piece
+
+    def rows_for(self, groupings: Collection[Grouping]) -> DataFrame | None:
+        """Those that it places in one of these groupings, if any."""
+        pieces = [at for at, columns in enumerate(self.columns) if columns in groupings]
+        if len(pieces) == len(self.columns):
+            return self.rows.df
+        return self.rows.df.where(F.col(AT).isin(pieces)) if pieces else None
 
     def bucket_of(self, level: str, position: str) -> Column:
         """From two working columns."""
@@ -65,6 +73,14 @@ class RunningSums:
         self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace
     ) -> tuple[DataFrame, dict[Grouping, ReadAccumulator]]:
         """The frame with more working columns, and for each grouping the way to read them."""
+        of_items = [columns for columns in groupings if self.rows.exploded in columns]
+        if 0 < len(of_items) < len(groupings):
+            others = [columns for columns in groupings if columns not in of_items]
+            frame, readers = self.add_sums(frame, of_items, workspace)
+            once_each = replace(self, rows=self.rows.once_each, name=f"{self.name}_rows")
+            frame, readers_of_others = once_each.add_sums(frame, others, workspace)
+            return frame, {columns: (readers | readers_of_others)[columns] for columns in groupings}
+
         shuffles = len(groupings) * self.draws
         if len(groupings) > 1 and shuffles > MOST_SHUFFLES and long_form.runs_on(frame):
             frame = self._add_in_long_form(frame, groupings, workspace)
@@ -75,9 +91,9 @@ class RunningSums:
     def _add_in_turn(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
         rows = self.rows
         buckets = Buckets.estimate(rows, self.position, groupings, workspace.partitions)
-        shuffles = [
-            Shuffle(rows, rows.key(columns), self.position, buckets, at) for at, columns in enumerate(groupings)
-        ]
+        shuffles = []
+        for at, columns in enumerate(groupings):
+            shuffles.append(Shuffle(rows, rows.key(columns), self.position, buckets, at, [columns]))
         for grouping, add in enumerate(self.summer.prepare(shuffles)):
             frame = workspace.chained(add(frame, self._column_names(grouping)), operators=10)
             workspace.steps.append(f"{', '.join(groupings[grouping]) or 'the prior'}: {buckets.described(grouping)}")
@@ -95,7 +111,8 @@ class RunningSums:
             hot += [f"{grouping}" if key is None else f"{grouping} {key}" for key in keys]  # as concat_ws writes them
         buckets = replace(by_grouping, hot=[hot])
 
-        [add] = self.summer.prepare([Shuffle(replace(self.rows, df=pieces), F.col(level), self.position, buckets, 0)])
+        shuffle = Shuffle(replace(self.rows, df=pieces), F.col(level), self.position, buckets, 0, groupings)
+        [add] = self.summer.prepare([shuffle])
         summed = add(pieces, self._column_names(0))
         workspace.steps.append(f"all {len(groupings)} in long form: {buckets.described(0)}")
 

@@ -13,16 +13,16 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from outfold.engine import engine_of
-from outfold.engine.columns import one_row_each, own, stacked, total
+from outfold.engine.columns import named, one_row_each, own, stacked, total
 from outfold.engine.differences import from_arrow
+from outfold.stats import interleaving
 from outfold.stats.buckets import Buckets
 from outfold.stats.events import BucketOffset, Event, EventTotals
+from outfold.stats.latest_times import LatestTimes
 from outfold.stats.running_sums import AddSums, Shuffle
 
 _HASH = own("hash")
-_LEVEL = own("key")
-_BUCKET = own("bucket")
-_POSITION = own("position")
+_LEVEL, _BUCKET, _POSITION = interleaving.LEVEL, interleaving.BUCKET, interleaving.POSITION
 _IS_INPUT = own("is_input")
 
 
@@ -33,18 +33,30 @@ class PlainSums:
     events: Sequence[Event]  # the first has an `ahead`
     accumulators: Sequence[str]
     discrete: bool = True  # whether positions are longs
+    latest_times: Sequence[LatestTimes] = ()  # whose accumulators change by events of the level, and not of a row
 
     def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
         """One pass finds the offsets for all the shuffles."""
-        rows, _, position, buckets, _ = shuffles[0]
-        levels = [shuffle.level for shuffle in shuffles]
-        offsets = EventTotals(rows, self.events, self.accumulators).collect_offsets(levels, buckets)
-        return [
-            RunningWindow(
-                rows.df, level, position, self.events, self.accumulators, self.discrete, buckets, at, offsets[at]
-            ).added_to
-            for at, level in enumerate(levels)
-        ]
+        totals = EventTotals(shuffles[0].rows, self.events, self.accumulators)
+        offsets = totals.collect_offsets([shuffle.level for shuffle in shuffles], shuffles[0].buckets)
+        adders: list[AddSums] = []
+        for shuffle, its_offsets in zip(shuffles, offsets, strict=True):
+            changes = [each.changes(shuffle) for each in self.latest_times]
+            window = RunningWindow(
+                shuffle.rows.df,
+                shuffle.level,
+                shuffle.position,
+                self.events,
+                self.accumulators,
+                self.discrete,
+                shuffle.buckets,
+                shuffle.grouping,
+                its_offsets,
+                shuffle.rows.is_among,
+                [each for each in changes if each is not None],
+            )
+            adders.append(window.added_to)
+        return adders
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,8 @@ class RunningWindow:
     buckets: Buckets
     grouping: int  # its index in `buckets.hot`
     offsets: Sequence[BucketOffset]
+    is_source: Column  # of the frame's rows, those that are the source's
+    changes: Sequence[DataFrame]  # more events, each with a `level`, where it is `at`, and some of the accumulators
 
     def added_to(self, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
         """`frame`, which holds the source's rows, with each accumulator's running sum under its name in `names`."""
@@ -66,6 +80,7 @@ class RunningWindow:
             kinds.append(self._detached_rows())
         if self.offsets:
             kinds.append(self._offset_rows())
+        kinds += map(self._changing_rows, self.changes)
         sums = {names[accumulator]: self._running_sum(accumulator) for accumulator in self.accumulators}
         summed = self._presorted(stacked(kinds)).withColumns(sums).where(F.col(_IS_INPUT))
         working = set(summed.columns) - {*frame.columns, *sums}
@@ -85,7 +100,7 @@ class RunningWindow:
         if ahead is None:
             return F.lit(False)
         at_usual_distance = F.col(_at(index)).eqNullSafe(F.col(_POSITION) + ahead)
-        return at_usual_distance & (self._bucket_of(_at(index)) == self._bucket_of(_POSITION))
+        return self.is_source & at_usual_distance & (self._bucket_of(_at(index)) == self._bucket_of(_POSITION))
 
     @property
     def _has_detached_events(self) -> bool:
@@ -127,6 +142,19 @@ class RunningWindow:
             rows.append({_BUCKET: self._bucket_of(_at(index)), _POSITION: position, **amounts})
         detached = one_row_each(self._placed(self.source), rows, _LEVEL)
         return detached.where(F.col(_POSITION).isNotNull())
+
+    def _changing_rows(self, changes: DataFrame) -> DataFrame:
+        """They pose as detached events do. A hot level's are also summed into an offset for each later bucket."""
+        amounts = {_amount(0, name): F.col(name) for name in self.accumulators if name in changes.columns}
+        placed = changes.select(F.col("level").alias(_LEVEL), "at", *named(amounts))
+        placed = placed.withColumns({_BUCKET: self._bucket_of("at"), _POSITION: F.col("at") - self._first_distance})
+        if not self.buckets.hot[self.grouping]:
+            return placed.drop("at")
+
+        def merge(events: DataFrame) -> DataFrame:
+            return events.groupBy(_LEVEL, _BUCKET).agg(*(F.sum(name).alias(name) for name in amounts))
+
+        return stacked([placed.drop("at"), interleaving.offsets(placed, self.buckets, self.grouping, merge)])
 
     def _offset_rows(self) -> DataFrame:
         """They have no position, so each sorts before all the rows of its bucket."""

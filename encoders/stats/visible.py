@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from outfold.aggregates.sums import Sums, Visible
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Grouping, Tally
+from outfold.stats.pooling import Items
 
 ByAggregate = Mapping[str, Sequence[Visible]]  # there are several only under several permutations
 
@@ -19,6 +20,7 @@ class VisibleSums(NamedTuple):
 
     frame: DataFrame
     visible: ByAggregate
+    of_lists: Sequence[Items] = ()  # the sums of an aggregate that has a list are read from its items
 
 
 def as_they_stood(tally: Tally, sums_of: Callable[[Grouping], Sums]) -> dict[str, list[Visible]]:

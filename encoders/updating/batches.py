@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
+from outfold.core.errors import OutfoldError
 from outfold.engine.columns import col
 from outfold.inputs import fingerprint
 from outfold.inputs.checking import check_columns
@@ -63,7 +64,7 @@ def _read_rows(given: Input, rates: Rates, held: State) -> list[Share]:
     plan = check_columns(given.df, header.spec, is_batch=True)
     conformed = conform(given.df, header, rates.levels)
     rows = _scan(conformed, plan, header, given)
-    shares = [_share_of(rows, source, header, given) for source in plan.targets]
+    shares = [_share_of(rows, source, header, given) for source in plan.witnesses]
 
     repeated = [share for share in shares if rows.count and not share.is_new]
     if any(_is_corrected(share, header, held) for share in repeated):
@@ -75,17 +76,28 @@ def _read_rows(given: Input, rates: Rates, held: State) -> list[Share]:
                 shares[at] = share._replace(is_new=True, fingerprint=f"{share.fingerprint}-{digest}")
 
     are_new_rows = all(share.is_new for share in shares)  # and not only another target's labels for the same rows
-    return shares + [Share(source, rows, are_new_rows) for source in plan.sources if source not in plan.targets]
+    is_new = {share.source: share.is_new for share in shares}
+    for source in plan.sources:
+        if source.awaits and is_new[source.awaits] and not (are_new_rows or open_rows.are_kept(plan)):
+            raise OutfoldError(
+                f"the rates hold these rows as `pending` for {source.awaits.target!r}, and cannot tell them from the "
+                "others to end their wait. Fit with an `id` and a `label_time`, which let labels come later."
+            )
+        if source not in is_new:
+            shares.append(Share(source, rows, is_new[source.awaits] if source.awaits else are_new_rows))
+    return shares
 
 
 def _read_feed(feed: DataFrame, header: Header, held: State) -> list[Share]:
     """Each target takes its own labels, for the rows that it still holds."""
-    plan, shares = header.plan, []
+    plan, shares, waiting = header.plan, [], []
     for source in [each for each in plan.targets if each.target in feed.columns] or plan.targets:
-        completed = late_labels.complete(feed, plan, held.ledgers[plan.longest(source).index])
-        rows = _scan(completed, plan.only(source), header, Input(completed))
-        shares.append(_share_of(rows, source, header, Input(completed)))
-    return shares
+        completed = late_labels.complete(feed, plan, held.ledgers[plan.farthest(source).index])
+        rows = _scan(completed, plan.reading(source), header, Input(completed))
+        share = _share_of(rows, source, header, Input(completed))
+        shares.append(share)
+        waiting += [Share(each, rows, share.is_new) for each in rows.plan.sources if each.awaits]
+    return shares + waiting
 
 
 def _scan(df: DataFrame, plan: Plan, header: Header, given: Input) -> Rows:

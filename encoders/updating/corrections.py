@@ -23,4 +23,8 @@ def find_any(rows: Rows, held: Ledger, cut: int) -> bool:
     changed = unknown.join(earlier.drop("digest"), ["row_id", "grouping"], how="left_semi")
     in_window = open_rows.in_window(tally, unknown.where(groupings.is_whole_table(tally)), cut)
     back_in_window = in_window.join(held.replaceable_ids, F.col("row_id") == F.col(HELD_ID), how="left_anti")
-    return has_rows(stacked([changed.select("row_id"), back_in_window.select("row_id")]))
+    found = [changed.select("row_id"), back_in_window.select("row_id")]
+    if rows.plan.lists:  # a row may have lost an item
+        of_sent_rows = earlier.join(sent.select("row_id"), "row_id", how="left_semi")
+        found.append(of_sent_rows.join(sent.select("digest"), "digest", how="left_anti").select("row_id"))
+    return has_rows(stacked(found))

@@ -44,6 +44,7 @@ def complete(feed: DataFrame, plan: Plan, held: Ledger) -> DataFrame:
     _check_matches(joined.join(counted, _ID, how="left"), spec, may_have_expired)
 
     filled = {name: F.lit(None).cast("string") for name in plan.level_columns}
+    filled |= dict.fromkeys(plan.lists, F.lit(None).cast("array<string>"))
     filled[time] = F.timestamp_micros(_TIME)
     for name, value in ((source.weight, F.col(_WEIGHT)), (source.trials, F.col(_TRIALS)), (source.entity, F.lit(""))):
         if name:

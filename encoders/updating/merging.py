@@ -95,8 +95,8 @@ def _ids_of(rows: Rows) -> DataFrame:
 def _count_replaced(share: Share, held: State, cut: int | None) -> int:
     if cut is None or not share.rows.spec.id:
         return 0
-    longest = held.ledgers[share.rows.plan.longest(share.source).index]
-    return longest.among_replaceable(_ids_of(share.rows)).count()
+    farthest = held.ledgers[share.rows.plan.farthest(share.source).index]
+    return farthest.among_replaceable(_ids_of(share.rows)).count()
 
 
 def _state_of(batch: Batch, held: State, cut: int | None, replacing: Collection[Source]) -> State:
@@ -133,7 +133,7 @@ def _added_since_base(rates: Rates, held: State, brought: State) -> State | None
 def _next_header(header: Header, batch: Batch, cut: int | None, is_cut_chosen: bool) -> Header:
     sources = dict(header.sources)
     for share in batch.shares:
-        if share.is_new and share.source.target:
+        if share.is_new and share.source in header.plan.witnesses:
             sources[share.source.name] = _with_share(header.of(share.source), share)
     return replace(
         header,

@@ -42,7 +42,9 @@ def check_repeat(rows: Rows, source: Source, facts: SourceFacts, given: Input) -
 
 def _compute_other_fingerprints(df: DataFrame, spec: Spec, source: Source) -> list[str]:
     """The fingerprints that the rows have with their labels as numbers, and as each usual text of a number."""
-    target = str(source.target)
+    target = source.target
+    if target is None:
+        return [_compute_fingerprint(df, spec, source)]
     field = df.schema[target]
     if key_columns.kind(field) in ("date", "time"):
         return [_compute_fingerprint(df, spec, source)]
@@ -80,14 +82,14 @@ def refuse_counted_rows(rows: Rows, source: Source, header: Header, held: State,
     if open_rows.are_kept(header.plan):
         return
     seen_before = [] if held.ids is None else [counted_ids.counted_before(rows, source, held.ids)]
-    if source.target and (held.ids is None or not header.has_every_id):
+    if source in header.plan.witnesses and (held.ids is None or not header.has_every_id):
         seen_before += _find_fitted_rows(rows, source, header.of(source).batches[0])
 
-    longest, ids = held.ledgers[header.plan.longest(source).index], header.spec.id
+    farthest, ids = held.ledgers[header.plan.farthest(source).index], header.spec.id
     for again in seen_before:
         if ids and cut is not None:
-            again = again.join(longest.replaceable_ids, rows.key(ids) == F.col(HELD_ID), how="left_anti")
-        if not has_rows(Spans.of_rows(replace(rows, df=again), longest.tally, cut).unexpired(cut).frame):
+            again = again.join(farthest.replaceable_ids, rows.key(ids) == F.col(HELD_ID), how="left_anti")
+        if not has_rows(Spans.of_rows(replace(rows, df=again), farthest.tally, cut).unexpired(cut).frame):
             continue
         such_as = f" (one has the id {again.select(rows.key(ids)).head(1)[0][0]!r})" if ids else ""
         raise OutfoldError(

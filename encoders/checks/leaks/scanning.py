@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from outfold.checks.leaks import level_means, predicting, running_means, samples
 from outfold.checks.leaks.samples import RowSample
@@ -66,7 +67,8 @@ class Scan:
         columns = []
         for field in rows.df.schema:
             readable = isinstance(field.dataType, samples.READABLE) or field.name in rows.plan.input_columns
-            if readable and field.name != labels.source.target and not field.name.startswith(PREFIX):
+            is_array = isinstance(field.dataType, T.ArrayType)
+            if readable and not is_array and field.name != labels.source.target and not field.name.startswith(PREFIX):
                 columns.append(field.name)
         count, *priors = rows.df.agg(F.count(labels.y[0]), *map(F.avg, labels.y)).collect()[0]
         return cls(rows, labels, columns, priors, samples.collect_sample(rows, labels, columns, count, priors))
@@ -156,7 +158,7 @@ class Scan:
         return f"{said}. Other kinds of leak are not looked for"
 
     def _groupings(self, categories: Sequence[str]) -> list[Grouping]:
-        return list(dict.fromkeys([*self.rows.plan.groupings, *combinations(categories, 1)]))
+        return list(dict.fromkeys([*self.rows.plan.of_list(None).groupings, *combinations(categories, 1)]))
 
     def _is_whole(self, name: str) -> bool:
         return not np.any(self.sample.numbers[name] % 1 > 0)

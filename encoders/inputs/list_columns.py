@@ -1,0 +1,80 @@
+"""A column of lists as Spark expressions. `spec/lists.py` has the same rules in plain Python."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError
+from outfold.engine.columns import col, own
+from outfold.inputs import key_columns, level_columns, refusals
+from outfold.inputs.validation import Fault
+from outfold.spec import lists
+from outfold.spec.plan import Plan
+
+IS_FIRST_ITEM = own("is_first_item")  # true on one of the rows that a row is exploded into
+
+_ITEM, _PLACE = own("item"), own("item_place")
+_ITEM_TYPES = (T.StringType, T.NullType, T.IntegralType, T.BooleanType, T.DateType)
+_BETWEEN_ELEMENTS = "\x1f"
+
+
+def is_array(field: T.StructField) -> bool:
+    return isinstance(field.dataType, T.ArrayType)
+
+
+def item_kind(field: T.StructField) -> str:
+    """The kind that a version's header records."""
+    if isinstance(field.dataType, T.ArrayType):
+        return key_columns.kind(T.StructField(field.name, field.dataType.elementType))
+    return "text"
+
+
+def as_text(field: T.StructField) -> Column:
+    """An array as one text, to be hashed."""
+    return F.array_join(col(field.name).cast("array<string>"), _BETWEEN_ELEMENTS)
+
+
+def items(field: T.StructField, plan: Plan) -> Column:
+    """An array of the row's distinct items, which is empty or null for the null level."""
+    texts = _pieces(field, plan.lists[field.name])
+    if field.name in plan.normalized:
+        texts = F.transform(texts, lambda text: level_columns.normalized(text))
+    return F.array_distinct(F.array_remove(texts, ""))
+
+
+def exploded(df: DataFrame, name: str, plan: Plan) -> DataFrame:
+    """A row for each item, which takes the list's place. Spark carries along only the columns that are read later."""
+    by_item = df.select("*", F.posexplode_outer(items(df.schema[name], plan)).alias(_PLACE, _ITEM))
+    is_first = F.coalesce(F.col(_PLACE), F.lit(0)) == 0
+    others = [col(other) for other in df.columns if other != name]
+    return by_item.select(*others, F.col(_ITEM).alias(name), is_first.alias(IS_FIRST_ITEM))
+
+
+def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
+    found = []
+    for name, split in plan.lists.items():
+        may_be_too_many = F.size(_pieces(schema[name], split)) > lists.MOST_ITEMS
+        too_many = F.when(may_be_too_many, F.size(items(schema[name], plan)) > lists.MOST_ITEMS)
+        found.append(Fault("feature", name, too_many, lists.TOO_MANY))
+        if split == lists.ARRAY and not is_array(schema[name]):
+            found.append(Fault("feature", name, col(name).isNotNull(), refusals.NOT_A_LIST))
+        elif not is_array(schema[name]):
+            found += key_columns.inexact("feature", schema, [name])
+    return found
+
+
+def _pieces(field: T.StructField, split: str) -> Column:
+    """An array of texts, none of them null."""
+    if isinstance(field.dataType, T.ArrayType):
+        if not isinstance(field.dataType.elementType, _ITEM_TYPES):
+            raise OutfoldError(refusals.no_items(field.name, field.dataType.simpleString()))
+        return F.array_compact(col(field.name).cast("array<string>"))
+    text = key_columns.text(field)
+    if split == lists.WORDS:
+        return F.split(text, f"[{literally(lists.WORD_BREAKS)}]+")
+    return F.transform(F.split(text, literally(split)), lambda piece: F.trim(piece))
+
+
+def literally(text: str) -> str:
+    """A pattern in which no character has a meaning of its own, on either engine."""
+    return "".join(f"\\x{{{ord(character):X}}}" for character in text)

@@ -1,0 +1,119 @@
+"""Running sums over only a level's latest few times, or its earliest.
+
+A row's time counts until it is *pushed out*: until so many later times of its level have become visible. That moment
+is found on a narrow table, and then the row is one that begins and ends like any other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from outfold.aggregates.outputs import EARLIEST
+from outfold.aggregates.sums import Sums
+from outfold.engine.columns import one_row_each
+from outfold.spec.plan import Tally
+from outfold.stats.events import Event
+from outfold.stats.packing import Packing, ReadAccumulator
+from outfold.stats.running_sums import Shuffle
+
+_MOMENT = "moment"  # among the accumulators of a source with no label: the one time that counts
+
+
+@dataclass(frozen=True)
+class LatestTimes:
+    """For the tallies of one source that have `times`."""
+
+    tallies: Sequence[Tally]
+    packing: Packing  # of the events' amounts
+    events: Sequence[Event]  # as if no row were ever pushed out
+    time: Column  # null for a row that weighs nothing
+
+    @property
+    def accumulators(self) -> list[str]:
+        return [_of_tally(name, tally) for tally in self.tallies for name in self._amounts]
+
+    def sums(self, tally: Tally, read: ReadAccumulator, cut: Column) -> Sums:
+        sums = self.packing.unpack(lambda accumulator: read(_of_tally(accumulator, tally)))
+        if _MOMENT not in self._amounts:
+            return sums
+        return Sums({**sums.measures, "age": F.when(sums.n > 0, age(read(_of_tally(_MOMENT, tally)), cut))})
+
+    def changes(self, shuffle: Shuffle) -> DataFrame | None:
+        """How the accumulators of a `level` change `at` each position. It is None if no tally has such levels."""
+        rows = shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
+        if rows is None:
+            return None
+        nothing = dict.fromkeys(self.accumulators, F.lit(0).cast("long"))
+        records = []
+        for tally in self.tallies:
+            pushed_out = F.col(_pushed_out(tally.horizon.times))
+            ever_counts = pushed_out.isNull() | (F.col("at") < pushed_out)
+            amounts = {_of_tally(name, tally): F.col(name) for name in self._amounts}
+            taken_away = {name: -amount for name, amount in amounts.items()}
+            records.append({"at": F.when(ever_counts, F.col("at"))} | nothing | amounts)
+            records.append({"at": F.when(ever_counts, pushed_out)} | nothing | taken_away)
+        changes = one_row_each(self._with_ends(self._steps(rows, shuffle)), records, "level")
+        return changes.where(F.col("at").isNotNull()).groupBy("level", "at").agg(*_sums(self.accumulators))
+
+    @property
+    def _amounts(self) -> list[str]:
+        tells_time = self.tallies[0].source.target is None
+        return [*self.packing.accumulators, _MOMENT] if tells_time else self.packing.accumulators
+
+    def _steps(self, rows: DataFrame, shuffle: Shuffle) -> DataFrame:
+        """The events' amounts by `level`, by their rows' `moment` and by where they are `at`."""
+        records = [{"at": event.at, **event.amounts} for event in self.events]
+        events = one_row_each(rows, records, shuffle.level.alias("level"), self.time.alias(_MOMENT))
+        events = events.where(F.col("at").isNotNull() & F.col(_MOMENT).isNotNull())
+        if not shuffle.buckets.hot[shuffle.grouping]:  # one shuffle then serves all the steps
+            events = events.repartition("level")
+        return events.groupBy("level", _MOMENT, "at").agg(*_sums(self.packing.accumulators))
+
+    def _with_ends(self, steps: DataFrame) -> DataFrame:
+        """With the position at which each step's time is pushed out of each tally, or null if it never is."""
+        all_times, at = [tally.horizon.times for tally in self.tallies], F.col("at")
+        if not self.tallies[0].source.label_time:  # times become visible in their own order, in one step each
+            by_time = Window.partitionBy("level").orderBy(_MOMENT)
+            ends = {times: F.lag(at) if times == EARLIEST else F.lead(at, times) for times in all_times}
+            return steps.withColumns({_pushed_out(times): end.over(by_time) for times, end in ends.items()})
+
+        # K later times are visible as soon as one of them is, together with K - 1 that are later still.
+        later = Window.partitionBy("level").orderBy("back").rangeBetween(Window.unboundedPreceding, -1)
+        steps = steps.withColumn("back", -F.col(_MOMENT)).withColumn(_pushed_out(1), F.min(at).over(later))
+        for times in range(2, max(all_times) + 1):
+            fewer = F.col(_pushed_out(times - 1))
+            with_the_later = F.when(fewer.isNotNull(), F.greatest(at, fewer))
+            steps = steps.withColumn(_pushed_out(times), F.min(with_the_later).over(later))
+        return steps
+
+
+def age(moment: Column, cut: Column) -> Column:
+    """In seconds."""
+    return (cut - moment).cast("double") / 1e6
+
+
+def rank(tally: Tally, keys: Sequence[str]) -> Column:
+    """Among rows with a `moment`: 1 at the time that the tally reads first, 2 at the next, and so on."""
+    moment = F.col("moment")
+    in_turn = moment.asc() if tally.horizon.times == EARLIEST else moment.desc()
+    return F.dense_rank().over(Window.partitionBy(*keys).orderBy(in_turn))
+
+
+def within_times(df: DataFrame, tally: Tally, keys: Sequence[str]) -> DataFrame:
+    """For each of the `keys`, only the rows whose `moment` is among the tally's times."""
+    ranked = df.withColumn("rank", rank(tally, keys))
+    return ranked.where(F.col("rank") <= abs(tally.horizon.times)).drop("rank")
+
+
+def _of_tally(accumulator: str, tally: Tally) -> str:
+    return f"{accumulator}t{tally.index}"
+
+
+def _pushed_out(times: int) -> str:
+    return "after_earliest" if times == EARLIEST else f"pushed_out{times}"
+
+
+def _sums(names: Sequence[str]) -> list[Column]:
+    return [F.sum(name).alias(name) for name in names]

@@ -1,0 +1,219 @@
+"""What a level has been doing, and lists of levels, against the plain Python definitions."""
+
+import random
+
+import duckdb
+import pytest
+from pyspark.sql import functions as F
+
+from outfold import OutfoldError, RateTable, Spec, audit, fit, monitor, nested, update
+from outfold.engine.differences import collect_arrow
+from outfold.spec import lists
+from outfold.stats import buckets, running_sums
+from tests.activity_oracle import ActivityOracle
+from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame, rows_with_more_labels, table
+
+ACTIVITY = ["count", "pending", "since_first", "since_last", "last", "last_3"]
+AT_ONCE = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
+LATE = AT_ONCE | {"label_time": "known", "provisional": 0, "refresh": "6h", "lag": "1h", "window": ["2d", "all"]}
+BINARY = {"target": "y", "task": "binary", "id": "id"}
+TAGS = {"column": "tags", "pool": ["mean", "min", "max", "sum"]}
+CROSS = {"columns": ["j", "text"], "split": {"text": "|"}, "parent": "state", "name": "cross"}
+
+SPECS = {
+    "in order": BINARY | {"features": ["k"], "scheme": AT_ONCE | {"window": "3d"}, "outputs": ["te", *ACTIVITY]},
+    "late labels": BINARY | {"features": ["k", TAGS], "scheme": LATE, "weight": "w", "outputs": ["te", *ACTIVITY]},
+    "targets, decay and own outputs": {
+        "targets": [{"target": "colour", "task": "multiclass"}, {"target": "cost", "task": "regression"}],
+        "features": [{"column": "k", "outputs": ["pending", "count", "last_2"]}, {"column": "j", "parent": "state"}],
+        "scheme": AT_ONCE | {"half_life": "2d"},
+        "outputs": ["std", "since_last"],
+    },
+    "no target": {"features": ["k", CROSS], "scheme": AT_ONCE, "outputs": ["count", "since_first", "since_last"]},
+    "lists in folds": BINARY | {"features": ["k", TAGS, CROSS]},
+    "lists in time": BINARY | {"features": [CROSS], "scheme": AT_ONCE | {"refresh": "1d"}, "entity": "who"},
+    "lists in an order": BINARY | {"features": [TAGS], "scheme": {"kind": "ordered", "order": "t"}},
+    "lists permuted": BINARY | {"features": [CROSS], "scheme": {"kind": "ordered", "permutations": 2}, "smoothing": 2},
+    "lists less one": BINARY
+    | {
+        "features": [{"column": "text", "split": "words", "pool": "sum"}],
+        "scheme": {"kind": "leave_one_out", "allow_leakage": True},
+        "smoothing": 1,
+    },
+}
+ON_BOTH_ENGINES = ["late labels", "lists in folds"]
+
+
+def some_rows(seed, count=40):
+    rng, rows = random.Random(seed), []
+    for row in rows_with_more_labels(seed, count):
+        tags = rng.choices(["a", "b", "a|b", "é ", "", None], k=rng.randrange(4))
+        text = "|".join(rng.choices(["red", " red ", "it's", "", "né.w"], k=rng.randrange(4)))
+        rows.append(row | {"tags": None if rng.random() < 0.1 else tags, "text": rng.choice([text] * 9 + [None])})
+    return rows
+
+
+def frame_of(spark, rows):
+    return frame(spark, f"{COLUMNS}, {MORE_LABELS}, tags array<string>, text string", rows)
+
+
+def in_duckdb(rates, batch, tmp_path):
+    rates.publish(f"duckdb:///{tmp_path}/store.db", "rates")
+    with duckdb.connect(tmp_path / "store.db") as database:
+        database.from_arrow(collect_arrow(batch)).create("batch")
+        found = database.sql(";".join(rates.sql("duckdb", "rates", "batch"))).order("id").to_arrow_table()
+    return found.to_pylist()
+
+
+def tiered(names):
+    only_embedded = [pytest.mark.slow, pytest.mark.embedded_only]
+    return [pytest.param(name, marks=[] if name in ON_BOTH_ENGINES else only_embedded) for name in names]
+
+
+@pytest.mark.parametrize("name", tiered(SPECS))
+def test_training_rows_follow_the_definitions(spark, name):
+    rows = some_rows(1)
+    fitted, expected = fit(frame_of(spark, rows), Spec(**SPECS[name])), ActivityOracle(rows, SPECS[name]).train()
+    assert {*fitted.columns} == {*expected[0]}
+    assert_close(table(fitted.train), expected, 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", tiered(["late labels", "targets, decay and own outputs", "no target", "lists in folds"])
+)
+def test_an_update_serves_what_a_fit_of_all_the_rows_would(spark, tmp_path, name):
+    spec, rows = Spec(**SPECS[name]), some_rows(2)
+    cuts = (day(6), day(12)) if spec.scheme.has_cut else (None, None)
+    first = [row for row in rows if row["t"] < day(7)]
+    fit(frame_of(spark, first), spec, as_of=cuts[0]).rates.save(tmp_path / "rates")
+    later = frame_of(spark, [row for row in rows if row not in first])
+    update(RateTable.load(spark, tmp_path / "rates"), later, as_of=cuts[1]).save(tmp_path / "rates", promote=True)
+
+    rates, new = RateTable.load(spark, tmp_path / "rates"), some_rows(2)[:12] + some_rows(3, 20)[12:]
+    batch = frame_of(spark, new).select("id", "k", "j", "state", "tags", "text")
+    expected = ActivityOracle(rows, SPECS[name]).serve(new, cuts[1])
+    assert_close(table(rates.apply(batch)), expected, 1e-7)
+    assert_close(in_duckdb(rates, batch, tmp_path), expected, 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_a_feed_of_late_labels_ends_their_wait_and_reaches_past_the_window(spark):
+    settings = BINARY | {"features": [TAGS], "outputs": ["pending", "last_20"]}
+    settings["scheme"] = AT_ONCE | {"label_time": "known", "window": "4d"}
+    rows = [row | {"known": day(12)} if row["id"] % 2 else row for row in some_rows(4)]
+    unlabelled = [row | {"y": None, "known": None} if row["id"] % 2 else row for row in rows]
+    rates = fit(frame_of(spark, unlabelled), Spec(**settings), as_of=day(12)).rates
+    feed = frame_of(spark, rows).where("id % 2 = 1").select("id", "y", "known")
+    served = update(rates, feed, as_of=day(12, 1)).apply(frame_of(spark, rows).select("id", "tags"))
+    assert_close(table(served), ActivityOracle(rows, settings).serve(rows, day(12, 1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffles", [16, 1])
+def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, shuffles):
+    monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 2)
+    monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
+    monkeypatch.setattr(running_sums, "MOST_SHUFFLES", shuffles)
+    features = [{"column": "k", "outputs": ["last_2", "since_first"]}, "j"]
+    settings, rows = BINARY | {"features": features, "scheme": AT_ONCE | {"label_time": "known"}}, some_rows(5)
+    assert_close(table(fit(frame_of(spark, rows), Spec(**settings)).train), ActivityOracle(rows, settings).train())
+
+
+@pytest.mark.embedded_only
+def test_no_row_sees_its_own_label_or_any_row_from_its_cut_on(spark):
+    """The control is the same rows served from a later cut, which must change in every output."""
+    spec = Spec(**BINARY, features=["k", {"column": "tags", "pool": "mean"}], scheme=AT_ONCE, outputs=ACTIVITY)
+    rows, now = some_rows(6), day(6)
+    changed = []
+    for row in rows:
+        if row["t"] >= day(5):  # its label is not known by now
+            row = row | {"y": None if row["id"] % 3 == 0 else 1 - (row["y"] or 0)}
+        changed.append(row | {"t": row["t"] + (day(1) - day(0))} if row["t"] > now else row)
+    changed += [row | {"id": row["id"] + 100, "t": day(11), "k": "new", "tags": ["new"]} for row in rows[:3]]
+    asked = frame_of(spark, rows[:20] + changed[-1:]).select("id", "k", "tags")
+
+    trained, served = [], []
+    for each in (rows, changed):
+        fitted = fit(frame_of(spark, each), spec, as_of=day(14))
+        trained.append([{name: row[name] for name in fitted.columns} for row in table(fitted.train) if row["t"] <= now])
+        served.append(table(fitted.rates.apply(asked)))
+    assert_close(trained[0], trained[1], 1e-12)
+    for name in fitted.columns:
+        assert [row[name] for row in served[0]] != [row[name] for row in served[1]], name
+
+
+@pytest.mark.embedded_only
+def test_no_item_carries_its_rows_label_to_the_row(spark):
+    """Each row has two items of its own. The control is the serving rates, which spell the labels out."""
+    rows = spark.range(40).selectExpr("id", "int(id % 2) AS y", "array(id, id + 100) AS tags", "int(id % 4 < 2) AS f")
+    fitted = fit(rows, Spec(**BINARY, features="tags", scheme={"column": "f"}, smoothing=0, outputs="te"))
+    assert {*column(fitted.train, "tags_te_max")} == {0.5}
+    assert column(fitted.rates.apply(rows.drop("y")), "tags_te_max") == column(rows, "y")
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_the_audit_recomputes_them_and_the_monitor_watches_them(spark):
+    outputs = ["te", "pending", "since_first", "last_2"]
+    spec = Spec(**BINARY, features=[TAGS], scheme=AT_ONCE, outputs=outputs)
+    rows = frame_of(spark, some_rows(7)).select("id", "y", "t", "tags")
+    fitted = fit(rows, spec)
+    train = fitted.train.withColumn("tags_last_2_min", F.col("tags_last_2_min") + 0.01)
+    failed = [check.name for check in audit(train, spec, fitted.rates).checks if not check.passed]
+    assert failed == ["encodings of tags_last2"]
+
+    batch = frame(spark, "tags array<string>", [(["a", "new", "newer", "b"],)])
+    assert ["tags", "prior_share", 0.5] in [line[:3] for line in monitor(batch, fitted.rates).tables[0].rows]
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_a_spec_with_no_target_is_nested_audited_and_monitored(spark):
+    rows = frame(spark, "k string, t long", [("a", 10_000), ("a", 12_500), ("b", 13_000), ("a", 14_000)])
+    scheme = {"kind": "as_of", "time": "t", "time_unit": "milliseconds", "refresh": "0s"}
+    spec = Spec(features="k", scheme=scheme, outputs="since_last")
+    fitted = fit(rows, spec)
+    assert column(fitted.train, "k_since_last", by="t") == [None, 2.5, None, 1.5]
+    assert column(nested(rows, spec, outer=["1970-01-01T00:00:13"]), "role", by="t") == ["train"] * 2 + ["valid"] * 2
+    assert audit(fitted.train, spec, fitted.rates).passed
+    assert ["k_rows_last1", "prior_share", 0.0] in [line[:3] for line in monitor(rows, fitted.rates).tables[0].rows]
+    assert update(fitted.rates, rows).changes.added == 0
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_an_item_is_forgotten_and_has_a_row_in_a_feature_table(spark, tmp_path):
+    rows = frame(spark, "id int, y int, t timestamp, tags string", [(0, 1, day(0), "A, b"), (1, 0, day(1), "a,a")])
+    feature = {"column": "tags", "split": ",", "normalize": True}
+    spec = Spec(**BINARY, features=[feature], scheme=AT_ONCE, outputs=["last", "count"])
+    fit(rows, spec, as_of=day(3)).rates.save(tmp_path / "rates")
+    RateTable.forget(spark, tmp_path / "rates", {"tags": "B"})
+    rates = update(RateTable.load(spark, tmp_path / "rates"), rows.limit(0))
+    assert column(rates.apply(rows.drop("y")), "tags_count_min") == [0, 2]
+    RateTable.export_feature_table(spark, tmp_path / "rates", "tags", tmp_path / "features")
+    found = table(spark.read.format("delta").load(str(tmp_path / "features")), by=None)
+    assert [(row["tags_key"], row["tags_last"], row["tags_count"]) for row in found] == [("a", 0, 2)]
+
+
+def test_a_row_with_too_many_items_is_refused(spark):
+    rows = spark.range(4).selectExpr("id", "int(id % 2) AS y", f"sequence(0, id + {lists.MOST_ITEMS - 3}) AS tags")
+    with pytest.raises(OutfoldError, match=r"1 row at fault.*more than 1,000 distinct items"):
+        fit(rows, Spec(**BINARY, features="tags"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"outputs": "last_5", "scheme": "kfold"}, "'last_5' looks back from a row's time"),
+        ({"outputs": "last_21"}, "from 1 to 20"),
+        ({"outputs": "since_last", "min_count": 2}, "tells of single rows"),
+        ({"outputs": "pending", "target": None}, "`target` is required"),
+        ({"features": [{"columns": ["a", "b"], "split": {"a": "|", "b": "|"}}]}, "crosses the lists"),
+        ({"features": [{"column": "a", "parent": "b", "split": {"b": "|"}}]}, "one `parent`"),
+    ],
+)
+def test_what_has_no_meaning_is_refused_with_the_reason(keys, message):
+    with pytest.raises(OutfoldError, match=message):
+        Spec(**BINARY | {"features": "k", "scheme": AT_ONCE} | keys)
