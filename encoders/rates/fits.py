@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 from outfold.core.bins import Edges
 from outfold.core.instants import Instant
-from outfold.engine.embedded import is_embedded
+from outfold.engine import engine_of
 from outfold.engine.workspace import MB, Workspace
 from outfold.inputs.checking import check_columns, plan_for, refuse_taken_names
 from outfold.inputs.folds import refuse_other_count
@@ -62,9 +62,7 @@ class FrameFit(NamedTuple):
             return rates_of(self.rows, self.encoding, self.asked_cut, self.workspace)
 
     def explain(self) -> list[str]:
-        budget = f"broadcast budget: {self.workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
-        if is_embedded(self.train):
-            budget = "broadcast budget: none, because the embedded engine holds all levels in one process"
+        budget = engine_of(self.train).describe_budget(self.workspace.budget / MB)
         return [budget, *self.workspace.steps]
 
     def close(self) -> None:
