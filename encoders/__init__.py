@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from outfold.core.errors import LeakWarning, OutfoldError
     from outfold.fitting import Fitted, fit
     from outfold.nesting import nested
-    from outfold.rate_table import RateTable
+    from outfold.rate_table import RateTable, load
     from outfold.serving.lookup import Lookup
     from outfold.spec import Spec
+    from outfold.suggesting import suggest
     from outfold.updating import update
 
 __version__ = "0.2.0"
@@ -35,8 +36,10 @@ __all__ = [
     "Thresholds",
     "audit",
     "fit",
+    "load",
     "monitor",
     "nested",
+    "suggest",
     "tune",
     "update",
 ]
@@ -52,8 +55,10 @@ _HOMES = {
     "Spec": "spec",
     "audit": "checks.auditing",
     "fit": "fitting",
+    "load": "rate_table",
     "monitor": "checks.monitoring",
     "nested": "nesting",
+    "suggest": "suggesting",
     "tune": "checks.tuning",
     "update": "updating",
 }

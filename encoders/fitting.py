@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from outfold.core.display import summary_html
+from outfold.core.errors import listed
 from outfold.core.instants import Instant
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
 from outfold.inprocess.fits import LocalFit
@@ -77,6 +79,14 @@ class Fitted:
         >>> fitted.close()
         """
         self._fit.close()
+
+    def __repr__(self) -> str:
+        return f"Fitted(rows={self._fit.rows.count:,}, columns={listed(self.columns)})"
+
+    def _repr_html_(self) -> str:
+        rows = self._fit.rows
+        title = f"A fit of {rows.count:,} rows under {rows.plan.spec.scheme.kind}. Its tables are .train and .rates"
+        return summary_html(title, ["added column"], [[name] for name in self.columns])
 
     def __enter__(self) -> "Fitted":
         return self

@@ -10,16 +10,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+import pyarrow as pa
+
 from outfold.core import instants, names
+from outfold.core.display import shown, summary_html
 from outfold.core.errors import OutfoldError
 from outfold.core.installs import need_an_engine
-from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, is_spark_frame
 from outfold.core.version_names import check_name
 from outfold.inprocess.fits import LocalRates
 from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
+from outfold.serving.levels import LEVELS
 from outfold.serving.lookup import Lookup, measure_coverage
 from outfold.serving.training_rows import LEAKS
 from outfold.spec import Spec
@@ -94,7 +98,7 @@ class RateTable:
         held = self._held
         if not isinstance(held, LocalRates):
             return self._stored.read() if self._stored else cast("Rates", held)
-        need_an_engine("reading the rates as a table")
+        need_an_engine("reading the rates as a Spark frame, and not with `levels_as`,")
         from outfold.rates import from_process
         from outfold.sessions import starting
 
@@ -107,6 +111,11 @@ class RateTable:
     def levels(self) -> "DataFrame":
         """A row for each feature, depth, level and class, with its sums and encodings."""
         return self.value.levels
+
+    @property
+    def local_rows(self) -> pa.Table | None:
+        """For outfold's own use: the spec's columns of the rows, if they were fitted in process with an id or a cut."""
+        return self._held.rows if isinstance(self._held, LocalRates) else None
 
     @property
     def spec(self) -> Spec:
@@ -218,7 +227,30 @@ class RateTable:
         df = Input.of_columns(df, self.header.plan.level_columns, levels.sparkSession).df
         return applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
 
-    def evidence(self, feature: str, level: Any = None) -> "DataFrame":
+    def levels_as(self, kind: FrameKind = "pandas") -> AnyFrame:
+        """The `levels` as a local frame. Rates that were fitted in process need no engine for this.
+
+        Parameters
+        ----------
+        kind : {"pandas", "polars", "arrow"}
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> rates.levels_as("pandas").sort_values("level")["te"].tolist()
+        [0.875, 0.625]
+        """
+        if isinstance(self._held, LocalRates):
+            return as_kind(self._held.levels, kind)
+        from outfold.engine.differences import collect_arrow
+
+        levels = self.levels
+        return as_kind(collect_arrow(levels.select(*(name for name in LEVELS.names if name in levels.columns))), kind)
+
+    def evidence(self, feature: str, level: Any = None, *, kind: FrameKind | None = None) -> AnyFrame:
         """The sums behind a feature's levels, and the rate that each shrinks to.
 
         Parameters
@@ -227,6 +259,8 @@ class RateTable:
             The feature's name.
         level : value or list, optional
             Only this level and its parents. A list has a value for each column of the level, parents first.
+        kind : {"pandas", "polars", "arrow"}, optional
+            Return a local frame, and not one of Spark.
 
         Returns
         -------
@@ -245,10 +279,12 @@ class RateTable:
         [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
         """
         need_an_engine("`evidence`")
+        from outfold.engine.differences import collect_arrow
         from outfold.rates import level_details
 
         values = level if level is None or isinstance(level, list | tuple) else [level]
-        return level_details.of(self.header, self.levels, feature, values)
+        details = level_details.of(self.header, self.levels, feature, values)
+        return details if kind is None else as_kind(collect_arrow(details), kind)
 
     def save(
         self,
@@ -725,6 +761,14 @@ class RateTable:
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
 
+    def _repr_html_(self) -> str:
+        title = f"Rates, version {self.version}" if self.version else "Rates that are not saved"
+        if self.cut:
+            title += f", as of {shown(self.cut)}"
+        m = self.m
+        rows = [[name, levels, m[name]] for name, levels in self.level_counts.items()]
+        return summary_html(title, ["feature", "levels", "m"], rows)
+
     def __outfold_export__(self) -> Export:
         if isinstance(self._held, LocalRates):
             return self._held.exported()
@@ -757,6 +801,38 @@ class RateTable:
         if time and self._stored:
             history = _history_for(self.header, self._stored.read_snapshot())
         return Serving(self.header, self.levels, self.version if pinned else None, time, history)
+
+
+def load(location: "Where", version: str | None = None) -> RateTable:
+    """Open one version of a rate table, on the session that is running or else on a new one.
+
+    Parameters
+    ----------
+    location : str or path
+        A path, a URI or `table:catalog.schema.name`.
+    version : str, optional
+        By default the current one.
+
+    Returns
+    -------
+    RateTable
+
+    Raises
+    ------
+    OutfoldError
+        If no engine is installed, or there is no such table or version.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop")
+    >>> _ = outfold.fit(payments, spec).rates.save("shop_rates", "monday")
+    >>> outfold.load("shop_rates").version
+    'monday'
+    """
+    need_an_engine("`load`")
+    from outfold.sessions import starting
+
+    return RateTable.load(starting.get(), location, version)
 
 
 def _if_stored(held: "Rates | StoredVersion") -> "StoredVersion | None":

@@ -1,4 +1,4 @@
-"""outfold as a scikit-learn transformer. Only fitting needs an engine."""
+"""outfold as a scikit-learn transformer. It needs no engine."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import outfold
@@ -17,6 +18,8 @@ from outfold.core import keys
 from outfold.core.arrays import as_array
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import LocalFrame
+from outfold.inprocess import raw_tables
+from outfold.inprocess.raw_tables import SortedColumns
 from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
 from outfold.spec import Spec
@@ -35,13 +38,17 @@ class _RefusalError(OutfoldError, ValueError):
 class OutfoldEncoder(TransformerMixin, BaseEstimator):
     """Target encoding that gives the training rows their leak-free values, and new rows the serving rates.
 
-    The result holds the encoded columns alone. To keep others, use a `ColumnTransformer`.
+    With no `features`, it takes a raw table: it encodes text, categories and whole numbers, passes fractional columns
+    through, and leaves out the rest. With `features`, the result holds the encoded columns alone.
 
     Parameters
     ----------
-    task : {"binary", "regression", "multiclass"}
+    task : {"binary", "regression", "multiclass"}, optional
+        By default it follows from y, unless that holds more than two whole numbers.
     features : list, optional
-        As in `Spec`. By default it is every column that no other parameter names. An array's are `x0`, `x1`, ...
+        As in `Spec`. An array's columns are `x0`, `x1`, ...
+    bins : dict, optional
+        With no `features`: the numeric columns to encode by bins, each with a count of bins or their edges.
     positive : str, optional
         The positive label. By default it is the greater of the two, as in scikit-learn's classifiers.
     id : str or list of str, optional
@@ -79,6 +86,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         task: str | None = None,
         features: Any = None,
         *,
+        bins: Mapping[str, Any] | None = None,
         positive: Any = None,
         classes: Sequence[Any] | None = None,
         id: str | Sequence[str] | None = None,
@@ -95,7 +103,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         self.task, self.features, self.positive, self.classes = task, features, positive, classes
         self.id, self.scheme, self.weight, self.entity = id, scheme, weight, entity
         self.smoothing, self.prior, self.noise, self.min_count = smoothing, prior, noise, min_count
-        self.outputs, self.trials = outputs, trials
+        self.outputs, self.trials, self.bins = outputs, trials, bins
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "OutfoldEncoder":
         """Fit the serving rates, and remember each row's leak-free values for `transform`.
@@ -171,7 +179,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         with _as_value_errors():
             levels = pa.table({name: frame.column(name) for name in Plan.of(self.lookup_.spec).level_columns})
             served = self._matrix(self.lookup_.apply(levels))
-            return self._training.restore(frame, served) if self._training else served
+            encoded = self._training.restore(frame, served) if self._training else served
+            return self._with_passed(encoded, frame)
 
     def forget_training_rows(self) -> "OutfoldEncoder":
         """Keep the serving rates alone, so that a pickle does not grow with the training rows.
@@ -215,7 +224,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             raise ValueError(f"input_features should have length equal to number of features ({self.n_features_in_})")
         renamed = dict(zip(self._columns, names, strict=True))
         added = [renamed.get(feature, feature) + name.removeprefix(feature) for name, feature in self._added.items()]
-        return np.asarray(added, dtype=object)
+        return np.asarray([*added, *(renamed[name] for name in self._passed)], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -227,7 +236,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         return super().__getstate__() | {"format": _PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = {"bins": None, "_passed": [], **state}
         if state.pop("format", None) is None:
             state = _from_format_2(state)
         super().__setstate__(state)
@@ -242,35 +251,75 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         check_consistent_length(range(len(frame)), *per_row.values())
         self._columns = frame.names
         with _as_value_errors():
-            spec = self._spec(per_row)
+            spec = self._spec(frame, per_row)
             with outfold.fit(_table(frame, spec, per_row), spec) as fitted:
                 self.lookup_: Lookup = fitted.rates.lookup()
                 added = fitted.rates.header.columns
                 self._added = {column.name: column.aggregate.feature.name for column in added}
                 self._blanks = _blanks(added, spec)
                 leak_free = self._matrix(fitted.train)
-        self._training = LocalTraining(frame, spec, leak_free)
-        return leak_free
+        self._training = LocalTraining(frame, self.lookup_.spec, leak_free)
+        return self._with_passed(leak_free, frame)
 
-    def _spec(self, per_row: Mapping[str, pd.Series]) -> Spec:
+    def _spec(self, frame: LocalFrame, per_row: Mapping[str, pd.Series]) -> Spec:
         settings = {key: value for key, value in self.get_params(deep=False).items() if value is not None}
+        if settings.pop("bins", None) and self.features is not None:
+            raise OutfoldError("`bins` is for a table with no `features`. Give each of those features its own `bins`.")
+        if self.task is None:
+            settings["task"] = self._find_task(per_row[_TARGET])
         if _WEIGHT in per_row:
             if self.weight:
                 raise OutfoldError("both `weight` and `sample_weight` give the rows' weights. Keep one.")
             if not per_row[_WEIGHT].any():
                 raise OutfoldError("every sample weight is zero, so there is nothing to learn from.")
             settings["weight"] = _WEIGHT
-        if self.task == "binary" and self.positive is None and not self.trials:
+        if settings["task"] == "binary" and self.positive is None and not self.trials:
             settings["positive"] = _positive_label(per_row[_TARGET])
+        self._passed: list[str] = []
         if self.features is None:
             named = Plan.of(Spec(target=_TARGET, features=_ANY_FEATURE, **settings)).input_columns
-            settings["features"] = [name for name in self._columns if name not in named]
+            settings["features"] = self._choose_features(frame, [name for name in self._columns if name not in named])
         spec = Spec(target=_TARGET, **settings)
         if _GROUPS in per_row:
             spec = _grouped(spec)
         if missing := [name for name in Plan.of(spec).input_columns if name not in (*self._columns, *per_row)]:
             raise OutfoldError(f"X lacks {listed(missing)}. Its columns are {listed(self._columns)}.")
         return spec
+
+    def _find_task(self, y: pd.Series) -> str:
+        if self.trials or self.positive is not None:
+            return "binary"
+        if self.classes:
+            return "multiclass"
+        labels = pd.Series(y.dropna().unique()).infer_objects()
+        if not pd.api.types.is_numeric_dtype(labels):
+            return "binary" if len(labels) <= 2 else "multiclass"
+        kind = type_of_target(labels)
+        if kind == "multiclass":
+            raise OutfoldError(
+                f"y holds {len(labels):,} whole numbers, which may be classes or a quantity. "
+                "Set `task` to 'multiclass' or 'regression'."
+            )
+        return "regression" if kind == "continuous" else "binary"
+
+    def _choose_features(self, frame: LocalFrame, names: Sequence[str]) -> list[Any]:
+        """It also notes which columns pass through."""
+        bins = {str(name): binning for name, binning in (self.bins or {}).items()}
+        found = SortedColumns.of(frame, [name for name in names if name not in bins])
+        self._passed = found.fractions
+        has_only_levels = self.task is not None and not (found.fractions or found.others)
+        encoded = {*found.levels, *(found.times if has_only_levels else ())}
+        if not (encoded or bins):
+            raise OutfoldError(
+                "X has no column of text, categories or whole numbers. To encode a fractional one, give it `bins`."
+            )
+        binned = [{"column": name, "bins": binning} for name, binning in bins.items()]
+        return [*(name for name in names if name in encoded), *binned]
+
+    def _with_passed(self, encoded: np.ndarray, frame: LocalFrame) -> np.ndarray:
+        if not self._passed:
+            return encoded
+        return np.column_stack([encoded, *(raw_tables.numbers(frame, name) for name in self._passed)])
 
     def _frame(self, X: Any, reset: bool) -> LocalFrame:
         frame = LocalFrame.of(X)
@@ -289,7 +338,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         if (
             frame is not None
             and is_named
-            and {*Plan.of(self.lookup_.spec).level_columns} <= {*frame.names} < {*self._columns}
+            and {*Plan.of(self.lookup_.spec).level_columns, *self._passed} <= {*frame.names} < {*self._columns}
         ):
             return frame
         return self._frame(X, reset=False).renamed(self._columns)
@@ -349,13 +398,13 @@ def _grouped(spec: Spec) -> Spec:
 
 
 def _blanks(added: Sequence[OutputColumn], spec: Spec) -> list[float]:
-    """For each column, what a row gets that may see no label at all: even odds, or else 0."""
-    if spec.task == "regression":
-        return [0.0] * len(added)
-    classes = max(2, 1 + max(column.class_index for column in added))
-    share = 1 / classes
-    even = {"te": share, "logit": math.log(share / (1 - share)), "std": math.sqrt(share * (1 - share))}
-    return [even.get(column.output, 0.0) for column in added]
+    """For each column, what a row gets that may see no label at all: even odds, or else 0. No earlier row is -1."""
+    blanks = dict.fromkeys(["since_first", "since_last"], -1.0)
+    if spec.task != "regression":
+        share = 1 / max(2, 1 + max(column.class_index for column in added))
+        blanks |= {"te": share, "logit": math.log(share / (1 - share)), "std": math.sqrt(share * (1 - share))}
+        blanks |= {column.output: share for column in added if column.output.startswith("last")}
+    return [blanks.get(column.output, 0.0) for column in added]
 
 
 def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:

@@ -203,7 +203,7 @@ def test_a_grid_search_in_several_processes_scores_as_one_process_does(monkeypat
 @pytest.mark.parametrize(
     ("keys", "weights", "words"),
     [
-        ({}, None, "`task` is required"),
+        ({"features": "k", "bins": {"k": 2}}, None, "`bins` is for a table with no `features`"),
         ({"task": "binary", "features": "shp"}, None, "X lacks 'shp'"),
         ({"task": "binary", "weight": "noise"}, WEIGHTS, "Keep one"),
         ({"task": "binary"}, -WEIGHTS, "not a finite number of 0 or more"),
@@ -228,3 +228,29 @@ def test_scikit_learns_own_checks():
         estimator_checks.check_transformer_get_feature_names_out_pandas,
     ):
         check("OutfoldEncoder", encoder)
+
+
+def test_a_raw_table_needs_no_parameter():
+    rng = np.random.default_rng(0)
+    columns = {"shop": rng.choice([*"abc"], 60), "price": rng.random(60), "zip": rng.integers(0, 4, 60)}
+    X = pd.DataFrame(columns | {"at": pd.date_range("2025-01-01", periods=60), "notes": [{}] * 60})
+    encoder = OutfoldEncoder(outputs="te").set_output(transform="pandas")
+    for y, task in [(X["shop"] == "a", "binary"), (X["price"] * 2, "regression")]:
+        encoded = encoder.fit_transform(X, y)
+        assert encoder.lookup_.spec.task == task
+        assert [*encoded] == ["shop_te", "zip_te", "price"]
+        assert encoded["price"].equals(X["price"])
+        assert pickle.loads(pickle.dumps(encoder)).transform(X).equals(encoded)
+    assert encoder.fit(X, X["shop"]).lookup_.spec.task == "multiclass"
+    with pytest.raises(ValueError, match="classes or a quantity"):
+        encoder.fit(X, X["zip"])
+    assert [*encoder.set_params(bins={"price": 3}).fit_transform(X, X["shop"] == "a")][-1] == "price_te"
+
+
+def test_lists_tell_training_rows_from_new_ones():
+    rng = np.random.default_rng(0)
+    X, new = (pd.DataFrame({"tags": [[*rng.choice([*"abcdef"], 2)] for _ in range(60)]}) for _ in range(2))
+    encoder = OutfoldEncoder(task="binary", features=[{"column": "tags", "pool": "mean"}], outputs="te")
+    leak_free = encoder.fit_transform(X, rng.integers(0, 2, 60))
+    assert np.array_equal(encoder.transform(X), leak_free)
+    assert np.array_equal(encoder.transform(new)[:, 0], encoder.lookup_.apply(new)["tags_te_mean"])

@@ -7,11 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError
 
 AnyColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+
+LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 
 _NO_ARROW_TYPE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _WRITTEN_AS_TEXT = ("arrow.uuid", "pandas.interval", "pandas.period")
@@ -28,6 +31,20 @@ def as_array(column: AnyColumn) -> pa.Array:
         codes, distinct = pd.factorize(array.to_pandas())
         return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
     return array
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    return pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype)
+
+
+def joined_lists(column: pa.Array) -> pa.Array:
+    """One text for each list, by which it is hashed. Null elements are left out."""
+    elements = pc.list_flatten(column).cast(pa.string())
+    ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())
+    present_before = np.concatenate([[0], np.cumsum(np.asarray(elements.is_valid()))])
+    offsets = pa.array(present_before[np.concatenate([[0], ends])], pa.int32())
+    joined = pc.binary_join(pa.ListArray.from_arrays(offsets, elements.drop_null()), "\x1f")
+    return pc.if_else(column.is_valid(), joined, None)
 
 
 def is_written_as_text(dtype: pa.DataType) -> bool:
@@ -59,6 +76,10 @@ def _of_objects(values: np.ndarray) -> pa.Array:
     values[pd.isna(values)] = None
     types = {*map(type, values)} - {type(None)}
     with suppress(*_NO_ARROW_TYPE):
+        if types == {list}:
+            return pa.array(values, from_pandas=True)
+        if types and types <= set(LIST_TYPES):
+            return pa.array([None if value is None else [*value] for value in values], from_pandas=True)
         if len(types) <= 1 and np.datetime64 not in types:
             return pa.array(values)
         plain = [*map(_without_numpy, values)]

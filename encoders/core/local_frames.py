@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,6 +14,7 @@ from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
 
 AnyFrame: TypeAlias = Any  # a Spark DataFrame, or a pandas, Polars or Arrow frame
+FrameKind = Literal["pandas", "polars", "arrow"]
 
 
 class LocalFrame:
@@ -96,6 +97,14 @@ class LocalFrame:
         columns = nw.from_arrow(added, backend=self._frame.implementation)
         whole = self._frame.with_columns(*columns.iter_columns()).to_native()
         return self._in_kind(whole) if self._in_kind else whole
+
+
+def as_kind(table: pa.Table, kind: FrameKind) -> Any:
+    if kind == "arrow":
+        return table
+    if kind not in ("pandas", "polars"):
+        raise OutfoldError(f"`kind` is {kind!r}. Choose from 'pandas', 'polars' and 'arrow'.")
+    return nw.from_arrow(table, backend=kind).to_native()
 
 
 def is_spark_frame(value: Any) -> bool:

@@ -14,7 +14,7 @@ from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.running import Ranking, Spans, Track
 from outfold.inprocess.splits import Splits, picked, taken
-from outfold.inprocess.views import View, ViewOf
+from outfold.inprocess.views import Sight, View, ViewOf
 from outfold.inputs import hashing
 from outfold.spec.plan import Aggregate, Tally
 
@@ -26,14 +26,13 @@ def kfold(rows: Rows, folds: Folds) -> ViewOf:
     splits = _sum_splits(rows, folds)
 
     def view_of(aggregates: Sequence[Aggregate]) -> View:
-        (aggregate,) = aggregates
-        sums = splits[rows.plan.tally_of[aggregate.name]].sum_levels(aggregate)
-        levels = sums.tiers[-1].levels
+        levels = rows.levels[aggregates[0].feature.path]
+        sights = {each: splits[rows.plan.tally_of[each.name]].sum_levels(each).visible for each in aggregates}
 
         def case_of(block: slice) -> np.ndarray:
-            return folds.of_row[block].astype(np.intp) * levels.count + levels.codes[block]
+            return folds.of_row[levels.rows_of(block)].astype(np.intp) * levels.count + levels.codes[block]
 
-        return View({aggregate: sums.visible}, len(folds.labels) * levels.count, case_of)
+        return View(levels, sights, len(folds.labels) * levels.count, case_of)
 
     return view_of
 
@@ -47,7 +46,7 @@ def leave_one_out(rows: Rows, folds: Folds) -> ViewOf:
             np.add.at(totals, levels.codes, amounts.astype(np.int64, copy=False))
             return totals.take(levels.codes) - amounts
 
-        return {name: exact.summed(amounts, add_up) for name, amounts in measures.items()}
+        return {name: exact.summed(levels.spread(amounts), add_up) for name, amounts in measures.items()}
 
     return _with_prior_of_other_folds(rows, folds, [of_other_rows])
 
@@ -61,7 +60,8 @@ def permuted(rows: Rows, folds: Folds, permutations: int) -> ViewOf:
         by_rank = ranking.rows
 
         def of_earlier_rows(levels: Levels, measures: Measures) -> Measures:
-            return Track(by_rank, levels).sums(Spans(measures, own_labels), measures, levels.codes)
+            track = Track(by_rank, levels)
+            return track.sums(track.spread(Spans(measures, own_labels)), measures)
 
         return of_earlier_rows
 
@@ -79,9 +79,8 @@ def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLeve
         if reads_share(tally):
             all_n[tally] = [sum_levels(rows.levels[()], {"n": its_splits.measures["n"]})["n"] for sum_levels in draws]
 
-    def view_of(aggregates: Sequence[Aggregate]) -> View:
-        (aggregate,) = aggregates
-        tally = rows.plan.tally_of[aggregate.name]
+    def sight_of(aggregate: Aggregate) -> Sight:
+        tally, levels = rows.plan.tally_of[aggregate.name], rows.levels[aggregate.feature.path]
         its_splits = splits[tally]
         m = its_splits.choose_m(aggregate)
         measures = {name: its_splits.measures[name] for name in needed(tally, its_splits.measures)}
@@ -90,14 +89,19 @@ def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLeve
             tiers_by_draw.append([sum_levels(rows.levels[tier.columns], measures) for tier in aggregate.tiers])
 
         def sight(block: slice) -> list[Visible]:
-            split = folds.of_row[block]
+            its_rows = levels.rows_of(block)
+            split = folds.of_row[its_rows]
             seen_with = partial(Visible, overall=taken(its_splits.overall, split), m=m.take(split))
             visible = []
-            for draw, tiers in enumerate(tiers_by_draw):
-                levels = [picked(sums, block) for sums in tiers]
-                visible.append(seen_with(levels, all_n=all_n[tally][draw][block] if tally in all_n else None))
+            for draw, (*parents, own) in enumerate(tiers_by_draw):
+                sums = [*(picked(parent, its_rows) for parent in parents), picked(own, block)]
+                visible.append(seen_with(sums, all_n=all_n[tally][draw][its_rows] if tally in all_n else None))
             return visible
 
-        return View.row_by_row(rows, {aggregate: sight})
+        return sight
+
+    def view_of(aggregates: Sequence[Aggregate]) -> View:
+        levels = rows.levels[aggregates[0].feature.path]
+        return View.one_by_one(levels, {aggregate: sight_of(aggregate) for aggregate in aggregates})
 
     return view_of

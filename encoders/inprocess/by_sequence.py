@@ -1,21 +1,24 @@
 """The schemes in which a row sees what came before it, its prior included: `as_of`, and `ordered` by a column."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from outfold.aggregates.measures import is_weighted, needed, reads_overall
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Visible
 from outfold.core.instants import duration
-from outfold.inprocess import decay, entity_spans
-from outfold.inprocess.decay import Changes
+from outfold.inprocess import decay, entity_spans, recency
+from outfold.inprocess.decay import Changes, Standing
 from outfold.inprocess.labels import Measures
+from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.running import Ranking, Spans, Track
 from outfold.inprocess.splits import picked
-from outfold.inprocess.timeline import Timeline, row_cuts
+from outfold.inprocess.timeline import Clock, Timeline, row_cuts
 from outfold.inprocess.views import Sight, View, ViewOf
 from outfold.spec.plan import Aggregate, Tally
 
@@ -24,79 +27,117 @@ def ordered(rows: Rows) -> ViewOf:
     """A row sees the rows strictly before it."""
     ranking = Ranking.by(rows.sequence)
     own_labels = ranking.events(ranking.positions)
-    sums = {}
+    summers = {}
     for tally in rows.plan.tallies:
-        sums[tally] = _WindowSums(rows, tally, [Spans(rows.labels[tally.source].measures(tally), own_labels)])
-    return _running(rows, ranking.rows, sums)
+        summers[tally] = _Window(rows, tally, [Spans(rows.labels[tally.source].measures(tally), own_labels)])
+    return _running(rows, ranking.rows, summers)
 
 
 def as_of(rows: Rows, cut: int) -> ViewOf:
     """A row sees the labels that were known strictly before its cut, and are still in the window."""
-    return _running(rows, *_follow_time(rows, rows.sequence, cut))
+    return _running(rows, *_follow_time(rows, cut))
 
 
-def _follow_time(rows: Rows, times: np.ndarray, cut: int) -> tuple[np.ndarray, dict[Tally, "_WindowSums"]]:
-    """The rows by rank, and each tally's sums."""
-    by_time = Ranking.by(times)
-    ranking = replace(by_time, positions=row_cuts(rows, by_time.positions, cut))
-    sums: dict[Tally, _WindowSums] = {}
+class _Summer(Protocol):
+    def along(self, track: Track) -> Measures:
+        """What each row, or each item, sees of its level."""
+
+
+def _follow_time(rows: Rows, cut: int) -> tuple[np.ndarray, dict[Tally, _Summer]]:
+    """The rows by rank, and the way to each tally's sums."""
+    clock = Clock.of(rows, cut)
+    reads_cuts = any(tally.horizon.half_life or tally.horizon.times for tally in rows.plan.tallies)
+    cuts = row_cuts(rows, rows.sequence, cut) if reads_cuts else np.empty(0)
+    summers: dict[Tally, _Summer] = {}
     for source in rows.plan.sources:
-        for tally, spans in Timeline.of(rows, source).spans(rows.plan.only(source).tallies, ranking).items():
+        for tally, spans in Timeline.of(rows, source).spans(rows.plan.only(source).tallies, clock).items():
+            window = _Window(rows, tally, spans)
             if tally.horizon.half_life:
-                sums[tally] = _DecayedSums(rows, tally, spans, by_time, row_cuts(rows, times, cut))
+                summers[tally] = _Decayed(window, clock.by_time, cuts)
+            elif tally.horizon.times:
+                summers[tally] = _Latest(window, cuts)
             else:
-                sums[tally] = _WindowSums(rows, tally, spans)
-    return ranking.rows, sums
+                summers[tally] = window
+    return clock.by_time.rows, summers
 
 
-class _WindowSums:
+@dataclass(frozen=True)
+class _Window:
     """One tally's sums over a window, or over all time."""
 
-    def __init__(self, rows: Rows, tally: Tally, spans: Sequence[Spans]) -> None:
-        self._rows, self._tally, self._spans = rows, tally, spans
-        self._names = [name for name in needed(tally, spans[0].measures) if name != "rows" or is_weighted(tally)]
+    rows: Rows
+    tally: Tally
+    spans: Sequence[Spans]  # of the labels, and then of any provisional ones
 
-    def over_all_levels(self, track: Track) -> Measures:
-        return self.along(track) if reads_overall(self._tally) else {}
+    @property
+    def names(self) -> list[str]:
+        unread = [] if is_weighted(self.tally) else ["rows"]
+        if self.tally.source.target is None:
+            unread.append("sum0")
+        return [name for name in needed(self.tally, self.spans[0].measures) if name not in unread]
+
+    def along(self, track: Track, names: Sequence[str] | None = None) -> Measures:
+        rows, source, names = self.rows, self.tally.source, names or self.names
+        of_rows = [track.spread(spans) for spans in self.spans]
+        if rows.entities is None or not source.entity:
+            return _added([track.sums(spans, names) for spans in of_rows])
+        entities = track.levels.crossed(Levels.of(rows.entities))
+        spans, row_of_span = entity_spans.of_entities(self.tally, rows.labels[source], of_rows, entities)
+        return track.sums(spans, names, track.levels.codes.take(row_of_span))
+
+
+@dataclass(frozen=True)
+class _Latest:
+    """Over a level's latest few times, or its earliest."""
+
+    window: _Window
+    cuts: np.ndarray  # of the rows
 
     def along(self, track: Track) -> Measures:
-        """What each row sees of its level."""
-        rows, source, codes = self._rows, self._tally.source, track.levels.codes
-        if rows.entities is not None and source.entity:
-            entities = track.levels.crossed(rows.entities)
-            spans, row_of_span = entity_spans.of_entities(self._tally, rows.labels[source], self._spans, entities)
-            return track.sums(spans, self._names, codes.take(row_of_span))
-
-        of_labels, *of_provisional = self._spans
-        sums = track.sums(of_labels, self._names, codes)
-        for spans in of_provisional:
-            for name, more in track.sums(spans, self._names, codes).items():
-                sums[name] = sums[name] + more
-        return sums
+        window = self.window
+        time, times = track.in_order(window.rows.sequence), window.tally.horizon.times
+        of_rows = [track.spread(spans) for spans in window.spans]
+        if window.tally.source.target is None:
+            return {"age": recency.ages(track, of_rows[0].begins, times, time, track.levels.spread(self.cuts))}
+        return _added(recency.sum_latest(track, of_rows, window.names, times, time))
 
 
-class _DecayedSums(_WindowSums):
+class _Decayed:
     """Under a half life. The count of rows, which `min_count` reads, does not decay."""
 
-    def __init__(self, rows: Rows, tally: Tally, spans: Sequence[Spans], by_time: Ranking, cuts: np.ndarray) -> None:
-        super().__init__(rows, tally, spans)
-        decayed = [name for name in self._names if name != "rows"]
-        self._names = [name for name in self._names if name == "rows"]
-        self._changes = Changes.of(spans, decayed, by_time, by_time.positions)
-        self._half_life = duration(tally.horizon.half_life)
-        self._cuts = cuts
-        self._overall = self._changes.standing(Track(by_time.rows, rows.levels[()]), self._half_life)
+    def __init__(self, window: _Window, by_time: Ranking, cuts: np.ndarray) -> None:
+        self._window, self._times, self._cuts = window, by_time.positions, cuts
+        self._half_life = duration(window.tally.horizon.half_life)
+        self._names = [name for name in window.names if name != "rows"]
+        self._ranks = np.empty_like(by_time.rows)
+        self._ranks[by_time.rows] = np.arange(len(by_time.rows))
+        self._of_rows = Changes.of(window.spans, self._names, self._ranks, self._times)
+        self._overall = self._of_rows.standing(Track(by_time.rows, window.rows.levels[()]), self._half_life)
 
     def along(self, track: Track) -> Measures:
-        standing = self._changes.standing(track, self._half_life) if track.levels.parts else self._overall
-        factor = decay.fading(standing.moment, self._overall.moment, self._cuts, self._half_life)
-        faded = {name: sums * factor for name, sums in standing.sums.items()}
-        return {**faded, **super().along(track)} if self._names else faded
+        levels = track.levels
+        standing = self._stand(track) if levels.parts else self._overall
+        newest = levels.spread(self._overall.moment)
+        factor = decay.fading(standing.moment, newest, levels.spread(self._cuts), self._half_life)
+        sums = {name: values * factor for name, values in standing.sums.items()}
+        return {**sums, **self._window.along(track, ["rows"])} if "rows" in self._window.names else sums
+
+    def _stand(self, track: Track) -> Standing:
+        changes = self._of_rows
+        if track.levels.items is not None:
+            of_items = [track.spread(spans) for spans in self._window.spans]
+            changes = Changes.of(of_items, self._names, track.levels.spread(self._ranks), self._times)
+        return changes.standing(track, self._half_life)
 
 
-def _running(rows: Rows, by_rank: np.ndarray, sums: Mapping[Tally, _WindowSums]) -> ViewOf:
+def _added(parts: Sequence[Measures]) -> Measures:
+    first, *others = parts
+    return {name: sum((other[name] for other in others), values) for name, values in first.items()}
+
+
+def _running(rows: Rows, by_rank: np.ndarray, summers: Mapping[Tally, _Summer]) -> ViewOf:
     whole = Track(by_rank, rows.levels[()])
-    overall = {tally: its_sums.over_all_levels(whole) for tally, its_sums in sums.items()}
+    overall = {tally: summer.along(whole) if reads_overall(tally) else {} for tally, summer in summers.items()}
     del whole
 
     def view_of(aggregates: Sequence[Aggregate]) -> View:
@@ -105,16 +146,24 @@ def _running(rows: Rows, by_rank: np.ndarray, sums: Mapping[Tally, _WindowSums])
         for tier in aggregates[0].tiers:
             track = Track(by_rank, rows.levels[tier.columns])
             for aggregate, tally in tallies.items():
-                if aggregate.longer is None or not tier.depth:
-                    tiers[aggregate].append(sums[tally].along(track))
+                if not tier.depth or _reads_parents(aggregate):
+                    tiers[aggregate].append(summers[tally].along(track))
 
+        levels = rows.levels[aggregates[0].feature.path]
         sights: dict[Aggregate, Sight] = {}
         for aggregate, tally in tallies.items():
-            sights[aggregate] = partial(_visible, tiers[aggregate], overall[tally], aggregate.smoothing)
-        return View.row_by_row(rows, sights)
+            sights[aggregate] = partial(_visible, levels, tiers[aggregate], overall[tally], aggregate.smoothing)
+        return View.one_by_one(levels, sights)
 
     return view_of
 
 
-def _visible(tiers: Sequence[Measures], overall: Measures, m: object, block: slice) -> list[Visible]:
-    return [Visible([picked(sums, block) for sums in tiers], picked(overall, block), m)]
+def _reads_parents(aggregate: Aggregate) -> bool:
+    return aggregate.longer is None and any(OUTPUTS[name].from_te for name in aggregate.outputs)
+
+
+def _visible(levels: Levels, tiers: Sequence[Measures], overall: Measures, m: object, block: slice) -> list[Visible]:
+    *parents, own = tiers
+    its_rows = levels.rows_of(block)
+    sums = [*(picked(parent, its_rows) for parent in parents), picked(own, block)]
+    return [Visible(sums, picked(overall, its_rows), m)]

@@ -14,6 +14,7 @@ from outfold.inputs import refusals
 from outfold.serving import arrow_keys
 
 NO_TIME = 2**62  # in place of a null, and later than every time
+_FARTHEST_TIME = 253_402_300_800e6  # the year 10000
 
 _KINDS = {
     "text": (pa.types.is_string, pa.types.is_large_string),
@@ -139,8 +140,12 @@ class Column:
         is_other = pc.not_equal(pc.utf8_lower(pc.utf8_trim(self.values, " ")), "nan")
         return np.isnan(numbers) & is_other.fill_null(False).to_numpy()
 
-    def micros(self) -> np.ndarray:
-        """Since 1970, with `NO_TIME` for null and for text that is no ISO time."""
+    def micros(self, per_unit: int | None = None) -> np.ndarray:
+        """Since 1970, with `NO_TIME` for null and for text that is no ISO time. A number counts in some unit."""
+        if per_unit and self.kind in ("whole", "float"):
+            scaled = self.numbers() * per_unit
+            is_time = np.abs(scaled) < _FARTHEST_TIME
+            return np.where(is_time, np.rint(np.where(is_time, scaled, 0)).astype(np.int64), NO_TIME)
         if self.kind == "text":
             distinct, codes = self.coded()
             return iso_times.micros(distinct).fill_null(NO_TIME).to_numpy().take(codes)

@@ -12,7 +12,7 @@ import numpy as np
 from outfold.core import limits
 from outfold.inprocess.entity_spans import all_changes
 from outfold.inprocess.labels import Measures
-from outfold.inprocess.running import Events, Ranking, Spans, Track
+from outfold.inprocess.running import Events, Spans, Track
 
 
 class Standing(NamedTuple):
@@ -32,10 +32,8 @@ class Changes(NamedTuple):
     times: np.ndarray  # by rank
 
     @classmethod
-    def of(cls, spans: Sequence[Spans], names: Sequence[str], ranking: Ranking, times: np.ndarray) -> "Changes":
+    def of(cls, spans: Sequence[Spans], names: Sequence[str], rank_of_row: np.ndarray, times: np.ndarray) -> "Changes":
         of_rows, amounts = all_changes(spans, names)
-        rank_of_row = np.empty_like(ranking.rows)
-        rank_of_row[ranking.rows] = np.arange(len(ranking.rows))
         ranks = np.where(amounts["n"] != 0, rank_of_row.take(of_rows.units), 0)
         events = Events(np.arange(len(ranks), dtype=np.int32), of_rows.seen_from)
         return cls(events, of_rows.units, amounts, ranks, times)

@@ -7,6 +7,8 @@ from outfold.inprocess.columns import NO_TIME, Column
 from outfold.inputs import refusals
 from outfold.inputs.refusals import WrongValue
 
+_NOT_ISO = "which is not an ISO time. Parse it first, as with pandas.to_datetime or Polars' str.to_datetime"
+
 
 class Faults:
     def __init__(self) -> None:
@@ -26,11 +28,15 @@ class Faults:
         self.note_inexact(role, column)
         self.note(role, column, column.is_null(or_nan=True), refusals.needed_as(role))
 
-    def note_unreadable(self, role: str, column: Column, micros: np.ndarray) -> None:
-        if column.kind == "text":
-            self.note(role, column, (micros == NO_TIME) & ~column.is_null(), refusals.NOT_ISO)
-        elif column.kind == "float":
-            self.note(role, column, ~column.is_null(or_nan=True), refusals.NUMBER_FOR_TIME)
+    def note_unreadable(self, role: str, column: Column, micros: np.ndarray, has_unit: bool) -> None:
+        if column.kind in ("date", "time"):
+            return
+        rule = _NOT_ISO
+        if column.kind != "text":
+            rule = (
+                "which is too far from 1970 to be a time. Check `time_unit`" if has_unit else refusals.NUMBER_FOR_TIME
+            )
+        self.note(role, column, (micros == NO_TIME) & ~column.is_null(or_nan=True), rule)
 
     def refuse(self) -> None:
         refusals.refuse_wrong_values(self._first_of_column.values())

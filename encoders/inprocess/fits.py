@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from outfold.core.arrays import is_list
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
@@ -22,6 +23,7 @@ from outfold.inputs import copies, local_fingerprint, stray_cuts
 from outfold.inputs.stray_cuts import Day
 from outfold.serving.export_file import Export, schema_of
 from outfold.serving.header import Header
+from outfold.spec.model import with_arrays
 from outfold.spec.plan import Plan
 
 
@@ -77,10 +79,8 @@ class LocalFit:
         serving = Serving.of(rows, self.cut)
         served = serving.build_levels()
         header = headers.of_fit(self.frame, serving, served, self.cut, self.asked_cut is not None)
-        kept = None
-        if plan.spec.id or self.cut is not None:
-            kept = pa.table({name: rows.columns[name].array for name in plan.input_columns})
-        return LocalRates(header, served.table, kept)
+        needs_rows = bool(plan.spec.id) or self.cut is not None
+        return LocalRates(header, served.table, rows.table if needs_rows else None)
 
     def explain(self) -> list[str]:
         plan = self.rows.plan
@@ -96,14 +96,13 @@ class LocalFit:
 
 def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | None = None) -> Rows:
     """For a frame that is to gain the plan's columns and these `markers`. `outer` names a column of outer folds."""
-    lacking = [name for tally in plan.tallies if tally.horizon.times or tally.source.awaits for name in tally.outputs]
-    if lacking or plan.lists or not plan.targets or plan.spec.scheme.micros_per_unit:
-        raise OutfoldError(f"a local frame cannot yet have {lacking or 'lists, `time_unit`, or a spec with no target'}.")
     needed = plan.input_columns | ({outer: "outer"} if outer else {})
     refuse_repeats(name for name in frame.names if name in needed)
     refuse_missing(frame.names, needed)
+    table = pa.table({name: frame.chunks(name) for name in needed})
+    plan = Plan.of(with_arrays(plan.spec, [name for name in plan.level_columns if is_list(table[name].type)]))
     refuse_collisions([*(column.name for column in plan.columns()), *markers], frame.names)
-    rows = read_and_check(pa.table({name: frame.chunks(name) for name in needed}), plan, outer)
+    rows = read_and_check(table, plan, outer)
     refuse_collisions([column.name for column in rows.added], frame.names)
     if plan.spec.scheme.has_cut:
         for source in plan.targets:
@@ -113,7 +112,7 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
 
 
 def _find_first_copies(frame: LocalFrame, plan: Plan) -> np.ndarray:
-    return copies.first_copies(local_fingerprint.plain_columns(frame, frame.names), plan.spec)
+    return copies.first_copies(local_fingerprint.plain_columns(frame, frame.names, plan.level_columns), plan.spec)
 
 
 def _refuse_stray_cut(rows: Rows) -> None:

@@ -24,9 +24,9 @@ def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int |
     rows = serving.rows
     plan = rows.plan
     remembered = [*plan.spec.id, *plan.label_columns] if plan.spec.id else frame.names
-    plain = local_fingerprint.plain_columns(frame, remembered)
+    plain = local_fingerprint.plain_columns(frame, remembered, plan.level_columns)
     sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
-    for source in plan.targets:
+    for source in plan.witnesses:
         sources[source.name] = _remember(rows, rows.labels[source], plain)
 
     tallies = []
@@ -41,7 +41,7 @@ def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int |
         cut=cut,
         is_cut_chosen=is_cut_chosen,
         kinds={name: rows.columns[name].kind for name in plan.level_columns},
-        batches=sources[plan.targets[0].name].batches,
+        batches=sources[plan.witnesses[0].name].batches,
         sources=sources,
         tallies=tuple(tallies),
         edges=dict(rows.edges),
@@ -52,9 +52,8 @@ def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int |
 def _remember(rows: Rows, labels: Labels, plain: Mapping[str, pa.Array]) -> SourceFacts:
     """The hashes by which `apply` and `update` know these rows again."""
     spec, source = rows.plan.spec, labels.source
-    target = str(source.target)
     if not spec.id:
-        outline = local_fingerprint.outline(plain, rows.plan.level_columns, target)
+        outline = local_fingerprint.outline(plain, rows.plan.level_columns, source.target)
         return SourceFacts(labels.texts, labels.origin, (outline.fingerprint,), {outline.fingerprint: outline})
 
     id_hashes, row_hashes = np.empty(rows.count, np.uint64), np.empty(rows.count, np.uint64)
@@ -67,8 +66,8 @@ def _remember(rows: Rows, labels: Labels, plain: Mapping[str, pa.Array]) -> Sour
     each_block(fill, rows.count)
     fingerprint, outlines = local_fingerprint.written(row_hashes), {}
     if source.label_time:
-        outlined = {name: plain[name] for name in (*spec.id, target)}
-        outlines[fingerprint] = local_fingerprint.outline(outlined, spec.id, target)
+        outlined = {name: plain[name] for name in (*spec.id, str(source.target))}
+        outlines[fingerprint] = local_fingerprint.outline(outlined, spec.id, source.target)
     sample = _sample(labels, id_hashes.view(np.int64), row_hashes.view(np.int64))
     return SourceFacts(labels.texts, labels.origin, (fingerprint,), outlines, sample)
 
@@ -90,12 +89,17 @@ def _sample(labels: Labels, id_hashes: np.ndarray, row_hashes: np.ndarray) -> Sa
 def _null_shares(serving: Serving, tally: Tally) -> dict[str, float]:
     """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
     rows, source = serving.rows, tally.source
+    if source.target is None or tally.horizon.times:  # the target's own tallies tell it
+        return {}
     counted = Sums(serving.splits[tally].overall).rows[0]
-    if counted == rows.count and source.min_count == 1 and not (source.entity or source.trials):
+    if counted == rows.count and source.min_count == 1 and not (source.entity or source.trials or rows.plan.lists):
         return {}
     shares = {}
     for aggregate in tally.aggregates:
-        own_parts = rows.levels[aggregate.feature.path].parts[len(aggregate.feature.parent) :]
+        levels = rows.levels[aggregate.feature.path]
+        own_parts = levels.parts[len(aggregate.feature.parent) :]
         has_null = np.logical_or.reduce([np.asarray(part.distinct.is_null()).take(part.codes) for part in own_parts])
+        if levels.items is not None:  # the items of a row agree in this
+            has_null = has_null.take(levels.items.starts[:-1])
         shares[aggregate.name] = float(np.average(has_null, weights=rows.labels[source].trials))
     return shares

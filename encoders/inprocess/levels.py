@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,30 +11,45 @@ import pyarrow as pa
 from outfold.core import bins, normalizing
 from outfold.inprocess.columns import Coded
 from outfold.serving import arrow_keys
+from outfold.serving.arrow_items import Items
 
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """Of one grouping. Every code from 0 to `count` - 1 has a row."""
+    """Of one grouping. Every code from 0 to `count` - 1 occurs.
+
+    If one of its columns holds lists, whatever is said to be of each row is of each item.
+    """
 
     codes: np.ndarray  # of each row
     count: int
     parts: tuple[Coded, ...]  # of each of the grouping's columns
+    items: Items | None = None
 
     @classmethod
-    def of(cls, column: Coded) -> "Levels":
-        return cls(column.codes, len(column.distinct), (column,))
+    def of(cls, column: Coded, items: Items | None = None) -> "Levels":
+        return cls(column.codes, len(column.distinct), (column,), items)
 
     @classmethod
     def whole(cls, rows: int) -> "Levels":
         """One level of all rows, whose sums give the prior."""
         return cls(np.broadcast_to(np.int32(0), rows), 1, ())
 
-    def crossed(self, column: Coded) -> "Levels":
+    def crossed(self, other: "Levels") -> "Levels":
         if not self.parts:
-            return Levels.of(column)
-        pairs = Coded.of(pa.array(self.codes.astype(np.int64) * len(column.distinct) + column.codes))
-        return Levels(pairs.codes, len(pairs.distinct), (*self.parts, column))
+            return other
+        items = other.items if self.items is None else self.items
+        left, right = self._for_each(items), other._for_each(items)
+        pairs = Coded.of(pa.array(left.codes.astype(np.int64) * right.count + right.codes))
+        return Levels(pairs.codes, len(pairs.distinct), (*left.parts, *right.parts), items)
+
+    def spread(self, of_row: np.ndarray) -> np.ndarray:
+        """For each item, what its row has."""
+        return of_row if self.items is None else of_row.take(self.items.row)
+
+    def rows_of(self, index: Any) -> Any:
+        """The rows of the items at a slice or an array of positions."""
+        return index if self.items is None else self.items.row[index]
 
     @cached_property
     def example(self) -> np.ndarray:
@@ -43,8 +59,14 @@ class Levels:
         return rows
 
     def within(self, parent: "Levels") -> np.ndarray:
-        """Each level's code among a parent's levels."""
-        return parent.codes.take(self.example)
+        """Each level's code among a parent's levels. A parent holds no lists."""
+        return parent.codes.take(self.rows_of(self.example))
+
+    def _for_each(self, items: Items | None) -> "Levels":
+        if items is None or self.items is not None:
+            return self
+        parts = tuple(Coded(part.distinct, part.codes.take(items.row)) for part in self.parts)
+        return Levels(self.codes.take(items.row), self.count, parts, items)
 
     def text(self) -> pa.Array:
         """Each level's key."""
@@ -61,9 +83,9 @@ def binned(numbers: np.ndarray, edges: Sequence[float]) -> Coded:
     return Coded(pa.array(bins.labels(edges)).take(used.distinct), used.codes)
 
 
-def normalized(column: Coded) -> Coded:
-    texts = arrow_keys.plain_text(column.distinct).to_pylist()
-    return column.merged(pa.array([text and normalizing.normalized(text) for text in texts], pa.string()))
+def normalized(values: pa.Array) -> pa.Array:
+    texts = arrow_keys.plain_text(values).to_pylist()
+    return pa.array([text and normalizing.normalized(text) for text in texts], pa.string())
 
 
 def quantile_edges(numbers: np.ndarray, count: int) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core import bins
+from outfold.core.arrays import is_list
 from outfold.core.errors import OutfoldError
 from outfold.inprocess.columns import NO_TIME, Coded, Column
 from outfold.inprocess.faults import Faults
@@ -14,7 +15,10 @@ from outfold.inprocess.labels import Labels
 from outfold.inprocess.levels import Levels, binned, normalized, quantile_edges
 from outfold.inprocess.work import MANY_ROWS, each_block, in_parallel
 from outfold.inputs import hashing, refusals
+from outfold.inputs.refusals import WrongValue
 from outfold.serving import arrow_keys
+from outfold.serving.arrow_items import Pieces
+from outfold.spec import lists
 from outfold.spec.plan import Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
 
@@ -23,7 +27,8 @@ from outfold.spec.sources import Source
 class Rows:
     plan: Plan
     count: int
-    columns: Mapping[str, Column]
+    table: pa.Table  # the columns that the spec names
+    columns: Mapping[str, Column]  # the same. One of lists has their pieces
     labels: Mapping[Source, Labels]
     positions: Mapping[str, np.ndarray]  # of the columns that give times or an order
     levels: Mapping[Grouping, Levels]  # of each grouping, and of `()`, which holds all rows
@@ -49,14 +54,12 @@ class Rows:
         """The same rows, of which these count for nobody."""
         return replace(self, labels={source: labels.scaled(~is_hidden) for source, labels in self.labels.items()})
 
-    def key(self, names: Sequence[str], block: slice) -> pa.Array:
-        """The text of an id or a group. With no columns to name it, a row's position stands in."""
-        if not names:
-            positions = (
-                self.find_first_copies()[block] if self.find_first_copies else np.arange(block.start, block.stop)
-            )
-            return pa.array(positions).cast(pa.string())
-        return arrow_keys.key([self.columns[name][block].text() for name in names])
+    def key(self, names: Sequence[str], index: slice) -> pa.Array:
+        """The text of some rows' id or group. With no columns to name it, a row's position stands in."""
+        if names:
+            return arrow_keys.key([self.columns[name][index].text() for name in names])
+        positions = self.find_first_copies()[index] if self.find_first_copies else np.arange(index.start, index.stop)
+        return pa.array(positions).cast(pa.string())
 
     def hashes(self, names: Sequence[str], purpose: str) -> np.ndarray:
         """Of each row's key."""
@@ -73,8 +76,10 @@ class Rows:
 def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Rows:
     """`outer` names a column of outer folds."""
     count = table.num_rows
-    names = [*plan.input_columns, *filter(None, [outer])]
-    columns = {name: Column.of(name, table[name]) for name in names}
+    pieces = {name: _cut(name, table[name], split) for name, split in plan.lists.items()}
+    columns = {
+        name: Column.of(name, pieces[name].values if name in pieces else table[name]) for name in table.column_names
+    }
     if not count:
         raise OutfoldError(refusals.NO_ROWS)
 
@@ -91,9 +96,22 @@ def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Row
     edges = {}
     for name, binning in plan.bins.items():
         edges[name] = quantile_edges(numbers[name], binning) if isinstance(binning, int) else binning
-    levels = _find_levels(plan, columns, numbers, edges, count)
+    levels = _find_levels(plan, columns, pieces, numbers, edges, count)
     entities = columns[plan.spec.entity].coded() if plan.spec.entity else None
-    return Rows(plan, count, columns, labels, positions, levels, entities, edges)
+    return Rows(plan, count, table, columns, labels, positions, levels, entities, edges)
+
+
+def _cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
+    if not is_list(column.type):
+        whole = Column.of(name, column)
+        faults = Faults()
+        faults.note_inexact("feature", whole)
+        faults.refuse()
+        column = pa.chunked_array([whole.text()])
+    try:
+        return Pieces.of(column.combine_chunks(), split)
+    except OutfoldError as error:
+        raise OutfoldError(f"feature {name!r}: {error}") from None
 
 
 def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faults) -> dict[str, np.ndarray]:
@@ -129,27 +147,35 @@ def _read_positions(plan: Plan, columns: Mapping[str, Column], faults: Faults) -
         faults.note("order", column, has_none, refusals.NO_POSITION)
         return {column.name: order}
 
-    time = column.micros()
-    faults.note_unreadable("time", column, time)
+    unit = scheme.micros_per_unit
+    time = column.micros(unit)
+    faults.note_unreadable("time", column, time, bool(unit))
     faults.note("time", column, time == NO_TIME, refusals.NO_CUT)
     positions = {column.name: time}
     for source in plan.sources:
         if name := source.label_time:
-            positions[name] = columns[name].micros()
+            positions[name] = columns[name].micros(unit)
             is_early = (positions[name] < time) & (time != NO_TIME)
-            faults.note_unreadable("label_time", columns[name], positions[name])
+            faults.note_unreadable("label_time", columns[name], positions[name], bool(unit))
             faults.note("label_time", columns[name], is_early, refusals.before(column.name))
     return positions
 
 
 def _find_levels(
-    plan: Plan, columns: Mapping[str, Column], numbers: Mapping[str, np.ndarray], edges: bins.Edges, count: int
+    plan: Plan,
+    columns: Mapping[str, Column],
+    pieces: Mapping[str, Pieces],
+    numbers: Mapping[str, np.ndarray],
+    edges: bins.Edges,
+    count: int,
 ) -> dict[Grouping, Levels]:
-    def code(name: str) -> Coded:
+    def code(name: str) -> Levels:
         if name in edges:
-            return binned(numbers[name], edges[name])
+            return Levels.of(binned(numbers[name], edges[name]))
+        if name in pieces:
+            return _code_items(name, pieces[name], name in plan.normalized)
         column = columns[name].coded()
-        return normalized(column) if name in plan.normalized else column
+        return Levels.of(column.merged(normalized(column.distinct)) if name in plan.normalized else column)
 
     def cross(grouping: Grouping) -> Levels:
         levels = Levels.whole(count)
@@ -162,3 +188,16 @@ def _find_levels(
         pa.default_memory_pool().release_unused()  # the hash tables, whose memory NumPy could not use again
     groupings = [(), *plan.groupings]
     return dict(zip(groupings, in_parallel(cross, groupings, count), strict=True))
+
+
+def _code_items(name: str, pieces: Pieces, normalize: bool) -> Levels:
+    def text_of(distinct: pa.Array) -> pa.Array:
+        texts = Column.of(name, distinct).text()
+        return normalized(texts) if normalize else texts
+
+    items, distinct, codes = pieces.as_items(text_of)
+    too_long = np.flatnonzero(items.sizes > lists.MOST_ITEMS)
+    if len(too_long):
+        example = str(pieces.values.filter(pieces.row == too_long[0])[:40].to_pylist())
+        refusals.refuse_wrong_values([WrongValue("feature", name, example, len(too_long), lists.TOO_MANY)])
+    return Levels.of(Coded(distinct, codes), items)

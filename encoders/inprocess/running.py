@@ -14,6 +14,7 @@ from outfold.inprocess import exact
 from outfold.inprocess.labels import Measures
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.work import each_block
+from outfold.serving.arrow_items import Items
 
 _SEARCHED_AT_ONCE = 2**12
 
@@ -67,42 +68,90 @@ class Passed(NamedTuple):
 
 
 class Track:
-    """The rows of one grouping, by level and then by rank."""
+    """The rows of one grouping, by level and then by rank. In a grouping of lists, they are the items."""
 
     def __init__(self, by_rank: np.ndarray, levels: Levels) -> None:
         self.levels = levels
-        self._by_rank = by_rank
-        self._keys = sorted_with_index(gathered(levels.codes, by_rank))
-        self.rows = gathered(by_rank, low(self._keys))
-        self._begun: tuple[Events, Passed] | None = None
+        self._rows_by_rank = by_rank
+        self._by_rank = by_rank if levels.items is None else levels.items.of_rows(by_rank)
+        self._keys = sorted_with_index(gathered(levels.codes, self._by_rank))
+        self.rows = gathered(self._by_rank, low(self._keys))
+        self.level = high(self._keys)
 
-    def passed(self, events: Events, level_of_unit: np.ndarray) -> Passed:
+        # What several tallies ask for is worked out once.
+        self._begun: dict[Events, Passed] = {}
+        self._of_items: dict[Events, Events] = {}
+        self._before_level: np.ndarray | None = None
+        self._in_order: tuple[np.ndarray, np.ndarray] | None = None
+
+    def spread(self, spans: Spans) -> Spans:
+        """The spans of the rows, as those of their items."""
+        items = self.levels.items
+        if items is None:
+            return spans
+        measures = {name: self.levels.spread(values) for name, values in spans.measures.items()}
+        ends = None if spans.ends is None else self._spread_events(spans.ends, items)
+        if spans.begins not in self._of_items:
+            self._of_items[spans.begins] = self._spread_events(spans.begins, items)
+        return Spans(measures, self._of_items[spans.begins], ends)
+
+    def _spread_events(self, events: Events, items: Items) -> Events:
+        sizes = items.sizes
+        first_of_rank = exact.running_totals(sizes.take(self._rows_by_rank)).astype(np.int32)
+        units = self._by_rank if events.units is self._rows_by_rank else items.of_rows(events.units)
+        return Events(units, np.repeat(first_of_rank.take(events.seen_from), sizes.take(events.units)))
+
+    def in_order(self, of_row: np.ndarray) -> np.ndarray:
+        """A column of the input, along the track."""
+        if self._in_order is None or self._in_order[0] is not of_row:
+            self._in_order = of_row, gathered(of_row, self.levels.rows_of(self.rows))
+        return self._in_order[1]
+
+    def passed(self, events: Events, level_of_unit: np.ndarray | None = None, keep: bool = True) -> Passed:
+        """The units are by default the rows."""
+        if events in self._begun:
+            return self._begun[events]
         if events.units is self._by_rank:  # as with a fixed delay, and then the rows' own sort serves
             keys, units = self._keys.copy(), self.rows
         else:
-            keys = sorted_with_index(gathered(level_of_unit, events.units))
+            keys = sorted_with_index(
+                gathered(self.levels.codes if level_of_unit is None else level_of_unit, events.units)
+            )
             units = gathered(events.units, low(keys))
 
         def place(block: slice) -> None:
             low(keys[block])[:] = events.seen_from.take(low(keys[block]))
 
         each_block(place, len(keys))
-        return Passed(units, count_up_to(keys, self._keys))
+        passed = Passed(units, count_up_to(keys, self._keys))
+        if keep and level_of_unit is None:
+            self._begun[events] = passed
+        return passed
 
-    def before_level(self, level_of_unit: np.ndarray) -> np.ndarray:
+    def before_level(self, level_of_unit: np.ndarray | None = None) -> np.ndarray:
         """For each of the track's rows, how many units the earlier levels have."""
+        if level_of_unit is None:
+            if self._before_level is None:
+                self._before_level = self.before_level(self.level)
+            return self._before_level
         sizes = np.bincount(level_of_unit, minlength=self.levels.count)
-        return gathered((np.cumsum(sizes) - sizes).astype(np.int32), high(self._keys))
+        return gathered((np.cumsum(sizes) - sizes).astype(np.int32), self.level)
 
-    def sums(self, spans: Spans, names: Iterable[str], level_of_unit: np.ndarray) -> dict[str, np.ndarray]:
-        """For each row, in the input's order. What earlier levels add to the beginnings, they add to the ends too."""
-        if self._begun is None or self._begun[0] is not spans.begins:  # which a source's windows share
-            self._begun = spans.begins, self.passed(spans.begins, level_of_unit)
-        begun = self._begun[1]
+    def sums(
+        self, spans: Spans, names: Iterable[str], level_of_unit: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """For each row, in the input's order."""
+        begun = self.passed(spans.begins, level_of_unit)
         if spans.ends is None:
             ended = Passed(begun.units, self.before_level(level_of_unit))
         else:
-            ended = self.passed(spans.ends, level_of_unit)
+            ended = self.passed(spans.ends, level_of_unit, keep=False)
+        return self.sum_between(spans.measures, names, begun, ended)
+
+    def sum_between(
+        self, measures: Measures, names: Iterable[str], begun: Passed, ended: Passed
+    ) -> dict[str, np.ndarray]:
+        """What earlier levels add to the beginnings, they add to the ends too."""
 
         def add_up(amounts: np.ndarray) -> np.ndarray:
             of_begun = of_ended = exact.running_totals(gathered(amounts, begun.units))
@@ -117,7 +166,7 @@ class Track:
             each_block(fill, len(sums))
             return sums
 
-        return {name: exact.summed(spans.measures[name], add_up) for name in names}
+        return {name: exact.summed(measures[name], add_up) for name in names}
 
     def by_row(self, along_track: np.ndarray) -> np.ndarray:
         values = np.empty_like(along_track)

@@ -18,7 +18,7 @@ from outfold.inprocess.labels import Labels
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.splits import LevelSums, Splits, picked
 from outfold.inprocess.timeline import Timeline
-from outfold.inprocess.views import View, by_feature_and_source
+from outfold.inprocess.views import View, by_feature
 from outfold.inprocess.work import in_parallel
 from outfold.serving.header import Prior
 from outfold.serving.levels import LEVELS
@@ -51,14 +51,14 @@ class Serving:
         splits = {}
         for tally in rows.plan.tallies:
             labels = rows.labels[tally.source] if cut is None else Timeline.of(rows, tally.source).at_cut(tally, cut)
-            splits[tally] = Splits.of(rows, tally, labels, folds=None)
+            splits[tally] = Splits.of(rows, tally, labels, folds=None, cut=cut)
         return cls(rows, splits)
 
     def view_of(self, aggregates: Sequence[Aggregate]) -> View:
         """What the rows themselves would be served."""
         levels = self.rows.levels[aggregates[0].feature.path]
         sights = {aggregate: self._sum_levels(aggregate).visible for aggregate in aggregates}
-        return View(sights, levels.count, lambda block: levels.codes[block])
+        return View(levels, sights, levels.count, lambda block: levels.codes[block])
 
     def build_levels(self) -> ServedLevels:
         plan, count = self.rows.plan, self.rows.count
@@ -66,7 +66,7 @@ class Serving:
         build = partial(self._build_feature, dict(zip(plan.groupings, texts, strict=True)))
 
         tables, m, sizes = [], {}, {}
-        for of_feature in in_parallel(build, by_feature_and_source(plan), count):
+        for of_feature in in_parallel(build, by_feature(plan.longest_first), count):
             for tier, its_tables, its_m in of_feature:
                 tables += its_tables
                 m[tier.feature] = its_m
@@ -101,7 +101,6 @@ class Serving:
 
     def _build_feature(self, text_of: Mapping[Grouping, pa.Array], aggregates: Sequence[Aggregate]) -> list[_TierRates]:
         """An aggregate that shrinks toward a longer one stores every level of that, so that serving it is a look-up."""
-        labels = self.rows.labels[aggregates[0].source]
         sums = {aggregate: self._sum_levels(aggregate) for aggregate in aggregates}
         built = []
         for at, (_, depth, columns) in enumerate(aggregates[0].tiers):
@@ -109,7 +108,7 @@ class Serving:
             toward: dict[Aggregate, Visible] = {}
             kept: dict[Aggregate, np.ndarray] = {}
             for aggregate in aggregates:
-                of_tier = sums[aggregate].up_to(depth)
+                labels, of_tier = self.rows.labels[aggregate.source], sums[aggregate].up_to(depth)
                 is_common = Sums(of_tier.tiers[-1].sums).rows[0] >= labels.source.min_count
                 kept[aggregate] = kept[aggregate.longer] if aggregate.longer else np.flatnonzero(is_common)
                 (visible,) = of_tier.visible(kept[aggregate])
@@ -117,7 +116,9 @@ class Serving:
                 if aggregate.longer:
                     toward[aggregate] = _toward_longer(labels, visible, toward[aggregate.longer], depth)
                 tier, level = aggregate.tiers[at], text.take(kept[aggregate])
-                tables = _tables(aggregate, tier, labels, level, visible, toward[aggregate])
+                tables = _tables(
+                    self.rows.plan.tally_of[aggregate.name], tier, labels, level, visible, toward[aggregate]
+                )
                 built.append(_TierRates(tier, tables, float(of_tier.m[0])))
         return built
 
@@ -131,14 +132,14 @@ def _toward_longer(labels: Labels, visible: Visible, of_longer: Visible, depth: 
 
 
 def _tables(
-    aggregate: Aggregate, tier: Tier, labels: Labels, level: pa.Array, visible: Visible, toward: Visible
+    tally: Tally, tier: Tier, labels: Labels, level: pa.Array, visible: Visible, toward: Visible
 ) -> list[pa.Table]:
     formula, count = labels.formula, len(level)
     own = formula.unless_rare(visible.levels[-1])
     tables = []
     for class_index, label in enumerate(labels.classes or [None]):
         numbers = {name: NUMPY.or_zero(value) for name, value in _sums(own, class_index).items()}
-        numbers |= _outputs(aggregate.outputs, labels, visible, toward, class_index)
+        numbers |= _outputs(tally.outputs, labels, visible, toward, class_index)
         numbers["prior"] = (
             toward.longer.te[class_index] if toward.longer else formula.prior(visible.overall, class_index)
         )

@@ -12,6 +12,7 @@ from outfold.inprocess import smoothing
 from outfold.inprocess.folds import Folds
 from outfold.inprocess.labels import Labels, Measures
 from outfold.inprocess.levels import Levels
+from outfold.inprocess.recency import MICROS_IN_A_SECOND
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.smoothing import Cohorts
 from outfold.inprocess.units import Units
@@ -36,8 +37,11 @@ class Splits:
     overall: Measures  # over all levels, in each split
 
     @classmethod
-    def of(cls, rows: Rows, tally: Tally, labels: Labels, folds: Folds | None) -> "Splits":
-        splits = cls(rows, tally, labels, folds, labels.measures(tally), {})
+    def of(cls, rows: Rows, tally: Tally, labels: Labels, folds: Folds | None, cut: int | None = None) -> "Splits":
+        measures = labels.measures(tally)
+        if cut is not None and tally.horizon.times and tally.source.target is None:
+            measures["age"] = (cut - rows.sequence) / MICROS_IN_A_SECOND
+        splits = cls(rows, tally, labels, folds, measures, {})
         whole = splits._sum_tier(rows.levels[()], [*splits.measures])
         return replace(splits, overall={name: sums[:, 0] for name, sums in whole.sums.items()})
 
@@ -68,7 +72,7 @@ class Splits:
         if self.folds is None:
             cell = units.pick(levels.codes).astype(np.intp)
         else:
-            cell = np.multiply(units.pick(self.folds.of_row), levels.count, dtype=np.intp)
+            cell = np.multiply(units.pick(levels.spread(self.folds.of_row)), levels.count, dtype=np.intp)
             cell += units.pick(levels.codes)
         sums = {}
         for name in names:
@@ -88,14 +92,15 @@ class Splits:
 
     def _unit_cohorts(self, tiers: list[TierSums], split: int) -> Cohorts:
         """Each unit is a cohort of its own, since those of a level differ in weight, or in their mean at a parent."""
-        units = tiers[-1].units
+        own_levels, units, _ = tiers[-1]
         is_seen = units.measures["n"] > 0
         if self.folds is not None:
-            is_seen &= units.pick(self.folds.of_row) != split
-        row = units.pick(np.arange(self.rows.count))[is_seen]
+            is_seen &= units.pick(own_levels.spread(self.folds.of_row)) != split
+        seen = units.pick(np.arange(len(own_levels.codes)))[is_seen]
 
         own, levels = [], []
         for tier in tiers:
+            row = seen if tier.levels is own_levels else own_levels.rows_of(seen)
             unit = row if tier.units.entities is None else tier.units.entities.codes.take(row)
             own.append(picked(tier.units.measures, unit))
             levels.append(picked(tier.sums, (split, tier.levels.codes.take(row))))

@@ -11,10 +11,33 @@ from outfold.inprocess import decay
 from outfold.inprocess.columns import NO_TIME
 from outfold.inprocess.labels import Labels
 from outfold.inprocess.rows import Rows
-from outfold.inprocess.running import Ranking, Spans
+from outfold.inprocess.running import Events, Ranking, Spans
 from outfold.inputs import refusals
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
+
+
+class Clock:
+    """The rows in the order of their times, and the events that they make, as each row's cut sees them."""
+
+    def __init__(self, by_time: Ranking, cuts: np.ndarray) -> None:
+        self.by_time, self._by_cut = by_time, Ranking(by_time.rows, cuts)
+        self._after: dict[int, Events] = {}
+
+    @classmethod
+    def of(cls, rows: Rows, cut: int) -> "Clock":
+        by_time = Ranking.by(rows.sequence)
+        return cls(by_time, row_cuts(rows, by_time.positions, cut))
+
+    def events(self, waits: np.ndarray | int) -> Events:
+        """So long after each row's time. Equal waits for all rows give the very same events, which are placed once."""
+        if isinstance(waits, np.ndarray):
+            if waits.min() < waits.max():
+                return self._by_cut.events(self.by_time.positions + waits.take(self.by_time.rows))
+            waits = int(waits[0])
+        if waits not in self._after:
+            self._after[waits] = self._by_cut.events(self.by_time.positions + waits)
+        return self._after[waits]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,51 +47,50 @@ class Timeline:
     labels: Labels
     time: np.ndarray
     arrived: np.ndarray | None  # the label times
+    awaited: "Timeline | None"  # the target whose label ends a row's count
 
     @classmethod
     def of(cls, rows: Rows, source: Source) -> "Timeline":
         arrived = rows.positions[source.label_time] if source.label_time else None
-        return cls(rows.labels[source], rows.sequence, arrived)
+        awaited = cls.of(rows, source.awaits) if source.awaits else None
+        return cls(rows.labels[source], rows.sequence, arrived, awaited)
 
     @property
-    def matured(self) -> np.ndarray:
-        return self.time + duration(self.labels.source.delay)
+    def delay(self) -> int:
+        return duration(self.labels.source.delay)
 
     @property
-    def known(self) -> np.ndarray:
-        """When each row's label became known, if it has one."""
+    def wait(self) -> np.ndarray | int:
+        """How long after its time each row's label became known, if it has one."""
         if self.arrived is None:
-            return self.matured
-        if not self.labels.source.delay:
-            return self.arrived
-        return np.where(self.arrived == NO_TIME, self.matured, np.maximum(self.matured, self.arrived))
+            return self.delay
+        if_absent = self.delay if self.labels.source.delay else NO_TIME
+        return np.where(self.arrived == NO_TIME, if_absent, np.maximum(self.arrived - self.time, self.delay))
 
     def is_known_at(self, cut: int) -> np.ndarray:
-        return (self.known < cut) & self.labels.has_label
+        return (self.time + self.wait < cut) & self.labels.has_label
 
     def at_cut(self, tally: Tally, cut: int) -> Labels:
         """The labels as the rate table sees them."""
-        labels, matured = self.labels, self.matured
-        counts = self.known < cut
+        labels, age = self.labels, cut - self.time
+        counts = self.wait < age
         if labels.source.provisional is not None:
             labels = labels.provisional(where=~counts)
-            counts = matured < cut
-        if tally.horizon.window:
-            counts &= matured + duration(tally.horizon.window) >= cut
+            counts = self.delay < age
+        stay = self._stay(tally)
+        if stay is not None:
+            counts &= stay >= age
         labels = labels.scaled(counts)
         if not tally.horizon.half_life:
             return labels
         newest = int(self.time.max(where=labels.weight > 0, initial=self.time.min()))
         return labels.scaled(decay.fading(self.time, newest, cut, duration(tally.horizon.half_life)))
 
-    def spans(self, tallies: Sequence[Tally], ranking: Ranking) -> dict[Tally, list[Spans]]:
+    def spans(self, tallies: Sequence[Tally], clock: Clock) -> dict[Tally, list[Spans]]:
         """For each of the source's tallies, the spans of the labels, and then those of the provisional ones."""
-        labels = self.labels
-        matured = self.matured.take(ranking.rows)
-        known = matured if self.arrived is None else self.known.take(ranking.rows)
-        became_known = ranking.events(known)
+        labels, wait = self.labels, self.wait
+        became_known = clock.events(wait)
         has_provisional = labels.source.provisional is not None
-        became_mature = ranking.events(matured) if has_provisional else became_known
 
         most_measured = max(tallies, key=lambda tally: bool(tally.horizon.half_life))  # which has `rows` as well
         measures = labels.measures(most_measured)
@@ -76,16 +98,21 @@ class Timeline:
 
         spans = {}
         for tally in tallies:
-            ended, replaced = None, became_known
-            if tally.horizon.window:
-                expires = matured + duration(tally.horizon.window)
-                ended = ranking.events(np.maximum(known, expires))
-                if has_provisional:
-                    replaced = ranking.events(np.minimum(known, expires))
+            stay = self._stay(tally)
+            ended = None if stay is None else clock.events(_either(np.maximum, wait, stay))
             spans[tally] = [Spans(measures, became_known, ended)]
             if has_provisional:
-                spans[tally].append(Spans(stand_ins, became_mature, replaced))
+                replaced = became_known if stay is None else clock.events(_either(np.minimum, wait, stay))
+                spans[tally].append(Spans(stand_ins, clock.events(self.delay), replaced))
         return spans
+
+    def _stay(self, tally: Tally) -> np.ndarray | int | None:
+        """How long after its time each row stops counting, unless none ever does."""
+        window = duration(tally.horizon.window)
+        if self.awaited is None:
+            return self.delay + window if window else None
+        until_known = np.where(self.awaited.labels.has_label, self.awaited.wait, NO_TIME)
+        return np.minimum(until_known, window) if window else until_known
 
     def refuse_one_known_class(self) -> None:
         """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
@@ -93,7 +120,7 @@ class Timeline:
         if labels.source.delay or labels.source.task == "regression":
             return
         has_label = labels.has_label
-        if _differ(labels, has_label) and not _differ(labels, has_label & (self.known != NO_TIME)):
+        if _differ(labels, has_label) and not _differ(labels, has_label & (self.wait != NO_TIME)):
             raise OutfoldError(refusals.one_known_class(labels.source))
 
 
@@ -105,6 +132,11 @@ def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
     if refresh:
         cuts = cuts // refresh * refresh
     return np.minimum(cuts, cut, out=cuts)
+
+
+def _either(choose: np.ufunc, one: np.ndarray | int, other: np.ndarray | int) -> np.ndarray | int:
+    chosen = choose(one, other)
+    return chosen if chosen.ndim else int(chosen)
 
 
 def _differ(labels: Labels, among: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from outfold.aggregates.measures import measures_of
 from outfold.aggregates.sums import Sums
+from outfold.inprocess import recency
 from outfold.inprocess.arithmetic import NUMPY
 from outfold.inprocess.labels import Labels, Measures
 from outfold.inprocess.levels import Levels
@@ -21,15 +22,29 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, tally: Tally, levels: Levels, of_rows: Measures) -> "Units":
+        of_rows = {name: levels.spread(values) for name, values in of_rows.items()}
+        if tally.horizon.times:
+            return cls(_only_latest(of_rows, levels, levels.spread(rows.sequence), tally.horizon.times))
         if rows.entities is None or not tally.source.entity:
             return cls(of_rows)
-        entities = levels.crossed(rows.entities)
+        entities = levels.crossed(Levels.of(rows.entities))
         sums = {name: np.bincount(entities.codes, of_rows[name], entities.count) for name in read_by_means(of_rows)}
         return cls(counted_once(tally, rows.labels[tally.source], Sums(sums)), entities)
 
     def pick(self, of_row: np.ndarray) -> np.ndarray:
         """For each unit, something that all its rows agree in."""
         return of_row if self.entities is None else of_row.take(self.entities.example)
+
+
+def _only_latest(measures: Measures, levels: Levels, time: np.ndarray, times: int) -> Measures:
+    """The rows of one time have one `age`, which only one of them adds."""
+    kept, one_of_each_time = recency.latest_at_cut(levels.codes, time, measures["n"] > 0, times)
+    latest = {}
+    for name, values in measures.items():
+        adding = one_of_each_time if name == "age" else kept
+        latest[name] = np.zeros_like(values)
+        latest[name][adding] = values[adding]
+    return latest
 
 
 def read_by_means(measures: Measures) -> list[str]:

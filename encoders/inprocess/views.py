@@ -10,10 +10,12 @@ import numpy as np
 from outfold.aggregates import outputs
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Visible
+from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.work import each_block, each_feature
 from outfold.inputs import hashing
-from outfold.spec.plan import Aggregate, OutputColumn, Plan
+from outfold.serving.arrow_items import Items
+from outfold.spec.plan import Aggregate, OutputColumn, Tally
 
 Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
 Sight = Callable[[Cases], list[Visible]]  # which has several only under several permutations
@@ -22,39 +24,56 @@ Sight = Callable[[Cases], list[Visible]]  # which has several only under several
 class View(NamedTuple):
     """Rows that must get the same outputs, as those of one level in one fold do, are one *case*."""
 
+    levels: Levels
     sights: Mapping[Aggregate, Sight]
     cases: int
-    case_of: Callable[[slice], Cases]  # for a block of rows
+    case_of: Callable[[slice], Cases]  # for a block of rows, or of items
 
     @classmethod
-    def row_by_row(cls, rows: Rows, sights: Mapping[Aggregate, Sight]) -> "View":
-        return cls(sights, rows.count, lambda block: block)
+    def one_by_one(cls, levels: Levels, sights: Mapping[Aggregate, Sight]) -> "View":
+        return cls(levels, sights, len(levels.codes), lambda block: block)
 
 
-ViewOf = Callable[[Sequence[Aggregate]], View]  # from the aggregates of one feature and one source
+ViewOf = Callable[[Sequence[Aggregate]], View]  # from the aggregates of one feature
 
 
 def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[str, np.ndarray]:
     """Every output for every row, with NaN for null."""
 
-    def encode_view(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
-        classes = rows.labels[aggregates[0].source].classes
-        columns = [column for aggregate in aggregates for column in aggregate.columns(classes)]
-        return _encode_view(rows, view_of(aggregates), columns, has_noise if rows.plan.spec.noise else False)
+    def encode_feature(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
+        view = view_of(aggregates)
+        unpooled = []
+        for aggregate in aggregates:
+            unpooled += aggregate.columns(rows.labels[aggregate.source].classes, pooled=False)
+        encoded = _encode_view(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
+        return encoded if view.levels.items is None else _pooled(rows, view.levels.items, unpooled, encoded)
 
+    features = [[each for each in aggregates if each.outputs] for aggregates in by_feature(rows.plan.longest_first)]
+    most_items = max(len(levels.codes) for levels in rows.levels.values())
     encoded: dict[str, np.ndarray] = {}
-    for values in each_feature(encode_view, by_feature_and_source(rows.plan), rows.count):
+    for values in each_feature(encode_feature, features, most_items):
         encoded |= values
     return {column.name: encoded[column.name] for column in rows.added}
 
 
-def by_feature_and_source(plan: Plan) -> list[list[Aggregate]]:
-    """Each aggregate comes after the one that it shrinks toward."""
-    grouped: dict[object, list[Aggregate]] = {}
-    for tally in plan.longest_first:
+def by_feature(tallies: Sequence[Tally]) -> list[list[Aggregate]]:
+    grouped: dict[str, list[Aggregate]] = {}
+    for tally in tallies:
         for aggregate in tally.aggregates:
-            grouped.setdefault((aggregate.feature.name, aggregate.source), []).append(aggregate)
+            grouped.setdefault(aggregate.feature.name, []).append(aggregate)
     return list(grouped.values())
+
+
+def _pooled(
+    rows: Rows, items: Items, unpooled: Sequence[OutputColumn], of_items: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    values_of = {column._replace(name=""): of_items[column.name] for column in unpooled}
+    pooled = {}
+    for aggregate in dict.fromkeys(column.aggregate for column in unpooled):
+        for column in aggregate.columns(rows.labels[aggregate.source].classes):
+            assert column.pool is not None
+            pooled[column.name] = items.pooled(values_of[column._replace(name="", pool=None)], column.pool)
+    return pooled
 
 
 def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> dict[Aggregate, list[Visible]]:
@@ -71,8 +90,8 @@ def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> 
 def _encode_view(
     rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool
 ) -> dict[str, np.ndarray]:
-    is_by_case = view.cases < rows.count and has_noise is False
-    count = view.cases if is_by_case else rows.count
+    is_by_case = view.cases < len(view.levels.codes) and has_noise is False
+    count = view.cases if is_by_case else len(view.levels.codes)
     encoded = {column.name: np.empty(count) for column in columns}
 
     def compute(block: slice) -> None:
@@ -82,31 +101,35 @@ def _encode_view(
             for column in columns:
                 name, aggregate, output, class_index, _ = column
                 formula = rows.labels[aggregate.source].formula
-                jitter = None if has_noise is False else _jitter(rows, column, block, has_noise)
+                jitter = None if has_noise is False else _jitter(rows, column, view.levels.rows_of(block), has_noise)
                 encoded[name][block] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
 
     each_block(compute, count)
-    return _spread(rows, view, encoded) if is_by_case else encoded
+    return _spread(view, encoded) if is_by_case else encoded
 
 
-def _spread(rows: Rows, view: View, by_case: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    by_row = {name: np.empty(rows.count) for name in by_case}
+def _spread(view: View, by_case: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    count = len(view.levels.codes)
+    by_row = {name: np.empty(count) for name in by_case}
 
     def fill(block: slice) -> None:
         cases = view.case_of(block)
         for name, values in by_case.items():
             values.take(cases, out=by_row[name][block], mode="wrap")
 
-    each_block(fill, rows.count)
+    each_block(fill, count)
     return by_row
 
 
-def _jitter(rows: Rows, column: OutputColumn, block: slice, has_noise: np.ndarray | bool) -> np.ndarray | None:
+def _jitter(rows: Rows, column: OutputColumn, index: Cases, has_noise: np.ndarray | bool) -> np.ndarray | None:
     """A normal value that depends on the id alone, by the Box-Muller transform."""
     if not OUTPUTS[column.output].from_te:
         return None
     spec = rows.plan.spec
-    key = rows.key(spec.id, block)
+    if isinstance(index, slice):
+        key = rows.key(spec.id, index)
+    else:  # the rising rows of some items
+        key = rows.key(spec.id, slice(index[0], index[-1] + 1)).take(index - index[0])
 
     def uniform(draw: int) -> np.ndarray:
         purpose = f"noise:{column.aggregate.name}:{column.class_index}:{draw}"
@@ -114,4 +137,4 @@ def _jitter(rows: Rows, column: OutputColumn, block: slice, has_noise: np.ndarra
         return (hashing.high_bits(hashes, 52) + 0.5) / 2.0**52
 
     gaussian = np.sqrt(-2 * np.log(uniform(0))) * np.cos(2 * math.pi * uniform(1))
-    return np.where(np.broadcast_to(has_noise, rows.count)[block], spec.noise * gaussian, 0.0)
+    return np.where(np.broadcast_to(has_noise, rows.count)[index], spec.noise * gaussian, 0.0)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh64_hexdigest
 
+from outfold.core.arrays import is_list, joined_lists
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.inputs import hashing
@@ -35,20 +36,23 @@ class Outline(NamedTuple):
         return f"{self.core}-{xxh64_hexdigest(repr(sorted(self.others.items())).encode())}"
 
 
-def plain_columns(frame: LocalFrame, names: Iterable[str]) -> dict[str, pa.Array]:
-    """Those of the named columns that hold numbers, times or text."""
+def plain_columns(frame: LocalFrame, names: Iterable[str], levels: Collection[str] = ()) -> dict[str, pa.Array]:
+    """Those of the named columns that hold numbers, times or text. Lists among the `levels` count as text."""
     columns = {}
     for name in names:
         with suppress(OutfoldError, pa.ArrowException):
             values = _decoded(frame.column(name))
+            if name in levels and is_list(values.type):
+                values = joined_lists(values)
             if _is_text(values.type) or _is_number(values.type) or _is_time(values.type):
                 columns[name] = values
     return columns
 
 
-def outline(columns: Mapping[str, pa.Array], keys: Sequence[str], target: str) -> Outline:
+def outline(columns: Mapping[str, pa.Array], keys: Sequence[str], target: str | None) -> Outline:
     """Of the `keys` and the target, and of whatever other columns are given."""
-    core = _chained([*(_value_hashes(columns[name]) for name in keys), _label_hashes(columns[target])])
+    of_label = [] if target is None else [_label_hashes(columns[target])]
+    core = _chained([*(_value_hashes(columns[name]) for name in keys), *of_label])
     others = {}
     for name in columns.keys() - {*keys, target}:
         others[name] = _summed_piece(_chained([core, _value_hashes(columns[name])]), 0)

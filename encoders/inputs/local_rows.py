@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
+from outfold.core.arrays import is_list
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.engine import arrow_types, engine_of
 from outfold.engine.columns import PREFIX, ROW_POSITION
 from outfold.engine.differences import collect_arrow, is_dataframe
 from outfold.engine.workspace import Workspace
-from outfold.inputs import copies, fingerprint, local_fingerprint
+from outfold.inputs import copies, fingerprint, local_fingerprint, refusals
 from outfold.inputs.rows import POSITION_BITS
 from outfold.sessions import starting
 from outfold.spec import Spec
@@ -49,10 +50,10 @@ class Input(NamedTuple):
         columns = _columns(local, plan.input_columns, whole)
         positions, outlines = np.arange(len(local), dtype=np.int64), {}
         if not spec.id and {*plan.input_columns} <= {*local.names}:
-            plain = local_fingerprint.plain_columns(local, local.names)
+            plain = local_fingerprint.plain_columns(local, local.names, plan.level_columns)
             positions = _positions(plain, spec, positions)
-            for source in plan.targets:
-                outlines[source.name] = local_fingerprint.outline(plain, plan.level_columns, str(source.target))
+            for source in plan.witnesses:
+                outlines[source.name] = local_fingerprint.outline(plain, plan.level_columns, source.target)
         df = engine_of(spark or starting.get()).send(pa.table(columns | {ROW_POSITION: positions}))
         fingerprint.OUTLINES_AS_SENT[df] = outlines
         return cls(df, local)
@@ -115,6 +116,8 @@ def _positions(plain: Mapping[str, pa.Array], spec: Spec, own: np.ndarray) -> np
 
 def _plain_values(local: LocalFrame, name: str) -> pa.Array:
     values = local.column(name)
+    if is_list(values.type) and _is_plain(values.type.value_type):
+        return values.cast(pa.list_(arrow_types.in_spark(values.type.value_type)))
     if pa.types.is_dictionary(values.type):
         values = values.dictionary.cast(arrow_types.in_spark(values.type)).take(values.indices)
     if pa.types.is_timestamp(values.type):  # one with no zone is UTC, and Spark would read it in the session's zone
@@ -122,7 +125,10 @@ def _plain_values(local: LocalFrame, name: str) -> pa.Array:
         if values.type.unit == "ns":
             instants = pc.floor_temporal(instants, unit="microsecond")
         return instants.cast(pa.timestamp("us", "UTC"))
-    dtype = arrow_types.in_spark(values.type)
-    if not any(is_plain(dtype) for is_plain in _PLAIN_TYPES):
-        raise OutfoldError(f"column {name!r} is of type {values.type}, which has no text to compare. Cast it to text.")
-    return values.cast(dtype)
+    if not _is_plain(values.type):
+        raise OutfoldError(refusals.no_text(name, str(values.type)))
+    return values.cast(arrow_types.in_spark(values.type))
+
+
+def _is_plain(dtype: pa.DataType) -> bool:
+    return any(is_such(arrow_types.in_spark(dtype)) for is_such in _PLAIN_TYPES)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow.fs import FileType, LocalFileSystem
 
 from outfold.core.errors import OutfoldError
 from outfold.formats import exports as earlier_exports
@@ -68,6 +69,26 @@ def _write_signed(
     with pq.ParquetWriter(path, schema_of(header).with_metadata(signed), compression=_COMPRESSION) as writer:
         for batch in batches:
             writer.write_batch(batch)
+
+
+def lasting_name(where: files.PathOrUri) -> str:
+    """One that a change of the working folder does not affect."""
+    written = os.fspath(where)
+    return os.path.abspath(written) if os.path.isfile(written) else written
+
+
+def stamp(where: files.PathOrUri) -> object:
+    """Something that changes when the file is replaced."""
+    store, path = files.file_system(where)
+    with files.explained("read", where):
+        found = store.get_file_info(path)
+        if found.type == FileType.Directory:
+            raise OutfoldError(
+                f"{where} is a folder, and Lookup reads one file. If it is a rate table, write that file with "
+                f"`outfold export --rates {where} --output rates.parquet`, or use `outfold.load(...).lookup()`."
+            )
+        inode = os.stat(path).st_ino if isinstance(store, LocalFileSystem) else None
+    return found.size, found.mtime_ns, inode
 
 
 def read(source: Any) -> Export:

@@ -5,10 +5,15 @@ Users' pickles name `Lookup`, `_Feature` and `_Tier` in this module, so those ke
 
 from __future__ import annotations
 
+import math
+import os
 import re
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from itertools import chain, islice, repeat
+from statistics import fmean
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -16,23 +21,27 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import keys
+from outfold.core import instants, keys
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions, repeated
-from outfold.serving import arrow_keys, export_file, matching
+from outfold.serving import arrow_items, arrow_keys, export_file, matching
+from outfold.serving.arrow_items import Items
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_rows import LEAKS, TrainingRows
 from outfold.spec import Spec, Tier
+from outfold.spec.lists import Pool
 from outfold.spec.plan import Aggregate, OutputColumn, Plan
 from outfold.storage.files import PathOrUri
 
 Batch = TypeVar("Batch")
 
 _UNSEEN = -1  # the last row of a feature's `values`
+_POOLS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max, "sum": sum}
+_ONE_RELOAD_AT_A_TIME = threading.Lock()  # or a slow one could put older rates in the place of newer ones
 
 
 class _Tier(NamedTuple):
@@ -44,11 +53,54 @@ class _Feature(NamedTuple):
     names: list[str]
     tiers: list[_Tier]  # from the feature's own level up to its farthest parent
     values: np.ndarray  # a row for each level of each tier, and last for an unseen one; NaN stands for null
+    listed: str | None = None  # the column that holds lists
+    pools: tuple[Pool, ...] = ()  # with lists: how each name combines the items
+
+
+class _Rates(NamedTuple):
+    """All that one request reads, so that `reload` can replace it in one step."""
+
+    spec: Spec
+    version: str | None
+    features: list[_Feature]
+    fits: list[Fit]
+    training: list[TrainingRows]
+    stands_at: int | None  # the cut, or else the time of the fit
+    matchers: dict[str, Matcher]
+    lists: dict[str, str]  # each column that holds lists, with its `split`
+
+    @classmethod
+    def of(cls, export: export_file.Export) -> _Rates:
+        header, version, levels = export
+        plan = header.plan
+        levels = levels.combine_chunks()
+        by_tier = _rows_by_tier(levels)
+        features = [_indexed(header, aggregate, levels, by_tier) for aggregate in plan.aggregates.values()]
+        fits = [Fit.of(header, column) for column in plan.level_columns]
+        training = [TrainingRows.of(header, source) for source in plan.targets]
+        stands_at = header.fitted_at if header.cut is None else header.cut
+        return cls.prepared(header.spec, version, features, fits, training, stands_at)
+
+    @classmethod
+    def prepared(
+        cls,
+        spec: Spec,
+        version: str | None,
+        features: list[_Feature],
+        fits: list[Fit],
+        training: list[TrainingRows],
+        stands_at: int | None,
+    ) -> _Rates:
+        stored = partial(_stored_texts, _tiers_by_column(features))
+        matchers = {fit.column: Matcher(fit, stored) for fit in fits}
+        for matcher in matchers.values():
+            matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
+        return cls(spec, version, features, fits, training, stands_at, matchers, Plan.of(spec).lists)
 
 
 @runtime_checkable
 class _Exportable(Protocol):
-    """A `RateTable`, which this module cannot name without importing Spark."""
+    """A `RateTable`, which lies in a room above this one."""
 
     def __outfold_export__(self) -> export_file.Export: ...
 
@@ -60,13 +112,8 @@ class Lookup:
     ----------
     path : str, path or RateTable
         The file that `RateTable.export` wrote, as a path or a URI, or else the rate table itself.
-
-    Attributes
-    ----------
-    spec : Spec
-        The spec of the fit.
-    version : str or None
-        The version's name, if it was exported from a stored table.
+    max_age : str, optional
+        A duration such as `36h`. Once the rates are older, encoding is refused.
 
     Raises
     ------
@@ -80,14 +127,60 @@ class Lookup:
     >>> lookup = outfold.Lookup("rates.parquet")
     """
 
-    def __init__(self, path: PathOrUri | _Exportable) -> None:
-        header, version, levels = path.__outfold_export__() if isinstance(path, _Exportable) else export_file.read(path)
-        self.spec: Spec = header.spec
-        self.version: str | None = version
-        self._features = [_indexed(header, aggregate, levels) for aggregate in header.plan.aggregates.values()]
-        self._fits = [Fit.of(header, column) for column in header.plan.level_columns]
-        self._training = [TrainingRows.of(header, source) for source in header.plan.targets]
-        self._prepare_matchers()
+    def __init__(self, path: PathOrUri | _Exportable, max_age: str | None = None) -> None:
+        self._max_age = _checked_age(max_age)
+        self._path: str | None = None
+        self._stamp: object = None
+        if isinstance(path, _Exportable):
+            self._rates = _Rates.of(path.__outfold_export__())
+            return
+        if isinstance(path, str | os.PathLike):
+            self._path = export_file.lasting_name(path)
+            self._stamp = export_file.stamp(path)
+        self._rates = _Rates.of(export_file.read(path))
+
+    @property
+    def spec(self) -> Spec:
+        """The spec of the fit."""
+        return self._rates.spec
+
+    @property
+    def version(self) -> str | None:
+        """The version's name, if it was exported from a stored table."""
+        return self._rates.version
+
+    @property
+    def age(self) -> timedelta | None:
+        """The time since the rates' cut, or else since their fit. A pickle of the first releases has none."""
+        return _age_of(self._rates)
+
+    def reload(self) -> bool:
+        """Read the file again if it has been replaced. Other threads can go on encoding meanwhile.
+
+        Returns
+        -------
+        bool
+            Whether it was read again.
+
+        Raises
+        ------
+        OutfoldError
+            If the rates came from no file, or the new file is missing or damaged. The old rates then stay.
+
+        Examples
+        --------
+        >>> lookup.reload()
+        False
+        """
+        if self._path is None:
+            raise OutfoldError("these rates came from no file, so none can be read again. Use `Lookup(path)`.")
+        with _ONE_RELOAD_AT_A_TIME:
+            stamp = export_file.stamp(self._path)
+            if stamp == self._stamp:
+                return False
+            self._rates = _Rates.of(export_file.read(self._path))
+            self._stamp = stamp
+        return True
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
         """Encode one row.
@@ -112,21 +205,22 @@ class Lookup:
         >>> lookup.encode({"shop": "a"})
         {'shop_te': 0.875, 'shop_freq': 0.5}
         """
-        texts = {}
-        for column, matcher in self._matchers.items():
+        rates = self._rates if self._max_age is None else self._fresh_rates()
+        texts: dict[str, Any] = {}
+        for column, matcher in rates.matchers.items():
             try:
                 value = row[column]
             except (KeyError, IndexError, TypeError, ValueError):
-                return self.encode(self._by_name(row))
-            texts[column] = matcher.text(value)
+                return self.encode(_by_name(rates, row))
+            split = rates.lists.get(column)
+            texts[column] = matcher.text(value) if split is None else matcher.items(value, split)
         encoded: dict[str, float | None] = {}
-        for names, tiers, values in self._features:
-            for columns, rows in tiers:
-                level = texts[columns[0]] if len(columns) == 1 else keys.key([texts[column] for column in columns])
-                found = rows.get(level, _UNSEEN)
-                if found != _UNSEEN:
-                    break
-            for name, value in zip(names, values[found].tolist(), strict=True):
+        for feature in rates.features:
+            if feature.listed:
+                found = _pool_one_row(feature, texts)
+            else:
+                found = feature.values[_find_row(feature.tiers, texts)].tolist()
+            for name, value in zip(feature.names, found, strict=True):
                 encoded[name] = value if value == value else None
         return encoded
 
@@ -159,95 +253,172 @@ class Lookup:
         0    b    0.625        0.5
         1  new    0.750        0.0
         """
+        rates = self._fresh_rates()
         if isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):  # a model server's way, with nothing between
             labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
             label_of = {str(label): label for label in labels}
             columns: Any = batch
-            encoded = self._encode_columns([*map(str, labels)], lambda name: columns[label_of[name]])
-            if not allow_leakage and any(each.can_be_told_by(label_of) for each in self._training):
-                self._refuse_training_rows(LocalFrame.of(_each_name_once(batch, labels)))
+            encoded = _encode_columns(rates, [*map(str, labels)], lambda name: columns[label_of[name]])
+            if not allow_leakage and any(each.can_be_told_by(label_of) for each in rates.training):
+                _refuse_training_rows(rates, LocalFrame.of(_each_name_once(batch, labels)))
             return _with_columns(batch, encoded)
         frame = LocalFrame.of(batch)
         if frame is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = self._encode_columns(frame.names, frame.column)
+        encoded = _encode_columns(rates, frame.names, frame.column)
         if not allow_leakage:
-            self._refuse_training_rows(frame)
+            _refuse_training_rows(rates, frame)
         return frame.with_columns(pa.table(_as_arrow(encoded), names=[*encoded]))
 
-    def _refuse_training_rows(self, frame: LocalFrame | None) -> None:
-        if frame is not None and any(each.are_in(frame) for each in self._training):
-            raise OutfoldError(LEAKS)
-
-    def _level_texts(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, pa.Array]:
-        self._refuse_missing(names)
-        return {name: arrow_keys.stored_text(column_of(name), matcher) for name, matcher in self._matchers.items()}
-
-    def _encode_columns(self, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
-        texts = self._level_texts(names, column_of)
-        refuse_collisions([*chain.from_iterable(feature.names for feature in self._features)], names)
-        encoded: dict[str, np.ndarray] = {}
-        for feature in self._features:
-            values = feature.values[_find_rows(feature.tiers, texts)]
-            encoded |= dict(zip(feature.names, values.T, strict=True))
-        return encoded
-
-    def _by_name(self, row: Any) -> dict[str, Any]:
-        """A row whose labels may be numbers, as those of a pandas frame without a header are."""
-        if not hasattr(row, "keys"):
-            raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
-        named = {str(label): value for label, value in dict(row).items()}
-        self._refuse_missing([*named])
-        return named
-
-    def _refuse_missing(self, present: Sequence[str]) -> None:
-        absent = [column for column in self._matchers if column not in present]
-        twice = [name for name in repeated(present) if name in self._matchers]
-        if absent:
-            need = "one column {}, which is" if len(absent) == 1 else "the columns {}, which are"
-            others = [name for name in present if name not in self._matchers]
-            hint = suggestion(absent[0], others) if others else "Add them to the rows."
-            raise OutfoldError(f"the rates need {need.format(listed(absent, most=len(absent)))} missing. {hint}")
-        if twice:
-            raise OutfoldError(f"the batch has more than one column named {listed(twice)}. Rename or drop one.")
-
-    def _prepare_matchers(self) -> None:
-        stored = partial(_stored_texts, self._features)
-        self._matchers = {fit.column: Matcher(fit, stored) for fit in self._fits}
-        for matcher in self._matchers.values():
-            matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
+    def _fresh_rates(self) -> _Rates:
+        rates = self._rates
+        age = None if self._max_age is None else _age_of(rates)
+        if age is not None and age > timedelta(microseconds=instants.duration(self._max_age)):
+            raise OutfoldError(
+                f"these rates are {age.total_seconds() / 3_600:,.1f} hours old, and `max_age` is {self._max_age}. "
+                "Export newer ones and `reload` them, or raise `max_age`."
+            )
+        return rates
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, so that a later release can read the pickle whatever keys a spec has gained."""
-        state = {name: value for name, value in vars(self).items() if name != "_matchers"}
-        training = [each._asdict() for each in self._training]
-        return state | {"spec": self.spec.stored(), "_fits": [*map(tuple, self._fits)], "_training": training}
+        rates = self._rates
+        return {
+            "spec": rates.spec.stored(),
+            "version": rates.version,
+            "_features": rates.features,
+            "_fits": [*map(tuple, rates.fits)],
+            "_training": [each._asdict() for each in rates.training],
+            "stands_at": rates.stands_at,
+            "max_age": self._max_age,
+            "path": self._path,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The first release pickled the spec as an object, and neither the kinds nor the training rows."""
-        vars(self).update(state)
         stored = state["spec"]
-        self.spec, _ = read_spec(stored if isinstance(stored, dict) else stored.stored())
-        as_text = [(column, "text", None) for column in Plan.of(self.spec).level_columns]
-        self._fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
-        training = state.get("_training") or []
-        by_target = [training] if isinstance(training, dict) else training  # it was once of the first target alone
-        self._training = [TrainingRows(**each) for each in by_target]
-        self._prepare_matchers()
+        spec, _ = read_spec(stored if isinstance(stored, dict) else stored.stored())
+        as_text = [(column, "text", None) for column in Plan.of(spec).level_columns]
+        fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
+        remembered = state.get("_training") or []
+        by_target = [remembered] if isinstance(remembered, dict) else remembered  # it was once of one target alone
+        training = [TrainingRows(**each) for each in by_target]
+        self._rates = _Rates.prepared(
+            spec, state["version"], state["_features"], fits, training, state.get("stands_at")
+        )
+        self._max_age, self._path, self._stamp = state.get("max_age"), state.get("path"), None
 
 
 def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
-    """Of each aggregate, in the plan's order."""
-    texts = lookup._level_texts(frame.names, frame.column)
+    """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
+    rates = lookup._rates
+    texts = _BatchTexts.of(rates, frame.names, frame.column)
     measured = []
-    for feature in lookup._features:
-        found = _find_rows(feature.tiers, texts)
+    for feature in rates.features:
+        found = _find_rows(feature.tiers, texts.for_feature(feature))
         unseen = np.count_nonzero(found == _UNSEEN)
         own = np.count_nonzero(found < len(feature.tiers[0].rows)) - unseen
         counts = own, len(found) - own - unseen, unseen
         measured.append(Coverage(*(int(count) / max(len(found), 1) for count in counts)))
     return measured
+
+
+class _BatchTexts(NamedTuple):
+    """Each level column of a batch, as the fit stored it. One of lists has a text for each item."""
+
+    texts: dict[str, pa.Array]
+    items: dict[str, Items]
+
+    @classmethod
+    def of(cls, rates: _Rates, names: Sequence[str], column_of: Callable[[str], Any]) -> _BatchTexts:
+        _refuse_missing(rates, names)
+        texts, items = {}, {}
+        for name, matcher in rates.matchers.items():
+            if name in rates.lists:
+                items[name], texts[name] = arrow_items.stored_items(column_of(name), rates.lists[name], matcher)
+            else:
+                texts[name] = arrow_keys.stored_text(column_of(name), matcher)
+        return cls(texts, items)
+
+    def for_feature(self, feature: _Feature) -> Mapping[str, pa.Array]:
+        if feature.listed is None:
+            return self.texts
+        row = self.items[feature.listed].row
+        of_items = {name: self.texts[name].take(row) for name in feature.tiers[0].columns if name != feature.listed}
+        return of_items | {feature.listed: self.texts[feature.listed]}
+
+
+def _checked_age(max_age: str | None) -> str | None:
+    try:
+        instants.duration(max_age)
+    except ValueError as error:
+        raise OutfoldError(f"`max_age` is {max_age!r}. {error}.") from None
+    return max_age
+
+
+def _age_of(rates: _Rates) -> timedelta | None:
+    return None if rates.stands_at is None else timedelta(microseconds=instants.now() - rates.stands_at)
+
+
+def _refuse_training_rows(rates: _Rates, frame: LocalFrame | None) -> None:
+    if frame is not None and any(each.are_in(frame) for each in rates.training):
+        raise OutfoldError(LEAKS)
+
+
+def _encode_columns(rates: _Rates, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
+    texts = _BatchTexts.of(rates, names, column_of)
+    refuse_collisions([*chain.from_iterable(feature.names for feature in rates.features)], names)
+    encoded: dict[str, np.ndarray] = {}
+    for feature in rates.features:
+        if not feature.names:
+            continue
+        columns = [*feature.values[_find_rows(feature.tiers, texts.for_feature(feature))].T]
+        if feature.listed:
+            columns = list(map(texts.items[feature.listed].pooled, columns, feature.pools))
+        encoded |= dict(zip(feature.names, columns, strict=True))
+    return encoded
+
+
+def _find_row(tiers: Sequence[_Tier], texts: Mapping[str, Any]) -> int:
+    """One row's place in its feature's `values`."""
+    for columns, rows in tiers:
+        level = texts[columns[0]] if len(columns) == 1 else keys.key([texts[column] for column in columns])
+        found = rows.get(level, _UNSEEN)
+        if found != _UNSEEN:
+            break
+    return found
+
+
+def _pool_one_row(feature: _Feature, texts: Mapping[str, Any]) -> list[float]:
+    listed_column = str(feature.listed)
+    found = [_find_row(feature.tiers, {**texts, listed_column: item}) for item in texts[listed_column]]
+    pooled = []
+    for of_items, pool in zip(feature.values[found].T.tolist(), feature.pools, strict=True):
+        present = [value for value in of_items if value == value]
+        pooled.append(_POOLS[pool](present) if present else math.nan)
+    return pooled
+
+
+def _by_name(rates: _Rates, row: Any) -> dict[str, Any]:
+    """A row whose labels may be numbers, as those of a pandas frame without a header are."""
+    if not hasattr(row, "keys"):
+        raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
+    named = {str(label): value for label, value in dict(row).items()}
+    _refuse_missing(rates, [*named])
+    return named
+
+
+def _refuse_missing(rates: _Rates, present: Sequence[str]) -> None:
+    absent = [column for column in rates.matchers if column not in present]
+    twice = [name for name in repeated(present) if name in rates.matchers]
+    if absent:
+        need = "one column {}, which is" if len(absent) == 1 else "the columns {}, which are"
+        others = [name for name in present if name not in rates.matchers]
+        hint = suggestion(absent[0], others) if others else "Add them to the rows."
+        raise OutfoldError(f"the rates need {need.format(listed(absent, most=len(absent)))} missing. {hint}")
+    if twice:
+        raise OutfoldError(f"the batch has more than one column named {listed(twice)}. Rename or drop one.")
 
 
 def _each_name_once(batch: Any, labels: list[Any]) -> Any:
@@ -258,23 +429,33 @@ def _each_name_once(batch: Any, labels: list[Any]) -> Any:
     return batch.iloc[:, firsts] if isinstance(batch, pd.DataFrame) else batch.select(firsts)
 
 
-def _indexed(header: Header, aggregate: Aggregate, levels: pa.Table) -> _Feature:
+def _indexed(
+    header: Header, aggregate: Aggregate, levels: pa.Table, by_tier: Mapping[tuple[str, int], np.ndarray]
+) -> _Feature:
     classes = header.classes(aggregate.source)
     added = aggregate.columns(classes)
     unseen = np.array([header.unseen(column) for column in added], dtype=float)
     tiers, blocks, start = [], [], 0
     for tier in reversed(aggregate.tiers):
-        by_class = _rows_by_class(classes, tier, levels)
+        by_class = _rows_by_class(classes, levels.take(by_tier.get((tier.feature, tier.depth), np.empty(0, np.int64))))
         texts = by_class[0]["level"].to_numpy()
         tiers.append(_Tier(tier.columns, dict(zip(texts, range(start, start + len(texts)), strict=True))))
         blocks.append(_values_of(tier, added, by_class, unseen))
         start += len(texts)
-    return _Feature([column.name for column in added], tiers, np.vstack([*blocks, unseen]))
+    pools = tuple(column.pool for column in added if column.pool)
+    return _Feature([column.name for column in added], tiers, np.vstack([*blocks, unseen]), aggregate.listed, pools)
 
 
-def _rows_by_class(classes: Sequence[str] | None, tier: Tier, levels: pa.Table) -> list[pa.Table]:
+def _rows_by_tier(levels: pa.Table) -> dict[tuple[str, int], np.ndarray]:
+    """The positions of each feature's rows at each depth."""
+    numbered = levels.select(["feature", "depth"]).append_column("row", pa.array(np.arange(len(levels))))
+    grouped = numbered.group_by(["feature", "depth"], use_threads=False).aggregate([("row", "list")])
+    tiers = zip(grouped["feature"].to_pylist(), grouped["depth"].to_pylist(), strict=True)
+    return {tier: rows.values.to_numpy() for tier, rows in zip(tiers, grouped["row_list"], strict=True)}
+
+
+def _rows_by_class(classes: Sequence[str] | None, rows: pa.Table) -> list[pa.Table]:
     """A table for each class, with the same levels in the same order."""
-    rows = levels.filter((pc.field("feature") == tier.feature) & (pc.field("depth") == tier.depth))
     if not classes:
         return [rows]
     return [rows.filter(pc.field("class") == label).sort_by("level") for label in classes]
@@ -291,11 +472,17 @@ def _values_of(
     return block
 
 
-def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> list[str]:
+def _tiers_by_column(features: Sequence[_Feature]) -> dict[str, list[_Tier]]:
+    by_column: dict[str, list[_Tier]] = {}
+    for tier in chain.from_iterable(feature.tiers for feature in features):
+        for column in tier.columns:
+            by_column.setdefault(column, []).append(tier)
+    return by_column
+
+
+def _stored_texts(tiers_by_column: Mapping[str, Sequence[_Tier]], column: str, pattern: str) -> list[str]:
     """Answers `matching`'s questions about the levels."""
-    tiers = []
-    for feature in features:
-        tiers += [tier for tier in feature.tiers if column in tier.columns]
+    tiers = tiers_by_column[column]
     alone = [tier for tier in tiers if len(tier.columns) == 1]
     texts: Collection[str | None] = alone[0].rows if alone else _parts(tiers, column)
     if pattern == matching.TRUTHS:

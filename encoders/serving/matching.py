@@ -13,9 +13,11 @@ import numpy as np
 import pandas as pd
 
 from outfold.core import bins, keys
+from outfold.core.arrays import LIST_TYPES
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.normalizing import normalized
 from outfold.serving.header import Header
+from outfold.spec import lists
 
 MIDNIGHT = "T00:00:00.000000Z"
 
@@ -67,6 +69,7 @@ class Rule(NamedTuple):
 
 UNCHANGED = Rule()
 NOT_A_TIME = "which is not an ISO date or time, and the rates were fitted on those. Parse it first"
+NOT_A_LIST = "which is no list, as the column's values were in the fit. Give a list of one item"
 NOT_MIDNIGHT = "which is not midnight in UTC, and the rates were fitted on dates. Cast it to a date"
 
 
@@ -237,6 +240,23 @@ class Matcher:
         if rule == UNCHANGED and not isinstance(value, np.datetime64):  # which can be a date or a time
             self._unchanged_types.add(type(value))
         return self.rewritten(text, rule)
+
+    def items(self, value: Any, split: str) -> list[str | None]:
+        """The same for each item of a list, or of a text that is to be split."""
+        pieces = value
+        if not isinstance(value, LIST_TYPES):
+            try:
+                text = keys.text(value)
+            except OutfoldError as error:
+                raise self.refusal(error) from None
+            if text is not None and split == lists.ARRAY:
+                raise self.refusal(f"a value is {text!r}, {NOT_A_LIST}.")
+            pieces = [] if text is None else lists.pieces(text, split)
+        present = (piece for piece in pieces if not isinstance(piece, str) or piece)
+        items = lists.items(map(self.text, present), normalize=False)
+        if len(items) > lists.MOST_ITEMS:
+            raise self.refusal(f"a list begins with {items[0]!r}, {lists.TOO_MANY}.")
+        return items
 
     def rewritten(self, text: str, rule: Rule) -> str:
         if rule.clock:

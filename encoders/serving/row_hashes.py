@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pandas.util import hash_array
 
 from outfold.core import keys
+from outfold.core.arrays import is_list, joined_lists
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.serving.arrow_keys import kind_of
@@ -36,7 +37,7 @@ def can_hash(frame: LocalFrame, name: str) -> bool:
 
 
 def of_columns(frame: LocalFrame, names: Sequence[str]) -> np.ndarray:
-    """A column that has no plain values, such as one of lists, counts for nothing."""
+    """A column that has no plain values, such as one of dicts, counts for nothing."""
     hashes = [np.zeros(len(frame), np.uint64)]
     for name in names:
         try:
@@ -84,6 +85,8 @@ def _of_values(values: pa.Array) -> np.ndarray:
     """Null and NaN hash to 0."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
+    if is_list(values.type):
+        values = joined_lists(values)
     if kind_of(values.type) in ("whole", "boolean"):
         numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         hashes = hash_array(numbers + 0.0)  # -0.0 + 0.0 is 0.0

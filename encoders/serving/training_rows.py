@@ -4,6 +4,7 @@ A version's header stores the hashes, which `inputs/local_fingerprint.py` works 
 """
 
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ class TrainingRows(NamedTuple):
     cut: int | None
     levels: tuple[str, ...] = ()  # the columns that stand for the id in an outline, if there is none
     outlines: tuple[tuple[str, Mapping[str, str]], ...] = ()  # as plain tuples, for a pickle
+    micros_per_unit: int | None = None  # of a time that is a number
 
     @classmethod
     def of(cls, header: Header, source: Source) -> "TrainingRows":
@@ -65,6 +67,7 @@ class TrainingRows(NamedTuple):
             cut=header.cut,
             levels=tuple(header.plan.level_columns),
             outlines=tuple((each.core, each.others) for each in outlines.values()),
+            micros_per_unit=header.spec.scheme.micros_per_unit,
         )
 
     @property
@@ -104,6 +107,8 @@ class TrainingRows(NamedTuple):
             return False
         times = local_fingerprint.plain_columns(frame, [str(self.time)]).values()
         earliest = next((pc.min(each).as_py() for each in times), None)
+        if self.micros_per_unit and isinstance(earliest, int | float | Decimal):
+            return earliest * self.micros_per_unit >= self.cut
         return earliest is not None and instants.micros(earliest) >= self.cut
 
     def _has_an_outline(self, frame: LocalFrame) -> bool:
@@ -111,7 +116,7 @@ class TrainingRows(NamedTuple):
         if not any(core.startswith(f"{len(frame)}-") for core, _ in self.outlines):
             return False
         keys = self.id or self.levels
-        columns = local_fingerprint.plain_columns(frame, [*keys, self.target] if self.id else frame.names)
+        columns = local_fingerprint.plain_columns(frame, [*keys, self.target] if self.id else frame.names, keys)
         return {*keys} <= {*columns} and self.has_outline(local_fingerprint.outline(columns, keys, self.target))
 
     def _holds_sampled_rows(self, columns: Mapping[str, pa.Array]) -> bool:

@@ -1,6 +1,8 @@
 """A path that stands for a local frame: a Parquet file, or a folder of them."""
 
 import os
+from contextlib import suppress
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,6 +12,17 @@ import pyarrow.fs
 from outfold.core.errors import OutfoldError
 from outfold.storage import files
 
+_NOT_ROWS = [
+    ".",
+    "_SUCCESS",
+    "_metadata",
+    "_common_metadata",
+    "_started",
+    "_committed",
+    "_temporary",
+    "_spark_metadata",
+]
+
 
 def read_if_path(rows: Any) -> Any:
     """An Arrow table for a path or a URI. Anything else is returned as it is."""
@@ -17,19 +30,35 @@ def read_if_path(rows: Any) -> Any:
 
 
 def _read(where: files.PathOrUri) -> pa.Table:
-    from pyarrow.dataset import dataset  # only now, because it takes as long to import as a small fit does to run
+    import pyarrow.dataset as ds  # only now, because that takes as long as a small fit does
 
     store, path = files.file_system(where)
     with files.explained("read", where):
         _refuse_delta(store, path, where)
         try:
-            found = dataset(path, filesystem=store, format="parquet", partitioning="hive")
+            opened = partial(ds.dataset, path, filesystem=store, format="parquet", ignore_prefixes=_NOT_ROWS)
+            in_files = opened().schema.names
+            in_folders = [name for name in opened(partitioning="hive").schema.names if name not in in_files]
+            as_text = pa.schema(dict.fromkeys(in_folders, pa.string()))
+            found = opened(partitioning=ds.partitioning(as_text, flavor="hive"))
             _refuse_unlike_files(found, where)
-            return found.to_table().replace_schema_metadata()
+            rows = found.to_table().replace_schema_metadata()
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise OutfoldError(
                 f"cannot read {where} as Parquet: {error} Read it yourself, and pass the frame."
             ) from None
+    for name in in_folders:
+        rows = rows.set_column(rows.column_names.index(name), name, _as_numbers_if_exact(rows[name]))
+    return rows
+
+
+def _as_numbers_if_exact(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The folders `zip=007` and `zip=7` are two levels."""
+    with suppress(pa.ArrowInvalid):
+        numbers = texts.cast(pa.int64())
+        if numbers.cast(pa.string()).equals(texts):
+            return numbers
+    return texts
 
 
 def _refuse_delta(store: pyarrow.fs.FileSystem, path: str, where: files.PathOrUri) -> None:

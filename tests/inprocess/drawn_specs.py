@@ -13,6 +13,12 @@ _TARGETS = [
 ]
 _PROVISIONAL = {"y": 0, "cost": 0.5, "colour": "red", "clicks": 0}
 _FEATURES = ["k", "j", {"columns": ["k", "j"]}, CHILD | {"name": "child"}, CHAIN]
+_LISTS = [
+    "tags",
+    {"column": "genres", "split": "|", "parent": "state", "pool": ["sum", "min"]},
+    {"columns": ["note", "j"], "split": {"note": "words"}, "pool": "mean"},
+]
+_LOOKING_BACK = ["count", "pending", "since_first", "since_last", "last", "last_3"]
 _HORIZONS = [
     {},
     {"window": "3d"},
@@ -25,12 +31,14 @@ _HORIZONS = [
 ]
 
 
-def drawn_spec(seed):
-    """The keys of a sound spec."""
+def drawn_spec(seed, with_activity=False):
+    """The keys of a sound spec. With activity, it also has lists and the outputs that look back in time."""
     rng = random.Random(seed)
     draw_scheme = rng.choice([_kfold, _kfold, _as_of, _as_of, _as_of, _ordered, _leave_one_out])
     while True:
         keys = _draw(rng, draw_scheme)
+        if with_activity:
+            keys = _with_activity(rng, keys)
         try:
             Spec(**keys)
         except OutfoldError:
@@ -52,6 +60,24 @@ def _draw(rng, draw_scheme):
             keys["scheme"]["provisional"] = keys.pop("provisional")
     options = {"weight": "w", "entity": "who", "prior": 0.3, "min_count": 3, "smoothing": 1.5, "prefix": "p_"}
     return keys | _some(rng, options, 0.3)
+
+
+def _with_activity(rng, keys):
+    keys["scheme"].pop("shrink_to_longer", None)
+    keys["features"] = rng.sample([*_LISTS, *keys["features"]], 2)
+    if keys["scheme"].get("kind") == "as_of":
+        keys["outputs"] = [*keys["outputs"][: rng.randrange(2)], *rng.sample(_LOOKING_BACK, rng.randint(1, 4))]
+    return keys
+
+
+def with_lists(rows, seed):
+    rng = random.Random(seed)
+    for row in rows:
+        tags = rng.choices(["a", "b", "c d", "", None], k=rng.randrange(4))
+        text = " | ".join(tag or "" for tag in tags)
+        if not row["shown"]:  # a row with no trials has no label
+            row = row | {"clicks": None}
+        yield row | {"tags": rng.choice([tags, tags, None]), "genres": text, "note": text or None}
 
 
 def _some(rng, options, share):

@@ -101,3 +101,43 @@ def test_many_blocks_of_rows_get_what_pandas_works_out(monkeypatch, many_rows):
     hourly = rows.pivot_table(values="y", index="t", columns="k", aggfunc="sum")
     in_window = hourly.rolling(9, min_periods=1).sum().shift(2, fill_value=0).stack()
     assert (train["k_sum"] == in_window[pd.MultiIndex.from_frame(rows[["t", "k"]])].to_numpy()).all()
+
+
+def test_partition_folders_keep_their_text_and_no_file_of_rows_is_skipped(tmp_path):
+    for folder, name in [("k=007/j=1", "a"), ("k=7/j=2", "_feb")]:
+        (tmp_path / folder).mkdir(parents=True)
+        pq.write_table(pa.table(payments(20)[["id", "y"]]), tmp_path / folder / f"{name}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    levels = outfold.fit(tmp_path, SPEC).rates.levels_as("polars")["level"]
+    assert sorted(levels) == ["007", "007|1", "7", "7|2"]
+
+
+def test_a_lookup_tells_its_age_refuses_past_a_limit_and_reloads_a_new_file(tmp_path):
+    path, rows = tmp_path / "rates.parquet", payments()
+    outfold.fit(rows, IN_TIME).rates.export(path)
+    lookup, row = outfold.Lookup(path, max_age="1d"), {"k": "1", "j": 1}
+    assert lookup.age.days > 365
+    with pytest.raises(OutfoldError, match="`max_age` is 1d"):
+        lookup.encode(row)
+    assert not lookup.reload()
+
+    fresh = outfold.fit(rows, SPEC).rates
+    fresh.export(path)
+    assert lookup.reload()
+    path.write_bytes(b"damaged")
+    with pytest.raises(OutfoldError, match="damaged"):
+        lookup.reload()
+    assert lookup.encode(row) == fresh.lookup().encode(row)
+    with pytest.raises(OutfoldError, match="outfold export"):
+        outfold.Lookup(tmp_path)
+
+
+def test_a_time_may_be_a_number_and_counts_need_no_target():
+    rows = payments()
+    seconds = rows.assign(t=(rows["t"] - pd.Timestamp(0)).dt.total_seconds()).drop(columns="y")
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}
+    spec = Spec(features="k", outputs=["count", "since_last"], scheme=scheme)
+    from_times = outfold.fit(rows, spec)
+    from_numbers = outfold.fit(seconds, spec.replace(scheme=scheme | {"time_unit": "seconds"}))
+    assert from_numbers.train[from_times.columns].equals(from_times.train[from_times.columns])
+    assert from_numbers.rates.levels_as("arrow").equals(from_times.rates.levels_as("arrow"))

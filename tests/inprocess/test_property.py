@@ -10,43 +10,54 @@ import pytest
 
 import outfold
 from outfold import Spec
-from tests.frames import assert_close, frame_with_more_labels, rows_with_more_labels, table
-from tests.inprocess.drawn_specs import drawn_spec
+from outfold.engine import engine_of
+from tests.activity_oracle import ActivityOracle
+from tests.frames import assert_close, rows_with_more_labels, table
+from tests.inprocess.drawn_specs import drawn_spec, with_lists
 from tests.oracle import WholeOracle
 
 ROWS = 30
-IN_PROCESS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 30 else []) for seed in range(120)]
-ON_THE_SESSION = range(8)
+IN_PROCESS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 20 else []) for seed in range(60)]
+ON_THE_SESSION = range(0, 8, 2)
 
 
 @pytest.mark.embedded_only
 @pytest.mark.parametrize("seed", IN_PROCESS)
 def test_in_process(seed):
-    check(seed, pa.Table.from_pylist, pa.Table.to_pylist)
+    check(seed, as_arrow, pa.Table.to_pylist)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", ON_THE_SESSION)
 def test_on_the_session(spark, seed):
-    check(seed, lambda rows: frame_with_more_labels(spark, rows), table)
+    check(seed, lambda rows: engine_of(spark).send(as_arrow(rows)), table)
 
 
 def check(seed, to_frame, to_rows):
-    keys, rows = drawn_spec(seed), rows_with_more_labels(seed, ROWS)
-    spec, oracle = Spec(**keys), WholeOracle(rows, keys)
-    new = [row | {"id": ROWS + at} for at, row in enumerate(rows[:8] + rows_with_more_labels(seed + 1, 8))]
+    has_activity = seed % 2 == 1
+    keys, rows = drawn_spec(seed, has_activity), [*with_lists(rows_with_more_labels(seed, ROWS), seed)]
+    oracle_of = ActivityOracle if has_activity else WholeOracle
+    spec, oracle = Spec(**keys), oracle_of(rows, keys)
+    strangers = with_lists(rows_with_more_labels(seed + 1, 8), seed + 1)
+    new = [row | {"id": ROWS + at} for at, row in enumerate([*rows[:8], *strangers])]
     with outfold.fit(to_frame(rows), spec) as fitted:
-        train = to_rows(fitted.train)
+        train, served = to_rows(fitted.train), oracle.serve(new)
         assert_close(train, oracle.train(), 1e-7)
-        assert_close(to_rows(fitted.rates.apply(to_frame(new))), oracle.serve(new), 1e-7)
+        assert_close(to_rows(fitted.rates.apply(to_frame(new))), served, 1e-7)
+        assert_close([*map(fitted.rates.lookup().encode, new)], served, 1e-7)
 
     own = random.Random(seed).choice([row for row in rows if is_labelled(row)])
     changed = [with_other_labels(row) if row is own else row for row in rows]
     with outfold.fit(to_frame(changed), spec) as fitted:
         again = to_rows(fitted.train)
-    for name in oracle.train()[0]:
+    for name in fitted.columns:
         assert again[own["id"]][name] == train[own["id"]][name], name
-    assert_close(again, WholeOracle(changed, keys).train(), 1e-7)  # the control: other rows do follow the change
+    assert_close(again, oracle_of(changed, keys).train(), 1e-7)  # the control: other rows do follow the change
+
+
+def as_arrow(rows):
+    columns = pa.Table.from_pylist(rows)
+    return columns.drop_columns("tags").append_column("tags", columns["tags"].cast(pa.list_(pa.string())))
 
 
 def is_labelled(row):

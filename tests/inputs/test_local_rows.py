@@ -205,13 +205,13 @@ def test_the_checks_take_a_frame_with_no_id():
     [
         (lambda rows: rows.rename(columns={"k": "K "}), "Did you mean 'K '"),
         (lambda rows: rows.assign(k_te=[{}] * len(rows)), "'k_te' collides"),
-        (lambda rows: rows.assign(k=[[1]] * len(rows)), "column 'k' is of type"),
+        (lambda rows: rows.assign(k=[{"a": 1}] * len(rows)), "column 'k' is of type"),
         (lambda rows: rows.assign(k=0.5), "fractional"),
         (lambda rows: pd.concat([rows, rows["k"]], axis=1), "more than one column"),
         (lambda rows: rows[:0], "no rows"),
         (lambda rows: rows.to_numpy(), "Pass a Spark DataFrame, or a pandas"),
     ],
-    ids=["misspelt", "taken", "lists", "fractions", "twice", "empty", "array"],
+    ids=["misspelt", "taken", "dicts", "fractions", "twice", "empty", "array"],
 )
 def test_a_slip_is_named(change, words):
     with pytest.raises(OutfoldError, match=words):
