@@ -28,7 +28,7 @@ def replace_partition(df: DataFrame, target: Location, column: str, value: int |
     if is_file(target):
         _rewrite_file(target.read(df.sparkSession).where(f"NOT ({where})"), df, target)
     else:
-        target.write(storable(df).write.mode("overwrite").option("replaceWhere", where))
+        target.replace_where(storable(df), where)
 
 
 def is_file(target: Location) -> bool:

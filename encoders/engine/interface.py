@@ -121,6 +121,10 @@ class Engine(ABC):
     def commit_all(self, table: Location, contents: Contents, precondition: Precondition) -> None:
         """Give a partitioned table other rows with more columns, and fail if the table has changed."""
 
+    def overwrite_in_catalog(self, table: Location, rows: DataFrame, options: Mapping[str, str]) -> None:
+        """Overwrite a catalog's table, or the part of it that Delta's `options` name."""
+        table.write(rows.write.mode("overwrite").options(**options))
+
     @abstractmethod
     def replace_rows(self, table: Location, rows: DataFrame) -> None:
         """Give a table other rows, perhaps with more columns. It keeps its primary key and its owner's properties."""

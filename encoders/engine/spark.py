@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import Column, DataFrame, DataFrameWriter, DataFrameWriterV2
+from pyspark.sql import Column, DataFrame, DataFrameWriterV2
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -181,12 +181,17 @@ class SparkEngine(Engine):
         table.write(writer.partitionBy(*contents.partitions))
 
     def commit_where(self, table: "Location", contents: Contents, where: str, precondition: Precondition) -> None:
-        table.write(_replacing(contents, where, precondition))
+        table.replace_where(stacked([contents.rows, precondition.guard()]), where)
 
     def commit_all(self, table: "Location", contents: Contents, precondition: Precondition) -> None:
         """Unlike replacing the table, this keeps its properties, its grants and the streams that read it."""
         every_row = f"{contents.partitions[0]} IS NOT NULL"
-        table.write(_replacing(contents, every_row, precondition).option("mergeSchema", "true"))
+        table.replace_where(stacked([contents.rows, precondition.guard()]), every_row, mergeSchema="true")
+
+    def overwrite_in_catalog(self, table: "Location", rows: DataFrame, options: Mapping[str, str]) -> None:
+        """`saveAsTable` would define the table anew, which corrupts its entry in Spark's own catalog."""
+        self.warn_of_other_drivers(table)
+        rows.writeTo(table.sql).options(**options).overwrite(F.lit(True))
 
     def replace_rows(self, table: "Location", rows: DataFrame) -> None:
         rows.writeTo(table.sql).option("mergeSchema", "true").overwrite(F.lit(True))
@@ -202,12 +207,6 @@ class SparkEngine(Engine):
                 return
             self.set_properties(table, dict(for_delta(contents.properties).items() - present.items()))
             self._overwrite_in_steps(table, contents.rows.write, contents, present)
-
-
-def _replacing(contents: Contents, where: str, precondition: Precondition) -> DataFrameWriter:
-    guarded = stacked([contents.rows, precondition.guard()])
-    writer = guarded.write.mode("overwrite").options(replaceWhere=where, partitionOverwriteMode="static")
-    return writer.partitionBy(*contents.partitions)
 
 
 def _table_writer(table: "Location", contents: Contents) -> DataFrameWriterV2:

@@ -133,6 +133,14 @@ class Location:
         else:
             writer.saveAsTable(self.sql)
 
+    def replace_where(self, rows: DataFrame, where: str, **options: str) -> None:
+        """In a table that exists, replace the rows that meet a condition in SQL. Columns are matched by name."""
+        options |= {"replaceWhere": where, "partitionOverwriteMode": "static"}
+        if self.path or on_databricks():
+            self.write(rows.write.mode("overwrite").options(**options))
+        else:
+            engine_of(rows).overwrite_in_catalog(self, rows, options)
+
     def make_room(self, spark: SparkSession) -> str:
         """The path to write to."""
         with files.explained("write", str(self)):

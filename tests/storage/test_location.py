@@ -2,9 +2,11 @@ import warnings
 
 import pytest
 from deltalake import DeltaTable
+from pyspark.sql import functions as F
 
 from outfold.jobs import writing
 from outfold.storage.location import Location
+from outfold.storage.properties import read_properties
 
 
 @pytest.mark.slow
@@ -30,6 +32,24 @@ def test_a_view_has_no_commit_and_is_read_as_it_is(spark):
     view = Location.of("table:three_rows")
     assert view.commit(spark) is None
     assert view.read_pinned(spark).count() == 3
+
+
+@pytest.mark.slow
+@pytest.mark.spark_only
+def test_a_catalog_table_takes_one_partition_after_another(spark, setting):
+    setting("spark.sql.sources.partitionOverwriteMode", "dynamic")
+    target, odd = Location.of("table:by_fold"), "it's ${env:HOME}"
+    writing.replace(spark.sql("SELECT 'a' AS fold, 'first' AS note"), target, {"outfold.stamp": "one"}, "fold")
+    try:
+        for fold, note in [(odd, "replaced"), (odd, "second")]:
+            rows = spark.range(1).select(F.lit(note).alias("note"), F.lit(fold).alias("fold"))
+            writing.replace_partition(rows, target, "fold", fold)
+        writing.append(spark.sql("SELECT 'third' AS note, 'z' AS fold"), target)
+        found = sorted((row.fold, row.note) for row in target.read(spark).collect())
+        assert found == [("a", "first"), (odd, "second"), ("z", "third")]
+        assert read_properties(spark, target)["outfold.stamp"] == "one"
+    finally:
+        spark.sql("DROP TABLE by_fold")
 
 
 def test_on_databricks_a_bare_path_is_also_the_same_path_in_dbfs(monkeypatch):
