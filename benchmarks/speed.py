@@ -17,6 +17,7 @@ from outfold.inputs.stability import Tripwire
 from outfold.stats import running_sums
 
 from . import make_wide, rivals
+from .activity import activity_cases
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
 
 WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d", "refresh": "0s"}
@@ -134,6 +135,27 @@ def tallies(bench: Bench) -> None:
         bench.time(name, partial(bench.train, spec, df), against)
 
 
+def activity(bench: Bench) -> None:
+    """A tenth of the rows."""
+    df = bench.read(bench.data(bench.rows // 10))
+    for name, spec, against in activity_cases():
+        bench.time(name, partial(bench.train, spec, df), against)
+
+
+def lists(bench: Bench) -> None:
+    """A tenth of the rows, with the same ten values as ten features and as one list."""
+    df, plain = _widened(bench, 10)
+    names = [feature.name for feature in plain.features]
+    items = F.array(*(F.concat(F.lit(name), name) for name in names))
+    as_list = bench.read(bench.derived("list10", df.withColumn("items", items).drop(*names)))
+    for scheme in ({"kind": "kfold"}, WINDOWED | {"refresh": "1d"}):
+        spec, name = plain.replace(scheme=scheme), f"{scheme['kind']}, ten features"
+        bench.time(name, partial(bench.train, spec, df))
+        bench.time(
+            f"{scheme['kind']}, a list of ten", partial(bench.train, spec.replace(features="items"), as_list), name
+        )
+
+
 def crosses(bench: Bench) -> None:
     """Ten columns, of which two tell of the label only together."""
     sizes = {"a": 10, "b": 10, "c": 3, "d": 100, "e": 1_000, "f": 10_000}
@@ -207,7 +229,22 @@ def scale(bench: Bench) -> None:
 
 
 HEAPS = {
-    "8g": [others, job, nested, as_of, wide_rows, tallies, crosses, long_form, skew, guard, scale, kfold],
+    "8g": [
+        others,
+        job,
+        nested,
+        as_of,
+        wide_rows,
+        tallies,
+        activity,
+        lists,
+        crosses,
+        long_form,
+        skew,
+        guard,
+        scale,
+        kfold,
+    ],
     "1g": [wide, small_driver],
 }
 

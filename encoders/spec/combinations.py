@@ -2,36 +2,64 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
 from outfold.spec.plan import Plan, outputs_of
+from outfold.spec.schemes import NO_REFRESH
 from outfold.spec.sources import Source, targets_of
 from outfold.spec.targets import OF_SCHEME, OF_SPEC
 
 if TYPE_CHECKING:
     from outfold.spec.model import Spec
 
+_NO_ARRIVAL = "`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`."
+
 
 def refuse_unsound(spec: Spec) -> None:
-    _check_feature_names(spec)
-    _check_targets(spec)
-    _check_outputs(spec)
+    """With a line for each check that fails, so that a spec can be put right in one go."""
     plan = Plan.of(spec)
+    checks = [partial(check, spec) for check in (_check_feature_names, _check_targets, _check_outputs)]
     for source in plan.targets:
-        _check_task(source)
-        _check_trials(spec, source)
-        _check_label_is_hidden(plan, source)
+        checks += [partial(_check_task, source), partial(_check_trials, spec, source)]
+        checks.append(partial(_check_label_is_hidden, plan, source))
         if spec.scheme.has_cut:
-            _check_label_arrives(source)
-    _check_scheme(plan)
-    _check_horizons(plan)
-    _check_bins(plan)
-    _check_normalize(plan)
-    _check_lists(plan)
-    _check_names(plan)
+            checks.append(partial(_check_label_arrives, source))
+    for check in (_check_scheme, _check_horizons, _check_bins, _check_normalize, _check_lists):
+        checks.append(partial(check, plan))
+    if lines := refusals_of(checks):
+        raise OutfoldError("\n".join(lines))
+    _check_names(plan)  # which would only repeat the others' findings
+
+
+def refusals_of(checks: Iterable[Callable[[], object]]) -> list[str]:
+    """Each line once."""
+    lines = []
+    for check in checks:
+        try:
+            check()
+        except OutfoldError as refusal:
+            lines += str(refusal).splitlines()
+    return list(dict.fromkeys(lines))
+
+
+def lacking(keys: Mapping[str, Any]) -> list[str]:
+    """What is missing from keys that make no spec for other reasons, and so cannot be checked together."""
+    lines = [] if "features" in keys else [_required("features")]
+    has_own_outputs = "outputs" in keys or "outputs" in str(keys.get("features"))
+    if not keys.get("targets") and (keys.get("target") or not has_own_outputs):
+        lines += [_required(key) for key in ("target", "task") if key not in keys]
+    scheme = {"kind": keys["scheme"]} if isinstance(keys.get("scheme"), str) else keys.get("scheme")
+    if isinstance(scheme, Mapping) and scheme.get("kind") == "as_of":
+        if scheme.get("refresh") is None:
+            lines.append(NO_REFRESH)
+        if keys.get("target") and not (scheme.get("delay") or scheme.get("label_time")):
+            lines.append(_NO_ARRIVAL)
+    return lines
 
 
 def _check_targets(spec: Spec) -> None:
@@ -115,7 +143,7 @@ def _check_trials(spec: Spec, source: Source) -> None:
 
 def _check_label_arrives(source: Source) -> None:
     if not (source.delay or source.label_time):
-        raise OutfoldError("`as_of` must know when a label arrives. Set `delay` (`0s` if at once) or `label_time`.")
+        raise OutfoldError(_NO_ARRIVAL)
     if source.provisional is not None and not (source.delay and source.label_time):
         raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
 
@@ -131,7 +159,7 @@ def _check_scheme(plan: Plan) -> None:
         raise OutfoldError("`entity` counts each entity once, so `weight` has no meaning. Keep one.")
     if spec.entity and stratify:
         raise OutfoldError("`stratify` needs one label for each `entity`. Keep one.")
-    if stratify and plan.targets[0].task == "regression":
+    if stratify and any(source.task == "regression" for source in plan.targets):
         raise OutfoldError("`stratify` balances classes, and a regression has none. Drop it.")
     if scheme.sequence and plan.automatic:
         raise OutfoldError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
 from outfold.core.job_files import spec_keys
-from outfold.spec import combinations, lists
+from outfold.spec import combinations, lists, summaries
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature
 from outfold.spec.schemes import AnyScheme, KFold
@@ -102,7 +103,17 @@ class Spec(CheckedCopies):
     prefix: Name | None = None
 
     def __init__(self, /, **keys: Any) -> None:
-        super().__init__(**keys)
+        try:
+            super().__init__(**keys)
+        except OutfoldError as refusal:
+            of_single_keys = _refusals_of_each(keys)
+            if not of_single_keys:
+                raise
+            lines = [*str(refusal).splitlines(), *of_single_keys, *combinations.lacking(keys)]
+            raise OutfoldError("\n".join(dict.fromkeys(lines))) from None
+
+    def _repr_html_(self) -> str:
+        return summaries.as_html(self)
 
     @classmethod
     def from_yaml(cls, path: str | Path) -> Spec:
@@ -184,6 +195,27 @@ class Spec(CheckedCopies):
         ['te', 'freq']
         """
         return self.model_dump(mode="json")
+
+
+class _Keys(Spec):
+    """A spec's keys, each of which is checked alone."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        CheckedCopies.__init__(self, **{"features": ()} | keys)
+
+    @model_validator(mode="after")
+    def _sound(self) -> Spec:
+        return self
+
+
+def _refusals_of_each(keys: Mapping[str, Any]) -> list[str]:
+    """Checking stops at the first key or feature that is refused, so each is tried again by itself."""
+    checks = []
+    for key, value in keys.items():
+        is_list = key in ("features", "targets") and isinstance(value, list | tuple)
+        parts = [[each] for each in value[: limits.FEATURES]] if is_list else [value]
+        checks += [partial(_Keys, **{key: part}) for part in parts]
+    return combinations.refusals_of(checks)
 
 
 def with_arrays(spec: Spec, arrays: Collection[str]) -> Spec:

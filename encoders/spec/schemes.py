@@ -15,6 +15,10 @@ from outfold.spec.horizons import ALL_TIME, HalfLives, Horizon, Windows
 from outfold.spec.values import Duration, Name, Provisional
 
 PER_EVENT = "0s"  # the `refresh` of whatever was stored without one
+NO_REFRESH = (
+    "`as_of` must know how often the served rates are rebuilt, or the model trains on fresher rates than "
+    "it will get. Set `refresh`: `1d` for a daily job, or `0s` if every event updates them."
+)
 
 
 class FoldRule(NamedTuple):
@@ -124,9 +128,7 @@ class AsOf(SchemeSettings):
     shrink_to_longer: bool = False
     refresh: Duration | None = None
     lag: Duration | None = None
-    time_unit: Literal["seconds", "milliseconds"] | None = (
-        None  # since 1970, for a time or a label time that is a number
-    )
+    time_unit: Literal["seconds", "milliseconds"] | None = None  # since 1970, of the times that are numbers
 
     column_keys = ("time", "label_time")
     has_cut = True
@@ -156,10 +158,7 @@ class AsOf(SchemeSettings):
     def _sound_lengths(self) -> AsOf:
         horizons.refuse_unsound(self.window, self.half_life)
         if self.refresh is None:
-            raise OutfoldError(
-                "`as_of` must know how often the served rates are rebuilt, or the model trains on fresher rates than "
-                "it will get. Set `refresh`: `1d` for a daily job, or `0s` if every event updates them."
-            )
+            raise OutfoldError(NO_REFRESH)
         return self
 
     def __setstate__(self, state: dict[Any, Any]) -> None:

@@ -142,3 +142,21 @@ def test_a_bad_file_is_refused_with_the_reason(tmp_path, content, words):
     (tmp_path / "spec.yml").write_bytes(content)
     with pytest.raises(OutfoldError, match=words):
         Spec.from_yaml(tmp_path / "spec.yml")
+
+
+def test_all_of_a_specs_mistakes_are_reported_at_once():
+    features = [{"column": "a", "bin": 4}, {"name": "b"}]
+    with pytest.raises(OutfoldError) as refusal:
+        Spec(target="y", features=features, scheme="as_of", smothing=3, min_count=0)
+    lines = str(refusal.value).splitlines()
+    wanted = ["'smothing'", "'bin'", "`column`", "`time` is", "`min_count`", "`task` is", "`refresh`", "`delay`"]
+    assert [sum(word in line for line in lines) for word in wanted] == [1] * len(lines)
+
+    with pytest.raises(OutfoldError, match=r"(?s)looks back.*`task` is required.*holds the target"):
+        Spec(target="y", features="y", outputs="count")
+
+
+def test_a_notebook_shows_what_a_spec_adds():
+    shown = Spec(target="y", task="binary", features=[{"column": "<b>", "split": "|", "pool": "max"}])._repr_html_()
+    assert "items of &lt;b&gt;" in shown
+    assert "&lt;b&gt;_te_max, &lt;b&gt;_freq_max" in shown
