@@ -103,5 +103,10 @@ def test_a_catalog_table_keeps_its_own_properties_through_the_upgrade(spark, tmp
         assert_close(served(spark, "table:earlier_rates"), expected(REFUSED, ROWS, 2))
         assert formats_in(tmp_path / "refused") == {3}
         assert dict(spark.sql("SHOW TBLPROPERTIES earlier_rates").collect())["team"] == "fraud"
+
+        versions = set(spark.table("earlier_rates").select("version").collect())
+        assert RateTable.promote(spark, "table:earlier_rates", "4") == "2"
+        assert set(spark.table("earlier_rates").select("version").collect()) >= versions
+        assert_close(served(spark, "table:earlier_rates", "2"), expected(REFUSED, ROWS, 2))
     finally:
         spark.sql("DROP TABLE earlier_rates")
