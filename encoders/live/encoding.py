@@ -6,6 +6,7 @@ from typing import Any
 
 from outfold.aggregates import outputs
 from outfold.aggregates.formula import Formula
+from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Longer, Sums, Visible
 from outfold.live.amounts import Amount, Exact, Faded, Outermost
 from outfold.live.series import Level
@@ -61,7 +62,7 @@ class Encoder:
             sums = {grouping: self._sums(trace, whole, grouping) for grouping in ((), *tally.groupings)}
             for aggregate in tally.aggregates:
                 longer: Longer | None = None
-                if aggregate.longer:
+                if aggregate.longer and any(OUTPUTS[name].from_te for name in aggregate.outputs):
                     longer = formula.as_longer(seen[aggregate.longer.name][1], header.class_indices(source))
                 levels = [sums[tier.columns] for tier in aggregate.tiers]
                 m = trace.constant(header.m[aggregate.name])

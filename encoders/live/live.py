@@ -141,17 +141,17 @@ class Live:
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
         model = self._read_current()
         header = model.setup.header
-        if header.cut is None and not allow_leakage:
-            if any(TrainingRows.of(header, source).are_in(frame) for source in header.plan.targets):
-                raise OutfoldError(LEAKS)
+        may_leak = header.cut is None and not allow_leakage
+        if may_leak and any(TrainingRows.of(header, source).are_in(frame) for source in header.plan.targets):
+            raise OutfoldError(LEAKS)
         rows = rows_of(frame, [*header.plan.level_columns, *filter(None, [model.reader.time])])
         encoded = []
         while some := list(islice(rows, _ROWS_IN_A_READ)):
             encoded += self._encode(some)
         if self._model.setup.generation != model.setup.generation:  # so that no batch holds two versions
             return self.apply(batch, allow_leakage=allow_leakage)
-        names = model.encoder.names
-        return frame.with_columns({name: pa.array([row[name] for row in encoded], pa.float64()) for name in names})
+        schema = pa.schema(dict.fromkeys(model.encoder.names, pa.float64()))
+        return frame.with_columns(pa.Table.from_pylist(encoded, schema))
 
     def observe(self, rows: Any, *, on_refusal: OnRefusal | None = None) -> Observed:
         """Add new rows, labels that arrive late, or both. An id that comes again counts once.
@@ -181,8 +181,7 @@ class Live:
         if is_spark_frame(rows):
             from outfold.live import streaming
 
-            pieces = streaming.collect_events(rows, self._model.reader.columns)
-            rows = pa.concat_tables(pieces)
+            rows = streaming.collect_events(rows, self._model)
         reader, now, events = self._model.reader, instants.now(), []
         refuse = on_refusal or raising
         for row in _as_rows(rows, reader.columns):
@@ -193,7 +192,7 @@ class Live:
         with self._writing() as writer:
             return writer.observe(events, refuse)
 
-    def follow(self, stream: Any, checkpoint: str, *, once: bool = False) -> Any:
+    def follow(self, stream: Any, checkpoint: str, *, once: bool = False, replayable: bool = False) -> Any:
         """Observe every row of a streaming DataFrame. An event that is refused is left out, with a warning.
 
         Parameters
@@ -204,6 +203,9 @@ class Live:
             The folder in which Spark notes how far it has come.
         once : bool
             Stop after the rows that are there now.
+        replayable : bool
+            A new checkpoint reads this stream from its beginning, as it does a Delta table. So if the store has lost
+            batches, begin again in a new folder within `checkpoint`.
 
         Returns
         -------
@@ -214,6 +216,7 @@ class Live:
         ------
         OutfoldError
             If the frame is no stream or lacks a column, or the spec has no `id` by which a row could count once.
+            Also if the store has lost batches, unless the stream is `replayable`.
 
         Examples
         --------
@@ -221,10 +224,11 @@ class Live:
         """
         from outfold.live import streaming
 
-        return streaming.follow(stream, str(checkpoint), once, self._read_current(), self._store, self.observe)
+        follower = streaming.Follower(self._read_current(), self._store, self.observe)
+        return follower.start(stream, str(checkpoint), once, replayable)
 
     def rebase(self, rates: Version) -> None:
-        """Put a new version in place of the history before its cut. Later events stay, and readers see one or the other.
+        """Put a new version in place of the history before its cut. Later events stay, and no reader sees a mix.
 
         Parameters
         ----------

@@ -1,7 +1,10 @@
-"""Feeding live rates from Spark: a frame in pieces, or a stream batch by batch."""
+"""Feeding live rates from Spark: a frame at once, or a stream batch by batch."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -10,50 +13,94 @@ from pyspark.sql import DataFrame
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import is_spark_frame
 from outfold.core.names import refuse_missing
+from outfold.engine import engine_of
 from outfold.engine.columns import col, quoted
 from outfold.engine.differences import collect_in_pieces
 from outfold.live.stores import Store
 from outfold.live.writing import Model
+from outfold.storage import files
+from outfold.storage.location import Location
+
+_ROWS_IN_A_TURN = 100_000
 
 
-def collect_events(df: DataFrame, columns: Sequence[str]) -> Iterator[pa.Table]:
+def collect_events(df: DataFrame, model: Model) -> pa.Table:
+    """The columns that the rates read, in order of time."""
     if df.isStreaming:
         raise OutfoldError("this frame is a stream, which has no end to observe. Pass it to `follow`.")
-    present = [name for name in columns if name in df.columns]  # the id first
-    if not present:
-        refuse_missing(df.columns, dict.fromkeys(columns, "the spec"))
+    _refuse_missing(df, model)
+    present = [name for name in model.reader.columns if name in df.columns]  # the id first
     events = df.select(*map(col, present))
-    return collect_in_pieces(events, events.count(), spread_by=quoted(present[0]))
+    table = pa.concat_tables(collect_in_pieces(events, events.count(), spread_by=quoted(present[0])))
+    return table.sort_by([(model.reader.time, "ascending")]) if model.reader.time in present else table
 
 
-def follow(stream: DataFrame, checkpoint: str, once: bool, model: Model, store: Store, observe: Callable) -> Any:
-    """Spark sends a batch again if it was cut short, and the ids then keep its rows from counting twice."""
+def _refuse_missing(df: DataFrame, model: Model) -> None:
+    """A feed of labels has no features, and new rows need no labels."""
     plan = model.setup.header.plan
-    if not is_spark_frame(stream) or not stream.isStreaming:
-        raise OutfoldError("this frame is no stream. Read it with `spark.readStream`, or pass it to `observe`.")
-    if not plan.spec.id:
-        raise OutfoldError("a stream needs an `id` in the spec, or a restart would count some rows twice. Add one.")
-    is_feed_of_labels = bool(plan.targets) and not {*plan.level_columns} & ({*stream.columns} - {*plan.spec.id})
-    if is_feed_of_labels:
-        given = [source for source in plan.targets if source.target in stream.columns] or plan.targets
-        needed = [*plan.spec.id, *(name for source in given for name in source.label_columns)]
-    else:
-        needed = [name for name in plan.input_columns if name not in plan.label_columns]
-    refuse_missing(stream.columns, {name: plan.input_columns[name] for name in needed})
+    needed = [name for name in plan.input_columns if name not in plan.label_columns]
+    given = [source for source in plan.targets if source.target in df.columns]
+    if given and {*plan.level_columns}.isdisjoint({*df.columns} - {*plan.spec.id}):
+        needed = list(plan.spec.id) or needed
+    needed += [source.label_time for source in given if source.label_time and not source.delay]
+    refuse_missing(df.columns, {name: plan.input_columns[name] for name in needed})
 
-    def add(batch: DataFrame, number: int) -> None:
-        mark = store.read_mark(checkpoint)
-        if number > (-1 if mark is None else mark) + 1:
-            raise OutfoldError(
-                f"the store lacks batches that the checkpoint {checkpoint} counts as written, so it has lost data. "
-                "Start again with a new checkpoint. No row will count twice."
-            )
-        refusals: list[OutfoldError] = []
-        for piece in collect_events(batch, model.reader.columns):
-            observe(piece, on_refusal=refusals.append)
+
+@dataclass(frozen=True)
+class Follower:
+    """Spark sends a batch again if it was cut short, and the ids then keep its rows from counting twice.
+
+    The store notes each batch that it has taken, so a store that has lost some is found out.
+    """
+
+    model: Model
+    store: Store
+    observe: Callable[..., object]
+
+    def start(self, stream: DataFrame, checkpoint: str, once: bool, replayable: bool) -> Any:
+        if not is_spark_frame(stream) or not stream.isStreaming:
+            raise OutfoldError("this frame is no stream. Read it with `spark.readStream`, or pass it to `observe`.")
+        if engine_of(stream).is_remote:
+            raise OutfoldError("a stream cannot feed live rates through Spark Connect. Run it on the cluster.")
+        if not self.model.setup.header.spec.id:
+            raise OutfoldError("a stream needs an `id` in the spec, or a restart would count some rows twice. Add one.")
+        _refuse_missing(stream, self.model)
+
+        folder = str(Location.of(checkpoint))
+        if replayable:
+            attempts = (f"{folder}/{attempt}" for attempt in count())
+            folder = next(each for each in attempts if self._holds(each, _find_last_batch(each)))
+        else:
+            self._refuse_loss(folder, _find_last_batch(folder))
+        writer = stream.writeStream.foreachBatch(lambda batch, number: self._add(batch, number, folder))
+        writer = writer.option("checkpointLocation", folder)
+        return (writer.trigger(availableNow=True) if once else writer).start()
+
+    def _add(self, batch: DataFrame, number: int, checkpoint: str) -> None:
+        self._refuse_loss(checkpoint, number - 1)
+        events, refusals = collect_events(batch, self.model), list[OutfoldError]()
+        for start in range(0, len(events), _ROWS_IN_A_TURN):
+            self.observe(events.slice(start, _ROWS_IN_A_TURN), on_refusal=refusals.append)
         if refusals:
             warnings.warn(f"{len(refusals):,} event(s) were left out. The first: {refusals[0]}", stacklevel=1)
-        store.write_mark(checkpoint, number)
+        self.store.write_mark(checkpoint, number)
 
-    writer = stream.writeStream.foreachBatch(add).option("checkpointLocation", checkpoint)
-    return (writer.trigger(availableNow=True) if once else writer).start()
+    def _holds(self, checkpoint: str, batch: int) -> bool:
+        mark = self.store.read_mark(checkpoint)
+        return batch <= (-1 if mark is None else mark)
+
+    def _refuse_loss(self, checkpoint: str, batch: int) -> None:
+        if not self._holds(checkpoint, batch):
+            raise OutfoldError(
+                f"the store has lost batches that the checkpoint {checkpoint} counts as written. Send those events "
+                "again, under a new checkpoint. None will count twice."
+            )
+
+
+def _find_last_batch(checkpoint: str) -> int:
+    """That Spark has finished, or -1. In a folder that only Spark can read, the next batch tells instead."""
+    numbers = [-1]
+    with suppress(OutfoldError):
+        names = [file.name.rpartition("/")[2] for file in files.list_files(f"{checkpoint}/commits")]
+        numbers += [int(name) for name in names if name.isdigit()]
+    return max(numbers)
