@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from outfold.checks.auditing import audit
     from outfold.checks.monitoring import monitor
     from outfold.checks.report import Report
+    from outfold.checks.served import audit_served
     from outfold.checks.thresholds import Thresholds
     from outfold.checks.tuning import tune
     from outfold.core.errors import LeakWarning, OutfoldError
     from outfold.fitting import Fitted, fit
+    from outfold.live.live import Live
     from outfold.nesting import nested
     from outfold.rate_table import RateTable, load
     from outfold.serving.lookup import Lookup
@@ -28,6 +30,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Fitted",
     "LeakWarning",
+    "Live",
     "Lookup",
     "OutfoldError",
     "RateTable",
@@ -35,6 +38,7 @@ __all__ = [
     "Spec",
     "Thresholds",
     "audit",
+    "audit_served",
     "fit",
     "load",
     "monitor",
@@ -49,11 +53,13 @@ _HOMES = {
     "Report": "checks.report",
     "Thresholds": "checks.thresholds",
     "LeakWarning": "core.errors",
+    "Live": "live.live",
     "Lookup": "serving.lookup",
     "OutfoldError": "core.errors",
     "RateTable": "rate_table",
     "Spec": "spec",
     "audit": "checks.auditing",
+    "audit_served": "checks.served",
     "fit": "fitting",
     "load": "rate_table",
     "monitor": "checks.monitoring",

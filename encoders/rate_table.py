@@ -10,8 +10,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-import pyarrow as pa
-
 from outfold.core import instants, names
 from outfold.core.display import shown, summary_html
 from outfold.core.errors import OutfoldError
@@ -19,6 +17,7 @@ from outfold.core.installs import need_an_engine
 from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, is_spark_frame
 from outfold.core.version_names import check_name
 from outfold.inprocess.fits import LocalRates
+from outfold.live.live import Live, start
 from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
@@ -108,14 +107,14 @@ class RateTable:
         return self._on_engine
 
     @property
+    def in_process(self) -> LocalRates | None:
+        """For outfold's own use: the rates, if they were fitted in this process."""
+        return self._held if isinstance(self._held, LocalRates) else None
+
+    @property
     def levels(self) -> "DataFrame":
         """A row for each feature, depth, level and class, with its sums and encodings."""
         return self.value.levels
-
-    @property
-    def local_rows(self) -> pa.Table | None:
-        """For outfold's own use: the spec's columns of the rows, if they were fitted in process with an id or a cut."""
-        return self._held.rows if isinstance(self._held, LocalRates) else None
 
     @property
     def spec(self) -> Spec:
@@ -417,6 +416,38 @@ class RateTable:
         0.875
         """
         return Lookup(self)
+
+    def live(
+        self, url: str | None = None, *, name: str | None = None, max_age: str | None = None, history: str = "1d"
+    ) -> Live:
+        """Keep these rates up to date, event by event. docs/live.md describes it.
+
+        Parameters
+        ----------
+        url : str, optional
+            A Redis or Valkey server to load them into. Without one, they live in this process.
+        name : str, optional
+            Their name on that server. Live rates that already have it are rebased on these.
+        max_age : str, optional
+            A duration such as `10m`. Once the newest event is older, encoding is refused.
+        history : str
+            How far behind the newest events a row may lie, and still be encoded.
+
+        Returns
+        -------
+        Live
+
+        Raises
+        ------
+        OutfoldError
+            If the spec has a setting that cannot be kept live, or the server cannot be reached.
+
+        Examples
+        --------
+        >>> rates.live().encode({"shop": "a"})
+        {'shop_te': 0.875, 'shop_freq': 0.5}
+        """
+        return start(self, url, name, max_age, history)
 
     def sql(
         self,

@@ -12,8 +12,8 @@ from pyspark.sql import DataFrame
 from outfold import Spec
 from outfold.core import limits
 from outfold.core.names import refuse_collisions
+from outfold.engine import engine_of
 from outfold.engine.columns import require
-from outfold.engine.embedded import is_embedded
 from outfold.engine.spooling import Spool
 from outfold.sessions import defaults
 from outfold.spec import combinations
@@ -38,7 +38,7 @@ class HeldRows(NamedTuple):
 
 def hold(df: DataFrame, spec: Spec, markers: list[str], outer: str | None = None) -> HeldRows | None:
     """None if the engine is to do the work."""
-    if not is_embedded(df):
+    if engine_of(df).name != "embedded":
         return None
     plan = Plan.of(spec)
     needed = plan.input_columns | ({outer: "outer"} if outer else {})

@@ -14,7 +14,6 @@ from outfold.inputs import refusals
 from outfold.serving import arrow_keys
 
 NO_TIME = 2**62  # in place of a null, and later than every time
-_FARTHEST_TIME = 253_402_300_800e6  # the year 10000
 
 _KINDS = {
     "text": (pa.types.is_string, pa.types.is_large_string),
@@ -144,7 +143,7 @@ class Column:
         """Since 1970, with `NO_TIME` for null and for text that is no ISO time. A number counts in some unit."""
         if per_unit and self.kind in ("whole", "float"):
             scaled = self.numbers() * per_unit
-            is_time = np.abs(scaled) < _FARTHEST_TIME
+            is_time = np.abs(scaled) < refusals.LATEST_TIME
             return np.where(is_time, np.rint(np.where(is_time, scaled, 0)).astype(np.int64), NO_TIME)
         if self.kind == "text":
             distinct, codes = self.coded()

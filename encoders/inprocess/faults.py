@@ -33,9 +33,7 @@ class Faults:
             return
         rule = _NOT_ISO
         if column.kind != "text":
-            rule = (
-                "which is too far from 1970 to be a time. Check `time_unit`" if has_unit else refusals.NUMBER_FOR_TIME
-            )
+            rule = refusals.OUT_OF_RANGE if has_unit else refusals.NUMBER_FOR_TIME
         self.note(role, column, (micros == NO_TIME) & ~column.is_null(or_nan=True), rule)
 
     def refuse(self) -> None:

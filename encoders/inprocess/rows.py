@@ -102,7 +102,11 @@ def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Row
 
 
 def _cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
-    if not is_list(column.type):
+    if is_list(column.type):
+        items = Column.of(name, pa.array([], column.type.value_type))
+        if items.kind in ("float", "time") or pa.types.is_decimal(column.type.value_type):
+            raise OutfoldError(refusals.no_items(name, str(column.type)))
+    else:
         whole = Column.of(name, column)
         faults = Faults()
         faults.note_inexact("feature", whole)

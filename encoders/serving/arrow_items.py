@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from outfold.core.arrays import AnyColumn, as_array, is_list
 from outfold.core.errors import OutfoldError
+from outfold.inputs.refusals import NOT_A_LIST
 from outfold.serving import arrow_keys
-from outfold.serving.matching import NOT_A_LIST, Matcher
+from outfold.serving.matching import Matcher
 from outfold.spec import lists
 from outfold.spec.lists import Pool
 

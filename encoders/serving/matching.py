@@ -16,6 +16,7 @@ from outfold.core import bins, keys
 from outfold.core.arrays import LIST_TYPES
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.normalizing import normalized
+from outfold.inputs.refusals import NOT_A_LIST
 from outfold.serving.header import Header
 from outfold.spec import lists
 
@@ -69,7 +70,6 @@ class Rule(NamedTuple):
 
 UNCHANGED = Rule()
 NOT_A_TIME = "which is not an ISO date or time, and the rates were fitted on those. Parse it first"
-NOT_A_LIST = "which is no list, as the column's values were in the fit. Give a list of one item"
 NOT_MIDNIGHT = "which is not midnight in UTC, and the rates were fitted on dates. Cast it to a date"
 
 

@@ -6,7 +6,6 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from outfold.core import limits
-from outfold.core.errors import OutfoldError
 from outfold.engine.differences import collect_in_pieces
 from outfold.rates.rates import Rates
 from outfold.serving import export_file
@@ -27,8 +26,6 @@ def collect(rates: Rates) -> export_file.Export:
 
 
 def _collect_in_pieces(header: Header, levels: DataFrame) -> Iterator[pa.Table]:
-    if header.plan.lists:
-        raise OutfoldError("`Lookup` cannot yet pool lists.")
     rows = 0
     for tally in header.plan.tallies:
         rows += len(header.class_indices(tally.source)) * sum(header.size(tier)[0] for tier in tally.tiers)

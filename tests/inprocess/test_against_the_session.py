@@ -9,14 +9,18 @@ import pytest
 
 import outfold
 from outfold import OutfoldError, RateTable, Spec
+from outfold.engine import engine_of
 from outfold.jobs import in_process
 from outfold.serving.levels import KEY
 from tests.frames import assert_close, day, frame_with_more_labels, rows_with_more_labels, table
+from tests.inprocess.drawn_specs import with_lists
 from tests.specs import CHILD, EVERY
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": [CHILD], "outputs": ["te", "woe"]}
 DAILY = {"kind": "as_of", "time": "t", "refresh": "1d", "delay": "1d"}
-SHRINKING = DAILY | {"label_time": "known", "window": ["1d", "4d", "all"], "shrink_to_longer": True}
+LOOKING_BACK = ["te", "count", "pending", "since_first", "since_last", "last_2"]
+LATE = DAILY | {"label_time": "known"}
+SHRINKING = LATE | {"window": ["1d", "4d", "all"], "shrink_to_longer": True}
 SPECS = {
     "noise and strata": ({"noise": 0.1, "scheme": {"stratify": True, "folds": 3}}, 3),
     "bins and a compound id": ({"id": ["id", "t"], "features": [{"column": "cost", "bins": 4}, "t"]}, "f"),
@@ -24,12 +28,17 @@ SPECS = {
         {"noise": 0.1, "scheme": SHRINKING, "min_count": 2, "outputs": ["te", "n"]},
         [day(4), day(8)],
     ),
+    "lists and recency": (
+        {"features": ["tags", "k"], "scheme": LATE, "outputs": LOOKING_BACK, "noise": 0.1},
+        [day(2), day(6)],
+    ),
     "classes of entities": ({"target": "colour", "task": "multiclass", "entity": "who", "outputs": EVERY}, 2),
 }
 
 
 def both(spark, rows):
-    return pa.Table.from_pylist(rows), frame_with_more_labels(spark, rows)
+    local = pa.Table.from_pylist(rows)
+    return local, engine_of(spark).send(local) if "tags" in rows[0] else frame_with_more_labels(spark, rows)
 
 
 def sorted_levels(rates):
@@ -40,7 +49,7 @@ def sorted_levels(rates):
 @pytest.mark.parametrize("name", SPECS)
 def test_the_tables_and_the_header_are_the_same(spark, name):
     keys, outer = SPECS[name]
-    spec, (local, df) = Spec(**BASE | keys), both(spark, rows_with_more_labels(3))
+    spec, (local, df) = Spec(**BASE | keys), both(spark, [*with_lists(rows_with_more_labels(3), 3)])
     here, there = outfold.fit(local, spec), outfold.fit(df, spec)
     assert_close(here.train.to_pylist(), table(there.train), 1e-7)
     assert_close(sorted_levels(here.rates), sorted_levels(there.rates), 1e-7)
@@ -59,9 +68,13 @@ def test_the_tables_and_the_header_are_the_same(spark, name):
     assert_close(nested.to_pylist(), table(outfold.nested(df, spec, outer, only=1)), 1e-7)
 
 
-@pytest.mark.parametrize("keys", [{}, {"scheme": DAILY | {"window": "5d"}}], ids=["kfold", "as_of"])
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"scheme": DAILY | {"window": "5d"}, "features": ["tags"], "outputs": ["te", "last"]}],
+    ids=["kfold", "as_of"],
+)
 def test_rates_that_were_fitted_in_process_are_saved_and_updated_like_any(spark, tmp_path, keys):
-    spec, rows = Spec(**BASE | keys | {"smoothing": 2}), rows_with_more_labels(5)
+    spec, rows = Spec(**BASE | keys | {"smoothing": 2}), [*with_lists(rows_with_more_labels(5), 5)]
     earlier, later = ([row for row in rows if (row["t"] < day(8)) == is_early] for is_early in (True, False))
     fitted = outfold.fit(pa.Table.from_pylist(earlier), spec).rates
     fitted.save(tmp_path / "rates")

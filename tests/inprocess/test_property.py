@@ -18,7 +18,7 @@ from tests.oracle import WholeOracle
 
 ROWS = 30
 IN_PROCESS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 20 else []) for seed in range(60)]
-ON_THE_SESSION = range(0, 8, 2)
+ON_THE_SESSION = (0, 1, 4, 6, 7)  # which draw specs that an engine plans quickly
 
 
 @pytest.mark.embedded_only
