@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.core.names import SQL_DIALECTS
-from outfold.sinks import sql
+from outfold.sinks import sql, sql_lists
 from outfold.sinks.sql import Serving, Tables
 from outfold.storage import files, sql_names
 from outfold.storage.sql_names import column, text
@@ -23,6 +23,7 @@ _NAMES_TOO_LONG = (
     "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "
     "Give its feature a shorter `name`, and fit again.') }}"
 )
+_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool lists of levels.') }}"
 
 
 def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -38,6 +39,8 @@ def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str 
     for each in dialects:
         if not dialect and each == "postgres" and sql_names.too_long_for_postgres(serving.added_names):
             by_dialect[each] = [_NAMES_TOO_LONG] * len(models)  # which stops no project on another warehouse
+        elif not dialect and serving.header.plan.lists and each not in sql_lists.DIALECTS:
+            by_dialect[each] = [_NO_LISTS] * len(models)
         else:
             by_dialect[each] = _queries(serving, each, references, keep_case)
     texts = {}

@@ -12,16 +12,16 @@ from outfold.storage.sql_names import aliased, column, identifier, text
 
 WHOLE_LIST = "__outfold_list"  # beside each item: its list, as one text
 
-_DIALECTS = ("spark", "databricks", "duckdb", "postgres")
+DIALECTS = ("spark", "databricks", "duckdb", "postgres")
 _SPLIT = {"duckdb": "STRING_SPLIT", "postgres": "STRING_TO_ARRAY"}
 _POOLS = {"mean": exp.Avg, "min": exp.Min, "max": exp.Max, "sum": exp.Sum}
 
 
 def refuse_lacking(dialect: str, names: Sequence[str]) -> None:
-    if names and dialect not in _DIALECTS:
+    if names and dialect not in DIALECTS:
         raise OutfoldError(
             f"the SQL for {dialect} cannot pool the lists in {listed(names)}. Use `apply` or `Lookup`, or join the "
-            f"items to a feature table. Lists work in {listed(_DIALECTS)}."
+            f"items to a feature table. Lists work in {listed(DIALECTS)}."
         )
 
 

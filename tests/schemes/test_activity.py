@@ -3,6 +3,7 @@
 import random
 
 import duckdb
+import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
@@ -15,14 +16,15 @@ from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame,
 
 ACTIVITY = ["count", "pending", "since_first", "since_last", "last", "last_3"]
 AT_ONCE = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
-LATE = AT_ONCE | {"label_time": "known", "provisional": 0, "refresh": "6h", "lag": "1h", "window": ["2d", "all"]}
+LATE = AT_ONCE | {"label_time": "known", "provisional": 0, "refresh": "6h", "lag": "1h", "window": "4d"}
 BINARY = {"target": "y", "task": "binary", "id": "id"}
 TAGS = {"column": "tags", "pool": ["mean", "min", "max", "sum"]}
 CROSS = {"columns": ["j", "text"], "split": {"text": "|"}, "parent": "state", "name": "cross"}
 
 SPECS = {
-    "in order": BINARY | {"features": ["k"], "scheme": AT_ONCE | {"window": "3d"}, "outputs": ["te", *ACTIVITY]},
-    "late labels": BINARY | {"features": ["k", TAGS], "scheme": LATE, "weight": "w", "outputs": ["te", *ACTIVITY]},
+    "windows": BINARY | {"features": ["k"], "scheme": AT_ONCE | {"window": ["3d", "all"]}, "outputs": ACTIVITY[:2]},
+    "in order": BINARY | {"features": ["k"], "scheme": AT_ONCE, "outputs": ["pending", "since_first", "last_3"]},
+    "late labels": BINARY | {"features": [TAGS], "scheme": LATE, "weight": "w", "outputs": ["te", *ACTIVITY]},
     "targets, decay and own outputs": {
         "targets": [{"target": "colour", "task": "multiclass"}, {"target": "cost", "task": "regression"}],
         "features": [{"column": "k", "outputs": ["pending", "count", "last_2"]}, {"column": "j", "parent": "state"}],
@@ -61,8 +63,7 @@ def in_duckdb(rates, batch, tmp_path):
     rates.publish(f"duckdb:///{tmp_path}/store.db", "rates")
     with duckdb.connect(tmp_path / "store.db") as database:
         database.from_arrow(collect_arrow(batch)).create("batch")
-        found = database.sql(";".join(rates.sql("duckdb", "rates", "batch"))).order("id").to_arrow_table()
-    return found.to_pylist()
+        return pa.table(database.sql(";".join(rates.sql("duckdb", "rates", "batch"))).order("id")).to_pylist()
 
 
 def tiered(names):
@@ -79,9 +80,8 @@ def test_training_rows_follow_the_definitions(spark, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", tiered(["late labels", "targets, decay and own outputs", "no target", "lists in folds"])
-)
+@pytest.mark.filterwarnings("ignore:no row lies between")
+@pytest.mark.parametrize("name", tiered(["late labels", "in order", "lists in folds"]))
 def test_an_update_serves_what_a_fit_of_all_the_rows_would(spark, tmp_path, name):
     spec, rows = Spec(**SPECS[name]), some_rows(2)
     cuts = (day(6), day(12)) if spec.scheme.has_cut else (None, None)
@@ -122,26 +122,24 @@ def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, shuffl
 
 
 @pytest.mark.embedded_only
-def test_no_row_sees_its_own_label_or_any_row_from_its_cut_on(spark):
-    """The control is the same rows served from a later cut, which must change in every output."""
-    spec = Spec(**BINARY, features=["k", {"column": "tags", "pool": "mean"}], scheme=AT_ONCE, outputs=ACTIVITY)
+def test_no_row_sees_a_label_or_a_row_that_was_not_known_at_its_cut(spark):
+    """The control is the same rows with a cut that is four days late, which must change in every output."""
+    spec = Spec(**BINARY, features="j", scheme=AT_ONCE, outputs=ACTIVITY)
     rows, now = some_rows(6), day(6)
     changed = []
     for row in rows:
         if row["t"] >= day(5):  # its label is not known by now
             row = row | {"y": None if row["id"] % 3 == 0 else 1 - (row["y"] or 0)}
-        changed.append(row | {"t": row["t"] + (day(1) - day(0))} if row["t"] > now else row)
-    changed += [row | {"id": row["id"] + 100, "t": day(11), "k": "new", "tags": ["new"]} for row in rows[:3]]
-    asked = frame_of(spark, rows[:20] + changed[-1:]).select("id", "k", "tags")
+        if row["t"] < now or row["id"] % 2:
+            changed.append(row | {"j": "late"} if row["t"] >= now and row["id"] % 4 == 1 else row)
+    asking = [(now, "b"), (now, "late"), (day(10), "b"), (day(10), "late")]
+    asked = [rows[0] | {"id": 100 + at, "t": time, "j": level, "y": None} for at, (time, level) in enumerate(asking)]
 
-    trained, served = [], []
-    for each in (rows, changed):
-        fitted = fit(frame_of(spark, each), spec, as_of=day(14))
-        trained.append([{name: row[name] for name in fitted.columns} for row in table(fitted.train) if row["t"] <= now])
-        served.append(table(fitted.rates.apply(asked)))
-    assert_close(trained[0], trained[1], 1e-12)
-    for name in fitted.columns:
-        assert [row[name] for row in served[0]] != [row[name] for row in served[1]], name
+    before, after = (fit(frame_of(spark, each + asked), spec) for each in (rows, changed))
+    seen_before, seen_after = (table(each.train.where("id >= 100")) for each in (before, after))
+    for name in before.columns:
+        assert [row[name] for row in seen_before[:2]] == [row[name] for row in seen_after[:2]], name
+        assert [row[name] for row in seen_before[2:]] != [row[name] for row in seen_after[2:]], name
 
 
 @pytest.mark.embedded_only

@@ -6,6 +6,7 @@ _TYPES = {
     "string": "text",
     "double": "float8",
     "int64": "bigint",
+    "list<item: int64>": "bigint[]",
     "int32": "int",
     "bool": "boolean",
     "date32[day]": "date",
