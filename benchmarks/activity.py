@@ -18,10 +18,12 @@ from lightgbm import LGBMClassifier
 from sklearn.metrics import roc_auc_score
 
 from outfold import Spec, fit
+from outfold.spec.plan import Plan
 
 from . import make_transactions
 
 RATES, RECENCY, LAST = ["te", "freq"], ["count", "since_first", "since_last"], ["last", "last_5"]
+EVERY = [*RATES, *RECENCY, "pending", *LAST]
 _ROWS = 1_000_000
 
 
@@ -84,15 +86,14 @@ def _score_flights() -> None:
     flown["landed"] = landed.where(flown["late"].notna())
     scheme = {"kind": "as_of", "time": "asked", "label_time": "landed", "window": ["6h", "30d"], "refresh": "0s"}
     features = ["origin", "dest", "carrier", "tailnum"]
-    spec = Spec(target="late", task="binary", features=features, scheme=scheme)
+    spec = Spec(target="late", task="binary", features=features, scheme=scheme, outputs=EVERY)
     choices = {
         "te and freq": RATES,
         "with pending": [*RATES, "pending"],
         "with last and last_5": [*RATES, *LAST],
-        "with all the new outputs": [*RATES, *RECENCY, "pending", *LAST],
+        "with all the new outputs": EVERY,
     }
-    specs = {name: spec.replace(outputs=outputs) for name, outputs in choices.items()}
-    _score("flights", flown, specs, ["hour", "distance"], pd.Timestamp("2013-10-01", tz="UTC"))
+    _score("flights", flown, spec, choices, ["hour", "distance"], pd.Timestamp("2013-10-01", tz="UTC"))
 
 
 def _score_retail(folder: Path) -> None:
@@ -101,26 +102,33 @@ def _score_retail(folder: Path) -> None:
     lines = lines[lines["CustomerID"] % 3 == 0]
     scheme = {"kind": "as_of", "time": "InvoiceDate", "delay": "1d", "window": ["7d", "all"], "refresh": "0s"}
     features = ["CustomerID", "StockCode", "Country", {"columns": ["CustomerID", "StockCode"]}]
-    spec = Spec(target="cancelled", task="binary", features=features, scheme=scheme)
-    everything = spec.replace(outputs=[*RATES, *RECENCY, "pending", *LAST])
-    words = {"column": "Description", "split": "words", "outputs": ["te"]}
-    specs = {
-        "te and freq": spec,
-        "with count, since_first and since_last": spec.replace(outputs=[*RATES, *RECENCY]),
-        "with all the new outputs": everything,
-        "and the words of the description": everything.replace(features=[*features, words]),
+    spec = Spec(target="cancelled", task="binary", features=features, scheme=scheme, outputs=EVERY)
+    choices = {
+        "te and freq": RATES,
+        "with count, since_first and since_last": [*RATES, *RECENCY],
+        "with all the new outputs": EVERY,
     }
-    _score("retail", lines, specs, ["UnitPrice"], pd.Timestamp("2011-10-01"))
+    _score("retail", lines, spec, choices, ["UnitPrice"], pd.Timestamp("2011-10-01"))
+    with_words = spec.replace(features=[*features, {"column": "Description", "split": "words"}], outputs=RATES)
+    choices = {"te and freq, with the words of the description": RATES}
+    _score("retail", lines, with_words, choices, ["UnitPrice"], pd.Timestamp("2011-10-01"))
 
 
-def _score(name: str, rows: pd.DataFrame, specs: Mapping[str, Spec], plain: Sequence[str], split: pd.Timestamp) -> None:
-    """LightGBM learns from the rows before the `split`, and is scored on the others."""
-    for title, spec in specs.items():
-        fitted = fit(rows, spec)
-        labelled, columns = fitted.train.dropna(subset=spec.target), [*plain, *fitted.columns]
-        is_early = labelled[spec.scheme.sequence] < split
-        early, late = labelled[is_early], labelled[~is_early]
-        model = LGBMClassifier(n_estimators=150, learning_rate=0.05, min_child_samples=200, max_bin=63, verbose=-1)
+def _score(
+    name: str,
+    rows: pd.DataFrame,
+    spec: Spec,
+    choices: Mapping[str, Sequence[str]],
+    plain: Sequence[str],
+    split: pd.Timestamp,
+) -> None:
+    """For each choice of outputs, LightGBM learns from the rows before the `split`, and is scored on the others."""
+    labelled = fit(rows, spec).train.dropna(subset=spec.target)
+    is_early = labelled[spec.scheme.sequence] < split
+    early, late = labelled[is_early], labelled[~is_early]
+    for title, outputs in choices.items():
+        columns = [*plain, *(column.name for column in Plan.of(spec).columns() if column.output in outputs)]
+        model = LGBMClassifier(min_child_samples=200, max_bin=63, reg_lambda=10, n_jobs=1, verbose=-1)
         model.fit(early[columns], early[spec.target].astype(int))
         auc = roc_auc_score(late[spec.target].astype(int), model.predict_proba(late[columns])[:, 1])
         print(f"| {name} | {title} | {auc:.3f} |", flush=True)

@@ -275,6 +275,11 @@ def _check_outputs(spec: Spec) -> None:
             f"{listed(timed)} looks back from a row's time, which `{spec.scheme.kind}` does not know. "
             "Use `scheme: {kind: as_of}`, or drop it from `outputs`."
         )
+    if "pending" in asked and any(source.provisional is not None for source in targets):
+        raise OutfoldError(
+            "`pending` beside a `provisional` label would count the labels that are going to change, which serving "
+            "cannot know. Use `count` with a `window` as long as the `delay`."
+        )
     if of_single_rows and spec.min_count > 1:
         raise OutfoldError(f"{listed(of_single_rows)} tells of single rows, which `min_count` hides. Drop one.")
     if of_single_labels and spec.entity:

@@ -12,11 +12,11 @@ from outfold.engine.differences import collect_arrow
 from outfold.spec import lists
 from outfold.stats import buckets, running_sums
 from tests.activity_oracle import ActivityOracle
-from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame, rows_with_more_labels, table
+from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame, plan, rows_with_more_labels, table
 
 ACTIVITY = ["count", "pending", "since_first", "since_last", "last", "last_3"]
 AT_ONCE = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
-LATE = AT_ONCE | {"label_time": "known", "provisional": 0, "refresh": "6h", "lag": "1h", "window": "4d"}
+LATE = AT_ONCE | {"label_time": "known", "refresh": "6h", "lag": "1h", "window": "4d"}
 BINARY = {"target": "y", "task": "binary", "id": "id"}
 TAGS = {"column": "tags", "pool": ["mean", "min", "max", "sum"]}
 CROSS = {"columns": ["j", "text"], "split": {"text": "|"}, "parent": "state", "name": "cross"}
@@ -25,6 +25,7 @@ SPECS = {
     "windows": BINARY | {"features": ["k"], "scheme": AT_ONCE | {"window": ["3d", "all"]}, "outputs": ACTIVITY[:2]},
     "in order": BINARY | {"features": ["k"], "scheme": AT_ONCE, "outputs": ["pending", "since_first", "last_3"]},
     "late labels": BINARY | {"features": [TAGS], "scheme": LATE, "weight": "w", "outputs": ["te", *ACTIVITY]},
+    "provisional": BINARY | {"features": ["j"], "scheme": LATE | {"provisional": 0}, "outputs": ["last", "last_3"]},
     "targets, decay and own outputs": {
         "targets": [{"target": "colour", "task": "multiclass"}, {"target": "cost", "task": "regression"}],
         "features": [{"column": "k", "outputs": ["pending", "count", "last_2"]}, {"column": "j", "parent": "state"}],
@@ -132,7 +133,7 @@ def test_no_row_sees_a_label_or_a_row_that_was_not_known_at_its_cut(spark):
             row = row | {"y": None if row["id"] % 3 == 0 else 1 - (row["y"] or 0)}
         if row["t"] < now or row["id"] % 2:
             changed.append(row | {"j": "late"} if row["t"] >= now and row["id"] % 4 == 1 else row)
-    asking = [(now, "b"), (now, "late"), (day(10), "b"), (day(10), "late")]
+    asking = [(now, "b"), (now, "|b"), (day(10), "b"), (day(10), "late")]
     asked = [rows[0] | {"id": 100 + at, "t": time, "j": level, "y": None} for at, (time, level) in enumerate(asking)]
 
     before, after = (fit(frame_of(spark, each + asked), spec) for each in (rows, changed))
@@ -205,6 +206,7 @@ def test_a_row_with_too_many_items_is_refused(spark):
     ("keys", "message"),
     [
         ({"outputs": "last_5", "scheme": "kfold"}, "'last_5' looks back from a row's time"),
+        ({"outputs": "pending", "scheme": LATE | {"provisional": 0}}, "labels that are going to change"),
         ({"outputs": "last_21"}, "from 1 to 20"),
         ({"outputs": "since_last", "min_count": 2}, "tells of single rows"),
         ({"outputs": "pending", "target": None}, "`target` is required"),
@@ -215,3 +217,12 @@ def test_a_row_with_too_many_items_is_refused(spark):
 def test_what_has_no_meaning_is_refused_with_the_reason(keys, message):
     with pytest.raises(OutfoldError, match=message):
         Spec(**BINARY | {"features": "k", "scheme": AT_ONCE} | keys)
+
+
+@pytest.mark.spark_only
+def test_no_wide_row_is_exploded(spark):
+    columns = ["id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "array(id % 3, 7) AS tags", "id * 2 AS wide"]
+    fitted = fit(spark.range(9).selectExpr(*columns), Spec(**BINARY, features="tags", scheme=AT_ONCE))
+    explosions = [line for line in plan(fitted.train).splitlines() if "Generate posexplode" in line]
+    assert explosions
+    assert not any("wide#" in line for line in explosions)

@@ -9,9 +9,9 @@ import pytest
 from deltalake import DeltaTable
 
 from outfold import Lookup, Spec, fit
+from outfold.engine import engine_of
 from outfold.jobs import cli
 from outfold.storage.location import Location
-from outfold.storage.properties import set_properties
 
 NEW = pd.DataFrame({"id": [0, 1, 2], "shop": ["a|b", "c", "new"], "state": ["NY", "NY", "TX"]})
 MARCH = [0.75, 0.25, 0.5]
@@ -55,7 +55,7 @@ def test_export_prints_sql_that_runs(outfold):
 @pytest.mark.slow
 def test_export_writes_a_feature_table_and_keeps_its_properties_the_next_time(spark, outfold):
     outfold("export --rates rates --feature-table shop --output shops")
-    set_properties(spark, Location.of("shops"), {"team": "fraud"})
+    engine_of(spark).set_properties(Location.of("shops"), {"team": "fraud"})
     outfold("export --rates rates --feature-table shop --output shops")
     assert DeltaTable("shops").metadata().configuration["team"] == "fraud"
     rows = DeltaTable("shops").to_pandas().sort_values("valid_from").set_index("shop_key")
