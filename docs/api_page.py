@@ -5,7 +5,7 @@ from mkdocs.structure.files import File, Files
 
 import outfold
 
-_ELSEWHERE = ["sklearn.OutfoldEncoder", "pipeline.OutfoldEstimator", "pipeline.OutfoldModel", "jobs.session.get"]
+_ELSEWHERE = ["sklearn.OutfoldEncoder", "pipeline.OutfoldEncoder", "pipeline.OutfoldModel", "jobs.session.get"]
 _TOP = """# Python API
 
 In the examples, `spark` is a session, and `payments` is a Spark DataFrame of four rows with the columns `id`, `shop`,

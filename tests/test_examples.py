@@ -58,7 +58,7 @@ def test_tune_writes_a_job_file_that_fit_takes_and_a_failed_check_fails_the_comm
     assert cli.main(["fit", "tuned.yml", "--explain"]) == 0
     keys = {key: value for key, value in read_yaml("tuned.yml").items() if key in Spec.model_fields}
     assert {feature.smoothing for feature in Spec(**keys).features} <= {1, 30}
-    assert Path("tune.html").read_text().count("<img") == 2
+    assert Path("tune.html").read_text().count("<img") == 3
     batch = prepared.assign(shop="new", state="TX", t=prepared["time_hour"])
     batch.to_parquet("batch.parquet")
     assert (

@@ -9,14 +9,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from outfold.checks import holdouts
-from outfold.checks.crosses import adding
+from outfold.checks.crosses import adding, quantities
 from outfold.checks.curves import Curves, measure_curves
 from outfold.checks.holdouts import HoldoutScore
 from outfold.checks.report import Report
 from outfold.checks.scoring import Holdout, plain, rows_of, targets_of
 from outfold.checks.sections import Check, Plot, Table
 from outfold.core import limits
+from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
+from outfold.engine.columns import require
 from outfold.inputs.checking import check_columns
 from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.inputs.rows import Rows
@@ -29,6 +31,7 @@ from outfold.storage.scratch import workspace_for
 
 LENGTHS = ("7d", "30d", "90d", "365d")
 _MOST_SETTINGS = 500
+_LEAST_GAIN = 0.001  # of R², that is worth a word
 
 
 def tune(
@@ -39,6 +42,7 @@ def tune(
     windows: Sequence[str | None] | None = None,
     half_lives: Sequence[str] | None = None,
     crosses: bool | int = False,
+    ignore: Sequence[str] = (),
     scratch: Where | None = None,
 ) -> Report:
     """Choose each feature's m, and under `as_of` the window or the half life.
@@ -61,7 +65,10 @@ def tune(
         lists several windows or half lives keeps them all, and any other tries windows.
     crosses : bool or int
         Search for crosses of the features' columns too, and add up to so many, or with True up to 40. Of a large
-        input it reads a sample, which docs/checks.md describes.
+        input it reads a sample, which docs/checks.md describes. A cross must tell more than the other numeric columns
+        do, since a model is given those too.
+    ignore : sequence of str
+        Columns that no model will be given, which the search for crosses then takes no account of.
     scratch : str or path, optional
         A folder or a schema for working tables, on a platform that has no cache.
 
@@ -82,8 +89,11 @@ def tune(
     >>> outfold.tune(rows, spec, grid=[1, 100]).spec.features[0].smoothing
     1.0
     """
-    df = Input.of(df, spec).df
-    check_columns(df, spec)
+    df = Input.of(df, spec, whole=bool(crosses)).df
+    if not check_columns(df, spec).targets:
+        raise OutfoldError("the spec has no target, so there is no error to tune by. Name one in `target`.")
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    require(df, dict.fromkeys(ignore if crosses else (), "ignore"))
     if grid is not None and not len(grid):
         raise OutfoldError("`grid` is empty.")
     horizons = _horizons_to_try(spec, windows, half_lives)
@@ -93,12 +103,13 @@ def tune(
     with closing(workspace_for(df.sparkSession, None, scratch)) as workspace, refusing_changes():
         rows = rows_of(held_steady(df, workspace), plain(spec))
         holdout = Holdout.choose(rows)
-        crossed, found = spec, []
+        crossed, found = spec, adding.Found()
         if most_crosses:
-            found = adding.search(replace(rows, df=rows.df.where(~holdout.where)), spec, holdout.cut, most_crosses)
-            crossed = adding.with_crosses(spec, found, rows.df.columns)
+            searched = replace(rows, df=rows.df.where(~holdout.where))
+            found = adding.search(searched, spec, holdout.cut, most_crosses, ignore)
+            crossed = adding.with_crosses(spec, found.crosses, rows.df.columns)
             if rows.count > adding.TUNED_ROWS:
-                rows = adding.thinned(rows, workspace)
+                rows = adding.thinned(rows, found.numeric, workspace)
                 keeps_all = not (windows or half_lives)  # a window suits as many rows as it is tuned on
                 horizons = spec.scheme.horizons if keeps_all else horizons
         early = rows.df.where(~holdout.where)
@@ -111,22 +122,27 @@ def tune(
         chosen = _with_horizon(crossed, _best_horizon(following)) if following and not keeps_all else crossed
         m = {feature.name: _best_m(grid, curves[feature.name], feature, chosen) for feature in crossed.features}
         tuned = _with_m(chosen, m)
-        scored_before, scored = (holdouts.score_holdout(rows, each, holdout, workspace) for each in (spec, tuned))
+        scored_before = holdouts.score_holdout(rows, spec, holdout, workspace)
+        scored = holdouts.score_holdout(rows, tuned, holdout, workspace, quantities.as_doubles(found.numeric))
 
     before, after = holdouts.best_columns(spec, scored_before), holdouts.best_columns(tuned, scored)
     checks = [holdouts.no_harm(name, before[name], after[name]) for name in before]
-    tables, plots = [_choices(tuned, curves, before, after)], _plots(spec, grid, curves)
-    if found:
+    tables, plots = [_choices(tuned, curves, before, after)], [_gains(before, after), *_plots(spec, grid, curves)]
+    finding = _finding(before, after)
+    if found.crosses:
         uncrossed = tuned.replace(features=tuned.features[: len(spec.features)])
         for source in Plan.of(uncrossed).targets:
             given = Plan.of(uncrossed).only(source).aggregates
             title = f"holdout of the crosses {source.name}".strip()
-            checks.append(adding.check_holdout(title, scored[source.name], given))
-        table, plot = adding.sections(found, tuned)
+            checks.append(adding.check_holdout(title, scored[source.name], given, found.numeric))
+        table, plot = adding.sections(found.crosses, tuned)
         tables, plots = [*tables, table], [plot, *plots]
+        count = len(found.crosses)
+        finding = f"Tuning added {count} {'cross' if count == 1 else 'crosses'}: {checks[-1].detail}."
     elif most_crosses:
         checks.append(Check("crosses", True, "none explains more of the labels than chance would"))
-    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned)
+        finding += " No cross is worth adding."
+    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned, finding)
 
 
 def _horizons_to_try(
@@ -203,13 +219,26 @@ def _choices(
     return Table("Chosen settings", list(records[0]), [list(record.values()) for record in records])
 
 
+def _finding(before: Mapping[str, HoldoutScore], after: Mapping[str, HoldoutScore]) -> str:
+    gains = {name: (after[name].r2 or 0) - (before[name].r2 or 0) for name in before}
+    best = max(gains, key=gains.__getitem__)
+    if gains[best] < _LEAST_GAIN:
+        return f"No feature's R² on the holdout rose by {_LEAST_GAIN}, so the spec was about as good as given."
+    old, new = shown(before[best].r2), shown(after[best].r2)
+    return f"Tuning helps {best} most: its R² on the holdout goes from {old} to {new}."
+
+
+def _gains(before: Mapping[str, HoldoutScore], after: Mapping[str, HoldoutScore]) -> Plot:
+    series = {"as given": [each.r2 for each in before.values()], "as tuned": [after[name].r2 for name in before]}
+    return Plot("Each encoding on the holdout", "bars", list(before), series, "R²")
+
+
 def _plots(spec: Spec, grid: Sequence[float], curves: Mapping[str, Curves]) -> list[Plot]:
     plots = []
     for feature, by_horizon in curves.items():
         names = map(_described, by_horizon) if spec.scheme.has_cut else ["other folds"]
-        plots.append(
-            Plot(feature, "lines", grid, dict(zip(names, by_horizon.values(), strict=True)), "validation error")
-        )
+        series = dict(zip(names, by_horizon.values(), strict=True))
+        plots.append(Plot(f"The error of {feature} at each m", "lines", grid, series, "validation error"))
     return plots
 
 

@@ -59,6 +59,7 @@ def run(context: Context) -> None:
             windows=args.windows,
             half_lives=args.half_lives,
             crosses=args.crosses,
+            ignore=context.job.audit_ignore,
             scratch=context.job.scratch,
         )
     if args.output and report.spec:

@@ -1,5 +1,6 @@
 """The search for crosses."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ def rows_with_xor(seed=0, count=4_000):
 
 def searched(rows, spec):
     checked = rows_of(Input.of(rows, spec).df, spec)
-    return [{*cross.columns} for cross in adding.search(checked, spec, None, 10)]
+    return [{*cross.columns} for cross in adding.search(checked, spec, None, 10).crosses]
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.01])
@@ -90,6 +91,23 @@ def test_the_holdout_has_no_part_in_the_search_and_noise_adds_nothing(spark):
     assert searched(rows, spec) == [{"a", "b"}]  # for a search that reads the holdout
     report = tune(rows, spec, crosses=True, grid=[10])
     assert (len(report.spec.features), report.checks[-1].name, report.passed) == (3, "crosses", True)
+
+
+@slow
+@pytest.mark.embedded_only
+def test_a_cross_that_only_echoes_a_numeric_column_is_not_added(spark):
+    """The control hides that column from the model, and the cross is then worth having."""
+    rng, rows = np.random.default_rng(1), rows_with_xor()[["id", "a", "b"]]
+    distance = rng.uniform(-2, 2, (6, 6))[rows["a"], rows["b"]] + rng.normal(0, 0.1, len(rows))
+    rows = rows.assign(distance=distance, y=distance**2 + rng.normal(0, 0.7, len(rows)))
+    rows["cents"] = rows["y"] * 100  # gives the label away, so no model has it
+    spec = Spec(target="y", task="regression", id="id", features=["a", "b"])
+    assert tune(rows, spec, crosses=True, grid=[10]).verdict.endswith("No cross is worth adding. All checks passed.")
+
+    rows["size"] = rng.normal(size=len(rows))
+    report = tune(rows.assign(y=rows["y"] + 3 * rows["size"]), spec, crosses=True, grid=[10], ignore="distance")
+    errors = re.search(r"added 1 cross: .* is ([\d.]+) with them, ([\d.]+) without.*'size'", report.verdict)
+    assert float(errors[1]) < 1 < float(errors[2]) < 4  # without `size`, both would be above 9
 
 
 @slow

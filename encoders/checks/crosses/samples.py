@@ -9,6 +9,7 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.checks.crosses import quantities
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import collect_arrow, high_bits
 from outfold.inputs.folds import Folds, hashed
@@ -16,6 +17,7 @@ from outfold.inputs.labels import Labels
 from outfold.inputs.rows import Rows
 from outfold.schemes.cuts import Cuts
 from outfold.schemes.ordered import position_of
+from outfold.spec.plan import Plan
 from outfold.state.timeline import Timeline
 
 _MOST_ROWS = 300_000  # shared among the responses
@@ -43,6 +45,7 @@ class SearchSample(NamedTuple):
     levels: Mapping[str, np.ndarray]  # of each level column, numbered from 0
     fold: np.ndarray
     responses: Sequence[Response]
+    numbers: np.ndarray = np.empty((0, 0))  # rows by the other numeric columns
 
 
 def share_of(rows: Rows, purpose: str, columns: Sequence[str]) -> Column:
@@ -52,22 +55,29 @@ def share_of(rows: Rows, purpose: str, columns: Sequence[str]) -> Column:
 
 def identity(rows: Rows) -> list[str]:
     """Where there is no id, what else tells rows apart without a label."""
-    spec = rows.spec
-    return [*rows.id] or [*rows.plan.level_columns, *filter(None, [spec.scheme.sequence, spec.scheme.fold_rule.column])]
+    scheme = rows.spec.scheme
+    return [*rows.id] or [*crossable(rows.plan), *filter(None, [scheme.sequence, scheme.fold_rule.column])]
 
 
-def collect_sample(rows: Rows, cut: int | None) -> SearchSample:
+def crossable(plan: Plan) -> list[str]:
+    """The columns that give each row one level, as a list does not."""
+    return [name for name in plan.level_columns if name not in plan.lists]
+
+
+def collect_sample(rows: Rows, cut: int | None, numeric: Sequence[str]) -> SearchSample:
     """Labels that are not known before the `cut` are left out."""
     targets = [rows.labels(source) for source in rows.plan.targets]
     weights = [_weight(rows, target, cut) for target in targets]
     labelled = replace(rows, df=rows.df.where(total(weights) > 0))
 
-    wanted = {f"level{at}": F.xxhash64(rows.key([name])) for at, name in enumerate(rows.plan.level_columns)}
+    wanted = {f"level{at}": F.xxhash64(rows.key([name])) for at, name in enumerate(crossable(rows.plan))}
     wanted["fold"] = _fold(labelled)
     wanted["share"] = share_of(rows, "search", identity(rows))
     for at, (target, weight) in enumerate(zip(targets, weights, strict=True)):
         wanted |= {f"y{at}_{index}": y for index, y in enumerate(target.y)} | {f"weight{at}": weight}
         wanted |= {f"{name}{at}": position for name, position in _positions(rows, target, cut).items()}
+    others = {f"number{at}": column for at, column in enumerate(quantities.as_doubles(numeric))}
+    wanted |= others
 
     responses_count = sum(min(len(target.y), _MOST_CLASSES) for target in targets)
     size = min(_MOST_ROWS // responses_count, _MOST_CELLS // len(wanted))
@@ -75,11 +85,11 @@ def collect_sample(rows: Rows, cut: int | None) -> SearchSample:
     found = collect_arrow(labelled.df.where(wanted["share"] < chance).select(*named(wanted)).limit(2 * size))
     table = found.sort_by([(name, "ascending") for name in wanted]).to_pandas()
 
-    levels = {name: pd.factorize(table[f"level{at}"])[0] for at, name in enumerate(rows.plan.level_columns)}
+    levels = {name: pd.factorize(table[f"level{at}"])[0] for at, name in enumerate(crossable(rows.plan))}
     responses = []
     for at, target in enumerate(targets):
         responses += _responses(table, at, target)
-    return SearchSample(levels, table["fold"].to_numpy(), responses)
+    return SearchSample(levels, table["fold"].to_numpy(), responses, table[[*others]].to_numpy(float))
 
 
 def _weight(rows: Rows, target: Labels, cut: int | None) -> Column:

@@ -1,7 +1,7 @@
 """Forward selection of crosses, by least squares on their leak-free encodings and counts.
 
-The spec's features are regressed out of the labels first. Each round then adds the candidate that explains the most of
-what is left, and grows new candidates from it.
+The spec's features and the other numeric columns are regressed out of the labels first. Each round then adds the
+candidate that explains the most of what is left, and grows new candidates from it.
 """
 
 import logging
@@ -11,6 +11,7 @@ from itertools import chain, combinations
 from statistics import NormalDist
 from typing import NamedTuple
 
+from outfold.checks.crosses import quantities
 from outfold.checks.crosses.encodings import centred, encode
 from outfold.checks.crosses.regression import Regression, Remainder
 from outfold.checks.crosses.samples import SearchSample
@@ -71,6 +72,9 @@ class _Search:
         features = [feature for feature in features if {*feature} <= {*self._columns}]
         for feature in features:
             self._add(self._candidate(feature))
+        for regression, response in zip(self._regressions, self._sample.responses, strict=True):
+            for effect in quantities.effects(self._sample.numbers, response.y, response.weight):
+                regression.add(regression.column(effect))
         _log.info(f"Trying the pairs of {len(self._columns)} columns on {len(self._sample.fold):,} rows")
         self.try_out(chain(combinations(self._columns, 2), *map(self.grown, features)))
 
