@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold import OutfoldError
+from outfold.core.errors import listed
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_text, shapes
 from outfold.jobs.readers.csv_layout import Layout
@@ -167,7 +168,9 @@ def _rows_below_header(path: str, layout: Layout, options: Csv) -> Iterator[list
         if [csv_text.bare(cell or "").replace(_UNDECODED, "?").lower() for cell in record[:width]] == header:
             break
     else:
-        raise OutfoldError(f"{path} lacks the header of the other files. Give every file the same header.")
+        raise OutfoldError(
+            f"{path} lacks the header {listed(layout.names)}. Give every file the same one, on one line."
+        )
     for *cells, ragged, _, position in records:
         if ragged is not None:
             raise OutfoldError(
