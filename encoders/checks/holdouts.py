@@ -1,9 +1,10 @@
 """How a spec does on the rows that `tune` kept out of its choices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from pyspark.sql import Column
 
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Check
@@ -23,7 +24,9 @@ class HoldoutScore(NamedTuple):
     r2: float | None
 
 
-def score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> dict[str, Scored]:
+def score_holdout(
+    rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace, beside: Sequence[Column] = ()
+) -> dict[str, Scored]:
     """By the target's name."""
     if holdout.cut is None:
         rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).build_rates()
@@ -32,7 +35,7 @@ def score_holdout(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace
         encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace).train.where(holdout.where)
     plan, scored = plan_for(rows.df, plain(spec)), {}
     for source in plan.targets:
-        scored[source.name] = Scored.collect(encoded, rows, plan.only(source))
+        scored[source.name] = Scored.collect(encoded, rows, plan.only(source), beside)
     return scored
 
 

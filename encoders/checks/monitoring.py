@@ -1,6 +1,6 @@
 """`monitor`: does a version of the rates still fit the traffic?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from outfold.checks.report import Report
 from outfold.checks.scoring import plain
 from outfold.checks.sections import Check, Plot, Table
 from outfold.checks.thresholds import Thresholds
-from outfold.checks.traffic import Measures, measure_features, prior_shift
+from outfold.checks.traffic import Measure, Measures, measure_features, prior_shift
 from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
@@ -32,13 +32,14 @@ from outfold.storage.scratch import workspace_for
 
 
 class Result(NamedTuple):
-    """A line of the report's table."""
+    """A line of the report's table, but for its `basis`."""
 
     feature: str | None
     measure: str
     value: float
     limit: float | None
     passed: bool
+    basis: str = ""
 
 
 class BatchLabels(NamedTuple):
@@ -94,7 +95,7 @@ def monitor(
     >>> report = outfold.monitor(today, outfold.fit(payments, spec).rates, {"drift": None})
     >>> for check in report.checks:
     ...     print(check)
-    FAIL  prior_share of shop: 0.5, with a limit of 0.2
+    FAIL  prior_share of shop: 0.5, with a limit of 0.2, since 1 of 2 rows get the prior
     pass  null_rise of shop: 0, with a limit of 0.1
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
@@ -111,7 +112,8 @@ def monitor(
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
 
-    results = _judged(None, {"age_days": age_days}, limits)
+    age = Measure(age_days, f"the version dates from {instants.iso(born)}, and the present is {instants.iso(now)}")
+    results = _judged(None, {"age_days": age}, limits)
     by_feature: dict[str, Measures] = {}
     with closing(workspace_for(batch.sparkSession, None, scratch)) as workspace:
         for tally in plan.tallies:
@@ -139,8 +141,8 @@ def monitor(
     title = f"{seen.count_of_rows:,} rows against version {rates.version or '(unsaved)'}"
     if young := sum(each.young_labels for each in by_target.values()):
         title += f", without {young:,} labels that are not known to be final by {instants.iso(now)}"
-    table = Table("Measures", list(Result._fields), [list(result) for result in results])
-    return Report(title, checks, [table], _plots(by_feature))
+    table = Table("Measures", list(Result._fields[:-1]), [list(result[:-1]) for result in results])
+    return Report(title, checks, [table], _plots(by_feature), None, _finding(results), _against_limits(results))
 
 
 def _watched(plan: Plan) -> Plan:
@@ -198,16 +200,40 @@ def _is_final(batch: DataFrame, spec: Spec, source: Source, now: int) -> Column:
 
 def _judged(feature: str | None, measures: Measures, limits: Thresholds) -> list[Result]:
     results = []
-    for name, value in measures.items():
+    for name, (value, basis) in measures.items():
         limit = getattr(limits, name, None)
         if value is not None:
-            results.append(Result(feature, name, value, limit, passed=limit is None or value <= limit))
+            results.append(Result(feature, name, value, limit, limit is None or value <= limit, basis))
     return results
 
 
+def _name(result: Result) -> str:
+    return f"{result.measure} of {result.feature}" if result.feature else result.measure
+
+
 def _check(result: Result) -> Check:
-    name = f"{result.measure} of {result.feature}" if result.feature else result.measure
-    return Check(name, result.passed, f"{shown(result.value)}, with a limit of {shown(result.limit)}")
+    detail = f"{shown(result.value)}, with a limit of {shown(result.limit)}"
+    return Check(_name(result), result.passed, detail if result.passed else f"{detail}, since {result.basis}")
+
+
+def _shares_of_limits(results: Sequence[Result]) -> dict[str, float]:
+    """The highest first."""
+    shares = {_name(result): max(result.value, 0) / result.limit for result in results if result.limit}
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _finding(results: Sequence[Result]) -> str:
+    for name, share in _shares_of_limits(results).items():
+        return f"The rates still fit: the measure nearest to its limit is {name}, at {share:.0%} of it."
+    return ""
+
+
+def _against_limits(results: Sequence[Result]) -> Plot | None:
+    shares = _shares_of_limits(results)
+    if not shares:
+        return None
+    series = {"value": list(shares.values())}
+    return Plot("Each measure against its limit", "bars", list(shares), series, "times its limit", mark=1.0)
 
 
 def _version_check(trained_with: str, rates: RateTable, limits: Thresholds) -> Check:
@@ -231,7 +257,7 @@ def _plots(by_feature: Mapping[str, Measures]) -> list[Plot]:
     def bars(title: str, axis: str, *names: str) -> Plot:
         series = {}
         for name in names:
-            series[name] = [measures[name] for measures in by_feature.values()]
+            series[name] = [measures[name].value for measures in by_feature.values()]
         return Plot(title, "bars", list(by_feature), series, axis)
 
     return [

@@ -28,9 +28,13 @@ def render(title: str, verdict: str, checks: Sequence[Check], tables: Sequence[T
         failed=[check for check in checks if not check.passed],
         passed=[check for check in checks if check.passed],
         tables=tables,
-        images=[(plot.title, _image(plot)) for plot in map(_shortened, plots)],
+        images=[(_caption(plot), _image(plot)) for plot in map(_shortened, plots)],
         shown=shown,
     )
+
+
+def _caption(plot: Plot) -> str:
+    return plot.title if plot.kind == "bars" else f"The {plot.measure} of {plot.title} at each m"
 
 
 def _shortened(plot: Plot) -> Plot:
@@ -65,7 +69,7 @@ def _draw_bars(axes: Axes, plot: Plot) -> list[Any]:
     for index, values in enumerate(plot.series.values()):
         thickness = 0.8 / len(plot.series)
         centres = np.arange(len(plot.x)) - 0.4 + (index + 0.5) * thickness
-        drawn.append(axes.barh(centres, np.array(values, dtype=float), thickness))
+        drawn.append(axes.barh(centres, np.array(values, dtype=float) - plot.start, thickness, left=plot.start))
     axes.set_yticks(range(len(plot.x)), [_label(name) for name in plot.x])
     axes.set(xlabel=plot.measure)
     if plot.mark is not None:

@@ -29,11 +29,13 @@ class Report:
     tables : sequence
         Each has a `title`, `columns` and `rows`. Its `records()` gives the rows as dictionaries.
     plots : sequence
-        The figures of the HTML page, which opens with the first.
+        The figures of the HTML page.
     spec : Spec or None
         The settings that `tune` chose.
     finding : str
         What was found, in a sentence, where the checks alone do not say it.
+    chart : figure or None
+        The one that the page opens with. By default it is the first of the `plots`.
 
     Examples
     --------
@@ -51,6 +53,7 @@ class Report:
     plots: Sequence[Plot] = ()
     spec: Spec | None = field(default=None, repr=False)
     finding: str = ""
+    chart: Plot | None = field(default=None, repr=False)
 
     @property
     def passed(self) -> bool:
@@ -63,9 +66,9 @@ class Report:
         failed = [check for check in self.checks if not check.passed]
         if not failed:
             return f"{self.finding} All checks passed.".strip()
-        which = "It is" if len(failed) == 1 else "The first is"
+        which = "namely" if len(failed) == 1 else "the first being"
         first = f"{failed[0].name}: {failed[0].detail.rstrip('.')}"
-        return f"{len(failed)} of {len(self.checks)} checks failed. {which} {first}."
+        return f"{len(failed)} of {len(self.checks)} checks failed, {which} {first}."
 
     def __str__(self) -> str:
         checks = "\n".join(map(str, self.checks))
@@ -168,7 +171,9 @@ class Report:
             from outfold.checks.page import render
         except ImportError as error:
             raise OutfoldError(f"an HTML report needs {error.name}. Run: pip install 'outfold[plots]'") from None
-        return render(self.title, self.verdict, self.checks, self.tables, self.plots)
+        plots = [self.chart] if self.chart else []
+        plots += [plot for plot in self.plots if plot is not self.chart]
+        return render(self.title, self.verdict, self.checks, self.tables, plots)
 
 
 def _html_row(tag: str, cells: Sequence[Any]) -> str:

@@ -1,6 +1,6 @@
 """Holding rows out, and scoring an encoding as if it were the prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,9 +67,10 @@ class Scored(NamedTuple):
     y: np.ndarray
     weight: np.ndarray
     te: Mapping[str, np.ndarray]
+    beside: np.ndarray  # rows by the other numbers that were asked for, with NaN for null
 
     @classmethod
-    def collect(cls, encoded: DataFrame, rows: Rows, plan: Plan) -> "Scored":
+    def collect(cls, encoded: DataFrame, rows: Rows, plan: Plan, beside: Sequence[Column] = ()) -> "Scored":
         """For the `plan` of a plain spec's one target. A list is scored by the mean of its items."""
         (source,) = plan.sources
         of_source = rows.labels(source)
@@ -82,11 +83,12 @@ class Scored(NamedTuple):
             encodings[f"te{index}"] = col(column.name)
             names_by_feature.setdefault(column.aggregate.name, []).append(f"te{index}")
 
-        usable = encoded.select(*named(labels | encodings), of_source.weight.alias("weight"))
-        usable = usable.where(F.col("weight") > 0).dropna()
+        others = {f"beside{index}": column for index, column in enumerate(beside)}
+        usable = encoded.select(*named(labels | encodings | others), of_source.weight.alias("weight"))
+        usable = usable.where(F.col("weight") > 0).dropna(subset=[*labels, *encodings])
         found = collect_arrow(usable.sample(fraction=min(1.0, _SCORED_ROWS / rows.count), seed=0)).to_pandas()
         te = {feature: found[names].to_numpy() for feature, names in names_by_feature.items()}
-        return cls(found[list(labels)].to_numpy(), found["weight"].to_numpy(), te)
+        return cls(found[list(labels)].to_numpy(), found["weight"].to_numpy(), te, found[[*others]].to_numpy(float))
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
         return metrics.squared_errors(self.y, predicted, self.weight)

@@ -48,3 +48,4 @@ class Plot:
     series: Mapping[str, Sequence[float | None]]
     measure: str
     mark: float | None = None  # a value to draw a line across the bars at, such as a limit
+    start: float = 0.0  # where the bars begin, such as the score of a coin toss

@@ -10,7 +10,6 @@ from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
 from outfold.rates.fits import fit_frame
 from outfold.spec import Spec
-from outfold.spec.horizons import ALL_TIME
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
 from outfold.spec.targets import OF_SCHEME
@@ -21,11 +20,13 @@ _LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however m
 def measure_leak(rows: Rows, source: Source, workspace: Workspace) -> tuple[Table, Plot]:
     """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout.
 
-    A feature with several horizons is scored at its longest.
+    A feature has a line for each of its windows and half lives. The naive encoding has none, and is the same in each.
     """
-    holdout, spec = Holdout.choose(rows), _at_longest(rows.plan, source)
-    scored = _fit_and_score(rows, spec, holdout, workspace)
-    stored_as = {each.feature.name: each.name for each in Plan.of(spec).aggregates.values()}
+    holdout, spec = Holdout.choose(rows), _of_one_target(rows.plan, source)
+    naive_spec = _timeless(spec) if spec.scheme.has_cut else spec
+    scored = _fit_and_score(rows, spec, naive_spec, holdout, workspace)
+    naive_names = {each.feature.name: each.name for each in Plan.of(naive_spec).aggregates.values()}
+    aggregates = [each for feature in spec.features for each in Plan.of(spec).of_feature(feature.name)]
 
     titles = [
         "naive, training rows",
@@ -36,9 +37,11 @@ def measure_leak(rows: Rows, source: Source, workspace: Workspace) -> tuple[Tabl
     binary = source.task == "binary"
     measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
 
-    features, series = [*stored_as], {}
-    for at, title in enumerate(titles):
-        series[title] = [score(scored[at], stored_as[feature]) for feature in features]
+    features, series = [each.feature.name + each.suffix for each in aggregates], {}
+    for title, its_scores in zip(titles, scored, strict=True):
+        is_naive = title.startswith("naive")
+        names = [naive_names[each.feature.name] if is_naive else each.name for each in aggregates]
+        series[title] = [score(its_scores, name) for name in names]
     lines = []
     for feature, *scores in zip(features, *series.values(), strict=True):
         naive, leak_free, _, held_out = scores
@@ -48,7 +51,7 @@ def measure_leak(rows: Rows, source: Source, workspace: Workspace) -> tuple[Tabl
 
     columns = ["feature", "no feature", *titles, "in-fold minus out-of-fold", "verdict"]
     table = Table(f"{measure} of each encoding on its own", columns, lines)
-    return table, Plot("What a leak would add", "bars", features, series, measure)
+    return table, Plot("What a leak would add", "bars", features, series, measure, start=useless)
 
 
 def verdict(gap: float | None, trained: float | None, held_out: float | None, useless: float, margin: float) -> str:
@@ -66,18 +69,9 @@ def verdict(gap: float | None, trained: float | None, held_out: float | None, us
     return f"{worth} A naive encoding would overstate it by {gap:.2f}."
 
 
-def _at_longest(plan: Plan, source: Source) -> Spec:
-    """A plain spec with this one target, in which each feature has only its longest horizon."""
-    spec, features = plan.spec, []
-    for feature in spec.features:
-        longest = max(feature.horizons or spec.scheme.horizons, key=lambda horizon: horizon.memory)
-        if spec.scheme.has_cut:
-            window = longest.window or (None if longest.half_life else ALL_TIME)
-            feature = feature.replace(window=window, half_life=longest.half_life)
-        features.append(feature)
-    scheme = spec.scheme.replace(shrink_to_longer=False) if spec.scheme.has_cut else spec.scheme
-    targets = [each for each, its in zip(spec.targets, plan.targets, strict=False) if its == source]
-    return plain(spec.replace(features=features, scheme=scheme, targets=targets))
+def _of_one_target(plan: Plan, source: Source) -> Spec:
+    targets = [each for each, its in zip(plan.spec.targets, plan.targets, strict=False) if its == source]
+    return plain(plan.spec.replace(targets=targets))
 
 
 def _timeless(spec: Spec) -> Spec:
@@ -88,20 +82,25 @@ def _timeless(spec: Spec) -> Spec:
     return spec.replace(features=features, targets=targets, scheme=scheme, entity=None)
 
 
-def _fit_and_score(rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace) -> list[Scored]:
+def _fit_and_score(rows: Rows, spec: Spec, naive_spec: Spec, holdout: Holdout, workspace: Workspace) -> list[Scored]:
     """Naive and leak-free on the training rows, then both on the holdout, which neither was fitted on."""
     training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
 
-    def score(encoded: DataFrame) -> Scored:
-        return Scored.collect(encoded, rows, Plan.of(spec))
+    def score(encoded: DataFrame, its_spec: Spec) -> Scored:
+        return Scored.collect(encoded, rows, Plan.of(its_spec))
 
     leak_free = fit_frame(training, spec, holdout.cut, workspace)
     naive_rates = leak_free.build_rates()
-    naive_later = leak_free_later = score(naive_rates.look_up(held_out))
-    if spec.scheme.has_cut:
-        naive_rates = fit_frame(training, _timeless(spec), None, workspace).build_rates()
-        naive_later = score(naive_rates.look_up(held_out))
-    return [score(naive_rates.look_up(training)), score(leak_free.train), naive_later, leak_free_later]
+    naive_later = leak_free_later = score(naive_rates.look_up(held_out), spec)
+    if naive_spec != spec:
+        naive_rates = fit_frame(training, naive_spec, None, workspace).build_rates()
+        naive_later = score(naive_rates.look_up(held_out), naive_spec)
+    return [
+        score(naive_rates.look_up(training), naive_spec),
+        score(leak_free.train, spec),
+        naive_later,
+        leak_free_later,
+    ]
 
 
 def _margin(held_out: Scored, binary: bool) -> float:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyspark.sql import Column, Row
 from pyspark.sql import functions as F
 
 from outfold.checks.baselines import BINS, Baseline, Distribution
 from outfold.checks.metrics import finite
+from outfold.core.display import shown
 from outfold.engine.columns import mean, named, total
 from outfold.engine.differences import count_distinct_closely
 from outfold.inputs import level_columns
@@ -17,7 +19,13 @@ from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.spec.plan import Aggregate, Tally
 
-Measures = dict[str, float | None]
+
+class Measure(NamedTuple):
+    value: float | None
+    basis: str = ""  # the numbers behind it, in words
+
+
+Measures = dict[str, Measure]
 
 
 def measure_features(
@@ -28,16 +36,17 @@ def measure_features(
     observed = [_observed(joined, each, baseline, y) for each, baseline in zip(aggregates, baselines, strict=True)]
     measured = {}
     for aggregate, baseline, sums in zip(aggregates, baselines, _aggregate(joined, observed, trials), strict=True):
-        measured[aggregate.name] = _measures(baseline, sums, age_days)
+        counted = "items" if aggregate.listed else "rows" if trials is None else "trials"
+        measured[aggregate.name] = _measures(baseline, sums, age_days, counted)
         if aggregate.source.target is None:
-            measured[aggregate.name]["drift"] = None
+            measured[aggregate.name]["drift"] = Measure(None)
     return measured
 
 
-def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> float | None:
+def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> Measure:
     """The largest of any class, as a share of the prior, or for a regression of the target's standard deviation."""
-    shifts = []
-    for seen, overall in zip(means, header.tallies[tally.index].priors, strict=False):
+    shifts, classes = [], header.classes(tally.source)
+    for at, (seen, overall) in enumerate(zip(means, header.tallies[tally.index].priors, strict=False)):
         n = overall["n"]
         if seen is None or not n:
             continue
@@ -46,8 +55,10 @@ def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> 
             variance = (overall["squares"] or 0.0) / n - (prior - header.of(tally.source).origin) ** 2
             scale = math.sqrt(max(variance, 0))
         if scale:
-            shifts.append(abs(seen - prior) / scale)
-    return max(shifts, default=None)
+            what = f"share of {classes[at]!r}" if classes else "mean label"
+            basis = f"the batch's {what} is {shown(seen)}, and the prior is {shown(prior)}"
+            shifts.append(Measure(abs(seen - prior) / scale, basis))
+    return max(shifts, default=Measure(None))
 
 
 def _observed(joined: JoinedLevels, aggregate: Aggregate, baseline: Baseline, y: Sequence[Column]) -> Column:
@@ -93,6 +104,7 @@ def _aggregate(joined: JoinedLevels, observed: Sequence[Column], trials: Column 
             F.array(*(F.sum(F.when(known & (own_bin == each), times).otherwise(0.0)) for each in BINS))
         )
     sums = {
+        "counted": F.sum(times),
         "shares": shares(F.col("source"), times),
         "null_share": mean(F.col("is_null"), times),
         "known_levels": count_distinct_closely(rows, F.when(known, level)),
@@ -104,20 +116,34 @@ def _aggregate(joined: JoinedLevels, observed: Sequence[Column], trials: Column 
     return sorted(rows.groupBy("pos").agg(*named(sums)).collect(), key=lambda row: row.pos)
 
 
-def _measures(baseline: Baseline, sums: Row, age_days: float) -> Measures:
+def _measures(baseline: Baseline, sums: Row, age_days: float, counted: str) -> Measures:
+    def of_all(share: float) -> str:
+        return f"{share * sums.counted:,.0f} of {sums.counted:,.0f} {counted}"
+
     covered, known_error, new_error = Coverage(*sums.shares), sums.known_error, sums.new_error
+    unseen, levels = 1 - covered.level, sums.new_levels + sums.known_levels
+    nulls = f"{sums.null_share:.1%} of the rows have a null, and {baseline.null_share:.1%} had one at the fit"
+    errors = f"the squared error is {shown(new_error)} on unseen levels, and {shown(known_error)} on known ones"
+    loss = finite(new_error / known_error) if known_error and new_error is not None else None
     return {
-        "prior_share": covered.prior,
-        "parent_share": covered.parent,
-        "null_share": sums.null_share,
-        "null_rise": sums.null_share - baseline.null_share,
-        "churn": sums.new_levels / (sums.new_levels + sums.known_levels),
-        "unseen_per_day": (1 - covered.level) / max(age_days, 1),
-        "drift": max(map(_stability_index, baseline.by_class, sums.bins)) if covered.level else None,
-        "error_on_known": known_error,
-        "error_on_new": new_error,
-        "new_level_loss": finite(new_error / known_error) if known_error and new_error is not None else None,
+        "prior_share": Measure(covered.prior, f"{of_all(covered.prior)} get the prior"),
+        "parent_share": Measure(covered.parent, f"{of_all(covered.parent)} get a parent's rate"),
+        "null_share": Measure(sums.null_share),
+        "null_rise": Measure(sums.null_share - baseline.null_share, nulls),
+        "churn": Measure(sums.new_levels / levels, f"about {sums.new_levels:,} of {levels:,} levels are unseen"),
+        "unseen_per_day": Measure(unseen / max(age_days, 1), f"{of_all(unseen)} are unseen at {age_days:.1f} days"),
+        "drift": max(map(_drift, baseline.by_class, sums.bins)) if covered.level else Measure(None),
+        "error_on_known": Measure(known_error),
+        "error_on_new": Measure(new_error),
+        "new_level_loss": Measure(loss, errors),
     }
+
+
+def _drift(trained: Distribution, counts: Sequence[float]) -> Measure:
+    now = [count / sum(counts) for count in counts]
+    then, moved = max(zip(trained.shares, now, strict=True), key=lambda shares: abs(shares[1] - shares[0]))
+    basis = f"the range of `te` that moved most held {then:.1%} of the rows in training, and holds {moved:.1%}"
+    return Measure(_stability_index(trained, counts), basis)
 
 
 def _stability_index(trained: Distribution, counts: Sequence[float]) -> float:

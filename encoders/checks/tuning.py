@@ -90,7 +90,8 @@ def tune(
     1.0
     """
     df = Input.of(df, spec, whole=bool(crosses)).df
-    if not check_columns(df, spec).targets:
+    spec = check_columns(df, spec).spec  # which notes the columns that hold arrays
+    if not Plan.of(spec).targets:
         raise OutfoldError("the spec has no target, so there is no error to tune by. Name one in `target`.")
     ignore = [ignore] if isinstance(ignore, str) else ignore
     require(df, dict.fromkeys(ignore if crosses else (), "ignore"))
@@ -127,22 +128,22 @@ def tune(
 
     before, after = holdouts.best_columns(spec, scored_before), holdouts.best_columns(tuned, scored)
     checks = [holdouts.no_harm(name, before[name], after[name]) for name in before]
-    tables, plots = [_choices(tuned, curves, before, after)], [_gains(before, after), *_plots(spec, grid, curves)]
-    finding = _finding(before, after)
+    tables, plots = [_choices(tuned, curves, before, after)], _plots(spec, grid, curves)
+    finding, chart = _finding(before, after), _gains(before, after)
     if found.crosses:
         uncrossed = tuned.replace(features=tuned.features[: len(spec.features)])
         for source in Plan.of(uncrossed).targets:
             given = Plan.of(uncrossed).only(source).aggregates
             title = f"holdout of the crosses {source.name}".strip()
             checks.append(adding.check_holdout(title, scored[source.name], given, found.numeric))
-        table, plot = adding.sections(found.crosses, tuned)
-        tables, plots = [*tables, table], [plot, *plots]
+        table, chart = adding.sections(found.crosses, tuned)
+        tables, plots = [*tables, table], [chart, *plots]
         count = len(found.crosses)
         finding = f"Tuning added {count} {'cross' if count == 1 else 'crosses'}: {checks[-1].detail}."
     elif most_crosses:
         checks.append(Check("crosses", True, "none explains more of the labels than chance would"))
         finding += " No cross is worth adding."
-    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned, finding)
+    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned, finding, chart)
 
 
 def _horizons_to_try(
@@ -199,7 +200,7 @@ def _with_m(spec: Spec, m: Mapping[str, float]) -> Spec:
 def _with_horizon(spec: Spec, horizon: Horizon) -> Spec:
     if not spec.scheme.has_cut:
         return spec
-    scheme = spec.scheme.model_dump() | horizon._asdict()
+    scheme = spec.scheme.model_dump() | {"window": horizon.window, "half_life": horizon.half_life}
     scheme["shrink_to_longer"] &= any(len(feature.horizons) > 1 for feature in spec.features)
     return spec.replace(scheme=scheme)
 
@@ -238,7 +239,7 @@ def _plots(spec: Spec, grid: Sequence[float], curves: Mapping[str, Curves]) -> l
     for feature, by_horizon in curves.items():
         names = map(_described, by_horizon) if spec.scheme.has_cut else ["other folds"]
         series = dict(zip(names, by_horizon.values(), strict=True))
-        plots.append(Plot(f"The error of {feature} at each m", "lines", grid, series, "validation error"))
+        plots.append(Plot(feature, "lines", grid, series, "validation error"))
     return plots
 
 
