@@ -12,7 +12,7 @@ from outfold.spec.plan import Plan
 _MOST_READ = 100
 _MOST_USED = 20  # the most predictive
 _MOST_BINS = 32
-_ROWS_FOR_A_BIN = 200
+_ROWS_FOR_A_BIN = 50  # of all the columns together
 _SWEEPS = 3
 _GIVEAWAY = 0.95  # of the labels' variance. The label was made from such a column, and no model gets it
 
@@ -35,7 +35,7 @@ def choose(numbers: np.ndarray, responses: Collection[tuple[np.ndarray, np.ndarr
     """Which columns of `numbers` to regress out, judged by each response's labels and weights."""
     strengths = {}
     for at, values in enumerate(numbers.T):
-        curve, shares = _Curve(values), []
+        curve, shares = _Curve(values, columns=1), []
         for y, weight in responses:
             centred = y - np.average(y, weights=weight)
             spread = weight @ centred**2
@@ -47,7 +47,7 @@ def choose(numbers: np.ndarray, responses: Collection[tuple[np.ndarray, np.ndarr
 
 def effects(numbers: np.ndarray, y: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
     """Each column's part in an additive model, fitted one column at a time. Rows of weight 0 are only predicted."""
-    curves = [_Curve(values) for values in numbers.T]
+    curves = [_Curve(values, columns=numbers.shape[1]) for values in numbers.T]
     parts = [np.zeros(len(y)) for _ in curves]
     residual = y - np.average(y, weights=weight)
     for _ in range(_SWEEPS):
@@ -59,12 +59,12 @@ def effects(numbers: np.ndarray, y: np.ndarray, weight: np.ndarray) -> list[np.n
 
 
 class _Curve:
-    """A line, plus a step for each quantile bin. Null has a bin of its own."""
+    """A line within each quantile bin. Null has a bin of its own."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, columns: int) -> None:
         is_known = np.isfinite(values)
         known = values[is_known] if is_known.any() else np.zeros(1)
-        bins = int(np.clip(len(known) // _ROWS_FOR_A_BIN, 2, _MOST_BINS))
+        bins = int(np.clip(len(known) // (_ROWS_FOR_A_BIN * columns), 2, _MOST_BINS))
         edges = np.unique(np.quantile(known, np.arange(1, bins) / bins))
         self._bin = np.where(is_known, np.searchsorted(edges, values), len(edges) + 1)
         # Clipped, so that one wild value cannot tilt the line.
@@ -72,10 +72,10 @@ class _Curve:
         self._x = np.where(is_known, (np.clip(values, low, high) - low) / ((high - low) or 1.0), 0.0)
 
     def fit(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        steps = self._bin_means(y, weight)
         x = self._x - self._bin_means(self._x, weight)
-        spread = weight @ x**2
-        return steps + x * (weight @ (x * y) / spread) if spread > 1e-12 else steps
+        spread = self._bin_means(x * x, weight)
+        slope = self._bin_means(x * y, weight) / np.where(spread > 1e-18, spread, np.inf)
+        return self._bin_means(y, weight) + slope * x
 
     def _bin_means(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
         weights = np.bincount(self._bin, weight)
