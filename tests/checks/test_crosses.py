@@ -105,7 +105,8 @@ def test_a_cross_that_only_echoes_a_numeric_column_is_not_added(spark):
     assert tune(rows, spec, crosses=True, grid=[10]).verdict.endswith("No cross is worth adding. All checks passed.")
 
     rows["size"] = rng.normal(size=len(rows))
-    report = tune(rows.assign(y=rows["y"] + 3 * rows["size"]), spec, crosses=True, grid=[10], ignore="distance")
+    rows["y"] += 3 * rows["size"]
+    report = tune(rows.drop(columns="cents"), spec, crosses=True, grid=[10], ignore="distance")
     errors = re.search(r"added 1 cross: .* is ([\d.]+) with them, ([\d.]+) without.*'size'", report.verdict)
     assert float(errors[1]) < 1 < float(errors[2]) < 4  # without `size`, both would be above 9
 
