@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import outfold
@@ -79,6 +80,31 @@ def as_of(args: argparse.Namespace) -> None:
     )
 
 
+def activity(args: argparse.Namespace) -> None:
+    table = pq.read_table(make_transactions.stored(args.rows // 10, args.folder))
+    alone = PLAIN.replace(scheme=PER_EVENT)
+    together = alone.replace(outputs=["count", "pending", "since_first", "since_last", "last", "last_5"])
+    _compare(
+        f"the outputs that look back, {len(table):,} rows | `te` alone",
+        lambda: outfold.fit(table, together).train,
+        lambda: outfold.fit(table, alone).train,
+        rounds=2,
+    )
+
+    tags = np.random.default_rng(0).zipf(1.1, (len(table), 10)) % 50_000
+    names = [f"tag{at}" for at in range(10)]
+    for name, column in zip(names, tags.T, strict=True):
+        table = table.append_column(name, pa.array(column).cast(pa.string()))
+    table = table.append_column("tags", pa.FixedSizeListArray.from_arrays(pa.array(tags.ravel()).cast(pa.string()), 10))
+    for name, spec in {"five folds": PLAIN, "`as_of`": alone}.items():
+        _compare(
+            f"a list of ten items, {name} | ten plain features",
+            lambda spec=spec: outfold.fit(table, spec.replace(features=["tags"])).train,
+            lambda spec=spec: outfold.fit(table, spec.replace(features=names)).train,
+            rounds=2,
+        )
+
+
 def wide(args: argparse.Namespace) -> None:
     table = _wide_table(features=200, rows=2_000)
     many, few = (Spec(target="y", task="binary", id="id", features=table.columns[2:][:count]) for count in (200, 20))
@@ -140,7 +166,7 @@ def _compare(work: str, ours: Callable[[], Any], theirs: Callable[[], Any], roun
 
 
 def main() -> None:
-    scenarios = {each.__name__: each for each in (memory, small, wide, serving, as_of, kfold)}
+    scenarios = {each.__name__: each for each in (memory, small, wide, serving, as_of, activity, kfold)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=[*scenarios], metavar="SCENARIO", help=", ".join(scenarios))
     parser.add_argument("--rows", type=int, default=10_000_000)
