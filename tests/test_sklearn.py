@@ -20,8 +20,6 @@ from sklearn.utils import estimator_checks
 from outfold import OutfoldError, Spec, fit
 from outfold.sklearn import OutfoldEncoder
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"shop": RNG.choice([*"abcdef"], 300), "noise": RNG.integers(0, 200, 300)}, index=range(900, 0, -3))
 Y = pd.Series(RNG.random(300) < X["shop"].map(dict(zip("abcdef", np.linspace(0.1, 0.9, 6), strict=True))).to_numpy())

@@ -1,6 +1,7 @@
 """Bringing each level's numbers to its rows: by broadcast while the budget lasts, and then by shuffle."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -11,11 +12,14 @@ from outfold.engine.columns import ROW_POSITION, col, named, own
 from outfold.engine.differences import beside_few
 from outfold.engine.embedded import is_embedded
 from outfold.engine.long_form import AT, KEY, LongForm
+from outfold.engine.side_by_side import ROW_NUMBER, side_by_side
 from outfold.engine.subqueries import built_once
 from outfold.engine.workspace import Workspace
 
 MOST_JOINS = 64  # past this, one join serves all the level tables, in long form
 _JOINS_PER_STAGE = 5
+_MOST_JOINS_IN_A_CHAIN = 14  # on the embedded engine
+_JOINS_SIDE_BY_SIDE = 10
 _ANY_NUMBER_OF_PARTITIONS = 2**31 - 1
 
 
@@ -85,11 +89,26 @@ def _on_text(
     levels, picked = source.select(index_column, F.lit(0), *others).toDF(*names), picks(_of_level)
     if len(tables) > 2 and not workspace.outlives_frames:  # a small frame spends most of its time in planning
         levels = workspace.keep(levels)
-    for index, table in enumerate(tables):
+
+    def join(rows: DataFrame, index: int, key: Column) -> DataFrame:
         of_table = levels.where(_of_level(index_column) == index)
-        matched = beside_few(df, of_table, _of_level("level").eqNullSafe(table.key))
+        matched = beside_few(rows, of_table, _of_level("level").eqNullSafe(key))
         values = [value.alias(own(name, index)) for name, value in picked.items()]
-        df = workspace.chained(matched.select("*", *values).drop(*names), operators=4)
+        return matched.select("*", *values).drop(*names)
+
+    def join_some(indices: range, numbered: DataFrame) -> DataFrame:
+        keys = {own("key", index): tables[index].key for index in indices}
+        rows = numbered.select(ROW_NUMBER, *working, *named(keys))
+        for index in indices:
+            rows = join(rows, index, F.col(own("key", index)))
+        return rows.drop(*working, *keys)
+
+    if len(tables) > _MOST_JOINS_IN_A_CHAIN:
+        working, indices = _working_columns(df), range(len(tables))
+        groups = [indices[at : at + _JOINS_SIDE_BY_SIDE] for at in indices[::_JOINS_SIDE_BY_SIDE]]
+        return workspace.hold(side_by_side(df, [partial(join_some, group) for group in groups]))
+    for index, table in enumerate(tables):
+        df = workspace.chained(join(df, index, table.key), operators=4)
     return df
 
 

@@ -68,15 +68,18 @@ class Workspace:
         if self.scratch:
             return self.scratch.store(df)
         if is_embedded(df):
-            staged = staging.stage(df)
-            if self.outlives_frames:
-                self._releases.append(staging.hold(staged))
-            return staged
+            return self.hold(staging.stage(df))
         # Spark finds a cache by its plan. The mark keeps a later fit of changed files from finding this one.
         marked = df.withColumn(own("mark"), F.lit(uuid.uuid4().int % 2**63))
         with suppress(PySparkException):
             self._releases.append(marked.persist().unpersist)
         return marked.drop(own("mark"))
+
+    def hold(self, staged: DataFrame) -> DataFrame:
+        """For a frame that the embedded engine has just stored."""
+        if self.outlives_frames:
+            self._releases.append(staging.hold(staged))
+        return staged
 
     def chained(self, df: DataFrame, operators: int) -> DataFrame:
         """A frame that has just grown by so many `operators`, and may grow on.
