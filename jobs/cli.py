@@ -26,7 +26,6 @@ COMMANDS = (
     "forget",
     "export",
     "publish",
-    "stream",
     "audit",
     "tune",
     "monitor",
