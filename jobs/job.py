@@ -162,12 +162,7 @@ def _mistakes_of_spec(keys: dict[str, Any], needs_id: bool) -> list[str]:
     spec = None
     with _noted_in(mistakes):
         spec = Spec(**keys)
-    if spec is None:
-        # A spec compares its keys only once each is sound. So look again, with stand-ins for those that are not.
-        if "targets" not in keys and "outputs" not in keys:
-            labelled = {key: "binary" if key == "task" else "y" for key in ("target", "task") if keys.get(key)}
-            with _noted_in(mistakes):
-                Spec(features=["x"], **labelled)
+    if spec is None:  # whether it needs an id can still be told, if the keys that bear on that are sound
         with suppress(OutfoldError):
             hashing = {key: keys[key] for key in ("id", "scheme", "entity", "noise") if key in keys}
             spec = Spec(target="a target", task="binary", features=["a feature"], **hashing)

@@ -200,9 +200,9 @@ def _with_m(spec: Spec, m: Mapping[str, float]) -> Spec:
 def _with_horizon(spec: Spec, horizon: Horizon) -> Spec:
     if not spec.scheme.has_cut:
         return spec
-    scheme = spec.scheme.model_dump() | {"window": horizon.window, "half_life": horizon.half_life}
+    scheme = spec.scheme.model_dump()
     scheme["shrink_to_longer"] &= any(len(feature.horizons) > 1 for feature in spec.features)
-    return spec.replace(scheme=scheme)
+    return spec.replace(scheme=scheme | {"window": horizon.window, "half_life": horizon.half_life})
 
 
 def _choices(

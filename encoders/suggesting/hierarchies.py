@@ -55,4 +55,5 @@ def _agree(column: Column, rows: np.ndarray, partners: np.ndarray) -> bool:
     shares = np.bincount(column.level[rows]) / len(rows)
     differ_at_random = 1 - shares @ shares
     differ = np.mean(column.level[rows] != column.level[partners])
-    return differ_at_random * len(rows) >= _FEWEST_PAIRS / 3 and differ <= _EXCEPTIONS * differ_at_random
+    could_tell = differ_at_random * len(rows) >= _FEWEST_PAIRS / 3
+    return bool(could_tell and differ <= _EXCEPTIONS * differ_at_random)

@@ -36,7 +36,8 @@ def words_of(name: str) -> list[str]:
 def draw(pieces: Iterable[pa.Table], shapes: Sequence[str] = (), also_id: str | None = None) -> Sample:
     """Reads up to `MOST_READ` rows. Of a text column, the telltales include a value with and without each shape."""
     random, rows = np.random.default_rng(0), 0
-    kept, tickets = [], np.empty(0)
+    kept: list[pa.Table] = []
+    tickets = np.empty(0)
     telltales: dict[str, pa.Array] = {}
     id_parts: dict[str, list[pa.Array]] = {}
     for piece in pieces:
