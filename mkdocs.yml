@@ -50,6 +50,7 @@ nav:
       - Audit, tune and monitor: docs/checks.md
       - Keep and update versions: docs/rate-table.md
       - Serve new rows: docs/serving.md
+      - Serve live rates: docs/live.md
       - Publish to a warehouse: docs/warehouses.md
       - Feed a feature store: docs/feature-stores.md
       - Deploy:

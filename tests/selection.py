@@ -27,6 +27,7 @@ ON_SPARK = [
     "jobs/test_daily_loop.py::test_forget_prune_and_show",
     "serving/test_commands.py::test_export_writes_a_feature_table",
     "rates/test_publishing.py::test_each_change_in_delta_reaches_the_warehouse*postgres",
+    "live/test_commands.py::test_a_stream_loses_and_doubles_nothing",
     "deployments/test_airflow.py",
     "deployments/test_cluster.py",
     "deployments/test_connect.py::test_a_file_is_fitted",
@@ -38,6 +39,7 @@ ON_SPARK = [
 
 # The slow tests that CI leaves out on the embedded engine, where it runs all others.
 NOT_EMBEDDED = [
+    "live/test_replay.py::test_a_replay_from_an_engines_state*[drawn",
     "serving/test_tools.py::test_dbt",
     "serving/test_tools.py::test_feast",
     "test_examples.py::test_a_notebook_runs",

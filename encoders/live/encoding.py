@@ -15,7 +15,7 @@ from outfold.live.tracing import Symbol, Trace
 from outfold.live.tracks import Tracks
 from outfold.spec.plan import Grouping, OutputColumn, Tally
 
-Totals = Sequence[Amount]  # of one level, for each of its grouping's tracks
+Totals = Sequence[Amount]  # of one level, for each of its grouping's probes
 
 _POOLS: dict[Any, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max, "sum": sum}
 
@@ -80,9 +80,11 @@ class Encoder:
 
         def total(of: Grouping) -> Symbol:
             at = tracks.groupings.index(of)
-            return trace.total(by_grouping[at][tracks.of_grouping[at].index(each)] for each in tracks.of_tally(tally))
+            terms = tracks.terms(tally).items()
+            totals = [(by_grouping[at][tracks.probes[at].index(probe)], sign) for probe, sign in terms]
+            return trace.total(each if sign > 0 else 0 - each for each, sign in totals)
 
-        if not grouping and tally.index not in tracks.of_grouping[0]:  # no output depends on all the rows
+        if tally not in tracks.tallies_in(grouping):  # no output depends on all the rows
             return Sums({})
         if isinstance(kind, Faded):
             return Sums(kind.measures(trace.call(kind.at_cut, total(grouping), total(()), cut)))

@@ -76,6 +76,7 @@ class _OfSource:
         self._delay = duration(self._awaited.delay)
         self._provisional = _provisional_label(source, header.of(source).labels)
         self._shared = tracks.shared.get(source)
+        self._depth = 0 if self._shared is None else tracks.depths[self._shared]
         self._windows: list[tuple[int, int]] = []  # each one's track, and how long after its time a row leaves
         self._others = []
         for tally in plan.only(source).tallies:
@@ -84,7 +85,7 @@ class _OfSource:
                 self._others.append((tally.index, kind, measure))
                 continue
             self._packed = _packing(kind, measure)
-            if tally.horizon.window:
+            if tally.horizon.window and tally.index not in tracks.looks_back:
                 self._windows.append((tally.index, duration(source.delay) + duration(tally.horizon.window)))
 
     def label(self, event: Event) -> Label | None:
@@ -112,7 +113,7 @@ class _OfSource:
     def add_moves(self, moves: list[Move], event: Event, first_cut: Callable[[int, int], int], horizon: int) -> None:
         weight, trials = self._size(event)
         for after, until, value in self._spans(event) if weight else ():
-            begins = first_cut(after, horizon)
+            begins = first_cut(after, horizon - self._depth)
             ends = None if until is None else first_cut(until, horizon)
             if begins == ends:
                 continue

@@ -77,9 +77,9 @@ class RedisStore:
     def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
         described, asked = self._describe(tracks), []
         for cut, levels in requests:
-            bound = _cut_bytes(cut + 1)
+            at_cut = _cut_bytes(cut)
             for level in levels:
-                asked += (_framed(_level_key(level)), bound, described[level[0]])
+                asked += (_framed(_level_key(level)), at_cut, described[level[0]])
         reply = self._run(scripts.READ, tracks.generation, b"".join(asked))
         if not reply:
             return None
@@ -89,7 +89,7 @@ class RedisStore:
         for _, levels in requests:
             for grouping, _ in levels:
                 totals = []
-                for track in tracks.of_grouping[grouping]:
+                for track, _ in tracks.probes[grouping]:
                     kind = tracks.kinds[track]
                     totals.append(kind.from_bytes(reply[at : at + kind.width]))
                     at += kind.width
@@ -203,12 +203,13 @@ class RedisStore:
         self._run(scripts.MARK, f"stream:{stream}", batch)
 
     def _describe(self, tracks: Tracks) -> list[bytes]:
-        """For each grouping, its tracks and their widths."""
+        """For each grouping, its probes and their widths."""
         described = self._described
         if described is None or described[0] is not tracks:
             frames = []
-            for of_grouping in tracks.of_grouping:
-                frames.append(_framed(b"".join(struct.pack(">HI", at, tracks.kinds[at].width) for at in of_grouping)))
+            for probes in tracks.probes:
+                packed = [struct.pack(">HIQ", track, tracks.kinds[track].width, back) for track, back in probes]
+                frames.append(_framed(b"".join(packed)))
             described = self._described = tracks, frames
         return described[1]
 

@@ -32,19 +32,19 @@ for at = 1, 3 do redis.call('PEXPIRE', KEYS[at], ARGV[1]) end
 
 FIELD = _WHOLE + "return redis.call('HGET', head, ARGV[1])"
 
-# ARGV: the generation, and for each level a frame of its key, the bound after the cut, and a frame of its tracks.
+# ARGV: the generation, and for each level a frame of its key, the cut, and a frame of its probes.
 READ = f"""{_WHOLE}
 local found = redis.call('HMGET', head, 'generation', 'progress')
 if found[1] ~= ARGV[1] then return false end
 local call, unpacked, asked = redis.call, struct.unpack, ARGV[2]
 local reply, at = {{string.sub(found[2], 1, 16)}}, 1
 while at <= #asked do
-  local level, bound, tracks
-  level, bound, tracks, at = unpacked('>I4c0c7I4c0', asked, at)
-  local cut = unpacked('>I7', bound) - 1
-  for place = 1, #tracks, 6 do
-    local track, width = unpacked('>c2I4', tracks, place)
-    local series = level .. track
+  local level, of_row, probes
+  level, of_row, probes, at = unpacked('>I4c0I7I4c0', asked, at)
+  for place = 1, #probes, 14 do
+    local track, width, back = unpacked('>c2I4I8', probes, place)
+    local series, cut = level .. track, of_row - back
+    local bound = struct.pack('>I7', cut + 1)
     local page = call('ZREVRANGEBYLEX', sums, '(' .. series .. bound, '[' .. series, 'LIMIT', '0', '1')[1]
     if page then
       local first, size = #series + 1, 7 + width

@@ -4,7 +4,7 @@ Reading it is one binary search, however many events it holds.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -54,7 +54,7 @@ class Series(NamedTuple):
         return Series(self.cuts[first:], self.totals[first:])
 
 
-def by_track(moves: list[Move], tracks: Iterable[int]) -> Iterator[tuple[int, list[Move]]]:
+def by_track(moves: list[Move], tracks: Container[int]) -> Iterator[tuple[int, list[Move]]]:
     """The moves of each of these tracks, in order of their cuts."""
     for track, its_moves in groupby(sorted(moves, key=itemgetter(0, 1)), itemgetter(0)):
         if track in tracks:

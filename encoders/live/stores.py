@@ -65,16 +65,16 @@ class MemoryStore:
 
     def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
         found: list[Totals] = []
-        kinds, of_grouping = tracks.kinds, tracks.of_grouping
+        kinds, probes = tracks.kinds, tracks.probes
         with self._changing:
             if tracks.generation != self._setup.generation:
                 return None
             for cut, levels in requests:
                 for level in levels:
                     held, totals = self._levels.get(level, _NO_SERIES), []
-                    for track in of_grouping[level[0]]:
+                    for track, back in probes[level[0]]:
                         cuts, by_cut = held.get(track, _EMPTY)
-                        passed = bisect_right(cuts, cut)
+                        passed = bisect_right(cuts, cut - back)
                         totals.append(by_cut[passed - 1] if passed else kinds[track].zero)
                     found.append(totals)
             return self._progress.horizon, self._progress.newest, found

@@ -145,10 +145,11 @@ class Writer:
         for levels in self.store.scan_levels(tracks):
             changed = {}
             for level, held in levels.items():
+                kept = {track: series.trimmed_to(horizon - tracks.depths[track]) for track, series in held.items()}
                 if tracks.is_spent(level, held, horizon):
                     changed[level] = {}
-                elif any(len(series.cuts) > 1 and series.cuts[1] <= horizon for series in held.values()):
-                    changed[level] = {track: series.trimmed_to(horizon) for track, series in held.items()}
+                elif kept != held:
+                    changed[level] = kept
             self.store.replace_levels(tracks, changed)
         for events in self.store.scan_events() if moves.reach is not None else ():
             expired = [event_id for event_id, event in events.items() if moves.has_expired(event, horizon)]

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from outfold import OutfoldError, audit
+from outfold import OutfoldError, audit, audit_served
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
@@ -41,11 +41,22 @@ def add(parser: ArgumentParser) -> None:
         metavar="LOCATION",
         help="a batch that `update` added to the version, oldest first; may be repeated",
     )
+    served = parser.add_argument_group("values that were served, in place of a training table")
+    served.add_argument("--served", metavar="LOG", help=f"each row's id and its encoded columns: {flags.LOCATION}")
+    served.add_argument("--input", action="append", help="the history to recompute them from; may be repeated")
+    served.add_argument(
+        "--tolerance", type=float, default=1e-6, help="by how much a value may differ (default: 0.000001)"
+    )
     flags.report(parser)
 
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
+    if args.served:
+        _audit_served(context)
+        return
+    if args.input:
+        raise OutfoldError("--input is the history for --served. Add that, or name a training table with --train.")
     location, spark = job.location("train"), context.spark
     if not location.holds_rows(spark):
         raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
@@ -64,4 +75,14 @@ def run(context: Context) -> None:
             batches=batches,
             scratch=job.scratch,
         )
+    summaries.report(report, args)
+
+
+def _audit_served(context: Context) -> None:
+    args, job = context.args, context.job
+    rates = context.rates(args.version) if job.rates else None
+    history = context.read(Roles.of(job.spec))
+    log = context.read(Roles(keys=job.spec.id), Location.of(args.served))
+    with step(f"Recomputing {args.served}"):
+        report = audit_served(log, history, job.spec, rates, tolerance=args.tolerance, scratch=job.scratch)
     summaries.report(report, args)

@@ -1,0 +1,270 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import outfold
+from outfold import Live, OutfoldError, Spec
+from tests.frames import assert_close, frame
+from tests.live.server import Server, wait_until
+
+START = datetime(2024, 3, 1)
+SCHEME = {"kind": "as_of", "time": "t", "label_time": "known", "window": "1d", "refresh": "0s"}
+KEYS = {"target": "y", "task": "binary", "id": "id", "features": ["shop", "card"], "outputs": ["n", "sum"]}
+
+
+def at(minutes):
+    return START + timedelta(minutes=minutes)
+
+
+def event(number, y=1, **changes):
+    """One a minute, whose label is known at once."""
+    return {"id": number, "t": at(number), "known": at(number), "shop": "a", "card": "c", "y": y} | changes
+
+
+def rates(rows=2, cut=None, **changes):
+    history = pd.DataFrame([event(number, y=number % 2) for number in range(rows)])
+    return outfold.fit(history, Spec(**KEYS | {"scheme": SCHEME} | changes), as_of=at(cut or rows)).rates
+
+
+def sums(live, minute, shop="a"):
+    encoded = live.encode({"t": at(minute), "shop": shop, "card": "c"})
+    return encoded["shop_n"], encoded["shop_sum"]
+
+
+def test_an_event_counts_once_and_from_its_own_time(place):
+    live = rates().live(**place)
+    assert live.observe([event(20), event(20), event(1)]) == (1, 0, 0, 2)
+    assert live.observe(pl.DataFrame([event(10), event(20, shop="b")])) == (1, 0, 0, 1)
+    assert [sums(live, minute) for minute in (10, 11, 21, 1451, 1461)] == [(2, 1), (3, 2), (4, 3), (1, 1), (0, 0)]
+
+
+def test_a_label_may_come_before_its_row_and_a_correction_is_not_undone(place):
+    live = rates().live(**place)
+    assert live.observe({"id": 5, "y": 0, "known": at(6)}).waiting == 1
+    live.observe(event(5, y=None, known=None))
+    assert sums(live, 7) == (3, 1)
+    assert live.observe({"id": 5, "y": 1, "known": at(8)}).relabelled == 1
+    live.observe([{"id": 5, "y": 0, "known": at(6)}, event(5, y=None, known=None)])
+    assert sums(live, 9) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"t": datetime(2062, 1, 1), "known": None}, "ahead of the clock"),
+        ({"t": at(600_000), "known": None}, "a year after all others"),
+        ({"known": datetime(2062, 1, 1)}, "label time is more than a year"),
+        ({"known": at(0)}, "before the row's time"),
+        ({"t": "noon"}, "'noon' is not a time"),
+        ({"t": None}, "no time"),
+        ({"id": None}, "no id"),
+        ({"y": 2}, "not 0 or 1"),
+        ({"shop": 1.5}, "fractional"),
+    ],
+)
+def test_a_bad_event_is_refused_and_changes_nothing(place, changes, said):
+    live, batch, refusals = rates().live(**place), [event(3), event(4, **changes)], []
+    with pytest.raises(OutfoldError, match=said):
+        live.observe(batch)
+    assert sums(live, 9) == (2, 1)
+    assert live.observe(batch, on_refusal=refusals.append) == (1, 0, 0, 0)
+    assert (len(refusals), sums(live, 9)) == (1, (3, 2))
+
+
+def test_a_row_before_the_versions_cut_is_refused_since_it_would_see_its_own_label():
+    with pytest.raises(OutfoldError, match="hold nothing earlier"):
+        rates().live().encode(event(1))
+
+
+@pytest.mark.parametrize("setting", [{"entity": "card"}, {"min_count": 2}])
+def test_what_cannot_be_kept_live_is_refused_by_name(setting):
+    with pytest.raises(OutfoldError, match=f"`{next(iter(setting))}` cannot be kept live"):
+        rates(features=["shop"], **setting).live()
+
+
+def test_pending_is_refused_beside_a_provisional_label_since_it_would_foresee_corrections():
+    with pytest.raises(OutfoldError, match=r"`pending`.*`provisional`"):
+        rates(outputs="pending", scheme=SCHEME | {"delay": "1h", "provisional": 0}).live()
+
+
+def test_a_huge_label_that_leaves_the_window_leaves_no_rounding(place):
+    live = rates(task="regression").live(**place)
+    live.observe([event(3, y=1e18), event(100, y=0.1)])
+    assert sums(live, 1500) == (1, 0.1)
+
+
+def stored_bytes(live, place, server):
+    if place:
+        return sum(server.client.memory_usage(key, samples=0) for key in server.client.keys(f"*{place['name']}*"))
+    return len(repr([live._store._levels, live._store._events]))
+
+
+def test_state_is_bounded_by_the_window_and_a_stray_date_drops_nothing(place, server):
+    live, sizes = rates().live(**place, history="1h"), []
+    for day in range(8):
+        live.observe([event(day * 1440 + minute, card=f"c{day}-{minute}") for minute in range(10, 1440, 10)])
+        sizes.append(stored_bytes(live, place, server))
+    assert sizes[-1] < 1.2 * sizes[1]
+    live.observe(event(100_000))
+    assert live.observe(event(10)).ignored == 1
+    assert sums(live, 8 * 1440) == (143, 143)
+
+
+def test_forget_leaves_no_trace_of_a_value_and_its_label_still_reaches_the_rest(place, server):
+    live = rates(features=["shop", "card", {"columns": ["shop", "card"]}]).live(**place)
+    live.observe(event(5, card="secret", y=None, known=None))
+    live.observe(event(6, card="secret"))
+    assert live.forget({"card": "secret"}) == 2
+    live.observe({"id": 5, "y": 1, "known": at(7)})
+    encoded = live.encode(event(9, card="secret"))
+    assert (encoded["shop_n"], encoded["card_n"], encoded["shop_card_n"]) == (4, 0, 0)
+    if place:
+        prefix = f"outfold:{{{place['name']}}}"
+        held = [server.client.hgetall(f"{prefix}:events"), server.client.zrange(f"{prefix}:sums", 0, -1)]
+    else:
+        held = [live._store._levels, live._store._events]
+    assert "secret" not in repr(held)
+
+
+def test_old_rates_tell_their_age_and_refuse_past_max_age(place):
+    live, now = rates().live(**place, max_age="10m"), datetime.now(timezone.utc)
+    with pytest.raises(OutfoldError, match="max_age"):
+        live.encode({"shop": "a", "card": "c"})
+    live.observe(event(9, t=now - timedelta(minutes=1), known=now - timedelta(minutes=1)))
+    assert timedelta(minutes=1) <= live.age < timedelta(minutes=10)
+    assert live.encode({"shop": "a", "card": "c"})["shop_n"] == 1
+
+
+@pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_under_kfold_observing_equals_a_fit_on_all_rows(request, on_engine):
+    rows = [{"id": n, "shop": f"s{n % 5}", "town": f"t{n % 2}", "y": "xyz"[n % 7 % 3]} for n in range(90)]
+    features = ["town", {"column": "shop", "parent": "town"}]
+    spec = Spec(target="y", task="multiclass", id="id", features=features, smoothing=3, outputs=["te", "freq", "std"])
+
+    def fitted(count):
+        if on_engine:
+            schema = "id int, shop string, town string, y string"
+            return outfold.fit(frame(request.getfixturevalue("spark"), schema, rows[:count]), spec).rates
+        return outfold.fit(pd.DataFrame(rows[:count]), spec).rates
+
+    def assert_serves(count):
+        asked = pd.DataFrame({"shop": ["s1", "s2", "new"], "town": ["t1", "new", "t0"]})
+        expected = outfold.fit(pd.DataFrame(rows[:count]), spec).rates.apply(asked)
+        assert_close(live.apply(asked).to_dict("records"), expected.to_dict("records"))
+
+    live = fitted(40).live()
+    assert_serves(40)
+    with pytest.raises(OutfoldError, match="holds its own label"):
+        live.apply(pd.DataFrame(rows[:40]))
+    assert live.observe(pd.DataFrame(rows[30:])).added == 50
+    assert_serves(90)
+    live.rebase(fitted(60))
+    assert_serves(90)
+
+
+def test_a_rebase_replaces_the_history_and_is_refused_for_other_columns(place):
+    live = rates().live(**place)
+    live.observe([event(5), event(20)])
+    live.rebase(rates(rows=4, cut=10))  # which lacks event 5
+    assert sums(live, 21) == (5, 3)
+    with pytest.raises(OutfoldError, match="other columns"):
+        live.rebase(rates(cut=30, features=["shop"]))
+    with pytest.raises(OutfoldError, match="before that of the live one"):
+        live.rebase(rates())
+
+
+def test_writers_lose_nothing_and_readers_see_no_half_of_an_event_or_a_rebase(place):
+    version = rates()
+    first = version.live(**place)
+
+    def attached():
+        return Live(place["url"], place["name"]) if place else first
+
+    def write(start):
+        live = attached()
+        for number in range(start, start + 100):  # half of which another writer sends too
+            live.observe(event(number))
+
+    with ThreadPoolExecutor(5) as pool:
+        rebases = pool.submit(lambda: [attached().rebase(version) for _ in range(5)])
+        work, reader, seen = [rebases, *(pool.submit(write, start) for start in (2, 52, 102))], attached(), [2]
+        while not all(each.done() for each in work):
+            encoded = reader.encode(event(500))
+            assert encoded["shop_n"] == encoded["card_n"] == encoded["shop_sum"] + 1 >= seen[-1]
+            seen.append(encoded["shop_n"])
+        for each in work:
+            each.result()
+    assert sums(reader, 500) == (202, 201)
+
+
+@pytest.mark.parametrize("lost", ["head", "sums", "events"])
+def test_a_store_that_has_lost_a_key_is_an_error(server, lost):
+    live = rates().live(server.url, name=f"lost-{lost}")
+    server.client.delete(f"outfold:{{lost-{lost}}}:{lost}")
+    for use in (live.encode, live.observe):
+        with pytest.raises(OutfoldError, match="flushed or evicted"):
+            use(event(9))
+    rates().live(server.url, name=f"lost-{lost}")
+    assert sums(live, 9) == (2, 1)
+
+
+def test_a_store_that_is_locked_full_or_down_is_an_error(tmp_path, monkeypatch):
+    with Server(tmp_path, "--requirepass", "sesame") as server:
+        with pytest.raises(OutfoldError, match="OUTFOLD_REDIS_PASSWORD"):
+            rates().live(server.url, name="n")
+        with pytest.raises(OutfoldError, match="holds a password") as refusal:
+            Live(server.url.replace("//", "//:sesame@"), "n")
+        assert "sesame" not in str(refusal.value)
+        monkeypatch.setenv("OUTFOLD_REDIS_PASSWORD", "sesame")
+        live = rates().live(server.url, name="n")
+        server.client.connection_pool.connection_kwargs["password"] = "sesame"
+        server.client.config_set("maxmemory", 1)
+        with pytest.raises(OutfoldError, match="maxmemory"):
+            live.observe(event(3))
+        assert sums(live, 9) == (2, 1)
+    with pytest.raises(OutfoldError, match="Check the server"):
+        live.encode(event(9))
+
+
+WRITER = """
+import sys
+sys.modules["pyspark"] = None
+import outfold
+from outfold.live import redis_store, writing
+redis_store._LEASE_MS, writing._EVENTS_AT_A_TIME = 1_000, 10
+rows = [{"id": n, "t": "2024-03-01T01:00", "known": "2024-03-01T01:00", "y": 1} for n in range(2, 5_002)]
+outfold.Live(sys.argv[1], "killed").observe([row | {"shop": "a", "card": f"c{row['id']}"} for row in rows])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.embedded_only
+def test_nothing_is_lost_or_doubled_when_the_writer_and_the_store_are_killed_in_mid_batch(tmp_path):
+    with Server(tmp_path, "--appendonly", "yes") as server:
+        live, command = rates().live(server.url, name="killed"), [sys.executable, "-c", WRITER, server.url]
+        with subprocess.Popen(command) as writer:
+            wait_until(lambda: sums(live, 99)[0] > 2 or writer.poll() is not None)
+            writer.kill()
+        server.kill()
+        server.start()
+        assert 2 < sums(live, 99)[0] < 5_002
+        subprocess.run(command, check=True)
+        assert sums(live, 99) == (5_002, 5_001)
+
+
+def test_the_base_install_keeps_rates_live_in_process():
+    program = """
+import sys
+sys.modules["pyspark"] = sys.modules["redis"] = None
+import outfold, pandas
+spec = outfold.Spec(target="y", task="binary", features="k", outputs="n", scheme={"column": "f"})
+live = outfold.fit(pandas.DataFrame({"k": "a", "y": [0, 1], "f": [0, 1]}), spec).rates.live()
+live.observe({"k": "a", "y": 1})
+assert live.encode({"k": "a"}) == {"k_n": 3}
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
