@@ -1,4 +1,4 @@
-"""Leak-free target encoding on Spark."""
+"""Leak-free target encoding, on one machine or on Spark."""
 
 import logging
 import re
@@ -63,13 +63,13 @@ _FIXES = {
 }
 
 
-def parser() -> ArgumentParser:
+def parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
     top = ArgumentParser(
         prog="outfold", description=__doc__, epilog="`outfold COMMAND --help` lists a command's flags."
     )
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
     top.add_argument("--version", action="version", version=f"outfold {__version__}")
-    for name in COMMANDS:
+    for name in names:
         if _lacks_engine(name):
             commands.add_parser(name, help="needs an engine: pip install 'outfold[local]'")
             continue
@@ -93,7 +93,8 @@ def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
     if argv and _lacks_engine(argv[0]):
         raise OutfoldError("the command needs an engine. Run: pip install 'outfold[local]', or 'outfold[spark]'")
-    args = parser().parse_args(argv)
+    needs_no_spark = argv and argv[0] in ("init", "--version")  # which takes seconds to import
+    args = parser(["init"] if needs_no_spark else COMMANDS).parse_args(argv)
     if args.command == "init":  # it has no job yet, and needs an engine only for a table
         args.run(args)
         return

@@ -31,8 +31,9 @@ def report(found: Report, args: Namespace) -> None:
     """Print it, write it where the flags ask, and fail if a check did."""
     say(found.title)
     for section in found.tables:
-        say(f"\n{section.title}")
-        table(section.columns, section.rows)
+        if section.rows:
+            say(f"\n{section.title}")
+            table(section.columns, section.rows)
     say("")
     for check in found.checks:
         say(str(check))
