@@ -140,7 +140,8 @@ def checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
     """For a list, the shares are of its items."""
-    df, found = checked_lists(df, header.plan), {}
+    df = checked_lists(df, header.plan)
+    found: dict[str, Coverage] = {}
     for name in [None, *header.plan.lists]:
         plan = header.plan.of_list(name)
         if not plan.tallies:

@@ -57,7 +57,8 @@ class Feature(CheckedCopies):
         twice = repeated(self.path)
         if twice:
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
-        for key, columns in {"bins": dict(self.bins), "split": dict(self.split), "normalize": self.normalized}.items():
+        named = {"bins": [*dict(self.bins)], "split": [*dict(self.split)], "normalize": [*self.normalized]}
+        for key, columns in named.items():
             strangers = [column for column in columns if column not in self.path]
             if strangers:
                 raise OutfoldError(

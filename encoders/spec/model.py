@@ -178,8 +178,11 @@ class Spec(CheckedCopies):
 
     @model_validator(mode="after")
     def _sound(self) -> Spec:
-        combinations.refuse_unsound(self)
+        self._refuse_unsound()
         return self
+
+    def _refuse_unsound(self) -> None:
+        combinations.refuse_unsound(self)
 
     def stored(self) -> dict[str, Any]:
         """Every key, so that a default which changes later cannot change what a stored spec means.
@@ -203,9 +206,8 @@ class _Keys(Spec):
     def __init__(self, /, **keys: Any) -> None:
         CheckedCopies.__init__(self, **{"features": ()} | keys)
 
-    @model_validator(mode="after")
-    def _sound(self) -> Spec:
-        return self
+    def _refuse_unsound(self) -> None:
+        pass
 
 
 def _refusals_of_each(keys: Mapping[str, Any]) -> list[str]:
