@@ -1,6 +1,6 @@
 """Each row's cut under `as_of`, and the events that rows make for the running sums."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from pyspark.sql import Column
@@ -52,7 +52,8 @@ class Cuts:
         may_be_late = bool(tally.source.label_time)
 
         amounts = packing.pack(label.measures)
-        events = [self._usual_event(label.after, amounts, wait, may_be_late)]
+        begins = self._usual_event(label.after, amounts, wait, may_be_late)
+        events = [begins._replace(meaning=_meanings(tally, packing))]
         if awaited := tally.source.awaits:
             usual_wait = min(duration(awaited.delay), tally.horizon.reach)
             may_differ = bool(awaited.label_time or timeline.window)
@@ -79,6 +80,15 @@ class Cuts:
         """Down to the latest refresh."""
         refresh = duration(self.scheme.refresh)
         return instant - F.pmod(instant, F.lit(refresh)) if refresh else instant
+
+
+def _meanings(tally: Tally, packing: Packing) -> dict[str, Hashable]:
+    """A source's spans begin alike in all its windows, so one running sum of the beginnings serves them all."""
+    held: dict[str, tuple[Hashable, ...]] = {}
+    for measure, slots in packing.slots.items():
+        for slot in slots:
+            held[slot.accumulator] = (*held.get(slot.accumulator, ()), (measure, slot.power, slot.half))
+    return {accumulator: (tally.source, parts) for accumulator, parts in held.items()}
 
 
 def _end_of(span: Span) -> Column:

@@ -1,7 +1,7 @@
 """Events along a timeline, and those of their running totals that are few enough for the driver to hold."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, Row
@@ -26,6 +26,7 @@ class Event(NamedTuple):
     amounts: Mapping[str, Column]  # by accumulator
     ahead: int | None = None
     may_detach: bool = False  # whether some may lie at another distance
+    meaning: Mapping[str, Hashable] = {}  # by accumulator. Inline amounts of one meaning are equal in every row
 
     def amount(self, accumulator: str) -> Column:
         return self.amounts[accumulator] if accumulator in self.amounts else F.lit(0).cast("long")

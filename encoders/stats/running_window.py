@@ -5,7 +5,7 @@ and a row for each bucket's offset. Only the input's rows come out. The accumula
 takes a row out again leaves no trace of it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -81,9 +81,9 @@ class RunningWindow:
         if self.offsets:
             kinds.append(self._offset_rows())
         kinds += map(self._changing_rows, self.changes)
-        sums = {names[accumulator]: self._running_sum(accumulator) for accumulator in self.accumulators}
-        summed = self._presorted(stacked(kinds)).withColumns(sums).where(F.col(_IS_INPUT))
-        working = set(summed.columns) - {*frame.columns, *sums}
+        summed = self._with_sums(self._presorted(stacked(kinds)), names, are_all_inline=len(kinds) == 1)
+        summed = summed.where(F.col(_IS_INPUT))
+        working = set(summed.columns) - {*frame.columns, *names.values()}
         return summed.drop(*working)
 
     def _placed(self, df: DataFrame) -> DataFrame:
@@ -175,9 +175,22 @@ class RunningWindow:
         low_half = (self.buckets.progress(F.col(_POSITION)) * (2**32 - 1)).cast("long")
         return engine_of(df).presort(df.withColumn(_HASH, F.hash(_LEVEL, _BUCKET)), _HASH, high_half + low_half)
 
-    def _running_sum(self, accumulator: str) -> Column:
-        distances = enumerate(self._inline_events(accumulator))
-        return total(self._sum_before(_amount(frame_number, accumulator), ahead) for frame_number, ahead in distances)
+    def _with_sums(self, df: DataFrame, names: Mapping[str, str], are_all_inline: bool) -> DataFrame:
+        """Where all events are inline, frames that would sum the same amounts are summed once."""
+        frames: dict[str, Column] = {}
+        name_of: dict[Hashable, str] = {}
+        sums = {}
+        for accumulator in self.accumulators:
+            terms = []
+            for frame_number, (ahead, indices) in enumerate(self._inline_events(accumulator).items()):
+                amounts = _amount(frame_number, accumulator)
+                meanings = tuple(self.events[at].meaning.get(accumulator, amounts) for at in indices)
+                name = name_of.setdefault((ahead, meanings) if are_all_inline else amounts, f"{amounts}_before")
+                if name not in frames:
+                    frames[name] = self._sum_before(amounts, ahead)
+                terms.append(F.col(name))
+            sums[names[accumulator]] = total(terms)
+        return df.withColumns(frames).withColumns(sums)
 
     def _sum_before(self, amounts: str, ahead: int) -> Column:
         """The sum over the rows whose event, lying so far `ahead` of them, is strictly before this row."""
