@@ -58,11 +58,14 @@ class ItemOracle(Oracle):
         """The level's rows before the cut, labelled or not."""
         return self.tiers(self.features[0], row, [other for other in self.rows if other["t"] < cut])[-1]
 
+    def has_label(self, row):
+        return row["y"] is not None and ("trials" not in self.spec or row[self.spec["trials"]] > 0)
+
     def count(self, row, cut, only_pending):
         window, half_life = span(self.scheme.get("window")), span(self.scheme.get("half_life"))
         rows = [other for other in self.earlier(row, cut) if not window or other["t"] >= cut - window]
         if only_pending:
-            rows = [other for other in rows if other["y"] is None or (self.known(other) or cut) >= cut]
+            rows = [other for other in rows if not self.has_label(other) or (self.known(other) or cut) >= cut]
         if len(rows) < self.spec.get("min_count", 1):
             return 0.0
         return sum(2 ** -((cut - other["t"]) / half_life) if half_life else 1.0 for other in rows)

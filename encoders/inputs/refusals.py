@@ -13,6 +13,7 @@ from outfold.spec.sources import Source
 Outer = int | str | Sequence[instants.Instant]
 
 LATEST_TIME = 253_402_300_800 * 1_000_000  # when the year 10000 begins
+TELLING_LATE_LABELS = 20  # so many of one class, and none of another, are no chance
 LARGEST_NUMBER = 1e100  # whose square does not overflow
 MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
 
@@ -110,6 +111,13 @@ def one_known_class(source: Source) -> str:
     return (
         f"`label_time` {source.label_time!r} is set for no more than one class, so the other would "
         "never be known. Set `delay` to the wait after which a row with no label time counts."
+    )
+
+
+def one_late_class(source: Source) -> str:
+    return (
+        f"only one class of {source.target!r} comes later than its `delay`, so `pending` would count the labels that "
+        f"are yet to come. Drop `pending`, or give every row its true {source.label_time!r}."
     )
 
 

@@ -32,6 +32,8 @@ class AsOfScheme(Scheme[AsOf]):
         if known is None:
             for source in rows.plan.targets:
                 _refuse_one_known_class(Timeline(rows, rows.plan.longest(source)))
+            for awaited in filter(None, (source.awaits for source in rows.plan.sources)):
+                _refuse_one_late_class(Timeline(rows, rows.plan.longest(awaited)))
         return rows
 
     def cut(self, rows: Rows, asked: int | None) -> int | None:
@@ -100,3 +102,17 @@ def _refuse_one_known_class(timeline: Timeline) -> None:
     least_known, most_known, least, most = found.collect()[0]
     if least_known == most_known and least != most:
         raise OutfoldError(refusals.one_known_class(source))
+
+
+def _refuse_one_late_class(timeline: Timeline) -> None:
+    """If only chargebacks come after the delay, a row that is still pending then is a chargeback."""
+    source, y = timeline.tally.source, timeline.labels.y
+    if not (source.delay and source.label_time) or source.task == "regression":
+        return
+    label = F.array(*y)
+    late = F.when(timeline.known > timeline.matured, label)
+    labelled = timeline.rows.df.where(y[0].isNotNull())
+    found = labelled.agg(F.count(late), F.min(late), F.max(late), F.min(label), F.max(label))
+    late_labels, least_late, most_late, least, most = found.collect()[0]
+    if late_labels >= refusals.TELLING_LATE_LABELS and least_late == most_late and least != most:
+        raise OutfoldError(refusals.one_late_class(source))

@@ -196,6 +196,14 @@ def test_an_item_is_forgotten_and_has_a_row_in_a_feature_table(spark, tmp_path):
     assert [(row["tags_key"], row["tags_last"], row["tags_count"]) for row in found] == [("a", 0, 2)]
 
 
+@pytest.mark.embedded_only
+def test_pending_is_refused_where_only_chargebacks_come_late(spark):
+    known = "IF(id % 2 = 1, timestamp_seconds(id + 200000), NULL) AS known"
+    rows = spark.range(40).selectExpr("id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "'a' AS k", known)
+    with pytest.raises(OutfoldError, match="only one class of 'y' comes later than its `delay`"):
+        fit(rows, Spec(**BINARY, features="k", scheme=LATE, outputs="pending"))
+
+
 def test_a_row_with_too_many_items_is_refused(spark):
     rows = spark.range(4).selectExpr("id", "int(id % 2) AS y", f"sequence(0, id + {lists.MOST_ITEMS - 3}) AS tags")
     with pytest.raises(OutfoldError, match=r"1 row at fault.*more than 1,000 distinct items"):
