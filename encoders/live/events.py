@@ -76,7 +76,7 @@ def _standing(held: Label | None, new: Label | None) -> Label | None:
 
 def id_of(key: str) -> bytes:
     """The hash by which the state knows its counted ids."""
-    return xxh64_digest(key.encode(), SPARKS_SEED)
+    return xxh64_digest(key.encode(errors="surrogatepass"), SPARKS_SEED)
 
 
 class Reader:

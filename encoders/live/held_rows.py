@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from outfold.core.instants import duration
+from outfold.inputs import refusals
 from outfold.live.events import FORGOTTEN, OF_VERSION, Event, Label, Part, id_of
 from outfold.live.series import Level
 from outfold.live.writing import Model
@@ -39,7 +40,7 @@ def closed(event: Event) -> Event:
 def of_entries(entries: Iterable[Entry], model: Model) -> dict[bytes, Event]:
     plan, events = model.setup.header.plan, dict[bytes, Event]()
     open_rows: dict[str, list[Entry]] = defaultdict(list)
-    spans: dict[tuple[str, int], list[Entry]] = defaultdict(list)
+    spans: dict[tuple[str, Source], list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry["entry"] == "id":
             event_id = entry["id_hash"].to_bytes(8, "big", signed=True)
@@ -50,7 +51,7 @@ def of_entries(entries: Iterable[Entry], model: Model) -> dict[bytes, Event]:
         elif entry["entry"] == "row":
             open_rows[entry["row_id"]].append(entry)
         elif entry.get("row_id") is not None and entry.get("feature") is None:
-            spans[entry["row_id"], entry["tally"]].append(entry)
+            spans[entry["row_id"], plan.tallies[entry["tally"]].source].append(entry)
 
     restoring = _Restoring(model, spans)
     for row_id, of_row in open_rows.items():
@@ -61,7 +62,7 @@ def of_entries(entries: Iterable[Entry], model: Model) -> dict[bytes, Event]:
 class _Restoring:
     """An open row has its levels, its time and its weight. Its labels are read back from its spans."""
 
-    def __init__(self, model: Model, spans: Mapping[tuple[str, int], Sequence[Entry]]) -> None:
+    def __init__(self, model: Model, spans: Mapping[tuple[str, Source], Sequence[Entry]]) -> None:
         self._header, self._plan, self._tracks = model.setup.header, model.setup.header.plan, model.tracks
         self._spans, self._homes = spans, homes(model)
         self._farthest = {source: self._plan.farthest(source) for source in self._plan.sources}
@@ -79,12 +80,13 @@ class _Restoring:
                 parts[column] = [*{*(parts[column] or ()), text}] if column in plan.lists else text
 
         labels = [self._label(row_id, source, time, weight) for source in plan.targets]
-        has_trials = any(source.trials for source in plan.targets)
-        by_target = [trials.get(source) for source in plan.targets] if has_trials else ()
+        # A target whose windows the row has left has lost its trials, and any number will do for it.
+        any_number = {source: refusals.MOST_TRIALS for source in plan.targets if source.trials}
+        by_target = [(any_number | trials).get(source) for source in plan.targets] if any_number else ()
         return Event(time, [*parts.values()], labels, weight, by_target, OF_VERSION)
 
     def _label(self, row_id: str, source: Source, time: int, weight: float) -> Label | None:
-        spans = self._spans.get((row_id, self._farthest[source].index))
+        spans = self._spans.get((row_id, source))
         classes = self._header.classes(source)
         if not spans:
             return None if weight else self._weightless_label(row_id, source, time)
@@ -105,7 +107,7 @@ class _Restoring:
         tally = self._farthest.get(pending_of(source))
         if tally is None:
             return None
-        spans = self._spans.get((row_id, tally.index))
+        spans = [span for span in self._spans.get((row_id, tally.source), ()) if span["tally"] == tally.index]
         ends = spans[0].get("visible_until") if spans else time
         if ends is None or (tally.horizon.window and ends == time + duration(tally.horizon.window)):
             return None

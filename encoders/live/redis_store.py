@@ -267,7 +267,7 @@ def _progress_bytes(progress: Progress) -> bytes:
 
 
 def _level_key(level: Level) -> bytes:
-    text = _NULL_LEVEL if level[1] is None else level[1].encode()
+    text = _NULL_LEVEL if level[1] is None else level[1].encode(errors="surrogatepass")
     return struct.pack(">HI", level[0], len(text)) + text
 
 
@@ -275,7 +275,7 @@ def _parsed(page: bytes) -> tuple[Level, int, bytes]:
     """Its level, its track and its entries."""
     grouping, length = struct.unpack_from(">HI", page)
     text, track = struct.unpack_from(f">{length}sH", page, 6)
-    return (grouping, None if text == _NULL_LEVEL else text.decode()), track, page[8 + length :]
+    return (grouping, None if text == _NULL_LEVEL else text.decode(errors="surrogatepass")), track, page[8 + length :]
 
 
 def _count_unchanged_bytes(entries: bytes, bound: bytes, kind: Kind) -> int:

@@ -164,12 +164,10 @@ class Writer:
                 parts = list(event.parts or ())
                 for at, text in enumerate(tracks.texts(parts) if parts else ()):
                     unwanted = texts.get(columns[at], ())
-                    if isinstance(text, list):
-                        parts[at] = [item for item in text if item not in unwanted]
-                    elif text in unwanted:
-                        parts[at] = FORGOTTEN
-                if parts and parts != event.parts:
-                    changed[event_id] = event._replace(parts=parts)
+                    is_list = isinstance(text, list)
+                    if any(item in unwanted for item in (text if is_list else [text])):
+                        parts[at] = [item for item in text if item not in unwanted] if is_list else FORGOTTEN
+                        changed[event_id] = event._replace(parts=parts)
             self.store.add(tracks, {}, changed, self.progress)
 
         removed = 0

@@ -129,13 +129,19 @@ def test_a_replay_serves_what_was_trained_on(seed, place):
 
 
 LATE = {"kind": "as_of", "time": "t", "delay": "5h", "label_time": "known", "window": "3d", "refresh": "0s"}
-SMALL = Spec(targets=[TARGETS[1] | {"provisional": 0.5}], id="id", features=[FEATURES[2]], weight="w", scheme=LATE)
+PROMPT = {"kind": "as_of", "time": "t", "delay": "5h", "refresh": "6h"}
+ON_AN_ENGINE = {
+    "provisional": {"targets": [TARGETS[1] | {"provisional": 0.5}], "features": [FEATURES[2]], "weight": "w"},
+    "also activity": {"targets": [TARGETS[0]], "features": ["k"], "weight": "w", "outputs": ["n", "pending", "last_3"]},
+    "also lists": {"targets": [TARGETS[2]], "features": FEATURES[-2:-1], "scheme": PROMPT | {"half_life": "1d"}},
+    "also ids": {"targets": [TARGETS[3]], "outputs": ["te", "since_last"], "scheme": PROMPT | {"window": "1d"}},
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(7), ids=lambda seed: f"drawn {seed}" if seed else "late labels")
-def test_a_replay_from_an_engines_state_serves_what_was_trained_on(seed, spark):
+@pytest.mark.parametrize("name", ON_AN_ENGINE)
+def test_a_replay_from_an_engines_state_serves_what_was_trained_on(name, spark):
     def fit(rows, spec, cut):
         return outfold.fit(frame(spark, SCHEMA, rows), spec, as_of=cut)
 
-    replay(seed, {}, fit, None if seed else SMALL)
+    replay(0, {}, fit, Spec(**{"id": "id", "features": [FEATURES[3]], "scheme": LATE} | ON_AN_ENGINE[name]))
