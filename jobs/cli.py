@@ -26,6 +26,7 @@ COMMANDS = (
     "forget",
     "export",
     "publish",
+    "stream",
     "audit",
     "tune",
     "monitor",

@@ -17,6 +17,8 @@ ON_SPARK = [
     f"{_ORACLE}[order with ties, classes]",
     f"{_ORACLE}[leave one out, weights]",
     f"{_ORACLE}[as_of, provisional]",
+    "schemes/test_activity.py::test_training_rows_follow_the_definitions[late labels]",
+    "schemes/test_activity.py::test_training_rows_follow_the_definitions[lists in folds]",
     "test_spark_defaults.py::test_a_stored_update_serves_by_the_definitions",
     "test_nesting.py::test_an_outer_fold_is_a_fit*[weights and a parent]",
     "test_nesting.py::test_walk_forward*[rates that move]",

@@ -59,11 +59,6 @@ def refuse_unlivable(rates: Version) -> None:
             "rates with a `min_count` cannot be kept live: the rare levels were left out, so their earlier rows "
             "are lost. Fit without it, or serve a `Lookup`."
         )
-    if any(source.awaits and source.awaits.provisional is not None for source in header.plan.sources):
-        raise OutfoldError(
-            "`pending` cannot be kept live beside a `provisional` label: it would have to know which provisional "
-            "labels are going to be corrected. Drop one of the two."
-        )
     if spec.weight and header.plan.automatic:
         raise OutfoldError("rates with a `weight` and `smoothing: auto` keep no state. Fit with a number for it.")
     if spec.id and not header.has_every_id:

@@ -87,11 +87,6 @@ def test_what_cannot_be_kept_live_is_refused_by_name(setting):
         rates(features=["shop"], **setting).live()
 
 
-def test_pending_is_refused_beside_a_provisional_label_since_it_would_foresee_corrections():
-    with pytest.raises(OutfoldError, match=r"`pending`.*`provisional`"):
-        rates(outputs="pending", scheme=SCHEME | {"delay": "1h", "provisional": 0}).live()
-
-
 def test_a_huge_label_that_leaves_the_window_leaves_no_rounding(place):
     live = rates(task="regression").live(**place)
     live.observe([event(3, y=1e18), event(100, y=0.1)])
