@@ -94,7 +94,7 @@ class Reader:
         self.columns = list(dict.fromkeys([*spec.id, *plan.input_columns, *filter(None, [self.time])]))
 
     def parts(self, row: Row) -> list[Part]:
-        parts = []
+        parts: list[Part] = []
         for column, matcher in self._matchers.items():
             if column not in row:
                 raise _missing(column, row)

@@ -16,7 +16,7 @@ Homes = Mapping[tuple[int, str | None, int | None], int]  # a grouping, by the t
 
 
 def homes(model: Model) -> Homes:
-    found = {}
+    found: dict[tuple[int, str | None, int | None], int] = {}
     for tally in model.setup.header.plan.tallies:
         found[tally.index, None, None] = 0
         for grouping in tally.groupings:

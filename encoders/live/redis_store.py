@@ -75,7 +75,7 @@ class RedisStore:
         return Setup.from_json(self._run(scripts.FIELD, "setup"))
 
     def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
-        described, asked = self._describe(tracks), []
+        described, asked = self._describe(tracks), list[bytes]()
         for cut, levels in requests:
             at_cut = _cut_bytes(cut)
             for level in levels:
@@ -122,7 +122,7 @@ class RedisStore:
                 self._run(scripts.FIND_EVENTS, token, _LEASE_MS, b"")
 
     def find_events(self, ids: Sequence[bytes]) -> dict[bytes, Event]:
-        found = {}
+        found: dict[bytes, Event] = {}
         for start in range(0, len(ids), _IDS_AT_A_TIME):
             some = ids[start : start + _IDS_AT_A_TIME]
             reply = json.loads(self._run_in_turn(scripts.FIND_EVENTS, b"".join(some)))

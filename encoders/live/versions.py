@@ -90,7 +90,8 @@ def load(rates: Version, writer: Writer) -> None:
     entries = [] if local else _collect_entries(rates)
     if header.cut is None:
         levels = local.levels.to_pylist() if local else _collect(rates.value.levels)
-        spans = [*_priors(header), *({"tally": header.plan.tally_of[row["feature"]].index} | row for row in levels)]
+        spans = list(_priors(header))
+        spans += [{**row, "tally": header.plan.tally_of[row["feature"]].index} for row in levels]
     else:
         spans = [entry for entry in entries if entry["entry"] == "span"]
     _add_spans(spans, writer)

@@ -14,7 +14,7 @@ from outfold.live.events import FORGOTTEN, Event, Reader
 from outfold.live.moves import Moves
 from outfold.live.series import FIRST_CUT, LAST_CUT, Level, Move
 from outfold.live.setups import Progress, Setup
-from outfold.live.stores import Store
+from outfold.live.stores import ByTrack, Store
 from outfold.live.tracks import Tracks
 
 OnRefusal = Callable[[OutfoldError], object]
@@ -143,7 +143,7 @@ class Writer:
         """Drops what no cut from the horizon on can need."""
         tracks, moves, horizon = self.model.tracks, self.model.moves, self.progress.horizon
         for levels in self.store.scan_levels(tracks):
-            changed = {}
+            changed: dict[Level, ByTrack] = {}
             for level, held in levels.items():
                 kept = {track: series.trimmed_to(horizon - tracks.depths[track]) for track, series in held.items()}
                 if tracks.is_spent(level, held, horizon):
