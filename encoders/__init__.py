@@ -3,6 +3,7 @@
 Each name is imported when first used, so that `Spec`, `fit` and `Lookup` work where pyspark is not installed.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from outfold.spec import Spec
     from outfold.suggesting import suggest
     from outfold.updating import update
+
+# pyspark says this at every start. It concerns its own conversions to pandas, and outfold moves rows as Arrow.
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
 __version__ = "0.2.0"
 

@@ -107,6 +107,9 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
     if plan.spec.scheme.has_cut:
         for source in plan.targets:
             Timeline.of(rows, source).refuse_one_known_class()
+        for source in plan.sources:
+            if source.awaits:
+                Timeline.of(rows, source.awaits).refuse_one_late_class()
         return rows  # in which copies share their time
     return replace(rows, find_first_copies=cache(partial(_find_first_copies, frame, plan)))
 

@@ -62,8 +62,11 @@ def _opens_visit(level: np.ndarray, time: np.ndarray) -> np.ndarray:
 
 def _left_behind(track: Track, begun: Passed, counts: np.ndarray, times: int, time: np.ndarray) -> Passed:
     """Where labels become known in the order of their rows, the latest visits are the last ones that have begun."""
-    opens_visit = np.zeros(len(time), np.int8)
-    opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
+    if counts.all():
+        opens_visit = _opens_visit(track.level, time).view(np.int8)
+    else:
+        opens_visit = np.zeros(len(time), np.int8)
+        opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
     begun_visits = gathered(exact.running_totals(opens_visit), begun.before_row)
     starts = np.concatenate([np.zeros(times, np.int32), np.flatnonzero(opens_visit).astype(np.int32), [0]])
     return Passed(begun.units, np.maximum(gathered(starts, begun_visits), track.before_level()))

@@ -123,6 +123,16 @@ class Timeline:
         if _differ(labels, has_label) and not _differ(labels, has_label & (self.wait != NO_TIME)):
             raise OutfoldError(refusals.one_known_class(labels.source))
 
+    def refuse_one_late_class(self) -> None:
+        """For a target that `pending` awaits: if only chargebacks come late, a row that still waits is one."""
+        labels, source = self.labels, self.labels.source
+        if not (source.delay and source.label_time) or source.task == "regression":
+            return
+        is_late = labels.has_label & (self.wait > self.delay)
+        is_telling = is_late.sum() >= refusals.TELLING_LATE_LABELS
+        if is_telling and _differ(labels, labels.has_label) and not _differ(labels, is_late):
+            raise OutfoldError(refusals.one_late_class(source))
+
 
 def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
     """The latest refresh that has reached a row at each of these times. None lies past the rate table's cut."""

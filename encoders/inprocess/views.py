@@ -80,7 +80,7 @@ def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> 
     visible: dict[Aggregate, list[Visible]] = {}
     for aggregate, sight in sights.items():
         visible[aggregate] = sight(cases)
-        if aggregate.longer is not None:
+        if aggregate.longer is not None and any(OUTPUTS[name].from_te for name in aggregate.outputs):
             labels = rows.labels[aggregate.source]
             longer = labels.formula.as_longer(visible[aggregate.longer][0], labels.class_indices)
             visible[aggregate] = [replace(draw, longer=longer) for draw in visible[aggregate]]

@@ -66,7 +66,7 @@ class Pieces(NamedTuple):
         values = pc.list_flatten(column)
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
-        return cls(values, np.repeat(np.arange(len(column)), sizes), len(column))
+        return cls(values, np.repeat(np.arange(len(column), dtype=np.int32), sizes), len(column))
 
     def as_items(self, text_of: Callable[[pa.Array], pa.Array]) -> tuple[Items, pa.Array, np.ndarray]:
         """The items, their distinct texts, and each item's index among those. `text_of` gets distinct pieces."""
@@ -75,17 +75,26 @@ class Pieces(NamedTuple):
         null = len(texts.dictionary)
         codes = texts.indices.fill_null(null).to_numpy().take(pieces.indices.to_numpy())
 
-        is_item = codes != null
-        keys = self.row[is_item] * (null + 1) + codes[is_item]
-        without_items = np.flatnonzero(np.bincount(self.row[is_item], minlength=self.rows) == 0)
-        keys = np.concatenate([keys, without_items * (null + 1) + null])
-        keys.sort()
-        keys = keys[np.diff(keys, prepend=-1) != 0]
+        row, is_item = self.row, codes != null
+        if not is_item.all():
+            row, codes = row[is_item], codes[is_item]
+        has_items = np.zeros(self.rows, bool)
+        has_items[row] = True
+        without_items = np.flatnonzero(~has_items)
 
-        row = keys // (null + 1)
+        # Sorted as one long, a row's items stand together, and one that it repeats stands beside itself.
+        pairs = np.empty((len(row) + len(without_items), 2), "<i4")
+        pairs[: len(row), 0], pairs[: len(row), 1] = codes, row
+        pairs[len(row) :, 0], pairs[len(row) :, 1] = null, without_items
+        keys = pairs.view("<i8").ravel()
+        keys.sort()
+        is_first = np.ones(len(keys), bool)
+        is_first[1:] = keys[1:] != keys[:-1]
+        codes, row = keys[is_first].view("<i4").reshape(-1, 2).T
+
         starts = np.concatenate([[0], np.cumsum(np.bincount(row, minlength=self.rows))])
         distinct = pa.concat_arrays([texts.dictionary, pa.nulls(min(len(without_items), 1), texts.dictionary.type)])
-        return Items(row, starts), distinct, (keys - row * (null + 1)).astype(np.int32)
+        return Items(row.astype(np.intp), starts), distinct, codes.astype(np.int32)
 
 
 def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items, pa.Array]:

@@ -1,6 +1,7 @@
 """What the oracle does not define is the same in process as on the session's engine: hashes, tables and refusals."""
 
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -106,6 +107,10 @@ def first_changed(**values):
         ({"scheme": {"stratify": True}}, lambda rows: [row | {"id": 0} for row in rows]),
         ({"scheme": DAILY}, first_changed(t=day(9_000))),
         ({"scheme": DAILY}, first_changed(t=None)),
+        (
+            {"scheme": LATE, "outputs": ["pending"]},
+            lambda rows: [row | {"known": row["t"] + timedelta(days=3) if row["y"] else None} for row in rows * 5],
+        ),
         ({}, lambda rows: [row | {"y": None} for row in rows]),
     ],
 )

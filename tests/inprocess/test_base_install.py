@@ -141,3 +141,11 @@ def test_a_time_may_be_a_number_and_counts_need_no_target():
     from_numbers = outfold.fit(seconds, spec.replace(scheme=scheme | {"time_unit": "seconds"}))
     assert from_numbers.train[from_times.columns].equals(from_times.train[from_times.columns])
     assert from_numbers.rates.levels_as("arrow").equals(from_times.rates.levels_as("arrow"))
+
+
+def test_sums_need_no_prior_even_where_windows_shrink():
+    windows = IN_TIME.scheme.model_dump() | {"window": ["3h", "9h"]}
+    plain, shrinking = (
+        IN_TIME.replace(outputs="sum", scheme=windows | {"shrink_to_longer": each}) for each in (False, True)
+    )
+    assert outfold.fit(payments(), shrinking).train.equals(outfold.fit(payments(), plain).train)
