@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -13,10 +13,8 @@ from outfold.core.errors import suggestion
 from outfold.core.settings import Settings
 from outfold.spec.combinations import refuse_lack_of_id
 from outfold.spec.plan import Plan
+from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
-
-if TYPE_CHECKING:
-    from outfold.storage.location import Location
 
 _FITTING = ("fit", "nested", "tune", "audit")
 
@@ -114,26 +112,20 @@ class Job(Settings):
         return Spec(**job_files.spec_keys(self.spec_keys | {"row_numbers": self.row_numbers}))
 
     @property
-    def inputs(self) -> list["Location"]:
+    def inputs(self) -> list[Location]:
         written = [self.input] if isinstance(self.input, str) else self.input
         if not written:
             raise _not_set("input")
-        return [_location(each) for each in written]
+        return [Location.of(each) for each in written]
 
-    def location(self, key: Literal["train", "rates", "history"]) -> "Location":
+    def location(self, key: Literal["train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:
             raise _not_set(key)
-        return _location(written)
+        return Location.of(written)
 
 
 def _not_set(key: str) -> OutfoldError:
     return OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")
-
-
-def _location(written: str) -> "Location":
-    from outfold.storage.location import Location  # which needs pyspark, as `outfold init` must not
-
-    return Location.of(written)
 
 
 def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
