@@ -71,6 +71,7 @@ def propose(sample: Sample, target: str, known: Known) -> Proposal:
 
 def _choose_id(proposal: Proposal, columns: dict[str, Column], sample: Sample, known: Known, signals: Signals) -> None:
     usable = [name for name in sample.ids if name in columns and columns[name].kind in ("text", "whole")]
+    usable = [name for name in usable if not columns[name].has_nulls]  # in a CSV, `NA` was only now read as null
     if known.id is not None and known.id not in usable:
         raise OutfoldError(f"the id {known.id!r} is at times null, repeated or a fraction. Name another column.")
     if not usable:

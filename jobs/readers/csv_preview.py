@@ -133,6 +133,9 @@ class CsvPreview:
             )
         if all_match(values, shapes.EXACT_TIME) or all_match(values, shapes.DATE):
             return value
+        spellings = [each for each in shapes.DATE_SPELLINGS.values() if _are_dates(values, each)]
+        if len(spellings) == 1 or (spellings and self._given.time_format):
+            return _as_dates(value, spellings[0])
         null_words = shapes.DOUBTFUL if self._given.null_values is None else self._given.null_values
         return _without(written, null_words)
 
@@ -188,6 +191,17 @@ def _without(texts: pa.Array, words: Sequence[str]) -> pa.Array:
 
 def _as_value(written: pa.Array, options: Csv) -> pa.Array:
     return _without(pc.utf8_trim(written, " "), [*shapes.MISSING, *(options.null_values or ())])
+
+
+def _as_dates(texts: pa.Array, spelling: str) -> pa.Array:
+    """Null where the spelling does not fit. The time of day is dropped, as no choice depends on it."""
+    days = pc.replace_substring_regex(texts, r" [0-9]{1,2}:[0-9]{2}(:[0-9]{2})?$", "")
+    return pc.strptime(days, spelling, "s", error_is_null=True)
+
+
+def _are_dates(texts: pa.Array, spelling: str) -> bool:
+    has_years = all_match(texts, "[0-9]{4}")  # strptime would take 1.2.3 for a day in the year 3
+    return has_years and not _as_dates(texts, spelling).null_count
 
 
 def _any_match(texts: pa.Array, shape: str) -> bool:

@@ -6,9 +6,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.engine import timestamps
+from outfold.jobs.readers import shapes
 
-_DATES = ("yyyy/M/d", "d.M.yyyy", "d/M/yyyy", "M/d/yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy")
-_SPELLINGS = [f"{date}[ H:mm[:ss]]" for date in _DATES]
+_SPELLINGS = [f"{date}[ H:mm[:ss]]" for date in shapes.DATE_SPELLINGS]
 _SAMPLE = 5_000
 
 

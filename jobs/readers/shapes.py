@@ -24,6 +24,17 @@ MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,]000$"
 EXACT_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 EXACT_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?(Z|\+00:00)?$"
 
+# The other spellings of a date that need no `time_format`: as Spark writes each, and as strptime does.
+DATE_SPELLINGS = {
+    "yyyy/M/d": "%Y/%m/%d",
+    "d.M.yyyy": "%d.%m.%Y",
+    "d/M/yyyy": "%d/%m/%Y",
+    "M/d/yyyy": "%m/%d/%Y",
+    "d MMM yyyy": "%d %b %Y",
+    "d-MMM-yyyy": "%d-%b-%Y",
+    "MMM d, yyyy": "%b %d, %Y",
+}
+
 
 def number(decimal_mark: str, group_mark: str) -> str:
     digits = rf"([0-9]+|[1-9][0-9]{{0,2}}([{group_mark}][0-9]{{3}})+)"

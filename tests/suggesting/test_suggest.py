@@ -142,8 +142,8 @@ def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
     lines = ["Export of sales", "région;zip code;true;price;paid at;Late"]
     for at in range(900):
         late = "Yes" if at % 7 == 0 else "no"
-        lines.append(f"{['Île', 'Nord', 'Sud'][at % 3]};{at % 20}.0;0{at % 4};{at},50;2026-01-{at % 28 + 1:02};{late}")
-    lines.append("NA;;01;NA;2026-01-29;NA")
+        lines.append(f"{['Île', 'Nord', 'Sud'][at % 3]};{at % 20}.0;0{at % 4};{at},50;{at % 28 + 1}/1/2026 9:30;{late}")
+    lines.append("NA;;01;NA;29/1/2026;NA")
     Path("sales.csv").write_bytes("\r\n".join(lines).encode("windows-1252"))
 
     command("init sales.csv --target late")
