@@ -19,7 +19,8 @@ class Formula:
 
     def shrink(self, summed: Value, n: Value, prior: Value, m: Value) -> Value:
         """The level's mean, pulled toward the prior as if by m extra rows."""
-        return self.ops.where(n > 0, (summed + m * prior) / (n + m), prior)
+        divisor = self.ops.where(n > 0, n + m, 1.0)  # the embedded engine may fail on a null one, even if unused
+        return self.ops.where(n > 0, (summed + m * prior) / divisor, prior)
 
     def prior(self, overall: Sums, class_index: int) -> Value:
         if self.fixed_prior is not None:
@@ -59,7 +60,7 @@ class Formula:
     def logit(self, rate: Value) -> Value:
         below_one = self.ops.where(rate > 1 - CLIP, 1 - CLIP, rate)
         clipped = self.ops.where(rate < CLIP, CLIP, below_one)
-        return self.ops.log(clipped / (1 - clipped))
+        return self.ops.log(clipped / (1 - self.ops.or_zero(clipped)))  # the embedded engine may fail on a null divisor
 
     def unless_rare(self, level: Sums) -> Sums:
         """A level under `min_count` has null measures, as an unseen level does."""
