@@ -128,7 +128,7 @@ def measure_stream(rates: outfold.RateTable, server: Server, folder: Path, commi
         return time.perf_counter()
 
     def wait(number: int, committed: float) -> float:
-        wait_until(lambda: time.sleep(0.02) or live.encode(asked | {"card": f"c{number}"})["card_freq_1d"] > 0)
+        wait_until(lambda: time.sleep(0.05) or live.encode(asked | {"card": f"c{number}"})["card_freq_1d"] > 0)
         return time.perf_counter() - committed
 
     first = commit(0)

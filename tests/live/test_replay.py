@@ -123,7 +123,7 @@ def replay(seed, place, fit, spec=None):
     assert_close(list(served.values()), [expected[row_id] for row_id in served])
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_replay_serves_what_was_trained_on(seed, place):
     replay(seed, place, lambda rows, spec, cut: outfold.fit(pd.DataFrame(rows), spec, as_of=cut))
 
