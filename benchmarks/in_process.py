@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -60,6 +59,8 @@ def kfold(args: argparse.Namespace) -> None:
 
 
 def as_of(args: argparse.Namespace) -> None:
+    import polars as pl
+
     table = pl.read_parquet(make_transactions.stored(args.rows // 4, args.folder))
     spec = PLAIN.replace(scheme=PER_EVENT)
     ours, theirs = _compare(
@@ -129,17 +130,18 @@ def memory(args: argparse.Namespace) -> None:
     source = make_transactions.stored(args.rows, args.folder)
     for name, spec in {"five folds": PLAIN, "`as_of`": PLAIN.replace(scheme=PER_EVENT)}.items():
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            peak, data = process.submit(_measure_peak, source, spec).result()
-        work = f"peak memory, {name}, {args.rows:,} rows | the spec's columns and the outputs"
-        print(f"| {work} | {peak / MB:,.0f} MB | {data / MB:,.0f} MB | {peak / data:.2f} |", flush=True)
+            peak, bound = process.submit(_measure_peak, source, spec).result()
+        work = f"peak memory, {name}, {args.rows:,} rows | three times the spec's columns, plus the outputs"
+        print(f"| {work} | {peak / MB:,.0f} MB | {bound / MB:,.0f} MB | {peak / bound:.2f} |", flush=True)
 
 
 def _measure_peak(source: Path, spec: Spec) -> tuple[int, int]:
     """Of the whole process, with the interpreter and the input in it."""
     columns = ["id", "y", *FEATURES, *spec.scheme.columns.values()]
-    train = outfold.fit(pq.read_table(source, columns=columns), spec).train
+    table = pq.read_table(source, columns=columns)
+    outputs = outfold.fit(table, spec).train.drop_columns(columns)
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, train.nbytes
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, 3 * table.nbytes + outputs.nbytes
 
 
 def _wide_table(features: int, rows: int) -> pd.DataFrame:
