@@ -27,6 +27,8 @@ ON_SPARK = [
     "jobs/test_jobs.py::test_a_version_goes_from_fit_to_serving",
     "jobs/test_jobs.py::test_audit_and_monitor_pass_a_fit",
     "jobs/test_daily_loop.py::test_forget_prune_and_show",
+    "storage/test_location.py::test_a_catalog_table_takes",
+    "formats/test_tables.py::test_a_catalog_table_keeps",
     "serving/test_commands.py::test_export_writes_a_feature_table",
     "rates/test_publishing.py::test_each_change_in_delta_reaches_the_warehouse*postgres",
     "live/test_commands.py::test_a_stream_loses_and_doubles_nothing",

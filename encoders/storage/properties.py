@@ -17,7 +17,3 @@ def read_properties(spark: "SparkSession", table: Location) -> dict[str, str]:
     if table.commit(spark) is None:
         return {}
     return engine_of(spark).read_properties(table)
-
-
-def set_properties(spark: "SparkSession", table: Location, properties: dict[str, str]) -> None:
-    engine_of(spark).set_properties(table, properties)
