@@ -19,6 +19,7 @@ ON_SPARK = [
     f"{_ORACLE}[as_of, provisional]",
     "schemes/test_activity.py::test_training_rows_follow_the_definitions[late labels]",
     "schemes/test_activity.py::test_training_rows_follow_the_definitions[lists in folds]",
+    "inprocess/test_property.py::test_on_the_session[4]",
     "test_spark_defaults.py::test_a_stored_update_serves_by_the_definitions",
     "test_nesting.py::test_an_outer_fold_is_a_fit*[weights and a parent]",
     "test_nesting.py::test_walk_forward*[rates that move]",
