@@ -116,7 +116,7 @@ def test_a_time_among_dates_keeps_its_hours_and_a_label_time_may_be_all_nan():
     assert fit(given, NO_ID.replace(scheme=scheme)).train["k_n"].tolist() == [0, 0, 1, 2]
     delayed = NO_ID.replace(scheme=scheme | {"delay": "1d"})
     assert fit(given.assign(known=np.nan), delayed).train["k_n"].tolist() == [0, 0, 2, 2]
-    with pytest.raises(OutfoldError, match=r"'known' holds .* timestamp_seconds"):
+    with pytest.raises(OutfoldError, match=r"'known' holds .* `time_unit`"):
         fit(given.assign(known=1.7e9), delayed)
 
 

@@ -26,7 +26,7 @@ TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
         ({"task": "multiclass", "classes": [0, 1]}, {"y": "id % 3"}, "not among the `classes`"),
         ({}, {"k": "id / 2"}, "feature 'k'.*fractional"),
         ({}, {"k": "double(9007199254740993)"}, "too large"),
-        ({}, {"k": "array(id)"}, "array<bigint>"),
+        ({}, {"k": "array(double(id))"}, "array<double>"),
         ({}, {"K_TE": "1"}, "collides"),
         ({}, {"fold": "1"}, "collides"),
         ({"weight": "w"}, {"w": "id - 1"}, "weight 'w' holds '-1'"),
