@@ -52,6 +52,9 @@ docs: $(VENV)/.docs
 
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
+	$(BIN)/python -m benchmarks.in_process
+	$(BIN)/python -m benchmarks.lookup
+	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.embedded
 	$(BIN)/python -m benchmarks.publishing

@@ -1,71 +1,21 @@
-"""What a level has been doing, and lists, in process: `python -m benchmarks.activity gains [FOLDER]`, or `speed`.
+"""What a model gains from counts, recency and lists: `python -m benchmarks.activity [FOLDER]`.
 
 FOLDER holds `online_retail.parquet`, which docs/quality.md describes. Without it, only the flights are scored.
 """
 
 import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from lightgbm import LGBMClassifier
 from sklearn.metrics import roc_auc_score
 
 from outfold import Spec, fit
 from outfold.spec.plan import Plan
 
-from . import make_transactions
-
 RATES, RECENCY, LAST = ["te", "freq"], ["count", "since_first", "since_last"], ["last", "last_5"]
 EVERY = [*RATES, *RECENCY, "pending", *LAST]
-_ROWS = 1_000_000
-
-
-def activity_cases() -> Iterator[tuple[str, Spec, str | None]]:
-    """Each spec that is timed, with its name and the name of the one that it is held against."""
-    for refresh in ("1d", "0s"):
-        scheme = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d", "refresh": refresh}
-        spec = Spec(target="y", task="binary", features=[*make_transactions.LEVELS], scheme=scheme, outputs="te")
-        alone = f"te, refresh {refresh}"
-        yield alone, spec, None
-        yield f"all the new outputs, refresh {refresh}", spec.replace(outputs=[*RECENCY, "pending", *LAST]), alone
-
-
-def speed() -> None:
-    rows = pq.read_table(make_transactions.stored(_ROWS, Path("out/benchmarks")))
-    cases = [(name, spec, rows, against) for name, spec, against in activity_cases()]
-
-    rng, plain = np.random.default_rng(0), {}
-    for at in range(10):
-        numbers = pa.array(rng.integers(0, 10 ** (1 + at % 4), _ROWS)).cast(pa.string())
-        plain[f"f{at}"] = pc.binary_join_element_wise(f"f{at}", numbers, "_")
-    row_by_row = np.arange(10 * _ROWS).reshape(10, _ROWS).T.ravel()
-    items = pa.ListArray.from_arrays(np.arange(_ROWS + 1) * 10, pa.concat_arrays([*plain.values()]).take(row_by_row))
-    roles = {name: rows[name] for name in ("id", "ts", "y")}
-    for scheme in ({"kind": "kfold"}, cases[0][1].scheme.model_dump()):
-        spec = Spec(target="y", task="binary", id="id", features=[*plain], scheme=scheme, smoothing=20, outputs="te")
-        name = f"{scheme['kind']}, ten features"
-        cases.append((name, spec, pa.table(roles | plain), None))
-        as_list = pa.table(roles | {"items": items})
-        cases.append((f"{scheme['kind']}, a list of ten", spec.replace(features="items"), as_list, name))
-
-    seconds = {}
-    for name, spec, table, against in cases:
-        seconds[name] = median(_time_fit(table, spec) for _ in range(3))
-        ratio = f"{seconds[name] / seconds[against]:.2f} × {against}" if against else ""
-        print(f"| {name} | {seconds[name]:.2f} s | {ratio} |", flush=True)
-
-
-def _time_fit(table: pa.Table, spec: Spec) -> float:
-    started = time.perf_counter()
-    assert len(fit(table, spec).train) == len(table)
-    return time.perf_counter() - started
 
 
 def gains(folder: Path | None) -> None:
@@ -91,7 +41,7 @@ def _score_flights() -> None:
         "te and freq": RATES,
         "with pending": [*RATES, "pending"],
         "with last and last_5": [*RATES, *LAST],
-        "with all the new outputs": EVERY,
+        "with all six": EVERY,
     }
     _score("flights", flown, spec, choices, ["hour", "distance"], pd.Timestamp("2013-10-01", tz="UTC"))
 
@@ -106,7 +56,7 @@ def _score_retail(folder: Path) -> None:
     choices = {
         "te and freq": RATES,
         "with count, since_first and since_last": [*RATES, *RECENCY],
-        "with all the new outputs": EVERY,
+        "with all six": EVERY,
     }
     _score("retail", lines, spec, choices, ["UnitPrice"], pd.Timestamp("2011-10-01"))
     with_words = spec.replace(features=[*features, {"column": "Description", "split": "words"}], outputs=RATES)
@@ -135,7 +85,4 @@ def _score(
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["speed"]:
-        speed()
-    else:
-        gains(Path(sys.argv[2]) if sys.argv[2:] else None)
+    gains(Path(sys.argv[1]) if sys.argv[1:] else None)

@@ -19,7 +19,7 @@ from outfold.spec.plan import Plan
 from . import make_transactions, rivals
 
 FEATURES = [*make_transactions.LEVELS]
-DEFAULT = Spec(target="y", task="binary", id="id", features=FEATURES, outputs=["te", "n"])
+DEFAULT = Spec(target="y", task="binary", id="id", features=FEATURES)
 PLAIN = DEFAULT.replace(smoothing=20, outputs=["te"])
 
 

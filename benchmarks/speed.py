@@ -17,7 +17,6 @@ from outfold.inputs.stability import Tripwire
 from outfold.stats import running_sums
 
 from . import make_wide, rivals
-from .activity import activity_cases
 from .bench import DEFAULT, FEATURES, PLAIN, Bench
 
 WINDOWED = {"kind": "as_of", "time": "ts", "delay": "7d", "window": "90d", "refresh": "0s"}
@@ -138,8 +137,12 @@ def tallies(bench: Bench) -> None:
 def activity(bench: Bench) -> None:
     """A tenth of the rows."""
     df = bench.read(bench.data(bench.rows // 10))
-    for name, spec, against in activity_cases():
-        bench.time(name, partial(bench.train, spec, df), against)
+    looking_back = ["count", "pending", "since_first", "since_last", "last", "last_5"]
+    for refresh in ("1d", "0s"):
+        spec, alone = PLAIN.replace(scheme=WINDOWED | {"refresh": refresh}), f"te, refresh {refresh}"
+        bench.time(alone, partial(bench.train, spec, df))
+        together = spec.replace(outputs=looking_back)
+        bench.time(f"the outputs that look back, refresh {refresh}", partial(bench.train, together, df), alone)
 
 
 def lists(bench: Bench) -> None:

@@ -11,9 +11,7 @@ from outfold.jobs.flights import flights
 from outfold.spec.plan import Plan
 
 SCHEME = {"kind": "as_of", "time": "time_hour", "delay": "12h", "window": "90d", "refresh": "1d"}
-SPEC = Spec(
-    target="late", task="binary", id="flight_id", features=["tailnum", "dest"], scheme=SCHEME, outputs=["te", "n"]
-)
+SPEC = Spec(target="late", task="binary", id="flight_id", features=["tailnum", "dest"], scheme=SCHEME)
 FIRST_CUTS = ("2013-03-01", "2013-06-01")  # with two months of history, and with a full window
 
 
