@@ -18,9 +18,15 @@ class Formula:
     origin: float
 
     def shrink(self, summed: Value, n: Value, prior: Value, m: Value) -> Value:
-        """The level's mean, pulled toward the prior as if by m extra rows."""
-        divisor = self.ops.where(n > 0, n + m, 1.0)  # the embedded engine may fail on a null one, even if unused
-        return self.ops.where(n > 0, (summed + m * prior) / divisor, prior)
+        """The level's mean, pulled toward the prior as if by m extra rows. With no rows, it is the prior itself.
+
+        The prior stands once in the result. Otherwise an expression would double with each parent and each window.
+        """
+        has_rows = n > 0
+        own_sum = self.ops.where(has_rows, summed, 0.0)
+        prior_weight = self.ops.where(has_rows, m, 1.0)
+        total_weight = self.ops.where(has_rows, n + m, 1.0)
+        return (own_sum + prior_weight * prior) / total_weight
 
     def prior(self, overall: Sums, class_index: int) -> Value:
         if self.fixed_prior is not None:
