@@ -45,6 +45,7 @@ ON_SPARK = [
 # The slow tests that CI leaves out on the embedded engine, where it runs all others.
 NOT_EMBEDDED = [
     "live/test_replay.py::test_a_replay_from_an_engines_state*[also",
+    "store/test_segments.py::test_stored_updates_equal_a_fit*[windows that shrink]",
     "serving/test_tools.py::test_dbt",
     "serving/test_tools.py::test_feast",
     "test_examples.py::test_a_notebook_runs",

@@ -85,7 +85,8 @@ def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_wh
     store.put("lake/new/day.csv", b"id,shop,y\n100,c,1\n101,c,1\n102,d,1\n103,d,1\n")
     outfold(f"update {JOB} --input s3://lake/new --version two")
     outfold(f"promote {JOB} --version two")
-    outfold(f"apply {JOB} --input s3://lake/new --output s3a://lake/encoded")
+    store.put("lake/next/day.csv", b"id,shop\n104,c\n105,d\n")
+    outfold(f"apply {JOB} --input s3://lake/next --output s3a://lake/encoded")
     outfold(f"export {JOB} --output s3a://lake/export.parquet")
     prior = (30 + 4) / 64
     expected = {"c": (2 + 2 * prior) / (22 + 2), "d": (2 + 2 * prior) / (2 + 2)}
