@@ -7,18 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core import bins
-from outfold.core.arrays import is_list
 from outfold.core.errors import OutfoldError
+from outfold.inprocess import items
 from outfold.inprocess.columns import NO_TIME, Coded, Column
 from outfold.inprocess.faults import Faults
 from outfold.inprocess.labels import Labels
 from outfold.inprocess.levels import Levels, binned, normalized, quantile_edges
 from outfold.inprocess.work import MANY_ROWS, each_block, in_parallel
 from outfold.inputs import hashing, refusals
-from outfold.inputs.refusals import WrongValue
 from outfold.serving import arrow_keys
 from outfold.serving.arrow_items import Pieces
-from outfold.spec import lists
 from outfold.spec.plan import Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
 
@@ -76,7 +74,7 @@ class Rows:
 def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Rows:
     """`outer` names a column of outer folds."""
     count = table.num_rows
-    pieces = {name: _cut(name, table[name], split) for name, split in plan.lists.items()}
+    pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
     columns = {
         name: Column.of(name, pieces[name].values if name in pieces else table[name]) for name in table.column_names
     }
@@ -99,23 +97,6 @@ def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Row
     levels = _find_levels(plan, columns, pieces, numbers, edges, count)
     entities = columns[plan.spec.entity].coded() if plan.spec.entity else None
     return Rows(plan, count, table, columns, labels, positions, levels, entities, edges)
-
-
-def _cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
-    if is_list(column.type):
-        items = Column.of(name, pa.array([], column.type.value_type))
-        if items.kind in ("float", "time") or pa.types.is_decimal(column.type.value_type):
-            raise OutfoldError(refusals.no_items(name, str(column.type)))
-    else:
-        whole = Column.of(name, column)
-        faults = Faults()
-        faults.note_inexact("feature", whole)
-        faults.refuse()
-        column = pa.chunked_array([whole.text()])
-    try:
-        return Pieces.of(column.combine_chunks(), split)
-    except OutfoldError as error:
-        raise OutfoldError(f"feature {name!r}: {error}") from None
 
 
 def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faults) -> dict[str, np.ndarray]:
@@ -177,7 +158,7 @@ def _find_levels(
         if name in edges:
             return Levels.of(binned(numbers[name], edges[name]))
         if name in pieces:
-            return _code_items(name, pieces[name], name in plan.normalized)
+            return items.as_levels(name, pieces[name], name in plan.normalized)
         column = columns[name].coded()
         return Levels.of(column.merged(normalized(column.distinct)) if name in plan.normalized else column)
 
@@ -192,16 +173,3 @@ def _find_levels(
         pa.default_memory_pool().release_unused()  # the hash tables, whose memory NumPy could not use again
     groupings = [(), *plan.groupings]
     return dict(zip(groupings, in_parallel(cross, groupings, count), strict=True))
-
-
-def _code_items(name: str, pieces: Pieces, normalize: bool) -> Levels:
-    def text_of(distinct: pa.Array) -> pa.Array:
-        texts = Column.of(name, distinct).text()
-        return normalized(texts) if normalize else texts
-
-    items, distinct, codes = pieces.as_items(text_of)
-    too_long = np.flatnonzero(items.sizes > lists.MOST_ITEMS)
-    if len(too_long):
-        example = str(pieces.values.filter(pieces.row == too_long[0])[:40].to_pylist())
-        refusals.refuse_wrong_values([WrongValue("feature", name, example, len(too_long), lists.TOO_MANY)])
-    return Levels.of(Coded(distinct, codes), items)

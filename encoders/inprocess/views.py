@@ -12,7 +12,7 @@ from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Visible
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
-from outfold.inprocess.work import each_block, each_feature
+from outfold.inprocess.work import each_block, each_feature, in_parallel
 from outfold.inputs import hashing
 from outfold.serving.arrow_items import Items
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
@@ -68,12 +68,15 @@ def _pooled(
     rows: Rows, items: Items, unpooled: Sequence[OutputColumn], of_items: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     values_of = {column._replace(name=""): of_items[column.name] for column in unpooled}
-    pooled = {}
+    columns = []
     for aggregate in dict.fromkeys(column.aggregate for column in unpooled):
-        for column in aggregate.columns(rows.labels[aggregate.source].classes):
-            assert column.pool is not None
-            pooled[column.name] = items.pooled(values_of[column._replace(name="", pool=None)], column.pool)
-    return pooled
+        columns += aggregate.columns(rows.labels[aggregate.source].classes)
+
+    def pool(column: OutputColumn) -> tuple[str, np.ndarray]:
+        assert column.pool is not None
+        return column.name, items.pooled(values_of[column._replace(name="", pool=None)], column.pool)
+
+    return dict(in_parallel(pool, columns, len(items.row)))
 
 
 def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> dict[Aggregate, list[Visible]]:

@@ -24,6 +24,10 @@ class Items(NamedTuple):
     row: np.ndarray  # of each item
     starts: np.ndarray  # each row's first item, and last the number of items
 
+    @classmethod
+    def of_sizes(cls, sizes: np.ndarray) -> "Items":
+        return cls(np.repeat(np.arange(len(sizes)), sizes), np.concatenate([[0], np.cumsum(sizes)]))
+
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
@@ -51,6 +55,12 @@ class Items(NamedTuple):
         return sums if pool == "sum" else sums / counts
 
 
+class CodedItems(NamedTuple):
+    sizes: np.ndarray  # of each row's list
+    distinct: pa.Array  # the items' texts
+    codes: np.ndarray  # each item's index among those
+
+
 class Pieces(NamedTuple):
     """The elements of a column's lists, or what its texts are cut into."""
 
@@ -68,8 +78,12 @@ class Pieces(NamedTuple):
             values = values.dictionary_decode()
         return cls(values, np.repeat(np.arange(len(column), dtype=np.int32), sizes), len(column))
 
-    def as_items(self, text_of: Callable[[pa.Array], pa.Array]) -> tuple[Items, pa.Array, np.ndarray]:
-        """The items, their distinct texts, and each item's index among those. `text_of` gets distinct pieces."""
+    def of_rows(self, rows: slice) -> "Pieces":
+        first, last = self.row.searchsorted(np.array([rows.start, rows.stop], self.row.dtype))
+        return Pieces(self.values[first:last], self.row[first:last] - rows.start, rows.stop - rows.start)
+
+    def as_items(self, text_of: Callable[[pa.Array], pa.Array]) -> "CodedItems":
+        """`text_of` gets distinct pieces."""
         pieces = pc.dictionary_encode(self.values, null_encoding="encode")
         texts = pc.dictionary_encode(_unless_empty(text_of(_unless_empty(pieces.dictionary))))
         null = len(texts.dictionary)
@@ -92,9 +106,8 @@ class Pieces(NamedTuple):
         is_first[1:] = keys[1:] != keys[:-1]
         codes, row = keys[is_first].view("<i4").reshape(-1, 2).T
 
-        starts = np.concatenate([[0], np.cumsum(np.bincount(row, minlength=self.rows))])
         distinct = pa.concat_arrays([texts.dictionary, pa.nulls(min(len(without_items), 1), texts.dictionary.type)])
-        return Items(row.astype(np.intp), starts), distinct, codes.astype(np.int32)
+        return CodedItems(np.bincount(row, minlength=self.rows), distinct, codes.astype(np.int32))
 
 
 def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items, pa.Array]:
@@ -103,9 +116,9 @@ def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items
         pieces = Pieces.of(as_array(column), split)
     except OutfoldError as error:
         raise matcher.refusal(error) from None
-    items, distinct, codes = pieces.as_items(lambda values: arrow_keys.stored_text(values, matcher))
-    texts = distinct.take(codes)
-    too_long = np.flatnonzero(items.sizes > lists.MOST_ITEMS)
+    sizes, distinct, codes = pieces.as_items(lambda values: arrow_keys.stored_text(values, matcher))
+    items, texts = Items.of_sizes(sizes), distinct.take(codes)
+    too_long = np.flatnonzero(sizes > lists.MOST_ITEMS)
     if len(too_long):
         raise matcher.refusal(f"a list holds {texts[items.starts[too_long[0]]].as_py()!r}, {lists.TOO_MANY}.")
     return items, texts

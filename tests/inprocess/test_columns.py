@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import outfold
 from outfold.core import instants
+from outfold.inprocess import items
 from outfold.inprocess.columns import NO_TIME, Column
 from outfold.inprocess.levels import Levels
 
@@ -73,3 +75,15 @@ def test_an_order_keeps_every_difference(array):
     positions, has_none = Column.of("order", array).positions()
     assert positions[2] < positions[0]
     assert has_none.tolist() == [False, True, False]
+
+
+def test_lists_are_coded_alike_in_every_block_of_rows(monkeypatch):
+    monkeypatch.setattr(items, "_ROWS_AT_ONCE", 2)
+    tags = [["a", "b"], ["b", "b"], None, [], ["c", "b"], ["a"], ["", "c"]]
+    rows = pa.table({"tags": tags, "y": [1, 0, 1, 0, 1, 0, 0], "part": [0, 0, 0, 1, 1, 1, 0]})
+    features = [{"column": "tags", "pool": ["sum"]}]
+    spec = outfold.Spec(target="y", task="binary", features=features, scheme={"column": "part"}, outputs="n")
+    fitted = outfold.fit(rows, spec)
+    assert fitted.train["tags_n_sum"].to_pylist() == [2, 1, 1, 1, 3, 1, 1]
+    levels = fitted.rates.levels_as("arrow").to_pylist()
+    assert {each["level"]: each["n"] for each in levels} == {"a": 2, "b": 3, "c": 2, None: 2}

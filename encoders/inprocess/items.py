@@ -1,0 +1,64 @@
+"""A column of lists as levels, with one for each item."""
+
+import numpy as np
+import pyarrow as pa
+
+from outfold.core.arrays import is_list
+from outfold.core.errors import OutfoldError
+from outfold.inprocess.columns import Coded, Column
+from outfold.inprocess.faults import Faults
+from outfold.inprocess.levels import Levels, normalized
+from outfold.inprocess.work import blocks, in_parallel
+from outfold.inputs import refusals
+from outfold.inputs.refusals import WrongValue
+from outfold.serving.arrow_items import CodedItems, Items, Pieces
+from outfold.spec import lists
+
+_ROWS_AT_ONCE = 2**17
+
+
+def cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
+    if is_list(column.type):
+        items = Column.of(name, pa.array([], column.type.value_type))
+        if items.kind in ("float", "time") or pa.types.is_decimal(column.type.value_type):
+            raise OutfoldError(refusals.no_items(name, str(column.type)))
+    else:
+        whole = Column.of(name, column)
+        faults = Faults()
+        faults.note_inexact("feature", whole)
+        faults.refuse()
+        column = pa.chunked_array([whole.text()])
+    try:
+        return Pieces.of(column.combine_chunks(), split)
+    except OutfoldError as error:
+        raise OutfoldError(f"feature {name!r}: {error}") from None
+
+
+def as_levels(name: str, pieces: Pieces, normalize: bool) -> Levels:
+    def text_of(distinct: pa.Array) -> pa.Array:
+        texts = Column.of(name, distinct).text()
+        return normalized(texts) if normalize else texts
+
+    def code(rows: slice) -> CodedItems:
+        return pieces.of_rows(rows).as_items(text_of)
+
+    parts = in_parallel(code, blocks(pieces.rows, _ROWS_AT_ONCE), len(pieces.row))
+    sizes = np.concatenate([part.sizes for part in parts])
+    _refuse_long_lists(name, pieces, sizes)
+    return Levels.of(_coded_alike(parts), Items.of_sizes(sizes))
+
+
+def _coded_alike(parts: list[CodedItems]) -> Coded:
+    """Each part has numbered its own texts."""
+    texts = Coded.of(pa.concat_arrays([part.distinct for part in parts]))
+    ends = np.cumsum([len(part.distinct) for part in parts])
+    new_codes = np.split(texts.codes, ends[:-1])
+    codes = [new.take(part.codes) for new, part in zip(new_codes, parts, strict=True)]
+    return Coded(texts.distinct, np.concatenate(codes))
+
+
+def _refuse_long_lists(name: str, pieces: Pieces, sizes: np.ndarray) -> None:
+    too_long = np.flatnonzero(sizes > lists.MOST_ITEMS)
+    if len(too_long):
+        example = str(pieces.values.filter(pieces.row == too_long[0])[:40].to_pylist())
+        refusals.refuse_wrong_values([WrongValue("feature", name, example, len(too_long), lists.TOO_MANY)])
