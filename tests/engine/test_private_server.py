@@ -100,6 +100,7 @@ def test_a_local_spark_asks_a_second_client_for_a_secret_that_no_process_shows(s
             said = answers.read(length - 9)
     assert kind == rpc_failure
     assert b"Sasl" in said or b"AuthRpcHandler" in said
-    shown = [part for child in psutil.Process().children(recursive=True) for part in child.cmdline()]
+    children = psutil.Process().children(recursive=True)  # Spark's launcher leaves a zombie among them
+    shown = [part for child in children for part in child.as_dict(["cmdline"], ad_value=[])["cmdline"]]
     assert "spark.authenticate=true" in shown
     assert "authenticate.secret" not in str([shown, spark.sparkContext.getConf().getAll()])
