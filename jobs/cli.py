@@ -177,6 +177,5 @@ def _cause(error: Exception) -> str:
         if details := grpc_details(error):
             causes.append(details[:400])
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
-    return "\n".join(
-        [*(lines[:1] or [type(error).__name__]), *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."]
-    )
+    headline = lines[0] if lines else type(error).__name__
+    return "\n".join([headline, *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."])

@@ -69,8 +69,9 @@ def _refuse_split_entities(rows: Rows, folds: Folds, described: str) -> None:
 def _stratified(rows: Rows, hashes: np.ndarray, count: int) -> np.ndarray:
     """Each label's ids, in the order of their hashes, are cut into `count` equal runs."""
     y = rows.labels[rows.plan.targets[0]].y
-    strata = [np.isnan(y[0])]
-    strata += [y[0] == 0, y[0] == 1] if len(y) == 1 else [of_class == 1 for of_class in y]
+    columns = [1 - y[0], y[0]] if len(y) == 1 else y  # one for each label
+    has_no_label = np.isnan(y[0])
+    strata = [has_no_label, *(column == 1 for column in columns)]
 
     fold = np.empty(rows.count, np.int32)
     distinct_ids = 0

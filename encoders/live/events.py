@@ -69,9 +69,10 @@ def _standing(held: Label | None, new: Label | None) -> Label | None:
     """The later label time wins, so that a message that is sent again cannot undo a correction."""
     if held is None or new is None:
         return held or new
-    if new[1] is None or tuple(held) == tuple(new):
+    (_, held_time), (_, new_time) = held, new
+    if new_time is None or tuple(held) == tuple(new):
         return held
-    return new if held[1] is None or new[1] >= held[1] else held
+    return new if held_time is None or new_time >= held_time else held
 
 
 def id_of(key: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import pyarrow as pa
 
@@ -280,6 +280,12 @@ class Live:
                 are_several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
                 texts[column] = set(map(matchers[column].text, values if are_several else [values]))
             return writer.forget(texts)
+
+    def __reduce__(self) -> NoReturn:
+        raise OutfoldError(
+            "live rates cannot be copied or pickled, since a copy would miss later events. To share them among "
+            "processes, keep them in Redis, and let each one attach with `outfold.Live(url, name=...)`."
+        )
 
     def _encode(self, rows: Sequence[Row]) -> list[dict[str, float | None]]:
         setup, reader, tracks, _, encoder = self._model

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.live.events import OF_VERSION, RELABELLED, Event
+from outfold.live.events import OF_VERSION, RELABELLED, Event, Label
 from outfold.live.writing import Writer
 from outfold.serving.header import Header
 
@@ -57,7 +57,14 @@ def _what_stays(event: Event, header: Header) -> Iterator[Event]:
     elif cut is None or event.time >= cut:
         yield event
     elif any(source.label_time for source in header.plan.targets):
-        labels = [label if label and (label[1] is None or label[1] >= cut) else None for label in event.labels]
+        labels = [_unless_known_before(cut, label) for label in event.labels]
         yield event._replace(parts=None, labels=labels, origin=OF_VERSION)
     elif event.origin == RELABELLED:
         yield event
+
+
+def _unless_known_before(cut: int, label: Label | None) -> Label | None:
+    if label is None:
+        return None
+    _, known_at = label
+    return label if known_at is None or known_at >= cut else None

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,11 @@ def rates(rows=2, cut=None, **changes):
 def sums(live, minute, shop="a"):
     encoded = live.encode({"t": at(minute), "shop": shop, "card": "c"})
     return encoded["shop_n"], encoded["shop_sum"]
+
+
+def test_a_copy_that_would_miss_later_events_is_refused():
+    with pytest.raises(OutfoldError, match="keep them in Redis"):
+        pickle.dumps(rates().live())
 
 
 def test_an_event_counts_once_and_from_its_own_time(place):

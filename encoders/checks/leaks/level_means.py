@@ -143,7 +143,8 @@ def _match(seen: pd.DataFrame, prior: float, of_classes: bool) -> str | None:
         return None
     spread = np.abs(_within(seen["value"].to_numpy(), seen["level"])).max()
     one_value_a_level = spread <= 1e-9 * np.ptp(seen["value"].to_numpy())
-    others = seen[seen["n"] > 1].assign(n=lambda rows: rows["n"] - 1, total=lambda rows: rows["total"] - rows["y"])
+    not_alone = seen[seen["n"] > 1]
+    others = not_alone.assign(n=not_alone["n"] - 1, total=not_alone["total"] - not_alone["y"])
     if not one_value_a_level:
         statistic = _match_row_by_row(others, prior, of_classes)
         return statistic and f"leave-one-out {statistic}"
