@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.engine import comet
 from outfold.engine.columns import own
 from outfold.engine.embedded import is_embedded
 
@@ -22,7 +23,15 @@ def failing_where(df: DataFrame, conditions: Sequence[Column], message: str) -> 
         # It gives the partition only as a column. It would also raise on a batch of no rows, which a filter drops.
         with_rows = df.withColumn(_PARTITION, partition).where(F.col(_PARTITION) >= 0)
         df, partition = with_rows.withColumn(_PARTITION, partition), F.col(_PARTITION)
-    failure = F.raise_error(F.concat(F.lit(f"{message} Partition: "), partition.cast("string"))).cast("string")
-    for condition in reversed(conditions):
-        failure = F.when(condition, failure)
+    text = F.concat(F.lit(f"{message} Partition: "), partition.cast("string"))
+    if comet.runs(df):  # it has no `raise_error`, but it fails on a text that is not hexadecimal, and quotes it
+        failure = F.to_binary(_if_all(conditions, text), F.lit("hex"))
+    else:
+        failure = _if_all(conditions, F.raise_error(text).cast("string"))
     return df.where(failure.isNull()).drop(_PARTITION)
+
+
+def _if_all(conditions: Sequence[Column], value: Column) -> Column:
+    for condition in reversed(conditions):
+        value = F.when(condition, value)
+    return value

@@ -43,6 +43,11 @@ class Plan(NamedTuple):
                 in_last = sizes[table]
         return cls(sizes, broadcasts, held)
 
+    @classmethod
+    def one_each(cls, sizes: Sequence[int], page: float) -> "Plan":
+        """Every level table in a broadcast of its own, whatever the budget."""
+        return cls(sizes, [[table] for table in range(len(sizes))], sum(sizes) + page * len(sizes))
+
     @property
     def shuffled(self) -> list[int]:
         """The level tables that did not fit."""

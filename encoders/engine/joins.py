@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine import broadcasts
+from outfold.engine import broadcasts, comet
 from outfold.engine.columns import ROW_POSITION, col, named, own
 from outfold.engine.differences import beside_few
 from outfold.engine.embedded import is_embedded
@@ -64,8 +64,14 @@ def joined(
         levels = _hashed_levels(source, range(len(tables))).hint("broadcast" if plan.broadcasts else "merge")
         return _in_long_form(df, tables, levels, picks)
 
+    labels, level_counts = [table.label for table in tables], [table.levels for table in tables]
+    plan = broadcasts.Plan.one_each(sizes, workspace.page)
+    if plan.held <= budget and comet.runs(df):
+        workspace.steps += plan.described(labels, level_counts)
+        return _natively(df, source, tables, picks, workspace)
+
     plan = broadcasts.Plan.of(sizes, budget, workspace.page)
-    workspace.steps += plan.described([table.label for table in tables], [table.levels for table in tables])
+    workspace.steps += plan.described(labels, level_counts)
 
     # Shuffles come first, while the rows are still narrow.
     for index in plan.shuffled:
@@ -84,17 +90,12 @@ def _on_text(
     df: DataFrame, source: DataFrame, tables: Sequence[LevelTable], picks: Picks, workspace: Workspace
 ) -> DataFrame:
     """The embedded engine joins on text as quickly as on a hash, and has no broadcasts to plan."""
-    index_column, *others = source.columns
-    names = [own("level", name) for name in (index_column, "hash", *others)]
-    levels, picked = source.select(index_column, F.lit(0), *others).toDF(*names), picks(_of_level)
+    levels = _text_levels(source)
     if len(tables) > 2 and not workspace.outlives_frames:  # a small frame spends most of its time in planning
         levels = workspace.keep(levels)
 
     def join(rows: DataFrame, index: int, key: Column) -> DataFrame:
-        of_table = levels.where(_of_level(index_column) == index)
-        matched = beside_few(rows, of_table, _of_level("level").eqNullSafe(key))
-        values = [value.alias(own(name, index)) for name, value in picked.items()]
-        return matched.select("*", *values).drop(*names)
+        return _join_on_text(rows, key, index, levels.where(_of_level("table") == index), picks)
 
     def join_some(indices: range, numbered: DataFrame) -> DataFrame:
         keys = {own("key", index): tables[index].key for index in indices}
@@ -110,6 +111,30 @@ def _on_text(
     for index, table in enumerate(tables):
         df = workspace.chained(join(df, index, table.key), operators=4)
     return df
+
+
+def _natively(
+    df: DataFrame, source: DataFrame, tables: Sequence[LevelTable], picks: Picks, workspace: Workspace
+) -> DataFrame:
+    """Comet builds a hash table in every task, so no join is given more levels than its own."""
+    levels = _text_levels(source)
+    for index, table in enumerate(tables):
+        of_table = comet.as_native_input(levels.where(_of_level("table") == index))
+        df = workspace.chained(_join_on_text(df, table.key, index, of_table, picks), operators=4)
+    return df
+
+
+def _text_levels(source: DataFrame) -> DataFrame:
+    """Under working names, and with a `hash` that only says that a level was found."""
+    index, *others = source.columns
+    names = [own("level", name) for name in ("table", "hash", *others)]
+    return source.select(index, F.lit(0), *others).toDF(*names)
+
+
+def _join_on_text(df: DataFrame, key: Column, index: int, levels: DataFrame, picks: Picks) -> DataFrame:
+    matched = beside_few(df, levels, _of_level("level").eqNullSafe(key))
+    picked = {own(name, index): value for name, value in picks(_of_level).items()}
+    return matched.select("*", *named(picked)).drop(*levels.columns)
 
 
 def _hash(level: Column, index: Column | int) -> Column:
