@@ -16,7 +16,7 @@ from outfold.engine.columns import mean, named, own, pick
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Aggregate, Tally
 from outfold.state.timeline import time_of
-from outfold.stats import decay, latest_times
+from outfold.stats import ages, decay, latest_times
 from outfold.stats.decay import Decay
 
 
@@ -86,5 +86,5 @@ def _sums_by_viewpoint(rows: Rows, tally: Tally, chosen: Rows, rule: Visibility,
     sums = {name: F.sum(value) for name, value in measures.items()}
     if tally.horizon.times:
         seen = latest_times.within_times(seen, tally, [*asked])
-        sums["age"] = latest_times.age(F.max("moment"), F.col("viewpoint"))
+        sums["age"] = ages.age(F.max("moment"), F.col("viewpoint"))
     return seen.groupBy(*asked).agg(*named(sums))

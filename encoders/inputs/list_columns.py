@@ -39,7 +39,12 @@ def items(field: T.StructField, plan: Plan) -> Column:
     texts = _pieces(field, plan.lists[field.name])
     if field.name in plan.normalized:
         texts = F.transform(texts, lambda text: level_columns.normalized(text))
-    return F.array_distinct(F.array_remove(texts, ""))
+    return F.array_except(texts, F.array(F.lit(""), F.lit(None).cast("string")))
+
+
+def as_given(field: T.StructField) -> Column:
+    """An array of texts that determines the row's items, and is quicker to make."""
+    return col(field.name).cast("array<string>") if is_array(field) else F.array(key_columns.text(field))
 
 
 def exploded(df: DataFrame, name: str, plan: Plan) -> DataFrame:
@@ -64,11 +69,11 @@ def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
 
 
 def _pieces(field: T.StructField, split: str) -> Column:
-    """An array of texts, none of them null."""
+    """An array of texts."""
     if isinstance(field.dataType, T.ArrayType):
         if not isinstance(field.dataType.elementType, _ITEM_TYPES):
             raise OutfoldError(refusals.no_items(field.name, field.dataType.simpleString()))
-        return F.array_compact(col(field.name).cast("array<string>"))
+        return as_given(field)
     text = key_columns.text(field)
     if split == lists.WORDS:
         return F.split(text, f"[{literally(lists.WORD_BREAKS)}]+")

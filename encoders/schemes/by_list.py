@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pyspark.sql import Column
 
-from outfold.inputs import list_columns
 from outfold.inputs.rows import Rows
 from outfold.stats import pooling
 from outfold.stats.visible import VisibleSums
@@ -30,4 +29,4 @@ def digest_of(rows: Rows, column: str, positions: Sequence[Column]) -> Column:
     standpoint = [*positions, *(rows.key([name]) for name in rows.plan.beside(column))]
     if rows.spec.noise:
         standpoint.append(rows.key(rows.id))
-    return pooling.digest_of(list_columns.items(rows.df.schema[column], rows.plan), standpoint)
+    return pooling.digest_of(rows.df.schema[column], standpoint)

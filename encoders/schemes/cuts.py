@@ -48,16 +48,15 @@ class Cuts:
         """A span adds its measures as it begins, and takes them away as it ends."""
         timeline = Timeline(self.rows, tally)
         label, *provisional = timeline.spans
-        wait = duration(self.scheme.lag) + duration(tally.source.delay)
+        wait = self._usual_wait(tally)
         may_be_late = bool(tally.source.label_time)
 
         amounts = packing.pack(label.measures)
-        begins = self._usual_event(label.after, amounts, wait, may_be_late)
-        events = [begins._replace(meaning=_meanings(tally, packing))]
+        events = [self.beginning(tally, amounts)._replace(meaning=_meanings(tally, packing))]
         if awaited := tally.source.awaits:
-            usual_wait = min(duration(awaited.delay), tally.horizon.reach)
+            stay = min(duration(awaited.delay), tally.horizon.reach)
             may_differ = bool(awaited.label_time or timeline.window)
-            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + int(usual_wait), may_differ))
+            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + int(stay), may_differ))
         elif timeline.window:
             events.append(self._usual_event(_end_of(label), _negated(amounts), wait + timeline.window, may_be_late))
         for span in provisional:
@@ -65,6 +64,14 @@ class Cuts:
             events.append(Event(self._counts_from(span.after), amounts, may_detach=True))
             events.append(Event(self._counts_from(_end_of(span)), _negated(amounts), may_detach=True))
         return events
+
+    def beginning(self, tally: Tally, amounts: Mapping[str, Column]) -> Event:
+        """The event from which a row's own label counts."""
+        label, *_ = Timeline(self.rows, tally).spans
+        return self._usual_event(label.after, amounts, self._usual_wait(tally), bool(tally.source.label_time))
+
+    def _usual_wait(self, tally: Tally) -> int:
+        return duration(self.scheme.lag) + duration(tally.source.delay)
 
     def _usual_event(self, instant: Column, amounts: Mapping[str, Column], ahead: int, may_be_late: bool) -> Event:
         """One that usually lies so far `ahead` of its own row's cut."""

@@ -16,7 +16,7 @@ from outfold.schemes.cuts import Cuts
 from outfold.spec.plan import Grouping, Plan, Tally, groupings_of
 from outfold.spec.sources import Source
 from outfold.state.timeline import Timeline, time_of
-from outfold.stats import narrowing
+from outfold.stats import ages, narrowing
 from outfold.stats.decay import Decay
 from outfold.stats.decayed_sums import DecayedSums
 from outfold.stats.entity_sums import EntityPacking, EntitySums
@@ -68,20 +68,27 @@ def _sharing_shuffles(plan: Plan) -> list[list[Tally]]:
 
 
 def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
-    packings = dict(zip(tallies, _fit_packings(cuts.rows, tallies, _measures_of_rows), strict=True))
+    summed = [tally for tally in tallies if not ages.is_age(tally)]
+    packings = dict(zip(summed, _fit_packings(cuts.rows, summed, _measures_of_rows), strict=True))
     windows = {tally: packing for tally, packing in packings.items() if not tally.horizon.times}
     latest = _latest_times(cuts, {tally: packing for tally, packing in packings.items() if tally.horizon.times})
 
-    events = _events(cuts, [*windows], [*windows.values()]) or [Event(cuts.of_row, {}, ahead=0)]
+    events = _events(cuts, [*windows], [*windows.values()])
     accumulators = accumulators_of(windows.values())
+    for tally in filter(ages.is_age, tallies):
+        amounts = ages.amounts(tally, _time_if_counted(cuts.rows, tally.source))
+        events.append(cuts.beginning(tally, amounts))
+        accumulators += amounts
     for of_source in latest.values():
         accumulators += of_source.accumulators
-    summer = PlainSums(events, accumulators, latest_times=[*latest.values()])
+    summer = PlainSums(events or [Event(cuts.of_row, {}, ahead=0)], accumulators, latest_times=[*latest.values()])
     frame, readers = add_with_overall(frame, cuts.rows, tallies, cuts.of_row, summer, workspace, cuts.listed_if_few())
 
     def sums_of(tally: Tally, grouping: Grouping) -> Sums:
+        if ages.is_age(tally):
+            return ages.sums(tally, readers[grouping], cuts.of_row)
         if tally.horizon.times:
-            return latest[tally.source].sums(tally, readers[grouping], cuts.of_row)
+            return latest[tally.source].sums(tally, readers[grouping])
         return windows[tally].unpack(readers[grouping])
 
     return frame, [partial(sums_of, tally) for tally in tallies]
@@ -92,9 +99,13 @@ def _latest_times(cuts: Cuts, packings: Mapping[Tally, Packing]) -> dict[Source,
     for source in dict.fromkeys(tally.source for tally in packings):
         tallies = [tally for tally in packings if tally.source == source]
         packing = packings[tallies[0]]
-        time = F.when(cuts.rows.labels(source).weight > 0, time_of(cuts.rows))
+        time = _time_if_counted(cuts.rows, source)
         by_source[source] = LatestTimes(tallies, packing, cuts.events(tallies[0], packing), time)
     return by_source
+
+
+def _time_if_counted(rows: Rows, source: Source) -> Column:
+    return F.when(rows.labels(source).weight > 0, time_of(rows))
 
 
 def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:

@@ -122,7 +122,7 @@ def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace
             frame, values = joined.frame, {column.name: joined.value(column) for column in columns}
             continue
         beside = [bin_columns.level_text(df.schema[other], header.edges) for other in plan.beside(name)]
-        digest = pooling.digest_of(list_columns.items(df.schema[name], plan), beside)
+        digest = pooling.digest_of(df.schema[name], beside)
         items = list_columns.exploded(df.withColumn(pooling.DIGEST, digest), name, plan)
         joined = JoinedLevels.of(items, header, part, levels, share)
         of_item = {column: joined.value(column) for column in columns}

@@ -17,7 +17,7 @@ from outfold.inputs.rows import Rows
 from outfold.spec.plan import Tally
 from outfold.state import groupings, open_rows
 from outfold.state.timeline import Span, Timeline, time_of
-from outfold.stats import decay, entity_sums, latest_times
+from outfold.stats import ages, decay, entity_sums, latest_times
 from outfold.stats.classes import class_index_of, class_of, each_class, of_class, stored_sums
 from outfold.stats.decay import Decay
 
@@ -105,7 +105,7 @@ class Spans:
             return self.frame
         counting, level = self.unexpired(cut).frame.where(F.col("after") < cut), ["grouping", "level"]
         if self.tally.horizon.times:
-            age = latest_times.age(F.max("moment"), F.lit(cut)).alias("age")
+            age = ages.age(F.max("moment"), F.lit(cut)).alias("age")
             sums = [F.sum(name).alias(name) for name in self.measures]
             return latest_times.within_times(counting, self.tally, level).groupBy(*level).agg(*sums, age)
         if self.tally.source.entity:

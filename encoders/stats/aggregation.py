@@ -22,7 +22,7 @@ from outfold.aggregates.sums import Sums
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
 from outfold.engine.arithmetic import SPARK
-from outfold.engine.columns import named, pick, stacked
+from outfold.engine.columns import named, own, pick, stacked
 from outfold.engine.differences import ratio
 from outfold.engine.workspace import Workspace
 from outfold.inputs.rows import Rows
@@ -79,9 +79,7 @@ class Statistics:
         if spec.entity:
             packed = stacked(map(partial(_packed_entities, rows), tallies, units, packings))
         else:
-            # Packed before the rows are multiplied by the groupings, so that it is done once.
-            amounts = named({"cell": cell} | amounts_of(rows, packings))
-            packed = in_each_level(rows, groupings, lambda df, keys: df.select(keys, *amounts))
+            packed = _packed_rows(rows, groupings, {"cell": cell} | amounts_of(rows, packings))
         statistics = cls._aggregate(tallies, packed, packings, cells, workspace)
         return [replace(each, units=its_units) for each, its_units in zip(statistics, units, strict=True)]
 
@@ -171,6 +169,13 @@ def _units(rows: Rows, tally: Tally, groupings: Sequence[Grouping], cell: Column
     means = {name: ratio(F.sum(F.col(name) * F.col("trials")), F.sum("trials")) for name in labels}
     once = dict.fromkeys(["weight", "trials"], F.lit(1.0))
     return units.groupBy("grouping", "level", "entity", "cell").agg(*named(means)).withColumns(once)
+
+
+def _packed_rows(rows: Rows, groupings: Sequence[Grouping], amounts: Mapping[str, Column]) -> DataFrame:
+    """The amounts are worked out once, before a row is multiplied by its groupings and its items."""
+    with_amounts = rows.df.withColumns({own("adds", name): amount for name, amount in amounts.items()})
+    carried = [F.col(own("adds", name)).alias(name) for name in amounts]
+    return in_each_level(replace(rows, df=with_amounts), groupings, lambda df, keys: df.select(keys, *carried))
 
 
 def _packed_entities(rows: Rows, tally: Tally, units: DataFrame, packing: Packing) -> DataFrame:

@@ -2,16 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import one_row_each
+from outfold.engine.columns import one_row_each, total
 from outfold.inputs.rows import Rows
 from outfold.stats.buckets import Buckets
 
 Totals = dict[str, int]  # of each accumulator
+
+_PEAK = "peak_"
+
+
+def peak(name: str) -> str:
+    """The name of an accumulator that keeps the greatest of its amounts in place of their sum. None is below 0."""
+    return _PEAK + name
+
+
+def accumulated(accumulator: str, amounts: str) -> Column:
+    """An aggregate of a column."""
+    return F.max(amounts) if accumulator.startswith(_PEAK) else F.sum(amounts)
+
+
+def combined(accumulator: str, amounts: Sequence[Column]) -> Column:
+    return reduce(F.greatest, amounts) if accumulator.startswith(_PEAK) else total(amounts)
 
 
 class Event(NamedTuple):
@@ -82,7 +99,7 @@ class EventTotals(NamedTuple):
         return one_row_each(self.rows.df, records, *carried).where(F.col("at").isNotNull())
 
     def _sums(self) -> list[Column]:
-        return [F.sum(accumulator).alias(accumulator) for accumulator in self.accumulators]
+        return [accumulated(name, name).alias(name) for name in self.accumulators]
 
     def _accumulated(self, changes: Iterable[Row], places: Iterable[int]) -> Iterator[tuple[int, Totals]]:
         """Each of the rising places, with the sum of the changes `at` an earlier one."""
@@ -91,5 +108,9 @@ class EventTotals(NamedTuple):
         for place in places:
             while latest_first and latest_first[-1].at < place:
                 change = latest_first.pop()
-                totals = {accumulator: value + change[accumulator] for accumulator, value in totals.items()}
+                totals = {name: _after(name, value, change[name]) for name, value in totals.items()}
             yield place, totals
+
+
+def _after(accumulator: str, value: int, change: int) -> int:
+    return max(value, change) if accumulator.startswith(_PEAK) else value + change

@@ -1,4 +1,4 @@
-"""Running sums over only a level's latest few times, or its earliest.
+"""Running sums over only a level's latest few times.
 
 A row's time counts until it is *pushed out*: until so many later times of its level have become visible. That moment
 is found on a narrow table, and then the row is one that begins and ends like any other.
@@ -12,18 +12,18 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.outputs import EARLIEST
 from outfold.aggregates.sums import Sums
-from outfold.engine.columns import one_row_each
+from outfold.engine.columns import named, one_row_each
 from outfold.spec.plan import Tally
 from outfold.stats.events import Event
 from outfold.stats.packing import Packing, ReadAccumulator
 from outfold.stats.running_sums import Shuffle
 
-_MOMENT = "moment"  # among the accumulators of a source with no label: the one time that counts
+_MOMENT = "moment"  # a row's own time
 
 
 @dataclass(frozen=True)
 class LatestTimes:
-    """For the tallies of one source that have `times`."""
+    """For the tallies of one source that have `times` and read a label."""
 
     tallies: Sequence[Tally]
     packing: Packing  # of the events' amounts
@@ -32,35 +32,42 @@ class LatestTimes:
 
     @property
     def accumulators(self) -> list[str]:
-        return [_of_tally(name, tally) for tally in self.tallies for name in self._amounts]
+        return [_of_tally(name, tally) for tally in self.tallies for name in self.packing.accumulators]
 
-    def sums(self, tally: Tally, read: ReadAccumulator, cut: Column) -> Sums:
-        sums = self.packing.unpack(lambda accumulator: read(_of_tally(accumulator, tally)))
-        if _MOMENT not in self._amounts:
-            return sums
-        return Sums({**sums.measures, "age": F.when(sums.n > 0, age(read(_of_tally(_MOMENT, tally)), cut))})
+    def sums(self, tally: Tally, read: ReadAccumulator) -> Sums:
+        return self.packing.unpack(lambda accumulator: read(_of_tally(accumulator, tally)))
 
     def changes(self, shuffle: Shuffle) -> DataFrame | None:
         """How the accumulators of a `level` change `at` each position. It is None if no tally has such levels."""
         rows = shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
         if rows is None:
             return None
+        steps = self._steps(rows, shuffle)
+        changes = self._in_any_order(steps) if self.tallies[0].source.label_time else self._in_turn(steps)
+        return changes.groupBy("level", "at").agg(*_sums(self.accumulators))
+
+    def _in_turn(self, steps: DataFrame) -> DataFrame:
+        """Times become visible in their own order, in one step each. So each pushes out the one so many before it."""
+        by_time = Window.partitionBy("level").orderBy(_MOMENT)
+        changes = {}
+        for tally in self.tallies:
+            for name in self.packing.accumulators:
+                pushed_out = F.coalesce(F.lag(name, tally.horizon.times).over(by_time), F.lit(0))
+                changes[_of_tally(name, tally)] = F.col(name) - pushed_out
+        return steps.select("level", "at", *named(changes))
+
+    def _in_any_order(self, steps: DataFrame) -> DataFrame:
+        """A label that comes late may have been pushed out before it is known, and then it never counts."""
         nothing = dict.fromkeys(self.accumulators, F.lit(0).cast("long"))
         records = []
         for tally in self.tallies:
             pushed_out = F.col(_pushed_out(tally.horizon.times))
             ever_counts = pushed_out.isNull() | (F.col("at") < pushed_out)
-            amounts = {_of_tally(name, tally): F.col(name) for name in self._amounts}
+            amounts = {_of_tally(name, tally): F.col(name) for name in self.packing.accumulators}
             taken_away = {name: -amount for name, amount in amounts.items()}
             records.append({"at": F.when(ever_counts, F.col("at"))} | nothing | amounts)
             records.append({"at": F.when(ever_counts, pushed_out)} | nothing | taken_away)
-        changes = one_row_each(self._with_ends(self._steps(rows, shuffle)), records, "level")
-        return changes.where(F.col("at").isNotNull()).groupBy("level", "at").agg(*_sums(self.accumulators))
-
-    @property
-    def _amounts(self) -> list[str]:
-        tells_time = self.tallies[0].source.target is None
-        return [*self.packing.accumulators, _MOMENT] if tells_time else self.packing.accumulators
+        return one_row_each(self._with_ends(steps), records, "level").where(F.col("at").isNotNull())
 
     def _steps(self, rows: DataFrame, shuffle: Shuffle) -> DataFrame:
         """The events' amounts by `level`, by their rows' `moment` and by where they are `at`."""
@@ -74,10 +81,6 @@ class LatestTimes:
     def _with_ends(self, steps: DataFrame) -> DataFrame:
         """With the position at which each step's time is pushed out of each tally, or null if it never is."""
         all_times, at = [tally.horizon.times for tally in self.tallies], F.col("at")
-        if not self.tallies[0].source.label_time:  # times become visible in their own order, in one step each
-            by_time = Window.partitionBy("level").orderBy(_MOMENT)
-            ends = {times: F.lag(at) if times == EARLIEST else F.lead(at, times) for times in all_times}
-            return steps.withColumns({_pushed_out(times): end.over(by_time) for times, end in ends.items()})
 
         # K later times are visible as soon as one of them is, together with K - 1 that are later still.
         later = Window.partitionBy("level").orderBy("back").rangeBetween(Window.unboundedPreceding, -1)
@@ -87,11 +90,6 @@ class LatestTimes:
             with_the_later = F.when(fewer.isNotNull(), F.greatest(at, fewer))
             steps = steps.withColumn(_pushed_out(times), F.min(with_the_later).over(later))
         return steps
-
-
-def age(moment: Column, cut: Column) -> Column:
-    """In seconds."""
-    return (cut - moment).cast("double") / 1e6
 
 
 def rank(tally: Tally, keys: Sequence[str]) -> Column:
@@ -112,7 +110,7 @@ def _of_tally(accumulator: str, tally: Tally) -> str:
 
 
 def _pushed_out(times: int) -> str:
-    return "after_earliest" if times == EARLIEST else f"pushed_out{times}"
+    return f"pushed_out{times}"
 
 
 def _sums(names: Sequence[str]) -> list[Column]:

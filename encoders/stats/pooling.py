@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from outfold.engine.assertions import failing_where
 from outfold.engine.columns import named, own
 from outfold.engine.long_form import CHANGED
-from outfold.inputs.list_columns import IS_FIRST_ITEM
+from outfold.inputs.list_columns import IS_FIRST_ITEM, as_given
 from outfold.spec.plan import OutputColumn
 
 DIGEST = own("list_digest")
@@ -33,13 +34,15 @@ class Items(NamedTuple):
         pools = {working_name(column): _pooled(column) for column in values}
         narrow = self.frame.select(F.col(DIGEST).alias(_POOLED_FOR), IS_FIRST_ITEM, *named(of_item))
         by_row = narrow.groupBy(_POOLED_FOR).agg(*named(pools))
-        joined = df.join(by_row.hint("merge"), self.digest == F.col(_POOLED_FOR), how="left")
-        return failing_where(joined, [F.col(_POOLED_FOR).isNull()], CHANGED).drop(_POOLED_FOR)
+        asking = df.withColumn(DIGEST, self.digest)  # as a key of the join, it would be worked out three times
+        joined = asking.join(by_row.hint("merge"), F.col(DIGEST) == F.col(_POOLED_FOR), how="left")
+        return failing_where(joined, [F.col(_POOLED_FOR).isNull()], CHANGED).drop(DIGEST, _POOLED_FOR)
 
 
-def digest_of(items: Column, standpoint: Sequence[Column]) -> Column:
+def digest_of(field: T.StructField, standpoint: Sequence[Column]) -> Column:
     """What an item gets may depend on the item and on the row's `standpoint`, and on nothing else."""
-    asked = F.concat(F.array(*(each.cast("string") for each in standpoint), F.lit("")), F.coalesce(items, F.array()))
+    texts = F.array(*(each.cast("string") for each in standpoint), F.lit(""))
+    asked = F.concat(texts, F.coalesce(as_given(field), F.array()))
     return F.unhex(F.sha2(F.to_json(asked), 256))
 
 

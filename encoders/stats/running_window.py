@@ -13,11 +13,11 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from outfold.engine import engine_of
-from outfold.engine.columns import named, one_row_each, own, stacked, total
+from outfold.engine.columns import named, one_row_each, own, stacked
 from outfold.engine.differences import from_arrow
 from outfold.stats import interleaving
 from outfold.stats.buckets import Buckets
-from outfold.stats.events import BucketOffset, Event, EventTotals
+from outfold.stats.events import BucketOffset, Event, EventTotals, accumulated, combined
 from outfold.stats.latest_times import LatestTimes
 from outfold.stats.running_sums import AddSums, Shuffle
 
@@ -127,9 +127,8 @@ class RunningWindow:
         for accumulator in self.accumulators:
             for frame_number, indices in enumerate(self._inline_events(accumulator).values()):
                 amounts = [F.when(self._is_inline(at), self.events[at].amount(accumulator)) for at in indices]
-                added[_amount(frame_number, accumulator)] = total(
-                    F.coalesce(each, nothing) for each in amounts or [nothing]
-                )
+                amounts = [F.coalesce(each, nothing) for each in amounts] or [nothing]
+                added[_amount(frame_number, accumulator)] = combined(accumulator, amounts)
         return self._placed(frame).withColumns(added)
 
     def _detached_rows(self) -> DataFrame:
@@ -187,17 +186,17 @@ class RunningWindow:
                 meanings = tuple(self.events[at].meaning.get(accumulator, amounts) for at in indices)
                 name = name_of.setdefault((ahead, meanings) if are_all_inline else amounts, f"{amounts}_before")
                 if name not in frames:
-                    frames[name] = self._sum_before(amounts, ahead)
+                    frames[name] = self._sum_before(accumulator, amounts, ahead)
                 terms.append(F.col(name))
-            sums[names[accumulator]] = total(terms)
+            sums[names[accumulator]] = combined(accumulator, terms)
         return df.withColumns(frames).withColumns(sums)
 
-    def _sum_before(self, amounts: str, ahead: int) -> Column:
+    def _sum_before(self, accumulator: str, amounts: str, ahead: int) -> Column:
         """The sum over the rows whose event, lying so far `ahead` of them, is strictly before this row."""
         in_level = Window.partitionBy(_HASH, _LEVEL, _BUCKET).orderBy(_POSITION)
 
         def between(start: int, end: int) -> Column:
-            return F.coalesce(F.sum(amounts).over(in_level.rangeBetween(start, end)), F.lit(0))
+            return F.coalesce(accumulated(accumulator, amounts).over(in_level.rangeBetween(start, end)), F.lit(0))
 
         if self.discrete:
             return between(Window.unboundedPreceding, -ahead - 1)

@@ -117,7 +117,7 @@ def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, shuffl
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 2)
     monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
     monkeypatch.setattr(running_sums, "MOST_SHUFFLES", shuffles)
-    features = [{"column": "k", "outputs": ["last_2", "since_first"]}, "j"]
+    features = [{"column": "k", "outputs": ["last_2", "since_first", "since_last"]}, "j"]
     settings, rows = BINARY | {"features": features, "scheme": AT_ONCE | {"label_time": "known"}}, some_rows(5)
     assert_close(table(fit(frame_of(spark, rows), Spec(**settings)).train), ActivityOracle(rows, settings).train())
 
