@@ -9,7 +9,14 @@ PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # uv leaves the compiling to Python, which would otherwise do it again in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs lint docs bench
+COMET = org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0
+WITH_COMET = --driver-class-path $(CURDIR)/build/comet/comet.jar --conf spark.plugins=org.apache.spark.CometPlugin \
+	--conf spark.shuffle.manager=org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager \
+	--conf spark.memory.offHeap.enabled=true --conf spark.memory.offHeap.size=8g
+COMET_PYTHON = OUTFOLD_ENGINE=spark PYSPARK_SUBMIT_ARGS='$(WITH_COMET) pyspark-shell' build/comet/bin/python
+COMET_SCENARIOS ?= kfold apply as_of
+
+.PHONY: demo demo-spark test test-ci test-wide test-all test-connect test-comet seaweedfs lint docs bench bench-comet
 
 # In an environment of its own, which has Spark's small client in place of Spark.
 demo: build/demo/.installed
@@ -29,7 +36,11 @@ test-ci test-wide: test-%: $(VENV)/.jars seaweedfs
 	OUTFOLD_ENGINE=embedded $(PYTEST) --tier $*
 	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder --tier $*
 
-test-all: lint docs test test-ci test-wide
+test-all: lint docs test test-ci test-wide test-comet
+
+test-comet: build/comet/comet.jar
+	$(COMET_PYTHON) -m pytest -m 'slow or not slow' tests/engine/under_comet.py tests/schemes/test_against_oracle.py \
+		tests/schemes/test_cases.py tests/schemes/test_activity.py tests/inputs/test_stability.py tests/inputs/test_folds.py
 
 test-connect: $(VENV)/.jars
 	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
@@ -59,6 +70,10 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.embedded
 	$(BIN)/python -m benchmarks.publishing
 	$(BIN)/python -m benchmarks.versions
+	$(MAKE) bench-comet
+
+bench-comet: build/comet/comet.jar
+	$(COMET_PYTHON) -m benchmarks.speed $(COMET_SCENARIOS)
 
 # The S3 store of the deployments' tests, unless there is a `weed` on the PATH.
 seaweedfs:
@@ -77,6 +92,16 @@ build/demo/.installed: setup.cfg | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/demo
 	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python build/demo/bin/python --editable '.[local,demo]'
 	touch $@
+
+# Comet is built for one release of Spark, so it has an environment of its own. spark-submit fetches the jar.
+build/comet/comet.jar: setup.cfg | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/comet
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python build/comet/bin/python --editable . \
+		pyspark==4.1.1 delta-spark==4.1.0 'pandas<3' pytest chispa polars 'duckdb>=1.4' adbc-driver-manager
+	touch build/comet/nothing.py
+	PATH=$(CURDIR)/build/comet/bin:$$PATH spark-submit --conf spark.jars.ivy=$(CURDIR)/build/comet/ivy \
+		--packages $(COMET) build/comet/nothing.py 2>build/comet/ivy.log || { cat build/comet/ivy.log; exit 1; }
+	cp build/comet/ivy/jars/*comet-spark-*.jar $@
 
 $(VENV)/.dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) '.[spark,demo,plots,models,dev]'

@@ -89,7 +89,7 @@ class Bench:
     def broadcasts(self) -> list[str]:
         """The sizes that Spark reports for the broadcasts of the latest query that had any."""
         for query in reversed(self._status("sql?length=10000&planDescription=false")):
-            nodes = [node for node in query["nodes"] if node["nodeName"] == "BroadcastExchange"]
+            nodes = [node for node in query["nodes"] if node["nodeName"].endswith("BroadcastExchange")]
             if sizes := [each["value"] for node in nodes for each in node["metrics"] if each["name"] == "data size"]:
                 return sizes
         return []

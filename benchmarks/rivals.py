@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyspark.ml.feature import StringIndexer, TargetEncoder
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 FOLDS, M = 5, 20.0
@@ -33,6 +33,24 @@ def per_fold_loop(df: DataFrame, features: Sequence[str]) -> DataFrame:
             own = own.join(rates, name, how="left").fillna({f"{name}_te": prior})
         pieces.append(own)
     return reduce(DataFrame.unionByName, pieces)
+
+
+def by_level_and_day(df: DataFrame, features: Sequence[str], delay: int, window: int) -> DataFrame:
+    """`as_of` with a daily refresh: sums by level and day, a window over the days, and a join back. Times are days."""
+    df = df.withColumn("day", F.floor(F.unix_seconds("ts") / 86_400))
+
+    def seen_by(*level: str) -> DataFrame:
+        days = df.groupBy(*level, "day").agg(F.count("*").alias("n"), F.sum("y").alias("total"))
+        visible = Window.partitionBy(*level).orderBy("day").rangeBetween(-delay - window, -delay - 1)
+        sums = [F.coalesce(F.sum(name).over(visible), F.lit(0)).alias(name) for name in ("n", "total")]
+        return days.select(*level, "day", *sums)
+
+    priors = seen_by().select("day", F.try_divide("total", "n").alias("prior"))
+    encoded = df.join(priors.hint("broadcast"), "day")
+    for name in features:
+        rate = (F.col("total") + M * F.col("prior")) / (F.col("n") + M)
+        encoded = encoded.join(seen_by(name), [name, "day"]).withColumn(f"{name}_te", rate).drop("n", "total")
+    return encoded.drop("day", "prior")
 
 
 def spark_ml(df: DataFrame, features: Sequence[str], output: Path) -> None:

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold import RateTable, Spec, tune
+from outfold import RateTable, Spec, fit, tune
 from outfold.core import limits
 from outfold.engine import joins, plans
 from outfold.inputs.stability import Tripwire
@@ -80,8 +80,16 @@ def job(bench: Bench) -> None:
     df = bench.read()
     bench.time("floor", lambda: bench.floor(DEFAULT, df, "delta"))
     bench.time("outfold fit", lambda: _fit_job(bench, bench.data()), "floor")
-    rates = RateTable.load(bench.spark, bench.out / "rates")
-    bench.time("apply", lambda: bench.write(rates.apply(df, allow_leakage=True), "delta"), "floor", fresh=False)
+
+
+def apply(bench: Bench) -> None:
+    df, place = bench.read(), bench.folder / f"rates-{bench.rows}"
+    if not place.exists():
+        with fit(df, DEFAULT) as fitted:
+            fitted.rates.save(place)
+    rates = RateTable.load(bench.spark, place)
+    bench.time("floor", lambda: bench.floor(DEFAULT, df))
+    bench.time("apply", lambda: bench.write(rates.apply(df, allow_leakage=True)), "floor")
 
 
 def nested(bench: Bench) -> None:
@@ -100,6 +108,12 @@ def as_of(bench: Bench) -> None:
     bench.time("floor", lambda: bench.floor(spec, df))
     bench.time("daily refresh", lambda: bench.train(spec.replace(scheme=WINDOWED | {"refresh": "1d"}), df), "floor")
     bench.time("per event", lambda: bench.train(spec, df), "floor")
+
+
+def as_of_by_hand(bench: Bench) -> None:
+    df, spec = bench.read(), PLAIN.replace(scheme=WINDOWED | {"refresh": "1d"})
+    bench.time("outfold", lambda: bench.train(spec, df))
+    bench.time("by level and day", lambda: bench.write(rivals.by_level_and_day(df, FEATURES, 7, 90)), "outfold")
 
 
 def wide_rows(bench: Bench) -> None:
@@ -143,6 +157,7 @@ def activity(bench: Bench) -> None:
         bench.time(alone, partial(bench.train, spec, df))
         together = spec.replace(outputs=looking_back)
         bench.time(f"the outputs that look back, refresh {refresh}", partial(bench.train, together, df), alone)
+        bench.time(f"their floor, refresh {refresh}", partial(bench.floor, together, df), alone)
 
 
 def lists(bench: Bench) -> None:
@@ -235,6 +250,8 @@ HEAPS = {
     "8g": [
         others,
         job,
+        apply,
+        as_of_by_hand,
         nested,
         as_of,
         wide_rows,

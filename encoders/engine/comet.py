@@ -5,21 +5,20 @@ From the first step that it cannot run, it hands the rest of a stage back to the
 
 from pyspark.sql import DataFrame
 
+from outfold.engine import plans
 from outfold.engine.differences import setting
 from outfold.engine.embedded import is_embedded
 
 _LOADED_BY = ("spark.plugins", "spark.sql.extensions")
-_SWITCHES = ("spark.comet.enabled", "spark.comet.exec.enabled")
 
 
 def runs(df: DataFrame) -> bool:
-    """Whether the frame's session has Comet switched on. It leaves streams to Spark."""
+    """Whether the frame's rows come from Comet. Those of a stream, a cache or a Delta table do not."""
     spark = df.sparkSession
     if df.isStreaming or is_embedded(spark):
         return False
-    if not any("Comet" in (setting(spark, key) or "") for key in _LOADED_BY):
-        return False
-    return all((setting(spark, key) or "true").lower() == "true" for key in _SWITCHES)
+    is_loaded = any("Comet" in (setting(spark, key) or "") for key in _LOADED_BY)
+    return is_loaded and plans.last_operator(df).startswith("Comet")
 
 
 def as_native_input(few: DataFrame) -> DataFrame:

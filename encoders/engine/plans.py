@@ -25,7 +25,8 @@ _FOLLOWS_ORDER = re.compile(
     r"|\b(Sample|GlobalLimit|TakeOrderedAndProject)\b",
     re.IGNORECASE,
 )
-_SHUFFLE = re.compile(r"\b(Exchange|TakeOrderedAndProject|CollectLimit)\b")
+# Native engines put words of their own around these, as in CometColumnarExchange and PhotonShuffleExchangeSink.
+_SHUFFLE = re.compile(r"(?<!Broadcast)(?<!Reused)Exchange|TakeOrderedAndProject|CollectLimit|TopK")
 # The embedded engine has its own words, and deals rows out to its threads as they come, even with no shuffle.
 _VARIES_EMBEDDED = re.compile(
     r"\b(randn?|random|uniform|shuffle|uuid|\w*now|current_\w+|spark_partition_id|row_number|ntile|lag|lead"
@@ -39,9 +40,10 @@ def may_vary(df: DataFrame) -> bool:
     """Whether the plan holds one of the usual causes of other rows. False is no proof that it holds none."""
     if _is_own_copy(df):
         return False
-    plan = _explained(df)
     if is_embedded(df):
-        return bool(_VARIES_EMBEDDED.search(plan))
+        return bool(_VARIES_EMBEDDED.search(_explained(df, "extended")))
+    # The extended plan shortens long lists of columns, and the formatted one has the clock's values filled in.
+    plan = _explained(df, "extended", "formatted")
     seeded = _SEEDED.search(plan)
     if _FRESH.search(plan) or (seeded and is_connect(df)):
         return True
@@ -60,18 +62,22 @@ def list_files(df: DataFrame) -> str | None:
     return None
 
 
+def last_operator(df: DataFrame) -> str:
+    """The name of the physical operator that gives the frame's rows, or an empty text if the platform does not say."""
+    names = re.findall(r"^[ +*()\d-]*(\w+)", _explained(df, "simple"), re.MULTILINE)
+    return next((name for name in names if name != "AdaptiveSparkPlan"), "")
+
+
 def _is_own_copy(df: DataFrame) -> bool:
     """The rows of a local frame cannot change. Connect's client would also keep for ever a frame that it explains."""
     return ROW_POSITION in df.columns
 
 
-def _explained(df: DataFrame) -> str:
-    """The extended plan shortens long lists of columns, and the formatted one has the clock's values filled in."""
+def _explained(df: DataFrame, *modes: str) -> str:
     afresh = df.alias("afresh")
     with _ONE_AT_A_TIME, redirect_stdout(_OwnPrints()) as printed, suppress(PySparkException):
-        afresh.explain("extended")
-        if not is_embedded(df):
-            afresh.explain("formatted")
+        for mode in modes:
+            afresh.explain(mode)
     return printed.getvalue()
 
 
