@@ -46,7 +46,7 @@ def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str 
     texts = {}
     for at, model in enumerate(models.values()):
         texts[f"{model}.sql"] = f"-- {_NOTICE}\n" + _by_target({each: by_dialect[each][at] for each in dialects})
-    described = [_source(name, key, table) for (key, name), table in zip(sources.items(), (rates, source), strict=True)]
+    described = [_source(sources["rates"], "rates", rates, False), _source(sources["rows"], "rows", source, keep_case)]
     tests = [{"name": name, "data_tests": ["not_null"]} for name in _checks(serving)]
     properties = {"version": 2, "sources": described, "models": [{"name": models["checks"], "columns": tests}]}
     texts[f"{stem}.yml"] = f"# {_NOTICE}\n" + _yaml(properties)
@@ -110,7 +110,7 @@ def _checking(serving: Serving, rates: exp.Table, rows: exp.Table, encoded: exp.
     return exp.select(*(exp.alias_(exp.case().when(holds, "1"), name) for name, holds in checks))
 
 
-def _source(name: str, key: str, written: str) -> dict[str, Any]:
+def _source(name: str, key: str, written: str, keep_case: bool) -> dict[str, Any]:
     table = sql_names.table(written)
     parts = [part.name for part in table.parts]
     if any(re.search(r"""[{}"`'\\]""", part) for part in parts):
@@ -122,6 +122,8 @@ def _source(name: str, key: str, written: str) -> dict[str, Any]:
         source["database"] = table.catalog
     if not all(re.fullmatch(r"\w+", part) for part in parts):
         source["quoting"] = dict.fromkeys(["database", "schema", "identifier"], True)
+    elif keep_case:  # only the parts that were given, and not those of dbt's target
+        source["quoting"] = dict.fromkeys(["database", "schema", "identifier"][-len(parts) :], True)
     return source | {"tables": [{"name": key, "identifier": table.name}]}
 
 

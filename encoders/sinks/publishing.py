@@ -2,10 +2,11 @@
 
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from sqlglot import exp
@@ -18,7 +19,7 @@ from outfold.sinks import sql
 from outfold.storage import sql_names, warehouses
 from outfold.storage.location import Location
 from outfold.storage.sql_names import column, text
-from outfold.storage.warehouses import Warehouse
+from outfold.storage.warehouses.base import Change, Warehouse
 from outfold.store.snapshot import CATALOGUE, Snapshot
 
 _LEFT_OUT = ("format", "squares", "m", "spec")
@@ -45,6 +46,7 @@ class _Mirror(NamedTuple):
     timeline: frozenset[str]
     source: str
     views: Sequence[str]
+    owner: str = ""  # the `details` of the owner's row, which differ after every change
 
 
 def publish(spark: SparkSession, location: Location, url: str, name: str, view: str | None, force: bool) -> Published:
@@ -52,14 +54,16 @@ def publish(spark: SparkSession, location: Location, url: str, name: str, view: 
     with warehouses.connected(url) as warehouse:
         view = view or ".".join(f"`{part.replace('`', '``')}`" for part in _default_view(name))
         view_table, table = warehouse.resolve(view), warehouse.resolve(name)
-        view = ".".join(filter(None, [view_table.db, view_table.name]))
+        view = _dotted(view_table)
+        if warehouse.is_same(view, _dotted(table)):
+            raise OutfoldError(f"the table and the view cannot both be {view}. Name another `view`.")
         warehouse.lock(table)
-        seen = Snapshot.read(spark, location)  # after the lock, so that the later of two publishes is the newer
-        digests, current = _compute_digests(seen), seen.resolve(None)
         found = _read_mirror(warehouse, table, name)
+        seen = Snapshot.read(spark, location)  # after the mirror, so that the later of two publishes is the newer
+        digests, current = _compute_digests(seen), seen.resolve(None)
         mirror = found or _Mirror({}, None, frozenset(), str(location), [])
         has_view = bool(warehouse.find_columns(view_table))
-        is_own_view = any(warehouse.is_same(view, each) for each in mirror.views)
+        is_own_view = any(warehouse.is_same(view, warehouse.full_name(each, table)) for each in mirror.views)
         if has_view and not is_own_view:
             raise OutfoldError(f"{view} exists, and outfold did not publish it for this table. Name another `view`.")
         if not force:
@@ -67,24 +71,28 @@ def publish(spark: SparkSession, location: Location, url: str, name: str, view: 
 
         loaded = [version for version, digest in digests.items() if mirror.digests.get(version) != digest]
         removed = [version for version in mirror.digests if version not in digests]
+        published = Published(loaded, removed, current, view)
         views = mirror.views if is_own_view else sorted([*mirror.views, view])
-        wanted = _Mirror(digests, current, frozenset(seen.timeline), str(location), views)
-        # It never replaces, in case the warehouse hides from us a view of that name.
-        served = sql.rows_of_version(warehouse.named_in_view(table, view_table), None)
-        creating_view = exp.Create(this=view_table, kind="VIEW", expression=served)
-        if found is None:
-            warehouse.execute(exp.Create(this=table, kind="TABLE", expression=_owner_row(wanted)))
-        if wanted != found or not has_view:
-            with _loading(warehouse, table, [*loaded, *removed]) as (target, statements):
-                for version in loaded:
-                    _load_version(warehouse, target, seen, version, digests[version])
-                warehouse.index(table)
-                statements += _pointing(table, wanted) + _moving_timeline(table, mirror.timeline, wanted.timeline)
-                if not has_view and warehouse.loads_in_transaction:
-                    statements.append(creating_view)
-            if not has_view and not warehouse.loads_in_transaction:
-                warehouse.execute(creating_view)
-    return Published(loaded, removed, current, view)
+        wanted = _Mirror(digests, current, frozenset(seen.timeline), str(location), views, mirror.owner)
+        if wanted == found and has_view:
+            return published
+
+        owner = found.owner if found else _create_table(warehouse, table, wanted)
+        with closing(_stream_versions(seen, loaded, digests, warehouse.holds_nul)) as rows:
+            change = Change(
+                table=table,
+                last_writer=exp.and_(_is("kind", [_OWNER]), _is("details", [owner])),
+                deleting=_deleting(table, [*loaded, *removed]),
+                rows=rows,
+                finishing=_pointing(table, wanted),
+                creating_view=None if has_view else _creating_view(warehouse, table, view_table),
+            )
+            warehouse.apply(change)
+    return published
+
+
+def _dotted(table: exp.Table) -> str:
+    return ".".join(filter(None, [table.db, table.name]))
 
 
 def _default_view(table: str) -> list[str]:
@@ -109,8 +117,8 @@ def _read_mirror(warehouse: Warehouse, table: exp.Table, name: str) -> _Mirror |
     rows = []
     if columns == [field.name for field in _COLUMNS]:
         asked = exp.select(*(column(None, each) for each in ("kind", "version", "fitted_at", "details"))).from_(table)
-        rows = warehouse.query(asked.where(column(None, "kind").isin(*map(text, (*CATALOGUE, _OWNER)))))
-    owner = next((json.loads(details) for kind, *_, details in rows if kind == _OWNER), None)
+        rows = warehouse.query(asked.where(_is("kind", [*CATALOGUE, _OWNER])))
+    owner = next((details for kind, *_, details in rows if kind == _OWNER), None)
     if owner is None:
         raise OutfoldError(f"{name} exists, and outfold did not publish it. Name another `table`, or drop that one.")
     digests, timeline, current = {}, set(), None
@@ -121,7 +129,8 @@ def _read_mirror(warehouse: Warehouse, table: exp.Table, name: str) -> _Mirror |
             timeline.add(version)
         elif kind == "current":
             current = version
-    return _Mirror(digests, current, frozenset(timeline), owner["source"], owner["views"])
+    recorded = json.loads(owner)
+    return _Mirror(digests, current, frozenset(timeline), recorded["source"], recorded["views"], owner)
 
 
 def _refuse_other_source(mirror: _Mirror, digests: Mapping[str, str], location: Location, name: str) -> None:
@@ -133,67 +142,61 @@ def _refuse_other_source(mirror: _Mirror, digests: Mapping[str, str], location: 
         )
 
 
-@contextmanager
-def _loading(
-    warehouse: Warehouse, table: exp.Table, stale: Sequence[str]
-) -> Iterator[tuple[exp.Table, list[exp.Expr]]]:
-    """Gives the table to load into, and a list of statements to add to. Then all is committed as one."""
-    is_stale = exp.and_(column(None, "version").isin(*map(text, stale)), column(None, "kind").isin(*map(text, _KINDS)))
-    statements: list[exp.Expr] = [exp.delete(table, is_stale)] if stale else []
-    if warehouse.loads_in_transaction:
-        while statements:
-            warehouse.execute(statements.pop())
-        yield table, statements
-        warehouse.commit(statements)
-        return
-    waiting = sql_names.beside(table, f"{table.name}_loading_{uuid.uuid4().hex[:8]}")
-    warehouse.execute(exp.Create(this=waiting, kind="TABLE", expression=exp.select("*").from_(table).limit(0)))
-    try:
-        statements.append(exp.insert(exp.select("*").from_(waiting), table))
-        yield waiting, statements
-        warehouse.commit(statements)
-    finally:
-        warehouse.execute(exp.Drop(this=waiting, tables=[waiting], kind="TABLE"))
+def _create_table(warehouse: Warehouse, table: exp.Table, mirror: _Mirror) -> str:
+    """It is made with the owner's row in it, so it is never taken for a stranger's. Returns that row's `details`."""
+    owner = _describe_owner(mirror)
+    texts, values = {"kind": text(_OWNER), "details": text(owner)}, []
+    for field in _COLUMNS:
+        value = exp.cast(texts.get(field.name, exp.null()), _SQL_TYPES[str(field.type)])
+        values.append(exp.alias_(value, field.name, quoted=True))
+    warehouse.execute(exp.Create(this=table.copy(), kind="TABLE", expression=exp.select(*values)))
+    return owner
 
 
-def _load_version(warehouse: Warehouse, target: exp.Table, seen: Snapshot, version: str, digest: str) -> None:
-    """Only the version's own row keeps the times, and it holds the digest."""
+def _describe_owner(mirror: _Mirror) -> str:
+    return json.dumps({"source": mirror.source, "views": mirror.views, "change": uuid.uuid4().hex})
+
+
+def _creating_view(warehouse: Warehouse, table: exp.Table, view: exp.Table) -> exp.Expr:
+    """It never replaces, in case the warehouse hides from us a view of that name."""
+    served = sql.rows_of_version(warehouse.named_in_view(table, view), None)
+    return exp.Create(this=view, kind="VIEW", expression=served)
+
+
+def _deleting(table: exp.Table, versions: Sequence[str]) -> list[exp.Expr]:
+    if not versions:
+        return []
+    return [exp.delete(table, exp.and_(_is("version", versions), _is("kind", _KINDS)))]
+
+
+def _stream_versions(
+    seen: Snapshot, versions: Sequence[str], digests: Mapping[str, str], holds_nul: bool
+) -> Generator[pa.RecordBatchReader, None, None]:
+    """Only a version's own row keeps the times, and it holds the digest."""
     is_own_row = F.col("kind") == "version"
-    of_own_row = {"cut": F.col("cut"), "fitted_at": F.col("fitted_at"), "details": F.lit(digest)}
-    rows = seen.part(version, *_KINDS).withColumns(
-        {name: F.when(is_own_row, each) for name, each in of_own_row.items()}
-    )
-    if not warehouse.holds_nul:  # then no row there can have such a level either
-        rows = rows.where(F.col("level").isNull() | ~F.col("level").contains("\0"))
-    count = int(digest.split()[1])
-    with stream_arrow(rows.select(*(field.name for field in _COLUMNS)), count, spread_by="level") as batches:
-        warehouse.load(target, batches)
+    for version in versions:
+        of_own_row = {"cut": F.col("cut"), "fitted_at": F.col("fitted_at"), "details": F.lit(digests[version])}
+        rows = seen.part(version, *_KINDS)
+        rows = rows.withColumns({name: F.when(is_own_row, each) for name, each in of_own_row.items()})
+        if not holds_nul:  # then no row there can have such a level either
+            rows = rows.where(F.col("level").isNull() | ~F.col("level").contains("\0"))
+        count = int(digests[version].split()[1])
+        with stream_arrow(rows.select(*(field.name for field in _COLUMNS)), count, spread_by="level") as batches:
+            yield batches
 
 
 def _pointing(table: exp.Table, mirror: _Mirror) -> list[exp.Expr]:
-    """Statements that replace the row that names the current version, and the owner's."""
-    old = exp.delete(table, column(None, "kind").isin(text("current"), text(_OWNER)))
-    pointer = _row(kind="current", version=str(mirror.current))
-    return [old, exp.insert(pointer, table), exp.insert(_owner_row(mirror), table)]
+    """Two statements that replace the owner's row, and those that name the current version and the timeline."""
+    rows: list[tuple[exp.Expr, ...]] = [
+        (text(_OWNER), exp.null(), text(_describe_owner(mirror))),
+        (text("current"), text(str(mirror.current)), exp.null()),
+    ]
+    for version in sorted(mirror.timeline):
+        rows.append((text("live"), text(version), exp.null()))
+    names = [sql_names.identifier(name) for name in ("kind", "version", "details")]
+    deleting = exp.delete(table, _is("kind", [_OWNER, "current", "live"]))
+    return [deleting, exp.insert(exp.values(rows), table, columns=names)]
 
 
-def _moving_timeline(table: exp.Table, before: frozenset[str], after: frozenset[str]) -> list[exp.Expr]:
-    statements: list[exp.Expr] = []
-    if before - after:
-        has_left = column(None, "version").isin(*map(text, sorted(before - after)))
-        statements.append(exp.delete(table, exp.and_(column(None, "kind").eq(text("live")), has_left)))
-    for version in sorted(after - before):
-        statements.append(exp.insert(_row(kind="live", version=version), table))
-    return statements
-
-
-def _owner_row(mirror: _Mirror) -> exp.Select:
-    return _row(kind=_OWNER, details=json.dumps({"source": mirror.source, "views": mirror.views}))
-
-
-def _row(**texts: str) -> exp.Select:
-    values = []
-    for field in _COLUMNS:
-        value = exp.cast(text(texts[field.name]) if field.name in texts else exp.null(), _SQL_TYPES[str(field.type)])
-        values.append(exp.alias_(value, field.name, quoted=True))
-    return exp.select(*values)
+def _is(name: str, choices: Sequence[str]) -> exp.Expr:
+    return column(None, name).isin(*map(text, choices))

@@ -17,7 +17,7 @@ from outfold.sinks import sql_bins, sql_keys, sql_lists, sql_timeline, sql_value
 from outfold.spec import Tier
 from outfold.spec.plan import OutputColumn, Tally
 from outfold.storage import sql_names
-from outfold.storage.sql_names import aliased, column, every_column, identifier, text
+from outfold.storage.sql_names import aliased, as_users, column, every_column, identifier, text, users_column
 
 SERVED_KINDS = ("level", "prior", "bin")
 
@@ -38,7 +38,7 @@ class Tables(NamedTuple):
     @classmethod
     def named(cls, rates: str, source: str, view: str, dialect: str) -> "Tables":
         """BigQuery needs a dataset before every name, so one that has none takes another's."""
-        tables = [*map(sql_names.table, (rates, source, view))]
+        tables = [sql_names.table(rates), *(sql_names.users(sql_names.table(each)) for each in (source, view))]
         if dialect == "bigquery":
             placed = next((each for each in tables if each.db), sql_names.table(f"{_BIGQUERY_DATASET}.any"))
             tables = [each if each.db else sql_names.beside(placed, each.name) for each in tables]
@@ -134,11 +134,13 @@ class _Join:
         query, texts = self._looked_up(aliased(source, "i"), None, timeline)
         values = {added: self._value(added) for added in header.columns if not added.pool}
         for at, name in enumerate(header.plan.lists):
-            alias, whole = f"l{at}", sql_lists.whole_list(column("i", name), self.dialect)
+            alias, whole = f"l{at}", sql_lists.whole_list(users_column("i", name), self.dialect)
             is_own = self._exact(column(alias, "asked")).eq(self._asked(whole, name, texts))
             query = self._joined(query, self._pooled(source, name, timeline), alias, is_own)
-            values |= {added: column(alias, added.name) for added in header.columns if added.aggregate.listed == name}
-        named = [exp.alias_(values[added], added.name, quoted=True) for added in header.columns]
+            for added in header.columns:
+                if added.aggregate.listed == name:
+                    values[added] = users_column(alias, added.name)
+        named = [as_users(values[added], added.name) for added in header.columns]
         return query.select(every_column("i"), *named)
 
     def _looked_up(
@@ -151,7 +153,7 @@ class _Join:
         if timeline and time:
             scheme = plan.spec.scheme
             unit = scheme.micros_per_unit if time == scheme.sequence else None
-            is_live = sql_timeline.is_live("v", column("i", time), unit, self.dialect)
+            is_live = sql_timeline.is_live("v", users_column("i", time), unit, self.dialect)
             query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
 
         texts = {}
@@ -195,7 +197,7 @@ class _Join:
     def _with_text(self, query: exp.Select, name: str, at: int) -> tuple[exp.Select, exp.Expr]:
         """The query, with the joins that a level column needs, and the text that the fit stored for that column."""
         header, dialect = self.serving.header, self.dialect
-        value, binning = column("i", name), header.plan.bins.get(name)
+        value, binning = users_column("i", name), header.plan.bins.get(name)
         if binning is None:
             fit, stored = Fit.of(header, name), StoredTexts(header, self.serving.levels)
             query, plain = sql_values.as_text(query, value, f"c{at}", matching.holds_dates(fit, stored), dialect)
@@ -246,8 +248,8 @@ class _Join:
         return rows.select(column("r", "version")).group_by(column("r", "version")) if self.serving.time else rows
 
     def _exact(self, stored: exp.Column) -> exp.Expr:
-        """DuckDB's session can give every column a collation."""
-        return sql_values.exact(stored, self.dialect) if self.dialect == "duckdb" else stored
+        """DuckDB's session can give every column a collation, and so can a schema in Snowflake and BigQuery."""
+        return stored if self.dialect in SPARK_DIALECTS else sql_values.exact(stored, self.dialect)
 
     def _joined(self, query: exp.Select, rows: exp.Select, alias: str, *conditions: exp.Expr) -> exp.Select:
         if self.serving.time:

@@ -11,7 +11,6 @@ from sqlglot import exp
 from outfold.core import keys, normalizing
 from outfold.serving import matching
 from outfold.serving.matching import Fit, Stored
-from outfold.sinks import sql_values
 from outfold.storage.sql_names import text as literal
 
 _DATE_LENGTH = 10
@@ -34,8 +33,9 @@ def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored,
     if rule.width is not None:
         text = _padded(written, rule.width)
     elif rule.number:
-        # Snowflake drops digits when it writes a float as text.
-        text = _whole(column if dialect == "snowflake" else written, written)
+        # Snowflake drops digits when it writes a float as text. It will not cast a boolean to a float, not even in a
+        # branch that is never taken, but it casts a variant that holds one.
+        text = _whole(_call("TO_VARIANT", column) if dialect == "snowflake" else written, written)
     if not rule.renames:
         return text
     cases = exp.case()
@@ -46,8 +46,6 @@ def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored,
 
 def _normalized(written: exp.Expr, dialect: str) -> exp.Expr:
     """`core/normalizing.py`, with no function that follows a locale."""
-    if dialect in ("snowflake", "bigquery"):
-        written = sql_values.exact(written, dialect)
     decomposed = written
     for pattern, replacement in normalizing.REWRITES:
         if dialect not in ("spark", "databricks"):

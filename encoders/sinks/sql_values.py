@@ -79,8 +79,6 @@ def as_text(
     if dialect == "postgres":
         return _computed_once(query, _POSTGRES_TEXT, value, alias)
     written = filled(_IN_UTC[dialect], value, dialect) if holds_dates else exp.cast(value, "text")
-    if dialect in ("snowflake", "bigquery"):  # where only a table can bring in a collation, and no session
-        return query, written
     return query, exact(written, dialect)
 
 

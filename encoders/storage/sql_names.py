@@ -3,12 +3,18 @@
 import re
 import string
 from collections.abc import Iterable
+from typing import TypeVar
 
 from sqlglot import exp
 
 from outfold.storage.location import Location
 
 LONGEST_POSTGRES_NAME = 63  # bytes
+
+_Named = TypeVar("_Named", exp.Table, exp.Identifier)
+
+# Marks on a name, which decide whether Snowflake gets it in capitals.
+_USERS, _VERBATIM = "outfold_users", "outfold_verbatim"
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # The characters that a text gives by their codes. Files and templates change line ends, and Spark's
@@ -38,6 +44,28 @@ def column(of: str | None, name: str) -> exp.Column:
     return exp.column(name, of, quoted=True)
 
 
+def users(named: _Named) -> _Named:
+    """Marks a name that `keep_case` is about: the user created it, or will read it, and `publish` did not."""
+    for part in named.find_all(exp.Identifier):
+        part.meta[_USERS] = True
+    return named
+
+
+def users_column(of: str, name: str) -> exp.Column:
+    return exp.Column(this=users(identifier(name)), table=identifier(of))
+
+
+def as_users(value: exp.Expr, name: str) -> exp.Expr:
+    """The value under a name of the user's."""
+    return exp.alias_(value, users(identifier(name)))
+
+
+def verbatim(name: exp.Identifier) -> exp.Identifier:
+    """Marks a name that the warehouse gave, and that is therefore as it is stored."""
+    name.meta[_VERBATIM] = True
+    return name
+
+
 def every_column(of: str) -> exp.Column:
     return exp.Column(this=exp.Star(), table=identifier(of))
 
@@ -55,6 +83,11 @@ def as_stored(name: str, dialect: str) -> str:
     return name.upper() if dialect == "snowflake" and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$]*", name) else name
 
 
+def stored_name(name: exp.Identifier, dialect: str, keep_case: bool = False) -> str:
+    is_kept = name.meta.get(_VERBATIM) or (keep_case and name.meta.get(_USERS))
+    return name.name if is_kept else as_stored(name.name, dialect)
+
+
 def as_compared(name: str, dialect: str) -> str:
     """Two names mean the same thing in a warehouse if this is the same. DuckDB ignores case even within quotes."""
     if dialect == "duckdb":
@@ -69,8 +102,8 @@ def too_long_for_postgres(names: Iterable[str]) -> list[str]:
 
 def written(tree: exp.Expr, dialect: str, keep_case: bool = False) -> str:
     tree = tree.copy()
-    for name in () if keep_case else tree.find_all(exp.Identifier):
-        name.set("this", as_stored(name.name, dialect))
+    for name in tree.find_all(exp.Identifier):
+        name.set("this", stored_name(name, dialect, keep_case))
     for literal in list(tree.find_all(exp.Literal)):
         if literal.is_string:
             literal.replace(_spelled(literal.name, dialect))

@@ -37,7 +37,9 @@ def add(parser: ArgumentParser) -> None:
     query.add_argument(
         "--view", metavar="NAME", help="the view to create (default: current_rates, or with --time rates_timeline)"
     )
-    query.add_argument("--keep-case", action="store_true", help="for Snowflake: the names were created in quotes")
+    query.add_argument(
+        "--keep-case", action="store_true", help="for Snowflake: the input table and columns were named in quotes"
+    )
 
 
 def run(context: Context) -> None:

@@ -14,23 +14,12 @@ import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
 from outfold.jobs import cli
-from outfold.storage import warehouses
 from tests import postgres
 
 pytestmark = pytest.mark.slow
 
 SERVED = "SELECT version, level, te FROM {} WHERE kind = 'level' AND depth = 0 ORDER BY level"
 ONCE = pytest.mark.embedded_only
-
-
-class WithoutTransactions(warehouses.DuckDb):
-    """DuckDB, driven as Snowflake is: every statement commits, so the rows wait in a table of their own."""
-
-    loads_in_transaction = False
-    commit = warehouses.Snowflake.commit
-
-    def _connect(self, url, parts):
-        return self._driver("adbc_driver_duckdb.dbapi").connect(parts.path[1:], autocommit=True)
 
 
 @pytest.fixture
@@ -51,8 +40,8 @@ def in_postgresql():
         yield SimpleNamespace(url=postgres.url(connection), ask=ask)
 
 
-@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE), pytest.param("no transactions", marks=ONCE)])
-def warehouse(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE)])
+def warehouse(request, tmp_path):
     def ask(statement):
         with duckdb.connect(tmp_path / "store.db") as database:
             return database.execute(statement).fetchall()
@@ -61,8 +50,6 @@ def warehouse(request, tmp_path, monkeypatch):
         with in_postgresql() as server:
             yield server
         return
-    if request.param == "no transactions":
-        monkeypatch.setitem(warehouses._BY_SCHEME, "duckdb", WithoutTransactions)
     yield SimpleNamespace(url="duckdb:///store.db", ask=ask)
 
 

@@ -1,0 +1,52 @@
+"""Warehouses that are reached through ADBC, and that load rows inside a transaction."""
+
+from abc import abstractmethod
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from outfold.storage.warehouses.base import Change, Warehouse
+
+
+class AdbcWarehouse(Warehouse):
+    """All that a connection does is one transaction. A lock keeps other writers out, so none can come between."""
+
+    client_modules = ("adbc_",)
+
+    def __init__(self, url: str) -> None:
+        self._connection = self._connect(url)
+
+    @abstractmethod
+    def _connect(self, url: str) -> Any: ...
+
+    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(statement)
+            return cursor.fetchall()
+
+    def _execute(self, statement: str) -> None:
+        with self._connection.cursor() as cursor:
+            cursor.execute(statement)
+
+    def apply(self, change: Change) -> None:
+        for statement in change.deleting:
+            self.execute(statement)
+        for rows in change.rows:
+            self._load(change.table, rows)
+        self._index(change.table)
+        for statement in change.finishing:
+            self.execute(statement)
+        if change.creating_view:
+            self.execute(change.creating_view)
+        self._connection.commit()
+
+    def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
+        with self._connection.cursor() as cursor:
+            cursor.adbc_ingest(table.name, rows, mode="append", db_schema_name=table.db or None)
+
+    def _index(self, table: exp.Table) -> None:
+        """Add the indexes that the table lacks, where a warehouse has some that need not fit in its memory."""
+
+    def close(self) -> None:
+        self._connection.close()

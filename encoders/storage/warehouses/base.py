@@ -1,0 +1,106 @@
+"""What `publish` asks of any warehouse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+from sqlglot import exp
+
+from outfold.core.errors import OutfoldError
+from outfold.storage import sql_names
+from outfold.storage.sql_names import text
+
+
+class Change(NamedTuple):
+    """What one transaction does to a table, in the order of the fields."""
+
+    table: exp.Table
+    last_writer: exp.Expr  # picks a row that every change replaces. If it is gone, another writer has come between
+    deleting: Sequence[exp.Expr]
+    rows: Iterable[pa.RecordBatchReader]  # each can be read only until the next is asked for
+    finishing: Sequence[exp.Expr]
+    creating_view: exp.Expr | None
+
+
+class Warehouse(ABC):
+    """One connection. A subclass opens it from a URL, and overrides what its warehouse does differently."""
+
+    dialect: ClassVar[str]
+    extra: ClassVar[str]
+    client_modules: ClassVar[tuple[str, ...]]
+    """How the names of the modules start whose errors mean that the warehouse has failed, and not outfold."""
+    secret_variables: ClassVar[tuple[str, ...]] = ()
+    holds_nul: ClassVar[bool] = True
+    """Whether its text can hold the character NUL."""
+
+    @abstractmethod
+    def __init__(self, url: str) -> None: ...
+
+    @abstractmethod
+    def apply(self, change: Change) -> None:
+        """Readers see all of the change or none of it."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _fetch(self, statement: str) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def _execute(self, statement: str) -> None: ...
+
+    def _driver(self, module: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError:
+            raise OutfoldError(f"that warehouse needs its driver. Run: pip install 'outfold[{self.extra}]'") from None
+
+    def _written(self, tree: exp.Expr) -> str:
+        return sql_names.written(tree, self.dialect)
+
+    def query(self, tree: exp.Expr) -> list[tuple[Any, ...]]:
+        return self._fetch(self._written(tree))
+
+    def execute(self, tree: exp.Expr) -> None:
+        self._execute(self._written(tree))
+
+    def lock(self, table: exp.Table) -> None:  # noqa: B027
+        """Keep other writers of the table waiting until the change is applied, where a warehouse can."""
+
+    def resolve(self, name: str) -> exp.Table:
+        table = sql_names.table(name)
+        if table.catalog:
+            raise OutfoldError(
+                f"{name!r} names a database, which the URL does already. Write `table` or `schema.table`."
+            )
+        return table
+
+    def find_columns(self, table: exp.Table) -> list[str]:
+        """Of a table or a view, in lower case. There are none if it does not exist."""
+        found = exp.select("column_name").from_("information_schema.columns").order_by("ordinal_position")
+        return [name.lower() for (name,) in self.query(found.where(self._is_listing_of(table)))]
+
+    def _is_listing_of(self, table: exp.Table) -> exp.Expr:
+        schema = self._listed(table.args["db"]) if table.db else exp.CurrentSchema()
+        is_named = exp.column("table_name").eq(self._listed(table.this))
+        return exp.and_(is_named, exp.column("table_schema").eq(schema))
+
+    def _listed(self, name: exp.Identifier) -> exp.Expr:
+        return text(sql_names.stored_name(name, self.dialect))
+
+    def is_same(self, name: str, other: str) -> bool:
+        """Whether two names of the form `table` or `schema.table` mean the same here."""
+        return self._compared(name) == self._compared(other)
+
+    def _compared(self, name: str) -> list[str]:
+        return [sql_names.as_compared(part, self.dialect) for part in name.split(".")]
+
+    def full_name(self, view: str, table: exp.Table) -> str:
+        """Of a view that was recorded as the table's, in the form that `resolve` gives."""
+        return view
+
+    def named_in_view(self, table: exp.Table, view: exp.Table) -> exp.Table:
+        """The name by which the view reads the table."""
+        return table

@@ -1,0 +1,129 @@
+"""BigQuery, through Google's own client and its REST API alone."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlglot import exp
+
+from outfold.core.errors import OutfoldError
+from outfold.storage import sql_names
+from outfold.storage.sql_names import text
+from outfold.storage.warehouses import urls
+from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
+
+_EMULATOR = "BIGQUERY_EMULATOR_HOST"
+_LIFE_OF_A_WAITING_TABLE = timedelta(days=1)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds between two looks at a job
+
+
+class BigQuery(UploadingWarehouse):
+    dialect = extra = "bigquery"
+    client_modules = ("google.", "requests.", "urllib3.")
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self._project, self._dataset = parts.netloc, parts.path.strip("/")
+        if not (self._project and self._dataset) or "/" in self._dataset:
+            raise OutfoldError("write BigQuery's URL as bigquery://project/dataset.")
+        self._timeout = urls.timeout(urls.options(url, ["timeout"]).get("timeout"))
+        self._api = self._driver("google.cloud.bigquery")
+        self._errors = self._driver("google.api_core.exceptions")
+        self._client = self._connect()
+
+        # Left alone, the client waits for an answer without end, and retries for ten minutes.
+        seconds = min(self._timeout, urls.LONGEST_REQUEST)
+        self._bounded = {"timeout": seconds, "retry": self._api.DEFAULT_RETRY.with_deadline(seconds)}
+
+    def _connect(self) -> Any:
+        """An emulator is sent no credentials, and none are looked for."""
+        if endpoint := os.environ.get(_EMULATOR):
+            nobody = self._driver("google.auth.credentials").AnonymousCredentials()
+            endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
+            return self._api.Client(self._project, nobody, client_options={"api_endpoint": endpoint})
+        return self._api.Client(self._project)
+
+    def _run(self, statement: str) -> Any:
+        """The finished job. One that fails is not started again, which the client would do for 40 minutes."""
+        limited = self._api.QueryJobConfig(job_timeout_ms=1_000 * self._timeout)
+        job = self._client.query(statement, limited, job_retry=None, **self._bounded)
+        self._wait_for(job)
+        return job
+
+    def _wait_for(self, job: Any) -> None:
+        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        while not job.done(**self._bounded):
+            if time.monotonic() > deadline:
+                job.cancel(**self._bounded)
+                raise OutfoldError(
+                    f"BigQuery's job {job.job_id} took more than {self._timeout} s, and was asked to stop. Publish "
+                    "again, with a longer `?timeout=` in the URL if it needs one."
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        if job.error_result:
+            raise self._errors.GoogleAPIError(job.error_result.get("message"))
+
+    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
+        return [row.values() for row in self._run(statement).result(job_retry=None, **self._bounded)]
+
+    def _execute(self, statement: str) -> None:
+        self._run(statement)
+
+    def resolve(self, name: str) -> exp.Table:
+        table = super().resolve(name)
+        table.set("db", sql_names.identifier(table.db or self._dataset))
+        try:
+            self._client.get_dataset(self._api.DatasetReference(self._project, table.db), **self._bounded)
+        except self._errors.NotFound:
+            raise OutfoldError(f"the project {self._project} has no dataset {table.db!r}. Create it first.") from None
+        return table
+
+    def _reference(self, table: exp.Table) -> Any:
+        return self._api.DatasetReference(self._project, table.db).table(table.name)
+
+    def find_columns(self, table: exp.Table) -> list[str]:
+        try:
+            found = self._client.get_table(self._reference(table), **self._bounded)
+        except self._errors.NotFound:
+            return []
+        return [field.name.lower() for field in found.schema]
+
+    @contextmanager
+    def _waiting_table(self, like: exp.Table) -> Iterator[exp.Table]:
+        waiting = sql_names.beside(like, f"{like.name}_loading_{uuid.uuid4().hex[:8]}")
+        columns = self._client.get_table(self._reference(like), **self._bounded).schema
+        described = self._api.Table(self._reference(waiting), columns)
+        described.expires = datetime.now(timezone.utc) + _LIFE_OF_A_WAITING_TABLE
+        self._client.create_table(described, exists_ok=True, **self._bounded)  # as it does if a request is retried
+        try:
+            yield waiting
+        finally:
+            with suppress(Exception):  # it expires, and the caller must hear how the change ended
+                self._client.delete_table(described, **self._bounded)
+
+    def _upload(self, file: Path, table: exp.Table) -> None:
+        appending = self._api.LoadJobConfig(source_format="PARQUET", write_disposition="WRITE_APPEND")
+        with file.open("rb") as rows:
+            job = self._client.load_table_from_file(
+                rows, self._reference(table), job_config=appending, num_retries=2, timeout=self._timeout
+            )
+        self._wait_for(job)
+
+    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+        """BigQuery rolls back a script that fails, and cancels one of two that change a table at once."""
+        failure = exp.Anonymous(this="ERROR", expressions=[text(OVERTAKEN)])
+        verdict = exp.case().when(exp.Count(this=exp.Star()).eq(0), failure).else_("0")
+        checking = exp.select(verdict).from_(change.table).where(change.last_writer)
+        script = ["BEGIN TRANSACTION", *map(self._written, [checking, *statements]), "COMMIT TRANSACTION"]
+        self._execute(";\n".join(script))
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,124 @@
+"""Snowflake, through its own connector."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlglot import exp
+
+from outfold.core.errors import OutfoldError
+from outfold.storage import sql_names
+from outfold.storage.sql_names import text
+from outfold.storage.warehouses import snowflake_login, urls
+from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
+
+# Times are uploaded as microseconds, which no setting of the account can read in another way.
+_MICROS = pa.int64()
+_READ_AS = {
+    pa.int32(): "{}::INT",
+    pa.float64(): "{}::DOUBLE",
+    _MICROS: "TO_TIMESTAMP_TZ({}::INT, 6)",
+}
+_READ_AS_TEXT = "{}::VARCHAR"
+# Without the empty NULL_IF, the level \N would be loaded as a null.
+_FORMAT = "FILE_FORMAT = (TYPE = PARQUET NULL_IF = ()) ON_ERROR = ABORT_STATEMENT PURGE = TRUE"
+
+
+class Snowflake(UploadingWarehouse):
+    dialect = extra = "snowflake"
+    client_modules = ("snowflake.",)
+    secret_variables = snowflake_login.SECRET_VARIABLES
+
+    def __init__(self, url: str) -> None:
+        options = urls.options(url, [*snowflake_login.OPTIONS, "timeout"])
+        self._timeout = urls.timeout(options.pop("timeout", None))
+        self._connector = self._driver("snowflake.connector")
+        self._connection = self._connector.connect(
+            **snowflake_login.arguments(url, options),
+            **self._limits(),
+            session_parameters={
+                "AUTOCOMMIT": True,
+                "TIMEZONE": "UTC",
+                "STATEMENT_TIMEOUT_IN_SECONDS": self._timeout,
+                "CLIENT_TELEMETRY_ENABLED": False,
+            },
+        )
+
+    def _limits(self) -> dict[str, Any]:
+        """On every wait, and on the session, which must end with the connection. Release 5 renamed them."""
+        brief = min(self._timeout, urls.LONGEST_REQUEST)
+        if self._connector.__version__.startswith("4."):
+            return {"login_timeout": brief, "network_timeout": self._timeout, "socket_timeout": brief}
+        return {
+            "login_timeout": brief,
+            "request_timeout": brief,
+            "query_timeout": self._timeout,
+            "enable_server_session_keep_alive_auto_detection": False,
+        }
+
+    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
+        with self._connection.cursor() as cursor:
+            return cursor.execute(statement, timeout=self._timeout).fetchall()
+
+    def _execute(self, statement: str) -> None:
+        self._fetch(statement)
+
+    def resolve(self, name: str) -> exp.Table:
+        """Always with its schema, since a view would look for a bare name in its own."""
+        table = super().resolve(name)
+        if not table.db:
+            ((schema,),) = self.query(exp.select(exp.CurrentSchema()))
+            if schema is None:
+                raise OutfoldError(
+                    f"{name!r} has no schema, and the URL names none that the role may use. Check the URL's "
+                    "database, schema and role, or write `schema.table`."
+                )
+            table.set("db", sql_names.verbatim(sql_names.identifier(schema)))
+        return table
+
+    def full_name(self, view: str, table: exp.Table) -> str:
+        return view if "." in view else f"{table.db}.{view}"
+
+    @contextmanager
+    def _waiting_table(self, like: exp.Table) -> Iterator[exp.Table]:
+        """With a stage of the same name. Both are temporary, so they end with the session."""
+        name = f"OUTFOLD_LOADING_{uuid.uuid4().hex.upper()}"
+        self._execute(f"USE SCHEMA {self._written(like.args['db'])}")
+        self._execute(f"CREATE TEMPORARY TABLE {name} AS SELECT * FROM {self._written(like)} LIMIT 0")
+        self._execute(f"CREATE TEMPORARY STAGE {name}")
+        yield exp.to_table(name)
+
+    def _as_uploaded(self, schema: pa.Schema) -> pa.Schema:
+        fields = super()._as_uploaded(schema)
+        return pa.schema(each.with_type(_MICROS) if pa.types.is_timestamp(each.type) else each for each in fields)
+
+    def _upload(self, file: Path, table: exp.Table) -> None:
+        values = []
+        for field in pq.read_schema(file):
+            values.append(_READ_AS.get(field.type, _READ_AS_TEXT).format(f'$1:"{field.name}"'))
+        name, source = table.name, text(f"file://{file.as_posix()}").sql(self.dialect)
+        self._execute(f"PUT {source} @{name} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
+        self._execute(f"COPY INTO {name} FROM (SELECT {', '.join(values)} FROM @{name}) {_FORMAT}")
+
+    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+        """Deleting the last writer's row locks the table, so of two writers at once the second finds it gone."""
+        self._execute("BEGIN")
+        try:
+            ((deleted,),) = self.query(exp.delete(change.table, change.last_writer))
+            if not deleted:
+                raise OutfoldError(OVERTAKEN)
+            for statement in statements:
+                self.execute(statement)
+        except BaseException:
+            with suppress(self._connector.Error):  # the first failure is the one to report
+                self._execute("ROLLBACK")
+            raise
+        self._execute("COMMIT")
+
+    def close(self) -> None:
+        self._connection.close(retry=False)

@@ -1,0 +1,77 @@
+"""Warehouses that take rows as Parquet files, and cannot load them inside a transaction."""
+
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlglot import exp
+
+from outfold.core.errors import OutfoldError
+from outfold.storage.warehouses.base import Change, Warehouse
+
+# Versions share a file, since BigQuery limits the number of loads into a table.
+_ROWS_IN_A_FILE = 5_000_000
+OVERTAKEN = "another publish changed the table meanwhile, so this one changed nothing. Publish again."
+
+
+class UploadingWarehouse(Warehouse):
+    """The rows wait in a table of their own, and one transaction moves them.
+
+    No lock can be held that long, so the transaction first checks that no other writer has come between.
+    """
+
+    @abstractmethod
+    def _waiting_table(self, like: exp.Table) -> AbstractContextManager[exp.Table]:
+        """An empty table with the same columns, which the warehouse removes by itself if this process is killed."""
+
+    @abstractmethod
+    def _upload(self, file: Path, table: exp.Table) -> None: ...
+
+    @abstractmethod
+    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+        """Run them as one transaction, unless the change's `last_writer` is gone."""
+
+    def _as_uploaded(self, schema: pa.Schema) -> pa.Schema:
+        return pa.schema(field.with_nullable(True) for field in schema)
+
+    def apply(self, change: Change) -> None:
+        statements = [*change.deleting]
+        batches = chain.from_iterable(change.rows)
+        with ExitStack() as stack:
+            if (first := next(batches, None)) is not None:
+                waiting = stack.enter_context(self._waiting_table(change.table))
+                self._fill(waiting, self._as_uploaded(first.schema), chain([first], batches))
+                statements.append(exp.insert(exp.select("*").from_(waiting), change.table))
+            self._commit(change, [*statements, *change.finishing])
+        if change.creating_view:
+            self.execute(change.creating_view)
+
+    def _fill(self, waiting: exp.Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        sent = 0
+        with tempfile.TemporaryDirectory(prefix="outfold-") as folder:
+            for file in _write_files(Path(folder), schema, batches):
+                sent += pq.read_metadata(file).num_rows
+                self._upload(file, waiting)
+                file.unlink()
+        ((arrived,),) = self.query(exp.select(exp.Count(this=exp.Star())).from_(waiting))
+        if arrived != sent:  # a load can pass over a file without failing
+            raise OutfoldError(f"{sent:,} rows were sent and {arrived:,} arrived, so nothing changed. Publish again.")
+
+
+def _write_files(folder: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Path]:
+    """Each file is complete when it is given, and the next is not begun before it is asked for."""
+    remaining = iter(batches)
+    for number, first in enumerate(remaining):
+        file, rows = folder / f"rows_{number}.parquet", 0
+        with pq.ParquetWriter(file, schema) as writer:
+            for batch in chain([first], remaining):
+                writer.write_table(pa.Table.from_batches([batch]).cast(schema))
+                rows += len(batch)
+                if rows >= _ROWS_IN_A_FILE:
+                    break
+        yield file
