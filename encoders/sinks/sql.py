@@ -205,7 +205,8 @@ class _Join:
         query, number = sql_values.as_number(query, value, f"c{at}", dialect)
         if not isinstance(binning, int):
             return query, sql_bins.from_edges(number, binning)
-        query = self._joined(query, self._grouped("bin", name, sql_bins.as_columns("r", binning)), f"b{at}")
+        side_by_side = sql_bins.as_columns("r", self._exact(column("r", "level")), binning)
+        query = self._joined(query, self._grouped("bin", name, side_by_side), f"b{at}")
         return query, sql_bins.from_stored(number, f"b{at}", binning)
 
     def _with_levels(self, query: exp.Select, tier: Tier, level: exp.Expr, at: int) -> exp.Select:

@@ -22,12 +22,12 @@ def from_stored(number: exp.Expr, alias: str, count: int) -> exp.Expr:
     return _chosen(number, edges, [column(alias, f"label{at}") for at in range(count)])
 
 
-def as_columns(rows: str, count: int) -> list[exp.Expr]:
+def as_columns(rows: str, label: exp.Expr, count: int) -> list[exp.Expr]:
     """Aggregates that put one column's stored bins side by side."""
     columns = []
     for at in range(count):
-        for name, stored in (("edge", "prior"), ("label", "level")):
-            of_bin = exp.case().when(column(rows, "depth").eq(at), column(rows, stored))
+        for name, stored in (("edge", column(rows, "prior")), ("label", label)):
+            of_bin = exp.case().when(column(rows, "depth").eq(at), stored)
             columns.append(exp.alias_(exp.Max(this=of_bin), f"{name}{at}", quoted=True))
     return columns
 

@@ -17,6 +17,7 @@ from outfold.storage import sql_names
 from outfold.storage.sql_names import text
 from outfold.storage.warehouses import urls
 from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
 
 _EMULATOR = "BIGQUERY_EMULATOR_HOST"
@@ -111,11 +112,13 @@ class BigQuery(UploadingWarehouse):
 
     def _upload(self, file: Path, table: exp.Table) -> None:
         appending = self._api.LoadJobConfig(source_format="PARQUET", write_disposition="WRITE_APPEND")
-        with file.open("rb") as rows:
-            job = self._client.load_table_from_file(
-                rows, self._reference(table), job_config=appending, num_retries=2, timeout=self._timeout
-            )
-        self._wait_for(job)
+
+        def send() -> Any:
+            with file.open("rb") as rows:
+                target = self._reference(table)
+                return self._client.load_table_from_file(rows, target, job_config=appending, timeout=self._timeout)
+
+        self._wait_for(within(self._timeout, send))
 
     def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
         """BigQuery rolls back a script that fails, and cancels one of two that change a table at once."""

@@ -1,8 +1,9 @@
 """Snowflake, through its own connector."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from outfold.storage import sql_names
 from outfold.storage.sql_names import text
 from outfold.storage.warehouses import snowflake_login, urls
 from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
 
 # Times are uploaded as microseconds, which no setting of the account can read in another way.
@@ -37,33 +39,29 @@ class Snowflake(UploadingWarehouse):
     def __init__(self, url: str) -> None:
         options = urls.options(url, [*snowflake_login.OPTIONS, "timeout"])
         self._timeout = urls.timeout(options.pop("timeout", None))
+        self._brief = min(self._timeout, urls.LONGEST_REQUEST)
         self._connector = self._driver("snowflake.connector")
-        self._connection = self._connector.connect(
-            **snowflake_login.arguments(url, options),
-            **self._limits(),
-            session_parameters={
-                "AUTOCOMMIT": True,
-                "TIMEZONE": "UTC",
-                "STATEMENT_TIMEOUT_IN_SECONDS": self._timeout,
-                "CLIENT_TELEMETRY_ENABLED": False,
-            },
-        )
-
-    def _limits(self) -> dict[str, Any]:
-        """On every wait, and on the session, which must end with the connection. Release 5 renamed them."""
-        brief = min(self._timeout, urls.LONGEST_REQUEST)
-        if self._connector.__version__.startswith("4."):
-            return {"login_timeout": brief, "network_timeout": self._timeout, "socket_timeout": brief}
-        return {
-            "login_timeout": brief,
-            "request_timeout": brief,
-            "query_timeout": self._timeout,
-            "enable_server_session_keep_alive_auto_detection": False,
+        session = {
+            "AUTOCOMMIT": False,  # so a statement that was given up, and arrives after the rollback, changes nothing
+            "TIMEZONE": "UTC",
+            "STATEMENT_TIMEOUT_IN_SECONDS": self._timeout,
+            "CLIENT_TELEMETRY_ENABLED": False,
         }
+        connect = partial(
+            self._connector.connect,
+            **snowflake_login.arguments(url, options),
+            session_parameters=session,
+            login_timeout=self._brief,
+            enable_server_session_keep_alive_auto_detection=False,  # so that closing always ends the session
+        )
+        self._connection = within(self._brief, connect)
 
     def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
-        with self._connection.cursor() as cursor:
-            return cursor.execute(statement, timeout=self._timeout).fetchall()
+        def fetch() -> list[tuple[Any, ...]]:
+            with self._connection.cursor() as cursor:
+                return cursor.execute(statement).fetchall()
+
+        return within(self._timeout, fetch)
 
     def _execute(self, statement: str) -> None:
         self._fetch(statement)
@@ -104,6 +102,7 @@ class Snowflake(UploadingWarehouse):
         name, source = table.name, text(f"file://{file.as_posix()}").sql(self.dialect)
         self._execute(f"PUT {source} @{name} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
         self._execute(f"COPY INTO {name} FROM (SELECT {', '.join(values)} FROM @{name}) {_FORMAT}")
+        self._execute("COMMIT")
 
     def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
         """Deleting the last writer's row locks the table, so of two writers at once the second finds it gone."""
@@ -115,10 +114,14 @@ class Snowflake(UploadingWarehouse):
             for statement in statements:
                 self.execute(statement)
         except BaseException:
-            with suppress(self._connector.Error):  # the first failure is the one to report
-                self._execute("ROLLBACK")
+            self._tidy(self._connection.rollback)
             raise
         self._execute("COMMIT")
 
     def close(self) -> None:
-        self._connection.close(retry=False)
+        self._tidy(partial(self._connection.close, retry=False))
+
+    def _tidy(self, step: Callable[[], object]) -> None:
+        """Snowflake does it later if this fails, and the caller must hear how the change ended."""
+        with suppress(self._connector.Error, OutfoldError):
+            within(self._brief, step)
