@@ -23,7 +23,7 @@ _NAMES_TOO_LONG = (
     "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "
     "Give its feature a shorter `name`, and fit again.') }}"
 )
-_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool lists of levels.') }}"
+_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool these lists.') }}"
 
 
 def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -39,7 +39,7 @@ def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str 
     for each in dialects:
         if not dialect and each == "postgres" and sql_names.too_long_for_postgres(serving.added_names):
             by_dialect[each] = [_NAMES_TOO_LONG] * len(models)  # which stops no project on another warehouse
-        elif not dialect and serving.header.plan.lists and each not in sql_lists.DIALECTS:
+        elif not dialect and sql_lists.lacking(serving.header, each):
             by_dialect[each] = [_NO_LISTS] * len(models)
         else:
             by_dialect[each] = _queries(serving, each, references, keep_case)

@@ -78,7 +78,7 @@ class Serving:
     def queries(self, dialect: str, tables: Tables) -> tuple[exp.Select, exp.Select]:
         """That of the view, and the one that encodes the source from it."""
         header = self.header
-        sql_lists.refuse_lacking(dialect, [*header.plan.lists])
+        sql_lists.refuse_lacking(header, dialect)
         timed = [name for name, kind in header.kinds.items() if kind == "time"]
         if timed:
             raise OutfoldError(

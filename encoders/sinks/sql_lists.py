@@ -5,49 +5,76 @@ from collections.abc import Mapping, Sequence
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
+from outfold.core.names import SPARK_DIALECTS
 from outfold.inputs.list_columns import literally
+from outfold.serving.header import Header
+from outfold.sinks import sql_values
 from outfold.spec import lists
 from outfold.spec.plan import OutputColumn
-from outfold.storage.sql_names import aliased, column, identifier, text
+from outfold.storage.sql_names import aliased, as_users, column, identifier, text, users_column
 
 WHOLE_LIST = "__outfold_list"  # beside each item: its list, as one text
+_ITEM = "__outfold_item"
 
-DIALECTS = ("spark", "databricks", "duckdb", "postgres")
 _SPLIT = {"duckdb": "STRING_SPLIT", "postgres": "STRING_TO_ARRAY"}
 _POOLS = {"mean": exp.Avg, "min": exp.Min, "max": exp.Max, "sum": exp.Sum}
 
 
-def refuse_lacking(dialect: str, names: Sequence[str]) -> None:
-    if names and dialect not in DIALECTS:
+def lacking(header: Header, dialect: str) -> list[str]:
+    """The list columns that the dialect cannot pool. In Snowflake an array's items are variants, and the text of a
+    variant that is not text can drop digits or follow the session.
+    """
+    if dialect != "snowflake":
+        return []
+    arrays = [name for name, split in header.plan.lists.items() if split == lists.ARRAY]
+    return [name for name in arrays if header.kinds[name] != "text" or name in header.plan.bins]
+
+
+def refuse_lacking(header: Header, dialect: str) -> None:
+    if names := lacking(header, dialect):
         raise OutfoldError(
-            f"the SQL for {dialect} cannot pool the lists in {listed(names)}. Use `apply` or `Lookup`, or join the "
-            f"items to a feature table. Lists work in {listed(DIALECTS)}."
+            f"the SQL for {dialect} cannot pool the lists in {listed(names)}, whose items are not text. Fit on arrays "
+            "of text, or use `apply` or `Lookup`."
         )
 
 
 def whole_list(value: exp.Column, dialect: str) -> exp.Expr:
     """A text that differs between any two lists, and is never null."""
-    is_spark = dialect not in _SPLIT
-    as_json = _call("TO_JSON", _call("ARRAY", value.copy()) if is_spark else value.copy())
+    if dialect in SPARK_DIALECTS:
+        as_json = _call("TO_JSON", _call("ARRAY", value.copy()))
+    elif dialect == "snowflake":
+        as_json = _call("TO_JSON", _call("TO_VARIANT", value.copy()))
+    else:
+        as_json = _call("TO_JSON_STRING" if dialect == "bigquery" else "TO_JSON", value.copy())
     return exp.Coalesce(this=exp.cast(as_json, "text"), expressions=[text("")])
 
 
 def items(source: exp.Table, name: str, split: str, carried: Sequence[str], dialect: str) -> exp.Query:
     """Each row's items in place of its list, and one null more, which stands in if no item holds anything."""
-    value = column("s", name)
+    value, beside = users_column("s", name), [users_column("s", each) for each in carried]
 
     def rows(item: exp.Expr) -> exp.Select:
         whole = exp.alias_(whole_list(value, dialect), WHOLE_LIST, quoted=True)
-        selected = [whole, *(column("s", each) for each in carried), exp.alias_(item, name, quoted=True)]
-        return exp.select(*selected).from_(aliased(source, "s"))
+        return exp.select(whole, *(each.copy() for each in beside), as_users(item, name)).from_(aliased(source, "s"))
 
-    each = _call("UNNEST" if dialect in _SPLIT else "EXPLODE", _pieces(value, split, dialect))
-    found = rows(each)
+    item, joined = _each_of(_pieces(value, split, dialect), dialect)
+    found = rows(item).join(joined, join_type="cross") if joined else rows(item)
     if split != lists.ARRAY:
-        trimmed = _call("BTRIM" if dialect != "duckdb" else "TRIM", column("s", name), text(" "))
-        selected = [column("s", each) for each in (WHOLE_LIST, *carried)]
-        found = exp.select(*selected, exp.alias_(trimmed, name, quoted=True)).from_(found.subquery(identifier("s")))
+        trim = "BTRIM" if dialect in (*SPARK_DIALECTS, "postgres") else "TRIM"
+        trimmed = as_users(_call(trim, value.copy(), text(" ")), name)
+        found = exp.select(column("s", WHOLE_LIST), *beside, trimmed).from_(found.subquery(identifier("s")))
     return exp.union(found, rows(exp.null()), distinct=False)
+
+
+def _each_of(pieces: exp.Expr, dialect: str) -> tuple[exp.Expr, exp.Expr | None]:
+    """One item, and what must be joined for it where a SELECT list cannot make rows."""
+    if dialect == "bigquery":
+        return column(None, _ITEM), exp.Unnest(expressions=[pieces], alias=exp.TableAlias(columns=[identifier(_ITEM)]))
+    if dialect == "snowflake":
+        flattened = _call("FLATTEN", exp.Kwarg(this=exp.Var(this="INPUT"), expression=pieces))
+        joined = exp.Lateral(this=flattened, alias=exp.TableAlias(this=identifier(_ITEM)))
+        return exp.cast(column(_ITEM, "value"), "text"), joined
+    return _call("EXPLODE" if dialect in SPARK_DIALECTS else "UNNEST", pieces), None
 
 
 def pooled(by_item: exp.Select, keys: Sequence[str], values: Mapping[OutputColumn, str]) -> exp.Select:
@@ -56,7 +83,7 @@ def pooled(by_item: exp.Select, keys: Sequence[str], values: Mapping[OutputColum
     for added, name in values.items():
         of_items = _POOLS[str(added.pool)](this=exp.case().when(item.is_(exp.null()).not_(), column("e", name)))
         of_row = exp.case().when(exp.Count(this=item.copy()) > 0, of_items).else_(exp.Max(this=column("e", name)))
-        pools.append(exp.alias_(of_row, added.name, quoted=True))
+        pools.append(as_users(of_row, added.name))
     grouped = exp.select(*(column("e", key) for key in keys), *pools).from_(by_item.subquery(identifier("e")))
     return grouped.group_by(*(column("e", key) for key in keys))
 
@@ -65,11 +92,13 @@ def _pieces(value: exp.Column, split: str, dialect: str) -> exp.Expr:
     if split == lists.ARRAY:
         return value.copy()
     whole: exp.Expr = exp.cast(value.copy(), "text")
+    if dialect in ("snowflake", "bigquery"):  # where a collation would decide what a separator matches
+        whole = sql_values.exact(whole, dialect)
     if split == lists.WORDS:
         whole, split = _call("TRANSLATE", whole, text(lists.WORD_BREAKS), text(" " * len(lists.WORD_BREAKS))), " "
-    if dialect in _SPLIT:
-        return _call(_SPLIT[dialect], whole, text(split))
-    return _call("SPLIT", whole, text(literally(split)))
+    if dialect in SPARK_DIALECTS:  # whose separator is a pattern
+        split = literally(split)
+    return _call(_SPLIT.get(dialect, "SPLIT"), whole, text(split))
 
 
 def _call(function: str, *arguments: exp.Expr) -> exp.Expr:

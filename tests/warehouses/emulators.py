@@ -79,6 +79,8 @@ class Snowflake:
         "double": "DOUBLE",
         "int64": "BIGINT",
         "bool": "BOOLEAN",
+        "list<item: string>": "ARRAY",
+        "list<item: int64>": "ARRAY",
         "date32[day]": "DATE",
         "timestamp[us]": "TIMESTAMP_NTZ",
         "timestamp[us, tz=UTC]": "TIMESTAMP_TZ",
@@ -116,12 +118,14 @@ class Snowflake:
             return sql_names.identifier(name if keep_case else sql_names.as_stored(name, "snowflake")).sql("snowflake")
 
         def literal(value):
+            if isinstance(value, list):
+                return f"ARRAY_CONSTRUCT({', '.join(map(literal, value))})"
             return sql_names.written(exp.null() if value is None else sql_names.text(str(value)), "snowflake")
 
         columns = [f"{quoted(field.name)} {self._TYPES[str(field.type)]}" for field in rows.schema]
         self.ask(f"CREATE TABLE {quoted(name)} ({', '.join(columns)})")
-        values = [f"({', '.join(map(literal, row.values()))})" for row in rows.to_pylist()]
-        self.ask(f"INSERT INTO {quoted(name)} VALUES {', '.join(values)}")
+        values = [f"SELECT {', '.join(map(literal, row.values()))}" for row in rows.to_pylist()]
+        self.ask(f"INSERT INTO {quoted(name)} {' UNION ALL '.join(values)}")
 
     def notice_the_death_of(self, request):
         """Snowflake rolls back the open transaction of a client that has gone. fakesnow has to be told to."""

@@ -13,7 +13,7 @@ from zetasql import types
 from zetasql.api import CatalogBuilder, PreparedQuery, Value
 
 # These ignore case, as under a dataset's default collation. The engine stops at a comparison that still has one.
-COLLATED = ("level", "k", "j", "state", "city")
+COLLATED = ("level", "k", "j", "state", "city", "title", "path")
 
 
 def type_of(arrow):

@@ -29,6 +29,26 @@ FEATURES = [
 ]
 NORMALIZED = {"column": "city", "normalize": True}
 
+LISTS = [
+    {"columns": ["amount", "codes"], "bins": {"amount": [5]}, "pool": ["sum", "min"]},
+    {"columns": ["amount", "tags"], "bins": {"amount": [5]}},
+    {"column": "title", "split": "words"},
+    {"column": "path", "split": "."},
+]
+LIST_ROWS = pa.table(
+    {
+        "id": range(9),
+        "y": [1, 0, 1, 0, 1, 0, 1, 0, 1],
+        "t": [day(1)] * 4 + [day(5)] * 5,
+        "amount": [1.0, 7.0, 2.0, 1.0, 1.0, 7.0, None, 2.0, 1.0],
+        "codes": [[1, 2], [2, 2], [], [3], [1, 2, 9], [1, 2, 9], [], [2, 2], [3]],
+        "tags": [["a", 'b"'], ["a", "a"], [], ["A"], ["a", 'b"', "z"], ["a"], [], ["", "A", "A"], ['a","A']],
+        "title": ["It's RED", "red, red", None, "a\\b", "red\tit's", "red\tit's", " ?", None, "RED b RED"],
+        "path": ["a.b", " a .", "", "c", "b. a.z", "b. a.z", None, "", "c..c"],
+    }
+)
+NEW_LISTS = LIST_ROWS[4:].drop_columns("y")
+
 
 def rows_of(seed, task):
     rows = []
@@ -61,6 +81,13 @@ def stored(spark, folder, task, features, seeds=(1,)):
     spec = Spec(target="y", task=task, id="id", features=features, smoothing=2, outputs=outputs)
     for seed in seeds:
         fit(from_arrow(spark, rows_of(seed, task)), spec).rates.save(folder, f"it's {seed}")
+    return RateTable.load(spark, folder)
+
+
+def stored_lists(spark, folder, features):
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}
+    spec = Spec(target="y", task="binary", features=features, scheme=scheme, smoothing=1, outputs=["te", "n"])
+    fit(from_arrow(spark, LIST_ROWS[:4]), spec, as_of=day(2)).rates.save(folder)
     return RateTable.load(spark, folder)
 
 
@@ -128,6 +155,15 @@ def test_the_point_in_time_sql_equals_apply_of_the_version_that_was_live(daily, 
     assert_close(in_order(warehouse.ask(encode(warehouse, daily.rates, time="t"))), daily.expected, 1e-12)
 
 
+@pytest.mark.parametrize("time", [None, "t"])
+def test_lists_are_pooled_as_apply_pools_them(spark, tmp_path, warehouse, time):
+    """The rows come after the only version, so both kinds of SQL give the same."""
+    rates = stored_lists(spark, tmp_path / "rates", LISTS if warehouse.dialect == "bigquery" else LISTS[1:])
+    rates.publish(warehouse.url, "rates")
+    warehouse.load("sales", NEW_LISTS)
+    assert_close(in_order(warehouse.ask(encode(warehouse, rates, time=time))), applied(spark, rates, NEW_LISTS), 1e-12)
+
+
 def as_published(folder):
     rows = DeltaTable(folder).to_pyarrow_table()
     is_served = pc.field("kind").isin(["version", "current", "live", "level", "prior", "bin"])
@@ -140,7 +176,12 @@ def test_googlesql_itself_runs_both_kinds_in_another_zone_and_collation(spark, d
     for zone in ("UTC", None):
         tables = {"rates": as_published(daily.folder), "sales": with_times(daily.rows, zone)}
         cases.append((tables, daily.rates.sql("bigquery", "ml.rates", "sales", time="t")))
-    plain, *timed = run_in_googlesql(tmp_path, cases)
+    of_lists = stored_lists(spark, tmp_path / "lists", LISTS)
+    tables = {"rates": as_published(tmp_path / "lists"), "sales": NEW_LISTS}
+    cases.append((tables, of_lists.sql("bigquery", "ml.rates", "sales", time="t")))
+
+    plain, *timed, pooled = run_in_googlesql(tmp_path, cases)
+    assert_close(in_order(pooled), applied(spark, of_lists, NEW_LISTS), 1e-12)
     assert_close(in_order(plain), applied(spark, rates, rows), 1e-12)
     for found in timed:
         assert_close(in_order(found), daily.expected, 1e-12)
