@@ -53,7 +53,7 @@ def publish(spark: SparkSession, location: Location, url: str, name: str, view: 
     Snapshot.read(spark, location).resolve(None)  # refused before a warehouse file is made
     with warehouses.connected(url) as warehouse:
         view = view or ".".join(f"`{part.replace('`', '``')}`" for part in _default_view(name))
-        view_table, table = warehouse.resolve(view), warehouse.resolve(name)
+        table, view_table = warehouse.resolve(name), warehouse.resolve(view)
         view = _dotted(view_table)
         if warehouse.is_same(view, _dotted(table)):
             raise OutfoldError(f"the table and the view cannot both be {view}. Name another `view`.")

@@ -1,6 +1,7 @@
 """`publish`, into real PostgreSQL and DuckDB."""
 
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
 from outfold.jobs import cli
+from outfold.storage.warehouses import urls
 from tests import postgres
 
 pytestmark = pytest.mark.slow
@@ -168,6 +170,18 @@ def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_fin
         assert server.ask(SERVED.format("rates_current")) == before
         command(line)
         assert {*server.ask(SERVED.format("rates_current"))} == in_delta(spark, rates) != {*before}
+
+
+@ONCE
+def test_postgresql_is_not_waited_for_without_end(rates, command, monkeypatch):
+    monkeypatch.setattr(urls, "DEFAULT_TIMEOUT", 1)
+    monkeypatch.setattr(urls, "LONGEST_REQUEST", 2)
+    line = "publish --rates rates --table rates --to"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "timeout expired" in command(f"{line} postgresql://ml@127.0.0.1:{silent.getsockname()[1]}/db", 1)
+    with in_postgresql() as server:
+        server.ask("SELECT pg_advisory_lock(hashtext('outfold rates'))")
+        assert "lock timeout" in command(f"{line} {server.url}", 1)
 
 
 @ONCE

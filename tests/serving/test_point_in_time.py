@@ -99,6 +99,6 @@ def test_snowflake_gets_capitals_and_bigquery_gets_datasets(daily, time):
         return {each.db for tree in trees for each in tree.find_all(sqlglot.exp.Table)}
 
     assert [name for name in names(trees("snowflake", "ml.rates", "new rows")) if not name.isupper()] == ["new rows"]
-    assert {"state", "k_te", "rates"} <= names(trees("snowflake", "rates", "sales", keep_case=True))
+    assert {"state", "k_te", "sales", "RATES", "VERSION"} <= names(trees("snowflake", "rates", "sales", keep_case=True))
     assert datasets(trees("bigquery", "rates", "input")) == {"outfold"}
     assert datasets(trees("bigquery", "ml.rates", "shop.sales")) == {"ml", "shop"}
