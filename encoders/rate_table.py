@@ -475,7 +475,7 @@ class RateTable:
         time : str, optional
             A column of `source`. Each row then gets the version that was live at its time, or nulls if none was.
         keep_case : bool
-            For Snowflake, whose names are otherwise written in capitals, as it stores those that had no quotes.
+            For Snowflake: the `source`, its columns and the `view` keep their case, as names created in quotes do.
 
         Returns
         -------

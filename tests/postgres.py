@@ -25,7 +25,9 @@ def server():
 
         def run(program, *arguments):
             command = [binaries() / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            if user:  # with `user=`, Python would fork beside gRPC's threads, and the child sometimes crashes
+                command = ["setpriv", f"--reuid={user}", *command]
+            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--no-sync")
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-k {folder} -c listen_addresses=''")

@@ -49,6 +49,19 @@ NOT_EMBEDDED = [
     "serving/test_tools.py::test_dbt",
     "serving/test_tools.py::test_feast",
     "test_examples.py::test_a_notebook_runs",
+    "rates/test_publishing.py::test_postgresql_is_not_waited_for",
+    "warehouses/test_publish.py::test_a_publish_that_is_killed",
+    "warehouses/test_publish.py::test_a_transaction_that_fails",
+    "warehouses/test_publish.py::test_what_is_not_its_own",
+    "warehouses/test_publish.py::test_a_table_of_the_last_release",
+    "warehouses/test_publish.py::test_a_bigquery_job",
+    "warehouses/test_publish.py::test_a_rate_limit",
+    "warehouses/test_publish.py::test_a_warehouse_that_falls_silent",
+    "warehouses/test_sql.py::test_the_plain_sql",
+    "warehouses/test_sql.py::test_normalized_text",
+    "warehouses/test_sql.py::test_the_point_in_time_sql*None]",
+    "warehouses/test_sql.py::test_lists",
+    "warehouses/test_sql.py::test_googlesql",
 ]
 
 PATTERNS = ON_SPARK + NOT_EMBEDDED
