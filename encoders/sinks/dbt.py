@@ -23,7 +23,7 @@ _NAMES_TOO_LONG = (
     "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "
     "Give its feature a shorter `name`, and fit again.') }}"
 )
-_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool lists of levels.') }}"
+_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool these lists.') }}"
 
 
 def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -39,14 +39,14 @@ def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str 
     for each in dialects:
         if not dialect and each == "postgres" and sql_names.too_long_for_postgres(serving.added_names):
             by_dialect[each] = [_NAMES_TOO_LONG] * len(models)  # which stops no project on another warehouse
-        elif not dialect and serving.header.plan.lists and each not in sql_lists.DIALECTS:
+        elif not dialect and sql_lists.lacking(serving.header, each):
             by_dialect[each] = [_NO_LISTS] * len(models)
         else:
             by_dialect[each] = _queries(serving, each, references, keep_case)
     texts = {}
     for at, model in enumerate(models.values()):
         texts[f"{model}.sql"] = f"-- {_NOTICE}\n" + _by_target({each: by_dialect[each][at] for each in dialects})
-    described = [_source(name, key, table) for (key, name), table in zip(sources.items(), (rates, source), strict=True)]
+    described = [_source(sources["rates"], "rates", rates, False), _source(sources["rows"], "rows", source, keep_case)]
     tests = [{"name": name, "data_tests": ["not_null"]} for name in _checks(serving)]
     properties = {"version": 2, "sources": described, "models": [{"name": models["checks"], "columns": tests}]}
     texts[f"{stem}.yml"] = f"# {_NOTICE}\n" + _yaml(properties)
@@ -110,7 +110,7 @@ def _checking(serving: Serving, rates: exp.Table, rows: exp.Table, encoded: exp.
     return exp.select(*(exp.alias_(exp.case().when(holds, "1"), name) for name, holds in checks))
 
 
-def _source(name: str, key: str, written: str) -> dict[str, Any]:
+def _source(name: str, key: str, written: str, keep_case: bool) -> dict[str, Any]:
     table = sql_names.table(written)
     parts = [part.name for part in table.parts]
     if any(re.search(r"""[{}"`'\\]""", part) for part in parts):
@@ -122,6 +122,8 @@ def _source(name: str, key: str, written: str) -> dict[str, Any]:
         source["database"] = table.catalog
     if not all(re.fullmatch(r"\w+", part) for part in parts):
         source["quoting"] = dict.fromkeys(["database", "schema", "identifier"], True)
+    elif keep_case:  # only the parts that were given, and not those of dbt's target
+        source["quoting"] = dict.fromkeys(["database", "schema", "identifier"][-len(parts) :], True)
     return source | {"tables": [{"name": key, "identifier": table.name}]}
 
 

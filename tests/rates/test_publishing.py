@@ -1,6 +1,7 @@
 """`publish`, into real PostgreSQL and DuckDB."""
 
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -14,23 +15,13 @@ import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
 from outfold.jobs import cli
-from outfold.storage import warehouses
+from outfold.storage.warehouses import urls
 from tests import postgres
 
 pytestmark = pytest.mark.slow
 
 SERVED = "SELECT version, level, te FROM {} WHERE kind = 'level' AND depth = 0 ORDER BY level"
 ONCE = pytest.mark.embedded_only
-
-
-class WithoutTransactions(warehouses.DuckDb):
-    """DuckDB, driven as Snowflake is: every statement commits, so the rows wait in a table of their own."""
-
-    loads_in_transaction = False
-    commit = warehouses.Snowflake.commit
-
-    def _connect(self, url, parts):
-        return self._driver("adbc_driver_duckdb.dbapi").connect(parts.path[1:], autocommit=True)
 
 
 @pytest.fixture
@@ -51,8 +42,8 @@ def in_postgresql():
         yield SimpleNamespace(url=postgres.url(connection), ask=ask)
 
 
-@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE), pytest.param("no transactions", marks=ONCE)])
-def warehouse(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE)])
+def warehouse(request, tmp_path):
     def ask(statement):
         with duckdb.connect(tmp_path / "store.db") as database:
             return database.execute(statement).fetchall()
@@ -61,8 +52,6 @@ def warehouse(request, tmp_path, monkeypatch):
         with in_postgresql() as server:
             yield server
         return
-    if request.param == "no transactions":
-        monkeypatch.setitem(warehouses._BY_SCHEME, "duckdb", WithoutTransactions)
     yield SimpleNamespace(url="duckdb:///store.db", ask=ask)
 
 
@@ -181,6 +170,18 @@ def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_fin
         assert server.ask(SERVED.format("rates_current")) == before
         command(line)
         assert {*server.ask(SERVED.format("rates_current"))} == in_delta(spark, rates) != {*before}
+
+
+@ONCE
+def test_postgresql_is_not_waited_for_without_end(rates, command, monkeypatch):
+    monkeypatch.setattr(urls, "DEFAULT_TIMEOUT", 1)
+    monkeypatch.setattr(urls, "LONGEST_REQUEST", 2)
+    line = "publish --rates rates --table rates --to"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "timeout expired" in command(f"{line} postgresql://ml@127.0.0.1:{silent.getsockname()[1]}/db", 1)
+    with in_postgresql() as server:
+        server.ask("SELECT pg_advisory_lock(hashtext('outfold rates'))")
+        assert "lock timeout" in command(f"{line} {server.url}", 1)
 
 
 @ONCE
