@@ -76,14 +76,20 @@ def test_dbt_builds_what_apply_gives_and_its_tests_notice_other_features(spark, 
 
 def test_feast_gives_the_training_table_and_what_lookup_gives(spark, command, tmp_path):
     daily = daily_versions(spark, tmp_path / "rates", target="y", features=["merchant"])
-    command("export --rates rates --feature-table --output features")
+    for _ in range(2):  # the folders then also hold files that the tables have removed
+        command("export --rates rates --feature-table --output features")
     live = [row for row in ROWS if row["t"] >= day(FIRST_DAY, LAG)]
     rows = pd.DataFrame([*live, live[0] | {"id": 999, "merchant": "new"}]).rename(columns={"t": "event_timestamp"})
     rows[["id", "merchant", "event_timestamp"]].to_parquet("rows.parquet")
 
     (example,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/feature-stores.md").read_text(), re.M | re.S)
     Path("example.py").write_text(example + CALL_THE_EXAMPLE)
-    run(installed(tmp_path / "env", "feast==0.69.0", "deltalake") / "python", "example.py", cwd=tmp_path)
+    packages = ["feast[duckdb]==0.69.0", "duckdb==1.5.5", "duckdb-extension-delta==1.5.5"]
+    python = installed(tmp_path / "env", *packages) / "python"
+    # DuckDB would download the extension. It checks its makers' signature on this copy, as it does on any other.
+    (extension,) = tmp_path.glob("env/**/delta.duckdb_extension")
+    run(python, "-c", f"import duckdb; duckdb.install_extension('{extension}')", HOME=tmp_path)
+    run(python, "example.py", cwd=tmp_path, HOME=tmp_path, FEAST_USAGE="False", DO_NOT_TRACK=1)
     training = as_rows(pd.read_parquet("training.parquet"))
     assert_close(training[:-1], [daily.expected[row["id"]] for row in live], 1e-12)
     assert (training[-1]["id"], training[-1]["merchant_n"]) == (999, 0)
