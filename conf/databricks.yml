@@ -13,8 +13,11 @@ variables:
     description: A table or a view of the last day's rows
   warehouse:
     description: The URL to publish to, with no secret in it
+  secret_scope:
+    description: The secret scope that holds its secret, under a key such as PGPASSWORD
+    default: outfold
   driver:
-    description: That warehouse's ADBC driver
+    description: The package of that warehouse's driver
     default: adbc-driver-postgresql
   schema:
     description: The catalog and schema to write to
@@ -131,3 +134,4 @@ resources:
               rates: table:${var.schema}.rates
               to: ${var.warehouse}
               table: outfold_rates
+              secret-scope: ${var.secret_scope}

@@ -1,6 +1,9 @@
 """The bundle against Databricks' job model and our own flags, and its daily tasks on local files."""
 
 import json
+import os
+import shutil
+import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -10,7 +13,9 @@ from deltalake import DeltaTable
 from ruamel.yaml import YAML
 
 from outfold import OutfoldError
-from outfold.jobs import cli
+from outfold.jobs import cli, secret_scopes
+from tests import postgres
+from tests.deployments import processes, secrets_api
 
 BUNDLE = YAML(typ="safe").load(Path(__file__).parents[2] / "conf/databricks.yml")
 FIT, DAILY = BUNDLE["resources"]["jobs"].values()
@@ -56,3 +61,61 @@ def test_the_daily_job_stops_at_a_batch_whose_ids_have_all_changed(command):
         run(monitor, "changed.csv")
     measures = DeltaTable("history").to_pandas().query("measure == 'prior_share'")
     assert measures["value"].tolist() == [1, 1]
+
+
+@pytest.fixture
+def scopes(monkeypatch):
+    """Each scope's secrets, for the test to fill in."""
+    held = {}
+    with secrets_api.serving(held) as variables:
+        for name in [name for name in os.environ if name.startswith(("DATABRICKS_", "PG", "GOOGLE_"))]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield held
+
+
+@pytest.mark.slow
+def test_the_publish_task_logs_in_with_the_password_in_its_secret_scope(scopes, tmp_path):
+    rates = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "rates")
+    parameters = DAILY["tasks"][-1]["python_wheel_task"]["named_parameters"]
+    assert parameters["secret-scope"] == "${var.secret_scope}"
+
+    with postgres.server() as database:
+        database.autocommit = True
+        database.execute("CREATE USER ml SUPERUSER PASSWORD 'hunter2'")
+        (rules,) = database.execute("SHOW hba_file").fetchone()
+        Path(rules).write_text("local all all scram-sha-256")
+        database.execute("SELECT pg_reload_conf(), pg_sleep(0.2)")
+        here = {"rates": rates, "to": postgres.url(database).replace("test@", "ml@"), "secret-scope": "outfold"}
+        task = [sys.executable, "-c", "from outfold.jobs import cli; cli.task()", "--engine=embedded"]
+        task += [f"--{name}={value}" for name, value in (parameters | here).items()]
+
+        scopes["outfold"] = {"PGPASSWORD": b"hunter1"}
+        refusal = processes.run(*task, status=1)
+        assert "password authentication failed" in refusal
+        scopes["outfold"] = {"PGPASSWORD": b"hunter2\n"}
+        printed = processes.run(*task)
+        versions = {*database.execute("SELECT version FROM outfold_rates WHERE kind = 'level'")}
+    assert versions == {("march",), ("april",)}
+    assert "hunter" not in refusal + printed
+
+
+@pytest.mark.slow
+def test_a_key_file_from_a_scope_is_private_and_is_removed_and_other_keys_are_left_alone(scopes):
+    scopes["shared"] = {"google_application_credentials": b"{}", "LD_PRELOAD": b"other.so"}
+    with secret_scopes.as_variables("shared"):
+        file = Path(os.environ["GOOGLE_APPLICATION_CREDENTIALS"])
+        assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"{}", 0o600)
+        assert os.environ.get("LD_PRELOAD") != "other.so"
+    assert not file.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scope", "words"), [("outfld", "cannot read the secret scope 'outfld'"), ("outfold", "put-secret outfold PGP")]
+)
+def test_a_misspelt_scope_or_key_is_named(scopes, scope, words):
+    scopes["outfold"] = {"password": b"hunter2"}
+    with pytest.raises(OutfoldError, match=words), secret_scopes.as_variables(scope):
+        pass
