@@ -37,17 +37,36 @@ class Context:
 
     def _start_spark(self) -> SparkSession:
         job, local = self.job, {}
-        s3: bool | None = any(place.is_on_s3 and not place.is_file for place in self._places)
-        if any(place.location.table for place in self._places):
+        if self._names_a_table:
             # Spark's default catalog would forget a table when the command ends.
             local["spark.sql.catalogImplementation"] = "hive"
-            s3 = s3 or None  # only the catalog knows where its tables are, so the AWS variables decide
+        s3, azure, gcs = map(self._needs_connector, ("s3", "abfss", "gs"))
         borrowed = starting.has_context()
         engine = starting.engine_of_new_session(self.args.engine, job.jars)
         with step(STARTING[engine], spinner=False):
-            spark = starting.get(job.jars, job.repository, job.spark, self.args.verbose, local, s3=s3, engine=engine)
+            spark = starting.get(
+                job.jars,
+                job.repository,
+                job.spark,
+                self.args.verbose,
+                local,
+                s3=s3,
+                azure=azure,
+                gcs=gcs,
+                engine=engine,
+            )
         self._started = None if borrowed else spark
         return spark
+
+    @property
+    def _names_a_table(self) -> bool:
+        return any(place.location.table for place in self._places)
+
+    def _needs_connector(self, store: str) -> bool | None:
+        """None leaves it to the store's variables, because only the catalog knows where its tables are."""
+        if any(place.is_on(store) and not place.is_file for place in self._places):
+            return True
+        return None if self._names_a_table else False
 
     def close(self) -> None:
         """Stop the session if this command started it. A cluster reports an application left running as failed."""

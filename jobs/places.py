@@ -45,9 +45,8 @@ class NamedLocation:
     is_output: bool = False
     is_file: bool = False  # which the driver opens itself, without Spark
 
-    @property
-    def is_on_s3(self) -> bool:
-        return self.location.path is not None and self.location.address.store == "s3"
+    def is_on(self, store: str) -> bool:
+        return self.location.path is not None and self.location.address.store == store
 
     def __str__(self) -> str:
         return f"{_ROLES[self.key]} ({self.text})"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # deltalake makes a URL of a table's real path, and fails on these characters or reads them as an escape.
 _BREAKS_A_URL = r"[\[\]|\\]|%[0-9A-Fa-f]{2}"
+_STORES = ("s3", "abfss", "gs")
 
 
 class SailEngine(Engine):
@@ -40,10 +41,10 @@ class SailEngine(Engine):
         address = place.address
         if address.is_local:
             return staging.plain_path(Path(address.path))
-        if address.store != "s3" or not staging.is_plain(address.path):
-            instead = "Use a local path, or an s3:// URI of letters, digits and _.-=/"
+        if address.store not in _STORES or not staging.is_plain(address.path):
+            instead = "Use a local path, or an s3://, abfss:// or gs:// URI of letters, digits and _.-=/"
             embedded.refuse(self.spark, f"open {place}", instead)
-        return f"s3://{address.host}{address.path}"
+        return f"{address.store}://{address.host}{address.path}"
 
     def make_room(self, place: "Location") -> str:
         if place.local:  # it may reach the folder through a link, which cannot create it

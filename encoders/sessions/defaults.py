@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from outfold.storage import aws
+from outfold.storage import clouds
 
 _QUIET = Path(__file__).with_name("quiet-log4j2.properties")
 _GB = 2**30
@@ -36,13 +36,12 @@ def for_sail(verbose: bool = False) -> dict[str, str]:
     }
 
 
-def for_own_store() -> dict[str, str]:
-    """A store other than Amazon's, in the words of the S3 client that Sail and deltalake share."""
-    endpoint = aws.endpoint()
-    if not endpoint:
-        return {}
-    allows_http = str(endpoint.startswith("http://")).lower()
-    return {"AWS_ENDPOINT": endpoint, "AWS_REGION": str(aws.region()), "AWS_ALLOW_HTTP": allows_http}
+def for_stores() -> dict[str, str]:
+    """How to reach each object store, as the variables that Sail and deltalake read."""
+    chosen = {}
+    for cloud in clouds.BY_STORE.values():
+        chosen |= cloud.for_embedded_engine()
+    return chosen
 
 
 def local(verbose: bool = False) -> dict[str, str]:

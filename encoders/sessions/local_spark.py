@@ -15,33 +15,35 @@ from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
 from outfold.engine import embedded, variables
-from outfold.sessions import defaults, delta_jars
-from outfold.sessions import s3 as s3_access
+from outfold.sessions import connectors, defaults, delta_jars
+from outfold.storage import azure
 
 
 def start(
-    given: Mapping[str, str], jars: str | None, repository: str | None, verbose: bool, s3: bool | None
+    given: Mapping[str, str],
+    jars: str | None,
+    repository: str | None,
+    verbose: bool,
+    stores: Mapping[str, bool | None],
 ) -> SparkSession:
-    """The arguments are those of `session.get`."""
+    """The arguments are those of `session.get`. `stores` says of each whether its connector is wanted."""
     if jars:
         given = delta_jars.combined(delta_jars.in_folder(jars), given)
-    if s3 is None:
-        s3 = s3_access.is_configured() and (not jars or "hadoop-aws" in given["spark.jars"])
     _require_java()
     embedded.leave_connect_mode()
     ours = defaults.local(verbose) | delta_jars.EXTENSIONS
     packages = [] if "delta-spark" in given.get("spark.jars", "") else [delta_jars.package()]
-    if s3:
-        ours |= s3_access.settings()
-        packages.append(s3_access.package())
     if packages := delta_jars.still_needed(packages, given):
         ours[delta_jars.PACKAGES] = ",".join(packages)
+    for_stores = connectors.settings_for(stores, given, may_fetch=not jars, repository=repository)
+    ours = delta_jars.combined(ours, for_stores)
+    inherited = {"SPARK_LOCAL_IP": "127.0.0.1"} | azure.Login.from_variables().secrets()
     with tempfile.TemporaryDirectory() as folder, _launch_output(verbose) as output:
         if repository:
             ours |= delta_jars.only_from(repository, Path(folder))
         chosen = delta_jars.combined(ours, given)
         try:
-            with variables.set_briefly({"SPARK_LOCAL_IP": "127.0.0.1"}):
+            with variables.set_briefly(inherited):
                 return SparkSession.builder.config(map=_authenticated(chosen)).getOrCreate()
         except RuntimeError:
             output.seek(0)

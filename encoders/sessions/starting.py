@@ -26,6 +26,8 @@ def get(
     local: Mapping[str, str] | None = None,
     *,
     s3: bool | None = None,
+    azure: bool | None = None,
+    gcs: bool | None = None,
     engine: str | None = None,
 ) -> SparkSession:
     """The Spark session that is already running, or else a new one that has Delta.
@@ -49,6 +51,11 @@ def get(
     s3 : bool, optional
         Whether a local session gets the S3 connector, which is a large download. By default it does if
         `AWS_ACCESS_KEY_ID`, `AWS_PROFILE` or `AWS_ENDPOINT_URL` is set, and `jars` is not given.
+    azure : bool, optional
+        The same for Azure's connector, by default if an `AZURE_STORAGE_…` variable names an account or a secret.
+    gcs : bool, optional
+        The same for Google Cloud Storage, by default if `GOOGLE_APPLICATION_CREDENTIALS` or
+        `STORAGE_EMULATOR_HOST` is set.
     engine : {"spark", "embedded"}, optional
         The engine of a new session, by default that of `OUTFOLD_ENGINE`. The embedded one needs no Java.
 
@@ -75,8 +82,8 @@ def get(
             return found
         if engine_of_new_session(asked, jars) == "embedded":
             engines.require("embedded")
-            for name, value in defaults.for_own_store().items():
-                os.environ.setdefault(name, value)  # these have to stay, because every query on S3 reads them
+            for name, value in defaults.for_stores().items():
+                os.environ.setdefault(name, value)  # these have to stay, because every query on a store reads them
             return embedded.start_session(defaults.for_sail(verbose), defaults.EMBEDDED | settings)
         if "SPARK_REMOTE" in os.environ:  # the server gives each client a session of its own
             _require_server(os.environ["SPARK_REMOTE"])
@@ -84,7 +91,8 @@ def get(
         if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the cluster, the memory and the jars
             return _start_submitted(settings, verbose)
         engines.require("spark")
-        return local_spark.start(delta_jars.combined(local or {}, settings), jars, repository, verbose, s3)
+        stores = {"s3": s3, "abfss": azure, "gs": gcs}
+        return local_spark.start(delta_jars.combined(local or {}, settings), jars, repository, verbose, stores)
 
 
 def engine_of_new_session(engine: str | None, jars: str | None = None) -> str:

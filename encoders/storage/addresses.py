@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outfold.core.errors import OutfoldError
+from outfold.storage import azure, clouds
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
-_SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "wasb": "abfss", "wasbs": "abfss"}
-_BUCKET_STORES = ("s3", "gs", "abfss")
+_AZURE = ("abfs", "az", "azure", "wasb", "wasbs")
+_SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs"} | dict.fromkeys(_AZURE, "abfss")
+# Hadoop knows neither these schemes, nor a container without its account's whole address.
+_UNKNOWN_TO_SPARK = re.compile(r"(gcs|az|azure):|abfss?://(?![^/@]+@[^/]+\.)", re.IGNORECASE)
 
 
 class Address(NamedTuple):
@@ -30,12 +33,12 @@ class Address(NamedTuple):
         if store == "dbfs":
             return cls("file", "", _mounted(_tidy(uri["rest"])))
         host, path = "", uri["rest"]
-        if uri["slashes"] == "//" or store in _BUCKET_STORES:
+        if uri["slashes"] == "//" or store in clouds.BY_STORE:
             host, _, path = path.partition("/")
         if store == "file" and host == "localhost":
             host = ""
-        if store == "abfss":  # an account has two front doors to the same files
-            host = host.replace(".blob.", ".dfs.")
+        if store == "abfss":
+            host, path = azure.in_full(host.lower(), path)
         return cls(store, host.lower(), _tidy(path))
 
     @classmethod
@@ -48,6 +51,10 @@ class Address(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.store == "file" and not self.host
+
+    @property
+    def uri(self) -> str:
+        return f"{self.store}://{self.host}{self.path}".rstrip("/")
 
     def is_within(self, other: "Address") -> bool:
         """Whether this is the other place or lies below it, through any symbolic link."""
@@ -67,6 +74,11 @@ def is_uri(written: str) -> bool:
     return _URI.fullmatch(written) is not None
 
 
+def for_every_engine(uri: str) -> str:
+    """A URI as it is written, unless Spark would not know that spelling."""
+    return Address.of(uri).uri if _UNKNOWN_TO_SPARK.match(uri) else uri.rstrip("/")
+
+
 def on_databricks() -> bool:
     return "DATABRICKS_RUNTIME_VERSION" in os.environ
 
@@ -74,11 +86,11 @@ def on_databricks() -> bool:
 def refuse_secrets(written: str) -> None:
     """A location is printed, and stored in table properties, so it may not hold a key."""
     login = re.match(r"[A-Za-z][\w+.-]+://[^/@:]+:[^@]+@", written)
-    signature = is_uri(written) and re.search(r"[?&](sig|X-Amz-Signature)=", written)
+    signature = is_uri(written) and re.search(r"[?&](sig|X-Amz-Signature|X-Goog-Signature)=", written)
     if login or signature:
         raise OutfoldError(
             f"a {written.partition(':')[0]}:// location holds a password or a signature. Take it out, and give "
-            "the keys in the store's own variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            "the keys in the store's own variables, such as AWS_SECRET_ACCESS_KEY or AZURE_STORAGE_SAS_TOKEN."
         )
 
 

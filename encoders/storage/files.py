@@ -14,16 +14,11 @@ import pyarrow as pa
 import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
-from outfold.storage import aws
+from outfold.storage import azure, clouds
 from outfold.storage.addresses import Address, refuse_secrets
 
 PathOrUri = str | os.PathLike[str]
 
-_CURES = {
-    "s3": "Check the bucket, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL.",
-    "gs": "Check the bucket, and GOOGLE_APPLICATION_CREDENTIALS.",
-    "abfss": "Check the container, and the machine's Azure credentials.",
-}
 _ELSEWHERE = "Use a local path, a /Volumes path, or an s3://, gs:// or abfss:// URI."
 
 
@@ -51,16 +46,15 @@ def file_system(where: PathOrUri) -> tuple[pyarrow.fs.FileSystem, str]:
     try:
         return _remote_file_system(address)
     except (OSError, ImportError, pa.ArrowException) as error:
-        cure = _CURES.get(address.store, _ELSEWHERE)
+        cure = _cure(address, _ELSEWHERE)
         raise UnreachableStoreError(f"cannot open {written}: {_cause(error)}. {cure}") from None
 
 
 def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
-    if address.store == "s3":
-        region = aws.region() or pyarrow.fs.resolve_s3_region(address.host)
-        store = pyarrow.fs.S3FileSystem(region=region, endpoint_override=aws.endpoint())
-        return store, f"{address.host}{address.path}".rstrip("/")
-    if address.store in ("gs", "abfss", "hdfs", "viewfs"):
+    if cloud := clouds.BY_STORE.get(address.store):
+        store, bucket = cloud.open_bucket(address.host)
+        return store, f"{bucket}{address.path}".rstrip("/")
+    if address.store in ("hdfs", "viewfs"):
         store, root = pyarrow.fs.FileSystem.from_uri(f"{address.store}://{address.host}/")
         return store, f"{root.rstrip('/')}{address.path}".rstrip("/")
     raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
@@ -124,6 +118,8 @@ def replacing(where: PathOrUri, even_a_folder: bool = False) -> Iterator[Path]:
                 store.delete_dir(path)
             if local:
                 os.replace(draft, path)
+            elif Address.of(where).store == "abfss":
+                azure.upload(draft, store, path)
             else:  # an object appears only when its upload is complete
                 pyarrow.fs.copy_files(str(draft), path, destination_filesystem=store)
 
@@ -148,8 +144,13 @@ def explained(doing: str, where: PathOrUri) -> Iterator[None]:
     except FileNotFoundError:
         raise OutfoldError(f"cannot {doing} {where}: No such file or directory. Check the path.") from None
     except OSError as error:
-        cure = _CURES.get(Address.of(where).store, "Check the path.")
+        cure = _cure(Address.of(where), "Check the path.")
         raise OutfoldError(f"cannot {doing} {where}: {_cause(error)}. {cure}") from None
+
+
+def _cure(address: Address, otherwise: str) -> str:
+    cloud = clouds.BY_STORE.get(address.store)
+    return cloud.CURE if cloud else otherwise
 
 
 def _cause(error: Exception) -> str:

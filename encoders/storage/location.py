@@ -15,7 +15,7 @@ from outfold.core.errors import OutfoldError
 from outfold.engine import engine_of
 from outfold.engine.interface import NO_DELETION_VECTORS
 from outfold.storage import files, patterns, row_files
-from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
+from outfold.storage.addresses import Address, for_every_engine, is_uri, on_databricks, refuse_secrets
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
@@ -44,7 +44,7 @@ class Location:
         if written.startswith("table:"):
             return cls(table=_name_parts(written))
         if is_uri(written):
-            return cls(written.rstrip("/"))
+            return cls(for_every_engine(written))
         return cls(Address.of(written).path, was_relative=not os.path.isabs(written))
 
     def __str__(self) -> str:

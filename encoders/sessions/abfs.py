@@ -1,0 +1,62 @@
+"""What a local Spark needs to reach Azure's storage, with the variables that the driver follows."""
+
+import os
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from outfold.sessions import delta_jars, hadoop
+from outfold.storage import azure
+
+JAR = "hadoop-azure"
+_ABFS = "org.apache.hadoop.fs.azurebfs"
+
+
+def is_configured() -> bool:
+    login = azure.Login.from_variables()
+    return bool(login.account or login.secrets() or login.endpoint)
+
+
+def fetch(repository: str | None) -> dict[str, str]:
+    return {delta_jars.PACKAGES: hadoop.package(JAR)}
+
+
+def settings(given: Mapping[str, str]) -> dict[str, str]:
+    login, chosen = azure.Login.from_variables(), {}
+    has_own_login = any(key.startswith("spark.hadoop.fs.azure.account.") for key in given)
+    if not has_own_login:
+        chosen |= _signing_in(login)
+    if login.endpoint:
+        chosen |= _for_emulator(login.endpoint)
+    return hadoop.as_spark_settings(chosen)
+
+
+def _signing_in(login: azure.Login) -> dict[str, str]:
+    """Hadoop fills in `${env.NAME}` as it reads a setting, so the settings hold no secret."""
+    if login.key:
+        return {"fs.azure.account.key": f"${{env.{azure.KEY}}}"}
+    if login.sas_token:
+        return {"fs.azure.account.auth.type": "SAS", "fs.azure.sas.fixed.token": f"${{env.{azure.SAS_TOKEN}}}"}
+    if not all(map(os.environ.get, ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))):
+        return {}
+    authority = os.environ.get("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com").rstrip("/")
+    return {
+        "fs.azure.account.auth.type": "OAuth",
+        "fs.azure.account.oauth.provider.type": f"{_ABFS}.oauth2.ClientCredsTokenProvider",
+        "fs.azure.account.oauth2.client.endpoint": f"{authority}/{os.environ['AZURE_TENANT_ID']}/oauth2/token",
+        "fs.azure.account.oauth2.client.id": os.environ["AZURE_CLIENT_ID"],
+        "fs.azure.account.oauth2.client.secret": "${env.AZURE_CLIENT_SECRET}",
+    }
+
+
+def _for_emulator(endpoint: str) -> dict[str, str]:
+    """Azurite has only the Blob service, and no hierarchical namespace."""
+    url = urlsplit(endpoint)
+    port = url.port or (443 if url.scheme == "https" else 80)  # without one, Hadoop would ignore the endpoint
+    chosen = {
+        "fs.azure.abfs.endpoint": f"{url.hostname}:{port}",
+        "fs.azure.account.hns.enabled": "false",
+        "fs.azure.fns.account.service.type": "BLOB",
+    }
+    if url.scheme == "http":
+        chosen |= {"fs.abfss.impl": f"{_ABFS}.AzureBlobFileSystem", "fs.azure.always.use.https": "false"}
+    return chosen
