@@ -13,6 +13,8 @@ from importlib.util import find_spec
 from outfold import OutfoldError, __version__
 from outfold.jobs import flags
 from outfold.jobs.terminal import printable
+from outfold.storage import azure, gcp
+from outfold.storage.addresses import without_signatures
 
 COMMANDS = (
     "init",
@@ -59,6 +61,8 @@ _FIXES = {
         "Spark has no connector for this store. Add its package with --spark spark.jars.packages=…"
     ),
     r"org\.apache\.hadoop\.fs\.s3a\.": "Check the bucket, the AWS_* variables, and that the store is running.",
+    r"org\.apache\.hadoop\.fs\.azurebfs\.|MicrosoftAzure|fs\.azure\.account\.key": azure.CURE,
+    r"com\.google\.cloud\.hadoop\.|Generic GCS": gcp.CURE,
     "CHARSET": "Save the file as UTF-8, or set spark.sql.legacy.javaCharsets=true.",
     "DATETIME_PATTERN|Illegal pattern": "Correct `csv.time_format`.",
 }
@@ -165,7 +169,7 @@ def positional(argv: Sequence[str]) -> list[str]:
 
 def _cause(error: Exception) -> str:
     """The first and the deepest message of a failure in Spark, without its stack."""
-    said = str(error)
+    said = without_signatures(str(error))
     lines = []
     for line in said.splitlines():
         if line.strip() and not line.startswith(("\t", "An error occurred while")):

@@ -114,7 +114,8 @@ class SailEngine(Engine):
     def _open(self, table: "Location", commit: int | None = None) -> Any:
         from deltalake import DeltaTable
 
-        return DeltaTable(self.path_of(table), version=commit)
+        with table.explained("read"):
+            return DeltaTable(self.path_of(table), version=commit)
 
 
 def _commit_next(table: Any, contents: Contents, **options: Any) -> None:

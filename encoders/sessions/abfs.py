@@ -13,7 +13,7 @@ _ABFS = "org.apache.hadoop.fs.azurebfs"
 
 def is_configured() -> bool:
     login = azure.Login.from_variables()
-    return bool(login.account or login.secrets() or login.endpoint)
+    return bool(login.account or login.secrets() or login.emulator)
 
 
 def fetch(repository: str | None) -> dict[str, str]:
@@ -25,8 +25,8 @@ def settings(given: Mapping[str, str]) -> dict[str, str]:
     has_own_login = any(key.startswith("spark.hadoop.fs.azure.account.") for key in given)
     if not has_own_login:
         chosen |= _signing_in(login)
-    if login.endpoint:
-        chosen |= _for_emulator(login.endpoint)
+    if login.emulator:
+        chosen |= _for_emulator(login.emulator)
     return hadoop.as_spark_settings(chosen)
 
 
@@ -58,5 +58,7 @@ def _for_emulator(endpoint: str) -> dict[str, str]:
         "fs.azure.fns.account.service.type": "BLOB",
     }
     if url.scheme == "http":
-        chosen |= {"fs.abfss.impl": f"{_ABFS}.AzureBlobFileSystem", "fs.azure.always.use.https": "false"}
+        chosen["fs.abfss.impl"] = f"{_ABFS}.AzureBlobFileSystem"
+        chosen["fs.azure.always.use.https"] = "false"
+        chosen["fs.azure.networking.library"] = "JDK_HTTP_URL_CONNECTION"  # the other one speaks only HTTPS
     return chosen

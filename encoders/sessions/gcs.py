@@ -3,13 +3,15 @@
 import os
 from collections.abc import Mapping
 
+from outfold.engine.releases import release
 from outfold.sessions import hadoop, single_jars
 from outfold.storage import gcp
 
 JAR = "gcs-connector"
-# Only the shaded build keeps clear of Spark's own Guava and Protobuf, and `spark.jars.packages` cannot name it.
-_IN_MAVEN = "com/google/cloud/bigdataoss/gcs-connector/3.1.22/gcs-connector-3.1.22-shaded.jar"
-_SHA256 = "ff14326bc4612d160fc102f8b7e72264e6cff26df5e3e5a9914490b178ff5c26"
+_SHA256 = {
+    "hadoop3-2.2.34": "fd98accd813c91c38dee9c4330fc117f5b043c491618ea031ed3e9c79ebae768",
+    "4.0.9": "137ee0e0d1384af67deb0c0d750276d3ffee1b17dfd55876923205e14ae4e00c",
+}
 _GCS = "com.google.cloud.hadoop.fs.gcs"
 
 
@@ -18,7 +20,10 @@ def is_configured() -> bool:
 
 
 def fetch(repository: str | None) -> dict[str, str]:
-    return {"spark.jars": single_jars.fetch(_IN_MAVEN, _SHA256, repository).as_uri()}
+    """Only the shaded build keeps clear of Spark's own libraries, and `spark.jars.packages` cannot name it."""
+    version = "hadoop3-2.2.34" if release(hadoop.version()) < (3, 4) else "4.0.9"
+    in_maven = f"com/google/cloud/bigdataoss/{JAR}/{version}/{JAR}-{version}-shaded.jar"
+    return {"spark.jars": single_jars.fetch(in_maven, _SHA256[version], repository).as_uri()}
 
 
 def settings(given: Mapping[str, str]) -> dict[str, str]:
@@ -30,6 +35,8 @@ def settings(given: Mapping[str, str]) -> dict[str, str]:
         chosen["fs.gs.auth.type"] = "APPLICATION_DEFAULT"  # its own default asks only the machine's metadata server
     if url := gcp.emulator():
         chosen["fs.gs.auth.type"] = "UNAUTHENTICATED"
+        chosen |= {"fs.gs.auth.service.account.enable": "false", "fs.gs.auth.null.enable": "true"}  # the same, for 2.2
         chosen["fs.gs.storage.root.url"] = f"{url}/"
         chosen["fs.gs.client.type"] = "HTTP_API_CLIENT"  # the other client speaks gRPC, to Google itself
+        chosen["fs.gs.operation.move.enable"] = "false"  # a call that the emulators lack
     return hadoop.as_spark_settings(chosen)

@@ -94,6 +94,11 @@ def refuse_secrets(written: str) -> None:
         )
 
 
+def without_signatures(message: str) -> str:
+    """A client's error may quote the URL of its request, and a SAS token is a part of that."""
+    return re.sub(r"([?&]sig=)[^&\s'\"]+", r"\1…", message)
+
+
 def _tidy(path: str) -> str:
     return "/" + os.path.normpath("/" + path.lstrip("/")).replace(os.sep, "/").lstrip("/")
 

@@ -1,4 +1,4 @@
-"""Azure's Blob Storage and Data Lake Storage. Its clients agree on no variables, so they all follow what is read here."""
+"""Azure's Blob Storage and Data Lake Storage. Its clients agree on no variables, so all follow what is read here."""
 
 import os
 import uuid
@@ -25,7 +25,7 @@ class Login(NamedTuple):
     account: str | None
     key: str | None
     sas_token: str | None
-    endpoint: str | None  # an emulator's, with the account's name as its path
+    emulator: str | None  # its URL, without the account's name
     domain: str
 
     def __repr__(self) -> str:
@@ -42,11 +42,14 @@ class Login(NamedTuple):
             key, sas_token = parts.get("accountkey"), parts.get("sharedaccesssignature")
         domain = parts.get("endpointsuffix", "core.windows.net")
 
-        endpoint = (_first_set("AZURE_STORAGE_ENDPOINT") or parts.get("blobendpoint", "")).rstrip("/")
-        named, is_azures_own, its_domain = urlsplit(endpoint).netloc.partition(".blob.core.")
-        if is_azures_own:  # which a location names anyway
-            account, endpoint, domain = account or named, "", f"core.{its_domain}"
-        return cls(account, key, None if key else sas_token, endpoint or None, domain)
+        endpoint = urlsplit(_first_set("AZURE_STORAGE_ENDPOINT") or parts.get("blobendpoint", ""))
+        if ".blob." in endpoint.netloc:  # Azure's own, whose host starts with the account
+            its_account, emulator = endpoint.netloc.partition(".")[0], None
+            domain = endpoint.netloc.partition(".blob.")[2]
+        else:
+            its_account = endpoint.path.strip("/")
+            emulator = f"{endpoint.scheme}://{endpoint.netloc}" if endpoint.geturl() else None
+        return cls(account or its_account or None, key, None if key else sas_token, emulator, domain)
 
     def secrets(self) -> dict[str, str]:
         if self.key:
@@ -77,8 +80,10 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
     account, _, domain = server.partition(".dfs.")
     login = Login.from_variables()
     options = {"blob_storage_authority": f".blob.{domain}", "dfs_storage_authority": f".dfs.{domain}"}
-    if login.endpoint:
-        url = urlsplit(login.endpoint)
+    if login.emulator:
+        url = urlsplit(login.emulator)
+        if not url.netloc:
+            raise OSError("the endpoint is no URL, so write it as http://127.0.0.1:10000/ACCOUNT")
         options = {"blob_storage_authority": url.netloc, "dfs_storage_authority": url.netloc}
         options |= {"blob_storage_scheme": url.scheme, "dfs_storage_scheme": url.scheme}
     if login.key:
@@ -89,6 +94,17 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
         return pyarrow.fs.AzureFileSystem(account, **options), container
     except (AttributeError, TypeError):
         raise ImportError("this pyarrow is too old for it, so run `pip install 'pyarrow>=20'`") from None
+
+
+def marks_a_folder(store: pyarrow.fs.FileSystem, entry: pyarrow.fs.FileInfo) -> bool:
+    """Without a hierarchical namespace, Hadoop stores a folder as an empty blob, which pyarrow lists as a file."""
+    if store.type_name != "abfs" or not entry.is_file or entry.size:
+        return False
+    try:
+        store.open_input_file(entry.path).close()
+    except OSError as error:
+        return "Not a regular file" in str(error)
+    return False
 
 
 def upload(file: Path, store: pyarrow.fs.FileSystem, path: str) -> None:
@@ -107,10 +123,10 @@ def upload(file: Path, store: pyarrow.fs.FileSystem, path: str) -> None:
 
 def for_embedded_engine() -> dict[str, str]:
     login = Login.from_variables()
-    if not login.endpoint:
+    if not login.emulator:
         return login.secrets()
-    allows_http = str(login.endpoint.startswith("http://")).lower()
-    return login.secrets() | {"AZURE_STORAGE_ENDPOINT": login.endpoint, "AZURE_ALLOW_HTTP": allows_http}
+    # Told only the endpoint, the client would ask for listings that start at a name, which Azurite gets wrong.
+    return login.secrets() | {"AZURE_STORAGE_USE_EMULATOR": "true", "AZURITE_BLOB_STORAGE_URL": login.emulator}
 
 
 def _connection_string() -> dict[str, str]:

@@ -4,6 +4,7 @@ Each function takes a path or a URI as the user wrote it. None needs Spark, so n
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import azure, clouds
-from outfold.storage.addresses import Address, refuse_secrets
+from outfold.storage.addresses import Address, refuse_secrets, without_signatures
 
 PathOrUri = str | os.PathLike[str]
 
@@ -75,7 +76,8 @@ def is_folder(where: PathOrUri) -> bool:
 def _kind(where: PathOrUri) -> pyarrow.fs.FileType:
     store, path = file_system(where)
     with explained("read", where):
-        return store.get_file_info(path).type
+        found = store.get_file_info(path)
+        return pyarrow.fs.FileType.Directory if azure.marks_a_folder(store, found) else found.type
 
 
 def list_files(where: PathOrUri) -> list[Listed]:
@@ -83,10 +85,16 @@ def list_files(where: PathOrUri) -> list[Listed]:
     store, path = file_system(where)
     with explained("list", where):
         top = store.get_file_info(path)
-        if top.is_file:
+        if top.is_file and not azure.marks_a_folder(store, top):
             return [Listed("", top.size)]
         entries = store.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True))
-    return sorted(Listed(entry.path[len(path) :].lstrip("/"), entry.size) for entry in entries if entry.is_file)
+        folders = {entry.path for entry in entries if not entry.is_file}
+        found = []
+        for entry in entries:
+            is_known_folder = entry.path in folders and not entry.size  # which spares a request for each partition
+            if entry.is_file and not is_known_folder and not azure.marks_a_folder(store, entry):
+                found.append(Listed(entry.path[len(path) :].lstrip("/"), entry.size))
+    return sorted(found)
 
 
 def read_bytes(where: PathOrUri, most: int | None = None) -> bytes:
@@ -143,7 +151,9 @@ def explained(doing: str, where: PathOrUri) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise OutfoldError(f"cannot {doing} {where}: No such file or directory. Check the path.") from None
-    except OSError as error:
+    except (OSError, pa.ArrowException) as error:
+        if not isinstance(error, OSError) and type(error) is not pa.ArrowException:
+            raise  # its subclasses are about the rows, and not about the store
         cure = _cure(Address.of(where), "Check the path.")
         raise OutfoldError(f"cannot {doing} {where}: {_cause(error)}. {cure}") from None
 
@@ -154,4 +164,9 @@ def _cure(address: Address, otherwise: str) -> str:
 
 
 def _cause(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or str(error)).rstrip(". ")
+    """On one line, without the colours that deltalake adds, the markup of a store's answer and its request's id."""
+    said = getattr(error, "strerror", None) or str(error)
+    said = re.sub(r"\s*\x1b\[\d+m↳\x1b\[0m", ":", said)
+    said = re.sub(r"</?(\?xml[^>]*|Error|Code|Message)>", " ", said.partition("\nRequestId:")[0])
+    lines = dict.fromkeys(line.strip() for line in said.splitlines())
+    return without_signatures(" ".join(filter(None, lines))).rstrip(". ")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
@@ -84,6 +85,10 @@ class Location:
         """The driver's own client for the store, and the path that the place has there."""
         return files.file_system(str(self))
 
+    def explained(self, doing: str) -> AbstractContextManager[None]:
+        """Turns a failure of the disk or the store into a refusal that names this place."""
+        return files.explained(doing, str(self))
+
     def list_on_driver(self) -> list[str]:
         """The paths below this folder of the files that the driver sees."""
         return [file.name for file in files.list_files(str(self))]
@@ -143,7 +148,7 @@ class Location:
 
     def make_room(self, spark: SparkSession) -> str:
         """The path to write to."""
-        with files.explained("write", str(self)):
+        with self.explained("write"):
             return engine_of(spark).make_room(self)
 
     def warn_of_other_drivers(self, spark: SparkSession) -> None:

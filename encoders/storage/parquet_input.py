@@ -12,7 +12,7 @@ import pyarrow.fs
 from outfold.core.errors import OutfoldError
 from outfold.storage import files
 
-_NOT_ROWS = [
+_NOT_ROWS = (
     ".",
     "_SUCCESS",
     "_metadata",
@@ -21,7 +21,7 @@ _NOT_ROWS = [
     "_committed",
     "_temporary",
     "_spark_metadata",
-]
+)
 
 
 def read_if_path(rows: Any) -> Any:
@@ -35,8 +35,11 @@ def _read(where: files.PathOrUri) -> pa.Table:
     store, path = files.file_system(where)
     with files.explained("read", where):
         _refuse_delta(store, path, where)
+        opened = partial(ds.dataset, path, filesystem=store, format="parquet")
+        if files.is_folder(where):
+            parts = [f"{path}/{name}" for name in _names_of_parts(where)]
+            opened = partial(ds.dataset, parts, filesystem=store, format="parquet", partition_base_dir=path)
         try:
-            opened = partial(ds.dataset, path, filesystem=store, format="parquet", ignore_prefixes=_NOT_ROWS)
             in_files = opened().schema.names
             in_folders = [name for name in opened(partitioning="hive").schema.names if name not in in_files]
             as_text = pa.schema(dict.fromkeys(in_folders, pa.string()))
@@ -50,6 +53,15 @@ def _read(where: files.PathOrUri) -> pa.Table:
     for name in in_folders:
         rows = rows.set_column(rows.column_names.index(name), name, _as_numbers_if_exact(rows[name]))
     return rows
+
+
+def _names_of_parts(folder: files.PathOrUri) -> list[str]:
+    """pyarrow's own search would take the blobs that stand for folders on Azure for damaged files."""
+    names = []
+    for file in files.list_files(folder):
+        if not any(step.startswith(_NOT_ROWS) for step in file.name.split("/")):
+            names.append(file.name)
+    return names
 
 
 def _as_numbers_if_exact(texts: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -67,7 +79,7 @@ def _refuse_delta(store: pyarrow.fs.FileSystem, path: str, where: files.PathOrUr
     while "=" in PurePosixPath(folders[-1]).name:  # a partition's folder
         folders.append(str(PurePosixPath(folders[-1]).parent))
     logs = store.get_file_info([f"{folder}/_delta_log" for folder in folders])
-    if any(log.type == pyarrow.fs.FileType.Directory for log in logs):
+    if any(log.type != pyarrow.fs.FileType.NotFound for log in logs):
         raise OutfoldError(f"{where} is a Delta table, or a part of one. Read it with its log, and pass the frame.")
 
 

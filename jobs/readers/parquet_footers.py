@@ -33,7 +33,8 @@ def group_by_schema(uris: list[str]) -> list[Group]:
     bucket = first.removesuffix(Address.of(unquote(uris[0])).path)
 
     def read_footer(uri: str) -> pq.FileMetaData:
-        with store.open_input_file(bucket + Address.of(unquote(uri)).path) as file:
+        path = bucket + Address.of(unquote(uri)).path
+        with storage.explained("read", unquote(uri)), store.open_input_file(path) as file:
             return parse_footer(file, uri)
 
     groups: dict[tuple[object, ...], Group] = {}

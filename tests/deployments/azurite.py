@@ -40,12 +40,11 @@ def serving(folder):
         yield SimpleNamespace(
             client=client,
             endpoint=endpoint,
-            log=log,
             root=f"abfss://lake@{ACCOUNT}.dfs.core.windows.net",
             variables={
                 "AZURE_STORAGE_CONNECTION_STRING": f"AccountName={ACCOUNT};AccountKey={KEY};BlobEndpoint={endpoint};"
             },
-            for_deltalake={"account_name": ACCOUNT, "account_key": KEY, "endpoint": endpoint, "allow_http": "true"},
+            for_deltalake={"account_key": KEY, "endpoint": endpoint, "allow_http": "true"},
         )
 
 
