@@ -33,9 +33,10 @@ def settings(given: Mapping[str, str]) -> dict[str, str]:
 def _signing_in(login: azure.Login) -> dict[str, str]:
     """Hadoop fills in `${env.NAME}` as it reads a setting, so the settings hold no secret."""
     if login.key:
-        return {"fs.azure.account.key": f"${{env.{azure.KEY}}}"}
+        return _for_its_account(login, {"fs.azure.account.key": f"${{env.{azure.KEY}}}"})
     if login.sas_token:
-        return {"fs.azure.account.auth.type": "SAS", "fs.azure.sas.fixed.token": f"${{env.{azure.SAS_TOKEN}}}"}
+        token = f"${{env.{azure.SAS_TOKEN}}}"
+        return _for_its_account(login, {"fs.azure.account.auth.type": "SAS", "fs.azure.sas.fixed.token": token})
     if not all(map(os.environ.get, ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))):
         return {}
     authority = os.environ.get("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com").rstrip("/")
@@ -46,6 +47,16 @@ def _signing_in(login: azure.Login) -> dict[str, str]:
         "fs.azure.account.oauth2.client.id": os.environ["AZURE_CLIENT_ID"],
         "fs.azure.account.oauth2.client.secret": "${env.AZURE_CLIENT_SECRET}",
     }
+
+
+def _for_its_account(login: azure.Login, for_any: dict[str, str]) -> dict[str, str]:
+    if not login.account:
+        return for_any
+    chosen = {}
+    for service in ("dfs", "blob"):
+        host = f"{login.account}.{service}.{login.domain}"
+        chosen |= {f"{key}.{host}": value for key, value in for_any.items()}
+    return chosen
 
 
 def _for_emulator(endpoint: str) -> dict[str, str]:

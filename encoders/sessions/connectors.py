@@ -26,7 +26,10 @@ _BY_STORE: dict[str, Connector] = {"s3": s3, "abfss": abfs, "gs": gcs}
 def settings_for(
     stores: Mapping[str, bool | None], given: Mapping[str, str], may_fetch: bool, repository: str | None
 ) -> dict[str, str]:
-    """For each store that is wanted. Under None the variables decide, and unless `may_fetch` the jar must be at hand."""
+    """The settings of each store that is wanted.
+
+    For a store with None its variables decide, as long as its jar is at hand or we `may_fetch` it.
+    """
     at_hand = [given.get(delta_jars.PACKAGES, ""), given.get("spark.jars", "")]
     at_hand += [jar.name for jar in hadoop.own_jars()]
     chosen: dict[str, str] = {}

@@ -79,6 +79,8 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
     container, _, server = host.partition("@")
     account, _, domain = server.partition(".dfs.")
     login = Login.from_variables()
+    if login.account and login.account.lower() != account:  # the secrets are another account's
+        login = login._replace(key=None, sas_token=None)
     options = {"blob_storage_authority": f".blob.{domain}", "dfs_storage_authority": f".dfs.{domain}"}
     if login.emulator:
         url = urlsplit(login.emulator)
@@ -86,6 +88,8 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
             raise OSError("the endpoint is no URL, so write it as http://127.0.0.1:10000/ACCOUNT")
         options = {"blob_storage_authority": url.netloc, "dfs_storage_authority": url.netloc}
         options |= {"blob_storage_scheme": url.scheme, "dfs_storage_scheme": url.scheme}
+        if not login.secrets():
+            raise OSError(f"the emulator needs a key of the account {account!r}, and none is set")
     if login.key:
         options["account_key"] = login.key
     if login.sas_token:

@@ -1,5 +1,7 @@
 """Spellings of one place, and the files that the driver opens itself."""
 
+import os
+
 import pytest
 
 from outfold import OutfoldError
@@ -20,6 +22,8 @@ from outfold.storage.yaml_files import read_yaml
         ("gs://b/rows", "s3://b/rows", False),
         ("wasbs://c@a.blob.core.windows.net/x/y", "abfss://c@a.dfs.core.windows.net/x", True),
         ("abfss://d@a.dfs.core.windows.net/x", "abfss://c@a.dfs.core.windows.net/x", False),
+        ("az://c@a/x/y", "abfs://a.dfs.core.windows.net/c/x", True),
+        ("gcs://b/rows/part", "gs://b/rows", True),
         ("dbfs:/Volumes/main/s/v/x", "/Volumes/main/s/v", True),
         ("/dbfs/mnt/x", "dbfs:///mnt", True),
         ("dbfs:/mnt/x", "/mnt", False),
@@ -31,6 +35,30 @@ from outfold.storage.yaml_files import read_yaml
 )
 def test_one_place_is_known_under_each_of_its_spellings(inner, outer, within):
     assert Location.of(inner).is_within(Location.of(outer)) == within
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "host"),
+    [
+        ("ACCOUNT_NAME", "shop", "shop.dfs.core.windows.net"),
+        ("ACCOUNT", "shop", "shop.dfs.core.windows.net"),
+        (
+            "CONNECTION_STRING",
+            "AccountName=shop;EndpointSuffix=core.usgovcloudapi.net",
+            "shop.dfs.core.usgovcloudapi.net",
+        ),
+        ("CONNECTION_STRING", "BlobEndpoint=https://shop.blob.core.windows.net/", "shop.dfs.core.windows.net"),
+    ],
+)
+def test_a_container_gets_its_account_from_the_variables_or_is_refused(monkeypatch, variable, value, host):
+    for name in [name for name in os.environ if name.startswith("AZURE_")]:
+        monkeypatch.delenv(name)
+    with pytest.raises(OutfoldError, match="Set AZURE_STORAGE_ACCOUNT_NAME"):
+        Location.of("az://lake/rates")
+    monkeypatch.setenv(f"AZURE_STORAGE_{variable}", value)
+    assert (
+        Location.of("az://lake/rates/") == Location.of("abfss://lake/rates") == Location(f"abfss://lake@{host}/rates")
+    )
 
 
 def test_files_are_written_listed_and_read_through_a_uri(tmp_path):
@@ -52,6 +80,7 @@ def test_files_are_written_listed_and_read_through_a_uri(tmp_path):
         ("dbfs:/mnt/x.json", "this machine has no /dbfs"),
         ("table:main.reports", "names a table"),
         ("s3a://key:hunter2@bucket/x.json", "holds a password"),
+        ("az://c@a/x.json?sv=1&sig=hunter2", "or a signature"),
         (".", "it is a folder"),
     ],
 )
