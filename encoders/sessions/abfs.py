@@ -21,7 +21,8 @@ def fetch(repository: str | None) -> dict[str, str]:
 
 
 def settings(given: Mapping[str, str]) -> dict[str, str]:
-    login, chosen = azure.Login.from_variables(), {}
+    login = azure.Login.from_variables()
+    chosen: dict[str, str] = {}
     has_own_login = any(key.startswith("spark.hadoop.fs.azure.account.") for key in given)
     if not has_own_login:
         chosen |= _signing_in(login)
@@ -52,7 +53,7 @@ def _signing_in(login: azure.Login) -> dict[str, str]:
 def _for_its_account(login: azure.Login, for_any: dict[str, str]) -> dict[str, str]:
     if not login.account:
         return for_any
-    chosen = {}
+    chosen: dict[str, str] = {}
     for service in ("dfs", "blob"):
         host = f"{login.account}.{service}.{login.domain}"
         chosen |= {f"{key}.{host}": value for key, value in for_any.items()}

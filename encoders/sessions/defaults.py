@@ -38,7 +38,7 @@ def for_sail(verbose: bool = False) -> dict[str, str]:
 
 def for_stores() -> dict[str, str]:
     """How to reach each object store, as the variables that Sail and deltalake read."""
-    chosen = {}
+    chosen: dict[str, str] = {}
     for cloud in clouds.BY_STORE.values():
         chosen |= cloud.for_embedded_engine()
     return chosen
