@@ -9,6 +9,7 @@ from outfold.storage import azure
 
 JAR = "hadoop-azure"
 _ABFS = "org.apache.hadoop.fs.azurebfs"
+_PLAIN_CHECKPOINTS = "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
 
 
 def is_configured() -> bool:
@@ -73,4 +74,6 @@ def _for_emulator(endpoint: str) -> dict[str, str]:
         chosen["fs.abfss.impl"] = f"{_ABFS}.AzureBlobFileSystem"
         chosen["fs.azure.always.use.https"] = "false"
         chosen["fs.azure.networking.library"] = "JDK_HTTP_URL_CONNECTION"  # the other one speaks only HTTPS
+        # Delta writes its checksums through this. The default one would insist on HTTPS, and try for many minutes.
+        chosen["spark.sql.streaming.checkpointFileManagerClass"] = _PLAIN_CHECKPOINTS
     return chosen

@@ -113,12 +113,16 @@ def marks_a_folder(store: pyarrow.fs.FileSystem, entry: pyarrow.fs.FileInfo) -> 
 
 def upload(file: Path, store: pyarrow.fs.FileSystem, path: str) -> None:
     """pyarrow empties a blob as it starts to write it. So the file goes up under a hidden name, and is then moved."""
-    draft = f"{path.rpartition('/')[0]}/.outfold_{uuid.uuid4().hex}"
+    folder = path.rpartition("/")[0]
+    draft = f"{folder}/.outfold_{uuid.uuid4().hex}"
     try:
         pyarrow.fs.copy_files(str(file), draft, destination_filesystem=store)
         try:
             store.move(draft, path)
         except NotImplementedError:  # only an account with a hierarchical namespace can rename
+            # pyarrow copies nothing to below such a blob. A folder that holds a file does not need it.
+            if marks_a_folder(store, store.get_file_info(folder)):
+                store.delete_file(folder)
             store.copy_file(draft, path)
     finally:
         with suppress(OSError):

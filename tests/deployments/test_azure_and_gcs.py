@@ -199,6 +199,11 @@ def test_the_blobs_that_hadoop_stores_for_folders_are_not_taken_for_files(store)
     assert [file.name for file in files.list_files("az://lake/parts")] == ["_SUCCESS", "day=1/rows.parquet"]
     assert fit("az://lake/parts", Spec(**SPEC)).train["day"].to_pylist() == [1] * 60
 
+    files.write_text("az://lake/parts/report.json", "{}")
+    written = [file.name for file in files.list_files("az://lake/parts")]
+    assert written == ["_SUCCESS", "day=1/rows.parquet", "report.json"]
+    assert files.read_bytes("az://lake/parts/report.json") == b"{}"
+
 
 @only_on_azure
 def test_a_sas_token_signs_in_and_shows_in_no_error(store, monkeypatch):
