@@ -9,7 +9,7 @@ PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # uv leaves the compiling to Python, which would otherwise do it again in every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs lint docs bench
+.PHONY: demo demo-spark test test-ci test-wide test-all test-connect seaweedfs azurite fake-gcs lint docs bench
 
 # In an environment of its own, which has Spark's small client in place of Spark.
 demo: build/demo/.installed
@@ -25,9 +25,11 @@ test: $(VENV)/.dev
 	else echo 'Skipped the tests on real Spark, because there is no Java.'; fi
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-ci test-wide: test-%: $(VENV)/.jars seaweedfs
+test-ci test-wide: test-%: $(VENV)/.jars seaweedfs azurite
 	OUTFOLD_ENGINE=embedded $(PYTEST) --tier $*
 	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder --tier $*
+
+test-wide: fake-gcs
 
 test-all: lint docs test test-ci test-wide
 
@@ -64,6 +66,15 @@ bench: $(VENV)/.dev
 seaweedfs:
 	command -v weed || test -x build/seaweedfs/bin/weed || \
 		micromamba create --quiet --yes --prefix $(CURDIR)/build/seaweedfs --channel conda-forge seaweedfs
+
+# The emulators of Azure's and Google's storage. conda-forge has no fake-gcs-server, so Go builds it, which takes minutes.
+azurite:
+	test -x build/azurite/node_modules/.bin/azurite-blob || \
+		npm install --prefix build/azurite --no-audit --no-fund --ignore-scripts --loglevel error azurite@3.37.0
+
+fake-gcs:
+	test -x build/fake-gcs/fake-gcs-server || \
+		GOBIN=$(CURDIR)/build/fake-gcs go install github.com/fsouza/fake-gcs-server@v1.56.1
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

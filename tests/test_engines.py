@@ -120,7 +120,7 @@ def test_what_the_embedded_engine_cannot_do_is_refused_by_name(spark, command):
     stream = spark.readStream.format("rate").load().selectExpr("string(value) AS k")
     for words, attempt in {
         "no catalog": lambda: rates.save("table:rates"),
-        "open gs://": lambda: RateTable.load(spark, "gs://bucket/rates"),
+        "open oss://": lambda: RateTable.load(spark, "oss://bucket/rates"),
         "keep a Delta table at": lambda: rates.save("rates[1]"),
         "a stream": lambda: rates.apply(stream),
     }.items():
