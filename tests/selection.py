@@ -34,6 +34,11 @@ ON_SPARK = [
     "rates/test_publishing.py::test_each_change_in_delta_reaches_the_warehouse*postgres",
     "live/test_commands.py::test_a_stream_loses_and_doubles_nothing",
     "deployments/test_airflow.py",
+    "deployments/test_azure_and_gcs.py::test_the_embedded_engine_runs_the_daily_loop[azure]",
+    "deployments/test_azure_and_gcs.py::test_a_reader_never_finds_half*[azure]",
+    "deployments/test_azure_and_gcs.py::test_the_blobs_that_hadoop_stores",
+    "deployments/test_azure_and_gcs.py::test_a_sas_token",
+    "deployments/test_databricks.py::test_the_publish_task",
     "deployments/test_cluster.py",
     "deployments/test_connect.py::test_a_file_is_fitted",
     "deployments/test_s3.py::test_a_job_whose_store_dies",
@@ -78,7 +83,7 @@ def tier_of(test_id, marks, engine):
             return None
         if "slow" not in marks:
             return "quick"
-        if matches("deployments/", test_id):
+        if matches("deployments/", test_id) and "embedded_only" not in marks:
             return None  # these choose their own engines, and run with Spark's tests
         return "wide" if _is_listed(test_id, NOT_EMBEDDED) else "ci"
 

@@ -4,6 +4,7 @@ Each function takes a path or a URI as the user wrote it. None needs Spark, so n
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,16 +15,11 @@ import pyarrow as pa
 import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
-from outfold.storage import aws
-from outfold.storage.addresses import Address, refuse_secrets
+from outfold.storage import azure, clouds
+from outfold.storage.addresses import Address, refuse_secrets, without_signatures
 
 PathOrUri = str | os.PathLike[str]
 
-_CURES = {
-    "s3": "Check the bucket, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL.",
-    "gs": "Check the bucket, and GOOGLE_APPLICATION_CREDENTIALS.",
-    "abfss": "Check the container, and the machine's Azure credentials.",
-}
 _ELSEWHERE = "Use a local path, a /Volumes path, or an s3://, gs:// or abfss:// URI."
 
 
@@ -51,16 +47,15 @@ def file_system(where: PathOrUri) -> tuple[pyarrow.fs.FileSystem, str]:
     try:
         return _remote_file_system(address)
     except (OSError, ImportError, pa.ArrowException) as error:
-        cure = _CURES.get(address.store, _ELSEWHERE)
+        cure = _cure(address, _ELSEWHERE)
         raise UnreachableStoreError(f"cannot open {written}: {_cause(error)}. {cure}") from None
 
 
 def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
-    if address.store == "s3":
-        region = aws.region() or pyarrow.fs.resolve_s3_region(address.host)
-        store = pyarrow.fs.S3FileSystem(region=region, endpoint_override=aws.endpoint())
-        return store, f"{address.host}{address.path}".rstrip("/")
-    if address.store in ("gs", "abfss", "hdfs", "viewfs"):
+    if cloud := clouds.BY_STORE.get(address.store):
+        store, bucket = cloud.open_bucket(address.host)
+        return store, f"{bucket}{address.path}".rstrip("/")
+    if address.store in ("hdfs", "viewfs"):
         store, root = pyarrow.fs.FileSystem.from_uri(f"{address.store}://{address.host}/")
         return store, f"{root.rstrip('/')}{address.path}".rstrip("/")
     raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
@@ -81,7 +76,8 @@ def is_folder(where: PathOrUri) -> bool:
 def _kind(where: PathOrUri) -> pyarrow.fs.FileType:
     store, path = file_system(where)
     with explained("read", where):
-        return store.get_file_info(path).type
+        found = store.get_file_info(path)
+        return pyarrow.fs.FileType.Directory if azure.marks_a_folder(store, found) else found.type
 
 
 def list_files(where: PathOrUri) -> list[Listed]:
@@ -89,10 +85,16 @@ def list_files(where: PathOrUri) -> list[Listed]:
     store, path = file_system(where)
     with explained("list", where):
         top = store.get_file_info(path)
-        if top.is_file:
+        if top.is_file and not azure.marks_a_folder(store, top):
             return [Listed("", top.size)]
         entries = store.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True))
-    return sorted(Listed(entry.path[len(path) :].lstrip("/"), entry.size) for entry in entries if entry.is_file)
+        folders = {entry.path for entry in entries if not entry.is_file}
+        found = []
+        for entry in entries:
+            is_known_folder = entry.path in folders and not entry.size  # which spares a request for each partition
+            if entry.is_file and not is_known_folder and not azure.marks_a_folder(store, entry):
+                found.append(Listed(entry.path[len(path) :].lstrip("/"), entry.size))
+    return sorted(found)
 
 
 def read_bytes(where: PathOrUri, most: int | None = None) -> bytes:
@@ -124,6 +126,8 @@ def replacing(where: PathOrUri, even_a_folder: bool = False) -> Iterator[Path]:
                 store.delete_dir(path)
             if local:
                 os.replace(draft, path)
+            elif Address.of(where).store == "abfss":
+                azure.upload(draft, store, path)
             else:  # an object appears only when its upload is complete
                 pyarrow.fs.copy_files(str(draft), path, destination_filesystem=store)
 
@@ -147,10 +151,22 @@ def explained(doing: str, where: PathOrUri) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise OutfoldError(f"cannot {doing} {where}: No such file or directory. Check the path.") from None
-    except OSError as error:
-        cure = _CURES.get(Address.of(where).store, "Check the path.")
+    except (OSError, pa.ArrowException) as error:
+        if not isinstance(error, OSError) and type(error) is not pa.ArrowException:
+            raise  # its subclasses are about the rows, and not about the store
+        cure = _cure(Address.of(where), "Check the path.")
         raise OutfoldError(f"cannot {doing} {where}: {_cause(error)}. {cure}") from None
 
 
+def _cure(address: Address, otherwise: str) -> str:
+    cloud = clouds.BY_STORE.get(address.store)
+    return cloud.CURE if cloud else otherwise
+
+
 def _cause(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or str(error)).rstrip(". ")
+    """On one line, without the colours that deltalake adds, the markup of a store's answer and its request's id."""
+    said = getattr(error, "strerror", None) or str(error)
+    said = re.sub(r"\s*\x1b\[\d+m↳\x1b\[0m", ":", said)
+    said = re.sub(r"</?(\?xml[^>]*|Error|Code|Message)>", " ", said.partition("\nRequestId:")[0])
+    lines = dict.fromkeys(line.strip() for line in said.splitlines())
+    return without_signatures(" ".join(filter(None, lines))).rstrip(". ")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
@@ -15,7 +16,7 @@ from outfold.core.errors import OutfoldError
 from outfold.engine import engine_of
 from outfold.engine.interface import NO_DELETION_VECTORS
 from outfold.storage import files, patterns, row_files
-from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
+from outfold.storage.addresses import Address, for_every_engine, is_uri, on_databricks, refuse_secrets
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
@@ -44,7 +45,7 @@ class Location:
         if written.startswith("table:"):
             return cls(table=_name_parts(written))
         if is_uri(written):
-            return cls(written.rstrip("/"))
+            return cls(for_every_engine(written))
         return cls(Address.of(written).path, was_relative=not os.path.isabs(written))
 
     def __str__(self) -> str:
@@ -83,6 +84,10 @@ class Location:
     def on_driver(self) -> tuple[pyarrow.fs.FileSystem, str]:
         """The driver's own client for the store, and the path that the place has there."""
         return files.file_system(str(self))
+
+    def explained(self, doing: str) -> AbstractContextManager[None]:
+        """Turns a failure of the disk or the store into a refusal that names this place."""
+        return files.explained(doing, str(self))
 
     def list_on_driver(self) -> list[str]:
         """The paths below this folder of the files that the driver sees."""
@@ -143,7 +148,7 @@ class Location:
 
     def make_room(self, spark: SparkSession) -> str:
         """The path to write to."""
-        with files.explained("write", str(self)):
+        with self.explained("write"):
             return engine_of(spark).make_room(self)
 
     def warn_of_other_drivers(self, spark: SparkSession) -> None:
