@@ -1,5 +1,6 @@
 """Where a local Spark finds Delta: in a folder of jars, in the user's Maven repository, or in Maven Central."""
 
+import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -34,10 +35,21 @@ def in_folder(jars: str) -> dict[str, str]:
 
 def only_from(repository: str, folder: Path) -> dict[str, str]:
     """`spark.jars.repositories` would be asked only after Maven Central, which a closed network lets time out."""
-    resolver = f'<ibiblio name="own" m2compatible="true" root={quoteattr(repository)}/>'
+    return {"spark.jars.ivySettings": str(write_ivy_settings(folder, root=repository))}
+
+
+def write_ivy_settings(folder: Path, **attributes: str | None) -> Path:
+    """For one Maven repository, which is Maven Central unless a `root` is given."""
+    written = [f"{name}={quoteattr(value)}" for name, value in attributes.items() if value]
+    resolver = f'<ibiblio name="own" m2compatible="true" {" ".join(written)}/>'
     own = folder / "ivysettings.xml"
     own.write_text(f'<ivysettings><settings defaultResolver="own"/><resolvers>{resolver}</resolvers></ivysettings>')
-    return {"spark.jars.ivySettings": str(own)}
+    return own
+
+
+def named(repository: str | None) -> str:
+    """For a message, and so without its password."""
+    return re.sub(r"//[^/]*@", "//", repository or "Maven Central")
 
 
 def still_needed(packages: Sequence[str], settings: Mapping[str, str]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from outfold.engine.releases import release
-from outfold.sessions import hadoop, single_jars
+from outfold.sessions import hadoop, shaded_jars
 from outfold.storage import gcp
 
 JAR = "gcs-connector"
@@ -20,10 +20,10 @@ def is_configured() -> bool:
 
 
 def fetch(repository: str | None) -> dict[str, str]:
-    """Only the shaded build keeps clear of Spark's own libraries, and `spark.jars.packages` cannot name it."""
+    """Only the shaded build keeps clear of Spark's own libraries."""
     version = "hadoop3-2.2.34" if release(hadoop.version()) < (3, 4) else "4.0.9"
-    in_maven = f"com/google/cloud/bigdataoss/{JAR}/{version}/{JAR}-{version}-shaded.jar"
-    return {"spark.jars": single_jars.fetch(in_maven, _SHA256[version], repository).as_uri()}
+    coordinates = f"com.google.cloud.bigdataoss:{JAR}:{version}"
+    return {"spark.jars": shaded_jars.fetch(coordinates, _SHA256[version], repository).as_uri()}
 
 
 def settings(given: Mapping[str, str]) -> dict[str, str]:

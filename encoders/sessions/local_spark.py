@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
 from outfold.engine import embedded, variables
-from outfold.sessions import connectors, defaults, delta_jars
+from outfold.sessions import connectors, defaults, delta_jars, java
 from outfold.storage import azure
 
 
@@ -29,7 +27,7 @@ def start(
     """The arguments are those of `session.get`. `stores` says of each whether its connector is wanted."""
     if jars:
         given = delta_jars.combined(delta_jars.in_folder(jars), given)
-    _require_java()
+    java.find()
     embedded.leave_connect_mode()
     ours = defaults.local(verbose) | delta_jars.EXTENSIONS
     packages = [] if "delta-spark" in given.get("spark.jars", "") else [delta_jars.package()]
@@ -64,18 +62,6 @@ def _authenticated(settings: Mapping[str, str]) -> dict[str, Any]:
     return {"spark.authenticate": "true", **settings}
 
 
-def _require_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
-    fix = "Install Java 17 or later, and point JAVA_HOME at it. Or do without: see --engine embedded."
-    if not java:
-        raise OutfoldError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {fix}")
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    major = re.search(r'version "(?:1\.)?(\d+)', said)
-    if major and int(major[1]) < 17:
-        raise OutfoldError(f"{java} is Java {major[1]}, which is too old for Spark. {fix}")
-
-
 @contextmanager
 def _launch_output(verbose: bool) -> Iterator[IO[bytes]]:
     """The JVM inherits our output as it starts. Ivy's report and all its later noise then go to this file."""
@@ -94,7 +80,7 @@ def _launch_output(verbose: bool) -> Iterator[IO[bytes]]:
 
 def _launch_failure(said: str, packages: str | None, repository: str | None) -> OutfoldError:
     if "unresolved dependency" in said or "download failed" in said:
-        source = re.sub(r"//[^/]*@", "//", repository or "Maven Central")  # without its password
+        source = delta_jars.named(repository)
         return OutfoldError(
             f"cannot fetch Delta's jars and the other packages ({packages}) from {source}.\n"
             "Pass a folder that holds them with --jars, or a Maven repository within reach with --repository."

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from outfold import OutfoldError
-from outfold.sessions import connectors, hadoop, single_jars
+from outfold.sessions import connectors, hadoop, shaded_jars
 from outfold.sessions.delta_jars import PACKAGES
 
 UNDECIDED = dict.fromkeys(["s3", "abfss", "gs"])
@@ -67,30 +67,24 @@ def test_the_users_own_connectors_and_logins_take_the_place_of_ours(monkeypatch)
 
 @pytest.fixture
 def repository(tmp_path):
-    """One that asks for a password, and holds `good.jar` and `bad.jar`."""
-
-    class Handler(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            if self.headers["Authorization"] == "Basic bWw6aHVudGVyMg==":
-                super().do_GET()
-            else:
-                self.send_error(401)
-
-    (tmp_path / "good.jar").write_bytes(JAR)
-    (tmp_path / "bad.jar").write_bytes(b"a proxy's login page")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+    """One that holds the shaded builds of `good` and `bad`."""
+    for name, content in {"good": JAR, "bad": b"a proxy's login page"}.items():
+        (folder := tmp_path / "org/example" / name / "1").mkdir(parents=True)
+        (folder / f"{name}-1-shaded.jar").write_bytes(content)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://ml:hunter2@127.0.0.1:{server.server_port}/"
         server.shutdown()
 
 
+@pytest.mark.spark_only
 def test_a_jar_is_fetched_once_and_only_if_it_is_the_makers(repository, tmp_path):
     digest = hashlib.sha256(JAR).hexdigest()
-    assert single_jars.fetch("good.jar", digest, repository).read_bytes() == JAR
-    Path(tmp_path, "good.jar").unlink()
-    assert single_jars.fetch("good.jar", digest, repository).read_bytes() == JAR
-    for name, words in {"bad.jar": "is not the jar", "absent.jar": "cannot fetch.*404"}.items():
+    assert shaded_jars.fetch("org.example:good:1", digest, repository).read_bytes() == JAR
+    Path(tmp_path, "org/example/good/1/good-1-shaded.jar").unlink()
+    assert shaded_jars.fetch("org.example:good:1", digest, repository).read_bytes() == JAR
+    for name, words in {"bad": "is not the jar", "absent": "cannot fetch"}.items():
         with pytest.raises(OutfoldError, match=words) as refusal:
-            single_jars.fetch(name, digest, repository)
+            shaded_jars.fetch(f"org.example:{name}:1", digest, repository)
         assert "hunter2" not in str(refusal.value)
-    assert os.listdir(tmp_path / "cache/outfold") == ["good.jar"]
+    assert os.listdir(tmp_path / "cache/outfold") == ["good-1-shaded.jar"]
