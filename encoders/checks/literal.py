@@ -12,6 +12,7 @@ from outfold.aggregates.measures import measures_of, reads_share
 from outfold.aggregates.sums import Sums, Visible
 from outfold.checks.rules import Rules, Visibility
 from outfold.engine.arithmetic import SPARK
+from outfold.engine.assertions import without_empty_batches
 from outfold.engine.columns import mean, named, own, pick
 from outfold.inputs.rows import Rows
 from outfold.spec.plan import Aggregate, Tally
@@ -65,7 +66,7 @@ def _sums_by_viewpoint(rows: Rows, tally: Tally, chosen: Rows, rule: Visibility,
     entity, of_source, key = tally.source.entity, rows.labels(tally.source), rows.key(grouping)
     asked = {"level": F.col(own("asked_level")), "viewpoint": F.col(own("asked_from"))}
     askers = chosen.df.select(key.alias(own("asked_level")), rule.viewpoint.alias(own("asked_from"))).distinct()
-    pairs = rows.df.join(askers, key.eqNullSafe(asked["level"]), how="inner")
+    pairs = without_empty_batches(rows.df.join(askers, key.eqNullSafe(asked["level"]), how="inner"))
 
     labels = {f"y{index}": y for index, y in enumerate(rule.labels(asked["viewpoint"]))}
     of_row = {"entity": rows.key([entity] if entity else []), "weight": of_source.unit_weight}

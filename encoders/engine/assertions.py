@@ -20,15 +20,24 @@ def failing_where(df: DataFrame, conditions: Sequence[Column], message: str) -> 
     """
     partition = F.spark_partition_id()
     if is_embedded(df):
-        # It gives the partition only as a column. It would also raise on a batch of no rows, which a filter drops.
-        with_rows = df.withColumn(_PARTITION, partition).where(F.col(_PARTITION) >= 0)
-        df, partition = with_rows.withColumn(_PARTITION, partition), F.col(_PARTITION)
+        # It gives the partition only as a column.
+        df, partition = without_empty_batches(df).withColumn(_PARTITION, partition), F.col(_PARTITION)
     text = F.concat(F.lit(f"{message} Partition: "), partition.cast("string"))
     if comet.runs(df):  # it has no `raise_error`, but it fails on a text that is not hexadecimal, and quotes it
         failure = F.to_binary(_if_all(conditions, text), F.lit("hex"))
     else:
         failure = _if_all(conditions, F.raise_error(text).cast("string"))
     return df.where(failure.isNull()).drop(_PARTITION)
+
+
+def without_empty_batches(df: DataFrame) -> DataFrame:
+    """The same rows, for a step that could raise, as a division can. The embedded engine does so on a batch of no rows.
+
+    A join's own condition meets such batches. This filter drops them, and keeps later ones from sinking into the join.
+    """
+    if not is_embedded(df):
+        return df
+    return df.withColumn(_PARTITION, F.spark_partition_id()).where(F.col(_PARTITION) >= 0).drop(_PARTITION)
 
 
 def _if_all(conditions: Sequence[Column], value: Column) -> Column:

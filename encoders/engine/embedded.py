@@ -15,7 +15,7 @@ import pyspark.util
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.engine import working_folder
+from outfold.engine import variables, working_folder
 from outfold.engine.releases import import_connect
 
 _SESSIONS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # each with the process that started it
@@ -47,13 +47,9 @@ def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str
             "the embedded engine cannot close its port to other users on this system. Use WSL, or run on Spark: "
             "pip install 'outfold[spark]', and set OUTFOLD_ENGINE=spark."
         )
-    import_connect()
-    from pyspark.sql.connect.session import SparkSession as ConnectSession
-
-    from outfold.engine import channel
-
-    to_server: Any = channel.Builder(server_settings)
-    session: Any = ConnectSession.builder.channelBuilder(to_server).config(map=dict(settings)).create()
+    # Otherwise gRPC starts its threads again in every forked process, which at times crashes that process.
+    with variables.set_briefly({"GRPC_ENABLE_FORK_SUPPORT": "0"}):
+        session = _connect(server_settings, settings)
     # A query that was cut off fails, because sending it again could write its rows twice.
     session.client.disable_reattachable_execute().set_retry_policies([])
     atexit.unregister(session.client._on_exit)  # its last call, to free Spark ML's models, could start a server
@@ -61,6 +57,16 @@ def start_session(server_settings: Mapping[str, str], settings: Mapping[str, str
     # `pyspark.sql.functions` now builds expressions for Connect. Its variable for this would reach child processes.
     pyspark.util._is_remote_only = True  # type: ignore[assignment]
     return session
+
+
+def _connect(server_settings: Mapping[str, str], settings: Mapping[str, str]) -> Any:
+    import_connect()
+    from pyspark.sql.connect.session import SparkSession as ConnectSession
+
+    from outfold.engine import channel
+
+    to_server: Any = channel.Builder(server_settings)
+    return ConnectSession.builder.channelBuilder(to_server).config(map=dict(settings)).create()
 
 
 def leave_connect_mode() -> None:
