@@ -90,12 +90,12 @@ def _on_text(
     df: DataFrame, source: DataFrame, tables: Sequence[LevelTable], picks: Picks, workspace: Workspace
 ) -> DataFrame:
     """The embedded engine joins on text as quickly as on a hash, and has no broadcasts to plan."""
-    levels = _text_levels(source)
+    levels, picked = _text_levels(source), picks(_of_level)
     if len(tables) > 2 and not workspace.outlives_frames:  # a small frame spends most of its time in planning
         levels = workspace.keep(levels)
 
     def join(rows: DataFrame, index: int, key: Column) -> DataFrame:
-        return _join_on_text(rows, key, index, levels.where(_of_level("table") == index), picks)
+        return _join_on_text(rows, key, index, levels.where(_of_level("table") == index), picked)
 
     def join_some(indices: range, numbered: DataFrame) -> DataFrame:
         keys = {own("key", index): tables[index].key for index in indices}
@@ -117,10 +117,10 @@ def _natively(
     df: DataFrame, source: DataFrame, tables: Sequence[LevelTable], picks: Picks, workspace: Workspace
 ) -> DataFrame:
     """Comet builds a hash table in every task, so no join is given more levels than its own."""
-    levels = _text_levels(source)
+    levels, picked = _text_levels(source), picks(_of_level)
     for index, table in enumerate(tables):
         of_table = comet.as_native_input(levels.where(_of_level("table") == index))
-        df = workspace.chained(_join_on_text(df, table.key, index, of_table, picks), operators=4)
+        df = workspace.chained(_join_on_text(df, table.key, index, of_table, picked), operators=4)
     return df
 
 
@@ -131,10 +131,13 @@ def _text_levels(source: DataFrame) -> DataFrame:
     return source.select(index, F.lit(0), *others).toDF(*names)
 
 
-def _join_on_text(df: DataFrame, key: Column, index: int, levels: DataFrame, picks: Picks) -> DataFrame:
+def _join_on_text(df: DataFrame, key: Column, index: int, levels: DataFrame, picked: Mapping[str, Column]) -> DataFrame:
     matched = beside_few(df, levels, _of_level("level").eqNullSafe(key))
-    picked = {own(name, index): value for name, value in picks(_of_level).items()}
-    return matched.select("*", *named(picked)).drop(*levels.columns)
+    return _with_picked(matched, picked, index).drop(*levels.columns)
+
+
+def _with_picked(matched: DataFrame, picked: Mapping[str, Column], index: int) -> DataFrame:
+    return matched.select("*", *named({own(name, index): value for name, value in picked.items()}))
 
 
 def _hash(level: Column, index: Column | int) -> Column:
@@ -198,9 +201,9 @@ def _join_one(
     df: DataFrame, key: Column, index: int, levels: DataFrame, picks: Picks, workspace: Workspace
 ) -> DataFrame:
     """The picks are worked out at once, so that no row drags a whole array through the later joins."""
-    picked = {own(name, index): value for name, value in picks(_of_level).items()}
     matched = _beside_own_level(df, key, index, levels)
-    return workspace.chained(matched.select("*", *named(picked)).drop(*_working_names(levels)), operators=4)
+    with_picked = _with_picked(matched, picks(_of_level), index)
+    return workspace.chained(with_picked.drop(*_working_names(levels)), operators=4)
 
 
 def _beside_own_level(df: DataFrame, key: Column, index: Column | int, levels: DataFrame) -> DataFrame:

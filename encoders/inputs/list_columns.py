@@ -31,7 +31,7 @@ def item_kind(field: T.StructField) -> str:
 
 def as_text(field: T.StructField) -> Column:
     """An array as one text, to be hashed."""
-    return F.array_join(col(field.name).cast("array<string>"), _BETWEEN_ELEMENTS)
+    return F.array_join(as_given(field), _BETWEEN_ELEMENTS)
 
 
 def items(field: T.StructField, plan: Plan) -> Column:
