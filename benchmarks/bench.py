@@ -61,10 +61,9 @@ class Bench:
         (conf := self.folder / "job.yml").write_text(spec.model_dump_json())
         cli.run([command, str(conf), "--input", str(source), *flags])
 
-    def time(self, name: str, work: Callable[[], object], against: str | None = None, fresh: bool = True) -> None:
-        if fresh:
-            shutil.rmtree(self.out, ignore_errors=True)
-            self.out.mkdir()
+    def time(self, name: str, work: Callable[[], object], against: str | None = None) -> None:
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir()
         shuffled, started = self._shuffled(), time.perf_counter()
         work()
         self.seconds[name].append(seconds := time.perf_counter() - started)
