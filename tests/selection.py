@@ -17,6 +17,7 @@ ON_SPARK = [
     f"{_ORACLE}[order with ties, classes]",
     f"{_ORACLE}[leave one out, weights]",
     f"{_ORACLE}[as_of, provisional]",
+    "schemes/test_activity.py::test_training_rows_follow_the_definitions[in order, between refreshes]",
     "schemes/test_activity.py::test_training_rows_follow_the_definitions[late labels]",
     "schemes/test_activity.py::test_training_rows_follow_the_definitions[lists in folds]",
     "inprocess/test_property.py::test_on_the_session[4]",

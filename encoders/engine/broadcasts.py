@@ -53,6 +53,10 @@ class Plan(NamedTuple):
         """The level tables that did not fit."""
         return sorted(set(range(len(self.sizes))).difference(*self.broadcasts))
 
+    def is_shareable(self, table: int) -> bool:
+        """Whether several joins can read one broadcast of it."""
+        return self.sizes[table] < _FULL
+
     def described(self, labels: Sequence[str], levels: Sequence[int]) -> list[str]:
         shuffled, lines = self.shuffled, []
         for table, size in enumerate(self.sizes):

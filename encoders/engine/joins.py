@@ -7,11 +7,12 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine import broadcasts, comet
-from outfold.engine.columns import ROW_POSITION, col, named, own
+from outfold.engine import broadcasts, comet, row_by_row
+from outfold.engine.columns import ROW_POSITION, named, own
 from outfold.engine.differences import beside_few
 from outfold.engine.embedded import is_embedded
 from outfold.engine.long_form import AT, KEY, LongForm
+from outfold.engine.row_by_row import Passengers
 from outfold.engine.side_by_side import ROW_NUMBER, side_by_side
 from outfold.engine.subqueries import built_once
 from outfold.engine.workspace import Workspace
@@ -30,6 +31,13 @@ class LevelTable(NamedTuple):
     key: Column
     levels: int
     text_bytes: int
+
+
+class Probe(NamedTuple):
+    """A row's search for one level in the level table of this index."""
+
+    table: int
+    key: Column
 
 
 ReadColumn = Callable[[str], Column]  # from a column's name in the source to its value for the row's level
@@ -54,7 +62,7 @@ def joined(
         workspace.steps += [f"{table.label}: hash join, {table.levels:,} levels" for table in tables]
         return _on_text(df, source, tables, picks, workspace)
 
-    sizes = [broadcasts.size(table.levels, table.text_bytes, numbers) for table in tables]
+    sizes, probes = _sizes(tables, numbers), _one_each(tables)
     budget = workspace.budget * share
 
     if len(tables) > MOST_JOINS and not df.isStreaming:
@@ -76,14 +84,39 @@ def joined(
     # Shuffles come first, while the rows are still narrow.
     for index in plan.shuffled:
         levels = _hashed_levels(source, [index]).hint("merge")
-        df = _join_one(df, tables[index].key, index, levels, picks, workspace)
+        df = _join_one(df, probes[index], index, levels, picks, workspace)
+    return _by_broadcast(df, source, probes, plan, picks, workspace)
 
-    broadcast_of = _broadcast_of_each(source, plan)
-    if len(broadcast_of) > _JOINS_PER_STAGE and not df.isStreaming:
-        return _in_stages(df, tables, broadcast_of, picks, workspace)
-    for index, levels in broadcast_of.items():
-        df = _join_one(df, tables[index].key, index, levels, picks, workspace)
-    return df
+
+def probed(
+    df: DataFrame,
+    source: DataFrame,
+    tables: Sequence[LevelTable],
+    more: Sequence[Probe],
+    picks: Picks,
+    numbers: int,
+    workspace: Workspace,
+) -> DataFrame | None:
+    """What `joined` gives, and the picks of `more` probes, whose indices follow those of the tables.
+
+    It is None unless one broadcast of each table can serve all of its probes.
+    """
+    probes = [*_one_each(tables), *more]
+    if len(probes) > MOST_JOINS or not row_by_row.runs(df):
+        return None
+    plan = broadcasts.Plan.of(_sizes(tables, numbers), workspace.budget, workspace.page)
+    if plan.shuffled or not all(plan.is_shareable(probe.table) for probe in more):
+        return None
+    workspace.steps += plan.described([table.label for table in tables], [table.levels for table in tables])
+    return _by_broadcast(df, source, probes, plan, picks, workspace)
+
+
+def _sizes(tables: Sequence[LevelTable], numbers: int) -> list[int]:
+    return [broadcasts.size(table.levels, table.text_bytes, numbers) for table in tables]
+
+
+def _one_each(tables: Sequence[LevelTable]) -> list[Probe]:
+    return [Probe(index, table.key) for index, table in enumerate(tables)]
 
 
 def _on_text(
@@ -152,20 +185,28 @@ def _hashed_levels(source: DataFrame, indices: Sequence[int]) -> DataFrame:
     return source.where(F.col(index).isin(*indices)).select(hashed, *others)
 
 
-def _broadcast_of_each(source: DataFrame, plan: broadcasts.Plan) -> dict[int, DataFrame]:
-    """The frame that each broadcast level table is found in, by the table's index."""
-    broadcast_of: dict[int, DataFrame] = {}
-    for indices in plan.broadcasts:
-        levels = _hashed_levels(source, indices)
+def _by_broadcast(
+    df: DataFrame, source: DataFrame, probes: Sequence[Probe], plan: broadcasts.Plan, picks: Picks, workspace: Workspace
+) -> DataFrame:
+    """For the probes of the tables that the plan broadcasts."""
+    broadcast_of: dict[int, DataFrame] = {}  # by the probe's index
+    for tables in plan.broadcasts:
+        indices = [index for index, probe in enumerate(probes) if probe.table in tables]
+        levels = _hashed_levels(source, tables)
         if len(indices) > 1:
             levels = built_once(levels)
         broadcast_of |= dict.fromkeys(indices, levels.hint("broadcast"))
-    return broadcast_of
+
+    if len(broadcast_of) > _JOINS_PER_STAGE and not df.isStreaming:
+        return _in_stages(df, probes, broadcast_of, picks, workspace)
+    for index, levels in broadcast_of.items():
+        df = _join_one(df, probes[index], index, levels, picks, workspace)
+    return df
 
 
 def _in_stages(
     df: DataFrame,
-    tables: Sequence[LevelTable],
+    probes: Sequence[Probe],
     broadcast_of: Mapping[int, DataFrame],
     picks: Picks,
     workspace: Workspace,
@@ -174,16 +215,15 @@ def _in_stages(
 
     Each stage copies the row. The input's columns and the keys travel as two values, which copy as plain bytes.
     """
-    row, keys = own("row"), own("keys")
-    working = _working_columns(df)
-    input_columns = F.struct(*(col(name) for name in df.columns if name not in working))
-    all_keys = F.array(*(table.key for table in tables))
-    df = df.select(input_columns.alias(row), all_keys.alias(keys), *working)
+    keys, working = own("keys"), _working_columns(df)
+    passengers = Passengers.of([name for name in df.columns if name not in working])
+    all_keys = F.array(*(probe.key for probe in probes))
+    df = df.select(*passengers.packed, all_keys.alias(keys), *working)
     for joins_done, (index, levels) in enumerate(broadcast_of.items()):
         if joins_done % _JOINS_PER_STAGE == 0:
             df = _in_new_stage(df)
-        df = _join_one(df, F.col(keys)[index], index, levels, picks, workspace)
-    return _in_new_stage(df).select(f"{row}.*", "*").drop(row, keys)
+        df = _join_one(df, probes[index]._replace(key=F.col(keys)[index]), index, levels, picks, workspace)
+    return _in_new_stage(df).select(*passengers.unpacked, "*").drop(row_by_row.BUNDLE, keys)
 
 
 def _in_new_stage(df: DataFrame) -> DataFrame:
@@ -198,10 +238,10 @@ def _in_long_form(df: DataFrame, tables: Sequence[LevelTable], levels: DataFrame
 
 
 def _join_one(
-    df: DataFrame, key: Column, index: int, levels: DataFrame, picks: Picks, workspace: Workspace
+    df: DataFrame, probe: Probe, index: int, levels: DataFrame, picks: Picks, workspace: Workspace
 ) -> DataFrame:
     """The picks are worked out at once, so that no row drags a whole array through the later joins."""
-    matched = _beside_own_level(df, key, index, levels)
+    matched = _beside_own_level(df, probe.key, probe.table, levels)
     with_picked = _with_picked(matched, picks(_of_level), index)
     return workspace.chained(with_picked.drop(*_working_names(levels)), operators=4)
 

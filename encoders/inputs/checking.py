@@ -15,7 +15,7 @@ from outfold.engine.columns import col, require
 from outfold.inputs import bin_columns, fingerprint, first_pass, key_columns, list_columns, refusals
 from outfold.inputs.first_pass import Measure
 from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows, id_of
+from outfold.inputs.rows import Rows, id_of, measure_of_lists
 from outfold.inputs.stability import Tripwire
 from outfold.inputs.target import Target, not_finite, number
 from outfold.inputs.validation import Fault
@@ -67,6 +67,8 @@ def scan_and_check(
     for at, labels in enumerate(targets):
         all_faults += labels.target.faults(schema)
         asked |= _measures_of_labels(labels, plan, at)
+    for name in plan.lists:
+        asked[measure_of_lists(name)] = Measure(F.max, list_columns.most_items(schema[name], plan))
     all_faults += [*_faults(schema, plan), *faults]
     tripwire = Tripwire.over(schema, _watched_columns(plan, faults), positive=targets[0].y[0] > 0)
     scan = first_pass.run(df, spec, targets, tripwire, all_faults, asked)

@@ -38,7 +38,8 @@ class Rows:
     given: DataFrame | None = None  # the caller's own frame, of which `unguarded` may be a kept copy
     edges: Edges = field(default_factory=dict)
     exploded: str | None = None  # a column of lists, in whose place each row of `df` holds one item
-    is_first_items: bool = False  # whether `df` then holds only the first item of each row
+    whole: DataFrame | None = None  # then the rows that those items are of
+    is_first_items: bool = False  # whether `df` then holds one row for each row, which stands for its first item
 
     @property
     def spec(self) -> Spec:
@@ -68,14 +69,25 @@ class Rows:
         plan = self.plan.of_list(column)
         if column is None:
             return replace(self, plan=plan)
-        return replace(self, df=list_columns.exploded(self.df, column, plan), plan=plan, exploded=column)
+        items = list_columns.exploded(self.df, column, plan, self.longest_list(column))
+        return replace(self, df=items, plan=plan, exploded=column, whole=self.df)
+
+    def longest_list(self, column: str) -> int:
+        """No row of the first pass had more items."""
+        return max(self.found[measure_of_lists(column)] or 0, 1)
 
     @property
     def once_each(self) -> "Rows":
         """Of items, one for each row: a row counts once in the prior, and in a parent."""
-        if self.exploded is None:
+        if self.exploded is None or self.whole is None:
             return self
-        return replace(self, df=self.df.where(list_columns.IS_FIRST_ITEM), is_first_items=True)
+        return replace(self, df=list_columns.without_items(self.whole, self.exploded), is_first_items=True)
+
+    def sample(self, fraction: float) -> DataFrame:
+        """Of `df`. Items are made only for the rows that are drawn."""
+        if self.exploded is None or self.whole is None or self.is_first_items:
+            return self.df.sample(fraction=fraction, seed=0)
+        return list_columns.exploded(self.whole.sample(fraction=fraction, seed=0), self.exploded, self.plan)
 
     @property
     def is_among(self) -> Column:
@@ -112,6 +124,11 @@ class Rows:
         now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
         if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:
             raise OutfoldError(CHANGED)
+
+
+def measure_of_lists(column: str) -> str:
+    """Its name in `Rows.found`."""
+    return f"items_{column.encode().hex()}"
 
 
 def id_of(df: DataFrame, spec: Spec) -> tuple[str, ...]:

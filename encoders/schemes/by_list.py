@@ -15,7 +15,7 @@ def for_rows_and_items(rows: Rows, positions: Sequence[Column], find: Callable[[
     if not rows.plan.lists:
         return find(rows)
     plain = rows.of_list(None)
-    frame, visible, _ = find(plain) if plain.plan.tallies else VisibleSums(rows.df, {})
+    frame, visible, *_ = find(plain) if plain.plan.tallies else VisibleSums(rows.df, {})
     of_lists = []
     for column in rows.plan.lists:
         digest = digest_of(rows, column, positions)

@@ -3,23 +3,33 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums, Visible
 from outfold.engine.columns import own, pick
-from outfold.engine.joins import LevelTable, ReadColumn, joined
+from outfold.engine.joins import LevelTable, Picks, ReadColumn, joined
 from outfold.engine.workspace import Workspace
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
 from outfold.schemes import by_list
+from outfold.spec.plan import Grouping
 from outfold.stats import smoothing
 from outfold.stats.aggregation import Statistics, read_payload
 from outfold.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.stats.visible import VisibleSums
 
 SPLIT = own("split")  # the working column that says which split gives a row its prior and its m
+
+
+class Payloads(NamedTuple):
+    """Each level's accumulators in several splits, as a join takes them."""
+
+    frame: DataFrame
+    picks: Picks  # those of the row's own split
+    numbers: int  # for each level
 
 
 @dataclass(frozen=True)
@@ -81,23 +91,29 @@ class CrossFitting:
 
     def with_accumulators(self, splits: slice, read_from: Column, workspace: Workspace, share: float = 1) -> DataFrame:
         """The rows, with their levels' accumulators in one of the `splits`."""
-        rows, accumulators = self.rows, accumulators_of(self.packings)
+        rows, groupings, all_groupings = self.rows, self.rows.plan.groupings, self.statistics[0].tally.groupings
+        payloads, picks, numbers = self.payloads(splits, read_from)
+        tables = [self.level_table(columns, rows.key(columns)) for columns in groupings]
+        if rows.plan.lists:  # the rows and each list's items have some of the groupings, and some of the budget
+            indices = [groupings.index(columns) if columns in groupings else -1 for columns in [*all_groupings, ()]]
+            payloads = payloads.withColumn("grouping", pick(indices, F.col("grouping")))
+            share *= len(groupings) / len(all_groupings)
+        return joined(rows.df, payloads, tables, picks, numbers, workspace, share)
+
+    def payloads(self, splits: slice, read_from: Column) -> Payloads:
+        accumulators = accumulators_of(self.packings)
         shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
 
         def picks(of_level: ReadColumn) -> dict[str, Column]:
             read = read_payload(of_level("payload"), read_from, accumulators)
             return {accumulator: read(accumulator) for accumulator in accumulators}
 
-        tables, groupings, all_groupings = [], rows.plan.groupings, shared.tally.groupings
-        for columns in groupings:
-            size = shared.sizes[all_groupings.index(columns)]
-            tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
-        payloads, numbers = shared.payloads_of(accumulators), len(shared.splits) * len(accumulators)
-        if rows.plan.lists:  # the rows and each list's items have some of the groupings, and some of the budget
-            indices = [groupings.index(columns) if columns in groupings else -1 for columns in [*all_groupings, ()]]
-            payloads = payloads.withColumn("grouping", pick(indices, F.col("grouping")))
-            share *= len(groupings) / len(all_groupings)
-        return joined(rows.df, payloads, tables, picks, numbers, workspace, share)
+        return Payloads(shared.payloads_of(accumulators), picks, len(shared.splits) * len(accumulators))
+
+    def level_table(self, columns: Grouping, key: Column) -> LevelTable:
+        statistics = self.statistics[0]
+        size = statistics.sizes[statistics.tally.groupings.index(columns)]
+        return LevelTable(", ".join(columns), key, size.levels, size.text_bytes)
 
     def with_overall_sums(self, frame: DataFrame) -> DataFrame:
         """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""

@@ -1,6 +1,6 @@
 """Each row's cut under `as_of`, and the events that rows make for the running sums."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import Column
@@ -10,6 +10,7 @@ from outfold.core.instants import duration
 from outfold.inputs.rows import Rows
 from outfold.spec import AsOf
 from outfold.spec.plan import Tally
+from outfold.spec.sources import ROWS
 from outfold.state.timeline import Span, Timeline, time_of
 from outfold.stats.events import Event
 from outfold.stats.packing import Packing
@@ -53,12 +54,13 @@ class Cuts:
 
         amounts = packing.pack(label.measures)
         events = [self.beginning(tally, amounts)._replace(meaning=_meanings(tally, packing))]
+        stays = [timeline.window] if timeline.window else []
         if awaited := tally.source.awaits:
-            stay = min(duration(awaited.delay), tally.horizon.reach)
-            may_differ = bool(awaited.label_time or timeline.window)
-            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + int(stay), may_differ))
-        elif timeline.window:
-            events.append(self._usual_event(_end_of(label), _negated(amounts), wait + timeline.window, may_be_late))
+            stays.append(int(min(duration(awaited.delay), tally.horizon.reach)))
+            may_be_late = bool(awaited.label_time)
+        if stays:
+            waits = [wait + stay for stay in stays]
+            events.append(self._usual_event(_end_of(label), _negated(amounts), waits, may_be_late))
         for span in provisional:
             amounts = packing.pack(span.measures)
             events.append(Event(self._counts_from(span.after), amounts, may_detach=True))
@@ -68,16 +70,20 @@ class Cuts:
     def beginning(self, tally: Tally, amounts: Mapping[str, Column]) -> Event:
         """The event from which a row's own label counts."""
         label, *_ = Timeline(self.rows, tally).spans
-        return self._usual_event(label.after, amounts, self._usual_wait(tally), bool(tally.source.label_time))
+        return self._usual_event(label.after, amounts, [self._usual_wait(tally)], bool(tally.source.label_time))
 
     def _usual_wait(self, tally: Tally) -> int:
         return duration(self.scheme.lag) + duration(tally.source.delay)
 
-    def _usual_event(self, instant: Column, amounts: Mapping[str, Column], ahead: int, may_be_late: bool) -> Event:
-        """One that usually lies so far `ahead` of its own row's cut."""
-        past_a_refresh = ahead % (duration(self.scheme.refresh) or 1)
-        may_detach = may_be_late or past_a_refresh > 0
-        return Event(self._counts_from(instant), amounts, ahead - past_a_refresh, may_detach)
+    def _usual_event(
+        self, instant: Column, amounts: Mapping[str, Column], waits: Sequence[int], may_be_late: bool
+    ) -> Event:
+        """One that usually comes one of these `waits` after its own row's time, less the lag."""
+        refresh = duration(self.scheme.refresh) or 1
+        # What is left over from whole refreshes takes some rows' events one refresh further.
+        rounded_down = {wait - wait % refresh for wait in waits}
+        rounded_up = {wait + -wait % refresh for wait in waits}
+        return Event(self._counts_from(instant), amounts, sorted(rounded_down | rounded_up), may_be_late)
 
     def _counts_from(self, instant: Column) -> Column:
         """Events between two refreshes count from the same one, and those from the last cut on never count."""
@@ -90,12 +96,16 @@ class Cuts:
 
 
 def _meanings(tally: Tally, packing: Packing) -> dict[str, Hashable]:
-    """A source's spans begin alike in all its windows, so one running sum of the beginnings serves them all."""
+    """A source's spans begin alike in all its windows, so one running sum of the beginnings serves them all.
+
+    A row that waits for its label begins as any row does.
+    """
+    source = ROWS if tally.source.awaits else tally.source
     held: dict[str, tuple[Hashable, ...]] = {}
     for measure, slots in packing.slots.items():
         for slot in slots:
             held[slot.accumulator] = (*held.get(slot.accumulator, ()), (measure, slot.power, slot.half))
-    return {accumulator: (tally.source, parts) for accumulator, parts in held.items()}
+    return {accumulator: (source, parts) for accumulator, parts in held.items()}
 
 
 def _end_of(span: Span) -> Column:

@@ -10,6 +10,7 @@ from outfold.engine.workspace import Workspace
 from outfold.inputs import refusals
 from outfold.inputs.folds import Folds
 from outfold.inputs.rows import Rows
+from outfold.schemes import by_place
 from outfold.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.schemes.interface import Encoding, Scheme
 from outfold.schemes.outer_folds import Nesting, Outer, outer_folds, role
@@ -23,7 +24,8 @@ class KFoldScheme(Scheme[KFold]):
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace)
         _refuse_single_fold(fitting, folds)
-        visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
+        visible = by_place.visible_sums(fitting, folds.index, workspace, splits=len(folds))
+        visible = visible or fitting.visible_sums(folds.index, workspace, splits=len(folds))
         return Encoding(visible, dict.fromkeys(rows.plan.markers, F.col(SPLIT)), fitting, len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:

@@ -59,7 +59,7 @@ def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     for tally, packing in zip(tallies, Packing.of_tallies(rows, exact=True), strict=True):
         packings.append(packing.only(needed(tally, packing.measures)))
     position = position_of(field)
-    own_label = Event(position, amounts_of(rows, packings), ahead=0)
+    own_label = Event(position, amounts_of(rows, packings), ahead=[0])
     summer = PlainSums(
         [own_label], accumulators_of(packings), discrete=not isinstance(field.dataType, T.FractionalType)
     )
@@ -85,7 +85,7 @@ def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], work
         frame = rows.df
         visible: dict[str, list[Visible]] = defaultdict(list)
         for draw, position in enumerate(positions):
-            summer = PlainSums([Event(position, amounts, ahead=0)], accumulators_of(packings))
+            summer = PlainSums([Event(position, amounts, ahead=[0])], accumulators_of(packings))
             running = RunningSums(rows, position, summer, name=f"draw{draw}", draws=len(positions))
             frame, readers = running.add_sums(frame, groupings, workspace)
             of_all = readers.pop(ROOT, None)
@@ -94,7 +94,7 @@ def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], work
                 visible[aggregate] += in_this_draw
         return VisibleSums(frame, visible)
 
-    frame, visible, _ = on_narrow_rows(fitting.rows, positions, find, workspace)
+    frame, visible, *_ = on_narrow_rows(fitting.rows, positions, find, workspace)
     return VisibleSums(fitting.with_overall_sums(frame), visible)
 
 

@@ -76,12 +76,12 @@ def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspa
     events = _events(cuts, [*windows], [*windows.values()])
     accumulators = accumulators_of(windows.values())
     for tally in filter(ages.is_age, tallies):
-        amounts = ages.amounts(tally, _time_if_counted(cuts.rows, tally.source))
+        amounts = ages.amounts(tally, F.when(_counts(cuts.rows, tally.source), time_of(cuts.rows)))
         events.append(cuts.beginning(tally, amounts))
         accumulators += amounts
     for of_source in latest.values():
         accumulators += of_source.accumulators
-    summer = PlainSums(events or [Event(cuts.of_row, {}, ahead=0)], accumulators, latest_times=[*latest.values()])
+    summer = PlainSums(events or [Event(cuts.of_row, {}, ahead=[0])], accumulators, latest_times=[*latest.values()])
     frame, readers = add_with_overall(frame, cuts.rows, tallies, cuts.of_row, summer, workspace, cuts.listed_if_few())
 
     def sums_of(tally: Tally, grouping: Grouping) -> Sums:
@@ -99,13 +99,13 @@ def _latest_times(cuts: Cuts, packings: Mapping[Tally, Packing]) -> dict[Source,
     for source in dict.fromkeys(tally.source for tally in packings):
         tallies = [tally for tally in packings if tally.source == source]
         packing = packings[tallies[0]]
-        time = _time_if_counted(cuts.rows, source)
-        by_source[source] = LatestTimes(tallies, packing, cuts.events(tallies[0], packing), time)
+        events = cuts.events(tallies[0], packing)
+        by_source[source] = LatestTimes(tallies, packing, events, time_of(cuts.rows), _counts(cuts.rows, source))
     return by_source
 
 
-def _time_if_counted(rows: Rows, source: Source) -> Column:
-    return F.when(rows.labels(source).weight > 0, time_of(rows))
+def _counts(rows: Rows, source: Source) -> Column:
+    return rows.labels(source).weight > 0
 
 
 def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:

@@ -30,7 +30,7 @@ class Buckets:
     def estimate(cls, rows: Rows, position: Column, groupings: Sequence[Sequence[str]], partitions: float) -> "Buckets":
         bucket_count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
         fraction = min(1.0, _SAMPLE / rows.count)
-        sample = rows.df.sample(fraction=fraction, seed=0)
+        sample = rows.sample(fraction)
 
         shares = [edge / bucket_count for edge in range(bucket_count + 1)]
         quantiles = collect_quantiles(sample, position.cast("double"), shares)

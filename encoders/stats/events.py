@@ -34,19 +34,23 @@ def combined(accumulator: str, amounts: Sequence[Column]) -> Column:
 class Event(NamedTuple):
     """Each row's `amounts` count for every position after `at`, or for none where that is null.
 
-    Most events lie a fixed distance `ahead` of their own row's position. Those are *inline*: they stay on the row, and
-    a window frame that trails by that distance adds them up. The rest are *detached*, and join the shuffle as rows of
-    their own.
+    Most events lie at one of a few fixed distances `ahead` of their own row's position. Those are *inline*: they stay
+    on the row, and a window frame that trails by that distance adds them up. The rest are *detached*, and join the
+    shuffle as rows of their own.
     """
 
     at: Column
     amounts: Mapping[str, Column]  # by accumulator
-    ahead: int | None = None
+    ahead: Sequence[int] = ()
     may_detach: bool = False  # whether some may lie at another distance
     meaning: Mapping[str, Hashable] = {}  # by accumulator. Inline amounts of one meaning are equal in every row
 
     def amount(self, accumulator: str) -> Column:
         return self.amounts[accumulator] if accumulator in self.amounts else F.lit(0).cast("long")
+
+
+def accumulators_in(events: Iterable[Event]) -> list[str]:
+    return [*dict.fromkeys(name for event in events for name in event.amounts)]
 
 
 class BucketOffset(NamedTuple):

@@ -20,7 +20,7 @@ def interleaved(frame: DataFrame, events: DataFrame, shuffle: Shuffle, merge: Me
     bucket = shuffle.bucket_of(LEVEL, POSITION)
     readers = frame.withColumns({LEVEL: shuffle.level, POSITION: shuffle.position}).withColumn(BUCKET, bucket)
     events = events.withColumn(BUCKET, bucket)
-    if shuffle.buckets.hot[shuffle.grouping]:
+    if shuffle.has_hot_levels:
         events = stacked([events, offsets(events, shuffle.buckets, shuffle.grouping, merge)])
     return stacked([readers.withColumn(_IS_EVENT, F.lit(False)), events.withColumn(_IS_EVENT, F.lit(True))])
 

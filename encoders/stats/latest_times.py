@@ -28,32 +28,41 @@ class LatestTimes:
     tallies: Sequence[Tally]
     packing: Packing  # of the events' amounts
     events: Sequence[Event]  # as if no row were ever pushed out
-    time: Column  # null for a row that weighs nothing
+    time: Column
+    counts: Column  # whether the row weighs anything
 
     @property
     def accumulators(self) -> list[str]:
-        return [_of_tally(name, tally) for tally in self.tallies for name in self.packing.accumulators]
+        return [of_tally(name, tally) for tally in self.tallies for name in self.packing.accumulators]
 
     def sums(self, tally: Tally, read: ReadAccumulator) -> Sums:
-        return self.packing.unpack(lambda accumulator: read(_of_tally(accumulator, tally)))
+        return self.packing.unpack(lambda accumulator: read(of_tally(accumulator, tally)))
 
-    def changes(self, shuffle: Shuffle) -> DataFrame | None:
-        """How the accumulators of a `level` change `at` each position. It is None if no tally has such levels."""
-        rows = shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
-        if rows is None:
-            return None
+    @property
+    def come_in_turn(self) -> bool:
+        """Whether times become visible in their own order, in one step each."""
+        return not self.tallies[0].source.label_time
+
+    def rows_in(self, shuffle: Shuffle) -> DataFrame | None:
+        """Those that the shuffle places in a level of one of the tallies, if any."""
+        return shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
+
+    def changes(self, shuffle: Shuffle) -> DataFrame:
+        """How the accumulators of a `level` change `at` each position."""
+        rows = self.rows_in(shuffle)
+        assert rows is not None
         steps = self._steps(rows, shuffle)
-        changes = self._in_any_order(steps) if self.tallies[0].source.label_time else self._in_turn(steps)
+        changes = self._in_turn(steps) if self.come_in_turn else self._in_any_order(steps)
         return changes.groupBy("level", "at").agg(*_sums(self.accumulators))
 
     def _in_turn(self, steps: DataFrame) -> DataFrame:
-        """Times become visible in their own order, in one step each. So each pushes out the one so many before it."""
+        """Each time pushes out the one so many before it."""
         by_time = Window.partitionBy("level").orderBy(_MOMENT)
         changes = {}
         for tally in self.tallies:
             for name in self.packing.accumulators:
                 pushed_out = F.coalesce(F.lag(name, tally.horizon.times).over(by_time), F.lit(0))
-                changes[_of_tally(name, tally)] = F.col(name) - pushed_out
+                changes[of_tally(name, tally)] = F.col(name) - pushed_out
         return steps.select("level", "at", *named(changes))
 
     def _in_any_order(self, steps: DataFrame) -> DataFrame:
@@ -63,7 +72,7 @@ class LatestTimes:
         for tally in self.tallies:
             pushed_out = F.col(_pushed_out(tally.horizon.times))
             ever_counts = pushed_out.isNull() | (F.col("at") < pushed_out)
-            amounts = {_of_tally(name, tally): F.col(name) for name in self.packing.accumulators}
+            amounts = {of_tally(name, tally): F.col(name) for name in self.packing.accumulators}
             taken_away = {name: -amount for name, amount in amounts.items()}
             records.append({"at": F.when(ever_counts, F.col("at"))} | nothing | amounts)
             records.append({"at": F.when(ever_counts, pushed_out)} | nothing | taken_away)
@@ -72,9 +81,11 @@ class LatestTimes:
     def _steps(self, rows: DataFrame, shuffle: Shuffle) -> DataFrame:
         """The events' amounts by `level`, by their rows' `moment` and by where they are `at`."""
         records = [{"at": event.at, **event.amounts} for event in self.events]
-        events = one_row_each(rows, records, shuffle.level.alias("level"), self.time.alias(_MOMENT))
+        events = one_row_each(
+            rows, records, shuffle.level.alias("level"), F.when(self.counts, self.time).alias(_MOMENT)
+        )
         events = events.where(F.col("at").isNotNull() & F.col(_MOMENT).isNotNull())
-        if not shuffle.buckets.hot[shuffle.grouping]:  # one shuffle then serves all the steps
+        if not shuffle.has_hot_levels:  # one shuffle then serves all the steps
             events = events.repartition("level")
         return events.groupBy("level", _MOMENT, "at").agg(*_sums(self.packing.accumulators))
 
@@ -105,7 +116,7 @@ def within_times(df: DataFrame, tally: Tally, keys: Sequence[str]) -> DataFrame:
     return ranked.where(F.col("rank") <= abs(tally.horizon.times)).drop("rank")
 
 
-def _of_tally(accumulator: str, tally: Tally) -> str:
+def of_tally(accumulator: str, tally: Tally) -> str:
     return f"{accumulator}t{tally.index}"
 
 

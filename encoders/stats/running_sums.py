@@ -41,6 +41,10 @@ class Shuffle(NamedTuple):
     grouping: int  # its index in `buckets.hot`
     columns: Sequence[Grouping]  # its own, or in long form those of each piece
 
+    @property
+    def has_hot_levels(self) -> bool:
+        return bool(self.buckets.hot[self.grouping])
+
     def rows_for(self, groupings: Collection[Grouping]) -> DataFrame | None:
         """Those that it places in one of these groupings, if any."""
         pieces = [at for at, columns in enumerate(self.columns) if columns in groupings]

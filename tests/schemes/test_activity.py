@@ -24,6 +24,13 @@ CROSS = {"columns": ["j", "text"], "split": {"text": "|"}, "parent": "state", "n
 SPECS = {
     "windows": BINARY | {"features": ["k"], "scheme": AT_ONCE | {"window": ["3d", "all"]}, "outputs": ACTIVITY[:2]},
     "in order": BINARY | {"features": ["k"], "scheme": AT_ONCE, "outputs": ["pending", "since_first", "last_3"]},
+    "in order, between refreshes": {
+        "targets": [{"target": "y", "task": "binary"}, {"target": "cost", "task": "regression", "delay": "7h"}],
+        "features": ["j"],
+        "weight": "w",
+        "scheme": AT_ONCE | {"refresh": "2d", "lag": "1h", "window": "3d"},
+        "outputs": ACTIVITY,
+    },
     "late labels": BINARY | {"features": [TAGS], "scheme": LATE, "weight": "w", "outputs": ["te", *ACTIVITY]},
     "provisional": BINARY | {"features": ["j"], "scheme": LATE | {"provisional": 0}, "outputs": ["last", "last_3"]},
     "targets, decay and own outputs": {
@@ -44,7 +51,7 @@ SPECS = {
         "smoothing": 1,
     },
 }
-ON_BOTH_ENGINES = ["late labels", "lists in folds"]
+ON_BOTH_ENGINES = ["in order, between refreshes", "late labels", "lists in folds"]
 
 
 def some_rows(seed, count=40):
@@ -112,13 +119,18 @@ def test_a_feed_of_late_labels_ends_their_wait_and_reaches_past_the_window(spark
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shuffles", [16, 1])
-def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, shuffles):
-    monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 2)
-    monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
+@pytest.mark.parametrize(
+    ("are_busy", "shuffles", "label_time"),
+    [(True, 16, "known"), (True, 1, "known"), (True, 16, None), (False, 1, None)],
+)
+def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, are_busy, shuffles, label_time):
+    if are_busy:
+        monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 2)
+        monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
     monkeypatch.setattr(running_sums, "MOST_SHUFFLES", shuffles)
-    features = [{"column": "k", "outputs": ["last_2", "since_first", "since_last"]}, "j"]
-    settings, rows = BINARY | {"features": features, "scheme": AT_ONCE | {"label_time": "known"}}, some_rows(5)
+    features = [{"column": "k", "outputs": ["last_2", "pending", "since_first", "since_last"]}, "j"]
+    scheme = AT_ONCE | {"label_time": label_time, "refresh": "5h", "window": "4d"}
+    settings, rows = BINARY | {"features": features, "scheme": scheme}, some_rows(5)
     assert_close(table(fit(frame_of(spark, rows), Spec(**settings)).train), ActivityOracle(rows, settings).train())
 
 
@@ -234,3 +246,41 @@ def test_no_wide_row_is_exploded(spark):
     explosions = [line for line in plan(fitted.train).splitlines() if "Generate posexplode" in line]
     assert explosions
     assert not any("wide#" in line for line in explosions)
+
+
+@pytest.mark.spark_only
+def test_the_outputs_that_look_back_share_one_shuffle_and_leave_the_input_as_it_is(spark):
+    columns = ["id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "string(id % 3) AS k", "map(id, id) AS `a.b`"]
+    rows = spark.range(9).selectExpr(*columns).withMetadata("y", {"comment": "kept"})
+    scheme = AT_ONCE | {"refresh": "7h", "window": "3d"}
+    train = fit(rows, Spec(**BINARY, features="k", scheme=scheme, outputs=ACTIVITY)).train
+    assert plan(train).count("Exchange hashpartitioning") == 1
+    assert train.schema[: len(columns)] == rows.schema
+
+
+@pytest.mark.spark_only
+def test_short_lists_need_no_shuffle_and_get_what_long_ones_would(spark):
+    settings, rows = BINARY | {"features": [TAGS], "smoothing": 2, "outputs": ["te"]}, some_rows(8)
+    expected = ActivityOracle(rows, settings).train()
+    side_by_side = fit(frame_of(spark, rows), Spec(**settings)).train
+    exploded = fit(frame_of(spark, rows), Spec(**settings), broadcast_mb=0).train
+    assert "posexplode" not in plan(side_by_side)
+    assert "posexplode" in plan(exploded)
+    assert_close(table(side_by_side), expected)
+    assert_close(table(exploded), expected)
+
+
+@pytest.mark.spark_only
+def test_a_list_that_has_grown_since_the_fit_is_refused(spark, tmp_path):
+    """The file is replaced under its own name, by one of its own size, so that Spark cannot tell."""
+    path = tmp_path / "rows.json"
+
+    def write(tags):
+        path.write_text("".join(f'{{"id": {at}, "y": {at % 2}, "tags": {tags}}}\n' for at in range(20)))
+
+    write("[1, 2   ]")
+    fitted = fit(spark.read.json(str(path)), Spec(**BINARY, features="tags"))
+    assert len(fitted.train.collect()) == 20
+    write("[1, 2, 3]")
+    with pytest.raises(Exception, match="gave other rows when it was read again"):
+        fitted.train.select("tags_te_mean").collect()
