@@ -89,7 +89,7 @@ def activity(args: argparse.Namespace) -> None:
         f"the outputs that look back, {len(table):,} rows | `te` alone",
         lambda: outfold.fit(table, together).train,
         lambda: outfold.fit(table, alone).train,
-        rounds=2,
+        rounds=9,
     )
 
     tags = np.random.default_rng(0).zipf(1.1, (len(table), 10)) % 50_000
@@ -102,7 +102,7 @@ def activity(args: argparse.Namespace) -> None:
             f"a list of ten items, {name} | ten plain features",
             lambda spec=spec: outfold.fit(table, spec.replace(features=["tags"])).train,
             lambda spec=spec: outfold.fit(table, spec.replace(features=names)).train,
-            rounds=2,
+            rounds=9,
         )
 
 

@@ -60,8 +60,7 @@ def permuted(rows: Rows, folds: Folds, permutations: int) -> ViewOf:
         by_rank = ranking.rows
 
         def of_earlier_rows(levels: Levels, measures: Measures) -> Measures:
-            track = Track(by_rank, levels)
-            return track.sums(track.spread(Spans(measures, own_labels)), measures)
+            return Track(by_rank, levels).sums(Spans(measures, own_labels), measures)
 
         return of_earlier_rows
 

@@ -13,7 +13,7 @@ from outfold.aggregates.sums import Visible
 from outfold.core.instants import duration
 from outfold.inprocess import decay, entity_spans, recency
 from outfold.inprocess.decay import Changes, Standing
-from outfold.inprocess.labels import Measures
+from outfold.inprocess.labels import Measures, added
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.running import Ranking, Spans, Track
@@ -78,12 +78,11 @@ class _Window:
 
     def along(self, track: Track, names: Sequence[str] | None = None) -> Measures:
         rows, source, names = self.rows, self.tally.source, names or self.names
-        of_rows = [track.spread(spans) for spans in self.spans]
         if rows.entities is None or not source.entity:
-            return _added([track.sums(spans, names) for spans in of_rows])
+            return added([track.sums(spans, names) for spans in self.spans])
         entities = track.levels.crossed(Levels.of(rows.entities))
-        spans, row_of_span = entity_spans.of_entities(self.tally, rows.labels[source], of_rows, entities)
-        return track.sums(spans, names, track.levels.codes.take(row_of_span))
+        spans = entity_spans.of_entities(self.tally, rows.labels[source], self.spans, track.levels, entities)
+        return track.sums(spans, names)
 
 
 @dataclass(frozen=True)
@@ -96,10 +95,9 @@ class _Latest:
     def along(self, track: Track) -> Measures:
         window = self.window
         time, times = track.in_order(window.rows.sequence), window.tally.horizon.times
-        of_rows = [track.spread(spans) for spans in window.spans]
         if window.tally.source.target is None:
-            return {"age": recency.ages(track, of_rows[0].begins, times, time, track.levels.spread(self.cuts))}
-        return _added(recency.sum_latest(track, of_rows, window.names, times, time))
+            return {"age": recency.ages(track, window.spans[0].begins, times, time, track.in_order(self.cuts))}
+        return added(recency.sum_latest(track, window.spans, window.names, times, time))
 
 
 class _Decayed:
@@ -111,8 +109,9 @@ class _Decayed:
         self._names = [name for name in window.names if name != "rows"]
         self._ranks = np.empty_like(by_time.rows)
         self._ranks[by_time.rows] = np.arange(len(by_time.rows))
-        self._of_rows = Changes.of(window.spans, self._names, self._ranks, self._times)
-        self._overall = self._of_rows.standing(Track(by_time.rows, window.rows.levels[()]), self._half_life)
+        whole = window.rows.levels[()]
+        self._of_rows = self._find_changes(whole)
+        self._overall = self._of_rows.standing(Track(by_time.rows, whole), self._half_life)
 
     def along(self, track: Track) -> Measures:
         levels = track.levels
@@ -123,16 +122,11 @@ class _Decayed:
         return {**sums, **self._window.along(track, ["rows"])} if "rows" in self._window.names else sums
 
     def _stand(self, track: Track) -> Standing:
-        changes = self._of_rows
-        if track.levels.items is not None:
-            of_items = [track.spread(spans) for spans in self._window.spans]
-            changes = Changes.of(of_items, self._names, track.levels.spread(self._ranks), self._times)
+        changes = self._of_rows if track.levels.items is None else self._find_changes(track.levels)
         return changes.standing(track, self._half_life)
 
-
-def _added(parts: Sequence[Measures]) -> Measures:
-    first, *others = parts
-    return {name: sum((other[name] for other in others), values) for name, values in first.items()}
+    def _find_changes(self, levels: Levels) -> Changes:
+        return Changes.of(self._window.spans, levels, self._names, self._ranks, self._times)
 
 
 def _running(rows: Rows, by_rank: np.ndarray, summers: Mapping[Tally, _Summer]) -> ViewOf:

@@ -12,6 +12,7 @@ import numpy as np
 from outfold.core import limits
 from outfold.inprocess.entity_spans import all_changes
 from outfold.inprocess.labels import Measures
+from outfold.inprocess.levels import Levels
 from outfold.inprocess.running import Events, Spans, Track
 
 
@@ -32,9 +33,11 @@ class Changes(NamedTuple):
     times: np.ndarray  # by rank
 
     @classmethod
-    def of(cls, spans: Sequence[Spans], names: Sequence[str], rank_of_row: np.ndarray, times: np.ndarray) -> "Changes":
-        of_rows, amounts = all_changes(spans, names)
-        ranks = np.where(amounts["n"] != 0, rank_of_row.take(of_rows.units), 0)
+    def of(
+        cls, spans: Sequence[Spans], levels: Levels, names: Sequence[str], rank_of_row: np.ndarray, times: np.ndarray
+    ) -> "Changes":
+        of_rows, amounts = all_changes(spans, levels, names)
+        ranks = np.where(amounts["n"] != 0, rank_of_row.take(levels.rows_of(of_rows.units)), 0)
         events = Events(np.arange(len(ranks), dtype=np.int32), of_rows.seen_from)
         return cls(events, of_rows.units, amounts, ranks, times)
 

@@ -55,4 +55,12 @@ def labels_known(rows: Rows, cut: int) -> Columns:
 
 
 def as_table(columns: Columns) -> pa.Table:
-    return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
+    return pa.table({name: _with_nulls(values) for name, values in columns.items()})
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    """Arrow's own `from_pandas` takes ten times as long to find the NaNs."""
+    if values.dtype != np.float64:
+        return pa.array(values)
+    validity = np.packbits(~np.isnan(values), bitorder="little")
+    return pa.Array.from_buffers(pa.float64(), len(values), [pa.py_buffer(validity), pa.py_buffer(values)])

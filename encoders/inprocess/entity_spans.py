@@ -8,17 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from outfold.aggregates.sums import Sums
+from outfold.core.sort_keys import high, low, sorted_with_index
 from outfold.inprocess import exact
 from outfold.inprocess.labels import Labels
 from outfold.inprocess.levels import Levels
-from outfold.inprocess.running import Events, Spans, high, low, sorted_with_index
+from outfold.inprocess.running import Events, Spans, of_items
 from outfold.inprocess.units import counted_once, read_by_means
 from outfold.spec.plan import Tally
 
 
-def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], entities: Levels) -> tuple[Spans, np.ndarray]:
-    """The entities' spans, and a row of each. `entities` has a code for each entity in each level."""
-    changes, amounts = all_changes(of_rows, read_by_means(of_rows[0].measures))
+def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], levels: Levels, entities: Levels) -> Spans:
+    """`entities` has a code for each entity in each of the `levels`."""
+    changes, amounts = all_changes(of_rows, levels, read_by_means(of_rows[0].measures))
     keys = sorted_with_index(entities.codes.take(changes.units))
     change, entity = low(keys), high(keys)
     first_of_entity = np.searchsorted(entity, np.arange(entities.count)).take(entity)
@@ -34,14 +35,15 @@ def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], entities
     ends[:-1][has_next] = begins[1:][has_next]
 
     units = np.arange(len(change), dtype=np.int32)
-    spans = Spans(counted_once(tally, labels, Sums(sums)), Events.in_order(units, begins), Events.in_order(units, ends))
-    return spans, changes.units.take(change)
+    level_of_unit = levels.codes.take(changes.units.take(change))
+    measures = counted_once(tally, labels, Sums(sums))
+    return Spans(measures, Events.in_order(units, begins), Events.in_order(units, ends), level_of_unit)
 
 
-def all_changes(of_rows: Sequence[Spans], names: Sequence[str]) -> tuple[Events, dict[str, np.ndarray]]:
-    """The spans' beginnings and ends as one list of events, and what each of those adds."""
+def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) -> tuple[Events, dict[str, np.ndarray]]:
+    """The spans' beginnings and ends as one list of events, of rows or of items, and what each of those adds."""
     signed = []
-    for spans in of_rows:
+    for spans in (of_items(spans, levels) for spans in of_rows):
         signed.append((spans.begins, spans.measures, 1))
         if spans.ends is not None:
             signed.append((spans.ends, spans.measures, -1))

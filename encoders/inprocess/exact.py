@@ -33,8 +33,12 @@ def summed(amounts: np.ndarray, add_up: Callable[[np.ndarray], np.ndarray]) -> n
             return sums
 
 
+def total_type(amounts: np.ndarray) -> type[np.signedinteger]:
+    return np.int32 if amounts.dtype == np.int8 else np.int64
+
+
 def running_totals(amounts: np.ndarray) -> np.ndarray:
     """Of the first 0, 1, 2, ... of these whole numbers. A total may wrap around, and a difference is still right."""
-    totals = np.zeros(len(amounts) + 1, np.int32 if amounts.dtype == np.int8 else np.int64)
+    totals = np.zeros(len(amounts) + 1, total_type(amounts))
     np.cumsum(amounts, dtype=totals.dtype, out=totals[1:])
     return totals

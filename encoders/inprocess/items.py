@@ -8,7 +8,7 @@ from outfold.core.errors import OutfoldError
 from outfold.inprocess.columns import Coded, Column
 from outfold.inprocess.faults import Faults
 from outfold.inprocess.levels import Levels, normalized
-from outfold.inprocess.work import blocks, in_parallel
+from outfold.inprocess.work import blocks, gathered, in_parallel
 from outfold.inputs import refusals
 from outfold.inputs.refusals import WrongValue
 from outfold.serving.arrow_items import CodedItems, Items, Pieces
@@ -42,7 +42,7 @@ def as_levels(name: str, pieces: Pieces, normalize: bool) -> Levels:
     def code(rows: slice) -> CodedItems:
         return pieces.of_rows(rows).as_items(text_of)
 
-    parts = in_parallel(code, blocks(pieces.rows, _ROWS_AT_ONCE), len(pieces.row))
+    parts = in_parallel(code, blocks(len(pieces.layout.sizes), _ROWS_AT_ONCE), len(pieces.values))
     sizes = np.concatenate([part.sizes for part in parts])
     _refuse_long_lists(name, pieces, sizes)
     return Levels.of(_coded_alike(parts), Items.of_sizes(sizes))
@@ -53,12 +53,18 @@ def _coded_alike(parts: list[CodedItems]) -> Coded:
     texts = Coded.of(pa.concat_arrays([part.distinct for part in parts]))
     ends = np.cumsum([len(part.distinct) for part in parts])
     new_codes = np.split(texts.codes, ends[:-1])
-    codes = [new.take(part.codes) for new, part in zip(new_codes, parts, strict=True)]
-    return Coded(texts.distinct, np.concatenate(codes))
+    codes = np.empty(sum(len(part.codes) for part in parts), np.int32)
+    places = np.split(codes, np.cumsum([len(part.codes) for part in parts])[:-1])
+
+    def renumber(at: int) -> None:
+        places[at][:] = gathered(new_codes[at], parts[at].codes)
+
+    in_parallel(renumber, range(len(parts)), len(codes))
+    return Coded(texts.distinct, codes)
 
 
 def _refuse_long_lists(name: str, pieces: Pieces, sizes: np.ndarray) -> None:
     too_long = np.flatnonzero(sizes > lists.MOST_ITEMS)
     if len(too_long):
-        example = str(pieces.values.filter(pieces.row == too_long[0])[:40].to_pylist())
+        example = str(pieces.of_rows(slice(too_long[0], too_long[0] + 1)).values[:40].to_pylist())
         refusals.refuse_wrong_values([WrongValue("feature", name, example, len(too_long), lists.TOO_MANY)])

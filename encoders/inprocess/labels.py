@@ -87,6 +87,11 @@ class Labels:
         }
 
 
+def added(parts: Sequence[Measures]) -> Measures:
+    first, *others = parts
+    return {name: sum((other[name] for other in others), values) for name, values in first.items()}
+
+
 def _numbers(source: Source, target: Column, faults: Faults) -> np.ndarray:
     y = target.numbers()
     if source.task == "regression":

@@ -45,7 +45,7 @@ class Levels:
 
     def spread(self, of_row: np.ndarray) -> np.ndarray:
         """For each item, what its row has."""
-        return of_row if self.items is None else of_row.take(self.items.row)
+        return of_row if self.items is None else self.items.spread(of_row)
 
     def rows_of(self, index: Any) -> Any:
         """The rows of the items at a slice or an array of positions."""
@@ -65,8 +65,8 @@ class Levels:
     def _for_each(self, items: Items | None) -> "Levels":
         if items is None or self.items is not None:
             return self
-        parts = tuple(Coded(part.distinct, part.codes.take(items.row)) for part in self.parts)
-        return Levels(self.codes.take(items.row), self.count, parts, items)
+        parts = tuple(Coded(part.distinct, items.spread(part.codes)) for part in self.parts)
+        return Levels(items.spread(self.codes), self.count, parts, items)
 
     def text(self) -> pa.Array:
         """Each level's key."""

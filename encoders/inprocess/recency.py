@@ -9,22 +9,22 @@ import numpy as np
 
 from outfold.aggregates.outputs import EARLIEST
 from outfold.inprocess import exact
-from outfold.inprocess.running import Events, Passed, Spans, Track, gathered
-from outfold.inprocess.work import each_block
+from outfold.inprocess.running import Events, Passed, Spans, Track, of_items
+from outfold.inprocess.work import each_block, gathered
 
 MICROS_IN_A_SECOND = 1e6
 
 
 def ages(track: Track, begins: Events, times: int, time: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """The seconds from the level's latest or `EARLIEST` row to each row's cut. `time` is along the track."""
+    """The seconds from the level's latest or `EARLIEST` row to each row's cut, from arrays along the track."""
     before_row, before_level = track.passed(begins).before_row, track.before_level()
     found = np.empty(len(time))
 
     def fill(block: slice) -> None:
-        rows = track.rows[block].astype(np.intp)
         moment = time.take(before_level[block] if times == EARLIEST else before_row[block] - 1)
-        seconds = (cuts.take(rows) - moment) / MICROS_IN_A_SECOND
-        found[rows] = np.where(before_row[block] > before_level[block], seconds, np.nan)
+        seconds = (cuts[block] - moment) / MICROS_IN_A_SECOND
+        sees_any = before_row[block] > before_level[block]
+        found[track.items[block].astype(np.intp)] = np.where(sees_any, seconds, np.nan)
 
     each_block(fill, len(found))
     return found
@@ -35,12 +35,13 @@ def sum_latest(
 ) -> list[dict[str, np.ndarray]]:
     """For each of the spans, the sums over the level's latest so many visits. `time` is along the track."""
     first = of_rows[0]
-    counts = gathered(first.measures["n"] > 0, track.rows)
     begun = track.passed(first.begins)
+    counts = track.once(_counts, first.measures["n"])
     if len(of_rows) == 1 and begun.units is track.rows:
-        return [track.sum_between(first.measures, names, begun, _left_behind(track, begun, counts, times, time))]
+        left_behind = _left_behind(track, begun, counts, times, time)
+        return [track.sum_between(first.measures, names, begun, left_behind)]
     pushed_out = _pushed_out(track, of_rows[-1].begins, counts, times, time)
-    return [track.sums(_ending_by(spans, pushed_out), names) for spans in of_rows]
+    return [track.sums(_ending_by(of_items(spans, track.levels), pushed_out), names) for spans in of_rows]
 
 
 def latest_at_cut(level: np.ndarray, time: np.ndarray, counts: np.ndarray, times: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,20 +61,37 @@ def _opens_visit(level: np.ndarray, time: np.ndarray) -> np.ndarray:
     return opens
 
 
+def _counts(track: Track, n: np.ndarray) -> np.ndarray:
+    return np.ones(len(track.rows), bool) if n.all() else gathered(n > 0, track.rows)
+
+
 def _left_behind(track: Track, begun: Passed, counts: np.ndarray, times: int, time: np.ndarray) -> Passed:
     """Where labels become known in the order of their rows, the latest visits are the last ones that have begun."""
+    starts, latest_begun = track.once(_number_visits, begun, counts, time)
+    before_level = track.before_level()
+    before_oldest = np.empty_like(latest_begun)
+
+    def fill(block: slice) -> None:
+        oldest = latest_begun[block] - (times - 1)
+        np.maximum(starts.take(oldest, mode="clip"), before_level[block], out=before_oldest[block])
+
+    each_block(fill, len(before_oldest))
+    return Passed(begun.units, before_oldest)
+
+
+def _number_visits(track: Track, begun: Passed, counts: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where on the track each visit starts, and for each row the latest that has begun. Visit 0 stands for none."""
     if counts.all():
-        opens_visit = _opens_visit(track.level, time).view(np.int8)
+        opens_visit = _opens_visit(track.level, time)
     else:
-        opens_visit = np.zeros(len(time), np.int8)
+        opens_visit = np.zeros(len(time), bool)
         opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
-    begun_visits = gathered(exact.running_totals(opens_visit), begun.before_row)
-    starts = np.concatenate([np.zeros(times, np.int32), np.flatnonzero(opens_visit).astype(np.int32), [0]])
-    return Passed(begun.units, np.maximum(gathered(starts, begun_visits), track.before_level()))
+    starts = np.concatenate([[0], np.flatnonzero(opens_visit)], dtype=np.int32)
+    return starts, gathered(exact.running_totals(opens_visit.view(np.int8)), begun.before_row)
 
 
 def _pushed_out(track: Track, begins: Events, counts: np.ndarray, times: int, time: np.ndarray) -> np.ndarray:
-    """For each row, the rank from which so many later visits of its level are visible."""
+    """For each row or item, the rank from which so many later visits of its level are visible."""
     never = len(time)
     opens = _opens_visit(track.level, time)
     starts = np.flatnonzero(opens)

@@ -4,17 +4,20 @@ The rows are sorted once, by time or order, and from then on a moment is a *rank
 one long, so that each grouping takes one plain sort, and a search for each row among the sorted events.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from outfold.core.sort_keys import high, low, rises, sorted_with_index
 from outfold.inprocess import exact
 from outfold.inprocess.labels import Measures
 from outfold.inprocess.levels import Levels
-from outfold.inprocess.work import each_block
-from outfold.serving.arrow_items import Items
+from outfold.inprocess.work import each_block, gathered
+
+Found = TypeVar("Found")
 
 _SEARCHED_AT_ONCE = 2**12
 
@@ -28,10 +31,15 @@ class Events:
 
     @classmethod
     def in_order(cls, units: np.ndarray, seen_from: np.ndarray) -> "Events":
-        if _rises(seen_from):
+        if rises(seen_from):
             return cls(units, seen_from)
         keys = sorted_with_index(seen_from)
         return cls(units.take(low(keys)), high(keys).astype(np.int32))
+
+    @cached_property
+    def seen_by(self) -> np.ndarray:
+        """How many of them the row at each rank sees. It stops at the first rank that sees them all."""
+        return np.cumsum(np.bincount(self.seen_from), dtype=np.int32)
 
 
 class Spans(NamedTuple):
@@ -40,6 +48,7 @@ class Spans(NamedTuple):
     measures: Measures
     begins: Events
     ends: Events | None = None
+    level_of_unit: np.ndarray | None = None  # unless the units are the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +58,14 @@ class Ranking:
 
     @classmethod
     def by(cls, positions: np.ndarray) -> "Ranking":
-        if _rises(positions):
+        if rises(positions):
             return cls(np.arange(len(positions), dtype=np.int32), positions)
         rows = np.argsort(positions)
         return cls(rows.astype(np.int32), positions.take(rows))
 
     def events(self, at: np.ndarray) -> Events:
         """One for each row. `at` is by rank."""
-        seen_from = count_up_to(self.positions, at) if _rises(at) else np.searchsorted(self.positions, at, "right")
+        seen_from = count_up_to(self.positions, at) if rises(at) else np.searchsorted(self.positions, at, "right")
         return Events.in_order(self.rows, seen_from.astype(np.int32, copy=False))
 
 
@@ -68,84 +77,54 @@ class Passed(NamedTuple):
 
 
 class Track:
-    """The rows of one grouping, by level and then by rank. In a grouping of lists, they are the items."""
+    """The rows of one grouping, by level and then by rank. A row with a list stands in the level of each item."""
 
     def __init__(self, by_rank: np.ndarray, levels: Levels) -> None:
         self.levels = levels
-        self._rows_by_rank = by_rank
-        self._by_rank = by_rank if levels.items is None else levels.items.of_rows(by_rank)
-        self._keys = sorted_with_index(gathered(levels.codes, self._by_rank))
-        self.rows = gathered(self._by_rank, low(self._keys))
+        self._by_rank = by_rank
+        self._keys, self.items = self._sort_by_level(by_rank)  # with no lists, each row is its own item
+        self.rows = self.items if levels.items is None else gathered(by_rank, low(self._keys))
         self.level = high(self._keys)
+        self._found: dict[tuple[object, ...], Any] = {}
 
-        # What several tallies ask for is worked out once.
-        self._begun: dict[Events, Passed] = {}
-        self._of_items: dict[Events, Events] = {}
-        self._before_level: np.ndarray | None = None
-        self._in_order: tuple[np.ndarray, np.ndarray] | None = None
-
-    def spread(self, spans: Spans) -> Spans:
-        """The spans of the rows, as those of their items."""
-        items = self.levels.items
-        if items is None:
-            return spans
-        measures = {name: self.levels.spread(values) for name, values in spans.measures.items()}
-        ends = None if spans.ends is None else self._spread_events(spans.ends, items)
-        if spans.begins not in self._of_items:
-            self._of_items[spans.begins] = self._spread_events(spans.begins, items)
-        return Spans(measures, self._of_items[spans.begins], ends)
-
-    def _spread_events(self, events: Events, items: Items) -> Events:
-        sizes = items.sizes
-        first_of_rank = exact.running_totals(sizes.take(self._rows_by_rank)).astype(np.int32)
-        units = self._by_rank if events.units is self._rows_by_rank else items.of_rows(events.units)
-        return Events(units, np.repeat(first_of_rank.take(events.seen_from), sizes.take(events.units)))
+    def once(self, find: Callable[..., Found], *inputs: object) -> Found:
+        """`find(track, *inputs)`, which is kept for the next tally that asks with the very same inputs."""
+        key = (find, *map(id, inputs))
+        if key not in self._found:
+            self._found[key] = find(self, *inputs), inputs  # which keeps their ids from being used again
+        found: Found = self._found[key][0]
+        return found
 
     def in_order(self, of_row: np.ndarray) -> np.ndarray:
         """A column of the input, along the track."""
-        if self._in_order is None or self._in_order[0] is not of_row:
-            self._in_order = of_row, gathered(of_row, self.levels.rows_of(self.rows))
-        return self._in_order[1]
+        return self.once(_along, of_row)
 
-    def passed(self, events: Events, level_of_unit: np.ndarray | None = None, keep: bool = True) -> Passed:
-        """The units are by default the rows."""
-        if events in self._begun:
-            return self._begun[events]
-        if events.units is self._by_rank:  # as with a fixed delay, and then the rows' own sort serves
-            keys, units = self._keys.copy(), self.rows
-        else:
-            keys = sorted_with_index(
-                gathered(self.levels.codes if level_of_unit is None else level_of_unit, events.units)
-            )
-            units = gathered(events.units, low(keys))
+    def by_row(self, along_track: np.ndarray) -> np.ndarray:
+        """For each row or item, in the input's order."""
+        values = np.empty_like(along_track)
+        values[self.items] = along_track
+        return values
 
-        def place(block: slice) -> None:
-            low(keys[block])[:] = events.seen_from.take(low(keys[block]))
-
-        each_block(place, len(keys))
-        passed = Passed(units, count_up_to(keys, self._keys))
-        if keep and level_of_unit is None:
-            self._begun[events] = passed
-        return passed
+    def passed(self, events: Events, level_of_unit: np.ndarray | None = None) -> Passed:
+        if level_of_unit is None:
+            return self.once(Track._pass_rows, events)
+        keys = sorted_with_index(gathered(level_of_unit, events.units))
+        return Passed(gathered(events.units, low(keys)), self._count_before_rows(events, keys))
 
     def before_level(self, level_of_unit: np.ndarray | None = None) -> np.ndarray:
         """For each of the track's rows, how many units the earlier levels have."""
         if level_of_unit is None:
-            if self._before_level is None:
-                self._before_level = self.before_level(self.level)
-            return self._before_level
+            return self.once(Track.before_level, self.level)
         sizes = np.bincount(level_of_unit, minlength=self.levels.count)
         return gathered((np.cumsum(sizes) - sizes).astype(np.int32), self.level)
 
-    def sums(
-        self, spans: Spans, names: Iterable[str], level_of_unit: np.ndarray | None = None
-    ) -> dict[str, np.ndarray]:
-        """For each row, in the input's order."""
-        begun = self.passed(spans.begins, level_of_unit)
+    def sums(self, spans: Spans, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """For each row or item, in the input's order."""
+        begun = self.passed(spans.begins, spans.level_of_unit)
         if spans.ends is None:
-            ended = Passed(begun.units, self.before_level(level_of_unit))
+            ended = Passed(begun.units, self.before_level(spans.level_of_unit))
         else:
-            ended = self.passed(spans.ends, level_of_unit, keep=False)
+            ended = self.passed(spans.ends, spans.level_of_unit)
         return self.sum_between(spans.measures, names, begun, ended)
 
     def sum_between(
@@ -154,51 +133,73 @@ class Track:
         """What earlier levels add to the beginnings, they add to the ends too."""
 
         def add_up(amounts: np.ndarray) -> np.ndarray:
-            of_begun = of_ended = exact.running_totals(gathered(amounts, begun.units))
+            total_begun = total_ended = _total_of_first(amounts, begun.units)
             if ended.units is not begun.units:
-                of_ended = exact.running_totals(gathered(amounts, ended.units))
-            sums = np.empty(len(self.rows), of_begun.dtype)
+                total_ended = _total_of_first(amounts, ended.units)
+            sums = np.empty(len(self.items), exact.total_type(amounts))
 
             def fill(block: slice) -> None:
-                counting = of_begun.take(begun.before_row[block]) - of_ended.take(ended.before_row[block])
-                sums[self.rows[block].astype(np.intp)] = counting
+                counting = total_begun(begun.before_row[block]) - total_ended(ended.before_row[block])
+                sums[self.items[block].astype(np.intp)] = counting
 
             each_block(fill, len(sums))
             return sums
 
         return {name: exact.summed(measures[name], add_up) for name in names}
 
-    def by_row(self, along_track: np.ndarray) -> np.ndarray:
-        values = np.empty_like(along_track)
-        values[self.rows] = along_track
-        return values
+    def _sort_by_level(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The items of these rows: each one's level and its row's index among them as a key, and the item itself."""
+        items = self.levels.items
+        in_turn = rows if items is None else items.of_rows(rows)
+        keys = sorted_with_index(gathered(self.levels.codes, in_turn))
+        by_level = gathered(in_turn, low(keys))
+        if items is not None:
+            index_of_row = np.repeat(np.arange(len(rows), dtype=np.int32), items.sizes.take(rows))
+            low(keys)[:] = gathered(index_of_row, low(keys))
+        return keys, by_level
+
+    def _pass_rows(self, events: Events) -> Passed:
+        if events.units is self._by_rank:  # as with a fixed delay, and then the rows' own sort serves
+            return Passed(self.rows, self._count_before_rows(events, self._keys))
+        keys, _ = self._sort_by_level(events.units)
+        return Passed(gathered(events.units, low(keys)), self._count_before_rows(events, keys))
+
+    def _count_before_rows(self, events: Events, keys: np.ndarray) -> np.ndarray:
+        """Each key holds a level, and an index among the events."""
+        seen_by = events.seen_by
+        counts = np.empty(len(self._keys), np.int32)
+
+        def fill(block: slice) -> None:
+            first_unseen = self._keys[block].copy()
+            low(first_unseen)[:] = seen_by.take(low(first_unseen), mode="clip")
+            counts[block] = count_up_to(keys, first_unseen - 1)
+
+        each_block(fill, len(counts))
+        return counts
 
 
-def sorted_with_index(numbers: np.ndarray) -> np.ndarray:
-    """Each number in the high half of a long, and its index in the low one. This is five times as fast as `argsort`."""
-    keys = np.arange(len(numbers), dtype="<i8")
-    high(keys)[:] = numbers
-    if not _rises(numbers):
-        keys.sort()
-    return keys
+def of_items(spans: Spans, levels: Levels) -> Spans:
+    """The spans of the rows, with their items as the units."""
+    items = levels.items
+    if items is None:
+        return spans
+
+    def spread(events: Events) -> Events:
+        return Events(items.of_rows(events.units), np.repeat(events.seen_from, items.sizes.take(events.units)))
+
+    measures = {name: items.spread(values) for name, values in spans.measures.items()}
+    return Spans(measures, spread(spans.begins), spans.ends and spread(spans.ends), levels.codes)
 
 
-def low(keys: np.ndarray) -> np.ndarray:
-    return keys.view("<i4")[0::2]
+def _along(track: Track, of_row: np.ndarray) -> np.ndarray:
+    return gathered(of_row, track.rows)
 
 
-def high(keys: np.ndarray) -> np.ndarray:
-    return keys.view("<i4")[1::2]
-
-
-def gathered(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """In blocks, because NumPy first copies an index of ints to longs."""
-    found = np.empty(len(index), values.dtype)
-    if not values.strides[0]:  # one value for all
-        found[:] = values[0]
-        return found
-    each_block(lambda block: values.take(index[block], out=found[block], mode="wrap"), len(index))
-    return found
+def _total_of_first(amounts: np.ndarray, units: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From a number of these units to what they add up to."""
+    if amounts.min() == 1 == amounts.max():
+        return lambda count: count
+    return exact.running_totals(gathered(amounts, units)).take
 
 
 def count_up_to(rising: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -211,7 +212,3 @@ def count_up_to(rising: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
     each_block(fill, len(bounds), _SEARCHED_AT_ONCE)
     return counts
-
-
-def _rises(numbers: np.ndarray) -> bool:
-    return bool(np.all(numbers[1:] >= numbers[:-1]))

@@ -10,12 +10,13 @@ from outfold.aggregates.measures import needed
 from outfold.aggregates.sums import Sums, Visible
 from outfold.inprocess import smoothing
 from outfold.inprocess.folds import Folds
-from outfold.inprocess.labels import Labels, Measures
+from outfold.inprocess.labels import Labels, Measures, added
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.recency import MICROS_IN_A_SECOND
 from outfold.inprocess.rows import Rows
 from outfold.inprocess.smoothing import Cohorts
 from outfold.inprocess.units import Units
+from outfold.inprocess.work import in_parallel, long_blocks
 from outfold.spec.plan import Aggregate, Tally
 
 
@@ -69,14 +70,20 @@ class Splits:
 
     def _sum_tier(self, levels: Levels, names: list[str]) -> TierSums:
         units = Units.of(self.rows, self.tally, levels, self.measures)
-        if self.folds is None:
-            cell = units.pick(levels.codes).astype(np.intp)
-        else:
-            cell = np.multiply(units.pick(levels.spread(self.folds.of_row)), levels.count, dtype=np.intp)
-            cell += units.pick(levels.codes)
+        codes = units.pick(levels.codes)
+        folds = None if self.folds is None else units.pick(levels.spread(self.folds.of_row))
+        cells = self.count * levels.count
+
+        def sum_stretch(stretch: slice) -> Measures:
+            cell = codes[stretch].astype(np.intp)
+            if folds is not None:
+                cell += np.multiply(folds[stretch], levels.count, dtype=np.intp)
+            return {name: np.bincount(cell, units.measures[name][stretch], cells) for name in names}
+
+        stretches = long_blocks(len(codes), at_least=4 * cells)  # so that their sums take less room than their rows
         sums = {}
-        for name in names:
-            by_fold = np.bincount(cell, units.measures[name], self.count * levels.count).reshape(self.count, -1)
+        for name, in_cells in added(in_parallel(sum_stretch, stretches, len(codes))).items():
+            by_fold = in_cells.reshape(self.count, -1)
             sums[name] = by_fold if self.folds is None else _of_other_folds(by_fold)
         return TierSums(levels, units, sums)
 

@@ -12,13 +12,14 @@ from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Visible
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
-from outfold.inprocess.work import each_block, each_feature, in_parallel
+from outfold.inprocess.work import each_block, each_feature
 from outfold.inputs import hashing
 from outfold.serving.arrow_items import Items
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
 
 Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
 Sight = Callable[[Cases], list[Visible]]  # which has several only under several permutations
+OutputsOf = Callable[[slice], Mapping[OutputColumn, np.ndarray]]  # for a block, before any pooling
 
 
 class View(NamedTuple):
@@ -42,11 +43,14 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[st
 
     def encode_feature(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
         view = view_of(aggregates)
-        unpooled = []
+        columns = []
         for aggregate in aggregates:
-            unpooled += aggregate.columns(rows.labels[aggregate.source].classes, pooled=False)
-        encoded = _encode_view(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
-        return encoded if view.levels.items is None else _pooled(rows, view.levels.items, unpooled, encoded)
+            columns += aggregate.columns(rows.labels[aggregate.source].classes)
+        unpooled = [*dict.fromkeys(map(_unpooled, columns))]
+        outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
+        if view.levels.items is None:
+            return _of_rows(columns, outputs_of, rows.count)
+        return _pooled(columns, outputs_of, view.levels.items)
 
     features = [[each for each in aggregates if each.outputs] for aggregates in by_feature(rows.plan.longest_first)]
     most_items = max(len(levels.codes) for levels in rows.levels.values())
@@ -64,19 +68,37 @@ def by_feature(tallies: Sequence[Tally]) -> list[list[Aggregate]]:
     return list(grouped.values())
 
 
-def _pooled(
-    rows: Rows, items: Items, unpooled: Sequence[OutputColumn], of_items: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    values_of = {column._replace(name=""): of_items[column.name] for column in unpooled}
-    columns = []
-    for aggregate in dict.fromkeys(column.aggregate for column in unpooled):
-        columns += aggregate.columns(rows.labels[aggregate.source].classes)
+def _unpooled(column: OutputColumn) -> OutputColumn:
+    return column._replace(name="", pool=None)
 
-    def pool(column: OutputColumn) -> tuple[str, np.ndarray]:
-        assert column.pool is not None
-        return column.name, items.pooled(values_of[column._replace(name="", pool=None)], column.pool)
 
-    return dict(in_parallel(pool, columns, len(items.row)))
+def _of_rows(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int) -> dict[str, np.ndarray]:
+    encoded = {column.name: np.empty(count) for column in columns}
+
+    def fill(block: slice) -> None:
+        values = outputs_of(block)
+        for column in columns:
+            encoded[column.name][block] = values[_unpooled(column)]
+
+    each_block(fill, count)
+    return encoded
+
+
+def _pooled(columns: Sequence[OutputColumn], outputs_of: OutputsOf, items: Items) -> dict[str, np.ndarray]:
+    encoded = {column.name: np.empty(len(items.sizes)) for column in columns}
+
+    def fill(block: slice) -> None:
+        """For the rows whose first item is in the block."""
+        rows = slice(*items.starts.searchsorted([block.start, block.stop]))
+        if rows.start == rows.stop:
+            return
+        values, its_items = outputs_of(items.span(rows)), items.within(rows)
+        for column in columns:
+            assert column.pool is not None
+            encoded[column.name][rows] = its_items.pooled(values[_unpooled(column)], column.pool)
+
+    each_block(fill, items.starts[-1])
+    return encoded
 
 
 def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> dict[Aggregate, list[Visible]]:
@@ -90,38 +112,37 @@ def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> 
     return visible
 
 
-def _encode_view(
-    rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool
-) -> dict[str, np.ndarray]:
-    is_by_case = view.cases < len(view.levels.codes) and has_noise is False
-    count = view.cases if is_by_case else len(view.levels.codes)
-    encoded = {column.name: np.empty(count) for column in columns}
+def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool) -> OutputsOf:
+    """Where there are fewer cases than rows, each case is worked out once."""
 
-    def compute(block: slice) -> None:
-        cases = np.arange(block.start, block.stop) if is_by_case else view.case_of(block)
+    def compute(cases: Cases, noisy_rows: Cases | None = None) -> dict[OutputColumn, np.ndarray]:
+        values = {}
         with np.errstate(divide="ignore", invalid="ignore"):  # in the branch that `where` does not take
             visible = _visible_in(rows, view.sights, cases)
             for column in columns:
-                name, aggregate, output, class_index, _ = column
+                _, aggregate, output, class_index, _ = column
                 formula = rows.labels[aggregate.source].formula
-                jitter = None if has_noise is False else _jitter(rows, column, view.levels.rows_of(block), has_noise)
-                encoded[name][block] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
+                jitter = None if noisy_rows is None else _jitter(rows, column, noisy_rows, has_noise)
+                values[column] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
+        return values
 
-    each_block(compute, count)
-    return _spread(view, encoded) if is_by_case else encoded
+    if has_noise is not False:
+        return lambda block: compute(view.case_of(block), view.levels.rows_of(block))
+    if view.cases >= len(view.levels.codes):
+        return lambda block: compute(view.case_of(block))
 
-
-def _spread(view: View, by_case: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    count = len(view.levels.codes)
-    by_row = {name: np.empty(count) for name in by_case}
+    by_case: dict[OutputColumn, np.ndarray] = {column: np.empty(view.cases) for column in columns}
 
     def fill(block: slice) -> None:
-        cases = view.case_of(block)
-        for name, values in by_case.items():
-            values.take(cases, out=by_row[name][block], mode="wrap")
+        for column, values in compute(np.arange(block.start, block.stop)).items():
+            by_case[column][block] = values
 
-    each_block(fill, count)
-    return by_row
+    def look_up(block: slice) -> dict[OutputColumn, np.ndarray]:
+        cases = view.case_of(block)
+        return {column: values.take(cases) for column, values in by_case.items()}
+
+    each_block(fill, view.cases)
+    return look_up
 
 
 def _jitter(rows: Rows, column: OutputColumn, index: Cases, has_noise: np.ndarray | bool) -> np.ndarray | None:

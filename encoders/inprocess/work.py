@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 Item = TypeVar("Item")
@@ -17,6 +18,11 @@ _STRETCHES = 64
 
 def blocks(count: int, size: int = BLOCK) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def long_blocks(count: int, at_least: int) -> list[slice]:
+    """Each is worth a thread of its own."""
+    return blocks(count, max(MANY_ROWS, at_least))
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
@@ -50,3 +56,13 @@ def each_block(work: Callable[[slice], object], count: int, size: int = BLOCK) -
         return
     stretches = blocks(len(all_blocks), len(all_blocks) // _STRETCHES + 1)
     in_parallel(work_through, [all_blocks[stretch] for stretch in stretches], count)
+
+
+def gathered(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """In blocks, because NumPy first copies an index of ints to longs."""
+    found = np.empty(len(index), values.dtype)
+    if not values.strides[0]:  # one value for all
+        found[:] = values[0]
+        return found
+    each_block(lambda block: values.take(index[block], out=found[block], mode="wrap"), len(index))
+    return found

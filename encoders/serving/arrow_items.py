@@ -1,6 +1,8 @@
 """The items of a whole column of lists, by the rules of `spec/lists.py`. The fit in process and `Lookup` share this."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 
 from outfold.core.arrays import AnyColumn, as_array, is_list
 from outfold.core.errors import OutfoldError
+from outfold.core.sort_keys import high, low, sorted_with_index
 from outfold.inputs.refusals import NOT_A_LIST
 from outfold.serving import arrow_keys
 from outfold.serving.matching import Matcher
@@ -16,30 +19,49 @@ from outfold.spec import lists
 from outfold.spec.lists import Pool
 
 _WORD_BREAK = "[" + "".join(rf"\x{ord(character):02x}" for character in lists.WORD_BREAKS) + "]+"
+_SHORT = 40  # up to so many pieces, comparing each with all before it in its row is faster than a sort
 
 
-class Items(NamedTuple):
-    """Which items belong to which row. They stand row by row, and every row has at least one."""
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Which items belong to which row. They stand row by row."""
 
-    row: np.ndarray  # of each item
     starts: np.ndarray  # each row's first item, and last the number of items
 
     @classmethod
     def of_sizes(cls, sizes: np.ndarray) -> "Items":
-        return cls(np.repeat(np.arange(len(sizes)), sizes), np.concatenate([[0], np.cumsum(sizes)]))
+        return cls(np.concatenate([[0], np.cumsum(sizes)]))
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
 
+    @cached_property
+    def row(self) -> np.ndarray:
+        """Of each item."""
+        return self.spread(np.arange(len(self.sizes), dtype=np.int32))
+
+    def spread(self, of_row: np.ndarray) -> np.ndarray:
+        """For each item, what its row has."""
+        return np.repeat(of_row, self.sizes)
+
+    def span(self, rows: slice) -> slice:
+        """The items of a stretch of rows."""
+        return slice(int(self.starts[rows.start]), int(self.starts[rows.stop]))
+
+    def within(self, rows: slice) -> "Items":
+        """Those of a stretch of rows, as if there were no others."""
+        return Items(self.starts[rows.start : rows.stop + 1] - self.starts[rows.start])
+
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
         """The items of these rows, in their order."""
-        sizes = self.sizes.take(rows)
-        ends = np.cumsum(sizes)
-        return (np.repeat(self.starts.take(rows) - (ends - sizes), sizes) + np.arange(ends[-1])).astype(np.int32)
+        chosen = Items.of_sizes(self.sizes.take(rows))
+        items = chosen.spread((self.starts.take(rows) - chosen.starts[:-1]).astype(np.int32))
+        items += np.arange(len(items), dtype=np.int32)
+        return items
 
     def pooled(self, values: np.ndarray, pool: Pool) -> np.ndarray:
-        """One value for each row, from one for each item. NaN is passed over, unless the row has nothing else."""
+        """One value for each row, which has at least one item. NaN is passed over, unless the row has nothing else."""
         firsts = self.starts[:-1]
         if not len(firsts):
             return values
@@ -65,49 +87,38 @@ class Pieces(NamedTuple):
     """The elements of a column's lists, or what its texts are cut into."""
 
     values: pa.Array
-    row: np.ndarray  # of each piece
-    rows: int
+    layout: Items  # in which a row may have none
 
     @classmethod
     def of(cls, column: pa.Array, split: str) -> "Pieces":
         if not is_list(column.type):
             column = _cut(arrow_keys.plain_text(column), split)
-        sizes = pc.list_value_length(column).fill_null(0).to_numpy()
         values = pc.list_flatten(column)
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
-        return cls(values, np.repeat(np.arange(len(column), dtype=np.int32), sizes), len(column))
+        return cls(values, Items.of_sizes(pc.list_value_length(column).fill_null(0).to_numpy()))
 
     def of_rows(self, rows: slice) -> "Pieces":
-        first, last = self.row.searchsorted(np.array([rows.start, rows.stop], self.row.dtype))
-        return Pieces(self.values[first:last], self.row[first:last] - rows.start, rows.stop - rows.start)
+        return Pieces(self.values[self.layout.span(rows)], self.layout.within(rows))
 
     def as_items(self, text_of: Callable[[pa.Array], pa.Array]) -> "CodedItems":
-        """`text_of` gets distinct pieces."""
+        """In the order of each row's list. `text_of` gets distinct pieces."""
         pieces = pc.dictionary_encode(self.values, null_encoding="encode")
         texts = pc.dictionary_encode(_unless_empty(text_of(_unless_empty(pieces.dictionary))))
         null = len(texts.dictionary)
-        codes = texts.indices.fill_null(null).to_numpy().take(pieces.indices.to_numpy())
+        codes = texts.indices.fill_null(null).take(pieces.indices).to_numpy()
 
-        row, is_item = self.row, codes != null
-        if not is_item.all():
-            row, codes = row[is_item], codes[is_item]
-        has_items = np.zeros(self.rows, bool)
-        has_items[row] = True
-        without_items = np.flatnonzero(~has_items)
+        layout = self.layout
+        is_dropped = (codes == null) | _repeats(codes, layout)
+        dropped = np.bincount(layout.row.take(np.flatnonzero(is_dropped)), minlength=len(layout.sizes))
+        sizes = layout.sizes - dropped
+        codes = pa.array(codes).filter(~is_dropped).to_numpy()  # which is several times as fast as NumPy's mask
 
-        # Sorted as one long, a row's items stand together, and one that it repeats stands beside itself.
-        pairs = np.empty((len(row) + len(without_items), 2), "<i4")
-        pairs[: len(row), 0], pairs[: len(row), 1] = codes, row
-        pairs[len(row) :, 0], pairs[len(row) :, 1] = null, without_items
-        keys = pairs.view("<i8").ravel()
-        keys.sort()
-        is_first = np.ones(len(keys), bool)
-        is_first[1:] = keys[1:] != keys[:-1]
-        codes, row = keys[is_first].view("<i4").reshape(-1, 2).T
-
-        distinct = pa.concat_arrays([texts.dictionary, pa.nulls(min(len(without_items), 1), texts.dictionary.type)])
-        return CodedItems(np.bincount(row, minlength=self.rows), distinct, codes.astype(np.int32))
+        is_empty = sizes == 0
+        if not is_empty.any():
+            return CodedItems(sizes, texts.dictionary, codes)
+        with_null = pa.concat_arrays([texts.dictionary, pa.nulls(1, texts.dictionary.type)])
+        return CodedItems(sizes + is_empty, with_null, np.insert(codes, np.cumsum(sizes)[is_empty], null))
 
 
 def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items, pa.Array]:
@@ -122,6 +133,22 @@ def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items
     if len(too_long):
         raise matcher.refusal(f"a list holds {texts[items.starts[too_long[0]]].as_py()!r}, {lists.TOO_MANY}.")
     return items, texts
+
+
+def _repeats(codes: np.ndarray, layout: Items) -> np.ndarray:
+    """Whether each piece's row has had its code before."""
+    row, longest = layout.row, layout.sizes.max(initial=0)
+    is_repeat = np.zeros(len(codes), bool)
+    if longest <= _SHORT:
+        for back in range(1, longest):
+            is_repeat[back:] |= (codes[back:] == codes[:-back]) & (row[back:] == row[:-back])
+        return is_repeat
+
+    by_code = sorted_with_index(codes)
+    piece, code = low(by_code), high(by_code)
+    row = row.take(piece)
+    is_repeat[piece[1:][(code[1:] == code[:-1]) & (row[1:] == row[:-1])]] = True
+    return is_repeat
 
 
 def _cut(texts: pa.Array, split: str) -> pa.Array:

@@ -103,6 +103,23 @@ def test_many_blocks_of_rows_get_what_pandas_works_out(monkeypatch, many_rows):
     assert (train["k_sum"] == in_window[pd.MultiIndex.from_frame(rows[["t", "k"]])].to_numpy()).all()
 
 
+@pytest.mark.parametrize("longest", [8, 60], ids=["short lists", "long lists"])
+@pytest.mark.parametrize("scheme", [{"column": "part"}, IN_TIME.scheme], ids=["folds", "in time"])
+def test_many_blocks_of_lists_get_what_their_exploded_rows_do(monkeypatch, scheme, longest):
+    monkeypatch.setattr(work, "MANY_ROWS", 1_000)
+    rng = np.random.default_rng(longest)
+    rows = payments(240_000 // longest).sample(frac=1, random_state=0, ignore_index=True).drop(columns="k")
+    rows["part"] = rng.integers(0, 3, len(rows))
+    rows["tags"] = [rng.integers(0, 70, size).astype(str).tolist() for size in rng.integers(0, longest, len(rows))]
+    spec = SPEC.replace(features="tags", scheme=scheme, id=None, prior=0.3, smoothing=5, outputs="te")
+
+    exploded = rows.explode("tags").drop_duplicates(["id", "tags"], ignore_index=True)
+    assert work.BLOCK * 2 < len(exploded) < rows["tags"].str.len().clip(lower=1).sum()  # so some items were repeats
+    expected = outfold.fit(exploded, spec).train.groupby("id")["tags_te"].agg(["mean", "min", "max"])
+    train = outfold.fit(rows, spec).train.sort_values("id")
+    np.testing.assert_allclose(train[["tags_te_mean", "tags_te_min", "tags_te_max"]], expected, rtol=1e-12)
+
+
 def test_partition_folders_keep_their_text_and_no_file_of_rows_is_skipped(tmp_path):
     for folder, name in [("k=007/j=1", "a"), ("k=7/j=2", "_feb")]:
         (tmp_path / folder).mkdir(parents=True)
