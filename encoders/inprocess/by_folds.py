@@ -28,9 +28,10 @@ def kfold(rows: Rows, folds: Folds) -> ViewOf:
     def view_of(aggregates: Sequence[Aggregate]) -> View:
         levels = rows.levels[aggregates[0].feature.path]
         sights = {each: splits[rows.plan.tally_of[each.name]].sum_levels(each).visible for each in aggregates}
+        fold = levels.spread(folds.of_row)
 
         def case_of(block: slice) -> np.ndarray:
-            return folds.of_row[levels.rows_of(block)].astype(np.intp) * levels.count + levels.codes[block]
+            return fold[block].astype(np.intp) * levels.count + levels.codes[block]
 
         return View(levels, sights, len(folds.labels) * levels.count, case_of)
 

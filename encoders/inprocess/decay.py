@@ -38,7 +38,7 @@ class Changes(NamedTuple):
     ) -> "Changes":
         of_rows, amounts = all_changes(spans, levels, names)
         ranks = np.where(amounts["n"] != 0, rank_of_row.take(levels.rows_of(of_rows.units)), 0)
-        events = Events(np.arange(len(ranks), dtype=np.int32), of_rows.seen_from)
+        events = Events(np.arange(len(ranks), dtype=np.int32), of_rows.seen_by)
         return cls(events, of_rows.units, amounts, ranks, times)
 
     def standing(self, track: Track, half_life: int) -> Standing:

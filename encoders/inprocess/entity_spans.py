@@ -55,4 +55,4 @@ def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) 
     for name in names:
         pieces = [sign * measures[name].take(events.units) for events, measures, sign in signed]
         amounts[name] = np.concatenate(pieces).take(merged.units)
-    return Events(rows.take(merged.units), merged.seen_from), amounts
+    return Events(rows.take(merged.units), merged.seen_by), amounts

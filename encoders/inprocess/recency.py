@@ -115,6 +115,6 @@ def _ending_by(spans: Spans, rank: np.ndarray) -> Spans:
 
 
 def _by_unit(events: Events) -> np.ndarray:
-    seen_from = np.empty_like(events.seen_from)
+    seen_from = np.empty(len(events.units), np.int32)
     seen_from[events.units] = events.seen_from
     return seen_from

@@ -6,7 +6,6 @@ one long, so that each grouping takes one plain sort, and a search for each row 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,19 +26,19 @@ class Events:
     """One event for each of some units, in the order in which they happen."""
 
     units: np.ndarray
-    seen_from: np.ndarray  # the rank of the first row that sees the event. Past the last rank, none does
+    seen_by: np.ndarray  # how many of them the row at each rank sees. Any later rank sees as many as the last one here
 
     @classmethod
     def in_order(cls, units: np.ndarray, seen_from: np.ndarray) -> "Events":
-        if rises(seen_from):
-            return cls(units, seen_from)
-        keys = sorted_with_index(seen_from)
-        return cls(units.take(low(keys)), high(keys).astype(np.int32))
+        if not rises(seen_from):
+            units = units.take(low(sorted_with_index(seen_from)))
+        return cls(units, np.cumsum(np.bincount(seen_from), dtype=np.int32))
 
-    @cached_property
-    def seen_by(self) -> np.ndarray:
-        """How many of them the row at each rank sees. It stops at the first rank that sees them all."""
-        return np.cumsum(np.bincount(self.seen_from), dtype=np.int32)
+    @property
+    def seen_from(self) -> np.ndarray:
+        """The rank of the first row that sees each event. Past the last rank, none does."""
+        newly_seen = np.diff(self.seen_by, prepend=0, append=len(self.units))
+        return np.repeat(np.arange(len(newly_seen), dtype=np.int32), newly_seen)
 
 
 class Spans(NamedTuple):
@@ -65,8 +64,9 @@ class Ranking:
 
     def events(self, at: np.ndarray) -> Events:
         """One for each row. `at` is by rank."""
-        seen_from = count_up_to(self.positions, at) if rises(at) else np.searchsorted(self.positions, at, "right")
-        return Events.in_order(self.rows, seen_from.astype(np.int32, copy=False))
+        if rises(at):
+            return Events(self.rows, count_below(at, self.positions))
+        return Events.in_order(self.rows, np.searchsorted(self.positions, at, "right"))
 
 
 class Passed(NamedTuple):
@@ -154,8 +154,13 @@ class Track:
         keys = sorted_with_index(gathered(self.levels.codes, in_turn))
         by_level = gathered(in_turn, low(keys))
         if items is not None:
-            index_of_row = np.repeat(np.arange(len(rows), dtype=np.int32), items.sizes.take(rows))
-            low(keys)[:] = gathered(index_of_row, low(keys))
+            index_of_row = np.empty_like(rows)
+            index_of_row[rows] = np.arange(len(rows))
+
+            def point_to_rows(block: slice) -> None:
+                low(keys[block])[:] = index_of_row.take(items.row.take(by_level[block]))
+
+            each_block(point_to_rows, len(keys))
         return keys, by_level
 
     def _pass_rows(self, events: Events) -> Passed:
@@ -166,13 +171,12 @@ class Track:
 
     def _count_before_rows(self, events: Events, keys: np.ndarray) -> np.ndarray:
         """Each key holds a level, and an index among the events."""
-        seen_by = events.seen_by
         counts = np.empty(len(self._keys), np.int32)
 
         def fill(block: slice) -> None:
             first_unseen = self._keys[block].copy()
-            low(first_unseen)[:] = seen_by.take(low(first_unseen), mode="clip")
-            counts[block] = count_up_to(keys, first_unseen - 1)
+            low(first_unseen)[:] = events.seen_by.take(low(first_unseen), mode="clip")
+            counts[block] = count_below(keys, first_unseen)
 
         each_block(fill, len(counts))
         return counts
@@ -185,7 +189,8 @@ def of_items(spans: Spans, levels: Levels) -> Spans:
         return spans
 
     def spread(events: Events) -> Events:
-        return Events(items.of_rows(events.units), np.repeat(events.seen_from, items.sizes.take(events.units)))
+        items_of_first = exact.running_totals(items.sizes.take(events.units))
+        return Events(items.of_rows(events.units), items_of_first.take(events.seen_by))
 
     measures = {name: items.spread(values) for name, values in spans.measures.items()}
     return Spans(measures, spread(spans.begins), spans.ends and spread(spans.ends), levels.codes)
@@ -202,13 +207,13 @@ def _total_of_first(amounts: np.ndarray, units: np.ndarray) -> Callable[[np.ndar
     return exact.running_totals(gathered(amounts, units)).take
 
 
-def count_up_to(rising: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """How many of the numbers are at most each bound. The bounds rise too, so each block searches a short stretch."""
+def count_below(rising: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """How many of the numbers are below each bound. The bounds rise too, so each block searches a short stretch."""
     counts = np.empty(len(bounds), np.int32)
 
     def fill(block: slice) -> None:
-        first, last = rising.searchsorted(bounds[[block.start, block.stop - 1]], "right")
-        counts[block] = rising[first:last].searchsorted(bounds[block], "right") + first
+        first, last = rising.searchsorted(bounds[[block.start, block.stop - 1]])
+        counts[block] = rising[first:last].searchsorted(bounds[block]) + first
 
     each_block(fill, len(bounds), _SEARCHED_AT_ONCE)
     return counts
