@@ -46,7 +46,7 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[st
         columns = []
         for aggregate in aggregates:
             columns += aggregate.columns(rows.labels[aggregate.source].classes)
-        unpooled = [*dict.fromkeys(map(_unpooled, columns))]
+        unpooled = [*dict.fromkeys(column.unpooled for column in columns)]
         outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
         if view.levels.items is None:
             return _of_rows(columns, outputs_of, rows.count)
@@ -68,17 +68,13 @@ def by_feature(tallies: Sequence[Tally]) -> list[list[Aggregate]]:
     return list(grouped.values())
 
 
-def _unpooled(column: OutputColumn) -> OutputColumn:
-    return column._replace(name="", pool=None)
-
-
 def _of_rows(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int) -> dict[str, np.ndarray]:
     encoded = {column.name: np.empty(count) for column in columns}
 
     def fill(block: slice) -> None:
         values = outputs_of(block)
         for column in columns:
-            encoded[column.name][block] = values[_unpooled(column)]
+            encoded[column.name][block] = values[column.unpooled]
 
     each_block(fill, count)
     return encoded
@@ -95,7 +91,7 @@ def _pooled(columns: Sequence[OutputColumn], outputs_of: OutputsOf, items: Items
         values, its_items = outputs_of(items.span(rows)), items.within(rows)
         for column in columns:
             assert column.pool is not None
-            encoded[column.name][rows] = its_items.pooled(values[_unpooled(column)], column.pool)
+            encoded[column.name][rows] = its_items.pooled(values[column.unpooled], column.pool)
 
     each_block(fill, items.starts[-1])
     return encoded

@@ -55,7 +55,7 @@ def visible_sums(fitting: CrossFitting, split: Column, workspace: Workspace, spl
 def _are_short(rows: Rows) -> bool:
     """Every row pays for each place of the longest list, where otherwise it would pay for its own items alone."""
     later_places = sum(_places(rows, columns) - 1 for columns in rows.plan.groupings)
-    unpooled = {column._replace(name="", pool=None) for column in rows.columns if column.aggregate.listed}
+    unpooled = {column.unpooled for column in rows.columns if column.aggregate.listed}
     values = sum(_places(rows, column.aggregate.feature.path) for column in unpooled)
     return later_places < list_columns.SHORT and values <= _MOST_VALUES
 

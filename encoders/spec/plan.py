@@ -39,6 +39,11 @@ class OutputColumn(NamedTuple):
         return OUTPUTS[self.output].stored_in
 
     @property
+    def unpooled(self) -> OutputColumn:
+        """What one item gets. It is the same for each pool of one output, and has no name."""
+        return self._replace(name="", pool=None)
+
+    @property
     def tiers(self) -> list[Tier]:
         """Those that can give it its value, from the feature's own level up."""
         own, *parents = reversed(self.aggregate.tiers)

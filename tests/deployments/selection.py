@@ -28,6 +28,7 @@ ON_SPARK_3_5 = [
     "tests/store/test_versions.py::test_forget_removes_a_value_from_every_version_cross_and_span",
     "tests/storage/test_replacing.py",
     "tests/schemes/test_activity.py::test_training_rows_follow_the_definitions[late labels]",
+    "tests/schemes/test_activity.py::test_training_rows_follow_the_definitions[in order, between refreshes]",
     "tests/schemes/test_activity.py::test_training_rows_follow_the_definitions[lists in folds]",
     "tests/schemes/test_tallies.py::test_a_card_that_is_tested_many_times_counts_once",
     "tests/schemes/test_tallies.py::test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits",
