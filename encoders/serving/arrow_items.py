@@ -112,7 +112,7 @@ class Pieces(NamedTuple):
         is_dropped = (codes == null) | _repeats(codes, layout)
         dropped = np.bincount(layout.row.take(np.flatnonzero(is_dropped)), minlength=len(layout.sizes))
         sizes = layout.sizes - dropped
-        codes = pa.array(codes).filter(~is_dropped).to_numpy()  # which is several times as fast as NumPy's mask
+        codes = pc.filter(codes, ~is_dropped).to_numpy()  # which is several times as fast as NumPy's mask
 
         is_empty = sizes == 0
         if not is_empty.any():

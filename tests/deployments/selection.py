@@ -21,7 +21,7 @@ THROUGH_CONNECT = [
     "tests/engine/test_long_form.py::test_the_longest_chain_of_steps_fits_javas_default_stack[kfold]",
     "tests/store/test_versions.py::test_a_change_drawn_up_from_a_stale_snapshot_is_drawn_up_again",
 ]
-# Spark 3.5 has ANSI mode off, and an older Delta.
+# Spark 3.5 has ANSI mode off, and an older Delta. It comes with the oldest pyarrow, pandas and NumPy.
 ON_SPARK_3_5 = [
     *_CORE,
     "tests/engine/test_plans.py::test_targets_of_very_different_sizes_are_left_out_exactly",
@@ -34,4 +34,5 @@ ON_SPARK_3_5 = [
     "tests/schemes/test_tallies.py::test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits",
     "tests/inputs/test_bins.py::test_quantiles_are_exact_and_keep_a_rare_value_apart_from_a_common_one",
     "tests/inputs/test_local_rows.py::test_every_scheme_follows_the_definitions_in_the_frames_own_order[pandas]",
+    "tests/inprocess/test_base_install.py::test_many_blocks_of_lists_get_what_their_exploded_rows_do",
 ]
