@@ -16,7 +16,7 @@ from outfold.inprocess.decay import Changes, Standing
 from outfold.inprocess.labels import Measures, added
 from outfold.inprocess.levels import Levels
 from outfold.inprocess.rows import Rows
-from outfold.inprocess.running import Ranking, Spans, Track
+from outfold.inprocess.running import Ranking, Spans, Track, inverse
 from outfold.inprocess.splits import picked
 from outfold.inprocess.timeline import Clock, Timeline, row_cuts
 from outfold.inprocess.views import Sight, View, ViewOf
@@ -107,8 +107,7 @@ class _Decayed:
         self._window, self._times, self._cuts = window, by_time.positions, cuts
         self._half_life = duration(window.tally.horizon.half_life)
         self._names = [name for name in window.names if name != "rows"]
-        self._ranks = np.empty_like(by_time.rows)
-        self._ranks[by_time.rows] = np.arange(len(by_time.rows))
+        self._ranks = inverse(by_time.rows)
         whole = window.rows.levels[()]
         self._of_rows = self._find_changes(whole)
         self._overall = self._of_rows.standing(Track(by_time.rows, whole), self._half_life)

@@ -43,7 +43,8 @@ def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], levels: 
 def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) -> tuple[Events, dict[str, np.ndarray]]:
     """The spans' beginnings and ends as one list of events, of rows or of items, and what each of those adds."""
     signed = []
-    for spans in (of_items(spans, levels) for spans in of_rows):
+    for row_spans in of_rows:
+        spans = of_items(row_spans, levels)
         signed.append((spans.begins, spans.measures, 1))
         if spans.ends is not None:
             signed.append((spans.ends, spans.measures, -1))

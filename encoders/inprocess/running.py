@@ -108,8 +108,7 @@ class Track:
     def passed(self, events: Events, level_of_unit: np.ndarray | None = None) -> Passed:
         if level_of_unit is None:
             return self.once(Track._pass_rows, events)
-        keys = sorted_with_index(gathered(level_of_unit, events.units))
-        return Passed(gathered(events.units, low(keys)), self._count_before_rows(events, keys))
+        return self._pass_sorted(events, sorted_with_index(gathered(level_of_unit, events.units)))
 
     def before_level(self, level_of_unit: np.ndarray | None = None) -> np.ndarray:
         """For each of the track's rows, how many units the earlier levels have."""
@@ -154,8 +153,7 @@ class Track:
         keys = sorted_with_index(gathered(self.levels.codes, in_turn))
         by_level = gathered(in_turn, low(keys))
         if items is not None:
-            index_of_row = np.empty_like(rows)
-            index_of_row[rows] = np.arange(len(rows))
+            index_of_row = inverse(rows)
 
             def point_to_rows(block: slice) -> None:
                 low(keys[block])[:] = index_of_row.take(items.row.take(by_level[block]))
@@ -167,6 +165,9 @@ class Track:
         if events.units is self._by_rank:  # as with a fixed delay, and then the rows' own sort serves
             return Passed(self.rows, self._count_before_rows(events, self._keys))
         keys, _ = self._sort_by_level(events.units)
+        return self._pass_sorted(events, keys)
+
+    def _pass_sorted(self, events: Events, keys: np.ndarray) -> Passed:
         return Passed(gathered(events.units, low(keys)), self._count_before_rows(events, keys))
 
     def _count_before_rows(self, events: Events, keys: np.ndarray) -> np.ndarray:
@@ -193,7 +194,8 @@ def of_items(spans: Spans, levels: Levels) -> Spans:
         return Events(items.of_rows(events.units), items_of_first.take(events.seen_by))
 
     measures = {name: items.spread(values) for name, values in spans.measures.items()}
-    return Spans(measures, spread(spans.begins), spans.ends and spread(spans.ends), levels.codes)
+    ends = None if spans.ends is None else spread(spans.ends)
+    return Spans(measures, spread(spans.begins), ends, levels.codes)
 
 
 def _along(track: Track, of_row: np.ndarray) -> np.ndarray:
@@ -205,6 +207,13 @@ def _total_of_first(amounts: np.ndarray, units: np.ndarray) -> Callable[[np.ndar
     if amounts.min() == 1 == amounts.max():
         return lambda count: count
     return exact.running_totals(gathered(amounts, units)).take
+
+
+def inverse(rows: np.ndarray) -> np.ndarray:
+    """Where each row stands in this order of all the rows."""
+    index_of_row = np.empty_like(rows)
+    index_of_row[rows] = np.arange(len(rows))
+    return index_of_row
 
 
 def count_below(rising: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -49,7 +49,8 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[st
         unpooled = [*dict.fromkeys(column.unpooled for column in columns)]
         outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
         if view.levels.items is None:
-            return _of_rows(columns, outputs_of, rows.count)
+            of_rows = _in_full(unpooled, outputs_of, rows.count)
+            return {column.name: of_rows[column.unpooled] for column in columns}
         return _pooled(columns, outputs_of, view.levels.items)
 
     features = [[each for each in aggregates if each.outputs] for aggregates in by_feature(rows.plan.longest_first)]
@@ -68,13 +69,13 @@ def by_feature(tallies: Sequence[Tally]) -> list[list[Aggregate]]:
     return list(grouped.values())
 
 
-def _of_rows(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int) -> dict[str, np.ndarray]:
-    encoded = {column.name: np.empty(count) for column in columns}
+def _in_full(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int) -> dict[OutputColumn, np.ndarray]:
+    """For all of so many rows or cases."""
+    encoded = {column: np.empty(count) for column in columns}
 
     def fill(block: slice) -> None:
-        values = outputs_of(block)
-        for column in columns:
-            encoded[column.name][block] = values[column.unpooled]
+        for column, values in outputs_of(block).items():
+            encoded[column][block] = values
 
     each_block(fill, count)
     return encoded
@@ -127,17 +128,12 @@ def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noi
     if view.cases >= len(view.levels.codes):
         return lambda block: compute(view.case_of(block))
 
-    by_case: dict[OutputColumn, np.ndarray] = {column: np.empty(view.cases) for column in columns}
-
-    def fill(block: slice) -> None:
-        for column, values in compute(np.arange(block.start, block.stop)).items():
-            by_case[column][block] = values
+    by_case = _in_full(columns, lambda block: compute(np.arange(block.start, block.stop)), view.cases)
 
     def look_up(block: slice) -> dict[OutputColumn, np.ndarray]:
         cases = view.case_of(block)
         return {column: values.take(cases) for column, values in by_case.items()}
 
-    each_block(fill, view.cases)
     return look_up
 
 

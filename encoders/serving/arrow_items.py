@@ -112,13 +112,14 @@ class Pieces(NamedTuple):
         is_dropped = (codes == null) | _repeats(codes, layout)
         dropped = np.bincount(layout.row.take(np.flatnonzero(is_dropped)), minlength=len(layout.sizes))
         sizes = layout.sizes - dropped
-        codes = pc.filter(codes, ~is_dropped).to_numpy()  # which is several times as fast as NumPy's mask
+        codes = codes[~is_dropped]
 
         is_empty = sizes == 0
         if not is_empty.any():
             return CodedItems(sizes, texts.dictionary, codes)
         with_null = pa.concat_arrays([texts.dictionary, pa.nulls(1, texts.dictionary.type)])
-        return CodedItems(sizes + is_empty, with_null, np.insert(codes, np.cumsum(sizes)[is_empty], null))
+        places_of_empty = np.cumsum(sizes)[is_empty]
+        return CodedItems(sizes + is_empty, with_null, np.insert(codes, places_of_empty, null))
 
 
 def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items, pa.Array]:
@@ -137,18 +138,27 @@ def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items
 
 def _repeats(codes: np.ndarray, layout: Items) -> np.ndarray:
     """Whether each piece's row has had its code before."""
-    row, longest = layout.row, layout.sizes.max(initial=0)
+    longest = layout.sizes.max(initial=0)
     is_repeat = np.zeros(len(codes), bool)
     if longest <= _SHORT:
         for back in range(1, longest):
-            is_repeat[back:] |= (codes[back:] == codes[:-back]) & (row[back:] == row[:-back])
+            is_repeat[back:] |= _repeats_earlier(codes, layout.row, back)
         return is_repeat
 
+    # By code and then by position, a repeat stands right after what it repeats.
     by_code = sorted_with_index(codes)
-    piece, code = low(by_code), high(by_code)
-    row = row.take(piece)
-    is_repeat[piece[1:][(code[1:] == code[:-1]) & (row[1:] == row[:-1])]] = True
+    pieces = low(by_code)
+    follows_its_like = _repeats_earlier(high(by_code), layout.row.take(pieces), back=1)
+    repeats = pieces[1:][follows_its_like]
+    is_repeat[repeats] = True
     return is_repeat
+
+
+def _repeats_earlier(codes: np.ndarray, rows: np.ndarray, back: int) -> np.ndarray:
+    """For each piece after the first `back`, whether it repeats the one so many places before it."""
+    has_same_code = codes[back:] == codes[:-back]
+    is_in_same_row = rows[back:] == rows[:-back]
+    return has_same_code & is_in_same_row
 
 
 def _cut(texts: pa.Array, split: str) -> pa.Array:
