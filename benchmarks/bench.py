@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 
 from outfold import Spec, fit
 from outfold.jobs import cli, session
-from outfold.sessions import defaults
+from outfold.spark.sessions import defaults
 from outfold.spec.plan import Plan
 
 from . import make_transactions, rivals

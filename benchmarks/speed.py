@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 
 from outfold import RateTable, Spec, fit, tune
 from outfold.core import limits
-from outfold.engine import joins, plans
-from outfold.inputs.stability import Tripwire
-from outfold.stats import running_sums
+from outfold.spark.engine import joins, plans
+from outfold.spark.inputs.stability import Tripwire
+from outfold.spark.stats import running_sums
 
 from . import make_wide, rivals
 from .bench import DEFAULT, FEATURES, PLAIN, Bench

@@ -7,14 +7,14 @@ from outfold.core.display import summary_html
 from outfold.core.errors import listed
 from outfold.core.instants import Instant
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
-from outfold.inprocess.fits import LocalFit
-from outfold.inputs import refusals, thin_folds
+from outfold.guards import refusals, thin_folds
+from outfold.local.fits import LocalFit
 from outfold.rate_table import RateTable
 from outfold.spec import Spec
 from outfold.storage.parquet_input import read_if_path
 
 if TYPE_CHECKING:
-    from outfold.rates.fits import FrameFit
+    from outfold.spark.rates.fits import FrameFit
     from outfold.storage.location import Where
 
 
@@ -145,7 +145,7 @@ def fit(
     plan = refusals.plan_of(spec)
     fitting: FrameFit | LocalFit
     if is_spark_frame(df):
-        from outfold.rates import fits  # which needs pyspark
+        from outfold.spark.rates import fits  # which needs pyspark
 
         fitting = fits.FrameFit.of(df, spec, as_of, broadcast_mb, scratch)
     else:

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
-from outfold.inprocess.outer_folds import LocalNesting
-from outfold.inputs import refusals, thin_folds
-from outfold.inputs.refusals import Outer
+from outfold.guards import refusals, thin_folds
+from outfold.guards.refusals import Outer
+from outfold.local.outer_folds import LocalNesting
 from outfold.spec import Spec
 from outfold.storage.parquet_input import read_if_path
 
@@ -70,7 +70,7 @@ def nested(
     [0.75, 0.25]
     """
     if is_spark_frame(df):
-        from outfold.rates import nested_fits  # which needs pyspark
+        from outfold.spark.rates import nested_fits  # which needs pyspark
 
         return nested_fits.stack_outer_folds(df, spec, outer, only, freeze, broadcast_mb, scratch)
     frame = LocalFrame.demand(read_if_path(df))

@@ -20,16 +20,16 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 
 from outfold.core.errors import LeakWarning, OutfoldError
-from outfold.engine.columns import same_frame
-from outfold.engine.ml_metadata import session_or_context
-from outfold.engine.workspace import Workspace
-from outfold.inputs import thin_folds
-from outfold.inputs.checking import check_columns, refuse_taken_names
-from outfold.inputs.folds import refuse_other_count
+from outfold.guards import thin_folds
 from outfold.rate_table import RateTable
-from outfold.rates.fits import fit_frame
 from outfold.serving.stored_spec import read_spec
-from outfold.serving.training_copies import Training
+from outfold.spark.engine.columns import same_frame
+from outfold.spark.engine.ml_metadata import session_or_context
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.checking import check_columns, refuse_taken_names
+from outfold.spark.inputs.folds import refuse_other_count
+from outfold.spark.rates.fits import fit_frame
+from outfold.spark.serving.training_copies import Training
 from outfold.spec import Spec
 
 __all__ = ["OutfoldEncoder", "OutfoldModel"]

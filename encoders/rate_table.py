@@ -16,8 +16,8 @@ from outfold.core.errors import OutfoldError
 from outfold.core.installs import need_an_engine
 from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, is_spark_frame
 from outfold.core.version_names import check_name
-from outfold.inprocess.fits import LocalRates
 from outfold.live.live import Live, start
+from outfold.local.fits import LocalRates
 from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
@@ -31,11 +31,11 @@ from outfold.storage.parquet_input import read_if_path
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from outfold.engine.workspace import Workspace
-    from outfold.rates.rates import Changes, Rates
     from outfold.sinks import publishing, sql
     from outfold.sinks.sql import Serving
     from outfold.sinks.sql_timeline import History
+    from outfold.spark.engine.workspace import Workspace
+    from outfold.spark.rates.rates import Changes, Rates
     from outfold.storage.location import Where
     from outfold.store.snapshot import Snapshot
     from outfold.store.stored_version import StoredVersion
@@ -98,10 +98,10 @@ class RateTable:
         if not isinstance(held, LocalRates):
             return self._stored.read() if self._stored else cast("Rates", held)
         need_an_engine("reading the rates as a Spark frame, and not with `levels_as`,")
-        from outfold.rates import from_process
-        from outfold.sessions import starting
+        from outfold import sessions
+        from outfold.spark.rates import from_process
 
-        spark = starting.get()
+        spark = sessions.get()
         if self._on_engine is None or self._on_engine.spark is not spark:
             self._on_engine = from_process.on_engine(held, spark)
         return self._on_engine
@@ -180,8 +180,8 @@ class RateTable:
         df = read_if_path(df)
         if lookup := self._lookup_for(df):
             return lookup.apply(df, allow_leakage=allow_leakage)
-        from outfold.engine import embedded
-        from outfold.inputs.local_rows import Input
+        from outfold.spark.engine import embedded
+        from outfold.spark.inputs.local_rows import Input
 
         rates = self.value
         given = Input.of_columns(df, self.header.plan.level_columns, rates.spark)
@@ -218,9 +218,9 @@ class RateTable:
         if lookup := self._lookup_for(df):
             measured = measure_coverage(lookup, LocalFrame.demand(df))
             return dict(zip(self.header.plan.aggregates, measured, strict=True))
-        from outfold.engine.workspace import Workspace
-        from outfold.inputs.local_rows import Input
-        from outfold.serving import applying
+        from outfold.spark.engine.workspace import Workspace
+        from outfold.spark.inputs.local_rows import Input
+        from outfold.spark.serving import applying
 
         levels = self.levels
         df = Input.of_columns(df, self.header.plan.level_columns, levels.sparkSession).df
@@ -244,7 +244,7 @@ class RateTable:
         """
         if isinstance(self._held, LocalRates):
             return as_kind(self._held.levels, kind)
-        from outfold.engine.differences import collect_arrow
+        from outfold.spark.engine.differences import collect_arrow
 
         levels = self.levels
         return as_kind(collect_arrow(levels.select(*(name for name in LEVELS.names if name in levels.columns))), kind)
@@ -278,8 +278,8 @@ class RateTable:
         [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
         """
         need_an_engine("`evidence`")
-        from outfold.engine.differences import collect_arrow
-        from outfold.rates import level_details
+        from outfold.spark.engine.differences import collect_arrow
+        from outfold.spark.rates import level_details
 
         values = level if level is None or isinstance(level, list | tuple) else [level]
         details = level_details.of(self.header, self.levels, feature, values)
@@ -333,7 +333,7 @@ class RateTable:
         Saved(version='monday', current=True)
         """
         need_an_engine("`save`")
-        from outfold.inputs.stability import refusing_changes
+        from outfold.spark.inputs.stability import refusing_changes
         from outfold.storage.location import Location
         from outfold.store.drafts import Draft
         from outfold.store.saving import Saving, default_name, goes_live_by_default
@@ -861,9 +861,9 @@ def load(location: "Where", version: str | None = None) -> RateTable:
     'monday'
     """
     need_an_engine("`load`")
-    from outfold.sessions import starting
+    from outfold import sessions
 
-    return RateTable.load(starting.get(), location, version)
+    return RateTable.load(sessions.get(), location, version)
 
 
 def _if_stored(held: "Rates | StoredVersion") -> "StoredVersion | None":

@@ -18,8 +18,8 @@ from outfold.core import keys
 from outfold.core.arrays import as_array
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import LocalFrame
-from outfold.inprocess import raw_tables
-from outfold.inprocess.raw_tables import SortedColumns
+from outfold.local import raw_tables
+from outfold.local.raw_tables import SortedColumns
 from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
 from outfold.spec import Spec

@@ -176,7 +176,7 @@ def _cause(error: Exception) -> str:
             lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
     if find_spec("pyspark"):
-        from outfold.engine.differences import grpc_details
+        from outfold.spark.engine.differences import grpc_details
 
         if details := grpc_details(error):
             causes.append(details[:400])

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
 
-from outfold import RateTable
+from outfold import RateTable, sessions
 from outfold.jobs import places, reading, twins
 from outfold.jobs.job import Job
 from outfold.jobs.readers import stacking
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import step
-from outfold.sessions import starting
+from outfold.spark.sessions import starting
 from outfold.storage.location import Location
 
 STARTING = {"spark": "Starting Spark", "embedded": "Starting the embedded engine"}
@@ -30,7 +30,7 @@ class Context:
 
     @cached_property
     def spark(self) -> SparkSession:
-        spark = starting.provided(self.args.engine) or self._start_spark()
+        spark = starting.provided() or self._start_spark()
         self._places = places.look_up_tables(spark, self._places)
         places.refuse_overlap(self._places)
         return spark
@@ -42,9 +42,9 @@ class Context:
             local["spark.sql.catalogImplementation"] = "hive"
         s3, azure, gcs = map(self._needs_connector, ("s3", "abfss", "gs"))
         borrowed = starting.has_context()
-        engine = starting.engine_of_new_session(self.args.engine, job.jars)
+        engine = sessions.choose_engine(self.args.engine, bool(job.jars))
         with step(STARTING[engine], spinner=False):
-            spark = starting.get(
+            spark = sessions.get(
                 job.jars,
                 job.repository,
                 job.spark,

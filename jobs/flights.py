@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from outfold.jobs import cli, session
 from outfold.jobs.context import STARTING
 from outfold.jobs.terminal import step
-from outfold.sessions.starting import engine_of_new_session
+from outfold.sessions import choose_engine
 
 FOLDER = Path("out/flights")
 
@@ -39,7 +39,7 @@ def prepare(table: pd.DataFrame) -> None:
 
 def demo(conf: str = "conf/flights.yml") -> int:
     if not SparkSession.getActiveSession():
-        with step(STARTING[engine_of_new_session(None)], spinner=False):
+        with step(STARTING[choose_engine(None)], spinner=False):
             session.get()  # one for both commands
     print("Fitting on January to November")
     if failed := cli.main(["fit", conf]):

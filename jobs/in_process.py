@@ -12,10 +12,10 @@ from pyspark.sql import DataFrame
 from outfold import Spec
 from outfold.core import limits
 from outfold.core.names import refuse_collisions
-from outfold.engine import engine_of
-from outfold.engine.columns import require
-from outfold.engine.spooling import Spool
-from outfold.sessions import defaults
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.columns import require
+from outfold.spark.engine.spooling import Spool
+from outfold.spark.sessions import defaults
 from outfold.spec import combinations
 from outfold.spec.plan import Plan
 

@@ -11,8 +11,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
-from outfold.engine import engine_of
 from outfold.jobs.job import Job
+from outfold.spark.engine import engine_of
 from outfold.storage import files, patterns
 from outfold.storage.addresses import refuse_secrets
 from outfold.storage.location import Location

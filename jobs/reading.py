@@ -6,7 +6,6 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
-from outfold.engine import engine_of
 from outfold.jobs.job import Job
 from outfold.jobs.readers import csv_files, letter_case, listing, parquet_files, partitions, row_ids, tables
 from outfold.jobs.readers.by_driver import DriverReader
@@ -14,6 +13,7 @@ from outfold.jobs.readers.by_spark import SparkReader
 from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
+from outfold.spark.engine import engine_of
 from outfold.storage.location import Location
 
 # What opens the files for each engine. All checks and types after that are shared.

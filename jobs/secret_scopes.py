@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from outfold import OutfoldError
-from outfold.engine import variables
+from outfold.spark.engine import variables
 
 _OF_A_WAREHOUSE = r"PG[A-Z]+|(SNOWFLAKE|GOOGLE)_[A-Z_]+"
 # The secret holds the content of the file that such a variable names.

@@ -7,10 +7,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.core.normalizing import normalized
-from outfold.engine.columns import col
-from outfold.engine.differences import collect_arrow
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
+from outfold.spark.engine.columns import col
+from outfold.spark.engine.differences import collect_arrow
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 500_000
 _LONGEST = 100  # characters of a level

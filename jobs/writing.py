@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from outfold import OutfoldError
-from outfold.engine.columns import col, stacked, text_literal
+from outfold.spark.engine.columns import col, stacked, text_literal
 from outfold.storage import row_files
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties

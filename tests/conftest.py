@@ -2,10 +2,8 @@ import os
 
 import pytest
 
-from outfold.engine.differences import is_connect
 from outfold.jobs import cli, session
-from outfold.sessions import defaults
-from tests import selection
+from outfold.spark.sessions import defaults
 from tests.frames import NO_COMPILING
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
@@ -20,44 +18,41 @@ SMALL = NO_COMPILING | {
 }
 
 
-def pytest_addoption(parser):
-    parser.addoption("--tier", choices=["quick", "ci", "wide"], help="run one tier of tests/selection.py")
-
-
-def pytest_configure(config):
-    if config.getoption("tier"):
-        config.option.markexpr = ""  # the tier says which slow tests run
-
-
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    tier = config.getoption("tier")
-    if not tier:
-        return
-    if config.args_source is not pytest.Config.ArgsSource.ARGS:  # all tests were collected
-        for pattern in selection.PATTERNS:
-            if not any(selection.matches(pattern, item.nodeid) for item in items):
-                raise pytest.UsageError(f"tests/selection.py lists {pattern!r}, which matches no test.")
-    chosen, others = [], []
+def pytest_collection_modifyitems(items):
     for item in items:
-        marks = {mark.name for mark in item.iter_markers()}
-        is_chosen = selection.tier_of(item.nodeid, marks, os.environ.get("OUTFOLD_ENGINE")) == tier
-        (chosen if is_chosen else others).append(item)
-    config.hook.pytest_deselected(items=others)
-    items[:] = chosen
-
-
-def pytest_runtest_setup(item):
-    other_engine = "spark" if os.environ.get("OUTFOLD_ENGINE") == "embedded" else "embedded"
-    if item.get_closest_marker(f"{other_engine}_only"):
-        pytest.skip(f"it needs OUTFOLD_ENGINE={other_engine}")
+        if "spark" in item.fixturenames:
+            item.add_marker("spark")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """A real session with Delta: local, on the engine that OUTFOLD_ENGINE names, or on the server at SPARK_REMOTE."""
+    """Real Spark with Delta: a local session, or one on the server at SPARK_REMOTE."""
     own = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
-    return session.get(jars=os.environ.get("OUTFOLD_JARS"), local=SMALL | own)
+    return session.get(jars=os.environ.get("OUTFOLD_JARS"), local=SMALL | own, engine="spark")
+
+
+@pytest.fixture(autouse=True)
+def _free_caches(request):
+    yield
+    # A server's cache is shared with its other clients.
+    if "spark" in request.fixturenames and "SPARK_REMOTE" not in os.environ:
+        request.getfixturevalue("spark").catalog.clearCache()
+
+
+@pytest.fixture(params=["embedded", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request, monkeypatch):
+    """Runs a test on each engine. It is what `session.get()` gives there."""
+    if request.param == "spark":
+        request.getfixturevalue("spark")
+    monkeypatch.setenv("OUTFOLD_ENGINE", request.param)
+    return session.get()
+
+
+@pytest.fixture(autouse=True)
+def _one_engine(request, monkeypatch):
+    """A test that does not take `spark` runs in process, although an earlier test may have left a session running."""
+    monkeypatch.setenv("OUTFOLD_ENGINE", "spark" if request.node.get_closest_marker("spark") else "embedded")
 
 
 @pytest.fixture
@@ -91,8 +86,8 @@ def _sparks_own_defaults(request):
 
 
 @pytest.fixture
-def command(spark, tmp_path, monkeypatch, capsys):
-    """Runs a command line in the test's own folder, on the tests' session. Returns all that it printed."""
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in the test's own folder, on Spark if the test takes `spark`. Returns all that it printed."""
     monkeypatch.chdir(tmp_path)
 
     def run(line, status=0):
@@ -102,10 +97,3 @@ def command(spark, tmp_path, monkeypatch, capsys):
         return printed
 
     return run
-
-
-@pytest.fixture(autouse=True)
-def _free_caches(request):
-    yield
-    if "spark" in request.fixturenames and not is_connect(spark := request.getfixturevalue("spark")):
-        spark.catalog.clearCache()

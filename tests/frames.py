@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
-from outfold.engine.differences import collect_arrow, from_arrow
+from outfold.spark.engine.differences import collect_arrow, from_arrow
 
 # On tiny tables, planning again and compiling take longer than the queries.
 NO_COMPILING = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit
-from outfold.engine import engine_of
-from outfold.engine.embedded import is_embedded
 from outfold.jobs import session
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.embedded import is_embedded
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
 from tests.deployments.processes import environment, run

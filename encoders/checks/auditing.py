@@ -13,18 +13,18 @@ from outfold.checks.sizing import measure_leak
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
-from outfold.engine.columns import require
-from outfold.engine.differences import is_dataframe
-from outfold.inputs import thin_folds
-from outfold.inputs.checking import check_columns
-from outfold.inputs.folds import Folds
-from outfold.inputs.local_rows import AnyFrame, Input
-from outfold.inputs.rows import Rows
-from outfold.inputs.target import Target
+from outfold.guards import thin_folds
 from outfold.rate_table import RateTable
+from outfold.spark.engine.columns import require
+from outfold.spark.engine.differences import is_dataframe
+from outfold.spark.inputs.checking import check_columns
+from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.local_rows import AnyFrame, Input
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.inputs.target import Target
+from outfold.spark.scratch import workspace_for
 from outfold.spec import Spec
 from outfold.storage.location import Where
-from outfold.storage.scratch import workspace_for
 
 
 def audit(

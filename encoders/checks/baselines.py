@@ -9,11 +9,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import keys
-from outfold.engine.columns import index_in, pick
-from outfold.engine.differences import ratio
 from outfold.serving.header import Header
+from outfold.spark.engine.columns import index_in, pick
+from outfold.spark.engine.differences import ratio
+from outfold.spark.stats.classes import class_index_of
 from outfold.spec.plan import Tally
-from outfold.stats.classes import class_index_of
 
 BINS = range(-4, 4)  # of half a standard deviation each, about the mean encoding in training
 

@@ -8,19 +8,19 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Visible
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import mean, own, total
-from outfold.engine.differences import collect_quantiles
-from outfold.engine.workspace import Workspace
-from outfold.inputs.checking import plan_for
-from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows
-from outfold.schemes import point_in_time, scheme_of
-from outfold.schemes.cuts import Cuts
+from outfold.spark.engine.columns import mean, own, total
+from outfold.spark.engine.differences import collect_quantiles
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.checking import plan_for
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.schemes import point_in_time, scheme_of
+from outfold.spark.schemes.cuts import Cuts
+from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spark.stats.visible import ByAggregate, with_longer
 from outfold.spec import Horizon, Spec
 from outfold.spec.plan import Aggregate, Plan
 from outfold.spec.sources import Source
-from outfold.state.timeline import Timeline, time_of
-from outfold.stats.visible import ByAggregate, with_longer
 
 Curves = Mapping[Horizon, Sequence[float]]  # of one feature: the error for each horizon and each m
 

@@ -8,10 +8,10 @@ from pyspark.sql import Column
 
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Check
-from outfold.engine.workspace import Workspace
-from outfold.inputs.checking import plan_for
-from outfold.inputs.rows import Rows
-from outfold.rates.fits import fit_frame
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.checking import plan_for
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.rates.fits import fit_frame
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 

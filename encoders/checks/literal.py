@@ -11,14 +11,14 @@ from pyspark.sql import functions as F
 from outfold.aggregates.measures import measures_of, reads_share
 from outfold.aggregates.sums import Sums, Visible
 from outfold.checks.rules import Rules, Visibility
-from outfold.engine.arithmetic import SPARK
-from outfold.engine.assertions import without_empty_batches
-from outfold.engine.columns import mean, named, own, pick
-from outfold.inputs.rows import Rows
+from outfold.spark.engine.arithmetic import SPARK
+from outfold.spark.engine.assertions import without_empty_batches
+from outfold.spark.engine.columns import mean, named, own, pick
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.state.timeline import time_of
+from outfold.spark.stats import ages, decay, latest_times
+from outfold.spark.stats.decay import Decay
 from outfold.spec.plan import Aggregate, Tally
-from outfold.state.timeline import time_of
-from outfold.stats import ages, decay, latest_times
-from outfold.stats.decay import Decay
 
 
 class LiteralSums:

@@ -17,18 +17,18 @@ from outfold.checks.traffic import Measure, Measures, measure_features, prior_sh
 from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import mean, require
-from outfold.inputs import list_columns, time_columns
-from outfold.inputs.local_rows import AnyFrame, Input
-from outfold.inputs.target import Target, number
-from outfold.inputs.validation import survey
 from outfold.rate_table import RateTable
-from outfold.serving.applying import JoinedLevels, checked_lists
+from outfold.spark.engine.columns import mean, require
+from outfold.spark.inputs import list_columns, time_columns
+from outfold.spark.inputs.local_rows import AnyFrame, Input
+from outfold.spark.inputs.target import Target, number
+from outfold.spark.inputs.validation import survey
+from outfold.spark.scratch import workspace_for
+from outfold.spark.serving.applying import JoinedLevels, checked_lists
 from outfold.spec import AsOf, Spec
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
 from outfold.storage.location import Where
-from outfold.storage.scratch import workspace_for
 
 
 class Result(NamedTuple):

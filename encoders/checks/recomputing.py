@@ -11,16 +11,16 @@ from outfold.checks.rules import Rules, label_known_at, rules_of
 from outfold.checks.sections import Check
 from outfold.checks.split_copies import check_copies
 from outfold.core.errors import listed
-from outfold.engine.columns import col, own
-from outfold.engine.workspace import Workspace
-from outfold.inputs.folds import Folds
-from outfold.inputs.rows import Rows
-from outfold.schemes import by_list, scheme_of
-from outfold.schemes.cross_fitting import CrossFitting
-from outfold.schemes.training import value_of
+from outfold.spark.engine.columns import col, own
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.schemes import by_list, scheme_of
+from outfold.spark.schemes.cross_fitting import CrossFitting
+from outfold.spark.schemes.training import value_of
+from outfold.spark.stats import pooling
+from outfold.spark.stats.visible import with_longer
 from outfold.spec.plan import Aggregate, Tally
-from outfold.stats import pooling
-from outfold.stats.visible import with_longer
 
 _TOLERANCE = 1e-7
 _MOST_PAIRS = 20_000_000

@@ -11,14 +11,14 @@ from pyspark.sql import functions as F
 from outfold.checks.recomputing import differ
 from outfold.checks.rules import labels_stay
 from outfold.checks.sections import Check
-from outfold.engine.columns import col, own, require
-from outfold.engine.workspace import Workspace
-from outfold.inputs.rows import Rows
 from outfold.rate_table import RateTable
-from outfold.rates.fits import fit_frame
-from outfold.rates.rates import Rates
 from outfold.serving.header import Header
 from outfold.serving.levels import encodings_among
+from outfold.spark.engine.columns import col, own, require
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.rates.fits import fit_frame
+from outfold.spark.rates.rates import Rates
 from outfold.spec.plan import Plan, outputs_of
 from outfold.updating import update
 

@@ -13,10 +13,10 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
-from outfold.engine.columns import col, own
-from outfold.inputs.folds import Folds
-from outfold.inputs.rows import Rows
-from outfold.schemes.ordered import permuted, position_of
+from outfold.spark.engine.columns import col, own
+from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.schemes.ordered import permuted, position_of
 from outfold.spec import AsOf, Horizon, KFold, LeaveOneOut, Ordered
 from outfold.spec.plan import Plan, Tally
 from outfold.spec.sources import Source

@@ -9,13 +9,13 @@ from pyspark.sql import functions as F
 
 from outfold.checks import metrics
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import col, named
-from outfold.engine.differences import collect_arrow, collect_quantiles
-from outfold.inputs.checking import plan_for
-from outfold.inputs.folds import Folds
-from outfold.inputs.rows import Rows
-from outfold.schemes import scheme_of
-from outfold.schemes.ordered import position_of
+from outfold.spark.engine.columns import col, named
+from outfold.spark.engine.differences import collect_arrow, collect_quantiles
+from outfold.spark.inputs.checking import plan_for
+from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.schemes import scheme_of
+from outfold.spark.schemes.ordered import position_of
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 

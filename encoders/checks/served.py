@@ -9,12 +9,12 @@ from pyspark.sql import functions as F
 from outfold.checks.report import Report
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import OutfoldError, listed
-from outfold.engine.columns import col, own, require
-from outfold.inputs import key_columns
-from outfold.inputs.checking import check_columns
-from outfold.inputs.local_rows import AnyFrame, Input
 from outfold.rate_table import RateTable
-from outfold.rates.fits import fit_frame
+from outfold.spark.engine.columns import col, own, require
+from outfold.spark.inputs import key_columns
+from outfold.spark.inputs.checking import check_columns
+from outfold.spark.inputs.local_rows import AnyFrame, Input
+from outfold.spark.rates.fits import fit_frame
 from outfold.spec import Spec
 from outfold.storage.location import Where
 

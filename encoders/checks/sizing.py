@@ -6,9 +6,9 @@ from pyspark.sql import DataFrame
 
 from outfold.checks.scoring import Holdout, Scored, plain
 from outfold.checks.sections import Plot, Table
-from outfold.engine.workspace import Workspace
-from outfold.inputs.rows import Rows
-from outfold.rates.fits import fit_frame
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.rates.fits import fit_frame
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source

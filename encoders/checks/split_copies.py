@@ -8,10 +8,11 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.checks.sections import Check
-from outfold.engine.columns import PREFIX, ROW_POSITION, col
-from outfold.engine.differences import collect_arrow
-from outfold.inputs import copies, key_columns
-from outfold.inputs.rows import Rows
+from outfold.guards import copies
+from outfold.spark.engine.columns import PREFIX, ROW_POSITION, col
+from outfold.spark.engine.differences import collect_arrow
+from outfold.spark.inputs import key_columns
+from outfold.spark.inputs.rows import Rows
 
 _MOST_VALUES = 4_000_000  # that are collected, as hashes
 

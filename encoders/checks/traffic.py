@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from outfold.checks.baselines import BINS, Baseline, Distribution
 from outfold.checks.metrics import finite
 from outfold.core.display import shown
-from outfold.engine.columns import mean, named, total
-from outfold.engine.differences import count_distinct_closely
-from outfold.inputs import level_columns
-from outfold.inputs.list_columns import IS_FIRST_ITEM
-from outfold.serving.applying import JoinedLevels, shares
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
+from outfold.spark.engine.columns import mean, named, total
+from outfold.spark.engine.differences import count_distinct_closely
+from outfold.spark.inputs import level_columns
+from outfold.spark.inputs.list_columns import IS_FIRST_ITEM
+from outfold.spark.serving.applying import JoinedLevels, shares
 from outfold.spec.plan import Aggregate, Tally
 
 

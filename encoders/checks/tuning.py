@@ -18,16 +18,16 @@ from outfold.checks.sections import Check, Plot, Table
 from outfold.core import limits
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import require
-from outfold.inputs.checking import check_columns
-from outfold.inputs.local_rows import AnyFrame, Input
-from outfold.inputs.rows import Rows
-from outfold.inputs.stability import held_steady, refusing_changes
+from outfold.spark.engine.columns import require
+from outfold.spark.inputs.checking import check_columns
+from outfold.spark.inputs.local_rows import AnyFrame, Input
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.inputs.stability import held_steady, refusing_changes
+from outfold.spark.scratch import workspace_for
+from outfold.spark.stats.smoothing import GRID
 from outfold.spec import Feature, Horizon, Spec
 from outfold.spec.plan import Plan
-from outfold.stats.smoothing import GRID
 from outfold.storage.location import Where
-from outfold.storage.scratch import workspace_for
 
 LENGTHS = ("7d", "30d", "90d", "365d")
 _MOST_SETTINGS = 500

@@ -12,9 +12,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import index_in, named, pick, stacked
-from outfold.engine.differences import from_arrow
 from outfold.formats import headers
+from outfold.spark.engine.columns import index_in, named, pick, stacked
+from outfold.spark.engine.differences import from_arrow
 from outfold.spec.plan import Plan
 
 _Samples = dict[str, list[list[int]]]  # by the source's name

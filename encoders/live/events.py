@@ -15,8 +15,8 @@ from xxhash import xxh64_digest
 from outfold.core import bins, instants, keys
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
-from outfold.inputs import refusals
-from outfold.inputs.hashing import SPARKS_SEED
+from outfold.guards import refusals
+from outfold.guards.hashing import SPARKS_SEED
 from outfold.live.setups import Setup
 from outfold.serving.matching import Matcher
 from outfold.spec import lists

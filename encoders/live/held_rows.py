@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from outfold.core.instants import duration
-from outfold.inputs import refusals
+from outfold.guards import refusals
 from outfold.live.events import FORGOTTEN, OF_VERSION, Event, Label, Part, id_of
 from outfold.live.series import Level
 from outfold.live.writing import Model

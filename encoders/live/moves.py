@@ -7,7 +7,7 @@ from outfold.aggregates.measures import measure_names, measures_of
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
-from outfold.inputs import refusals
+from outfold.guards import refusals
 from outfold.live.amounts import Amount, Exact
 from outfold.live.events import Event, Label, label_value
 from outfold.live.series import FIRST_CUT, LAST_CUT, Move

@@ -13,11 +13,11 @@ from pyspark.sql import DataFrame
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import is_spark_frame
 from outfold.core.names import refuse_missing
-from outfold.engine import engine_of
-from outfold.engine.columns import col, quoted
-from outfold.engine.differences import collect_in_pieces
 from outfold.live.stores import Store
 from outfold.live.writing import Model
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.columns import col, quoted
+from outfold.spark.engine.differences import collect_in_pieces
 from outfold.storage import files
 from outfold.storage.location import Location
 

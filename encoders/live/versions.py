@@ -15,12 +15,12 @@ from outfold.core import keys, limits
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
 from outfold.core.local_frames import LocalFrame
-from outfold.inprocess.fits import LocalRates
 from outfold.live import held_rows
 from outfold.live.events import OF_VERSION, Event, rows_of
 from outfold.live.series import FIRST_CUT, Level, Move
 from outfold.live.setups import Progress, Setup
 from outfold.live.writing import Model, Writer
+from outfold.local.fits import LocalRates
 from outfold.serving import matching
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
@@ -113,15 +113,15 @@ def _events_of(rows: pa.Table | None, model: Model) -> Iterator[tuple[bytes, Eve
 
 
 def _collect_entries(rates: Version) -> list[Entry]:
-    from outfold.engine.columns import stacked
-    from outfold.serving import stored_rows
+    from outfold.spark.engine.columns import stacked
+    from outfold.spark.serving import stored_rows
 
     frames = rates.value.read_state().entries(rates.header.cut)
     return _collect(stacked(map(stored_rows.conformed, frames))) if frames else []
 
 
 def _collect(df: Any) -> list[Entry]:
-    from outfold.engine.differences import collect_in_pieces
+    from outfold.spark.engine.differences import collect_in_pieces
 
     count, entries = df.count(), []
     limits.at_most(limits.EXPORTED_ROWS, count, "rows of state to keep live", "Shorten the windows, or set `refresh`.")

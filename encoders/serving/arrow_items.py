@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from outfold.core.arrays import AnyColumn, as_array, is_list
 from outfold.core.errors import OutfoldError
 from outfold.core.sort_keys import high, low, sorted_with_index
-from outfold.inputs.refusals import NOT_A_LIST
+from outfold.guards.refusals import NOT_A_LIST
 from outfold.serving import arrow_keys
 from outfold.serving.matching import Matcher
 from outfold.spec import lists

@@ -11,7 +11,7 @@ from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.instants import duration
 from outfold.formats import headers as earlier_headers
-from outfold.inputs.local_fingerprint import Outline, Sample
+from outfold.guards.local_fingerprint import Outline, Sample
 from outfold.serving.stored_spec import read_spec
 from outfold.spec import Spec, Tier
 from outfold.spec.plan import Aggregate, OutputColumn, Plan

@@ -16,7 +16,7 @@ from outfold.core import bins, keys
 from outfold.core.arrays import LIST_TYPES
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.normalizing import normalized
-from outfold.inputs.refusals import NOT_A_LIST
+from outfold.guards.refusals import NOT_A_LIST
 from outfold.serving.header import Header
 from outfold.spec import lists
 

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
-from outfold.inputs import hashing, local_fingerprint
-from outfold.inputs.local_fingerprint import Outline
+from outfold.guards import hashing, local_fingerprint
+from outfold.guards.local_fingerprint import Outline
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header
 from outfold.spec.sources import Source

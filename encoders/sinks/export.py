@@ -6,10 +6,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from outfold.core import limits
-from outfold.engine.differences import collect_in_pieces
-from outfold.rates.rates import Rates
 from outfold.serving import export_file
 from outfold.serving.header import Header
+from outfold.spark.engine.differences import collect_in_pieces
+from outfold.spark.rates.rates import Rates
 from outfold.storage.files import PathOrUri
 
 

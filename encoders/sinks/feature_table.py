@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
-from outfold.engine import engine_of
-from outfold.engine.columns import named
-from outfold.engine.differences import from_arrow
-from outfold.inputs import key_columns
 from outfold.serving.header import Header
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.columns import named
+from outfold.spark.engine.differences import from_arrow
+from outfold.spark.inputs import key_columns
 from outfold.spec import Tier
 from outfold.spec.plan import Aggregate, OutputColumn
 from outfold.storage.location import Location

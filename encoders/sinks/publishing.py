@@ -13,9 +13,9 @@ from sqlglot import exp
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.engine.differences import stream_arrow
-from outfold.serving.stored_rows import SERVED
 from outfold.sinks import sql
+from outfold.spark.engine.differences import stream_arrow
+from outfold.spark.serving.stored_rows import SERVED
 from outfold.storage import sql_names, warehouses
 from outfold.storage.location import Location
 from outfold.storage.sql_names import column, text

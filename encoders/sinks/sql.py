@@ -10,10 +10,10 @@ from sqlglot import exp
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import SPARK_DIALECTS, SQL_DIALECTS
 from outfold.serving import matching
-from outfold.serving.conforming import StoredTexts
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit
 from outfold.sinks import sql_bins, sql_keys, sql_lists, sql_timeline, sql_values
+from outfold.spark.serving.conforming import StoredTexts
 from outfold.spec import Tier
 from outfold.spec.plan import OutputColumn, Tally
 from outfold.storage import sql_names

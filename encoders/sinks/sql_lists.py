@@ -6,9 +6,9 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import SPARK_DIALECTS
-from outfold.inputs.list_columns import literally
 from outfold.serving.header import Header
 from outfold.sinks import sql_values
+from outfold.spark.inputs.list_columns import literally
 from outfold.spec import lists
 from outfold.spec.plan import OutputColumn
 from outfold.storage.sql_names import aliased, as_users, column, identifier, text, users_column

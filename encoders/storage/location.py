@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Union
 import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
-from outfold.engine import engine_of
-from outfold.engine.interface import NO_DELETION_VECTORS
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.interface import NO_DELETION_VECTORS
 from outfold.storage import files, patterns, row_files
 from outfold.storage.addresses import Address, for_every_engine, is_uri, on_databricks, refuse_secrets
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from outfold.engine import engine_of
+from outfold.spark.engine import engine_of
 from outfold.storage import row_files
 from outfold.storage.location import Location
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pyspark.sql import DataFrame
 
-from outfold.engine import engine_of
-from outfold.engine.interface import Contents
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.interface import Contents
 from outfold.storage import row_files
 from outfold.storage.location import Location
 

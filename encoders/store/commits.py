@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
-from outfold.engine import engine_of
-from outfold.engine.interface import NO_DELETION_VECTORS, Contents, LostRaceError, Precondition
-from outfold.serving import stored_rows
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.interface import NO_DELETION_VECTORS, Contents, LostRaceError, Precondition
+from outfold.spark.serving import stored_rows
 from outfold.storage.location import Location
 from outfold.store import upgrading
 from outfold.store.rewrites import PARTITIONS, Rewrite

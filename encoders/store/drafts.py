@@ -14,12 +14,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core import instants
-from outfold.engine.columns import stacked
-from outfold.rates.rates import Rates
-from outfold.serving import stored_rows
 from outfold.serving.header import Header
-from outfold.state.entries import SAMPLE
-from outfold.state.state import why_unmergeable
+from outfold.spark.engine.columns import stacked
+from outfold.spark.rates.rates import Rates
+from outfold.spark.serving import stored_rows
+from outfold.spark.state.entries import SAMPLE
+from outfold.spark.state.state import why_unmergeable
 from outfold.store import rewrites
 from outfold.store.rewrites import Rewrite
 from outfold.store.snapshot import Snapshot, as_state

@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from outfold.core import keys
 from outfold.core.errors import OutfoldError, suggestion
-from outfold.engine.columns import one_of, stacked
-from outfold.serving import conforming, stored_rows
 from outfold.serving.header import Header
+from outfold.spark.engine.columns import one_of, stacked
+from outfold.spark.serving import conforming, stored_rows
 from outfold.spec import Tier
 from outfold.storage.location import Location
 from outfold.store import commits, rewrites

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
-from outfold.engine.columns import stacked, text_literal
-from outfold.serving import stored_rows
 from outfold.serving.header import Header
+from outfold.spark.engine.columns import stacked, text_literal
+from outfold.spark.serving import stored_rows
 from outfold.store.snapshot import STATE, VersionText
 
 PARTITIONS = ("version", "kind")  # as in every format: a catalog does not survive a change of them

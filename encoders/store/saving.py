@@ -11,11 +11,11 @@ from pyspark.sql import functions as F
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.engine.columns import stacked
-from outfold.engine.differences import has_rows
-from outfold.rates.rates import Base
 from outfold.serving.header import Header
 from outfold.serving.levels import KEY, SUMS
+from outfold.spark.engine.columns import stacked
+from outfold.spark.engine.differences import has_rows
+from outfold.spark.rates.rates import Base
 from outfold.storage.location import Location
 from outfold.store import commits, promotion, rewrites
 from outfold.store.drafts import Draft

@@ -12,8 +12,8 @@ from pyspark.sql import functions as F
 from outfold.core.errors import OutfoldError, listed
 from outfold.formats import headers as earlier_headers
 from outfold.formats import state_rows as earlier_state
-from outfold.serving import stored_rows
 from outfold.serving.header import FORMAT, Header, refuse_newer
+from outfold.spark.serving import stored_rows
 from outfold.storage.location import Location
 from outfold.store import slips
 

@@ -7,11 +7,11 @@ from functools import partial
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from outfold.inputs.local_fingerprint import Sample
-from outfold.rates.rates import Base, Rates
+from outfold.guards.local_fingerprint import Sample
 from outfold.serving.header import Header, merged_sample
-from outfold.state.entries import SAMPLE, entries_of
-from outfold.state.state import State
+from outfold.spark.rates.rates import Base, Rates
+from outfold.spark.state.entries import SAMPLE, entries_of
+from outfold.spark.state.state import State
 from outfold.storage.location import Location
 from outfold.store import slips
 from outfold.store.snapshot import Snapshot

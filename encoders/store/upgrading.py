@@ -3,8 +3,8 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import stacked
-from outfold.serving import stored_rows
+from outfold.spark.engine.columns import stacked
+from outfold.spark.serving import stored_rows
 from outfold.store import drafts, rewrites
 from outfold.store.snapshot import Snapshot
 

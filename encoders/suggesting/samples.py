@@ -125,8 +125,8 @@ def _with_telltales(so_far: pa.Array | None, column: pa.Array, shapes: Sequence[
 def _draw_from_spark(df: Any, target: str, also_id: str | None) -> Sample:
     from pyspark.sql import functions as F
 
-    from outfold.engine.columns import col
-    from outfold.engine.differences import collect_arrow
+    from outfold.spark.engine.columns import col
+    from outfold.spark.engine.differences import collect_arrow
 
     refuse_repeated_names(df.columns)
     rows, size = df.count(), _size(len(df.columns))

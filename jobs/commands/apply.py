@@ -3,11 +3,11 @@
 from argparse import ArgumentParser
 
 from outfold import OutfoldError
-from outfold.engine.differences import has_rows
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say, step
+from outfold.spark.engine.differences import has_rows
 from outfold.storage.location import Location
 
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from outfold import OutfoldError, RateTable, monitor
 from outfold.core import instants
-from outfold.engine.differences import from_arrow
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
+from outfold.spark.engine.differences import from_arrow
 from outfold.storage.properties import read_properties
 
 HISTORY = pa.schema(

@@ -11,18 +11,18 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold import Spec
 from outfold.core.local_frames import LocalFrame
-from outfold.engine.workspace import Workspace
-from outfold.inputs.refusals import Outer, chosen_outer_folds
+from outfold.guards.refusals import Outer, chosen_outer_folds
 from outfold.jobs import flags, in_process, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log, say, step
 from outfold.nesting import nest_in_process
-from outfold.rates.nested_fits import compute_stamp, scan_and_nest
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.rates.nested_fits import compute_stamp, scan_and_nest
+from outfold.spark.scratch import workspace_for
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from outfold.storage.properties import read_properties
-from outfold.storage.scratch import workspace_for
 
 _STAMP = "outfold.nested.stamp"
 

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 from pyspark.errors import StreamingQueryException
 
 from outfold import Live, OutfoldError
-from outfold.engine import engine_of
 from outfold.jobs import flags
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say, step
+from outfold.spark.engine import engine_of
 from outfold.storage.location import Location
 
 _IN_A_BATCH = "64m"  # of the table's files, which bounds what the driver holds

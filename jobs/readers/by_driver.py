@@ -15,13 +15,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
-from outfold.engine import embedded, engine_of, staging
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_text, parquet_footers
 from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles, is_hidden
 from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.readers.parquet_footers import Group
+from outfold.spark.engine import embedded, engine_of, staging
 from outfold.storage import files as storage
 from outfold.storage import patterns
 from outfold.storage.location import Location

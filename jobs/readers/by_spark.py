@@ -14,13 +14,13 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
 from outfold import OutfoldError
-from outfold.engine.differences import error_condition
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_text, parquet_footers
 from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles, path_of
 from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.readers.parquet_footers import THREADS, Group
+from outfold.spark.engine.differences import error_condition
 from outfold.storage.location import Location
 
 _LONGEST_FOOTER = 8 * 2**20

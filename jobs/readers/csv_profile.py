@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import named
 from outfold.jobs.job import Csv
 from outfold.jobs.readers import csv_times, shapes
+from outfold.spark.engine.columns import named
 
 # For each of these, a profile holds a value that lacks the shape.
 _COMMON_SHAPES = {

@@ -5,8 +5,8 @@ import re
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine import timestamps
 from outfold.jobs.readers import shapes
+from outfold.spark.engine import timestamps
 
 _SPELLINGS = [f"{date}[ H:mm[:ss]]" for date in shapes.DATE_SPELLINGS]
 _SAMPLE = 5_000

@@ -7,11 +7,11 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
-from outfold.engine.differences import text_to_double
 from outfold.jobs.readers import shapes
 from outfold.jobs.readers.csv_layout import Layout
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
+from outfold.spark.engine.differences import text_to_double
 
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 _MAYBE_TOTAL = r"(?i)^\s*((grand |sub-?)?(total[es]?|sum(me|a)?)|gesamt(summe|ergebnis)?|totaal|all)( g.n.ral)?:?\s*$"

@@ -7,8 +7,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import col, named, own
-from outfold.engine.differences import beside_few, from_arrow
+from outfold.spark.engine.columns import col, named, own
+from outfold.spark.engine.differences import beside_few, from_arrow
 
 # The working columns that each reader adds: the URI of a row's file, and its place there, counted from 1.
 FILE, ROW = own("file"), own("row")

@@ -4,11 +4,11 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.engine.columns import col
 from outfold.jobs.readers import letter_case, partitions, stacking
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.readers.parquet_footers import Group
 from outfold.jobs.roles import Roles
+from outfold.spark.engine.columns import col
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from outfold import OutfoldError
-from outfold.engine import arrow_types
+from outfold.spark.engine import arrow_types
 from outfold.storage import files as storage
 from outfold.storage.addresses import Address
 

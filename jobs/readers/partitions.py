@@ -12,10 +12,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError
-from outfold.engine.columns import own
 from outfold.jobs.readers import csv_types, letter_case, origins, shapes
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles
+from outfold.spark.engine.columns import own
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LARGEST_INT = 2**31 - 1

@@ -16,13 +16,13 @@ from pyspark.sql import types as T
 
 from outfold.core import instants
 from outfold.core.names import refuse_collisions
-from outfold.engine import timestamps
-from outfold.engine.columns import col, own
 from outfold.jobs.readers import origins
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.readers.origins import FILE, ROW
 from outfold.jobs.roles import NumberedFile, Numbering, Roles
 from outfold.jobs.terminal import log
+from outfold.spark.engine import timestamps
+from outfold.spark.engine.columns import col, own
 from outfold.storage.row_files import ENDINGS
 
 _ENDING = "(?i)" + "|".join(ENDINGS.values())

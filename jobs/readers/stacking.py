@@ -11,11 +11,11 @@ from pyspark.sql import types as T
 from outfold import OutfoldError
 from outfold.core.errors import listed
 from outfold.core.keys import EXACT_DOUBLE
-from outfold.engine import timestamps
-from outfold.engine.columns import col, stacked
-from outfold.engine.differences import has_rows
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import log
+from outfold.spark.engine import timestamps
+from outfold.spark.engine.columns import col, stacked
+from outfold.spark.engine.differences import has_rows
 
 _NESTED = (T.StructType, T.ArrayType, T.MapType)
 _TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)

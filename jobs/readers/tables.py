@@ -8,11 +8,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold import OutfoldError
-from outfold.engine import engine_of
-from outfold.engine.columns import col
-from outfold.engine.differences import has_rows
 from outfold.jobs.readers import partitions
 from outfold.jobs.readers.listing import InputFiles
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.columns import col
+from outfold.spark.engine.differences import has_rows
 from outfold.storage import patterns
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location

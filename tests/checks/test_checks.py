@@ -15,8 +15,8 @@ from outfold.checks.report import Report
 from outfold.checks.reproducing import check_rates
 from outfold.checks.scoring import Holdout, rows_of
 from outfold.checks.sections import Check, Plot, Table
-from outfold.engine.differences import collect_arrow, from_arrow
-from outfold.engine.workspace import Workspace
+from outfold.spark.engine.differences import collect_arrow, from_arrow
+from outfold.spark.engine.workspace import Workspace
 from tests.frames import START, random_frame, random_rows
 
 SPEC = Spec(target="y", task="binary", id="id", features=["signal", "noise"], smoothing=3)

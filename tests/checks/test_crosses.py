@@ -11,7 +11,7 @@ from outfold import Spec, fit, tune
 from outfold.checks.crosses import adding, samples
 from outfold.checks.crosses.search import find_crosses
 from outfold.checks.scoring import Holdout, rows_of
-from outfold.inputs.local_rows import Input
+from outfold.spark.inputs.local_rows import Input
 from tests.frames import START
 
 SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}

@@ -14,7 +14,7 @@ import pandas as pd
 import pyspark
 from deltalake import DeltaTable
 
-from outfold.sessions.delta_jars import EXTENSIONS, package
+from outfold.spark.sessions.delta_jars import EXTENSIONS, package
 from tests.frames import NO_COMPILING
 
 ROOT = Path(__file__).parents[2]

@@ -5,8 +5,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from outfold import Spec, fit, nested
-from outfold.engine import joins
-from outfold.stats import buckets, running_sums
+from outfold.spark.engine import joins
+from outfold.spark.stats import buckets, running_sums
 from tests.frames import assert_close, plan, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import CHILD, spec_of

@@ -6,10 +6,10 @@ import pytest
 import xxhash
 
 from outfold import Spec, fit, nested
-from outfold.engine import broadcasts
-from outfold.engine.columns import col
-from outfold.engine.workspace import MB
-from outfold.stats import buckets
+from outfold.spark.engine import broadcasts
+from outfold.spark.engine.columns import col
+from outfold.spark.engine.workspace import MB
+from outfold.spark.stats import buckets
 from tests.frames import column, frame, plan, table
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["a", "b", "c"], "smoothing": 1}

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from outfold import OutfoldError
-from outfold.engine.differences import is_connect
+from outfold.spark.engine.differences import is_connect
 from tests.deployments.processes import run
 
 
@@ -31,7 +31,7 @@ def test_a_second_client_is_refused_and_nobody_can_take_the_port(spark):
 
 @pytest.mark.embedded_only
 def test_a_server_that_accepted_a_second_client_while_starting_is_not_used(monkeypatch):
-    from outfold.engine import private_server
+    from outfold.spark.engine import private_server
 
     clients, connect = [], private_server.grpc.insecure_channel
 

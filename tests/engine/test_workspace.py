@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from outfold.engine.workspace import MB, largest_budget
+from outfold.spark.engine.workspace import MB, largest_budget
 
 
 @pytest.mark.parametrize(("limit", "megabytes"), [(None, 768), ("1g", 768), ("400m", 300), ("8g", 2_048), ("0", 2_048)])

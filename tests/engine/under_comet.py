@@ -4,8 +4,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable, Spec, fit
-from outfold.engine.assertions import failing_where
-from outfold.inputs.stability import CHANGED, refusing_changes
+from outfold.spark.engine.assertions import failing_where
+from outfold.spark.inputs.stability import CHANGED, refusing_changes
 from tests.frames import assert_close, plan, table
 
 pytestmark = pytest.mark.defaults

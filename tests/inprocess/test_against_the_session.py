@@ -10,9 +10,9 @@ import pytest
 
 import outfold
 from outfold import OutfoldError, RateTable, Spec
-from outfold.engine import engine_of
 from outfold.jobs import in_process
 from outfold.serving.levels import KEY
+from outfold.spark.engine import engine_of
 from tests.frames import assert_close, day, frame_with_more_labels, rows_with_more_labels, table
 from tests.inprocess.drawn_specs import with_lists
 from tests.specs import CHILD, EVERY

@@ -13,7 +13,7 @@ import pytest
 
 import outfold
 from outfold import OutfoldError, Spec
-from outfold.inprocess import work
+from outfold.local import work
 
 SPEC = Spec(target="y", task="binary", id="id", features=["k", {"columns": ["k", "j"]}], smoothing=2)
 IN_TIME = SPEC.replace(scheme={"kind": "as_of", "time": "t", "delay": "1h", "window": "9h", "refresh": "0s"})

@@ -9,9 +9,9 @@ import pytest
 
 import outfold
 from outfold.core import instants
-from outfold.inprocess import items
-from outfold.inprocess.columns import NO_TIME, Column
-from outfold.inprocess.levels import Levels
+from outfold.local import items
+from outfold.local.columns import NO_TIME, Column
+from outfold.local.levels import Levels
 
 NAN = float("nan")
 TWO_DICTIONARIES = pa.chunked_array([pa.array(each).dictionary_encode() for each in (["a", None], ["b", "a"])])

@@ -10,7 +10,7 @@ import pytest
 
 import outfold
 from outfold import Spec
-from outfold.engine import engine_of
+from outfold.spark.engine import engine_of
 from tests.activity_oracle import ActivityOracle
 from tests.frames import assert_close, rows_with_more_labels, table
 from tests.inprocess.drawn_specs import drawn_spec, with_lists

@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from outfold import Spec, audit, fit, nested
-from outfold.engine.differences import from_arrow
-from outfold.inputs.copies import first_copies
+from outfold.guards.copies import first_copies
+from outfold.spark.engine.differences import from_arrow
 
 SPEC = Spec(target="y", task="binary", features="shop", smoothing=1)
 RANDOM = np.random.default_rng(0)

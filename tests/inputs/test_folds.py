@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from outfold import LeakWarning, OutfoldError, Spec, fit
 from outfold.core import keys
-from outfold.inputs.folds import hashed
+from outfold.spark.inputs.folds import hashed
 from tests.frames import column, frame, table
 from tests.oracle import bits, hash_fold
 

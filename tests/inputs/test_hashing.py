@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from xxhash import xxh64_intdigest
 
-from outfold.inputs import hashing
+from outfold.guards import hashing
 
 
 @pytest.mark.parametrize("lengths", [range(70), [13] * 5, [0]], ids=["every length", "one length", "empty"])

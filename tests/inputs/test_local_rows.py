@@ -13,7 +13,7 @@ import pytest
 
 from outfold import OutfoldError, Spec, audit, fit, monitor, nested, tune, update
 from outfold.core.arrays import as_array
-from outfold.engine import embedded
+from outfold.spark.engine import embedded
 from tests.frames import assert_close, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import spec_of

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError, Spec, fit
 from outfold.core import keys
-from outfold.inputs import key_columns
+from outfold.spark.inputs import key_columns
 from tests.frames import column, frame
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "smoothing": 1}

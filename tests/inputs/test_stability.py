@@ -4,8 +4,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable, Spec, fit, nested
-from outfold.engine import plans
-from outfold.engine.embedded import is_embedded
+from outfold.spark.engine import plans
+from outfold.spark.engine.embedded import is_embedded
 from tests.frames import column
 
 SPEC = Spec(target="y", task="binary", id="id", features=["m"], smoothing=1, outputs=["te", "n"])

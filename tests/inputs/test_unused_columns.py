@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from outfold import Spec, audit, fit, update
-from outfold.engine import embedded
+from outfold.spark.engine import embedded
 
 pytestmark = pytest.mark.usefixtures("spark")
 

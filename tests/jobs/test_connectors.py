@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from outfold import OutfoldError
-from outfold.sessions import connectors, hadoop, shaded_jars
-from outfold.sessions.delta_jars import PACKAGES
+from outfold.spark.sessions import connectors, hadoop, shaded_jars
+from outfold.spark.sessions.delta_jars import PACKAGES
 
 UNDECIDED = dict.fromkeys(["s3", "abfss", "gs"])
 JAR = b"the makers' jar"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from outfold.engine.releases import delta_package
-from outfold.sessions import delta_jars
-from outfold.sessions.delta_jars import PACKAGES
+from outfold.spark.engine.releases import delta_package
+from outfold.spark.sessions import delta_jars
+from outfold.spark.sessions.delta_jars import PACKAGES
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable, Spec, audit, fit, monitor, nested, update
-from outfold.engine.differences import collect_arrow
+from outfold.spark.engine.differences import collect_arrow
+from outfold.spark.stats import buckets, running_sums
 from outfold.spec import lists
-from outfold.stats import buckets, running_sums
 from tests.activity_oracle import ActivityOracle
 from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame, plan, rows_with_more_labels, table
 

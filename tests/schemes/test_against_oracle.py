@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import Spec, fit
-from outfold.stats import buckets
+from outfold.spark.stats import buckets
 from tests.frames import assert_close, column, day, frame, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import SPECS, spec_of

@@ -3,7 +3,7 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.formula import Formula
 from outfold.aggregates.sums import Sums, Visible
-from outfold.engine.arithmetic import SPARK
+from outfold.spark.engine.arithmetic import SPARK
 
 
 def test_a_chain_of_parents_holds_the_prior_once_and_passes_it_on_exactly(spark):

@@ -6,7 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import Spec, fit
-from outfold.engine.embedded import is_embedded
+from outfold.spark.engine.embedded import is_embedded
 from tests.frames import assert_close, column, day, frame, random_frame, random_rows, table
 from tests.oracle import Oracle
 

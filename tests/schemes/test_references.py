@@ -7,7 +7,7 @@ from category_encoders import CatBoostEncoder, LeaveOneOutEncoder
 from sklearn.preprocessing import TargetEncoder
 
 from outfold import Spec, fit, nested
-from outfold.engine.differences import collect_arrow
+from outfold.spark.engine.differences import collect_arrow
 
 SKLEARN = {"binary": "binary", "regression": "continuous", "multiclass": "multiclass"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from outfold import OutfoldError, Spec, fit, update
 from outfold.core import instants
-from outfold.schemes import scheme_of, stray_rows
+from outfold.spark.schemes import scheme_of, stray_rows
 from outfold.spec.plan import Plan
 from tests.frames import day, frame
 

@@ -10,8 +10,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit, nested
-from outfold.engine.differences import collect_arrow
-from outfold.stats import buckets, narrowing, running_sums
+from outfold.spark.engine.differences import collect_arrow
+from outfold.spark.stats import buckets, narrowing, running_sums
 from tests.frames import (
     START,
     assert_close,

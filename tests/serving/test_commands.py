@@ -9,8 +9,8 @@ import pytest
 from deltalake import DeltaTable
 
 from outfold import Lookup, Spec, fit
-from outfold.engine import engine_of
 from outfold.jobs import cli
+from outfold.spark.engine import engine_of
 from outfold.storage.location import Location
 
 NEW = pd.DataFrame({"id": [0, 1, 2], "shop": ["a|b", "c", "new"], "state": ["NY", "NY", "TX"]})

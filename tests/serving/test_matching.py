@@ -16,7 +16,7 @@ from psycopg.rows import dict_row
 from pyspark.sql import functions as F
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit
-from outfold.serving import conforming
+from outfold.spark.serving import conforming
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres

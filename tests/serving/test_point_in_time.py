@@ -7,7 +7,7 @@ import sqlglot
 from psycopg.rows import dict_row
 
 from outfold import OutfoldError, RateTable, Spec, fit
-from outfold.engine.differences import collect_arrow
+from outfold.spark.engine.differences import collect_arrow
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, day, table

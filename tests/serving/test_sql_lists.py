@@ -6,7 +6,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from outfold import OutfoldError, RateTable, Spec, fit
-from outfold.engine.differences import from_arrow
+from outfold.spark.engine.differences import from_arrow
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, table

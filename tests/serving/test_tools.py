@@ -12,7 +12,7 @@ import pytest
 from deltalake import DeltaTable
 
 from outfold import RateTable, Spec, fit
-from outfold.engine.differences import collect_arrow
+from outfold.spark.engine.differences import collect_arrow
 from tests.deployments.processes import ROOT, run
 from tests.frames import assert_close, day, frame_with_more_labels, table
 from tests.serving.daily import FIRST_DAY, LAG, ROWS, SCHEME, daily_versions

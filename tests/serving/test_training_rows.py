@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit, update
-from outfold.engine.differences import collect_arrow, from_arrow
 from outfold.serving.header import SourceFacts
+from outfold.spark.engine.differences import collect_arrow, from_arrow
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame({"id": range(200), "shop": RANDOM.choice(["a", "b", "é"], 200), "y": RANDOM.integers(0, 2, 200)})

@@ -11,7 +11,7 @@ from deltalake import DeltaTable
 from sqlglot import exp
 
 from outfold import RateTable, Spec, fit
-from outfold.engine.differences import collect_arrow, from_arrow
+from outfold.spark.engine.differences import collect_arrow, from_arrow
 from tests.frames import ODD_TEXT, assert_close, day, random_rows, table
 from tests.serving.daily import FIRST_DAY, LAG, LAST_DAY, daily_versions
 from tests.warehouses.emulators import run_in_googlesql

@@ -14,9 +14,9 @@ from outfold.checks.scoring import Scored, rows_of
 from outfold.checks.sections import Check, Plot, Table
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
-from outfold.engine.columns import ROW_POSITION, col
-from outfold.engine.workspace import Workspace
-from outfold.inputs.rows import Rows
+from outfold.spark.engine.columns import ROW_POSITION, col
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.rows import Rows
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 

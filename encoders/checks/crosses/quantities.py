@@ -6,7 +6,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import types as T
 
-from outfold.engine.columns import PREFIX, col
+from outfold.spark.engine.columns import PREFIX, col
 from outfold.spec.plan import Plan
 
 _MOST_READ = 100

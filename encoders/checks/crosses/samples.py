@@ -10,15 +10,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.checks.crosses import quantities
-from outfold.engine.columns import mean, named, total
-from outfold.engine.differences import collect_arrow, high_bits
-from outfold.inputs.folds import Folds, hashed
-from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows
-from outfold.schemes.cuts import Cuts
-from outfold.schemes.ordered import position_of
+from outfold.spark.engine.columns import mean, named, total
+from outfold.spark.engine.differences import collect_arrow, high_bits
+from outfold.spark.inputs.folds import Folds, hashed
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.schemes.cuts import Cuts
+from outfold.spark.schemes.ordered import position_of
+from outfold.spark.state.timeline import Timeline
 from outfold.spec.plan import Plan
-from outfold.state.timeline import Timeline
 
 _MOST_ROWS = 300_000  # shared among the responses
 _MOST_CELLS = 20_000_000

@@ -15,10 +15,10 @@ from pyspark.sql import functions as F
 from outfold.checks.leaks.samples import RowSample, labelled, level_hash
 from outfold.checks.leaks.statistics import CLOSE, statistics
 from outfold.checks.metrics import correlations
-from outfold.engine.columns import named
-from outfold.engine.differences import collect_arrow, from_arrow
-from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows
+from outfold.spark.engine.columns import named
+from outfold.spark.engine.differences import collect_arrow, from_arrow
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
 from outfold.spec.plan import Grouping
 
 _IN_PAIRS, _IN_TRIPLES = 40, 12  # how many of the categories are crossed

@@ -9,11 +9,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from outfold.engine.columns import col, named
-from outfold.engine.differences import collect_arrow, text_to_double
-from outfold.inputs import time_columns
-from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows
+from outfold.spark.engine.columns import col, named
+from outfold.spark.engine.differences import collect_arrow, text_to_double
+from outfold.spark.inputs import time_columns
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
 from outfold.spec.plan import Grouping
 
 READABLE = (T.NumericType, T.BooleanType, T.StringType, T.CharType, T.VarcharType, *time_columns.TYPES)

@@ -13,10 +13,10 @@ from outfold.checks.leaks import level_means, predicting, running_means, samples
 from outfold.checks.leaks.samples import RowSample
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import listed
-from outfold.engine.columns import PREFIX, col
-from outfold.inputs import time_columns
-from outfold.inputs.labels import Labels
-from outfold.inputs.rows import Rows
+from outfold.spark.engine.columns import PREFIX, col
+from outfold.spark.inputs import time_columns
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
 from outfold.spec.plan import Grouping
 from outfold.spec.sources import Source
 

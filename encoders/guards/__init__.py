@@ -1,0 +1,1 @@
+"""The rules by which both engines refuse rows, and know rows again."""

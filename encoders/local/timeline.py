@@ -1,0 +1,153 @@
+"""When each row's label counts under `as_of`. All times are microseconds since 1970."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import duration
+from outfold.guards import refusals
+from outfold.local import decay
+from outfold.local.columns import NO_TIME
+from outfold.local.labels import Labels
+from outfold.local.rows import Rows
+from outfold.local.running import Events, Ranking, Spans
+from outfold.spec.plan import Tally
+from outfold.spec.sources import Source
+
+
+class Clock:
+    """The rows in the order of their times, and the events that they make, as each row's cut sees them."""
+
+    def __init__(self, by_time: Ranking, cuts: np.ndarray) -> None:
+        self.by_time, self._by_cut = by_time, Ranking(by_time.rows, cuts)
+        self._after: dict[int, Events] = {}
+
+    @classmethod
+    def of(cls, rows: Rows, cut: int) -> "Clock":
+        by_time = Ranking.by(rows.sequence)
+        return cls(by_time, row_cuts(rows, by_time.positions, cut))
+
+    def events(self, waits: np.ndarray | int) -> Events:
+        """So long after each row's time. Equal waits for all rows give the very same events, which are placed once."""
+        if isinstance(waits, np.ndarray):
+            if waits.min() < waits.max():
+                return self._by_cut.events(self.by_time.positions + waits.take(self.by_time.rows))
+            waits = int(waits[0])
+        if waits not in self._after:
+            self._after[waits] = self._by_cut.events(self.by_time.positions + waits)
+        return self._after[waits]
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Of one source."""
+
+    labels: Labels
+    time: np.ndarray
+    arrived: np.ndarray | None  # the label times
+    awaited: "Timeline | None"  # the target whose label ends a row's count
+
+    @classmethod
+    def of(cls, rows: Rows, source: Source) -> "Timeline":
+        arrived = rows.positions[source.label_time] if source.label_time else None
+        awaited = cls.of(rows, source.awaits) if source.awaits else None
+        return cls(rows.labels[source], rows.sequence, arrived, awaited)
+
+    @property
+    def delay(self) -> int:
+        return duration(self.labels.source.delay)
+
+    @property
+    def wait(self) -> np.ndarray | int:
+        """How long after its time each row's label became known, if it has one."""
+        if self.arrived is None:
+            return self.delay
+        if_absent = self.delay if self.labels.source.delay else NO_TIME
+        return np.where(self.arrived == NO_TIME, if_absent, np.maximum(self.arrived - self.time, self.delay))
+
+    def is_known_at(self, cut: int) -> np.ndarray:
+        return (self.time + self.wait < cut) & self.labels.has_label
+
+    def at_cut(self, tally: Tally, cut: int) -> Labels:
+        """The labels as the rate table sees them."""
+        labels, age = self.labels, cut - self.time
+        counts = self.wait < age
+        if labels.source.provisional is not None:
+            labels = labels.provisional(where=~counts)
+            counts = self.delay < age
+        stay = self._stay(tally)
+        if stay is not None:
+            counts &= stay >= age
+        labels = labels.scaled(counts)
+        if not tally.horizon.half_life:
+            return labels
+        newest = int(self.time.max(where=labels.weight > 0, initial=self.time.min()))
+        return labels.scaled(decay.fading(self.time, newest, cut, duration(tally.horizon.half_life)))
+
+    def spans(self, tallies: Sequence[Tally], clock: Clock) -> dict[Tally, list[Spans]]:
+        """For each of the source's tallies, the spans of the labels, and then those of the provisional ones."""
+        labels, wait = self.labels, self.wait
+        became_known = clock.events(wait)
+        has_provisional = labels.source.provisional is not None
+
+        most_measured = max(tallies, key=lambda tally: bool(tally.horizon.half_life))  # which has `rows` as well
+        measures = labels.measures(most_measured)
+        stand_ins = labels.provisional(where=labels.has_label).measures(most_measured) if has_provisional else {}
+
+        spans = {}
+        for tally in tallies:
+            stay = self._stay(tally)
+            ended = None if stay is None else clock.events(_either(np.maximum, wait, stay))
+            spans[tally] = [Spans(measures, became_known, ended)]
+            if has_provisional:
+                replaced = became_known if stay is None else clock.events(_either(np.minimum, wait, stay))
+                spans[tally].append(Spans(stand_ins, clock.events(self.delay), replaced))
+        return spans
+
+    def _stay(self, tally: Tally) -> np.ndarray | int | None:
+        """How long after its time each row stops counting, unless none ever does."""
+        window = duration(tally.horizon.window)
+        if self.awaited is None:
+            return self.delay + window if window else None
+        until_known = np.where(self.awaited.labels.has_label, self.awaited.wait, NO_TIME)
+        return np.minimum(until_known, window) if window else until_known
+
+    def refuse_one_known_class(self) -> None:
+        """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
+        labels = self.labels
+        if labels.source.delay or labels.source.task == "regression":
+            return
+        has_label = labels.has_label
+        if _differ(labels, has_label) and not _differ(labels, has_label & (self.wait != NO_TIME)):
+            raise OutfoldError(refusals.one_known_class(labels.source))
+
+    def refuse_one_late_class(self) -> None:
+        """For a target that `pending` awaits: if only chargebacks come late, a row that still waits is one."""
+        labels, source = self.labels, self.labels.source
+        if not (source.delay and source.label_time) or source.task == "regression":
+            return
+        is_late = labels.has_label & (self.wait > self.delay)
+        is_telling = is_late.sum() >= refusals.TELLING_LATE_LABELS
+        if is_telling and _differ(labels, labels.has_label) and not _differ(labels, is_late):
+            raise OutfoldError(refusals.one_late_class(source))
+
+
+def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
+    """The latest refresh that has reached a row at each of these times. None lies past the rate table's cut."""
+    scheme = rows.plan.spec.scheme
+    cuts = times - duration(getattr(scheme, "lag", None))
+    refresh = duration(getattr(scheme, "refresh", None))
+    if refresh:
+        cuts = cuts // refresh * refresh
+    return np.minimum(cuts, cut, out=cuts)
+
+
+def _either(choose: np.ufunc, one: np.ndarray | int, other: np.ndarray | int) -> np.ndarray | int:
+    chosen = choose(one, other)
+    return chosen if chosen.ndim else int(chosen)
+
+
+def _differ(labels: Labels, among: np.ndarray) -> bool:
+    return bool(among.any()) and any(np.ptp(y[among]) > 0 for y in labels.y)

@@ -1,0 +1,163 @@
+"""Calls that differ between Spark 3.5 and Spark 4, or between classic Spark, Spark Connect and the embedded engine.
+
+Each asks what the installed client can do, and not for its version, because vendors backport freely.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from outfold.spark.engine import staging
+from outfold.spark.engine.embedded import is_embedded
+
+SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
+_ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
+_NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
+
+
+def is_connect(held: SparkSession | DataFrame) -> bool:
+    return type(held).__module__.startswith("pyspark.sql.connect")
+
+
+def is_spark_connect(held: SparkSession | DataFrame) -> bool:
+    """The embedded engine is reached through Connect too, but shares none of the limits of Spark's server."""
+    return is_connect(held) and not is_embedded(held)
+
+
+def is_dataframe(value: Any) -> bool:
+    """Before Spark 4, a Connect DataFrame is no instance of `pyspark.sql.DataFrame`."""
+    return isinstance(value, DataFrame) or (is_connect(value) and type(value).__name__ == "DataFrame")
+
+
+def setting(spark: SparkSession, key: str) -> str | None:
+    """None where it is not set, or where the platform hides it, as Databricks serverless does with most keys."""
+    with suppress(PySparkException):
+        return spark.conf.get(key, None)
+    return None
+
+
+def error_condition(error: PySparkException) -> str:
+    """The error's name without its subcondition, such as `PATH_NOT_FOUND`, or an empty text."""
+    name = error.getCondition() if hasattr(error, "getCondition") else error.getErrorClass()
+    if not name and str(error).startswith("["):  # Connect 3.5 sends the name only within the message
+        name = str(error)[1:].partition("]")[0]
+    return (name or "").partition(".")[0]
+
+
+def grpc_details(error: Exception) -> str | None:
+    """The text of a bare gRPC error, which a gateway in front of a Connect server may send."""
+    found = re.search(r'^\tdetails = "(.+)"$', str(error), re.MULTILINE)
+    return found[1] if found else None
+
+
+def lacks_replace_table(error: PySparkException) -> bool:
+    """From Spark 3.5.6 on, Delta 3.3.2 and older refuse REPLACE TABLE AS SELECT before writing (Delta issue 4671)."""
+    return "does not support truncate in batch mode" in str(error)
+
+
+def text_to_double(text: Column) -> Column:
+    """Null where the text is no number, whether ANSI mode is on or off."""
+    if hasattr(Column, "try_cast"):
+        return text.try_cast("double")
+    return F.when(text.rlike(_NUMBER), text.cast("double"))
+
+
+def position_in_array(array: Column, value: Column) -> Column:
+    """Counted from 1. Before Spark 4, Python's `array_position` takes only a constant."""
+    return F.call_function("array_position", array, value)
+
+
+def count_distinct_closely(df: DataFrame, value: Column) -> Column:
+    """An aggregate, right to within about 2% on Spark. The embedded engine's sketch has only one size."""
+    return F.approx_count_distinct(value, None if is_embedded(df) else 0.02)
+
+
+def high_bits(number: Column, count: int) -> Column:
+    """The top bits of a long, without a sign. The embedded engine's `shiftrightunsigned` goes through decimals."""
+    return F.shiftright(number, 64 - count).bitwiseAND(2**count - 1)
+
+
+def beside_few(rows: DataFrame, few: DataFrame, on: Column) -> DataFrame:
+    """A left join that holds only the `few` in memory. The order of its columns differs between engines."""
+    if is_embedded(rows):  # it takes no hint, and builds its hash table from the left side
+        return few.join(rows, on, how="right")
+    return rows.join(few.hint("broadcast"), on, how="left")
+
+
+def ratio(dividend: Column, divisor: Column) -> Column:
+    """Null where the divisor is 0. The embedded engine's `try_divide` takes no doubles."""
+    usable = divisor != 0  # the embedded engine at times raises on a null divisor that stands for a 0
+    return F.when(usable, dividend / F.when(usable, divisor).otherwise(1.0))
+
+
+def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> list[Any] | None:
+    """For each share, about the least value that so many of the values are at or below. None if all are null."""
+    values = df.select(value.alias("value"))
+    if not is_embedded(df):
+        return values.agg(F.percentile_approx("value", [*shares])).collect()[0][0]
+    # Its `percentile_approx` takes no list, and gives numbers that lie between the values.
+    exact = [F.expr(f"percentile_disc({share}) WITHIN GROUP (ORDER BY value)") for share in shares]
+    quantiles = F.array(*exact).cast(T.ArrayType(values.schema["value"].dataType))
+    [(found,)] = values.agg(quantiles).collect()
+    return None if found[0] is None else found
+
+
+def has_rows(df: DataFrame) -> bool:
+    """Connect's `isEmpty` is cached for good, and so would keep the frame and its staged files."""
+    return bool(df.select(F.lit(1)).take(1))
+
+
+def collect_arrow(df: DataFrame) -> pa.Table:
+    """All the rows of a frame, whose size the caller has bounded."""
+    if SPEAKS_ARROW:
+        return df.toArrow()
+    return pa.Table.from_pylist([row.asDict(recursive=True) for row in df.collect()], to_arrow_schema(df.schema))
+
+
+def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.Table]:
+    """All of about so many `rows`, each piece with those that hash alike in one column."""
+    pieces = rows // _ROWS_AT_A_TIME + 1
+    return (collect_arrow(df.where(F.pmod(F.xxhash64(spread_by), F.lit(pieces)) == at)) for at in range(pieces))
+
+
+@contextmanager
+def stream_arrow(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.RecordBatchReader]:
+    """The same as a stream, of which only a small part is in memory at a time."""
+    if is_embedded(df):
+        with staging.streamed(df) as batches:
+            yield batches
+        return
+    with ThreadPoolExecutor(1) as collector:
+        pieces = _one_ahead(collect_in_pieces(df, rows, spread_by), collector)
+        first = next(pieces)
+        schema, tables = first.schema, chain([first], pieces)
+        del first
+        yield pa.RecordBatchReader.from_batches(schema, chain.from_iterable(each.to_batches() for each in tables))
+
+
+def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Iterator[pa.Table]:
+    """Spark works on the next piece while the consumer works on this one."""
+    coming = collector.submit(next, pieces, None)
+    while (piece := coming.result()) is not None:
+        coming = collector.submit(next, pieces, None)
+        yield piece
+
+
+def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A small table that the driver holds, as a frame that needs no Python on the executors."""
+    if SPEAKS_ARROW:
+        return spark.createDataFrame(table)
+    rows = json.dumps(table.to_pylist(), default=lambda instant: instant.isoformat())
+    parsed = F.from_json(F.lit(rows), T.ArrayType(from_arrow_schema(table.schema)), {"mode": "FAILFAST"})
+    return spark.range(0, 1, 1, 1).select(F.inline(parsed))

@@ -1,0 +1,118 @@
+"""A column of lists as Spark expressions. `spec/lists.py` has the same rules in plain Python."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError
+from outfold.guards import refusals
+from outfold.spark.engine import row_by_row
+from outfold.spark.engine.columns import col, own, total
+from outfold.spark.inputs import key_columns, level_columns
+from outfold.spark.inputs.validation import Fault
+from outfold.spec import lists
+from outfold.spec.plan import Plan
+
+IS_FIRST_ITEM = own("is_first_item")  # true on one of the rows that a row is exploded into
+SHORT = 24  # the most items of a list that is worth taking place by place
+
+_ITEMS, _ITEM, _PLACE = own("items"), own("item"), own("item_place")
+_ITEM_TYPES = (T.StringType, T.NullType, T.IntegralType, T.BooleanType, T.DateType)
+_BETWEEN_ELEMENTS = "\x1f"
+
+
+def is_array(field: T.StructField) -> bool:
+    return isinstance(field.dataType, T.ArrayType)
+
+
+def item_kind(field: T.StructField) -> str:
+    """The kind that a version's header records."""
+    if isinstance(field.dataType, T.ArrayType):
+        return key_columns.kind(T.StructField(field.name, field.dataType.elementType))
+    return "text"
+
+
+def as_text(field: T.StructField) -> Column:
+    """An array as one text, to be hashed."""
+    return F.array_join(as_given(field), _BETWEEN_ELEMENTS)
+
+
+def items(field: T.StructField, plan: Plan) -> Column:
+    """An array of the row's distinct items, which is empty or null for the null level."""
+    return _distinct(_texts(field, plan))
+
+
+def with_items(df: DataFrame, name: str, plan: Plan, as_name: str, longest: int | None = None) -> DataFrame:
+    """With the `items` of one column. A guess at its `longest` list bears only on speed."""
+    field = df.schema[name]
+    if not (longest and longest <= SHORT and row_by_row.runs(df)):
+        return df.withColumn(as_name, items(field, plan))
+    # Spark makes a hash set for each row. Most short lists need none, and comparing their texts is quicker.
+    texts = F.col(as_name)
+    by_place = [F.get(texts, place) for place in range(longest)]
+    is_item = [~text.isin(F.lit(""), *by_place[:place]) for place, text in enumerate(by_place)]
+    are_all_items = total(F.when(each, 1).otherwise(0) for each in is_item) == F.size(texts)
+    with_texts = df.withColumn(as_name, _texts(field, plan))
+    return with_texts.withColumn(as_name, F.when(are_all_items, texts).otherwise(_distinct(texts)))
+
+
+def as_given(field: T.StructField) -> Column:
+    """An array of texts that determines the row's items, and is quicker to make."""
+    return col(field.name).cast("array<string>") if is_array(field) else F.array(key_columns.text(field))
+
+
+def exploded(df: DataFrame, name: str, plan: Plan, longest: int | None = None) -> DataFrame:
+    """A row for each item, which takes the list's place. Spark carries along only the columns that are read later."""
+    by_item = with_items(df, name, plan, _ITEMS, longest).select("*", F.posexplode_outer(_ITEMS).alias(_PLACE, _ITEM))
+    is_first = F.coalesce(F.col(_PLACE), F.lit(0)) == 0
+    others = [col(other) for other in df.columns if other != name]
+    return by_item.select(*others, F.col(_ITEM).alias(name), is_first.alias(IS_FIRST_ITEM))
+
+
+def without_items(df: DataFrame, name: str) -> DataFrame:
+    """As `exploded` gives each row's first item, for a step that does not read the item itself."""
+    return df.withColumns({name: F.lit(None).cast("string"), IS_FIRST_ITEM: F.lit(True)})
+
+
+def most_items(field: T.StructField, plan: Plan) -> Column:
+    """A bound on the row's items, which counts those that are repeated or empty."""
+    return F.size(_pieces(field, plan.lists[field.name]))
+
+
+def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
+    found = []
+    for name, split in plan.lists.items():
+        may_be_too_many = most_items(schema[name], plan) > lists.MOST_ITEMS
+        too_many = F.when(may_be_too_many, F.size(items(schema[name], plan)) > lists.MOST_ITEMS)
+        found.append(Fault("feature", name, too_many, lists.TOO_MANY))
+        if split == lists.ARRAY and not is_array(schema[name]):
+            found.append(Fault("feature", name, col(name).isNotNull(), refusals.NOT_A_LIST))
+        elif not is_array(schema[name]):
+            found += key_columns.inexact("feature", schema, [name])
+    return found
+
+
+def _distinct(texts: Column) -> Column:
+    return F.array_except(texts, F.array(F.lit(""), F.lit(None).cast("string")))
+
+
+def _texts(field: T.StructField, plan: Plan) -> Column:
+    pieces = _pieces(field, plan.lists[field.name])
+    return F.transform(pieces, lambda text: level_columns.normalized(text)) if field.name in plan.normalized else pieces
+
+
+def _pieces(field: T.StructField, split: str) -> Column:
+    """An array of texts."""
+    if isinstance(field.dataType, T.ArrayType):
+        if not isinstance(field.dataType.elementType, _ITEM_TYPES):
+            raise OutfoldError(refusals.no_items(field.name, field.dataType.simpleString()))
+        return as_given(field)
+    text = key_columns.text(field)
+    if split == lists.WORDS:
+        return F.split(text, f"[{literally(lists.WORD_BREAKS)}]+")
+    return F.transform(F.split(text, literally(split)), lambda piece: F.trim(piece))
+
+
+def literally(text: str) -> str:
+    """A pattern in which no character has a meaning of its own, on either engine."""
+    return "".join(f"\\x{{{ord(character):X}}}" for character in text)

@@ -1,0 +1,136 @@
+"""The input once it has been checked, with its keys and measures as expressions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.aggregates.measures import measures_of
+from outfold.core.bins import Edges
+from outfold.core.errors import OutfoldError, listed
+from outfold.guards.local_fingerprint import Outline
+from outfold.spark.engine import plans
+from outfold.spark.engine.arithmetic import SPARK
+from outfold.spark.engine.columns import ROW_POSITION, col
+from outfold.spark.inputs import fingerprint, level_columns, list_columns, time_columns
+from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.stability import CHANGED
+from outfold.spec import Spec
+from outfold.spec.plan import OutputColumn, Plan, Tally
+from outfold.spec.sources import Source
+
+# A local frame's row is hashed by so many low bits of its `ROW_POSITION`. In a copy of an earlier row they hold that
+# row's position, and its own stands above them.
+POSITION_BITS = 32
+
+
+@dataclass(frozen=True)
+class Rows:
+    df: DataFrame  # fails a query that finds other rows than the first pass did
+    plan: Plan
+    by_source: Mapping[str, Labels]
+    count: int
+    unguarded: DataFrame  # the frame without that check
+    files: str | None  # a digest of its files' names, as they were at the first pass
+    found: Mapping[str, Any] = field(default_factory=dict)  # whatever else the pass was asked to measure
+    given: DataFrame | None = None  # the caller's own frame, of which `unguarded` may be a kept copy
+    edges: Edges = field(default_factory=dict)
+    exploded: str | None = None  # a column of lists, in whose place each row of `df` holds one item
+    whole: DataFrame | None = None  # then the rows that those items are of
+    is_first_items: bool = False  # whether `df` then holds one row for each row, which stands for its first item
+
+    @property
+    def spec(self) -> Spec:
+        return self.plan.spec
+
+    def labels(self, source: Source) -> Labels:
+        return self.by_source[source.name]
+
+    @property
+    def columns(self) -> list[OutputColumn]:
+        """Those that the rows are to gain."""
+        return self.plan.columns({name: labels.classes for name, labels in self.by_source.items()})
+
+    def key(self, columns: Sequence[str]) -> Column:
+        if [*columns] == [ROW_POSITION]:
+            return col(ROW_POSITION).bitwiseAND(2**POSITION_BITS - 1).cast("string")
+        if whole := [name for name in columns if name in self.plan.lists and name != self.exploded]:
+            raise OutfoldError(f"{listed(whole)} holds lists, and this step takes one level a row. Leave it out.")
+        return level_columns.key(self.df.schema, columns, self.plan, self.edges)
+
+    def micros(self, column: str) -> Column:
+        """Of the scheme's time, or of a label time."""
+        return time_columns.micros(self.df.schema[column], self.spec.scheme.micros_per_unit)
+
+    def of_list(self, column: str | None) -> "Rows":
+        """A row for each item of this column's lists, or with None the rows themselves, for their part of the plan."""
+        plan = self.plan.of_list(column)
+        if column is None:
+            return replace(self, plan=plan)
+        items = list_columns.exploded(self.df, column, plan, self.longest_list(column))
+        return replace(self, df=items, plan=plan, exploded=column, whole=self.df)
+
+    def longest_list(self, column: str) -> int:
+        """No row of the first pass had more items."""
+        return max(self.found[measure_of_lists(column)] or 0, 1)
+
+    @property
+    def once_each(self) -> "Rows":
+        """Of items, one for each row: a row counts once in the prior, and in a parent."""
+        if self.exploded is None or self.whole is None:
+            return self
+        return replace(self, df=list_columns.without_items(self.whole, self.exploded), is_first_items=True)
+
+    def sample(self, fraction: float) -> DataFrame:
+        """Of `df`. Items are made only for the rows that are drawn."""
+        if self.exploded is None or self.whole is None or self.is_first_items:
+            return self.df.sample(fraction=fraction, seed=0)
+        return list_columns.exploded(self.whole.sample(fraction=fraction, seed=0), self.exploded, self.plan)
+
+    @property
+    def is_among(self) -> Column:
+        """In a frame that holds all the items: whether a row is one of these."""
+        return F.col(list_columns.IS_FIRST_ITEM) if self.is_first_items else F.lit(True)
+
+    @property
+    def id(self) -> tuple[str, ...]:
+        """The columns that a row's own hashes come from."""
+        return id_of(self.df, self.spec)
+
+    @property
+    def unit(self) -> tuple[str, ...]:
+        """The columns whose text is hashed into folds."""
+        return self.plan.unit or self.id
+
+    def measures(self, tally: Tally, y: Sequence[Column] | None = None) -> dict[str, Column]:
+        """What each row adds to its level, with its own label or with `y` in its place."""
+        labels = self.labels(tally.source)
+        return measures_of(SPARK, tally, y or labels.y, labels.unit_weight, labels.origin, labels.trials)
+
+    def remembered_as(self, source: Source) -> tuple[str, Outline | None]:
+        """The fingerprint and the outline by which a version remembers the rows, with one target's labels."""
+        as_sent = None if self.given is None else fingerprint.OUTLINES_AS_SENT.get(self.given)
+        if as_sent and source.name in as_sent:
+            return as_sent[source.name].fingerprint, as_sent[source.name]
+        return self.labels(source).fingerprint, self.labels(source).outline
+
+    def refuse_changed(self) -> None:
+        """If the frame reads other files by now, read it again, and refuse it unless the rows are the same."""
+        if plans.list_files(self.unguarded) == self.files:
+            return
+        targets, schema = self.plan.witnesses, self.unguarded.schema
+        now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
+        if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:
+            raise OutfoldError(CHANGED)
+
+
+def measure_of_lists(column: str) -> str:
+    """Its name in `Rows.found`."""
+    return f"items_{column.encode().hex()}"
+
+
+def id_of(df: DataFrame, spec: Spec) -> tuple[str, ...]:
+    """A row's position says nothing of which row it is in another batch, so it serves for hashing alone."""
+    return spec.id or ((ROW_POSITION,) if ROW_POSITION in df.columns else ())

@@ -1,0 +1,54 @@
+"""Time columns as microseconds since 1970, whatever Spark's time zone is."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import DAY
+from outfold.guards import refusals
+from outfold.spark.engine.columns import col
+from outfold.spark.engine.timestamps import iso_micros, wall_clock_micros
+from outfold.spark.inputs.validation import Fault
+
+TYPES = (T.TimestampType, T.TimestampNTZType, T.DateType)
+
+# pandas types a column of nothing but NaN so. It holds no times, and any number in it is `unreadable`.
+_FLOATS = (T.FloatType, T.DoubleType)
+
+
+def is_time(schema: T.StructType, name: str | None, unit: int | None = None) -> bool:
+    """Whether there is such a column, and `micros` can read it."""
+    readable = (T.StringType, *TYPES, T.NumericType) if unit else (T.StringType, *TYPES)
+    return any(field.name == name and isinstance(field.dataType, readable) for field in schema)
+
+
+def micros(field: T.StructField, unit: int | None = None) -> Column:
+    """A number counts in the `unit`, which is so many microseconds."""
+    column, kind = col(field.name), field.dataType
+    if unit and isinstance(kind, T.NumericType):
+        roughly = column.cast("double") * float(unit)
+        exactly = column.cast("long") * unit if isinstance(kind, T.IntegralType) else F.rint(roughly).cast("long")
+        return F.when(F.abs(roughly) < float(refusals.LATEST_TIME), exactly)  # NaN is above every number
+    if isinstance(kind, T.TimestampType):
+        return F.unix_micros(column)
+    if isinstance(kind, T.TimestampNTZType):
+        return wall_clock_micros(column)
+    if isinstance(kind, T.DateType):
+        return F.unix_date(column).cast("long") * DAY
+    if isinstance(kind, T.StringType | T.NullType):
+        return iso_micros(column.cast("string"))
+    if isinstance(kind, _FLOATS):
+        return F.lit(None).cast("long")
+    raise OutfoldError(refusals.not_times(field.name, kind.simpleString()))
+
+
+def unreadable(role: str, field: T.StructField, unit: int | None = None) -> Fault:
+    if unit and isinstance(field.dataType, T.NumericType):
+        is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name).cast("double"))
+        return Fault(role, field.name, is_number & micros(field, unit).isNull(), refusals.OUT_OF_RANGE)
+    if isinstance(field.dataType, _FLOATS):
+        is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name))
+        return Fault(role, field.name, is_number, refusals.NUMBER_FOR_TIME)
+    where = col(field.name).isNotNull() & micros(field).isNull()
+    return Fault(role, field.name, where, refusals.NOT_ISO)

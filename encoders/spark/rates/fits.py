@@ -1,0 +1,97 @@
+"""A fit of a Spark frame, for the verbs and the checks, which have checked the columns and may share a workspace."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+
+from outfold.core.bins import Edges
+from outfold.core.instants import Instant
+from outfold.spark.engine import engine_of
+from outfold.spark.engine.workspace import MB, Workspace
+from outfold.spark.inputs.checking import check_columns, plan_for, refuse_taken_names
+from outfold.spark.inputs.folds import refuse_other_count
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.inputs.stability import held_steady, refusing_changes
+from outfold.spark.rates import build
+from outfold.spark.rates.rates import Rates
+from outfold.spark.schemes import scheme_of
+from outfold.spark.schemes.interface import Encoding
+from outfold.spark.schemes.training import encoded
+from outfold.spark.scratch import workspace_for
+from outfold.spec import Spec
+from outfold.storage.location import Where
+
+
+class FrameFit(NamedTuple):
+    rows: Rows
+    encoding: Encoding
+    train: DataFrame
+    asked_cut: int | None
+    workspace: Workspace
+
+    @classmethod
+    def of(
+        cls, df: DataFrame, spec: Spec, as_of: Instant | None, broadcast_mb: float | None, scratch: Where | None
+    ) -> "FrameFit":
+        """For `fit` itself, with the checks of the columns, the markers and a workspace of its own."""
+        plan = check_columns(df, spec)
+        refuse_taken_names(df, plan, plan.markers)
+        cut = spec.scheme.parse_cut(as_of)
+        workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
+        with workspace.released_on_failure():
+            fitting = fit_frame(df, spec, cut, workspace, with_markers=True)
+            refuse_other_count(fitting.rows)
+        return fitting
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.rows.columns]
+
+    @property
+    def fold_count(self) -> int:
+        return self.encoding.folds
+
+    def build_train(self) -> DataFrame:
+        self.rows.refuse_changed()
+        return self.train
+
+    def build_rates(self) -> Rates:
+        self.rows.refuse_changed()
+        with refusing_changes():
+            return rates_of(self.rows, self.encoding, self.asked_cut, self.workspace)
+
+    def explain(self) -> list[str]:
+        budget = engine_of(self.train).describe_budget(self.workspace.budget / MB)
+        return [budget, *self.workspace.steps]
+
+    def close(self) -> None:
+        self.workspace.close()
+
+
+def fit_frame(
+    df: DataFrame,
+    spec: Spec,
+    cut: int | None,
+    workspace: Workspace,
+    with_markers: bool = False,
+    edges: Edges | None = None,
+) -> FrameFit:
+    """`edges` stand in for those that these rows would give."""
+    scheme = scheme_of(plan_for(df, spec))
+    with refusing_changes():
+        rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
+        if cut is None:
+            scheme.refuse_stray_cut(rows)
+        rows = replace(rows, edges={**rows.edges, **(edges or {})})
+        encoding = scheme.encode(rows, cut, workspace)
+    train = encoded(rows, encoding.visible, encoding.markers if with_markers else {})
+    return FrameFit(rows, encoding, train, cut, workspace)
+
+
+def rates_of(rows: Rows, encoding: Encoding, asked_cut: int | None, workspace: Workspace) -> Rates:
+    summed = None
+    if fitting := encoding.fitting:
+        summed = fitting.statistics, {name: by_split[-1] for name, by_split in fitting.m.items()}
+    cut = scheme_of(rows.plan).cut(rows, asked_cut)
+    return build.of_fit(rows, cut, asked_cut is not None, workspace, summed)

@@ -1,0 +1,68 @@
+"""One version of the rates, as a value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame, SparkSession
+
+from outfold.serving.header import Header
+from outfold.serving.training_rows import TrainingRows
+from outfold.spark.engine.columns import same_frame
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.local_rows import Input, is_local
+from outfold.spark.serving import applying
+from outfold.spark.state.state import State
+
+
+class Base(NamedTuple):
+    """The stored version that some rates were loaded or updated from."""
+
+    location: str
+    forgets: int  # how often levels had been forgotten there, when it was read
+    header: Header
+    segments: tuple[str, ...]
+
+
+class Changes(NamedTuple):
+    """What one `update` did, in rows."""
+
+    added: int
+    replaced: int
+    expired: int
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Rates:
+    header: Header
+    levels: DataFrame  # what is served
+    read_state: Callable[[], State]  # what an update adds to, whose frames are made only if it is needed
+    version: str | None = None  # the name that they were loaded by
+    base: Base | None = None
+    added: State | None = None  # by the updates since the base
+    ancestors: tuple[Header, ...] = ()  # the current versions that they, or an update of them, may replace
+    trained_on: DataFrame | None = None
+    refuse_changed: Callable[[], None] = _nothing  # raises if the rows behind `levels` have changed
+
+    @property
+    def spark(self) -> SparkSession:
+        return self.levels.sparkSession
+
+    def find_training_rows(self, given: Input) -> bool:
+        """Whether these are rows that the rates were fitted on, with the labels of any target."""
+        header, targets = self.header, self.header.plan.targets
+        if given.local is not None:
+            return any(TrainingRows.of(header, source).are_in(given.local) for source in targets)
+        if self.trained_on is not None and same_frame(given.df, self.trained_on):
+            return True
+        return any(applying.scan_for_training_rows(given.df, header, source) for source in targets)
+
+    def look_up(self, df: DataFrame, broadcast_mb: float | None = None) -> DataFrame:
+        """The rows with the encoded columns, for callers that know whether these are the training rows."""
+        workspace = Workspace.of(self.spark, broadcast_mb)
+        workspace.outlives_frames = not is_local(df)
+        return applying.apply(df, self.header, self.levels, workspace)

@@ -1,0 +1,119 @@
+"""`as_of`: a row sees the labels that were known strictly before its cut, and are still in the window."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.core.errors import OutfoldError
+from outfold.guards import refusals
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs import time_columns
+from outfold.spark.inputs.checking import KnownLabels, scan_and_check
+from outfold.spark.inputs.first_pass import Measure
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.inputs.validation import Fault
+from outfold.spark.schemes import point_in_time, stray_rows
+from outfold.spark.schemes.cuts import Cuts
+from outfold.spark.schemes.interface import Encoding, Scheme
+from outfold.spark.schemes.outer_folds import Nesting, Outer, role
+from outfold.spark.schemes.training import encoded
+from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spec import AsOf
+
+
+class AsOfScheme(Scheme[AsOf]):
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
+        time = time_columns.micros(df.schema[self.settings.time], self.settings.micros_per_unit)
+        extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
+        measures = extent | stray_rows.measures(time)
+        rows = scan_and_check(df, self.plan, faults=[*self._faults(df), *faults], measures=measures, known=known)
+        if known is None:
+            for source in rows.plan.targets:
+                _refuse_one_known_class(Timeline(rows, rows.plan.longest(source)))
+            for awaited in filter(None, (source.awaits for source in rows.plan.sources)):
+                _refuse_one_late_class(Timeline(rows, rows.plan.longest(awaited)))
+        return rows
+
+    def cut(self, rows: Rows, asked: int | None) -> int | None:
+        return rows.found["latest"] if asked is None else asked
+
+    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
+        stray_rows.refuse(rows, time_of(rows), earlier_cut)
+
+    def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
+        return Encoding(point_in_time.find_visible_sums(rows, cut, workspace), _labels_known(rows, cut))
+
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
+        """The folds walk forward: `valid` rows run from one cut to the next, each with the rates of its own cut.
+
+        With `freeze`, none of them sees past the first of the two.
+        """
+        cuts = refusals.rising_cuts(outer)
+        rows = self.scan_and_check(df)
+
+        def encode(fold: int, share: float) -> DataFrame:
+            time = time_of(rows)
+            start = cuts[fold]
+            end = cuts[fold + 1] if fold + 1 < len(cuts) else None
+            valid = time >= start
+            in_period = valid if end is None else valid & (time < end)
+            known = _labels_known(rows, start)
+            visible = point_in_time.find_visible_sums(rows, start if freeze else end, workspace)
+            is_kept = reduce(or_, known.values() or [~valid], in_period)
+            visible = visible._replace(frame=visible.frame.where(is_kept))
+            return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
+
+        return Nesting(rows, range(len(cuts)), encode)
+
+    def _faults(self, df: DataFrame) -> list[Fault]:
+        time, unit = self.settings.time, self.settings.micros_per_unit
+        micros = time_columns.micros(df.schema[time], unit)
+        faults = [
+            time_columns.unreadable("time", df.schema[time], unit),
+            Fault("time", time, micros.isNull(), refusals.NO_CUT),
+        ]
+        label_times = [source.label_time for source in self.plan.targets]
+        for label_time in dict.fromkeys(filter(None, label_times)):
+            early = time_columns.micros(df.schema[label_time], unit) < micros
+            faults.append(time_columns.unreadable("label_time", df.schema[label_time], unit))
+            faults.append(Fault("label_time", label_time, early, refusals.before(time)))
+        return faults
+
+
+def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
+    """Each target's marker."""
+    last, markers = Cuts.of(rows, cut).last, {}
+    for name, source in rows.plan.markers.items():
+        markers[name] = Timeline(rows, rows.plan.longest(source)).is_known_before(last)
+    return markers
+
+
+def _refuse_one_known_class(timeline: Timeline) -> None:
+    """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
+    source, y = timeline.tally.source, timeline.labels.y
+    if source.delay or source.task == "regression":
+        return
+    label = F.array(*y)
+    known = F.when(timeline.known.isNotNull(), label)
+    labelled = timeline.rows.df.where(y[0].isNotNull())
+    found = labelled.agg(F.min(known), F.max(known), F.min(label), F.max(label))
+    least_known, most_known, least, most = found.collect()[0]
+    if least_known == most_known and least != most:
+        raise OutfoldError(refusals.one_known_class(source))
+
+
+def _refuse_one_late_class(timeline: Timeline) -> None:
+    """If only chargebacks come after the delay, a row that is still pending then is a chargeback."""
+    source, y = timeline.tally.source, timeline.labels.y
+    if not (source.delay and source.label_time) or source.task == "regression":
+        return
+    label = F.array(*y)
+    late = F.when(timeline.known > timeline.matured, label)
+    labelled = timeline.rows.df.where(y[0].isNotNull())
+    found = labelled.agg(F.count(late), F.min(late), F.max(late), F.min(label), F.max(label))
+    late_labels, least_late, most_late, least, most = found.collect()[0]
+    if late_labels >= refusals.TELLING_LATE_LABELS and least_late == most_late and least != most:
+        raise OutfoldError(refusals.one_late_class(source))

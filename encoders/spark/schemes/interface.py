@@ -1,0 +1,71 @@
+"""The questions that every scheme answers about rows. `spec/schemes.py` has those that need no rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from pyspark.sql import Column, DataFrame
+
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.checking import KnownLabels, scan_and_check
+from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.inputs.validation import Fault
+from outfold.spark.schemes.cross_fitting import CrossFitting
+from outfold.spark.schemes.outer_folds import Nesting, Outer
+from outfold.spark.stats.visible import VisibleSums
+from outfold.spec import Spec
+from outfold.spec.plan import Plan
+from outfold.spec.schemes import SchemeSettings
+
+Settings = TypeVar("Settings", bound=SchemeSettings)
+
+
+class Encoding(NamedTuple):
+    """What a scheme makes of checked rows."""
+
+    visible: VisibleSums
+    markers: Mapping[str, Column] = {}  # by their names in the plan's `markers`
+    fitting: CrossFitting | None = None  # if the scheme has summed all the rows already, as serving needs them
+    folds: int = 0  # how many there are, if a row sees all but its own
+
+
+@dataclass(frozen=True)
+class Scheme(ABC, Generic[Settings]):
+    """A new scheme needs only `encode`. The other answers suit any scheme whose serving sees every labelled row."""
+
+    plan: Plan
+    settings: Settings
+
+    @property
+    def spec(self) -> Spec:
+        return self.plan.spec
+
+    def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
+        """Refuse the rows that the scheme cannot place, or that have one of the other `faults`.
+
+        `known` marks a batch that adds to an earlier fit, and holds that fit's labels.
+        """
+        return scan_and_check(df, self.plan, faults=faults, known=known)
+
+    def cut(self, rows: Rows, asked: int | None) -> int | None:
+        """The moment at which the rates stand, given the one that the caller asked for."""
+        return None
+
+    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
+        """Refuse rows of which a few would set the default cut. A batch comes with the `earlier_cut` of its rates."""
+
+    @abstractmethod
+    def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
+        """The sums that each row sees. `cut` is the one that the caller asked for."""
+
+    def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
+        """The sums from which `tune` predicts each row."""
+        folds = Folds.assign(rows)
+        fitting = CrossFitting.fit(rows, folds, workspace)
+        return fitting.visible_sums(folds.index, workspace, splits=len(folds))
+
+    def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting | None:
+        """None if the scheme has no way of its own. Each outer fold is then a fit of the other rows."""
+        return None

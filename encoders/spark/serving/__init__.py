@@ -1,0 +1,1 @@
+"""Looking stored outputs up on Spark."""

@@ -1,0 +1,201 @@
+"""Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from outfold.core.errors import OutfoldError, listed
+from outfold.core.names import refuse_collisions
+from outfold.serving.coverage import Coverage
+from outfold.serving.header import Header
+from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are_training_rows
+from outfold.spark.engine import joins
+from outfold.spark.engine.columns import col, index_in, mean, own, pick, require
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs import bin_columns, fingerprint, key_columns, list_columns, time_columns
+from outfold.spark.inputs.target import number
+from outfold.spark.inputs.validation import survey
+from outfold.spark.serving import conforming
+from outfold.spark.stats import pooling
+from outfold.spark.stats.classes import class_index_of
+from outfold.spec import Tier
+from outfold.spec.plan import Aggregate, OutputColumn, Plan
+from outfold.spec.sources import Source
+
+_MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
+
+
+class JoinedLevels(NamedTuple):
+    """The rows, joined to every tier's levels."""
+
+    frame: DataFrame
+    header: Header
+    plan: Plan  # the header's, or a part of it
+
+    @classmethod
+    def of(cls, df: DataFrame, header: Header, plan: Plan, levels: DataFrame, workspace: Workspace) -> "JoinedLevels":
+        """For a plan with a list, the rows are its items."""
+        columns = list(dict.fromkeys(name for grouping in plan.groupings for name in grouping))
+        df, rewritten = conforming.match_levels(df, header, levels, columns)
+        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in columns} | rewritten
+        sides = []
+        for tier in plan.tiers:
+            key = key_columns.joined([texts[column] for column in tier.columns])
+            sides.append(joins.LevelTable(tier.feature, key, *header.size(tier)))
+
+        def picks(of_level: Callable[[str], Column]) -> dict[str, Column]:
+            return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in plan.served}
+
+        numbers = len(plan.served) * max(len(header.class_indices(source)) for source in plan.sources)
+        return cls(joins.joined(df, _values(header, plan, levels), sides, picks, numbers, workspace), header, plan)
+
+    def value(self, column: OutputColumn) -> Column:
+        def stored(tier: Tier) -> Column:
+            value = F.col(own(column.stored_in, self.plan.tier_indices[tier]))
+            return value[column.class_index] if _has_classes(self.plan) else value
+
+        prior = F.lit(self.header.prior(column)).cast("double")
+        return F.coalesce(*self.header.fallback(column, stored, prior, F.lit(0.0)))
+
+    def source(self, aggregate: Aggregate) -> Column:
+        """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
+        *parents, own_level = (self.plan.tier_indices[tier] for tier in aggregate.tiers)
+        return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
+
+
+def shares(source: Column, times: Column | None = None) -> Column:
+    """An aggregate: the fields of `Coverage`."""
+    means = [mean(source == each, times) for each in Coverage._fields]
+    return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in means))
+
+
+def _found(tiers: Sequence[int]) -> Column:
+    """Whether any of these tiers holds the row's level."""
+    return reduce(or_, (F.col(own("found", at)) for at in tiers), F.lit(False))
+
+
+def _has_classes(plan: Plan) -> bool:
+    return any(source.task == "multiclass" for source in plan.sources)
+
+
+def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
+    """A row for each tier and level. If any target has classes, each output is an array of them."""
+    outputs = plan.served
+    own_tier = {tier.feature: at for tier, at in plan.tier_indices.items() if tier.depth == 0}
+    place = index_in(own_tier, F.col("feature"))
+    if len(own_tier) < len(header.plan.aggregates):
+        levels = levels.where(F.col("feature").isin(*own_tier))
+    rows = levels.withColumn("tier", pick([*own_tier.values()], place) - F.col("depth"))
+    if _has_classes(plan):
+        class_index: Column = F.lit(0)
+        for source in plan.sources:
+            if classes := header.classes(source):
+                of_source = F.col("feature").isin(*plan.only(source).aggregates)
+                class_index = F.when(of_source, class_index_of(classes)).otherwise(class_index)
+        in_order = F.struct(class_index.alias("class_index"), *outputs)
+        rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
+        rows = rows.withColumns({name: _field_of_each("by_class", name) for name in outputs})
+    return rows.select("tier", "level", *outputs)
+
+
+def _field_of_each(structs: str, field: str) -> Column:
+    return F.transform(structs, lambda struct: struct[field])
+
+
+def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
+    plan, frame, values = header.plan, checked_lists(df, header.plan), {}
+    refuse_collisions([column.name for column in header.columns], df.columns)
+    for name in [None, *plan.lists]:
+        columns = [column for column in header.columns if column.aggregate.listed == name]
+        if not columns:
+            continue
+        part = plan.of_list(name)
+        share = replace(workspace, budget=workspace.budget / (len(plan.lists) + 1)) if plan.lists else workspace
+        if name is None:
+            joined = JoinedLevels.of(frame, header, part, levels, share)
+            frame, values = joined.frame, {column.name: joined.value(column) for column in columns}
+            continue
+        beside = [bin_columns.level_text(df.schema[other], header.edges) for other in plan.beside(name)]
+        digest = pooling.digest_of(df.schema[name], beside)
+        items = list_columns.exploded(df.withColumn(pooling.DIGEST, digest), name, plan)
+        joined = JoinedLevels.of(items, header, part, levels, share)
+        of_item = {column: joined.value(column) for column in columns}
+        frame = pooling.Items(name, joined.frame, digest).pooled_into(frame, of_item)
+        values |= {column.name: F.col(pooling.working_name(column)) for column in columns}
+    return frame.select(*map(col, df.columns), *(values[column.name].alias(column.name) for column in header.columns))
+
+
+def checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
+    require(df, dict.fromkeys(plan.level_columns, "features"))
+    if plan.lists and df.isStreaming:
+        raise OutfoldError(f"a stream cannot pool the lists in {listed(plan.lists)}. Use `apply` in `foreachBatch`.")
+    return conforming.refuse_faults(df, list_columns.faults(df.schema, plan))
+
+
+def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
+    """For a list, the shares are of its items."""
+    df = checked_lists(df, header.plan)
+    found: dict[str, Coverage] = {}
+    for name in [None, *header.plan.lists]:
+        plan = header.plan.of_list(name)
+        if not plan.tallies:
+            continue
+        rows = df if name is None else list_columns.exploded(df, name, plan)
+        aggregates, joined = plan.aggregates, JoinedLevels.of(rows, header, plan, levels, workspace)
+        measures = {f"feature{at}": shares(joined.source(each)) for at, each in enumerate(aggregates.values())}
+        measured = survey(joined.frame, [], measures)
+        found |= {feature: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(aggregates)}
+    return {feature: found[feature] for feature in header.plan.aggregates}
+
+
+def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> bool:
+    """Whether the frame holds the fit's rows with one target's labels. A stream, or one without them, takes no job."""
+    plan, schema, remembered = header.plan, df.schema, TrainingRows.of(header, source)
+    plain = [field.name for field in schema if key_columns.has_text(field)]
+    if df.isStreaming or not remembered.can_be_told_by(plain):
+        return False
+    target = schema[remembered.target]
+    label = number(target) if key_columns.kind(target) == "float" else col(target.name)
+    is_labelled = label.isNotNull() & _is_before_the_cut(schema, header, remembered)
+    signs = {"rows": F.count("*"), "labelled": F.count_if(is_labelled)}
+    if remembered.fingerprints and all(name in plain for name in remembered.labels):
+        signs["fingerprint"] = fingerprint.of_rows(schema, header.spec, source)
+        signs |= _count_sampled(schema, header, source, remembered)
+    if remembered.outlines:
+        outlined = fingerprint.outline_sums(schema, plan, source, "outline")
+        signs |= {name: F.sum(piece) for name, piece in outlined.items()}
+
+    found = survey(df, [], signs)
+    if not found["labelled"]:
+        return False
+    if remembered.outlines and remembered.has_outline(
+        fingerprint.outline_of(found, found["rows"], schema, plan, source, "outline")
+    ):
+        return True
+    is_whole_batch = found.get("fingerprint") in remembered.fingerprints
+    return is_whole_batch or are_training_rows(found.get("sampled", 0), found.get("agreeing", 0))
+
+
+def _count_sampled(schema: T.StructType, header: Header, source: Source, remembered: TrainingRows) -> dict[str, Column]:
+    """Aggregates that tell a part of a batch by the sampled rows."""
+    if len(header.of(source).sample) < ENOUGH_SAMPLED_ROWS:
+        return {}
+    id_hashes, row_hashes = zip(*header.of(source).sample[:_MOST_SAMPLED_ROWS], strict=True)
+    is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes)
+    is_sampled &= _is_before_the_cut(schema, header, remembered)
+    agrees = fingerprint.row_hash(schema, header.spec, source).isin(*row_hashes)
+    return {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
+
+
+def _is_before_the_cut(schema: T.StructType, header: Header, remembered: TrainingRows) -> Column:
+    """Rows at or past the cut are a backtest, which is no leak."""
+    unit = header.spec.scheme.micros_per_unit
+    if remembered.cut is None or not time_columns.is_time(schema, remembered.time, unit):
+        return F.lit(True)
+    return time_columns.micros(schema[str(remembered.time)], unit) < remembered.cut

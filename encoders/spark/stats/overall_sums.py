@@ -1,0 +1,54 @@
+"""Running sums by level together with those over all levels, which the prior comes from."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.aggregates.measures import reads_overall
+from outfold.spark.engine.columns import own
+from outfold.spark.engine.differences import beside_few, from_arrow
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.stats.events import EventTotals
+from outfold.spark.stats.packing import ReadAccumulator
+from outfold.spark.stats.running_sums import ROOT, RunningSums
+from outfold.spark.stats.running_window import PlainSums
+from outfold.spec.plan import Grouping, Tally, groupings_of
+
+
+def add_with_overall(
+    frame: DataFrame,
+    rows: Rows,
+    tallies: Sequence[Tally],
+    position: Column,
+    summer: PlainSums,
+    workspace: Workspace,
+    all_positions: Sequence[int] | None = None,
+) -> tuple[DataFrame, dict[Grouping, ReadAccumulator]]:
+    """The sums of the tallies' groupings and of `ROOT`. `all_positions` are all that can occur, where those are few."""
+    running = RunningSums(rows, position, summer)
+    groupings = groupings_of(tallies)
+    needs_overall = any(map(reads_overall, tallies))
+    if needs_overall and not all_positions:
+        return running.add_sums(frame, [*groupings, ROOT], workspace)
+
+    frame, readers = running.add_sums(frame, groupings, workspace)
+    if needs_overall and all_positions:
+        totals = EventTotals(rows.once_each, summer.events, summer.accumulators)
+        frame = _join_overall(frame, totals, position, all_positions)
+    return frame, readers | {ROOT: lambda accumulator: F.col(_overall(accumulator))}
+
+
+def _join_overall(frame: DataFrame, events: EventTotals, position: Column, positions: Sequence[int]) -> DataFrame:
+    """With few positions, the sums over all levels make a small table, and need no shuffle of the rows."""
+    key, table = own("position"), []
+    for each, totals in events.collect_before(positions):
+        table.append({key: each} | {_overall(accumulator): value for accumulator, value in totals.items()})
+    overall = from_arrow(frame.sparkSession, pa.Table.from_pylist(table))
+    return beside_few(frame, overall, position == F.col(key)).drop(key)
+
+
+def _overall(accumulator: str) -> str:
+    return own("overall", accumulator)

@@ -1,0 +1,149 @@
+"""Running sums: each row gets the sum of its level's events that lie strictly before its position.
+
+This module plans the shuffles. What happens in each is up to a `Summer`: `running_window` has the usual one, and
+`decayed_sums` and `entity_sums` the others.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.spark.engine import long_form
+from outfold.spark.engine.columns import col, own
+from outfold.spark.engine.long_form import AT, KEY, LongForm
+from outfold.spark.engine.side_by_side import ROW_NUMBER, side_by_side
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs.rows import Rows
+from outfold.spark.stats.buckets import Buckets
+from outfold.spark.stats.packing import ReadAccumulator
+from outfold.spec.plan import Grouping
+
+ROOT: Grouping = ()  # the grouping at which all rows are one level
+
+# The rows are shuffled once for each grouping. Broadcasting the small groupings would save only 5%, which does not pay
+# for a second path. Past this many, one shuffle serves all of them, in long form. That overtakes at about 16, and takes
+# more than twice as long with 4, as the benchmark's scenario `long_form` shows.
+MOST_SHUFFLES = 16
+_MOST_IN_A_CHAIN = 6  # on the embedded engine, which has no long form
+
+
+class Shuffle(NamedTuple):
+    """One grouping's shuffle of some rows, whose own events are the ones to be summed."""
+
+    rows: Rows
+    level: Column
+    position: Column
+    buckets: Buckets
+    grouping: int  # its index in `buckets.hot`
+    columns: Sequence[Grouping]  # its own, or in long form those of each piece
+
+    @property
+    def has_hot_levels(self) -> bool:
+        return bool(self.buckets.hot[self.grouping])
+
+    def rows_for(self, groupings: Collection[Grouping]) -> DataFrame | None:
+        """Those that it places in one of these groupings, if any."""
+        pieces = [at for at, columns in enumerate(self.columns) if columns in groupings]
+        if len(pieces) == len(self.columns):
+            return self.rows.df
+        return self.rows.df.where(F.col(AT).isin(pieces)) if pieces else None
+
+    def bucket_of(self, level: str, position: str) -> Column:
+        """From two working columns."""
+        return self.buckets.within(self.grouping, F.col(level), position)
+
+
+# Given a frame that holds the shuffle's rows, and a name for each accumulator, it adds their running sums.
+AddSums = Callable[[DataFrame, Mapping[str, str]], DataFrame]
+
+
+class Summer(Protocol):
+    @property
+    def accumulators(self) -> Sequence[str]: ...
+
+    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]: ...
+
+
+@dataclass(frozen=True)
+class RunningSums:
+    rows: Rows
+    position: Column
+    summer: Summer
+    name: str = "seen"  # of the working columns
+    draws: int = 1  # how many such sums the same rows are given, as with one for each permutation
+
+    def add_sums(
+        self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace
+    ) -> tuple[DataFrame, dict[Grouping, ReadAccumulator]]:
+        """The frame with more working columns, and for each grouping the way to read them."""
+        of_items = [columns for columns in groupings if self.rows.exploded in columns]
+        if 0 < len(of_items) < len(groupings):
+            others = [columns for columns in groupings if columns not in of_items]
+            frame, readers = self.add_sums(frame, of_items, workspace)
+            once_each = replace(self, rows=self.rows.once_each, name=f"{self.name}_rows")
+            frame, readers_of_others = once_each.add_sums(frame, others, workspace)
+            return frame, {columns: (readers | readers_of_others)[columns] for columns in groupings}
+
+        shuffles = len(groupings) * self.draws
+        if len(groupings) > 1 and shuffles > MOST_SHUFFLES and long_form.runs_on(frame):
+            frame = self._add_in_long_form(frame, groupings, workspace)
+        else:
+            frame = self._add_in_turn(frame, groupings, workspace)
+        return frame, {columns: self._reader(grouping) for grouping, columns in enumerate(groupings)}
+
+    def _add_in_turn(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
+        rows = self.rows
+        buckets = Buckets.estimate(rows, self.position, groupings, workspace.partitions)
+        shuffles = []
+        for at, columns in enumerate(groupings):
+            shuffles.append(Shuffle(rows, rows.key(columns), self.position, buckets, at, [columns]))
+        adders = self.summer.prepare(shuffles)
+        for grouping, columns in enumerate(groupings):
+            workspace.steps.append(f"{', '.join(columns) or 'the prior'}: {buckets.described(grouping)}")
+
+        def add_alone(grouping: int, numbered: DataFrame) -> DataFrame:
+            read = [name for name in numbered.columns if name in not_levels or name in groupings[grouping]]
+            names = self._column_names(grouping)
+            return adders[grouping](numbered.select(ROW_NUMBER, *map(col, read)), names).select(
+                ROW_NUMBER, *names.values()
+            )
+
+        if len(groupings) > _MOST_IN_A_CHAIN and not long_form.runs_on(frame):
+            not_levels = {name for name, setting in rows.plan.input_columns.items() if setting != "features"}
+            not_levels |= {name for name in rows.df.columns if name.startswith(own())}
+            return workspace.hold(side_by_side(frame, [partial(add_alone, at) for at in range(len(groupings))]))
+        for grouping, add in enumerate(adders):
+            frame = workspace.chained(add(frame, self._column_names(grouping)), operators=10)
+        return frame
+
+    def _add_in_long_form(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
+        """The pieces of all groupings are the rows of a single one, whose levels say which grouping they are from."""
+        form = LongForm([self.rows.key(columns) for columns in groupings], [self.position])
+        level = own("level")
+        pieces = form.pieces(self.rows.df).withColumn(level, F.concat_ws(" ", AT, KEY))
+
+        by_grouping = Buckets.estimate(self.rows, self.position, groupings, workspace.partitions / len(groupings))
+        hot: list[str | None] = []
+        for grouping, keys in enumerate(by_grouping.hot):
+            hot += [f"{grouping}" if key is None else f"{grouping} {key}" for key in keys]  # as concat_ws writes them
+        buckets = replace(by_grouping, hot=[hot])
+
+        shuffle = Shuffle(replace(self.rows, df=pieces), F.col(level), self.position, buckets, 0, groupings)
+        [add] = self.summer.prepare([shuffle])
+        summed = add(pieces, self._column_names(0))
+        workspace.steps.append(f"all {len(groupings)} in long form: {buckets.described(0)}")
+
+        sums = {f"{self.name}_{accumulator}": F.col(name) for accumulator, name in self._column_names(0).items()}
+        return workspace.chained(form.gathered(frame, summed, sums), operators=20)
+
+    def _column_names(self, grouping: int) -> dict[str, str]:
+        """The working column that holds each accumulator's running sum."""
+        return {accumulator: own(self.name, accumulator, grouping) for accumulator in self.summer.accumulators}
+
+    def _reader(self, grouping: int) -> ReadAccumulator:
+        names = self._column_names(grouping)
+        return lambda accumulator: F.col(names[accumulator])

@@ -1,0 +1,175 @@
+"""One grouping's running sums: a shuffle by level, and a window over each level's rows in the order of position.
+
+Three kinds of row go through the window: the input's rows, with their inline events; a row for each detached event;
+and a row for each bucket's offset. Only the input's rows come out. The accumulators are whole numbers, so an event that
+takes a row out again leaves no trace of it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from outfold.spark.engine import engine_of, row_by_row
+from outfold.spark.engine.columns import named, one_row_each, own, stacked
+from outfold.spark.engine.differences import from_arrow
+from outfold.spark.engine.row_by_row import Passengers
+from outfold.spark.stats import interleaving, trailing_sums
+from outfold.spark.stats.events import BucketOffset, Event, EventTotals, accumulators_in
+from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION
+from outfold.spark.stats.latest_times import LatestTimes
+from outfold.spark.stats.running_sums import AddSums, Shuffle
+from outfold.spark.stats.trailing_sums import HASH, Frame
+from outfold.spark.stats.visits import Visits
+
+_IS_INPUT = own("is_input")
+
+
+@dataclass(frozen=True)
+class PlainSums:
+    """The `Summer` for events that count in full for as long as they count."""
+
+    events: Sequence[Event]  # the first has an `ahead`
+    accumulators: Sequence[str]
+    discrete: bool = True  # whether positions are longs
+    latest_times: Sequence[LatestTimes] = ()  # whose accumulators change by events of the level, and not of a row
+
+    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
+        """One pass finds the offsets for all the shuffles."""
+        totals = EventTotals(shuffles[0].rows, self.events, self.accumulators)
+        offsets = totals.collect_offsets([shuffle.level for shuffle in shuffles], shuffles[0].buckets)
+        adders: list[AddSums] = []
+        for shuffle, its_offsets in zip(shuffles, offsets, strict=True):
+            latest_times = [each for each in self.latest_times if each.rows_in(shuffle) is not None]
+            visits = Visits.of(latest_times, shuffle)
+            changes = [] if visits else [each.changes(shuffle) for each in latest_times]
+            adders.append(RunningWindow(shuffle, self.events, self.discrete, its_offsets, changes, visits).added_to)
+        return adders
+
+
+@dataclass(frozen=True)
+class RunningWindow:
+    shuffle: Shuffle
+    events: Sequence[Event]  # the first has an `ahead`, and its window frame also sums the rows of other kinds
+    discrete: bool  # whether positions are longs
+    offsets: Sequence[BucketOffset]
+    changes: Sequence[DataFrame]  # more events, each with a `level`, where it is `at`, and some accumulators
+    visits: Visits | None  # more inline events, which are found once the rows are sorted
+
+    def added_to(self, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
+        """`frame`, which holds the shuffle's rows, with each accumulator's running sum under its name in `names`."""
+        passengers, others = self._passengers(frame), self._other_rows()
+        rows = self._presorted(stacked([self._input_rows(frame, passengers), *others]))
+
+        frames = [*trailing_sums.events_by_frame(self.events)]
+        carried = {name for kind in others for name in kind.columns}
+        frames += [each for each in map(self._first_frame, names) if each.amount in carried and each not in frames]
+        if self.visits:
+            rows = self.visits.with_amounts(rows)
+            frames += self.visits.frames
+
+        meanings = {} if others else trailing_sums.meanings(self.events)
+        summed = trailing_sums.with_sums(rows, frames, meanings, names, self.discrete)
+        return summed.where(F.col(_IS_INPUT)).select(*passengers.unpacked, *names.values())
+
+    def _passengers(self, frame: DataFrame) -> Passengers:
+        """Columns that the spec does not read stay loose, so that a query that needs none of them reads none."""
+        read = self.shuffle.rows.plan.input_columns
+        bundled = [name for name in frame.columns if name in read or name.startswith(own())]
+        if not row_by_row.runs(frame):
+            bundled = []
+        return Passengers.of(bundled, loose=[name for name in frame.columns if name not in bundled])
+
+    def _input_rows(self, frame: DataFrame, passengers: Passengers) -> DataFrame:
+        added = {BUCKET: self._bucket_of(POSITION), _IS_INPUT: F.lit(True)}
+        added |= trailing_sums.inline_amounts(self._on_their_rows)
+        if self.visits:
+            added |= self.visits.brought_along
+        return self._placed(frame).select(*passengers.packed, LEVEL, POSITION, *named(added))
+
+    def _other_rows(self) -> list[DataFrame]:
+        looks_ahead = any(ahead for event in self.events for ahead in event.ahead)
+        may_cross_buckets = looks_ahead and self.shuffle.has_hot_levels
+        kinds = []
+        if may_cross_buckets or any(event.may_detach for event in self.events):
+            kinds.append(self._detached_rows())
+        if self.offsets:
+            kinds.append(self._offset_rows())
+        return [*kinds, *map(self._changing_rows, self.changes)]
+
+    def _placed(self, df: DataFrame) -> DataFrame:
+        """With the level, the position and each event's place as working columns."""
+        places = {_at(index): event.at for index, event in enumerate(self.events)}
+        return df.withColumns({LEVEL: self.shuffle.level, POSITION: self.shuffle.position, **places})
+
+    def _bucket_of(self, column: str) -> Column:
+        return self.shuffle.bucket_of(LEVEL, column)
+
+    @cached_property
+    def _on_their_rows(self) -> list[Event]:
+        """The events of the placed rows, without those that lie in another bucket than their row."""
+        events = []
+        for index, event in enumerate(self.events):
+            may_stay = self.shuffle.rows.is_among & (self._bucket_of(_at(index)) == self._bucket_of(POSITION))
+            events.append(event._replace(at=F.when(may_stay, F.col(_at(index)))))
+        return events
+
+    @property
+    def _first_distance(self) -> int:
+        return self.events[0].ahead[0]
+
+    def _first_frame(self, accumulator: str) -> Frame:
+        return Frame(accumulator, self._first_distance)
+
+    def _detached_rows(self) -> DataFrame:
+        """Each poses as a row whose first event lies at the detached event's place."""
+        accumulators, rows = accumulators_in(self.events), []
+        for index, event in enumerate(self._on_their_rows):
+            is_inline = reduce(or_, (trailing_sums.lies_at(event, ahead) for ahead in event.ahead), F.lit(False))
+            position = F.when(~is_inline, F.col(_at(index)) - self._first_distance)
+            amounts = {self._first_frame(name).amount: event.amount(name) for name in accumulators}
+            rows.append({BUCKET: self._bucket_of(_at(index)), POSITION: position, **amounts})
+        detached = one_row_each(self._placed(self.shuffle.rows.df), rows, LEVEL)
+        return detached.where(F.col(POSITION).isNotNull())
+
+    def _changing_rows(self, changes: DataFrame) -> DataFrame:
+        """They pose as detached events do. A hot level's are also summed into an offset for each later bucket."""
+        shuffle, accumulators = self.shuffle, changes.drop("level", "at").columns
+        amounts = {self._first_frame(name).amount: F.col(name) for name in accumulators}
+        placed = changes.select(F.col("level").alias(LEVEL), "at", *named(amounts))
+        placed = placed.withColumns({BUCKET: self._bucket_of("at"), POSITION: F.col("at") - self._first_distance})
+        if not shuffle.has_hot_levels:
+            return placed.drop("at")
+
+        def merge(events: DataFrame) -> DataFrame:
+            return events.groupBy(LEVEL, BUCKET).agg(*(F.sum(name).alias(name) for name in amounts))
+
+        return stacked([placed.drop("at"), interleaving.offsets(placed, shuffle.buckets, shuffle.grouping, merge)])
+
+    def _offset_rows(self) -> DataFrame:
+        """They have no position, so each sorts before all the rows of its bucket."""
+        columns = {
+            LEVEL: pa.array([offset.level for offset in self.offsets], pa.string()),
+            BUCKET: pa.array([offset.bucket for offset in self.offsets], pa.int32()),
+        }
+        for name in accumulators_in(self.events):
+            columns[self._first_frame(name).amount] = pa.array([offset.totals[name] for offset in self.offsets])
+        return from_arrow(self.shuffle.rows.df.sparkSession, pa.table(columns))
+
+    def _presorted(self, df: DataFrame) -> DataFrame:
+        """Nearly in the window's order, by one long, which Spark sorts by radix without reading the rows.
+
+        The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
+        """
+        order = self.visits.order if self.visits else F.col(POSITION)
+        high_half = F.shiftleft(F.col(HASH).cast("long"), 32)
+        low_half = (self.shuffle.buckets.progress(order) * (2**32 - 1)).cast("long")
+        return engine_of(df).presort(df.withColumn(HASH, F.hash(LEVEL, BUCKET)), HASH, high_half + low_half)
+
+
+def _at(event: int) -> str:
+    return own("at", event)

@@ -1,0 +1,72 @@
+"""The verb itself: its arguments, and the workspace that it runs in."""
+
+from outfold.core import instants
+from outfold.core.errors import OutfoldError
+from outfold.rate_table import RateTable
+from outfold.spark.inputs.local_rows import AnyFrame, Input
+from outfold.spark.scratch import workspace_for
+from outfold.spark.state.state import why_unmergeable
+from outfold.spark.updating.merging import add_batch
+from outfold.storage.location import Where
+
+
+def update(
+    rates: RateTable,
+    batch: AnyFrame,
+    *,
+    as_of: instants.Instant | None = None,
+    force: bool = False,
+    scratch: Where | None = None,
+) -> RateTable:
+    """Add a batch of rows to the rates, without reading the earlier rows again.
+
+    A batch that the rates already hold counts once. Under `as_of` it warns if a day seems to have been skipped.
+
+    Parameters
+    ----------
+    rates : RateTable
+        The rates to add to, which do not change.
+    batch : DataFrame
+        New rows in any kind of frame, with the columns of the fit. With an `id` and a `label_time`, a row that
+        comes again replaces its earlier self, and a feed of late labels needs only the id, the target and the
+        label time.
+    as_of : str, date or datetime, optional
+        Under the `as_of` scheme, the new cut: by default the latest time seen.
+    force : bool
+        Add the batch even if some of its ids have been counted before.
+    scratch : str or path, optional
+        Where to store working tables, on a platform with no cache. `close` the result to remove them.
+
+    Returns
+    -------
+    RateTable
+        Equal to the rates of a fit of all the rows. Its `changes` counts the rows added, replaced and expired.
+
+    Raises
+    ------
+    OutfoldError
+        If the batch overlaps the rates, the cut would move back, the batch has a new class or a value that `fit`
+        refuses, or the spec has a `min_count`, an `entity` under `kfold`, or a `weight` with `smoothing: auto`.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop"], scheme={"column": "part"})
+    >>> earlier = outfold.fit(payments.where("shop = 'b'"), spec).rates
+    >>> rates = outfold.update(earlier, payments.where("shop = 'a'"))
+    >>> rates.level_counts, rates.changes
+    ({'shop': 2}, Changes(added=2, replaced=0, expired=0))
+    """
+    if not isinstance(rates, RateTable):
+        raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
+    rates.header.refuse_unknown_keys()
+    if reason := why_unmergeable(rates.header.plan):
+        raise OutfoldError(reason)
+    asked_cut = rates.spec.scheme.parse_cut(as_of)
+    earlier = rates.value
+    given = Input.of(batch, rates.spec, earlier.spark)
+    workspace = workspace_for(earlier.spark, None, scratch)
+    with workspace.released_on_failure():
+        updated, changes = add_batch(earlier, given, asked_cut, force, workspace)
+    if scratch is None:
+        workspace.close()  # the result is usually read once, by `save`, and a daily loop would pile caches up
+    return RateTable(updated, changes, workspace)
