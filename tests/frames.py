@@ -1,14 +1,18 @@
-"""Small tables into and out of Spark, and seeded random ones."""
+"""Small tables into and out of either engine, and seeded random ones."""
 
 import contextlib
 import io
 import random
+import re
 from datetime import datetime, timedelta, timezone
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
+from outfold.core.local_frames import is_spark_frame
+from outfold.sessions import EMBEDDED
 from outfold.spark.engine.differences import collect_arrow, from_arrow
 
 # On tiny tables, planning again and compiling take longer than the queries.
@@ -16,10 +20,54 @@ NO_COMPILING = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeS
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 ODD_TEXT = ["", "null", "a|b", "a", "b%7C", "%00", "it's", 'say "x"', "back\\slash", "é ", "007", "7", None]
 COLUMNS = "id long, k string, j string, state string, who string, f int, w double, t timestamp, known timestamp"
+_IN_ARROW = {
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "bigint": pa.int64(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "date": pa.date32(),
+}
+
+
+def on_engines(names, on_spark):
+    """Parameters for `("engine", "name")`: each name in process, and on Spark too, where CI runs only `on_spark`."""
+    assert {*on_spark} <= {*names}
+    cases = [pytest.param("embedded", name) for name in names]
+    for name in names:
+        marks = [pytest.mark.spark] if name in on_spark else [pytest.mark.spark, pytest.mark.wide]
+        cases.append(pytest.param("spark", name, marks=marks))
+    return pytest.mark.parametrize(("engine", "name"), cases, indirect=["engine"])
 
 
 def frame(spark, schema, rows):
-    """Through Arrow, which needs no Python workers. Rows are tuples or dicts."""
+    """A Spark frame, or for `EMBEDDED` an Arrow table. The schema is Spark's DDL, and rows are tuples or dicts."""
+    return _arrow_table(schema, rows) if spark is EMBEDDED else _spark_frame(spark, schema, rows)
+
+
+def _arrow_table(schema, rows):
+    columns = {}
+    for place, (quoted, name, kind) in enumerate(re.findall(r"(?:`(.+?)`|(\w+)) ([\w<>]+(?:\(.*?\))?)", schema)):
+        values = [row[quoted or name] if isinstance(row, dict) else row[place] for row in rows]
+        columns[quoted or name] = pa.array(values).cast(_arrow_type(kind))
+    return pa.table(columns)
+
+
+def _arrow_type(kind):
+    if kind.startswith("array<"):
+        return pa.list_(_arrow_type(kind[6:-1]))
+    if kind.startswith("decimal"):
+        return pa.decimal128(*map(int, re.findall(r"\d+", kind)))
+    return _IN_ARROW.get(kind) or pa.type_for_alias(kind)
+
+
+def sent(engine, arrow):
+    """An Arrow table as a frame of that engine."""
+    return arrow if engine is EMBEDDED else from_arrow(engine, arrow)
+
+
+def _spark_frame(spark, schema, rows):
+    """Through Arrow, which needs no Python workers."""
     struct = spark.range(0).select(F.from_json(F.lit("{}"), schema)).schema[0].dataType
     dicts = [row if isinstance(row, dict) else dict(zip(struct.names, row, strict=True)) for row in rows]
     arrow = {field.name: _array([row[field.name] for row in dicts]) for field in struct}
@@ -28,13 +76,20 @@ def frame(spark, schema, rows):
 
 
 def _array(values):
-    """A wall clock goes as text, because the engines differ in the zone through which they would cast it."""
+    """A wall clock goes as text, because Spark would cast it through the session's zone."""
     values = [str(value) if isinstance(value, datetime) and not value.tzinfo else value for value in values]
     return pa.array(values, pa.string() if all(value is None for value in values) else None)
 
 
+def as_arrow(df):
+    """Of a frame of any kind."""
+    if isinstance(df, pd.DataFrame):
+        return pa.Table.from_pandas(df, preserve_index=False)
+    return collect_arrow(df) if is_spark_frame(df) else pa.table(df)
+
+
 def table(df, by="id"):
-    rows = collect_arrow(df).to_pylist()
+    rows = as_arrow(df).to_pylist()
     return sorted(rows, key=lambda row: row[by]) if by else rows
 
 
