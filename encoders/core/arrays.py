@@ -18,6 +18,20 @@ LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 
 _NO_ARROW_TYPE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _WRITTEN_AS_TEXT = ("arrow.uuid", "pandas.interval", "pandas.period")
+_KINDS = {
+    "text": (pa.types.is_string, pa.types.is_large_string),
+    "whole": (pa.types.is_integer, pa.types.is_decimal),
+    "float": (pa.types.is_floating,),
+    "boolean": (pa.types.is_boolean,),
+    "date": (pa.types.is_date,),
+    "time": (pa.types.is_timestamp,),
+}
+_STAND_INS = {
+    "null": pa.string(),
+    "string_view": pa.large_string(),
+    "halffloat": pa.float32(),
+    "date64[ms]": pa.date32(),
+}
 
 
 def as_array(column: AnyColumn) -> pa.Array:
@@ -31,6 +45,37 @@ def as_array(column: AnyColumn) -> pa.Array:
         codes, distinct = pd.factorize(array.to_pandas())
         return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
     return array
+
+
+def kind_of(dtype: pa.DataType) -> str | None:
+    """The family of types whose values are turned into text alike, or None if they have no text."""
+    if pa.types.is_dictionary(dtype):
+        dtype = dtype.value_type
+    dtype = _STAND_INS.get(str(dtype), dtype)
+    for kind, tests in _KINDS.items():
+        if any(is_of_kind(dtype) for is_of_kind in tests):
+            return kind
+    return None
+
+
+def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """With no dictionary and in one of a few types. Times are in microseconds and UTC."""
+    dtype = values.type
+    if pa.types.is_dictionary(dtype):
+        if isinstance(values, pa.Array):
+            return plain(values.dictionary).take(values.indices)
+        return pa.chunked_array([*map(plain, values.chunks or [pa.array([], dtype.value_type)])])
+    if not pa.types.is_timestamp(dtype):
+        return values.cast(_STAND_INS[str(dtype)]) if str(dtype) in _STAND_INS else values
+    if dtype.unit == "ns":
+        values = pc.floor_temporal(values.cast(pa.timestamp("ns")), unit="microsecond")
+    return values.cast(pa.timestamp("us", "UTC"))
+
+
+def doubles(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_decimal(values.type):  # Arrow's own cast may miss the nearest double
+        values = values.cast(pa.string())
+    return values.cast(pa.float64(), safe=False)
 
 
 def is_list(dtype: pa.DataType) -> bool:

@@ -1,8 +1,14 @@
-"""Durations and instants as whole microseconds in UTC, which no time zone can move."""
+"""Durations and instants as whole microseconds in UTC, which no time zone can move.
+
+`ISO` and `NUMBER` say which texts are times, for single values here, for columns in `time_arrays.py`, and on Spark.
+"""
 
 import re
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
 
 from outfold.core.errors import OutfoldError
 
@@ -11,6 +17,18 @@ Instant = str | date | datetime
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 DAY = 86_400_000_000
 _UNITS = {"d": DAY, "h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000}
+LATEST = 253_402_300_800 * 1_000_000  # when the year 10000 begins
+
+_DATE = r"(?P<year>\d{4})-(?P<month>0?[1-9]|1[0-2])-(?P<day>\d\d?)"
+_SECONDS = r":(?P<second>[0-5]\d)(?:\.(?P<fraction>\d{1,6})\d*)?"
+_CLOCK = rf"[T ](?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?:{_SECONDS})?"
+_ZONE = r" ?(?:Z|UTC|(?P<sign>[+-])(?P<zone_hour>0\d|1[0-7])(?::?(?P<zone_minute>[0-5]\d))?)"
+ISO = f"^{_DATE}(?:{_CLOCK}(?:{_ZONE})?)?$"
+NUMBER = r"^-?\d+(\.\d+)?$"  # as JSON carries an int64
+
+_match_iso = re.compile(ISO, re.ASCII).fullmatch
+_match_number = re.compile(NUMBER, re.ASCII).fullmatch
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def duration(text: str | None) -> int:
@@ -23,17 +41,47 @@ def duration(text: str | None) -> int:
     return int(match[1]) * _UNITS[match[2]]
 
 
-def micros(instant: Instant) -> int:
-    """Microseconds since 1970. A date, or a time without a zone, is UTC."""
-    if isinstance(instant, str):
-        with suppress(ValueError):
-            instant = datetime.fromisoformat(re.sub("Z$", "+00:00", instant))
-    if not isinstance(instant, date):
-        raise OutfoldError(f"{instant!r} is not a time. Write it as 2026-12-01 or 2026-12-01T04:00:00Z.")
-    if not isinstance(instant, datetime):
-        instant = datetime.combine(instant, time())
-    zoned = instant if instant.tzinfo else instant.replace(tzinfo=timezone.utc)
-    return (zoned - EPOCH) // timedelta(microseconds=1)
+def micros(instant: Any, unit: int | None = None) -> int:
+    """Microseconds since 1970. A date, or a time without a zone, is UTC.
+
+    A number, or its text, is a time only in a `unit`, which is so many microseconds.
+    """
+    since_1970 = parse(instant, unit)
+    if since_1970 is None:
+        number = ", or as a number in the scheme's `time_unit`" if unit else ""
+        raise OutfoldError(f"{instant!r} is not a time. Write it as 2026-12-01 or 2026-12-01T04:00:00Z{number}.")
+    return since_1970
+
+
+def parse(value: Any, unit: int | None = None) -> int | None:
+    """As `micros`, but None for whatever is no time."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime) and value == value:  # pandas' NaT is a datetime too
+        zoned = value if value.tzinfo else value.replace(tzinfo=timezone.utc)
+        return (zoned - EPOCH) // _MICROSECOND
+    if isinstance(value, date) and value == value:
+        return parse(datetime.combine(value, time()))
+    if isinstance(value, str) and not _match_number(value):
+        return _parse_iso(value)
+    if unit and isinstance(value, str | int | float | np.number | Decimal) and not isinstance(value, bool):
+        scaled = float(value) * unit
+        return round(scaled) if abs(scaled) < LATEST else None
+    return None
+
+
+def _parse_iso(text: str) -> int | None:
+    match = _match_iso(text)
+    if match is None:
+        return None
+    *clock, fraction, sign, zone_hour, zone_minute = match.groups("0")
+    year, month, day, hour, minute, second = map(int, clock)
+    try:
+        wall_clock = datetime(year, month, day, hour, minute, second, int(fraction.ljust(6, "0")), timezone.utc)
+    except ValueError:  # such as 30 February
+        return None
+    east_of_utc = timedelta(hours=int(sign + zone_hour), minutes=int(sign + zone_minute))
+    return (wall_clock - EPOCH - east_of_utc) // _MICROSECOND
 
 
 def now() -> int:

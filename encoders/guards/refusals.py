@@ -12,7 +12,6 @@ from outfold.spec.sources import Source
 
 Outer = int | str | Sequence[instants.Instant]
 
-LATEST_TIME = 253_402_300_800 * 1_000_000  # when the year 10000 begins
 TELLING_LATE_LABELS = 20  # so many of one class, and none of another, are no chance
 LARGEST_NUMBER = 1e100  # whose square does not overflow
 MOST_TRIALS = 1e15  # up to which a count comes back whole from its share

@@ -7,28 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import keys
+from outfold.core import arrays, keys, time_arrays
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
-from outfold.local import iso_times
 from outfold.serving import arrow_keys
 
 NO_TIME = 2**62  # in place of a null, and later than every time
 
-_KINDS = {
-    "text": (pa.types.is_string, pa.types.is_large_string),
-    "whole": (pa.types.is_integer, pa.types.is_decimal),
-    "float": (pa.types.is_floating,),
-    "boolean": (pa.types.is_boolean,),
-    "date": (pa.types.is_date,),
-    "time": (pa.types.is_timestamp,),
-}
-_STAND_INS = {
-    "null": pa.string(),
-    "string_view": pa.large_string(),
-    "halffloat": pa.float32(),
-    "date64[ms]": pa.date32(),
-}
 _NUMBER = r"^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*$"
 
 
@@ -60,12 +45,10 @@ class Column:
 
     @classmethod
     def of(cls, name: str, array: pa.Array | pa.ChunkedArray) -> "Column":
-        dtype = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-        dtype = _STAND_INS.get(str(dtype), dtype)
-        for kind, tests in _KINDS.items():
-            if any(is_of_kind(dtype) for is_of_kind in tests):
-                return cls(name, array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array]), kind)
-        raise OutfoldError(refusals.no_text(name, str(array.type)))
+        kind = arrays.kind_of(array.type)
+        if kind is None:
+            raise OutfoldError(refusals.no_text(name, str(array.type)))
+        return cls(name, array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array]), kind)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -76,10 +59,7 @@ class Column:
     @property
     def values(self) -> pa.ChunkedArray:
         """With no dictionary, and in one of the few types that the rest of this class reads."""
-        if not pa.types.is_dictionary(self.array.type):
-            return _plain(self.array)
-        chunks = [_plain(chunk.dictionary).take(chunk.indices) for chunk in self.array.chunks]
-        return pa.chunked_array(chunks or [_plain(pa.array([], self.array.type.value_type))])
+        return arrays.plain(self.array)
 
     def shown(self, row: int) -> str | None:
         """One value, for a refusal."""
@@ -110,7 +90,7 @@ class Column:
             return Coded.of(_one_for_each_text(self.values))
         whole = self.array.combine_chunks()
         used = Coded.of(whole.indices)
-        return used.merged(_one_for_each_text(_plain(whole.dictionary).take(used.distinct)))
+        return used.merged(_one_for_each_text(arrays.plain(whole.dictionary).take(used.distinct)))
 
     def text(self) -> pa.Array:
         return arrow_keys.plain_text(_one_for_each_text(self.values).combine_chunks())
@@ -140,19 +120,11 @@ class Column:
         return np.isnan(numbers) & is_other.fill_null(False).to_numpy()
 
     def micros(self, per_unit: int | None = None) -> np.ndarray:
-        """Since 1970, with `NO_TIME` for null and for text that is no ISO time. A number counts in some unit."""
-        if per_unit and self.kind in ("whole", "float"):
-            scaled = self.numbers() * per_unit
-            is_time = np.abs(scaled) < refusals.LATEST_TIME
-            return np.where(is_time, np.rint(np.where(is_time, scaled, 0)).astype(np.int64), NO_TIME)
-        if self.kind == "text":
-            distinct, codes = self.coded()
-            return iso_times.micros(distinct).fill_null(NO_TIME).to_numpy().take(codes)
-        if self.kind in ("date", "time"):
-            return self.values.cast(pa.timestamp("us")).cast(pa.int64()).fill_null(NO_TIME).to_numpy()
-        if self.kind == "float":  # as pandas types a column of nothing but NaN. The checks refuse any number
-            return np.full(len(self), NO_TIME)
-        raise OutfoldError(refusals.not_times(self.name, str(self.array.type)))
+        """Since 1970, with `NO_TIME` for null and for whatever is no time. A number counts in some unit."""
+        # pandas types a column of nothing but NaN as floats. The checks refuse any number in it.
+        if self.kind == "boolean" or (self.kind == "whole" and not per_unit):
+            raise OutfoldError(refusals.not_times(self.name, str(self.array.type)))
+        return time_arrays.micros(self.array, per_unit).fill_null(NO_TIME).to_numpy()
 
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position in the order of this column, and the rows to which it gives none."""
@@ -166,16 +138,6 @@ class Column:
         if pa.types.is_decimal(values.type):
             values = pc.rank(values, sort_keys="ascending", tiebreaker="dense")
         return np.asarray(values.fill_null(False if self.kind == "boolean" else 0)), self.is_null()
-
-
-def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    dtype = values.type
-    if not pa.types.is_timestamp(dtype):
-        return values.cast(_STAND_INS[str(dtype)]) if str(dtype) in _STAND_INS else values
-    in_utc = values.cast(pa.timestamp(dtype.unit, "UTC"))
-    if dtype.unit == "ns":
-        in_utc = pc.floor_temporal(in_utc.cast(pa.timestamp("ns")), unit="microsecond")
-    return in_utc.cast(pa.timestamp("us", "UTC"))
 
 
 def _one_for_each_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -192,6 +154,4 @@ def _parsed(texts: pa.Array) -> pa.Array:
 
 
 def _doubles(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    if pa.types.is_decimal(values.type):  # Arrow's own cast may miss the nearest double
-        values = values.cast(pa.string())
-    return np.asarray(values.cast(pa.float64(), safe=False))
+    return np.asarray(arrays.doubles(values))

@@ -10,9 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from outfold.core import bins, keys
+from outfold.core import bins, instants, keys
 from outfold.core.arrays import LIST_TYPES
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.normalizing import normalized
@@ -280,9 +279,10 @@ class Matcher:
         """Text with no digit, such as `never`, is an unseen level."""
         if _IS_WRITTEN_AS[clock](text) or not re.search("[0-9]", text):
             return text
-        time = text if _IS_WRITTEN_AS["time"](text) else _parsed(text)
-        if time is None:
+        micros = instants.parse(text)
+        if micros is None:
             raise self.refusal(f"a level is {text!r}, {NOT_A_TIME}.")
+        time = str(keys.text(instants.utc(micros)))
         if clock == "time":
             return time
         if not time.endswith(MIDNIGHT):
@@ -292,8 +292,3 @@ class Matcher:
 
 _IS_WHOLE = re.compile(WHOLE).fullmatch
 _IS_WRITTEN_AS = {kind: re.compile(pattern).fullmatch for kind, pattern in _WRITTEN_AS.items()}
-_IS_ISO = re.compile(r"\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?").fullmatch
-
-
-def _parsed(text: str) -> str | None:
-    return keys.text(pd.to_datetime(text, errors="coerce", utc=True)) if _IS_ISO(text) else None

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError
-from outfold.core.instants import DAY
+from outfold.core.instants import DAY, LATEST, NUMBER
 from outfold.guards import refusals
 from outfold.spark.engine.columns import col
 from outfold.spark.engine.timestamps import iso_micros, wall_clock_micros
@@ -24,12 +24,12 @@ def is_time(schema: T.StructType, name: str | None, unit: int | None = None) -> 
 
 
 def micros(field: T.StructField, unit: int | None = None) -> Column:
-    """A number counts in the `unit`, which is so many microseconds."""
+    """A number, or its text, counts in the `unit`, which is so many microseconds."""
     column, kind = col(field.name), field.dataType
     if unit and isinstance(kind, T.NumericType):
-        roughly = column.cast("double") * float(unit)
-        exactly = column.cast("long") * unit if isinstance(kind, T.IntegralType) else F.rint(roughly).cast("long")
-        return F.when(F.abs(roughly) < float(refusals.LATEST_TIME), exactly)  # NaN is above every number
+        return _in_unit(column, unit)
+    if unit and isinstance(kind, T.StringType):
+        return F.when(column.rlike(NUMBER), _in_unit(column, unit)).otherwise(iso_micros(column))
     if isinstance(kind, T.TimestampType):
         return F.unix_micros(column)
     if isinstance(kind, T.TimestampNTZType):
@@ -43,6 +43,11 @@ def micros(field: T.StructField, unit: int | None = None) -> Column:
     raise OutfoldError(refusals.not_times(field.name, kind.simpleString()))
 
 
+def _in_unit(number: Column, unit: int) -> Column:
+    scaled = number.cast("double") * float(unit)
+    return F.when(F.abs(scaled) < float(LATEST), F.rint(scaled).cast("long"))  # NaN is above every number
+
+
 def unreadable(role: str, field: T.StructField, unit: int | None = None) -> Fault:
     if unit and isinstance(field.dataType, T.NumericType):
         is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name).cast("double"))
@@ -50,5 +55,5 @@ def unreadable(role: str, field: T.StructField, unit: int | None = None) -> Faul
     if isinstance(field.dataType, _FLOATS):
         is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name))
         return Fault(role, field.name, is_number, refusals.NUMBER_FOR_TIME)
-    where = col(field.name).isNotNull() & micros(field).isNull()
+    where = col(field.name).isNotNull() & micros(field, unit).isNull()
     return Fault(role, field.name, where, refusals.NOT_ISO)
