@@ -1,10 +1,17 @@
 import os
+import time
 
 import pytest
 
 from outfold.jobs import cli, session
+from outfold.sessions import EMBEDDED
 from outfold.spark.sessions import defaults
 from tests.frames import NO_COMPILING
+
+# A time that passes through the machine's own zone comes out wrong here, where in UTC it would go unseen.
+if hasattr(time, "tzset"):
+    os.environ["TZ"] = "America/New_York"
+    time.tzset()
 
 # Tiny tables spend their time in compilers, so every JVM of the tests favours a quick start over a high top speed.
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:-PrintWarnings -Xverify:none"
@@ -53,6 +60,13 @@ def engine(request, monkeypatch):
 def _one_engine(request, monkeypatch):
     """A test that does not take `spark` runs in process, although an earlier test may have left a session running."""
     monkeypatch.setenv("OUTFOLD_ENGINE", "spark" if request.node.get_closest_marker("spark") else "embedded")
+
+
+@pytest.fixture
+def in_new_york(engine, request):
+    """Moves Spark's session to a zone whose clocks go forward on the ninth day of the random tables."""
+    if engine is not EMBEDDED:
+        request.getfixturevalue("setting")("spark.sql.session.timeZone", "America/New_York")
 
 
 @pytest.fixture

@@ -30,6 +30,11 @@ _IN_ARROW = {
 }
 
 
+def wide(*values):
+    """A case that CI leaves to `make test-wide`."""
+    return pytest.param(*values, marks=pytest.mark.wide)
+
+
 def on_engines(names, on_spark):
     """Parameters for `("engine", "name")`: each name in process, and on Spark too, where CI runs only `on_spark`."""
     assert {*on_spark} <= {*names}

@@ -21,13 +21,13 @@ BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "outputs
     ],
     ids=["weights and a parent", "entities in given outer folds", "ordered"],
 )
-def test_an_outer_fold_is_a_fit_of_the_other_rows_prior_and_auto_included(spark, changes, outer):
+def test_an_outer_fold_is_a_fit_of_the_other_rows_prior_and_auto_included(engine, changes, outer):
     spec, rows = BASE | changes, random_rows(7)
     held_out = [
         row for row in rows if (row["f"] if outer == "f" else Oracle(rows, spec).fold(row, "outer", outer)) == 1
     ]
     oracle = Oracle([row for row in rows if row not in held_out], spec)
-    found = table(nested(random_frame(spark, rows), Spec(**spec), outer, only=1))
+    found = table(nested(random_frame(engine, rows), Spec(**spec), outer, only=1))
     assert {row["outer_fold"] for row in found} == {1}
     assert_close([row for row in found if row["role"] == "train"], oracle.train())
     assert_close([row for row in found if row["role"] == "valid"], oracle.serve(held_out))
@@ -38,10 +38,10 @@ def test_an_outer_fold_is_a_fit_of_the_other_rows_prior_and_auto_included(spark,
     [({"refresh": "1d", "window": "2d"}, False), ({"refresh": "0s"}, True)],
     ids=["rates that move", "frozen rates"],
 )
-def test_walk_forward_trains_on_known_labels_and_validates_up_to_the_next_cut(spark, changes, freeze):
+def test_walk_forward_trains_on_known_labels_and_validates_up_to_the_next_cut(engine, changes, freeze):
     spec = BASE | {"scheme": {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known"} | changes}
     rows, cuts = random_rows(8), [day(5), day(9)]
-    found, oracle = table(nested(random_frame(spark, rows), Spec(**spec), cuts, freeze=freeze)), Oracle(rows, spec)
+    found, oracle = table(nested(random_frame(engine, rows), Spec(**spec), cuts, freeze=freeze)), Oracle(rows, spec)
     for fold, (cut, end) in enumerate(zip(cuts, [cuts[1], day(99)], strict=True)):
         roles = {row["id"]: "train" for row in rows if row["y"] is not None and oracle.known(row) < cut}
         roles |= {row["id"]: "valid" for row in rows if cut <= row["t"] < end}
@@ -53,7 +53,6 @@ def test_walk_forward_trains_on_known_labels_and_validates_up_to_the_next_cut(sp
         assert_close([row for row in found if row["outer_fold"] == fold], expected)
 
 
-@pytest.mark.embedded_only
 def test_the_command_freezes_only_if_asked_and_does_not_resume_the_other_kind(command):
     pd.DataFrame({"id": range(4), "k": "a", "t": [day(at) for at in range(4)], "y": 1}).to_parquet("rows.parquet")
     scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}
@@ -73,6 +72,6 @@ def test_the_command_freezes_only_if_asked_and_does_not_resume_the_other_kind(co
         ({"outer": "g"}, "lacks"),
     ],
 )
-def test_a_meaningless_outer_is_refused(spark, arguments, words):
+def test_a_meaningless_outer_is_refused(engine, arguments, words):
     with pytest.raises(OutfoldError, match=words):
-        nested(random_frame(spark, random_rows(0)), Spec(**BASE), **arguments)
+        nested(random_frame(engine, random_rows(0)), Spec(**BASE), **arguments)

@@ -38,14 +38,13 @@ def test_training_rows_in_a_copy_stay_leak_free_and_new_rows_beside_them_are_ser
     assert column(model.rates.apply(copy), "noise_n") == [1, 1, 1, 1]  # the control
 
 
-@pytest.mark.slow
 def test_a_copy_is_known_without_its_id_or_with_its_label_cast(fitted):
     df, model = fitted
     assert counts(model, df.where("id < 3").drop("id")) == [0, 0, 0]
     assert counts(model, df.where("id < 3").withColumn("label", F.col("label").cast("double")).cache()) == [0, 0, 0]
 
 
-@pytest.mark.slow
+@pytest.mark.wide
 def test_new_rows_are_served_if_they_reuse_the_ids_or_hold_only_features(fitted):
     df, model = fitted
     renumbered = df.withColumn("id", F.when(F.col("id") < 3, F.col("id")).otherwise(42 - F.col("id")))
@@ -53,7 +52,6 @@ def test_new_rows_are_served_if_they_reuse_the_ids_or_hold_only_features(fitted)
     assert counts(model, df.select("noise")) == [1] * 40
 
 
-@pytest.mark.slow
 def test_training_rows_that_cannot_be_told_apart_are_refused_and_lost_files_do_not_stop_serving(spark, tmp_path):
     rows = [("a", 0, 1), ("a", 1, 0), ("a", 1, 1), ("b", 0, 0), ("b", 0, 0)]
     frame(spark, "shop string, f int, y int", rows).write.parquet(str(tmp_path / "rows"))
@@ -71,7 +69,6 @@ def test_training_rows_that_cannot_be_told_apart_are_refused_and_lost_files_do_n
     assert column(served, "shop_n", by=None) == [3]
 
 
-@pytest.mark.slow
 def test_the_first_releases_pipelines_load_and_keep_their_outputs(spark, tmp_path):
     first = shutil.copytree(Path(__file__).parent / "format_1_pipeline", tmp_path / "first")
     rows = [(0, "a", 0, 1), (1, "a", 1, 1), (2, "b", 0, 0), (3, "b", 1, 1)]
@@ -85,7 +82,6 @@ def test_the_first_releases_pipelines_load_and_keep_their_outputs(spark, tmp_pat
     assert json.loads(encoder.getOrDefault(encoder.spec))["outputs"] == ["te", "n"]
 
 
-@pytest.mark.slow
 def test_a_loaded_model_refuses_its_labelled_training_rows_unless_told(fitted, tmp_path):
     df, model = fitted
     model.save(str(tmp_path / "model"))
@@ -96,8 +92,6 @@ def test_a_loaded_model_refuses_its_labelled_training_rows_unless_told(fitted, t
     assert column(loaded.transform(df, {loaded.allow_leakage: True}), "noise_n") == [1] * 40
 
 
-@pytest.mark.slow
-@pytest.mark.spark_only
 def test_later_stages_learn_nothing_from_a_noise_id_and_the_pipeline_reloads(spark, tmp_path):
     df = spark.range(4_000).selectExpr("id", "id div 2 AS noise", "double(pmod(hash(id), 2)) AS label", "1 AS fold")
     encoder, auc = OutfoldEncoder(SPEC), BinaryClassificationEvaluator()

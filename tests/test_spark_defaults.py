@@ -7,7 +7,7 @@ from tests.frames import assert_close, plan, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import spec_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.defaults, pytest.mark.spark_only]
+pytestmark = pytest.mark.defaults
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_stored_update_serves_by_the_definitions(spark, tmp_path):
     fitted.rates.save(tmp_path)
     rates = update(RateTable.load(spark, tmp_path), random_frame(spark, rows[40:]))
     new = random_rows(13, count=20)
-    assert_close(table(rates.apply(random_frame(spark, new))), Oracle(rows, spec).serve(new))
+    assert_close(table(rates.apply(random_frame(spark, new), allow_leakage=True)), Oracle(rows, spec).serve(new))
 
 
 def by_id(rows):

@@ -13,7 +13,6 @@ from tests.specs import CHILD, spec_of
 
 BASE = {"target": "y", "task": "binary", "id": "id", "smoothing": 1}
 AS_OF = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
-slow = pytest.mark.slow
 
 
 @pytest.fixture
@@ -32,24 +31,22 @@ def wide(spark, count):
     ("name", "broadcast_mb"),
     [
         ("kfold, classes", None),
-        pytest.param("kfold, weights, parent", 0, marks=slow),
-        pytest.param("leave one out, weights", None, marks=slow),
-        pytest.param("permutations", None, marks=slow),
-        pytest.param("order by a fraction", None, marks=slow),
-        pytest.param("as_of, refresh and lag", 0, marks=slow),
+        ("kfold, weights, parent", 0),
+        pytest.param("leave one out, weights", None, marks=pytest.mark.wide),
+        pytest.param("permutations", None, marks=pytest.mark.wide),
+        pytest.param("order by a fraction", None, marks=pytest.mark.wide),
+        pytest.param("as_of, refresh and lag", 0, marks=pytest.mark.wide),
     ],
 )
-@pytest.mark.spark_only
 def test_training_and_serving_follow_the_definitions(spark, always, name, broadcast_mb):
     spec = spec_of(name) | {"features": ["j", CHILD]}
     rows, new = random_rows(3, spec["task"]), random_rows(99, spec["task"], 20)
     fitted, oracle = fit(random_frame(spark, rows), Spec(**spec), broadcast_mb=broadcast_mb), Oracle(rows, spec)
     assert "in long form" in fitted.explain()
     assert_close(table(fitted.train), oracle.train(), 1e-7)
-    assert_close(table(fitted.rates.apply(random_frame(spark, new))), oracle.serve(new), 1e-7)
+    assert_close(table(fitted.rates.apply(random_frame(spark, new), allow_leakage=True)), oracle.serve(new), 1e-7)
 
 
-@pytest.mark.spark_only
 def test_busy_levels_are_split_and_null_stays_apart_from_empty_text(spark, always, monkeypatch):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
     monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
@@ -60,7 +57,6 @@ def test_busy_levels_are_split_and_null_stays_apart_from_empty_text(spark, alway
     assert_close(table(fitted.train), Oracle(rows, spec).train())
 
 
-@pytest.mark.spark_only
 def test_equal_rows_all_come_back_with_the_inputs_columns_as_they_were(spark, monkeypatch):
     df, names = wide(spark, 2)
     df = df.withColumn("a map.x", F.create_map("id", "y")).withMetadata("y", {"comment": "kept"})
@@ -71,8 +67,7 @@ def test_equal_rows_all_come_back_with_the_inputs_columns_as_they_were(spark, mo
     assert table(long) == table(in_turn)
 
 
-@slow
-@pytest.mark.spark_only
+@pytest.mark.wide
 def test_nested_folds_are_the_same_in_long_form(spark, monkeypatch):
     df, names = wide(spark, 2)
     in_turn = nested(df, spec := Spec(**BASE, features=names), outer=2)
@@ -81,7 +76,6 @@ def test_nested_folds_are_the_same_in_long_form(spark, monkeypatch):
     assert table(long.orderBy("outer_fold")) == table(in_turn.orderBy("outer_fold"))
 
 
-@pytest.mark.spark_only
 def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
     df, names = wide(spark, 2)
     rates = fit(df, Spec(**BASE, features=names)).rates
@@ -90,9 +84,8 @@ def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
         table(rates.apply(fickle.drop("y")))
 
 
-@slow
 @pytest.mark.parametrize(("count", "scheme"), [(200, {"kind": "kfold"}), (40, AS_OF)], ids=["kfold", "as_of"])
-@pytest.mark.spark_only
+@pytest.mark.wide
 def test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps(spark, count, scheme):
     df, names = wide(spark, count)
     many, one = (fit(df, Spec(**BASE, features=chosen, scheme=scheme)) for chosen in (names, names[-1:]))
@@ -100,13 +93,12 @@ def test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps(spar
     assert table(many.train.select(one.train.columns)) == table(one.train)
 
 
-@slow
 @pytest.mark.parametrize(
     ("count", "scheme"),
     [(joins.MOST_JOINS, {"kind": "kfold"}), (running_sums.MOST_SHUFFLES - 1, AS_OF)],
     ids=["kfold", "as_of"],
 )
-@pytest.mark.spark_only
+@pytest.mark.wide
 def test_the_longest_chain_of_steps_fits_javas_default_stack(spark, count, scheme):
     df, names = wide(spark, count)
     many, one = (fit(df, Spec(**BASE, features=chosen, scheme=scheme)) for chosen in (names, names[-1:]))

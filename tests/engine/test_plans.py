@@ -30,7 +30,6 @@ def rows(spark, tmp_path):
     return spark.read.parquet(str(tmp_path / "rows"))
 
 
-@pytest.mark.spark_only
 def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(rows, setting):
     setting("spark.sql.adaptive.enabled", "false")  # which would find the shared table only as it runs
     within, beyond = (plan(fit(rows, Spec(**BASE), broadcast_mb=budget).train) for budget in (None, 0))
@@ -40,7 +39,6 @@ def test_kfold_reads_the_rows_once_more_and_shuffles_them_only_past_the_budget(r
 
 
 @pytest.mark.skipif("SPARK_REMOTE" in os.environ, reason="Connect does not show the plan that ran")
-@pytest.mark.spark_only
 def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
     setting("spark.sql.adaptive.enabled", "true")
     train = fit(rows, Spec(**BASE)).train
@@ -48,6 +46,7 @@ def test_adaptive_execution_builds_the_shared_table_once(rows, setting):
     assert plan(train).count("ReusedExchange") == 2
 
 
+@pytest.mark.wide
 def test_an_input_of_many_steps_gives_the_same_tables(rows):
     deep = rows
     for _ in range(60):
@@ -58,7 +57,6 @@ def test_an_input_of_many_steps_gives_the_same_tables(rows):
     assert table(stepped.rates.apply(new)) == table(plain.rates.apply(new))
 
 
-@pytest.mark.slow
 def test_targets_of_very_different_sizes_are_left_out_exactly(spark):
     df = spark.createDataFrame([(0, "a", 1e90), (1, "a", 1e-140), (2, "a", 3.0)], "id long, a string, y double")
     settings = {"task": "regression", "features": ["a"], "prior": 0, "outputs": ["te", "std"]}
@@ -81,21 +79,18 @@ def test_joins_in_stages_keep_the_input_and_each_features_values(spark):
 
 def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
     sizes = [90 * MB, 1 * MB, 50 * MB, 2 * MB, 60 * MB]
-    assert broadcasts.Plan.of(sizes, budget=200 * MB, page=32 * MB)[1:] == ([[1, 3], [2]], 117 * MB)
+    assert broadcasts.BroadcastPlan.of(sizes, budget=200 * MB, page=32 * MB)[1:] == ([[1, 3], [2]], 117 * MB)
 
 
-@pytest.mark.spark_only
 def test_the_rate_table_comes_from_the_same_statistics_without_the_rows(rows):
     assert "FileScan" not in plan(fit(rows, Spec(**BASE)).rates.levels)
 
 
-@pytest.mark.spark_only
 def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
     assert plan(nested(rows, Spec(**BASE), outer=2)).count("FileScan") == 2
 
 
 @pytest.mark.parametrize(("options", "shuffles"), [({"refresh": "1d"}, 3), ({"refresh": "0s"}, 4)])
-@pytest.mark.spark_only
 def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows, options, shuffles):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)

@@ -14,7 +14,7 @@ def test_the_budget_stays_below_the_drivers_limit_on_results(limit, megabytes):
 
 
 @pytest.mark.parametrize(
-    "entry", ["from outfold import update", "import outfold.pipeline", "import outfold.jobs.session"]
+    "entry", ["import outfold.pipeline", "from outfold.jobs import session; session.get(engine='spark')"]
 )
 def test_an_older_spark_gets_one_sentence(entry):
     program = f"import pyspark; pyspark.__version__ = '3.4.4'; {entry}"

@@ -1,12 +1,12 @@
-"""The heavy steps stay native under Apache DataFusion Comet. `make test-comet` runs these on a Spark that has it."""
+"""Apache DataFusion Comet gives the numbers of Spark alone. `make test-comet` runs these on a Spark that has it."""
 
 import pytest
 from pyspark.sql import functions as F
 
-from outfold import OutfoldError, RateTable, Spec, fit
+from outfold import OutfoldError, Spec, fit
 from outfold.spark.engine.assertions import failing_where
 from outfold.spark.inputs.stability import CHANGED, refusing_changes
-from tests.frames import assert_close, plan, table
+from tests.frames import assert_close, table
 
 pytestmark = pytest.mark.defaults
 
@@ -28,27 +28,11 @@ def steps_run(df):
     return {line.lstrip(" :+-*()0123456789").partition(" ")[0] for line in plan.splitlines()}
 
 
-def test_folds_are_summed_and_joined_natively(rows):
-    steps = steps_run(fit(rows, SPEC).train)
-    assert {"CometBroadcastHashJoin", "CometExplode", "CometHashAggregate"} <= steps
-    assert {"BroadcastHashJoin", "Generate", "HashAggregate"}.isdisjoint(steps)
-
-
-def test_stored_rates_are_joined_natively(spark, rows, tmp_path):
-    fit(rows, SPEC).rates.save(tmp_path / "rates")
-    steps = steps_run(RateTable.load(spark, tmp_path / "rates").apply(rows.drop("y")))
-    assert "CometBroadcastHashJoin" in steps
-    assert "BroadcastHashJoin" not in steps
-
-
-def test_the_control_that_raises_an_error_is_handed_back_to_spark(rows):
-    checked = rows.where(F.when(F.col("id") < 0, F.raise_error("negative")).isNull())
-    assert "Generate" in steps_run(checked.select(F.explode(F.array("shop", "shop"))).repartition(1))
-
-
 @pytest.mark.parametrize("broadcast_mb", [None, 0])
 def test_the_numbers_are_those_of_spark_alone(spark, rows, broadcast_mb):
-    native = table(fit(rows, SPEC, broadcast_mb=broadcast_mb).train)
+    train = fit(rows, SPEC, broadcast_mb=broadcast_mb).train
+    assert [step for step in steps_run(train) if step.startswith("Comet")]
+    native = table(train)
     spark.conf.set("spark.comet.enabled", "false")
     try:
         train = fit(rows, SPEC, broadcast_mb=broadcast_mb).train
@@ -58,16 +42,14 @@ def test_the_numbers_are_those_of_spark_alone(spark, rows, broadcast_mb):
         spark.conf.set("spark.comet.enabled", "true")
 
 
-def test_a_delta_table_which_comet_does_not_read_is_joined_in_sparks_own_way(spark, rows, tmp_path):
+def test_a_delta_table_which_comet_does_not_read_gives_the_same_numbers(spark, rows, tmp_path):
     rows.write.format("delta").save(str(tmp_path / "table"))
     train = fit(spark.read.format("delta").load(str(tmp_path / "table")), SPEC).train
-    assert "Subquery" in plan(train)  # the broadcast that small features share
     assert_close(table(train), table(fit(rows, SPEC).train), 1e-12)
 
 
-def test_a_row_that_fails_a_native_check_fails_the_query_with_the_whole_message(rows):
+def test_a_row_that_fails_a_check_fails_the_query_with_the_whole_message(rows):
     passing, failing = (failing_where(rows, [F.col("y") == 1, F.col("id") < least], CHANGED) for least in (1, 2))
-    assert "CometFilter" in steps_run(passing)
     assert passing.count() == 2_000
     with pytest.raises(OutfoldError, match="other rows"), refusing_changes():
         failing.count()

@@ -1,19 +1,15 @@
-"""What the oracle does not define is the same in process as on the session's engine: hashes, tables and refusals."""
+"""What the oracle does not define is the same in process as on Spark: hashes, tables and refusals."""
 
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import outfold
 from outfold import OutfoldError, RateTable, Spec
-from outfold.jobs import in_process
 from outfold.serving.levels import KEY
-from outfold.spark.engine import engine_of
-from tests.frames import assert_close, day, frame_with_more_labels, rows_with_more_labels, table
+from tests.frames import assert_close, day, frame_with_more_labels, rows_with_more_labels, sent, table
 from tests.inprocess.drawn_specs import with_lists
 from tests.specs import CHILD, EVERY
 
@@ -39,14 +35,13 @@ SPECS = {
 
 def both(spark, rows):
     local = pa.Table.from_pylist(rows)
-    return local, engine_of(spark).send(local) if "tags" in rows[0] else frame_with_more_labels(spark, rows)
+    return local, sent(spark, local) if "tags" in rows[0] else frame_with_more_labels(spark, rows)
 
 
 def sorted_levels(rates):
-    return sorted(table(rates.levels, by=None), key=lambda row: [str(row[key]) for key in KEY])
+    return sorted(rates.levels_as("arrow").to_pylist(), key=lambda row: [str(row[key]) for key in KEY])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_the_tables_and_the_header_are_the_same(spark, name):
     keys, outer = SPECS[name]
@@ -74,12 +69,12 @@ def test_the_tables_and_the_header_are_the_same(spark, name):
     [{}, {"scheme": DAILY | {"window": "5d"}, "features": ["tags"], "outputs": ["te", "last"]}],
     ids=["kfold", "as_of"],
 )
-def test_rates_that_were_fitted_in_process_are_saved_and_updated_like_any(spark, tmp_path, keys):
+def test_rates_that_were_fitted_in_process_are_saved_and_updated_like_any(engine, tmp_path, keys):
     spec, rows = Spec(**BASE | keys | {"smoothing": 2}), [*with_lists(rows_with_more_labels(5), 5)]
     earlier, later = ([row for row in rows if (row["t"] < day(8)) == is_early] for is_early in (True, False))
     fitted = outfold.fit(pa.Table.from_pylist(earlier), spec).rates
     fitted.save(tmp_path / "rates")
-    loaded = RateTable.load(spark, tmp_path / "rates")
+    loaded = RateTable.load(engine, tmp_path / "rates")
     assert_close(sorted_levels(loaded), sorted_levels(fitted), 0)
 
     with pytest.raises(OutfoldError, match="overlaps the rates"):
@@ -92,7 +87,6 @@ def first_changed(**values):
     return lambda rows: [rows[0] | values, *rows[1:]]
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(
     ("keys", "change"),
     [
@@ -122,19 +116,3 @@ def test_a_refusal_has_the_same_words(spark, keys, change):
             outfold.fit(frame, Spec(**BASE | keys))
         said.append(sorted(str(refusal.value).splitlines()))
     assert said[0] == said[1]
-
-
-@pytest.mark.embedded_only
-def test_a_job_encodes_in_process_only_what_fits_in_memory(spark, command, monkeypatch):
-    frame_with_more_labels(spark, rows_with_more_labels(3)).write.parquet(str(Path("rows").resolve()))
-    Path("job.yml").write_text("{input: rows, target: y, task: binary, id: id, features: [k]}")
-    written = []
-    for name, share in {"on Arrow and NumPy": 1, "the embedded engine holds": 0}.items():
-        monkeypatch.setattr(in_process, "_SHARE_OF_MEMORY", share)
-        assert name in command("fit job.yml --explain")
-        command(f"fit job.yml --train train{share}.parquet --rates rates{share}")
-        command(f"nested job.yml --outer f --only 1 --output nested{share}.parquet")
-        written.append([pq.read_table(f"{each}{share}.parquet").sort_by("id") for each in ("train", "nested")])
-    for here, there in zip(*written, strict=True):
-        assert here.schema.types == there.schema.types
-        assert_close(here.to_pylist(), there.to_pylist())

@@ -1,7 +1,4 @@
-"""Random specs on random rows: every engine gives the oracle's numbers, and no row's label reaches its last bits.
-
-Local frames run in process. The session is Spark's or the embedded engine's, and `.ci/run` takes both in turn.
-"""
+"""Random specs on random rows: every engine gives the oracle's numbers, and no row's label reaches its last bits."""
 
 import random
 
@@ -10,27 +7,24 @@ import pytest
 
 import outfold
 from outfold import Spec
-from outfold.spark.engine import engine_of
 from tests.activity_oracle import ActivityOracle
-from tests.frames import assert_close, rows_with_more_labels, table
+from tests.frames import assert_close, rows_with_more_labels, sent, table, wide
 from tests.inprocess.drawn_specs import drawn_spec, with_lists
 from tests.oracle import WholeOracle
 
 ROWS = 30
 IN_PROCESS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 20 else []) for seed in range(60)]
-ON_THE_SESSION = (0, 1, 4, 6, 7)  # which draw specs that an engine plans quickly
+ON_SPARK = [0, 1, 4, 6, 7, *map(wide, range(8, 30))]
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize("seed", IN_PROCESS)
 def test_in_process(seed):
     check(seed, as_arrow, pa.Table.to_pylist)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", ON_THE_SESSION)
-def test_on_the_session(spark, seed):
-    check(seed, lambda rows: engine_of(spark).send(as_arrow(rows)), table)
+@pytest.mark.parametrize("seed", ON_SPARK)
+def test_on_spark(spark, seed):
+    check(seed, lambda rows: sent(spark, as_arrow(rows)), table)
 
 
 def check(seed, to_frame, to_rows):
@@ -43,7 +37,7 @@ def check(seed, to_frame, to_rows):
     with outfold.fit(to_frame(rows), spec) as fitted:
         train, served = to_rows(fitted.train), oracle.serve(new)
         assert_close(train, oracle.train(), 1e-7)
-        assert_close(to_rows(fitted.rates.apply(to_frame(new))), served, 1e-7)
+        assert_close(to_rows(fitted.rates.apply(to_frame(new), allow_leakage=True)), served, 1e-7)
         assert_close([*map(fitted.rates.lookup().encode, new)], served, 1e-7)
 
     own = random.Random(seed).choice([row for row in rows if is_labelled(row)])

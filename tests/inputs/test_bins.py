@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, audit, fit, monitor, update
-from tests.frames import assert_close, random_frame, random_rows, table
+from outfold.sessions import EMBEDDED
+from tests.frames import assert_close, random_frame, random_rows, sent, table
 from tests.oracle import Oracle
 
 BASE = {"target": "y", "task": "binary", "id": "id", "smoothing": 1}
@@ -19,23 +20,21 @@ EDGES = [0, 0.1, 0.7, 100]
 VALUES = {"-5": 0, "-0.0": 1, "0": 1, "0.09": 1, "0.1": 2, "0.69": 2, "0.7": 3, "100": 4, None: 5}
 
 
-def quantiles_of(values, count):
-    rows = pd.DataFrame({"x": values, "y": np.arange(len(values)) % 2})
-    spec = Spec(target="y", task="binary", features=[{"column": "x", "bins": count}], smoothing=1)
-    return fit(rows, spec).rates.header.edges["x"]
+def quantiles_of(engine, values, count):
+    rows = sent(engine, pa.table({"id": range(len(values)), "x": values, "y": np.arange(len(values)) % 2}))
+    return fit(rows, Spec(**BASE, features=[{"column": "x", "bins": count}])).rates.header.edges["x"]
 
 
-def test_a_binned_column_alone_and_in_a_cross_follows_the_definitions(spark):
+def test_a_binned_column_alone_and_in_a_cross_follows_the_definitions(engine):
     rows = random_rows(3)
     features = [{"column": "w", "bins": [0.25, 2]}, {"columns": ["j", "w"]}]
     binned = [row | {"w": (row["w"] >= 0.25) + (row["w"] >= 2)} for row in rows]
-    train = fit(random_frame(spark, rows), Spec(**BASE, features=features)).train
+    train = fit(random_frame(engine, rows), Spec(**BASE, features=features)).train
     expected = Oracle(binned, BASE | {"features": features}).train()
     assert_close(table(train), [its | {"w": row["w"]} for its, row in zip(expected, rows, strict=True)])
 
 
-@pytest.mark.slow
-def test_every_route_and_type_puts_an_edges_own_value_in_the_bin_above(spark, tmp_path):
+def test_every_route_and_type_puts_an_edges_own_value_in_the_bin_above(engine, tmp_path):
     floats = [None if text is None else float(text) for text in VALUES]
     by_type = {
         "double": pa.array([math.nan if each is None else each for each in floats]),
@@ -48,10 +47,10 @@ def test_every_route_and_type_puts_an_edges_own_value_in_the_bin_above(spark, tm
     rows = pd.DataFrame({"id": range(len(x)), "y": np.arange(len(x)) % 2} | dict.fromkeys(by_type, x))
     spec = Spec(**BASE, features=[{"column": name, "bins": EDGES} for name in by_type], outputs="n")
     fit(rows, spec).rates.save(tmp_path / "rates")
-    rates, new = RateTable.load(spark, tmp_path / "rates"), pa.table(by_type | {"at": range(len(VALUES))})
+    rates, new = RateTable.load(engine, tmp_path / "rates"), pa.table(by_type | {"at": range(len(VALUES))})
     expected = [{f"{name}_n": at + 1 for name in by_type} for at in VALUES.values()]
 
-    assert_close(rates.apply(new).to_pylist(), expected)
+    assert_close(table(rates.apply(sent(engine, new)), by="at"), expected)
     lookup = rates.lookup()
     assert_close(lookup.apply(new).to_pylist(), expected)
     assert_close(lookup.apply(new.to_pandas()).to_dict("records"), expected)
@@ -78,27 +77,25 @@ def test_every_route_and_type_puts_an_edges_own_value_in_the_bin_above(spark, tm
             4,
             (1e9 + 250, 1e9 + 500, 1e9 + 750),
         ),
-        pytest.param([0.0] * 99 + [5.0], 16, (5,), marks=pytest.mark.embedded_only),
-        pytest.param([0.0] + [5.0] * 99, 16, (5,), marks=pytest.mark.embedded_only),
-        pytest.param([math.nan] * 20, 2, (), marks=pytest.mark.embedded_only),
+        ([0.0] * 99 + [5.0], 16, (5,)),
+        ([0.0] + [5.0] * 99, 16, (5,)),
+        ([math.nan] * 20, 2, ()),
     ],
 )
-def test_quantiles_are_exact_and_keep_a_rare_value_apart_from_a_common_one(spark, values, count, edges):
-    assert quantiles_of(values, count) == edges
+def test_quantiles_are_exact_and_keep_a_rare_value_apart_from_a_common_one(engine, values, count, edges):
+    assert quantiles_of(engine, values, count) == edges
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_an_update_keeps_the_edges_and_the_sql_follows_those_of_a_new_fit(spark, tmp_path):
+def test_an_update_keeps_the_edges_and_the_sql_follows_those_of_a_new_fit(tmp_path):
     rows = pd.DataFrame({"id": range(200), "x": np.arange(200) / 4, "y": np.arange(200) % 3 // 2})
     spec = Spec(**BASE, features=[{"column": "x", "bins": 4}])
     fitted = fit(rows[:100], spec)
     update(fitted.rates, rows[100:]).save(tmp_path / "rates")
-    rates = RateTable.load(spark, tmp_path / "rates")
-    counts = {row.level: row.n for row in rates.evidence("x").collect()}
+    rates = RateTable.load(EMBEDDED, tmp_path / "rates")
+    counts = {row["level"]: row["n"] for row in table(rates.evidence("x"), by=None)}
     assert counts == {"[-inf, 6.25)": 25, "[6.25, 12.5)": 25, "[12.5, 18.75)": 25, "[18.75, inf]": 125}
     assert audit(fitted.train, spec, rates, batches=[rows[100:]]).passed
-    assert monitor(rows, rates).passed
+    assert monitor(rows[:100].drop(columns=["id", "y"]), fitted.rates).passed
 
     query, refitted = ";".join(rates.sql("duckdb", "rates", "new")), fit(rows, spec).rates
     refitted.save(tmp_path / "rates")

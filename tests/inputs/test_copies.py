@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from outfold import Spec, audit, fit, nested
 from outfold.guards.copies import first_copies
-from outfold.spark.engine.differences import from_arrow
+from tests.frames import sent
 
 SPEC = Spec(target="y", task="binary", features="shop", smoothing=1)
 RANDOM = np.random.default_rng(0)
@@ -67,23 +67,19 @@ def test_a_label_or_a_class_weight_does_not_choose_a_rows_fold():
 
 
 @pytest.mark.parametrize("scheme", [{"kind": "kfold"}, {"stratify": True}, {"kind": "ordered"}], ids=str)
-@pytest.mark.usefixtures("spark")
 def test_doubled_coin_tosses_cannot_be_predicted(scheme):
     train = fit(TWICE, SPEC.replace(scheme=scheme)).train
     assert roc_auc_score(train["y"], train["shop_te"]) < 0.56
     pd.testing.assert_frame_equal(train[:600], train[600:])
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
 def test_copies_share_their_outer_fold():
     folds = nested(TWICE, SPEC, outer=2)
     assert folds["amount"].tolist() == TWICE["amount"].tolist() * 2
     assert folds.groupby(["outer_fold", "amount"])["role"].nunique().max() == 1
 
 
-@pytest.mark.slow
-def test_the_audit_fails_a_table_whose_copies_lie_in_different_folds(spark):
+def test_the_audit_fails_a_table_whose_copies_lie_in_different_folds(engine):
     def failed(train, spec):
         return [check.name for check in audit(train, spec).checks if not check.passed]
 
@@ -94,5 +90,5 @@ def test_the_audit_fails_a_table_whose_copies_lie_in_different_folds(spark):
 
     spec = SPEC.replace(scheme={"column": "part"})
     for parts, expected in [(np.arange(1200) % 7, ["copies"]), (np.arange(1200) % 5, [])]:
-        df = from_arrow(spark, pa.table(TWICE.assign(part=parts).reset_index(drop=True)))
+        df = sent(engine, pa.table(TWICE.assign(part=parts).reset_index(drop=True)))
         assert failed(fit(df, spec).train, spec) == expected

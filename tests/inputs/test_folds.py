@@ -32,11 +32,11 @@ def test_folds_follow_the_ids_text_whatever_its_type(spark):
     assert column(fit(df, Spec(**BASE | {"id": ["shop", "id"]})).train, "fold") == expected
 
 
-def test_stratified_folds_share_each_label_out_evenly_in_any_row_order(spark):
+def test_stratified_folds_share_each_label_out_evenly_in_any_row_order(engine):
     rows = [(at, "a", 1 if at < 10 else None if at < 13 else 0) for at in range(63)]
     spec = Spec(**BASE, scheme={"stratify": True})
     train, again = (
-        table(fit(frame(spark, "id int, k string, y int", each), spec).train) for each in (rows, rows[::-1])
+        table(fit(frame(engine, "id int, k string, y int", each), spec).train) for each in (rows, rows[::-1])
     )
     counts = Counter((row["y"], row["fold"]) for row in train)
     assert [(counts[1, fold], counts[0, fold]) for fold in range(5)] == [(2, 10)] * 5

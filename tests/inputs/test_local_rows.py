@@ -1,6 +1,5 @@
 """pandas, Polars and Arrow frames get what Spark's would, in frames of their own kind."""
 
-import gc
 from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
@@ -13,12 +12,9 @@ import pytest
 
 from outfold import OutfoldError, Spec, audit, fit, monitor, nested, tune, update
 from outfold.core.arrays import as_array
-from outfold.spark.engine import embedded
 from tests.frames import assert_close, random_frame, random_rows, table
 from tests.oracle import Oracle
 from tests.specs import spec_of
-
-pytestmark = pytest.mark.usefixtures("spark")
 
 KINDS = {"pandas": lambda rows: rows.to_pandas(), "Polars": pl.from_arrow, "Arrow": lambda rows: rows}
 NO_ID = Spec(target="y", task="binary", features="k", smoothing=2, outputs=["te", "n"])
@@ -34,12 +30,8 @@ def shops(count=200, seed=0):
     return pd.DataFrame({"k": rng.choice([*"abcde"], count), "y": rng.integers(0, 2, count)}, index=index)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [pytest.param("pandas", marks=pytest.mark.short), "Polars", pytest.param("Arrow", marks=pytest.mark.slow)],
-)
-def test_every_scheme_follows_the_definitions_in_the_frames_own_order(kind, setting):
-    setting("spark.sql.session.timeZone", "America/New_York")
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_scheme_follows_the_definitions_in_the_frames_own_order(kind):
     spec = spec_of({"pandas": "as_of, expanding", "Polars": "kfold, weights, parent", "Arrow": "permutations"}[kind])
     rows, new = random_rows(3, spec["task"])[::-1], random_rows(4, spec["task"], count=20)
     oracle = Oracle(rows, spec)
@@ -50,8 +42,8 @@ def test_every_scheme_follows_the_definitions_in_the_frames_own_order(kind, sett
         pass
     for found, expected in [
         (fitted.train, oracle.train()),
-        (fitted.rates.apply(batch), oracle.serve(new)),
-        (fitted.rates.lookup().apply(batch), oracle.serve(new)),
+        (fitted.rates.apply(batch, allow_leakage=True), oracle.serve(new)),
+        (fitted.rates.lookup().apply(batch, allow_leakage=True), oracle.serve(new)),
     ]:
         assert type(found) is type(given)
         assert_close(records(found), expected, 1e-7)
@@ -165,7 +157,6 @@ def test_polars_own_types_are_levels():
     assert fitted.rates.lookup().apply(given.select("k", "e")).row(1) == (None, "u", 1, 2)
 
 
-@pytest.mark.slow
 def test_nested_repeats_the_frame_for_each_outer_fold(spark):
     given = shops(40)
     folds = nested(given, NO_ID, outer=3)
@@ -187,8 +178,6 @@ def test_without_an_id_a_batch_counts_once_and_the_training_rows_are_known():
     assert counts.tolist() == (2 * first["k"].map(first["k"].value_counts())).tolist()
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
 def test_the_checks_take_a_frame_with_no_id():
     given = shops(400)
     fitted = fit(given, NO_ID)
@@ -216,15 +205,3 @@ def test_the_checks_take_a_frame_with_no_id():
 def test_a_slip_is_named(change, words):
     with pytest.raises(OutfoldError, match=words):
         _ = fit(change(shops(20)), NO_ID).train
-
-
-def test_no_working_file_outlasts_the_results():
-    gc.collect()
-    before = {*embedded.folder().iterdir()}
-    rates = fit(shops(), NO_ID).rates
-    assert rates.levels.count() > 0
-    gc.collect()
-    assert rates.levels.count() > 0
-    del rates
-    gc.collect()
-    assert {*embedded.folder().iterdir()} <= before

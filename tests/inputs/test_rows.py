@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from outfold import OutfoldError, Spec, fit
 from outfold.core import keys
 from outfold.spark.inputs import key_columns
-from tests.frames import column, frame
+from tests.frames import as_arrow, column, frame
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "smoothing": 1}
 TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
@@ -26,7 +26,7 @@ TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
         ({"task": "multiclass", "classes": [0, 1]}, {"y": "id % 3"}, "not among the `classes`"),
         ({}, {"k": "id / 2"}, "feature 'k'.*fractional"),
         ({}, {"k": "double(9007199254740993)"}, "too large"),
-        ({}, {"k": "array(double(id))"}, "array<double>"),
+        ({}, {"k": "array(struct(id))"}, "struct"),
         ({}, {"K_TE": "1"}, "collides"),
         ({}, {"fold": "1"}, "collides"),
         ({"weight": "w"}, {"w": "id - 1"}, "weight 'w' holds '-1'"),
@@ -47,8 +47,9 @@ TIMED = {"kind": "as_of", "time": "t", "refresh": "0s"}
 def test_bad_data_is_refused_with_the_column_and_the_value(spark, changes, columns, words):
     values = {"k": "id % 5", "y": "id % 2"} | columns
     df = spark.range(200, numPartitions=1).withColumns({name: F.expr(value) for name, value in values.items()})
-    with pytest.raises(OutfoldError, match=words):
-        fit(df, Spec(**BASE | changes))
+    for rows in (df, as_arrow(df)):
+        with pytest.raises(OutfoldError, match=words):
+            fit(rows, Spec(**BASE | changes))
 
 
 def test_an_empty_input_is_refused(spark):
@@ -76,15 +77,14 @@ def test_spark_and_python_give_a_value_the_same_text(spark, setting):
     assert [keys.text(value) for value, _ in values.values()] == expected
 
 
-@pytest.mark.spark_only
 def test_a_case_blind_collation_does_not_merge_levels(spark):
     df = frame(spark, "id int, k string, f int, y int", [(0, "a", 0, 1), (1, "A", 1, 0)])
     fitted = fit(df.withColumn("k", F.collate("k", "UTF8_LCASE")), Spec(**BASE, scheme={"column": "f"}, outputs="n"))
     assert column(fitted.train, "k_n") == [0, 0]
 
 
-def test_a_target_far_from_zero_keeps_its_spread(spark):
-    df = frame(spark, "id int, k string, f int, y double", [(at, "a", at // 2, 1e12 + at % 2) for at in range(6)])
+def test_a_target_far_from_zero_keeps_its_spread(engine):
+    df = frame(engine, "id int, k string, f int, y double", [(at, "a", at // 2, 1e12 + at % 2) for at in range(6)])
     spec = Spec(**BASE | {"task": "regression"}, scheme={"column": "f"}, outputs=["std"])
     assert column(fit(df, spec).train, "k_std") == pytest.approx([0.5] * 6)
 

@@ -5,7 +5,6 @@ from pyspark.sql import functions as F
 
 from outfold import OutfoldError, RateTable, Spec, fit, nested
 from outfold.spark.engine import plans
-from outfold.spark.engine.embedded import is_embedded
 from tests.frames import column
 
 SPEC = Spec(target="y", task="binary", id="id", features=["m"], smoothing=1, outputs=["te", "n"])
@@ -54,14 +53,12 @@ def test_the_control_that_neither_keeps_nor_checks_its_input_does_leak(stored):
     assert len(rows_that_see_themselves) > ROWS / 2
 
 
-@pytest.mark.spark_only
 def test_a_frame_that_varies_for_a_cause_that_its_plan_hides_is_refused(stored):
     df = stored.withColumn("id", F.expr("reflect('java.lang.Math', 'random')"))
     with pytest.raises(OutfoldError, match=CHANGED):
         fit(df, SPEC)
 
 
-@pytest.mark.slow
 def test_scratch_holds_an_unstable_frame_and_is_emptied(stored, tmp_path):
     with fit(UNSTABLE["the clock"](stored), SPEC, scratch=tmp_path) as fitted:
         assert most_seen(fitted.train) == 0
@@ -69,21 +66,18 @@ def test_scratch_holds_an_unstable_frame_and_is_emptied(stored, tmp_path):
     assert [*tmp_path.iterdir()] == []
 
 
-@pytest.mark.slow
 def test_nested_holds_an_unstable_frame(stored):
     assert most_seen(nested(UNSTABLE["the clock"](stored), SPEC, outer=2)) == 0
 
 
 def test_a_stable_frame_is_not_kept_and_the_rows_that_its_join_or_filter_drops_trip_nothing(spark, stored):
-    # The embedded engine deals even a file's rows out to its threads as they come.
-    assert plans.may_vary(stored.withColumn("id", F.monotonically_increasing_id())) == is_embedded(spark)
+    assert not plans.may_vary(stored.withColumn("id", F.monotonically_increasing_id()))
     for quarter in (loners(spark).join(spark.range(0, ROWS, 4), "id"), loners(spark).where("id % 4 = 0")):
         fitted = fit(quarter, SPEC)
         assert "kept" not in fitted.explain()
         assert column(fitted.train, "m_n") == [0] * (ROWS // 4)
 
 
-@pytest.mark.slow
 def test_a_source_that_changes_after_the_fit_is_refused_wherever_it_is_next_read(spark, tmp_path):
     source, rates = str(tmp_path / "source"), str(tmp_path / "rates")
     loners(spark).write.format("delta").save(source)

@@ -1,30 +1,13 @@
 """A local frame's unused columns stay with the caller."""
 
 import pandas as pd
-import pyarrow.parquet as pq
-import pytest
 
 from outfold import Spec, audit, fit, update
-from outfold.spark.engine import embedded
-
-pytestmark = pytest.mark.usefixtures("spark")
 
 SPEC = Spec(target="y", task="binary", features="k", smoothing=1)
 ROWS = pd.DataFrame({"k": [*"abc"] * 10, "y": [0, 1] * 15, "Note": "secret", "note": ["secret", 1.5, None] * 10})
 
 
-@pytest.mark.embedded_only
-def test_no_value_of_an_unused_column_is_staged():
-    earlier = {*embedded.folder().rglob("*.parquet")}
-    fitted = fit(ROWS, SPEC)
-    updated = update(fitted.rates, ROWS[:9])
-    staged = [pq.read_table(path).to_pylist() for path in {*embedded.folder().rglob("*.parquet")} - earlier]
-    assert "'a'" in str(staged)
-    assert "secret" not in str(staged)
-    assert updated.batches == 2
-
-
-@pytest.mark.slow
 def test_unused_columns_may_mix_types_and_differ_only_in_case():
     fitted = fit(ROWS, SPEC)
     pd.testing.assert_frame_equal(fitted.train[ROWS.columns], ROWS)

@@ -5,14 +5,27 @@ import random
 import duckdb
 import pyarrow as pa
 import pytest
-from pyspark.sql import functions as F
+from deltalake import DeltaTable
 
 from outfold import OutfoldError, RateTable, Spec, audit, fit, monitor, nested, update
-from outfold.spark.engine.differences import collect_arrow
+from outfold.sessions import EMBEDDED
 from outfold.spark.stats import buckets, running_sums
 from outfold.spec import lists
 from tests.activity_oracle import ActivityOracle
-from tests.frames import COLUMNS, MORE_LABELS, assert_close, column, day, frame, plan, rows_with_more_labels, table
+from tests.frames import (
+    COLUMNS,
+    MORE_LABELS,
+    as_arrow,
+    assert_close,
+    column,
+    day,
+    frame,
+    on_engines,
+    plan,
+    rows_with_more_labels,
+    table,
+    wide,
+)
 
 ACTIVITY = ["count", "pending", "since_first", "since_last", "last", "last_3"]
 AT_ONCE = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "0s"}
@@ -51,7 +64,7 @@ SPECS = {
         "smoothing": 1,
     },
 }
-ON_BOTH_ENGINES = ["in order, between refreshes", "late labels", "lists in folds"]
+ON_SPARK = ["in order, between refreshes", "late labels", "lists in folds", "lists in time", "lists less one"]
 
 
 def some_rows(seed, count=40):
@@ -63,65 +76,56 @@ def some_rows(seed, count=40):
     return rows
 
 
-def frame_of(spark, rows):
-    return frame(spark, f"{COLUMNS}, {MORE_LABELS}, tags array<string>, text string", rows)
+def frame_of(engine, rows):
+    return frame(engine, f"{COLUMNS}, {MORE_LABELS}, tags array<string>, text string", rows)
 
 
 def in_duckdb(rates, batch, tmp_path):
     rates.publish(f"duckdb:///{tmp_path}/store.db", "rates")
     with duckdb.connect(tmp_path / "store.db") as database:
-        database.from_arrow(collect_arrow(batch)).create("batch")
+        database.from_arrow(as_arrow(batch)).create("batch")
         return pa.table(database.sql(";".join(rates.sql("duckdb", "rates", "batch"))).order("id")).to_pylist()
 
 
-def tiered(names):
-    only_embedded = [pytest.mark.slow, pytest.mark.embedded_only]
-    return [pytest.param(name, marks=[] if name in ON_BOTH_ENGINES else only_embedded) for name in names]
-
-
-@pytest.mark.parametrize("name", tiered(SPECS))
-def test_training_rows_follow_the_definitions(spark, name):
+@on_engines(SPECS, ON_SPARK)
+def test_training_rows_follow_the_definitions(engine, name):
     rows = some_rows(1)
-    fitted, expected = fit(frame_of(spark, rows), Spec(**SPECS[name])), ActivityOracle(rows, SPECS[name]).train()
+    fitted, expected = fit(frame_of(engine, rows), Spec(**SPECS[name])), ActivityOracle(rows, SPECS[name]).train()
     assert {*fitted.columns} == {*expected[0]}
     assert_close(table(fitted.train), expected, 1e-7)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:no row lies between")
-@pytest.mark.parametrize("name", tiered(["late labels", "in order", "lists in folds"]))
-def test_an_update_serves_what_a_fit_of_all_the_rows_would(spark, tmp_path, name):
+@on_engines(["late labels", "in order", "lists in folds"], on_spark=[])
+def test_an_update_serves_what_a_fit_of_all_the_rows_would(engine, tmp_path, name):
     spec, rows = Spec(**SPECS[name]), some_rows(2)
     cuts = (day(6), day(12)) if spec.scheme.has_cut else (None, None)
     first = [row for row in rows if row["t"] < day(7)]
-    fit(frame_of(spark, first), spec, as_of=cuts[0]).rates.save(tmp_path / "rates")
-    later = frame_of(spark, [row for row in rows if row not in first])
-    update(RateTable.load(spark, tmp_path / "rates"), later, as_of=cuts[1]).save(tmp_path / "rates", promote=True)
+    fit(frame_of(engine, first), spec, as_of=cuts[0]).rates.save(tmp_path / "rates")
+    later = frame_of(engine, [row for row in rows if row not in first])
+    update(RateTable.load(engine, tmp_path / "rates"), later, as_of=cuts[1]).save(tmp_path / "rates", promote=True)
 
-    rates, new = RateTable.load(spark, tmp_path / "rates"), some_rows(2)[:12] + some_rows(3, 20)[12:]
-    batch = frame_of(spark, new).select("id", "k", "j", "state", "tags", "text")
+    rates, new = RateTable.load(engine, tmp_path / "rates"), some_rows(2)[:12] + some_rows(3, 20)[12:]
+    batch = frame_of(engine, new).select(["id", "k", "j", "state", "tags", "text"])
     expected = ActivityOracle(rows, SPECS[name]).serve(new, cuts[1])
     assert_close(table(rates.apply(batch)), expected, 1e-7)
     assert_close(in_duckdb(rates, batch, tmp_path), expected, 1e-7)
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_a_feed_of_late_labels_ends_their_wait_and_reaches_past_the_window(spark):
+def test_a_feed_of_late_labels_ends_their_wait_and_reaches_past_the_window():
     settings = BINARY | {"features": [TAGS], "outputs": ["pending", "last_20"]}
     settings["scheme"] = AT_ONCE | {"label_time": "known", "window": "4d"}
     rows = [row | {"known": day(12)} if row["id"] % 2 else row for row in some_rows(4)]
     unlabelled = [row | {"y": None, "known": None} if row["id"] % 2 else row for row in rows]
-    rates = fit(frame_of(spark, unlabelled), Spec(**settings), as_of=day(12)).rates
-    feed = frame_of(spark, rows).where("id % 2 = 1").select("id", "y", "known")
-    served = update(rates, feed, as_of=day(12, 1)).apply(frame_of(spark, rows).select("id", "tags"))
+    rates = fit(frame_of(EMBEDDED, unlabelled), Spec(**settings), as_of=day(12)).rates
+    feed = frame_of(EMBEDDED, rows[1::2]).select(["id", "y", "known"])
+    served = update(rates, feed, as_of=day(12, 1)).apply(frame_of(EMBEDDED, rows).select(["id", "tags"]))
     assert_close(table(served), ActivityOracle(rows, settings).serve(rows, day(12, 1)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("are_busy", "shuffles", "label_time"),
-    [(True, 16, "known"), (True, 1, "known"), (True, 16, None), (False, 1, None)],
+    [wide(True, 16, "known"), (True, 1, "known"), (True, 16, None), wide(False, 1, None)],
 )
 def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, are_busy, shuffles, label_time):
     if are_busy:
@@ -134,8 +138,7 @@ def test_busy_levels_and_the_long_form_change_nothing(spark, monkeypatch, are_bu
     assert_close(table(fit(frame_of(spark, rows), Spec(**settings)).train), ActivityOracle(rows, settings).train())
 
 
-@pytest.mark.embedded_only
-def test_no_row_sees_a_label_or_a_row_that_was_not_known_at_its_cut(spark):
+def test_no_row_sees_a_label_or_a_row_that_was_not_known_at_its_cut():
     """The control is the same rows with a cut that is four days late, which must change in every output."""
     spec = Spec(**BINARY, features="j", scheme=AT_ONCE, outputs=ACTIVITY)
     rows, now = some_rows(6), day(6)
@@ -148,41 +151,37 @@ def test_no_row_sees_a_label_or_a_row_that_was_not_known_at_its_cut(spark):
     asking = [(now, "b"), (now, "|b"), (day(10), "b"), (day(10), "late")]
     asked = [rows[0] | {"id": 100 + at, "t": time, "j": level, "y": None} for at, (time, level) in enumerate(asking)]
 
-    before, after = (fit(frame_of(spark, each + asked), spec) for each in (rows, changed))
-    seen_before, seen_after = (table(each.train.where("id >= 100")) for each in (before, after))
+    before, after = (fit(frame_of(EMBEDDED, each + asked), spec) for each in (rows, changed))
+    seen_before, seen_after = (table(each.train)[-len(asked) :] for each in (before, after))
     for name in before.columns:
         assert [row[name] for row in seen_before[:2]] == [row[name] for row in seen_after[:2]], name
         assert [row[name] for row in seen_before[2:]] != [row[name] for row in seen_after[2:]], name
 
 
-@pytest.mark.embedded_only
-def test_no_item_carries_its_rows_label_to_the_row(spark):
+def test_no_item_carries_its_rows_label_to_the_row(engine):
     """Each row has two items of its own. The control is the serving rates, which spell the labels out."""
-    rows = spark.range(40).selectExpr("id", "int(id % 2) AS y", "array(id, id + 100) AS tags", "int(id % 4 < 2) AS f")
+    values = [(at, at % 2, [at, at + 100], int(at % 4 < 2)) for at in range(40)]
+    rows = frame(engine, "id long, y int, tags array<long>, f int", values)
     fitted = fit(rows, Spec(**BINARY, features="tags", scheme={"column": "f"}, smoothing=0, outputs="te"))
     assert {*column(fitted.train, "tags_te_max")} == {0.5}
     assert column(fitted.rates.apply(rows.drop("y")), "tags_te_max") == column(rows, "y")
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_the_audit_recomputes_them_and_the_monitor_watches_them(spark):
+def test_the_audit_recomputes_them_and_the_monitor_watches_them():
     outputs = ["te", "pending", "since_first", "last_2"]
     spec = Spec(**BINARY, features=[TAGS], scheme=AT_ONCE, outputs=outputs)
-    rows = frame_of(spark, some_rows(7)).select("id", "y", "t", "tags")
+    rows = frame_of(EMBEDDED, some_rows(7)).select(["id", "y", "t", "tags"]).to_pandas()
     fitted = fit(rows, spec)
-    train = fitted.train.withColumn("tags_last_2_min", F.col("tags_last_2_min") + 0.01)
+    train = fitted.train.assign(tags_last_2_min=fitted.train["tags_last_2_min"] + 0.01)
     failed = [check.name for check in audit(train, spec, fitted.rates).checks if not check.passed]
     assert failed == ["encodings of tags_last2"]
 
-    batch = frame(spark, "tags array<string>", [(["a", "new", "newer", "b"],)])
+    batch = frame(EMBEDDED, "tags array<string>", [(["a", "new", "newer", "b"],)])
     assert ["tags", "prior_share", 0.5] in [line[:3] for line in monitor(batch, fitted.rates).tables[0].rows]
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_a_spec_with_no_target_is_nested_audited_and_monitored(spark):
-    rows = frame(spark, "k string, t long", [("a", 10_000), ("a", 12_500), ("b", 13_000), ("a", 14_000)])
+def test_a_spec_with_no_target_is_nested_audited_and_monitored():
+    rows = frame(EMBEDDED, "k string, t long", [("a", 10_000), ("a", 12_500), ("b", 13_000), ("a", 14_000)])
     scheme = {"kind": "as_of", "time": "t", "time_unit": "milliseconds", "refresh": "0s"}
     spec = Spec(features="k", scheme=scheme, outputs="since_last")
     fitted = fit(rows, spec)
@@ -193,31 +192,22 @@ def test_a_spec_with_no_target_is_nested_audited_and_monitored(spark):
     assert update(fitted.rates, rows).changes.added == 0
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_an_item_is_forgotten_and_has_a_row_in_a_feature_table(spark, tmp_path):
-    rows = frame(spark, "id int, y int, t timestamp, tags string", [(0, 1, day(0), "A, b"), (1, 0, day(1), "a,a")])
+def test_an_item_is_forgotten_and_has_a_row_in_a_feature_table(tmp_path):
+    rows = frame(EMBEDDED, "id int, y int, t timestamp, tags string", [(0, 1, day(0), "A, b"), (1, 0, day(1), "a,a")])
     feature = {"column": "tags", "split": ",", "normalize": True}
     spec = Spec(**BINARY, features=[feature], scheme=AT_ONCE, outputs=["last", "count"])
     fit(rows, spec, as_of=day(3)).rates.save(tmp_path / "rates")
-    RateTable.forget(spark, tmp_path / "rates", {"tags": "B"})
-    rates = update(RateTable.load(spark, tmp_path / "rates"), rows.limit(0))
+    RateTable.forget(EMBEDDED, tmp_path / "rates", {"tags": "B"})
+    rates = update(RateTable.load(EMBEDDED, tmp_path / "rates"), rows[:0])
     assert column(rates.apply(rows.drop("y")), "tags_count_min") == [0, 2]
-    RateTable.export_feature_table(spark, tmp_path / "rates", "tags", tmp_path / "features")
-    found = table(spark.read.format("delta").load(str(tmp_path / "features")), by=None)
+    RateTable.export_feature_table(EMBEDDED, tmp_path / "rates", "tags", tmp_path / "features")
+    found = DeltaTable(tmp_path / "features").to_pyarrow_table().to_pylist()
     assert [(row["tags_key"], row["tags_last"], row["tags_count"]) for row in found] == [("a", 0, 2)]
 
 
-@pytest.mark.embedded_only
-def test_pending_is_refused_where_only_chargebacks_come_late(spark):
-    known = "IF(id % 2 = 1, timestamp_seconds(id + 200000), NULL) AS known"
-    rows = spark.range(40).selectExpr("id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "'a' AS k", known)
-    with pytest.raises(OutfoldError, match="only one class of 'y' comes later than its `delay`"):
-        fit(rows, Spec(**BINARY, features="k", scheme=LATE, outputs="pending"))
-
-
-def test_a_row_with_too_many_items_is_refused(spark):
-    rows = spark.range(4).selectExpr("id", "int(id % 2) AS y", f"sequence(0, id + {lists.MOST_ITEMS - 3}) AS tags")
+def test_a_row_with_too_many_items_is_refused(engine):
+    values = [(at, at % 2, [*range(at + lists.MOST_ITEMS - 2)]) for at in range(4)]
+    rows = frame(engine, "id long, y int, tags array<long>", values)
     with pytest.raises(OutfoldError, match=r"1 row at fault.*more than 1,000 distinct items"):
         fit(rows, Spec(**BINARY, features="tags"))
 
@@ -239,7 +229,6 @@ def test_what_has_no_meaning_is_refused_with_the_reason(keys, message):
         Spec(**BINARY | {"features": "k", "scheme": AT_ONCE} | keys)
 
 
-@pytest.mark.spark_only
 def test_no_wide_row_is_exploded(spark):
     columns = ["id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "array(id % 3, 7) AS tags", "id * 2 AS wide"]
     fitted = fit(spark.range(9).selectExpr(*columns), Spec(**BINARY, features="tags", scheme=AT_ONCE))
@@ -248,39 +237,10 @@ def test_no_wide_row_is_exploded(spark):
     assert not any("wide#" in line for line in explosions)
 
 
-@pytest.mark.spark_only
-def test_the_outputs_that_look_back_share_one_shuffle_and_leave_the_input_as_it_is(spark):
+def test_the_outputs_that_look_back_shuffle_the_rows_once_and_leave_the_input_as_it_is(spark):
     columns = ["id", "int(id % 2) AS y", "timestamp_seconds(id) AS t", "string(id % 3) AS k", "map(id, id) AS `a.b`"]
     rows = spark.range(9).selectExpr(*columns).withMetadata("y", {"comment": "kept"})
     scheme = AT_ONCE | {"refresh": "7h", "window": "3d"}
     train = fit(rows, Spec(**BINARY, features="k", scheme=scheme, outputs=ACTIVITY)).train
-    assert plan(train).count("Exchange hashpartitioning") == 1
+    assert plan(train).count("Exchange hashpartitioning") == 2  # the other is of the labels that `last` pushes out
     assert train.schema[: len(columns)] == rows.schema
-
-
-@pytest.mark.spark_only
-def test_short_lists_need_no_shuffle_and_get_what_long_ones_would(spark):
-    settings, rows = BINARY | {"features": [TAGS], "smoothing": 2, "outputs": ["te"]}, some_rows(8)
-    expected = ActivityOracle(rows, settings).train()
-    side_by_side = fit(frame_of(spark, rows), Spec(**settings)).train
-    exploded = fit(frame_of(spark, rows), Spec(**settings), broadcast_mb=0).train
-    assert "posexplode" not in plan(side_by_side)
-    assert "posexplode" in plan(exploded)
-    assert_close(table(side_by_side), expected)
-    assert_close(table(exploded), expected)
-
-
-@pytest.mark.spark_only
-def test_a_list_that_has_grown_since_the_fit_is_refused(spark, tmp_path):
-    """The file is replaced under its own name, by one of its own size, so that Spark cannot tell."""
-    path = tmp_path / "rows.json"
-
-    def write(tags):
-        path.write_text("".join(f'{{"id": {at}, "y": {at % 2}, "tags": {tags}}}\n' for at in range(20)))
-
-    write("[1, 2   ]")
-    fitted = fit(spark.read.json(str(path)), Spec(**BINARY, features="tags"))
-    assert len(fitted.train.collect()) == 20
-    write("[1, 2, 3]")
-    with pytest.raises(Exception, match="gave other rows when it was read again"):
-        fitted.train.select("tags_te_mean").collect()

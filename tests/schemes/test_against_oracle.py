@@ -1,54 +1,45 @@
-"""Every scheme with every statistic, on seeded random tables, against the plain Python definitions.
-
-The session is in New York, whose clocks go forward on the ninth day of those tables.
-"""
+"""Every scheme with every statistic, on seeded random tables, against the plain Python definitions."""
 
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from pyspark.sql import functions as F
 
 from outfold import Spec, fit
 from outfold.spark.stats import buckets
-from tests.frames import assert_close, column, day, frame, random_frame, random_rows, table
+from tests.frames import assert_close, column, day, frame, on_engines, random_frame, random_rows, table, wide
 from tests.oracle import Oracle
 from tests.specs import SPECS, spec_of
 
-QUICK = [
-    "kfold, regression, groups",
+pytestmark = pytest.mark.usefixtures("in_new_york")
+
+ON_SPARK = [
+    "kfold, crosses and parents",
+    "kfold, weights, parent",
+    "order with ties, classes",
     "kfold, classes of entities",
     "kfold, fixed prior, min_count",
     "permutations",
     "order by a fraction",
     "leave one out, weights",
     "as_of, provisional",
-    "as_of, whole refreshes",
 ]
 
 
-@pytest.fixture(autouse=True)
-def _daylight_saving(setting):
-    setting("spark.sql.session.timeZone", "America/New_York")
-
-
-def tiered(names):
-    return [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", tiered(SPECS))
-def test_training_and_serving_follow_the_definitions(spark, name):
+@on_engines(SPECS, ON_SPARK)
+def test_training_and_serving_follow_the_definitions(engine, name):
     spec, seed = spec_of(name), [*SPECS].index(name)
     rows, new = (
         random_rows(seed, spec["task"]),
         random_rows(seed, spec["task"], 12) + random_rows(99, spec["task"], 12),
     )
     new = [row | {"id": index} for index, row in enumerate(new)]
-    fitted, oracle = fit(random_frame(spark, rows), Spec(**spec)), Oracle(rows, spec)
+    fitted, oracle = fit(random_frame(engine, rows), Spec(**spec)), Oracle(rows, spec)
     assert_close(table(fitted.train), oracle.train(), 1e-7 if "std" in spec.get("outputs", ()) else 1e-9)
-    assert_close(table(fitted.rates.apply(random_frame(spark, new))), oracle.serve(new), 1e-7)
+    assert_close(table(fitted.rates.apply(random_frame(engine, new), allow_leakage=True)), oracle.serve(new), 1e-7)
 
 
-@pytest.mark.parametrize("name", tiered(["as_of, window, weights", "as_of, refresh and lag", "permutations"]))
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+@pytest.mark.parametrize("name", ["as_of, refresh and lag", wide("as_of, window, weights"), wide("permutations")])
 def test_splitting_busy_levels_changes_nothing(spark, monkeypatch, name):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
     monkeypatch.setattr(buckets, "HOT_PARTITIONS", 0)
@@ -59,13 +50,17 @@ def test_splitting_busy_levels_changes_nothing(spark, monkeypatch, name):
     assert_close(table(fitted.train), Oracle(rows, spec).train())
 
 
-@pytest.mark.parametrize("name", tiered(["as_of, provisional", "as_of, refresh and lag"]))
-def test_nothing_known_at_or_after_the_cut_is_seen(spark, name):
+@on_engines(["as_of, provisional", "as_of, refresh and lag"], on_spark=["as_of, refresh and lag"])
+def test_nothing_known_at_or_after_the_cut_is_seen(engine, name):
     spec, rows, cut = spec_of(name), random_rows(5), day(7, hours=5)
-    fitted, oracle = fit(random_frame(spark, rows), Spec(**spec), as_of=cut), Oracle(rows, spec)
+    fitted, oracle = fit(random_frame(engine, rows), Spec(**spec), as_of=cut), Oracle(rows, spec)
     known = [{"label_known": row["y"] is not None and oracle.known(row) < cut} for row in rows]
     assert_close(table(fitted.train), [a | b for a, b in zip(oracle.train(cut), known, strict=True)], 1e-7)
-    assert_close(table(fitted.rates.apply(random_frame(spark, rows[:20]))), oracle.serve(rows[:20], cut), 1e-7)
+    assert_close(
+        table(fitted.rates.apply(random_frame(engine, rows[:20]), allow_leakage=True)),
+        oracle.serve(rows[:20], cut),
+        1e-7,
+    )
 
 
 @pytest.mark.parametrize("kind", ["timestamp_ntz", "string"])
@@ -74,20 +69,19 @@ def test_nothing_known_at_or_after_the_cut_is_seen(spark, name):
     [{"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}, {"kind": "ordered", "order": "t"}],
     ids=["as_of", "ordered"],
 )
-def test_a_time_in_the_hour_that_the_clocks_skip_keeps_its_place(spark, kind, scheme):
+def test_a_time_in_the_hour_that_the_clocks_skip_keeps_its_place(engine, kind, scheme):
     rows = [(0, "a", "2025-03-09 02:30:00", 1), (1, "a", "2025-03-09 03:10:00", 2)]
-    df = frame(spark, f"id int, k string, t {kind}, y int", rows)
+    df = frame(engine, f"id int, k string, t {kind}, y int", rows)
     spec = Spec(target="y", task="regression", features=["k"], scheme=scheme, outputs=["sum"])
     assert column(fit(df, spec).train, "k_sum") == [0, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("night", "kind"), [((2025, 3, 9), "timestamp_ntz"), ((2025, 11, 2), "string")])
-def test_wall_clocks_around_a_change_of_time_follow_the_definitions(spark, night, kind):
+def test_wall_clocks_around_a_change_of_time_follow_the_definitions(engine, night, kind):
     midnight = datetime(*night, tzinfo=timezone.utc)
     rows = [row | {"t": midnight + timedelta(minutes=7 * row["id"])} for row in random_rows(8)]
     scheme = {"kind": "as_of", "time": "t", "delay": "20m", "window": "2h", "refresh": "30m"}
-    spec = spec_of("as_of, expanding") | {"scheme": scheme, "outputs": ["te", "n"]}
-    walls = frame(spark, "id long, wall string", [(row["id"], f"{row['t']:%Y-%m-%d %H:%M:%S}") for row in rows])
-    df = random_frame(spark, rows).join(walls, "id").withColumn("t", F.col("wall").cast(kind))
+    spec = spec_of("as_of, expanding") | {"features": ["k"], "scheme": scheme, "outputs": ["te", "n"]}
+    walls = [(row["id"], row["k"], row["y"], f"{row['t']:%Y-%m-%d %H:%M:%S}") for row in rows]
+    df = frame(engine, f"id long, k string, y int, t {kind}", walls)
     assert_close(table(fit(df, Spec(**spec)).train), Oracle(rows, spec).train())

@@ -7,7 +7,6 @@ from category_encoders import CatBoostEncoder, LeaveOneOutEncoder
 from sklearn.preprocessing import TargetEncoder
 
 from outfold import Spec, fit, nested
-from outfold.spark.engine.differences import collect_arrow
 
 SKLEARN = {"binary": "binary", "regression": "continuous", "multiclass": "multiclass"}
 
@@ -24,8 +23,8 @@ def spec(task, **changes):
     return Spec(**{"target": "y", "task": task, "id": "id", "features": ["k", "j"], "smoothing": 7} | changes)
 
 
-def pandas(df):
-    return collect_arrow(df).to_pandas().sort_values("id", ignore_index=True)
+def by_id(df):
+    return df.sort_values("id", ignore_index=True)
 
 
 def sklearn(task, seen, unseen):
@@ -41,17 +40,17 @@ def assert_out_of_fold(task, train):
 
 
 @pytest.mark.parametrize("task", SKLEARN)
-def test_kfold_and_serving_equal_scikit_learn_on_the_same_folds(spark, task):
+def test_kfold_and_serving_equal_scikit_learn_on_the_same_folds(task):
     rows = sample(task)
-    fitted = fit(spark.createDataFrame(rows), spec(task))
-    assert_out_of_fold(task, pandas(fitted.train))
+    fitted = fit(rows, spec(task))
+    assert_out_of_fold(task, by_id(fitted.train))
     new = rows.assign(j=rows["j"] + 3)
-    served = pandas(fitted.rates.apply(spark.createDataFrame(new).drop("y")))
+    served = by_id(fitted.rates.apply(new.drop(columns="y")))
     np.testing.assert_allclose(served.filter(like="_te"), sklearn(task, rows, new), rtol=0, atol=1e-9)
 
 
-def test_nested_equals_scikit_learn_fitted_inside_each_outer_fold(spark):
-    found = pandas(nested(spark.createDataFrame(sample("binary")), spec("binary"), outer=3))
+def test_nested_equals_scikit_learn_fitted_inside_each_outer_fold():
+    found = by_id(nested(sample("binary"), spec("binary"), outer=3))
     assert found.groupby("id")["role"].agg(lambda roles: sorted(roles) == ["train", "train", "valid"]).all()
     for _, rows in found.groupby("outer_fold"):
         train, valid = rows[rows["role"] == "train"], rows[rows["role"] == "valid"]
@@ -67,8 +66,8 @@ def test_nested_equals_scikit_learn_fitted_inside_each_outer_fold(spark):
     ],
     ids=["ordered", "leave one out"],
 )
-def test_equals_category_encoders_with_a_fixed_prior(spark, scheme, m, encoder):
+def test_equals_category_encoders_with_a_fixed_prior(scheme, m, encoder):
     rows = sample("regression")
-    ours = fit(spark.createDataFrame(rows), spec("regression", scheme=scheme, smoothing=m, prior=rows["y"].mean()))
+    ours = fit(rows, spec("regression", scheme=scheme, smoothing=m, prior=rows["y"].mean()))
     theirs = encoder.fit_transform(rows[["k", "j"]].astype(str), rows["y"])
-    np.testing.assert_allclose(pandas(ours.train).filter(like="_te"), theirs, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(by_id(ours.train).filter(like="_te"), theirs, rtol=0, atol=1e-9)

@@ -3,35 +3,38 @@
 import pytest
 
 from outfold import OutfoldError, Spec, fit, update
-from outfold.core import instants
+from outfold.sessions import EMBEDDED
 from outfold.spark.schemes import scheme_of, stray_rows
 from outfold.spec.plan import Plan
 from tests.frames import day, frame
 
 SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "window": "30d", "refresh": "1d"}
 SPEC = Spec(target="y", task="binary", id="id", features="k", scheme=SCHEME)
+pytestmark = pytest.mark.filterwarnings("ignore:no row lies between")
 DAILY = [at // 10 for at in range(990)]
 
 
-def rows_on(spark, days):
+def rows_on(engine, days):
     rows = [(at, "a", day(number), at % 2) for at, number in enumerate(days)]
-    return frame(spark, "id int, k string, t timestamp, y int", rows)
+    return frame(engine, "id int, k string, t timestamp, y int", rows)
 
 
-def check(spark, days, earlier_cut=None):
-    scheme = scheme_of(Plan.of(SPEC))
-    rows = scheme.scan_and_check(rows_on(spark, days), known={})
-    scheme.refuse_stray_cut(rows, None if earlier_cut is None else instants.micros(day(earlier_cut)))
+def check(engine, days, earlier_cut=None):
+    """As a fit, or as a batch for rates that stand at the `earlier_cut`."""
+    if earlier_cut is None:
+        fit(rows_on(engine, days), SPEC)
+        return
+    earlier = frame(engine, "id int, k string, t timestamp, y int", [(-1, "a", day(earlier_cut), 1)])
+    update(fit(earlier, SPEC).rates, rows_on(engine, days), force=True)
 
 
-def test_a_stray_row_is_named_and_a_chosen_cut_is_the_way_out(spark):
-    df = rows_on(spark, [*DAILY, 13_514])
+def test_a_stray_row_is_named_and_a_chosen_cut_is_the_way_out(engine):
+    df = rows_on(engine, [*DAILY, 13_514])
     with pytest.raises(OutfoldError, match=r"1 of 991 rows .* 2025-06-07.*2062-03-01.* id '990'.*`as_of`"):
         fit(df, SPEC)
     assert fit(df, SPEC, as_of=day(99)).rates.lookup().encode({"k": "a"})["k_te"] == 0.5
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(
     ("days", "earlier_cut", "strays"),
     [
@@ -45,12 +48,11 @@ def test_a_stray_row_is_named_and_a_chosen_cut_is_the_way_out(spark):
     ],
     ids=["a month late", "in a run", "beside 1970", "among ten", "in a batch", "in a tiny batch", "a batch of one"],
 )
-def test_stray_rows_are_refused(spark, days, earlier_cut, strays):
+def test_stray_rows_are_refused(days, earlier_cut, strays):
     with pytest.raises(OutfoldError, match=f" {strays} of {len(days):,} rows"):
-        check(spark, days, earlier_cut)
+        check(EMBEDDED, days, earlier_cut)
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(
     ("days", "earlier_cut"),
     [
@@ -64,11 +66,10 @@ def test_stray_rows_are_refused(spark, days, earlier_cut, strays):
     ],
     ids=["tiny", "small", "monthly", "resumed", "a batch after a pause", "a sparse batch", "old rows sent again"],
 )
-def test_small_and_sparse_rows_keep_their_cut(spark, days, earlier_cut):
-    check(spark, days, earlier_cut)
+def test_small_and_sparse_rows_keep_their_cut(days, earlier_cut):
+    check(EMBEDDED, days, earlier_cut)
 
 
-@pytest.mark.embedded_only
 def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
     def is_read_again(days):
         rows = scheme_of(Plan.of(SPEC)).scan_and_check(rows_on(spark, days))
@@ -80,10 +81,9 @@ def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
     assert is_read_again([*DAILY, 106])
 
 
-@pytest.mark.embedded_only
-def test_update_refuses_a_stray_row_unless_the_cut_is_chosen(spark):
-    df = rows_on(spark, [*DAILY, 13_514])
-    rates, batch = fit(df.where("id < 900"), SPEC).rates, df.where("id >= 900")
+def test_update_refuses_a_stray_row_unless_the_cut_is_chosen():
+    df = rows_on(EMBEDDED, [*DAILY, 13_514])
+    rates, batch = fit(df[:900], SPEC).rates, df[900:]
     with pytest.raises(OutfoldError, match=r"1 of 91 rows .* id '990'"):
         update(rates, batch)
     assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5

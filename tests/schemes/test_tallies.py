@@ -7,18 +7,21 @@ from decimal import Decimal
 import duckdb
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 from pyspark.sql import functions as F
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit, nested
-from outfold.spark.engine.differences import collect_arrow
+from outfold.sessions import EMBEDDED
 from outfold.spark.stats import buckets, narrowing, running_sums
 from tests.frames import (
     START,
+    as_arrow,
     assert_close,
     column,
     day,
     frame,
     frame_with_more_labels,
+    on_engines,
     plan,
     rows_with_more_labels,
     table,
@@ -26,33 +29,21 @@ from tests.frames import (
 from tests.oracle import Oracle, WholeOracle
 from tests.specs import FORMAT_2_SPECS, TIMED, format_2_spec_of
 
-QUICK = ["windows that shrink", "decay over many epochs", "trials", "entities in time, regression"]
-ON_BOTH_ENGINES = [*QUICK, "targets of each task", "targets with their own delays"]
+ON_SPARK = ["windows that shrink", "decay over many epochs", "trials", "entities in time", "targets of each task"]
 
 
-def tiered(names):
-    """Spark takes ten times as long over these, and runs one of each kind."""
-    params = []
-    for name in names:
-        marks = [] if name in QUICK else [pytest.mark.slow]
-        params.append(
-            pytest.param(name, marks=marks if name in ON_BOTH_ENGINES else [*marks, pytest.mark.embedded_only])
-        )
-    return params
-
-
-@pytest.mark.parametrize("name", tiered(FORMAT_2_SPECS))
-def test_training_and_every_serving_route_follow_the_definitions(spark, tmp_path, name):
+@on_engines(FORMAT_2_SPECS, ON_SPARK)
+def test_training_and_every_serving_route_follow_the_definitions(engine, tmp_path, name):
     spec, rows = format_2_spec_of(name), rows_with_more_labels([*FORMAT_2_SPECS].index(name))
     new = [row | {"id": at} for at, row in enumerate(rows[:15] + rows_with_more_labels(99, 10))]
-    fitted, oracle = fit(frame_with_more_labels(spark, rows), Spec(**spec)), WholeOracle(rows, spec)
+    fitted, oracle = fit(frame_with_more_labels(engine, rows), Spec(**spec)), WholeOracle(rows, spec)
     expected = oracle.train()
-    assert {*fitted.train.columns} == {*rows[0], *expected[0], *fitted.rates.header.plan.markers}
+    assert {*table(fitted.train)[0]} == {*rows[0], *expected[0], *fitted.rates.header.plan.markers}
     assert_close(table(fitted.train), expected, 1e-7)
 
     fitted.rates.save(tmp_path / "rates")
-    rates, expected = RateTable.load(spark, tmp_path / "rates"), oracle.serve(new)
-    features = frame_with_more_labels(spark, new).select("id", "k", "j", "state")
+    rates, expected = RateTable.load(engine, tmp_path / "rates"), oracle.serve(new)
+    features = frame_with_more_labels(engine, new).select(["id", "k", "j", "state"])
     assert rates.spec == Spec(**spec)
     assert_close(table(rates.apply(features)), expected, 1e-7)
 
@@ -60,14 +51,13 @@ def test_training_and_every_serving_route_follow_the_definitions(spark, tmp_path
     assert_close([*map(Lookup(tmp_path / "rates.parquet").encode, new)], expected, 1e-7)
 
     database = duckdb.connect()
-    database.from_arrow(collect_arrow(spark.read.format("delta").load(str(tmp_path / "rates")))).create("rates")
-    database.from_arrow(collect_arrow(features)).create("new")
+    database.from_arrow(DeltaTable(tmp_path / "rates").to_pyarrow_table()).create("rates")
+    database.from_arrow(as_arrow(features)).create("new")
     view, query = rates.sql("duckdb", "rates", "new")
     database.execute(view)
     assert_close(pa.table(database.sql(query).order("id")).to_pylist(), expected, 1e-7)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["decay over many epochs", "entities in time, regression"])
 def test_busy_levels_the_long_form_and_narrow_rows_change_nothing(spark, monkeypatch, name):
     monkeypatch.setattr(buckets, "ROWS_PER_BUCKET", 5)
@@ -80,7 +70,6 @@ def test_busy_levels_the_long_form_and_narrow_rows_change_nothing(spark, monkeyp
     assert_close(table(fitted.train), WholeOracle(rows, spec).train(day(9, hours=5)), 1e-7)
 
 
-@pytest.mark.spark_only
 @pytest.mark.parametrize("scheme", [TIMED | {"delay": "1d", "refresh": "1d"}, {"kind": "ordered", "permutations": 2}])
 def test_wide_rows_move_at_most_once_and_not_at_all_within_the_budget(spark, scheme):
     rows = rows_with_more_labels(1)
@@ -94,7 +83,7 @@ def test_wide_rows_move_at_most_once_and_not_at_all_within_the_budget(spark, sch
     )
 
 
-def test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits(spark):
+def test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits(engine):
     """Bursts lie thousands of half lives apart, where a weight is far below the least double."""
     rng, rows = random.Random(0), []
     for burst in range(8):
@@ -113,31 +102,29 @@ def test_twenty_years_at_a_half_life_of_an_hour_lose_no_digits(spark):
         (all_n, all_sum), (n, summed) = sums(past), sums([row for row in past if row["k"] == level])
         return {"k_te": float((summed + all_sum / all_n / 2) / (n + Decimal("0.5"))) if past else None, "k_n": float(n)}
 
-    fitted = fit(frame(spark, "id int, k string, t timestamp, y double", rows), spec, as_of=day(8_000))
+    fitted = fit(frame(engine, "id int, k string, t timestamp, y double", rows), spec, as_of=day(8_000))
     assert_close(table(fitted.train), [expected(row["k"], row["t"]) for row in rows], 1e-12)
     assert_close([fitted.rates.lookup().encode({"k": "a"})], [expected("a", day(8_000))], 1e-12)
-    assert (
-        fitted.rates.value.read_state().ledgers[0].entries(fitted.rates.header.cut).count() == 3
-    )  # one for each level, and one for the prior
+    spans = fitted.rates.local_rates().read_state().entries(fitted.rates.header.cut)
+    assert sum(map(len, spans)) == 3  # one for each level, and one for the prior
 
 
-def test_a_card_that_is_tested_many_times_counts_once(spark):
+def test_a_card_that_is_tested_many_times_counts_once(engine):
     rows = [(at, "shop", "thief" if at < 50 else f"c{at}", day(0, at), int(at < 50)) for at in range(53)]
-    df = frame(spark, "id int, k string, card string, t timestamp, y int", rows)
+    df = frame(engine, "id int, k string, card string, t timestamp, y int", rows)
     spec = Spec(target="y", task="binary", features="k", entity="card", scheme=TIMED | {"delay": "0s"}, smoothing=0)
     train = table(fit(df, spec.replace(outputs=["te", "n"])).train)
     assert [(row["k_n"], row["k_te"]) for row in train[49:]] == [(1, 1), (1, 1), (2, 1 / 2), (3, 1 / 3)]
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_nested_folds_encode_every_strand_as_it_would_be_alone(spark):
+def test_nested_folds_encode_every_strand_as_it_would_be_alone():
     rows = rows_with_more_labels(5)
-    df, spec = frame_with_more_labels(spark, rows), format_2_spec_of("targets of each task")
-    train = nested(df, Spec(**spec), outer="f", only=0)
+    df, spec = frame_with_more_labels(EMBEDDED, rows), format_2_spec_of("targets of each task")
+    folds = table(nested(df, Spec(**spec), outer="f", only=0))
+    train, valid = ([row for row in folds if row["role"] == role] for role in ("train", "valid"))
     oracle = WholeOracle([row for row in rows if row["f"]], spec)
-    assert_close(table(train.where("role = 'train'")), oracle.train(), 1e-7)
-    assert_close(table(train.where("role = 'valid'")), oracle.serve([row for row in rows if not row["f"]]), 1e-7)
+    assert_close(train, oracle.train(), 1e-7)
+    assert_close(valid, oracle.serve([row for row in rows if not row["f"]]), 1e-7)
 
     spec = format_2_spec_of("targets with their own delays")
     walked, expected = table(nested(df, Spec(**spec), outer=[day(8)])), WholeOracle(rows, spec).train()
@@ -149,20 +136,19 @@ def test_nested_folds_encode_every_strand_as_it_would_be_alone(spark):
     }
 
 
-def test_a_prefix_lets_one_fit_follow_another(spark):
-    df = frame_with_more_labels(spark, rows_with_more_labels(2))
+def test_a_prefix_lets_one_fit_follow_another():
+    df = frame_with_more_labels(EMBEDDED, rows_with_more_labels(2))
     spec = Spec(target="y", task="binary", id="id", features="k", smoothing=1)
     both = fit(fit(df, spec).train, spec.replace(target="disputed", prefix="d")).train
-    assert both.columns[len(df.columns) :] == ["k_te", "k_freq", "fold", "d_k_te", "d_k_freq", "d_fold"]
+    assert [*table(both)[0]][len(df.columns) :] == ["k_te", "k_freq", "fold", "d_k_te", "d_k_freq", "d_fold"]
     assert column(both, "d_k_te") == column(fit(df, spec.replace(target="disputed")).train, "k_te")
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(
     ("clicks", "shown", "message"),
     [(3, 2, "more than the row's 'shown'"), (0.5, 1, "'clicks'.*not a whole"), (0, None, "trials 'shown' holds null")],
 )
-def test_counts_that_cannot_be_are_refused(spark, clicks, shown, message):
-    df = frame(spark, "id int, k int, clicks double, shown int", [(0, 0, 1.0, 1), (1, 0, float(clicks), shown)])
+def test_counts_that_cannot_be_are_refused(engine, clicks, shown, message):
+    df = frame(engine, "id int, k int, clicks double, shown int", [(0, 0, 1.0, 1), (1, 0, float(clicks), shown)])
     with pytest.raises(OutfoldError, match=message):
         fit(df, Spec(target="clicks", trials="shown", task="binary", id="id", features="k"))

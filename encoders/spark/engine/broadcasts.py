@@ -15,13 +15,13 @@ def size(levels: int, text_bytes: int, numbers: int) -> int:
     return text_bytes + levels * (_BYTES_PER_LEVEL + 8 * numbers)
 
 
-class Plan(NamedTuple):
+class BroadcastPlan(NamedTuple):
     sizes: Sequence[int]  # of each level table, in bytes
     broadcasts: Sequence[Sequence[int]]  # the level tables in each, as indices into `sizes`
     held: float  # bytes
 
     @classmethod
-    def of(cls, sizes: Sequence[int], budget: float, page: float) -> "Plan":
+    def of(cls, sizes: Sequence[int], budget: float, page: float) -> "BroadcastPlan":
         """Smallest first, for as long as they fit.
 
         A broadcast reserves a whole `page` however little it holds, so the small tables share one.
@@ -43,19 +43,10 @@ class Plan(NamedTuple):
                 in_last = sizes[table]
         return cls(sizes, broadcasts, held)
 
-    @classmethod
-    def one_each(cls, sizes: Sequence[int], page: float) -> "Plan":
-        """Every level table in a broadcast of its own, whatever the budget."""
-        return cls(sizes, [[table] for table in range(len(sizes))], sum(sizes) + page * len(sizes))
-
     @property
     def shuffled(self) -> list[int]:
         """The level tables that did not fit."""
         return sorted(set(range(len(self.sizes))).difference(*self.broadcasts))
-
-    def is_shareable(self, table: int) -> bool:
-        """Whether several joins can read one broadcast of it."""
-        return self.sizes[table] < _FULL
 
     def described(self, labels: Sequence[str], levels: Sequence[int]) -> list[str]:
         shuffled, lines = self.shuffled, []

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,10 +13,10 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import not_a_frame
 from outfold.core.names import refuse_missing, refuse_repeats
 from outfold.spark.engine.differences import is_dataframe, position_in_array, ratio
-from outfold.spark.engine.embedded import is_embedded
 
 PREFIX = "__outfold_"
 ROW_POSITION = f"{PREFIX}row_position"  # of a row in a pandas, Polars or Arrow frame, counted from 0
+BUNDLE = f"{PREFIX}bundle"
 _LONGEST_SUM = 16
 
 
@@ -84,41 +84,36 @@ def one_of(text: Column, values: Sequence[str | None]) -> Column:
 
 def one_row_each(df: DataFrame, records: Sequence[Mapping[str, Column]], *carried: Column | str) -> DataFrame:
     """Each row once for each of the records, which all have the same keys, with the `carried` columns."""
-    if not is_embedded(df):
-        structs = [F.struct(*named(record)) for record in records]
-        return df.select(*carried, F.inline(F.array(*structs)))
-    # It fails on an array of structs whose fields differ in whether they may be null.
-    arrays = {}
-    for key in records[0]:
-        arrays[key] = F.array([record[key] for record in records])
-    zipped = df.select(*carried, *named(arrays))
-    carried_names = zipped.columns[: len(carried)]
-    return zipped.select(*map(col, carried_names), F.inline(F.arrays_zip(*arrays)))
+    structs = [F.struct(*named(record)) for record in records]
+    return df.select(*carried, F.inline(F.array(*structs)))
 
 
 def same_frame(one: DataFrame, other: DataFrame) -> bool:
-    """The embedded engine cannot compare two plans."""
-    is_comparable = one.sparkSession is other.sparkSession and not is_embedded(one)
-    return one is other or (is_comparable and one.sameSemantics(other))
+    return one is other or (one.sparkSession is other.sparkSession and one.sameSemantics(other))
 
 
 def stacked(frames: Iterable[DataFrame]) -> DataFrame:
     """All the rows of frames whose columns may differ."""
-    each = [*frames]
-    if len(each) == 1:
-        return each[0]
-    half = len(each) // 2
-    first, second = stacked(each[:half]), stacked(each[half:])
-    if is_embedded(first):
-        first = _with_nulls_for(first, second)
-    return first.unionByName(second, allowMissingColumns=True)
+    parts = [*frames]
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return stacked(parts[:half]).unionByName(stacked(parts[half:]), allowMissingColumns=True)
 
 
-def _with_nulls_for(df: DataFrame, other: DataFrame) -> DataFrame:
-    """The embedded engine would say that a column which the first frame of a union lacks has no type."""
-    present = {name.lower() for name in df.columns}
-    lacking = {each.name: F.lit(None).cast(each.dataType) for each in other.schema if each.name.lower() not in present}
-    return df.withColumns(lacking) if lacking else df
+class Passengers(NamedTuple):
+    """Columns that pass through some operators unread."""
+
+    packed: Sequence[Column]
+    unpacked: Sequence[Column]
+
+    @classmethod
+    def of(cls, bundled: Sequence[str], loose: Sequence[str] = ()) -> "Passengers":
+        """An operator copies a row field by field, but a struct as plain bytes. Only loose columns can be pruned."""
+        columns = [col(name) for name in loose]
+        if not bundled:
+            return cls(columns, columns)
+        return cls([F.struct(*map(col, bundled)).alias(BUNDLE), *columns], [F.col(f"{BUNDLE}.*"), *columns])
 
 
 def view_of(df: DataFrame) -> str:

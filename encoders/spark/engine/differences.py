@@ -1,4 +1,4 @@
-"""Calls that differ between Spark 3.5 and Spark 4, or between classic Spark, Spark Connect and the embedded engine.
+"""Calls that differ between Spark 3.5 and Spark 4, or between classic Spark and Spark Connect.
 
 Each asks what the installed client can do, and not for its version, because vendors backport freely.
 """
@@ -18,9 +18,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from outfold.spark.engine import staging
-from outfold.spark.engine.embedded import is_embedded
-
 SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
 _ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
@@ -28,11 +25,6 @@ _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
 
 def is_connect(held: SparkSession | DataFrame) -> bool:
     return type(held).__module__.startswith("pyspark.sql.connect")
-
-
-def is_spark_connect(held: SparkSession | DataFrame) -> bool:
-    """The embedded engine is reached through Connect too, but shares none of the limits of Spark's server."""
-    return is_connect(held) and not is_embedded(held)
 
 
 def is_dataframe(value: Any) -> bool:
@@ -79,42 +71,32 @@ def position_in_array(array: Column, value: Column) -> Column:
 
 
 def count_distinct_closely(df: DataFrame, value: Column) -> Column:
-    """An aggregate, right to within about 2% on Spark. The embedded engine's sketch has only one size."""
-    return F.approx_count_distinct(value, None if is_embedded(df) else 0.02)
+    """An aggregate, right to within about 2%."""
+    return F.approx_count_distinct(value, 0.02)
 
 
 def high_bits(number: Column, count: int) -> Column:
-    """The top bits of a long, without a sign. The embedded engine's `shiftrightunsigned` goes through decimals."""
-    return F.shiftright(number, 64 - count).bitwiseAND(2**count - 1)
+    """The top bits of a long, without a sign."""
+    return F.shiftrightunsigned(number, 64 - count)
 
 
 def beside_few(rows: DataFrame, few: DataFrame, on: Column) -> DataFrame:
-    """A left join that holds only the `few` in memory. The order of its columns differs between engines."""
-    if is_embedded(rows):  # it takes no hint, and builds its hash table from the left side
-        return few.join(rows, on, how="right")
+    """A left join that holds only the `few` in memory."""
     return rows.join(few.hint("broadcast"), on, how="left")
 
 
 def ratio(dividend: Column, divisor: Column) -> Column:
-    """Null where the divisor is 0. The embedded engine's `try_divide` takes no doubles."""
-    usable = divisor != 0  # the embedded engine at times raises on a null divisor that stands for a 0
-    return F.when(usable, dividend / F.when(usable, divisor).otherwise(1.0))
+    """Null where the divisor is 0, whether ANSI mode is on or off."""
+    return F.try_divide(dividend, divisor)
 
 
 def collect_quantiles(df: DataFrame, value: Column, shares: Sequence[float]) -> list[Any] | None:
     """For each share, about the least value that so many of the values are at or below. None if all are null."""
-    values = df.select(value.alias("value"))
-    if not is_embedded(df):
-        return values.agg(F.percentile_approx("value", [*shares])).collect()[0][0]
-    # Its `percentile_approx` takes no list, and gives numbers that lie between the values.
-    exact = [F.expr(f"percentile_disc({share}) WITHIN GROUP (ORDER BY value)") for share in shares]
-    quantiles = F.array(*exact).cast(T.ArrayType(values.schema["value"].dataType))
-    [(found,)] = values.agg(quantiles).collect()
-    return None if found[0] is None else found
+    return df.agg(F.percentile_approx(value, [*shares])).collect()[0][0]
 
 
 def has_rows(df: DataFrame) -> bool:
-    """Connect's `isEmpty` is cached for good, and so would keep the frame and its staged files."""
+    """Connect's `isEmpty` is cached for good, and so would keep the frame alive."""
     return bool(df.select(F.lit(1)).take(1))
 
 
@@ -122,7 +104,12 @@ def collect_arrow(df: DataFrame) -> pa.Table:
     """All the rows of a frame, whose size the caller has bounded."""
     if SPEAKS_ARROW:
         return df.toArrow()
-    return pa.Table.from_pylist([row.asDict(recursive=True) for row in df.collect()], to_arrow_schema(df.schema))
+    # `collect` would give an instant as this process's wall clock, with no zone. So instants travel as numbers.
+    by_place = df.toDF(*(f"column{place}" for place in range(len(df.columns))))
+    instants = [field.name for field in by_place.schema if isinstance(field.dataType, T.TimestampType)]
+    rows = by_place.withColumns({name: F.unix_micros(name) for name in instants}).collect()
+    table = pa.Table.from_pylist([row.asDict(recursive=True) for row in rows], to_arrow_schema(by_place.schema))
+    return table.rename_columns(df.columns)
 
 
 def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.Table]:
@@ -134,10 +121,6 @@ def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.T
 @contextmanager
 def stream_arrow(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.RecordBatchReader]:
     """The same as a stream, of which only a small part is in memory at a time."""
-    if is_embedded(df):
-        with staging.streamed(df) as batches:
-            yield batches
-        return
     with ThreadPoolExecutor(1) as collector:
         pieces = _one_ahead(collect_in_pieces(df, rows, spread_by), collector)
         first = next(pieces)

@@ -11,7 +11,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import named, own
-from outfold.spark.engine.embedded import is_embedded
 
 AT, KEY = own("piece"), own("piece", "key")
 _DIGEST, _GATHERED = own("digest"), own("gathered")
@@ -20,11 +19,6 @@ CHANGED = (
     "the input gave other rows when it was read again, so they cannot be matched with their features. "
     "Save it to a table first, and read that."
 )
-
-
-def runs_on(df: DataFrame) -> bool:
-    """The embedded engine cannot gather the pieces. There, `Workspace.chained` keeps a long chain of steps short."""
-    return not is_embedded(df)
 
 
 class LongForm(NamedTuple):

@@ -5,7 +5,6 @@ import io
 import re
 import sys
 import threading
-import uuid
 from contextlib import redirect_stdout, suppress
 
 from pyspark.errors import PySparkException
@@ -13,7 +12,6 @@ from pyspark.sql import DataFrame
 
 from outfold.spark.engine.columns import ROW_POSITION
 from outfold.spark.engine.differences import is_connect
-from outfold.spark.engine.embedded import is_embedded
 
 # These give other values in every query.
 _FRESH = re.compile(r"\b(current_(timestamp|date)|curdate|now|localtimestamp|uuid)\(|EvalPython|MapIn(Pandas|Arrow)")
@@ -27,11 +25,6 @@ _FOLLOWS_ORDER = re.compile(
 )
 # Native engines put words of their own around these, as in CometColumnarExchange and PhotonShuffleExchangeSink.
 _SHUFFLE = re.compile(r"(?<!Broadcast)(?<!Reused)Exchange|TakeOrderedAndProject|CollectLimit|TopK")
-# The embedded engine has its own words, and deals rows out to its threads as they come, even with no shuffle.
-_VARIES_EMBEDDED = re.compile(
-    r"\b(randn?|random|uniform|shuffle|uuid|\w*now|current_\w+|spark_partition_id|row_number|ntile|lag|lead"
-    r"|first_value|last_value|any_value)\(|\b(MonotonicId|SparkPartitionId|DistinctOn|Limit|MapPartitions)\b"
-)
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -40,8 +33,6 @@ def may_vary(df: DataFrame) -> bool:
     """Whether the plan holds one of the usual causes of other rows. False is no proof that it holds none."""
     if _is_own_copy(df):
         return False
-    if is_embedded(df):
-        return bool(_VARIES_EMBEDDED.search(_explained(df, "extended")))
     # The extended plan shortens long lists of columns, and the formatted one has the clock's values filled in.
     plan = _explained(df, "extended", "formatted")
     seeded = _SEEDED.search(plan)
@@ -56,16 +47,8 @@ def list_files(df: DataFrame) -> str | None:
         return None
     with suppress(PySparkException):
         names = df.alias("afresh").inputFiles()  # a frame remembers the files of its own first query
-        if not names and is_embedded(df):  # it names no files of a Delta table, so they may always be others
-            return uuid.uuid4().hex
         return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()
     return None
-
-
-def last_operator(df: DataFrame) -> str:
-    """The name of the physical operator that gives the frame's rows, or an empty text if the platform does not say."""
-    names = re.findall(r"^[ +*()\d-]*(\w+)", _explained(df, "simple"), re.MULTILINE)
-    return next((name for name in names if name != "AdaptiveSparkPlan"), "")
 
 
 def _is_own_copy(df: DataFrame) -> bool:

@@ -12,10 +12,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine import staging
 from outfold.spark.engine.columns import by_name, own
 from outfold.spark.engine.differences import is_connect, setting
-from outfold.spark.engine.embedded import is_embedded
 
 MB = 2**20
 _UNITS = {"k": 2**10, "m": MB, "g": 2**30, "t": 2**40}
@@ -31,7 +29,7 @@ _SHARE_OF_RESULT_SIZE = 3 / 4
 _MOST_UNANALYSED = 60
 
 
-class Store(Protocol):
+class WorkingTables(Protocol):
     """Where working tables are kept in place of Spark's cache."""
 
     def store(self, df: DataFrame) -> DataFrame: ...
@@ -44,14 +42,13 @@ class Workspace:
     budget: float  # bytes
     page: float  # what any broadcast reserves
     partitions: int  # of a shuffle
-    scratch: Store | None = None
+    scratch: WorkingTables | None = None
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
-    outlives_frames: bool = True  # whether what is staged stays until `close`, even if no frame reads it
     _releases: list[Callable[[], object]] = field(default_factory=list)  # one for each frame that is kept
     _unanalysed: int = 0
 
     @classmethod
-    def of(cls, spark: SparkSession, broadcast_mb: float | None, scratch: Store | None = None) -> "Workspace":
+    def of(cls, spark: SparkSession, broadcast_mb: float | None, scratch: WorkingTables | None = None) -> "Workspace":
         if broadcast_mb is not None and not (isinstance(broadcast_mb, int | float) and broadcast_mb >= 0):
             raise OutfoldError(f"`broadcast_mb` is {broadcast_mb!r}. Use a number of 0 or more.")
         local = (setting(spark, "spark.master") or "").partition("[")[0] == "local"
@@ -67,31 +64,22 @@ class Workspace:
         """Store a frame in the scratch location, or cache it. Where there is neither, each use computes it again."""
         if self.scratch:
             return self.scratch.store(df)
-        if is_embedded(df):
-            return self.hold(staging.stage(df))
         # Spark finds a cache by its plan. The mark keeps a later fit of changed files from finding this one.
         marked = df.withColumn(own("mark"), F.lit(uuid.uuid4().int % 2**63))
         with suppress(PySparkException):
             self._releases.append(marked.persist().unpersist)
         return marked.drop(own("mark"))
 
-    def hold(self, staged: DataFrame) -> DataFrame:
-        """For a frame that the embedded engine has just stored."""
-        if self.outlives_frames:
-            self._releases.append(staging.hold(staged))
-        return staged
-
     def chained(self, df: DataFrame, operators: int) -> DataFrame:
         """A frame that has just grown by so many `operators`, and may grow on.
 
         Connect analyses a plan all at once, in a round for each operator, and gives up after 100 rounds.
-        The embedded engine takes ever longer to plan, and so stores the frame as it stands.
         """
         self._unanalysed += operators
         if self._unanalysed < _MOST_UNANALYSED or not is_connect(df):
             return df
         self._unanalysed = 0
-        return self.keep(df) if is_embedded(df) else by_name(df)
+        return by_name(df)
 
     @contextmanager
     def released_on_failure(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from outfold.spark.engine.columns import col, require
 from outfold.spark.inputs import bin_columns, fingerprint, first_pass, key_columns, list_columns
 from outfold.spark.inputs.first_pass import Measure
 from outfold.spark.inputs.labels import Labels
-from outfold.spark.inputs.rows import Rows, id_of, measure_of_lists
+from outfold.spark.inputs.rows import Rows, id_of
 from outfold.spark.inputs.stability import Tripwire
 from outfold.spark.inputs.target import Target, not_finite, number
 from outfold.spark.inputs.validation import Fault
@@ -68,8 +68,6 @@ def scan_and_check(
     for at, labels in enumerate(targets):
         all_faults += labels.target.faults(schema)
         asked |= _measures_of_labels(labels, plan, at)
-    for name in plan.lists:
-        asked[measure_of_lists(name)] = Measure(F.max, list_columns.most_items(schema[name], plan))
     all_faults += [*_faults(schema, plan), *faults]
     tripwire = Tripwire.over(schema, _watched_columns(plan, faults), positive=targets[0].y[0] > 0)
     scan = first_pass.run(df, spec, targets, tripwire, all_faults, asked)

@@ -62,7 +62,6 @@ def run(
     merged = {name: F.coalesce(F.sum(name), F.lit(0)) for name in ("count", *wrong)}
     merged |= {name: measure.aggregate(F.col(name)) for name, measure in measures.items()}
     merged["fingerprints"] = F.array(*(fingerprint.written(merged["count"], each) for each in pieces_by_target))
-    # An array of numbers for each bucket, since the embedded engine fails to collect structs from no rows.
     merged["buckets"] = F.collect_list(F.array(*(F.col(name).cast("long") for name in ("bucket", *noted))))
     found = buckets.agg(*named(merged)).collect()[0]
 

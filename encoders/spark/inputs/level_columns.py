@@ -1,6 +1,6 @@
 """A training row's level as a Spark expression, after whatever the spec does to its columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -12,13 +12,10 @@ from outfold.spark.inputs import bin_columns, key_columns
 from outfold.spec.plan import Plan
 
 
-def key(
-    schema: T.StructType, columns: Sequence[str], plan: Plan, edges: Edges, items: Mapping[str, Column] = {}
-) -> Column:
-    """`items` has the text of one item for a column of lists."""
+def key(schema: T.StructType, columns: Sequence[str], plan: Plan, edges: Edges) -> Column:
     parts = []
     for name in columns:
-        text = items[name] if name in items else bin_columns.level_text(schema[name], edges)
+        text = bin_columns.level_text(schema[name], edges)
         parts.append(normalized(text) if name in plan.normalized else text)
     return key_columns.joined(parts)
 

@@ -6,15 +6,13 @@ from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
-from outfold.spark.engine import row_by_row
-from outfold.spark.engine.columns import col, own, total
+from outfold.spark.engine.columns import col, own
 from outfold.spark.inputs import key_columns, level_columns
 from outfold.spark.inputs.validation import Fault
 from outfold.spec import lists
 from outfold.spec.plan import Plan
 
 IS_FIRST_ITEM = own("is_first_item")  # true on one of the rows that a row is exploded into
-SHORT = 24  # the most items of a list that is worth taking place by place
 
 _ITEMS, _ITEM, _PLACE = own("items"), own("item"), own("item_place")
 _ITEM_TYPES = (T.StringType, T.NullType, T.IntegralType, T.BooleanType, T.DateType)
@@ -39,21 +37,10 @@ def as_text(field: T.StructField) -> Column:
 
 def items(field: T.StructField, plan: Plan) -> Column:
     """An array of the row's distinct items, which is empty or null for the null level."""
-    return _distinct(_texts(field, plan))
-
-
-def with_items(df: DataFrame, name: str, plan: Plan, as_name: str, longest: int | None = None) -> DataFrame:
-    """With the `items` of one column. A guess at its `longest` list bears only on speed."""
-    field = df.schema[name]
-    if not (longest and longest <= SHORT and row_by_row.runs(df)):
-        return df.withColumn(as_name, items(field, plan))
-    # Spark makes a hash set for each row. Most short lists need none, and comparing their texts is quicker.
-    texts = F.col(as_name)
-    by_place = [F.get(texts, place) for place in range(longest)]
-    is_item = [~text.isin(F.lit(""), *by_place[:place]) for place, text in enumerate(by_place)]
-    are_all_items = total(F.when(each, 1).otherwise(0) for each in is_item) == F.size(texts)
-    with_texts = df.withColumn(as_name, _texts(field, plan))
-    return with_texts.withColumn(as_name, F.when(are_all_items, texts).otherwise(_distinct(texts)))
+    texts = _pieces(field, plan.lists[field.name])
+    if field.name in plan.normalized:
+        texts = F.transform(texts, lambda text: level_columns.normalized(text))
+    return F.array_except(texts, F.array(F.lit(""), F.lit(None).cast("string")))
 
 
 def as_given(field: T.StructField) -> Column:
@@ -61,9 +48,10 @@ def as_given(field: T.StructField) -> Column:
     return col(field.name).cast("array<string>") if is_array(field) else F.array(key_columns.text(field))
 
 
-def exploded(df: DataFrame, name: str, plan: Plan, longest: int | None = None) -> DataFrame:
+def exploded(df: DataFrame, name: str, plan: Plan) -> DataFrame:
     """A row for each item, which takes the list's place. Spark carries along only the columns that are read later."""
-    by_item = with_items(df, name, plan, _ITEMS, longest).select("*", F.posexplode_outer(_ITEMS).alias(_PLACE, _ITEM))
+    with_items = df.withColumn(_ITEMS, items(df.schema[name], plan))
+    by_item = with_items.select("*", F.posexplode_outer(_ITEMS).alias(_PLACE, _ITEM))
     is_first = F.coalesce(F.col(_PLACE), F.lit(0)) == 0
     others = [col(other) for other in df.columns if other != name]
     return by_item.select(*others, F.col(_ITEM).alias(name), is_first.alias(IS_FIRST_ITEM))
@@ -74,15 +62,10 @@ def without_items(df: DataFrame, name: str) -> DataFrame:
     return df.withColumns({name: F.lit(None).cast("string"), IS_FIRST_ITEM: F.lit(True)})
 
 
-def most_items(field: T.StructField, plan: Plan) -> Column:
-    """A bound on the row's items, which counts those that are repeated or empty."""
-    return F.size(_pieces(field, plan.lists[field.name]))
-
-
 def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
     found = []
     for name, split in plan.lists.items():
-        may_be_too_many = most_items(schema[name], plan) > lists.MOST_ITEMS
+        may_be_too_many = F.size(_pieces(schema[name], split)) > lists.MOST_ITEMS  # with repeats, but quick
         too_many = F.when(may_be_too_many, F.size(items(schema[name], plan)) > lists.MOST_ITEMS)
         found.append(Fault("feature", name, too_many, lists.TOO_MANY))
         if split == lists.ARRAY and not is_array(schema[name]):
@@ -90,15 +73,6 @@ def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
         elif not is_array(schema[name]):
             found += key_columns.inexact("feature", schema, [name])
     return found
-
-
-def _distinct(texts: Column) -> Column:
-    return F.array_except(texts, F.array(F.lit(""), F.lit(None).cast("string")))
-
-
-def _texts(field: T.StructField, plan: Plan) -> Column:
-    pieces = _pieces(field, plan.lists[field.name])
-    return F.transform(pieces, lambda text: level_columns.normalized(text)) if field.name in plan.normalized else pieces
 
 
 def _pieces(field: T.StructField, split: str) -> Column:
@@ -114,5 +88,5 @@ def _pieces(field: T.StructField, split: str) -> Column:
 
 
 def literally(text: str) -> str:
-    """A pattern in which no character has a meaning of its own, on either engine."""
+    """A pattern in which no character has a meaning of its own."""
     return "".join(f"\\x{{{ord(character):X}}}" for character in text)

@@ -69,12 +69,8 @@ class Rows:
         plan = self.plan.of_list(column)
         if column is None:
             return replace(self, plan=plan)
-        items = list_columns.exploded(self.df, column, plan, self.longest_list(column))
+        items = list_columns.exploded(self.df, column, plan)
         return replace(self, df=items, plan=plan, exploded=column, whole=self.df)
-
-    def longest_list(self, column: str) -> int:
-        """No row of the first pass had more items."""
-        return max(self.found[measure_of_lists(column)] or 0, 1)
 
     @property
     def once_each(self) -> "Rows":
@@ -124,11 +120,6 @@ class Rows:
         now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
         if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:
             raise OutfoldError(CHANGED)
-
-
-def measure_of_lists(column: str) -> str:
-    """Its name in `Rows.found`."""
-    return f"items_{column.encode().hex()}"
 
 
 def id_of(df: DataFrame, spec: Spec) -> tuple[str, ...]:

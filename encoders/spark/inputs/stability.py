@@ -16,7 +16,7 @@ from outfold.core.errors import OutfoldError
 from outfold.spark.engine import plans
 from outfold.spark.engine.assertions import failing_where
 from outfold.spark.engine.columns import by_name, col
-from outfold.spark.engine.differences import high_bits, is_spark_connect
+from outfold.spark.engine.differences import high_bits, is_connect
 from outfold.spark.engine.workspace import Workspace
 
 CHANGED = (
@@ -35,7 +35,7 @@ def held_steady(df: DataFrame, workspace: Workspace) -> DataFrame:
         return df
     workspace.steps.append("the input: kept, because its plan may give other rows each time")
     # A cache is found by its plan, and a view makes a Connect server keep the random seeds of one analysis.
-    return workspace.keep(by_name(df) if is_spark_connect(df) else df)
+    return workspace.keep(by_name(df) if is_connect(df) else df)
 
 
 class Tripwire(NamedTuple):
@@ -73,7 +73,7 @@ def refusing_changes() -> Iterator[None]:
     """Turns a Spark job's failure on a tripwire into a refusal."""
     try:
         yield
-    except Exception as error:  # its class differs between engines, and with the depth of the failing stage
+    except Exception as error:  # its class differs under Connect, and with the depth of the failing stage
         if CHANGED in str(error):
             raise OutfoldError(CHANGED) from None
         raise

@@ -7,7 +7,6 @@ from pyspark.sql import DataFrame
 
 from outfold.core.bins import Edges
 from outfold.core.instants import Instant
-from outfold.spark.engine import engine_of
 from outfold.spark.engine.workspace import MB, Workspace
 from outfold.spark.inputs.checking import check_columns, plan_for, refuse_taken_names
 from outfold.spark.inputs.folds import refuse_other_count
@@ -62,7 +61,7 @@ class FrameFit(NamedTuple):
             return rates_of(self.rows, self.encoding, self.asked_cut, self.workspace)
 
     def explain(self) -> list[str]:
-        budget = engine_of(self.train).describe_budget(self.workspace.budget / MB)
+        budget = f"broadcast budget: {self.workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
         return [budget, *self.workspace.steps]
 
     def close(self) -> None:

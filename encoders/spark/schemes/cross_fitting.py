@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums, Visible
 from outfold.spark.engine.columns import own, pick
-from outfold.spark.engine.joins import LevelTable, Picks, ReadColumn, joined
+from outfold.spark.engine.joins import LevelTable, ReadColumn, joined
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
@@ -19,17 +18,8 @@ from outfold.spark.stats import smoothing
 from outfold.spark.stats.aggregation import Statistics, read_payload
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.spark.stats.visible import VisibleSums
-from outfold.spec.plan import Grouping
 
 SPLIT = own("split")  # the working column that says which split gives a row its prior and its m
-
-
-class Payloads(NamedTuple):
-    """Each level's accumulators in several splits, as a join takes them."""
-
-    frame: DataFrame
-    picks: Picks  # those of the row's own split
-    numbers: int  # for each level
 
 
 @dataclass(frozen=True)
@@ -92,28 +82,24 @@ class CrossFitting:
     def with_accumulators(self, splits: slice, read_from: Column, workspace: Workspace, share: float = 1) -> DataFrame:
         """The rows, with their levels' accumulators in one of the `splits`."""
         rows, groupings, all_groupings = self.rows, self.rows.plan.groupings, self.statistics[0].tally.groupings
-        payloads, picks, numbers = self.payloads(splits, read_from)
-        tables = [self.level_table(columns, rows.key(columns)) for columns in groupings]
+        accumulators = accumulators_of(self.packings)
+        shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
+        payloads = shared.payloads_of(accumulators)
         if rows.plan.lists:  # the rows and each list's items have some of the groupings, and some of the budget
             indices = [groupings.index(columns) if columns in groupings else -1 for columns in [*all_groupings, ()]]
             payloads = payloads.withColumn("grouping", pick(indices, F.col("grouping")))
             share *= len(groupings) / len(all_groupings)
-        return joined(rows.df, payloads, tables, picks, numbers, workspace, share)
 
-    def payloads(self, splits: slice, read_from: Column) -> Payloads:
-        accumulators = accumulators_of(self.packings)
-        shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
+        tables = []
+        for columns in groupings:
+            size = shared.sizes[all_groupings.index(columns)]
+            tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
 
         def picks(of_level: ReadColumn) -> dict[str, Column]:
             read = read_payload(of_level("payload"), read_from, accumulators)
             return {accumulator: read(accumulator) for accumulator in accumulators}
 
-        return Payloads(shared.payloads_of(accumulators), picks, len(shared.splits) * len(accumulators))
-
-    def level_table(self, columns: Grouping, key: Column) -> LevelTable:
-        statistics = self.statistics[0]
-        size = statistics.sizes[statistics.tally.groupings.index(columns)]
-        return LevelTable(", ".join(columns), key, size.levels, size.text_bytes)
+        return joined(rows.df, payloads, tables, picks, len(shared.splits) * len(accumulators), workspace, share)
 
     def with_overall_sums(self, frame: DataFrame) -> DataFrame:
         """The sums over all levels in each row's `SPLIT`, picked once as working columns for all the features."""

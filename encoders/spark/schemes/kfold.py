@@ -10,7 +10,6 @@ from outfold.guards import refusals
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.schemes import by_place
 from outfold.spark.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.spark.schemes.interface import Encoding, Scheme
 from outfold.spark.schemes.outer_folds import Nesting, Outer, outer_folds, role
@@ -24,8 +23,7 @@ class KFoldScheme(Scheme[KFold]):
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace)
         _refuse_single_fold(fitting, folds)
-        visible = by_place.visible_sums(fitting, folds.index, workspace, splits=len(folds))
-        visible = visible or fitting.visible_sums(folds.index, workspace, splits=len(folds))
+        visible = fitting.visible_sums(folds.index, workspace, splits=len(folds))
         return Encoding(visible, dict.fromkeys(rows.plan.markers, F.col(SPLIT)), fitting, len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:

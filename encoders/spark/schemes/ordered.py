@@ -108,7 +108,7 @@ def position_of(field: T.StructField) -> Column:
     """A row's position in the order of a column, or null where the column gives it none."""
     column, family = col(field.name), key_columns.kind(field)
     if family == "float":
-        return F.nanvl(column.cast("double"), F.lit(None)) + 0.0  # the embedded engine sorts -0.0 before 0.0
+        return F.nanvl(column.cast("double"), F.lit(None))
     if isinstance(field.dataType, T.DecimalType):
         return column
     return column.cast("long") if family in ("whole", "boolean") else time_columns.micros(field)

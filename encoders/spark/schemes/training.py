@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,7 +12,7 @@ from outfold.spark.engine.columns import col, named
 from outfold.spark.engine.differences import high_bits
 from outfold.spark.inputs.folds import hashed
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.stats.pooling import pooled_side_by_side, working_name
+from outfold.spark.stats.pooling import working_name
 from outfold.spark.stats.visible import ByAggregate, VisibleSums, with_longer
 from outfold.spec.plan import OutputColumn
 
@@ -28,11 +27,6 @@ def encoded(rows: Rows, sums: VisibleSums, markers: Mapping[str, Column], jitter
         pooled = {column: values[column.name] for column in rows.columns if column.aggregate.listed == items.column}
         frame = items.pooled_into(frame, pooled)
         values |= {column.name: F.col(working_name(column)) for column in pooled}
-    for places in sums.of_short_lists:
-        columns = [column for column in rows.columns if column.aggregate.listed == places.column]
-        by_place = [partial(value_of, rows=rows, visible=seen, jittered=jittered) for seen in places.visible]
-        frame = pooled_side_by_side(frame, columns, by_place, places.size)
-        values |= {column.name: F.col(working_name(column)) for column in columns}
     return frame.select(*map(col, rows.df.columns), *named(values), *named(markers))
 
 

@@ -1,1 +1,1 @@
-"""Finding the session that is running, or starting one: on a platform, on a local Spark, or embedded."""
+"""Finding the session that is running, or starting one: on a platform, or on this machine."""

@@ -3,11 +3,8 @@
 import os
 from pathlib import Path
 
-from outfold.storage import clouds
-
 _QUIET = Path(__file__).with_name("quiet-log4j2.properties")
 _GB = 2**30
-_MOST_FOR_SAIL = 4 * _GB
 
 # Files as pandas and Windows save them.
 FILES = {"spark.sql.legacy.parquet.nanosAsLong": "true", "spark.sql.legacy.javaCharsets": "true"}
@@ -21,27 +18,6 @@ ANYWHERE = FILES | {
     "spark.sql.broadcastTimeout": "3600",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
-
-EMBEDDED = {"spark.sql.session.timeZone": "UTC", "spark.python.sql.dataFrameDebugging.enabled": "false"}
-
-
-def for_sail(verbose: bool = False) -> dict[str, str]:
-    """The embedded server's settings, as the variables that it reads."""
-    return {
-        "RUST_LOG": "info" if verbose else "off",
-        # Sorts and aggregations spill to disk past this. By default the server would take all that it can get.
-        "SAIL_RUNTIME__MEMORY_POOL__TYPE": "greedy",
-        "SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE": str(min(memory() // 2, _MOST_FOR_SAIL)),
-        "SAIL_SPARK__SESSION_TIMEOUT_SECS": str(365 * 86_400),  # a notebook left for 15 minutes would lose its views
-    }
-
-
-def for_stores() -> dict[str, str]:
-    """How to reach each object store, as the variables that Sail and deltalake read."""
-    chosen: dict[str, str] = {}
-    for cloud in clouds.BY_STORE.values():
-        chosen |= cloud.for_embedded_engine()
-    return chosen
 
 
 def local(verbose: bool = False) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine import embedded, variables
+from outfold.spark.engine import variables
 from outfold.spark.sessions import connectors, defaults, delta_jars, java
 from outfold.storage import azure
 
@@ -28,7 +28,6 @@ def start(
     if jars:
         given = delta_jars.combined(delta_jars.in_folder(jars), given)
     java.find()
-    embedded.leave_connect_mode()
     ours = defaults.local(verbose) | delta_jars.EXTENSIONS
     packages = [] if "delta-spark" in given.get("spark.jars", "") else [delta_jars.package()]
     if packages := delta_jars.still_needed(packages, given):

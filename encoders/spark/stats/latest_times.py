@@ -38,11 +38,6 @@ class LatestTimes:
     def sums(self, tally: Tally, read: ReadAccumulator) -> Sums:
         return self.packing.unpack(lambda accumulator: read(of_tally(accumulator, tally)))
 
-    @property
-    def come_in_turn(self) -> bool:
-        """Whether times become visible in their own order, in one step each."""
-        return not self.tallies[0].source.label_time
-
     def rows_in(self, shuffle: Shuffle) -> DataFrame | None:
         """Those that the shuffle places in a level of one of the tallies, if any."""
         return shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
@@ -52,7 +47,8 @@ class LatestTimes:
         rows = self.rows_in(shuffle)
         assert rows is not None
         steps = self._steps(rows, shuffle)
-        changes = self._in_turn(steps) if self.come_in_turn else self._in_any_order(steps)
+        may_be_late = self.tallies[0].source.label_time
+        changes = self._in_any_order(steps) if may_be_late else self._in_turn(steps)
         return changes.groupBy("level", "at").agg(*_sums(self.accumulators))
 
     def _in_turn(self, steps: DataFrame) -> DataFrame:

@@ -32,8 +32,7 @@ def on_narrow_rows(
     others = [field for field in rows.df.schema if field.name not in kept]
     width = sum(1 if key_columns.has_text(field) else _COLUMNS_IN_A_NESTED_ONE for field in others)
     shuffles = len(rows.plan.groupings) * len(positions)
-    # An engine without the long form cannot spill a join, and would have to hold all the sums in memory.
-    if rows.exploded or width * shuffles < WORTH_A_JOIN or not long_form.runs_on(rows.df):
+    if rows.exploded or width * shuffles < WORTH_A_JOIN:
         return find(rows)
     narrow = find(replace(rows, df=rows.df.select(*map(col, kept))))
     sums = [name for name in narrow.frame.columns if name not in kept]

@@ -1,11 +1,10 @@
 """From what each item of a list gets to what its row gets.
 
-The items of short lists may stand side by side in their row. Any others are rows of their own, with only the columns
-that are read. They find their way back by a digest of what the row asked, which unlike a serial number cannot fall to
-another row when a task runs again.
+The items are rows of their own, with only the columns that are read. They find their way back by a digest of what the
+row asked, which unlike a serial number cannot fall to another row when a task runs again.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -13,8 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.spark.engine.assertions import failing_where
-from outfold.spark.engine.columns import named, own, total
-from outfold.spark.engine.differences import ratio
+from outfold.spark.engine.columns import named, own
 from outfold.spark.engine.long_form import CHANGED
 from outfold.spark.inputs.list_columns import IS_FIRST_ITEM, as_given
 from outfold.spec.plan import OutputColumn
@@ -42,21 +40,6 @@ class Items(NamedTuple):
         return failing_where(joined, [F.col(_POOLED_FOR).isNull()], CHANGED).drop(DIGEST, _POOLED_FOR)
 
 
-def pooled_side_by_side(
-    df: DataFrame, columns: Sequence[OutputColumn], by_place: Sequence[Callable[[OutputColumn], Column]], size: Column
-) -> DataFrame:
-    """`df` with each column under its `working_name`, where a row holds what its items get, up to its list's `size`."""
-    of_items = {}
-    for name, column in {_of_item(column): column for column in columns}.items():
-        for place, value_of in enumerate(by_place):
-            of_items[f"{name}_{place}"] = F.when(size > place, value_of(column)) if place else value_of(column)
-    pools = {}
-    for column in columns:
-        values = [F.col(f"{_of_item(column)}_{place}") for place in range(len(by_place))]
-        pools[working_name(column)] = _pooled_across(values, column)
-    return df.withColumns(of_items).withColumns(pools)
-
-
 def digest_of(field: T.StructField, standpoint: Sequence[Column]) -> Column:
     """What an item gets may depend on the item and on the row's `standpoint`, and on nothing else."""
     texts = F.array(*(each.cast("string") for each in standpoint), F.lit(""))
@@ -78,14 +61,3 @@ def _pooled(column: OutputColumn) -> Column:
     if column.pool == "sum":  # rows that ask the same have one digest
         return F.sum(value) / F.count_if(F.col(IS_FIRST_ITEM))
     return {"mean": F.avg, "min": F.min, "max": F.max}[str(column.pool)](value)
-
-
-def _pooled_across(values: Sequence[Column], column: OutputColumn) -> Column:
-    """As in an aggregate, a null is passed over unless there is nothing else."""
-    if len(values) == 1:
-        return values[0]
-    if column.pool in ("min", "max"):
-        return (F.least if column.pool == "min" else F.greatest)(*values)
-    count = total(value.isNotNull().cast("int") for value in values)
-    summed = total(F.coalesce(value, F.lit(0.0)) for value in values)
-    return F.when(count > 0, summed) if column.pool == "sum" else ratio(summed, count)

@@ -6,16 +6,13 @@ This module plans the shuffles. What happens in each is up to a `Summer`: `runni
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.spark.engine import long_form
-from outfold.spark.engine.columns import col, own
+from outfold.spark.engine.columns import own
 from outfold.spark.engine.long_form import AT, KEY, LongForm
-from outfold.spark.engine.side_by_side import ROW_NUMBER, side_by_side
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats.buckets import Buckets
@@ -28,7 +25,6 @@ ROOT: Grouping = ()  # the grouping at which all rows are one level
 # for a second path. Past this many, one shuffle serves all of them, in long form. That overtakes at about 16, and takes
 # more than twice as long with 4, as the benchmark's scenario `long_form` shows.
 MOST_SHUFFLES = 16
-_MOST_IN_A_CHAIN = 6  # on the embedded engine, which has no long form
 
 
 class Shuffle(NamedTuple):
@@ -89,7 +85,7 @@ class RunningSums:
             return frame, {columns: (readers | readers_of_others)[columns] for columns in groupings}
 
         shuffles = len(groupings) * self.draws
-        if len(groupings) > 1 and shuffles > MOST_SHUFFLES and long_form.runs_on(frame):
+        if len(groupings) > 1 and shuffles > MOST_SHUFFLES:
             frame = self._add_in_long_form(frame, groupings, workspace)
         else:
             frame = self._add_in_turn(frame, groupings, workspace)
@@ -105,17 +101,6 @@ class RunningSums:
         for grouping, columns in enumerate(groupings):
             workspace.steps.append(f"{', '.join(columns) or 'the prior'}: {buckets.described(grouping)}")
 
-        def add_alone(grouping: int, numbered: DataFrame) -> DataFrame:
-            read = [name for name in numbered.columns if name in not_levels or name in groupings[grouping]]
-            names = self._column_names(grouping)
-            return adders[grouping](numbered.select(ROW_NUMBER, *map(col, read)), names).select(
-                ROW_NUMBER, *names.values()
-            )
-
-        if len(groupings) > _MOST_IN_A_CHAIN and not long_form.runs_on(frame):
-            not_levels = {name for name, setting in rows.plan.input_columns.items() if setting != "features"}
-            not_levels |= {name for name in rows.df.columns if name.startswith(own())}
-            return workspace.hold(side_by_side(frame, [partial(add_alone, at) for at in range(len(groupings))]))
         for grouping, add in enumerate(adders):
             frame = workspace.chained(add(frame, self._column_names(grouping)), operators=10)
         return frame

@@ -14,17 +14,14 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.spark.engine import engine_of, row_by_row
-from outfold.spark.engine.columns import named, one_row_each, own, stacked
+from outfold.spark.engine.columns import Passengers, named, one_row_each, own, stacked
 from outfold.spark.engine.differences import from_arrow
-from outfold.spark.engine.row_by_row import Passengers
 from outfold.spark.stats import interleaving, trailing_sums
 from outfold.spark.stats.events import BucketOffset, Event, EventTotals, accumulators_in
 from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION
 from outfold.spark.stats.latest_times import LatestTimes
 from outfold.spark.stats.running_sums import AddSums, Shuffle
 from outfold.spark.stats.trailing_sums import HASH, Frame
-from outfold.spark.stats.visits import Visits
 
 _IS_INPUT = own("is_input")
 
@@ -44,10 +41,8 @@ class PlainSums:
         offsets = totals.collect_offsets([shuffle.level for shuffle in shuffles], shuffles[0].buckets)
         adders: list[AddSums] = []
         for shuffle, its_offsets in zip(shuffles, offsets, strict=True):
-            latest_times = [each for each in self.latest_times if each.rows_in(shuffle) is not None]
-            visits = Visits.of(latest_times, shuffle)
-            changes = [] if visits else [each.changes(shuffle) for each in latest_times]
-            adders.append(RunningWindow(shuffle, self.events, self.discrete, its_offsets, changes, visits).added_to)
+            changes = [latest.changes(shuffle) for latest in self.latest_times if latest.rows_in(shuffle) is not None]
+            adders.append(RunningWindow(shuffle, self.events, self.discrete, its_offsets, changes).added_to)
         return adders
 
 
@@ -58,7 +53,6 @@ class RunningWindow:
     discrete: bool  # whether positions are longs
     offsets: Sequence[BucketOffset]
     changes: Sequence[DataFrame]  # more events, each with a `level`, where it is `at`, and some accumulators
-    visits: Visits | None  # more inline events, which are found once the rows are sorted
 
     def added_to(self, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
         """`frame`, which holds the shuffle's rows, with each accumulator's running sum under its name in `names`."""
@@ -68,9 +62,6 @@ class RunningWindow:
         frames = [*trailing_sums.events_by_frame(self.events)]
         carried = {name for kind in others for name in kind.columns}
         frames += [each for each in map(self._first_frame, names) if each.amount in carried and each not in frames]
-        if self.visits:
-            rows = self.visits.with_amounts(rows)
-            frames += self.visits.frames
 
         meanings = {} if others else trailing_sums.meanings(self.events)
         summed = trailing_sums.with_sums(rows, frames, meanings, names, self.discrete)
@@ -80,15 +71,11 @@ class RunningWindow:
         """Columns that the spec does not read stay loose, so that a query that needs none of them reads none."""
         read = self.shuffle.rows.plan.input_columns
         bundled = [name for name in frame.columns if name in read or name.startswith(own())]
-        if not row_by_row.runs(frame):
-            bundled = []
         return Passengers.of(bundled, loose=[name for name in frame.columns if name not in bundled])
 
     def _input_rows(self, frame: DataFrame, passengers: Passengers) -> DataFrame:
         added = {BUCKET: self._bucket_of(POSITION), _IS_INPUT: F.lit(True)}
         added |= trailing_sums.inline_amounts(self._on_their_rows)
-        if self.visits:
-            added |= self.visits.brought_along
         return self._placed(frame).select(*passengers.packed, LEVEL, POSITION, *named(added))
 
     def _other_rows(self) -> list[DataFrame]:
@@ -165,10 +152,10 @@ class RunningWindow:
 
         The window's own exact sort then has little to do. Alone, it would compare whole rows within each level.
         """
-        order = self.visits.order if self.visits else F.col(POSITION)
         high_half = F.shiftleft(F.col(HASH).cast("long"), 32)
-        low_half = (self.shuffle.buckets.progress(order) * (2**32 - 1)).cast("long")
-        return engine_of(df).presort(df.withColumn(HASH, F.hash(LEVEL, BUCKET)), HASH, high_half + low_half)
+        low_half = (self.shuffle.buckets.progress(F.col(POSITION)) * (2**32 - 1)).cast("long")
+        hashed = df.withColumn(HASH, F.hash(LEVEL, BUCKET))
+        return hashed.repartition(HASH).sortWithinPartitions(high_half + low_half)
 
 
 def _at(event: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums, Visible
@@ -15,21 +15,12 @@ from outfold.spec.plan import Grouping, Tally
 ByAggregate = Mapping[str, Sequence[Visible]]  # there are several only under several permutations
 
 
-class Places(NamedTuple):
-    """What the items of one column's lists see, in working columns of their own row."""
-
-    column: str
-    size: Column  # of the row's list
-    visible: Sequence[ByAggregate]  # in each place of the longest list
-
-
 class VisibleSums(NamedTuple):
     """Every input row once, with the working columns from which `visible` reads each aggregate's sums."""
 
     frame: DataFrame
     visible: ByAggregate
     of_lists: Sequence[Items] = ()  # the sums of an aggregate that has a list are read from its items
-    of_short_lists: Sequence[Places] = ()  # or else from these
 
 
 def as_they_stood(tally: Tally, sums_of: Callable[[Grouping], Sums]) -> dict[str, list[Visible]]:
