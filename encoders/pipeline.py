@@ -17,14 +17,13 @@ from pyspark.ml.util import (
     MLWritable,
     MLWriter,
 )
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import LeakWarning, OutfoldError
 from outfold.guards import thin_folds
 from outfold.rate_table import RateTable
 from outfold.serving.stored_spec import read_spec
 from outfold.spark.engine.columns import same_frame
-from outfold.spark.engine.ml_metadata import session_or_context
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.checking import check_columns, refuse_taken_names
 from outfold.spark.inputs.folds import refuse_other_count
@@ -152,7 +151,7 @@ class OutfoldModel(Model, MLReadable, MLWritable):
         served = self.rates.value.look_up(dataset)
         try:
             identity = training.find_identity(dataset, ids_may_vary=False)
-        except Exception:  # its class differs between engines. The training files may be gone, and serving goes on
+        except Exception:  # its class differs under Connect. The training files may be gone, and serving goes on
             served = self.rates.apply(dataset, allow_leakage=allow_leakage)
             warnings.warn(_NOT_COMPARED, LeakWarning, stacklevel=3)
             return served
@@ -168,19 +167,25 @@ class OutfoldModel(Model, MLReadable, MLWritable):
         return _Reader()
 
 
+def _session_or_context(spark: SparkSession) -> Any:
+    """Spark ML's functions for a stage's metadata take a session since Spark 4, and its context before that."""
+    takes_a_session = "SparkSession" in str(DefaultParamsWriter.saveMetadata.__annotations__.get("sc"))
+    return spark if takes_a_session else spark.sparkContext
+
+
 class _Writer(MLWriter):
     def __init__(self, model: OutfoldModel) -> None:
         super().__init__()
         self.model = model
 
     def saveImpl(self, path: str) -> None:
-        DefaultParamsWriter.saveMetadata(self.model, path, session_or_context(self.sparkSession))
+        DefaultParamsWriter.saveMetadata(self.model, path, _session_or_context(self.sparkSession))
         self.model.rates.save(f"{path}/rates")
 
 
 class _Reader(MLReader):
     def load(self, path: str) -> Any:
         model = OutfoldModel(RateTable.load(self.sparkSession, f"{path}/rates"))
-        metadata = DefaultParamsReader.loadMetadata(path, session_or_context(self.sparkSession))
+        metadata = DefaultParamsReader.loadMetadata(path, _session_or_context(self.sparkSession))
         DefaultParamsReader.getAndSetParams(model, metadata)
         return model._resetUid(metadata["uid"])

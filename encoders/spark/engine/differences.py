@@ -18,6 +18,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from outfold.spark.engine import releases
+
+releases.refuse_old_spark()  # whatever needs Spark imports this module
+
 SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
 _ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"

@@ -52,8 +52,10 @@ def connect_channel_builder(remote: str) -> Any:
     return builder(remote)
 
 
-# Whatever needs Spark imports this module, so this is where a Spark that is too old is refused.
-if release(pyspark.__version__) < (3, 5):
-    raise OutfoldError(f"outfold needs Spark 3.5 or later, and this is Spark {pyspark.__version__}.")
+def refuse_old_spark() -> None:
+    if release(pyspark.__version__) < (3, 5):
+        raise OutfoldError(f"outfold needs Spark 3.5 or later, and this is Spark {pyspark.__version__}.")
+
+
 if not hasattr(pyspark, "SparkContext"):  # pyspark-client, where any call may be the first to import Connect
     import_connect()

@@ -9,7 +9,7 @@ import pyspark
 from pyspark.sql import SparkSession
 
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine.releases import connect_channel_builder
+from outfold.spark.engine.releases import connect_channel_builder, refuse_old_spark
 from outfold.spark.sessions import defaults, delta_jars, local_spark
 from outfold.storage.addresses import on_databricks
 
@@ -26,6 +26,7 @@ def get(
     stores: Mapping[str, bool | None],
 ) -> SparkSession:
     """`outfold.sessions.get` describes the arguments."""
+    refuse_old_spark()
     with _ONE_AT_A_TIME:
         if found := provided():
             return found
