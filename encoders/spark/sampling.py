@@ -1,0 +1,43 @@
+"""Samples of a Spark frame, brought to the driver as Arrow tables."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from outfold.spark.engine.columns import col, own
+from outfold.spark.engine.differences import collect_arrow
+from outfold.spark.schemes.ordered import position_of
+
+_TICKET = own("ticket")
+
+
+class Sampler:
+    def __init__(self, df: DataFrame, columns: Sequence[str]) -> None:
+        self._df, self._columns = df, columns
+        self.count = df.count()
+
+    def rows(self, most: int) -> pa.Table:
+        """All the rows, or about so many at random."""
+        fraction = most / max(self.count, most)
+        return self._collect(self._df.sample(fraction=fraction, seed=0).limit(2 * most))
+
+    def whole_levels(self, most: int, grouping: Sequence[str]) -> pa.Table:
+        """Every row of some random levels, up to `most` rows. A level with more than that is never drawn."""
+        # Each level draws a ticket, and the lowest tickets are taken for as long as their rows fit.
+        ticketed = self._df.withColumn(_TICKET, F.xxhash64(*map(col, grouping)))
+        sizes = ticketed.groupBy(_TICKET).count().where(F.col("count") <= most)
+        in_turn = Window.partitionBy(F.lit(0)).orderBy(_TICKET).rowsBetween(Window.unboundedPreceding, 0)
+        so_far = F.sum("count").over(in_turn)
+        drawn = sizes.orderBy(_TICKET).limit(most).withColumn("so_far", so_far).where(F.col("so_far") <= most)
+        return self._collect(ticketed.join(F.broadcast(drawn), _TICKET, how="left_semi"))
+
+    def first(self, most: int, order: str, latest: bool = False) -> pa.Table:
+        """The first rows in the order of a column of numbers or times, or the `latest` first. Nulls are left out."""
+        position = position_of(self._df.schema[order])
+        placed = self._df.where(position.isNotNull())
+        return self._collect(placed.orderBy(position.desc() if latest else position).limit(most))
+
+    def _collect(self, drawn: DataFrame) -> pa.Table:
+        return collect_arrow(drawn.select(*map(col, self._columns)))
