@@ -111,8 +111,11 @@ def collect_arrow(df: DataFrame) -> pa.Table:
     # `collect` would give an instant as this process's wall clock, with no zone. So instants travel as numbers.
     by_place = df.toDF(*(f"column{place}" for place in range(len(df.columns))))
     instants = [field.name for field in by_place.schema if isinstance(field.dataType, T.TimestampType)]
-    rows = by_place.withColumns({name: F.unix_micros(name) for name in instants}).collect()
-    table = pa.Table.from_pylist([row.asDict(recursive=True) for row in rows], to_arrow_schema(by_place.schema))
+    as_numbers = by_place.withColumns({name: F.unix_micros(name) for name in instants})
+    rows = [row.asDict(recursive=True) for row in as_numbers.collect()]
+    table = pa.Table.from_pylist(rows, to_arrow_schema(as_numbers.schema))
+    for name in instants:
+        table = table.set_column(by_place.columns.index(name), name, table[name].cast(pa.timestamp("us", "UTC")))
     return table.rename_columns(df.columns)
 
 
