@@ -243,4 +243,5 @@ def test_the_outputs_that_look_back_shuffle_the_rows_once_and_leave_the_input_as
     scheme = AT_ONCE | {"refresh": "7h", "window": "3d"}
     train = fit(rows, Spec(**BINARY, features="k", scheme=scheme, outputs=ACTIVITY)).train
     assert plan(train).count("Exchange hashpartitioning") == 2  # the other is of the labels that `last` pushes out
-    assert train.schema[: len(columns)] == rows.schema
+    assert train.dtypes[: len(columns)] == rows.dtypes
+    assert train.schema["y"].metadata == {"comment": "kept"}
