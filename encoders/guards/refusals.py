@@ -12,7 +12,6 @@ from outfold.spec.sources import Source
 
 Outer = int | str | Sequence[instants.Instant]
 
-TELLING_LATE_LABELS = 20  # so many of one class, and none of another, are no chance
 LARGEST_NUMBER = 1e100  # whose square does not overflow
 MOST_TRIALS = 1e15  # up to which a count comes back whole from its share
 
@@ -104,20 +103,6 @@ def not_times(column: str, dtype: str) -> str:
 def no_label(source: Source) -> str:
     label = "label with a weight above 0" if source.weight else "label"
     return f"target {source.target!r} has no {label} in any row. Fit on rows whose outcome is known."
-
-
-def one_known_class(source: Source) -> str:
-    return (
-        f"`label_time` {source.label_time!r} is set for no more than one class, so the other would "
-        "never be known. Set `delay` to the wait after which a row with no label time counts."
-    )
-
-
-def one_late_class(source: Source) -> str:
-    return (
-        f"only one class of {source.target!r} comes later than its `delay`, so `pending` would count the labels that "
-        f"are yet to come. Drop `pending`, or give every row its true {source.label_time!r}."
-    )
 
 
 def single_fold(unit: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ from outfold.local import encoding, headers
 from outfold.local.folds import Folds
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.served import Serving
-from outfold.local.timeline import Timeline
+from outfold.local.timeline import refuse_telling_label_times
 from outfold.serving.export_file import Export, schema_of
 from outfold.serving.header import Header
 from outfold.spec.model import with_arrays
@@ -105,11 +105,7 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
     rows = read_and_check(table, plan, outer)
     refuse_collisions([column.name for column in rows.added], frame.names)
     if plan.spec.scheme.has_cut:
-        for source in plan.targets:
-            Timeline.of(rows, source).refuse_one_known_class()
-        for source in plan.sources:
-            if source.awaits:
-                Timeline.of(rows, source.awaits).refuse_one_late_class()
+        refuse_telling_label_times(rows, is_batch=False)
         return rows  # in which copies share their time
     return replace(rows, find_first_copies=cache(partial(_find_first_copies, frame, plan)))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
-from outfold.guards import refusals
+from outfold.guards import late_labels
+from outfold.guards.late_labels import Group
 from outfold.local import decay
 from outfold.local.columns import NO_TIME
 from outfold.local.labels import Labels
@@ -114,24 +114,18 @@ class Timeline:
         until_known = np.where(self.awaited.labels.has_label, self.awaited.wait, NO_TIME)
         return np.minimum(until_known, window) if window else until_known
 
-    def refuse_one_known_class(self) -> None:
-        """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
-        labels = self.labels
-        if labels.source.delay or labels.source.task == "regression":
-            return
-        has_label = labels.has_label
-        if _differ(labels, has_label) and not _differ(labels, has_label & (self.wait != NO_TIME)):
-            raise OutfoldError(refusals.one_known_class(labels.source))
+    def group(self, among: np.ndarray) -> Group | None:
+        """Of those of these rows that have a label."""
+        by_class = np.array([y[among & self.labels.has_label] for y in self.labels.y], np.float64)
+        return Group(by_class.shape[1], by_class.mean(axis=1), by_class.var(axis=1)) if by_class.size else None
 
-    def refuse_one_late_class(self) -> None:
-        """For a target that `pending` awaits: if only chargebacks come late, a row that still waits is one."""
-        labels, source = self.labels, self.labels.source
-        if not (source.delay and source.label_time) or source.task == "regression":
-            return
-        is_late = labels.has_label & (self.wait > self.delay)
-        is_telling = is_late.sum() >= refusals.TELLING_LATE_LABELS
-        if is_telling and _differ(labels, labels.has_label) and not _differ(labels, is_late):
-            raise OutfoldError(refusals.one_late_class(source))
+
+def refuse_telling_label_times(rows: Rows, is_batch: bool) -> None:
+    for source in rows.plan.targets:
+        if late_labels.is_judged(source, is_batch):
+            timeline = Timeline.of(rows, source)
+            is_late = np.asarray(timeline.wait > timeline.delay if source.delay else timeline.wait == NO_TIME)
+            late_labels.refuse_telling(source, timeline.group(~is_late), timeline.group(is_late))
 
 
 def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
@@ -147,7 +141,3 @@ def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
 def _either(choose: np.ufunc, one: np.ndarray | int, other: np.ndarray | int) -> np.ndarray | int:
     chosen = choose(one, other)
     return chosen if chosen.ndim else int(chosen)
-
-
-def _differ(labels: Labels, among: np.ndarray) -> bool:
-    return bool(among.any()) and any(np.ptp(y[among]) > 0 for y in labels.y)

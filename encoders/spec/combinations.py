@@ -146,6 +146,8 @@ def _check_label_arrives(source: Source) -> None:
         raise OutfoldError(_NO_ARRIVAL)
     if source.provisional is not None and not (source.delay and source.label_time):
         raise OutfoldError("a `provisional` label stands from `time` + `delay` until `label_time`. Set both.")
+    if source.provisional is not None and source.absent_until_label_time:
+        raise OutfoldError("a late label is either `provisional` or `absent_until_label_time`. Keep one.")
 
 
 def _check_scheme(plan: Plan) -> None:

@@ -42,7 +42,8 @@ class Spec(CheckedCopies):
         `bins`, `normalize`, `window`, `half_life`, `outputs`, and for a list of levels `split` and `pool`.
     targets : list, optional
         Several targets in place of `target`. Each is a column's name, or a dict with `target`, and optionally `name`,
-        `task`, `positive`, `classes`, `prior`, `trials`, `delay`, `label_time` and `provisional`.
+        `task`, `positive`, `classes`, `prior`, `trials`, `delay`, `label_time`, `provisional` and
+        `absent_until_label_time`.
     positive : str, optional
         The positive label, if a binary target is not 0 and 1 or boolean.
     classes : list, optional

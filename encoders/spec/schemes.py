@@ -123,6 +123,7 @@ class AsOf(SchemeSettings):
     delay: Duration | None = None
     label_time: Name | None = None
     provisional: Provisional | None = None
+    absent_until_label_time: bool | None = None
     window: Windows = None
     half_life: HalfLives = None
     shrink_to_longer: bool = False
@@ -164,7 +165,8 @@ class AsOf(SchemeSettings):
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(state)
         vars(self)["refresh"] = self.refresh or PER_EVENT
-        vars(self).setdefault("time_unit", None)
+        for key in ("time_unit", "absent_until_label_time"):
+            vars(self).setdefault(key, None)
 
 
 class Ordered(SchemeSettings):

@@ -26,6 +26,7 @@ class Source(NamedTuple):
     delay: str | None = None
     label_time: str | None = None
     provisional: str | None = None
+    absent_until_label_time: bool | None = None
     awaits: Source | None = None  # a row counts only until this target's label is known
 
     @property

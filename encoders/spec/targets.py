@@ -14,7 +14,7 @@ Task = Literal["binary", "regression", "multiclass"]
 
 # What a target takes from the spec and from its scheme, unless it has its own.
 OF_SPEC = ("task", "positive", "classes", "prior", "trials")
-OF_SCHEME = ("delay", "label_time", "provisional")
+OF_SCHEME = ("delay", "label_time", "provisional", "absent_until_label_time")
 
 
 class TargetSettings(CheckedCopies):
@@ -28,6 +28,7 @@ class TargetSettings(CheckedCopies):
     delay: Duration | None = None
     label_time: Name | None = None
     provisional: Provisional | None = None
+    absent_until_label_time: bool | None = None
 
     @model_serializer(mode="wrap")
     def _keys_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from operator import or_
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.core.errors import OutfoldError
-from outfold.guards import refusals
+from outfold.guards import late_labels, refusals
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import time_columns
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
@@ -30,11 +29,9 @@ class AsOfScheme(Scheme[AsOf]):
         extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
         measures = extent | stray_rows.measures(time)
         rows = scan_and_check(df, self.plan, faults=[*self._faults(df), *faults], measures=measures, known=known)
-        if known is None:
-            for source in rows.plan.targets:
-                _refuse_one_known_class(Timeline(rows, rows.plan.longest(source)))
-            for awaited in filter(None, (source.awaits for source in rows.plan.sources)):
-                _refuse_one_late_class(Timeline(rows, rows.plan.longest(awaited)))
+        for source in rows.plan.targets:
+            if late_labels.is_judged(source, is_batch=known is not None):
+                _refuse_telling_label_times(Timeline(rows, rows.plan.longest(source)))
         return rows
 
     def cut(self, rows: Rows, asked: int | None) -> int | None:
@@ -91,29 +88,10 @@ def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
     return markers
 
 
-def _refuse_one_known_class(timeline: Timeline) -> None:
-    """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
+def _refuse_telling_label_times(timeline: Timeline) -> None:
     source, y = timeline.tally.source, timeline.labels.y
-    if source.delay or source.task == "regression":
-        return
-    label = F.array(*y)
-    known = F.when(timeline.known.isNotNull(), label)
-    labelled = timeline.rows.df.where(y[0].isNotNull())
-    found = labelled.agg(F.min(known), F.max(known), F.min(label), F.max(label))
-    least_known, most_known, least, most = found.collect()[0]
-    if least_known == most_known and least != most:
-        raise OutfoldError(refusals.one_known_class(source))
-
-
-def _refuse_one_late_class(timeline: Timeline) -> None:
-    """If only chargebacks come after the delay, a row that is still pending then is a chargeback."""
-    source, y = timeline.tally.source, timeline.labels.y
-    if not (source.delay and source.label_time) or source.task == "regression":
-        return
-    label = F.array(*y)
-    late = F.when(timeline.known > timeline.matured, label)
-    labelled = timeline.rows.df.where(y[0].isNotNull())
-    found = labelled.agg(F.count(late), F.min(late), F.max(late), F.min(label), F.max(label))
-    late_labels, least_late, most_late, least, most = found.collect()[0]
-    if late_labels >= refusals.TELLING_LATE_LABELS and least_late == most_late and least != most:
-        raise OutfoldError(refusals.one_late_class(source))
+    is_late = timeline.known > timeline.matured if source.delay else timeline.known.isNull()
+    by_lateness = timeline.rows.df.where(y[0].isNotNull()).groupBy(is_late)
+    summed = by_lateness.agg(F.count("*"), F.array(*map(F.avg, y)), F.array(*map(F.var_pop, y)))
+    groups = {late: late_labels.Group(*moments) for late, *moments in summed.collect()}
+    late_labels.refuse_telling(source, groups.get(False), groups.get(True))

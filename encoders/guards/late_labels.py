@@ -1,0 +1,81 @@
+"""The rule for label times that give their labels away. Each engine sums the labels up, and the verdict is here.
+
+If only chargebacks come after the `delay`, a row that is still hidden then is a chargeback, and every output that
+misses it tells so. Serving cannot know which rows to hide: it counts them all as sound until their chargeback comes.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from outfold.core.errors import OutfoldError
+from outfold.spec.sources import Source
+
+_FEWEST_LABELS = 10  # of each group
+_CLEAR_GAP = 0.5  # between the groups' means, in standard deviations of the label
+_BEYOND_CHANCE = 4  # standard errors
+_ONE_CLASS = 0.01  # the variance of a class that all but one label in a hundred have, or lack
+
+
+class Group(NamedTuple):
+    """Some labelled rows. It has a mean and a population variance for each class, or for a lone number."""
+
+    rows: int
+    means: Sequence[float]
+    variances: Sequence[float]
+
+
+def is_judged(source: Source, is_batch: bool) -> bool:
+    """With no `delay`, a batch may well have label times for one class alone, since the others come in a later one."""
+    if not source.label_time:
+        return False
+    if source.delay:
+        return source.provisional is None and not source.absent_until_label_time
+    return not is_batch and source.task != "regression"
+
+
+def refuse_telling(source: Source, prompt: Group | None, late: Group | None) -> None:
+    """The `late` labels are known after the `delay`, or with no delay never. A group without rows is None."""
+    if late is None:
+        return
+    if not source.delay:
+        _refuse_one_known_class(source, prompt, late)
+    elif prompt and _differ_clearly(prompt, late):
+        raise OutfoldError(
+            f"the {late.rows:,} labels of {source.target!r} that come after its `delay` differ clearly from the "
+            f"others, so a row that is missing until its {source.label_time!r} gives its label away. Set `provisional` "
+            "to the label that a row counts as until then, such as 0 before a chargeback. If such a row really has no "
+            "label in serving until then, set `absent_until_label_time: true`."
+        )
+
+
+def _refuse_one_known_class(source: Source, known: Group | None, never: Group) -> None:
+    """If only chargebacks get a label time, the known labels are all 1 and every rate would be too."""
+    if known is None:
+        is_one_class = max(never.variances) > 0
+    elif max(known.variances) == 0:
+        is_one_class = [*known.means] != [*never.means]
+    else:
+        is_one_class = max(known.variances) < _ONE_CLASS and _differ_clearly(known, never)
+    if is_one_class:
+        raise OutfoldError(
+            f"`label_time` {source.label_time!r} is set for hardly more than one class, so the other would never be "
+            "known. Set `delay` to the wait after which a row with no label time counts, and `provisional` to the "
+            "label that a row has until its label time."
+        )
+
+
+def _differ_clearly(prompt: Group, late: Group) -> bool:
+    if min(prompt.rows, late.rows) < _FEWEST_LABELS:
+        return False
+    late_share = late.rows / (prompt.rows + late.rows)
+    for index, prompt_mean in enumerate(prompt.means):
+        gap = abs(late.means[index] - prompt_mean)
+        within = (1 - late_share) * prompt.variances[index] + late_share * late.variances[index]
+        variance = within + late_share * (1 - late_share) * gap**2
+        # A small group's own variance may be 0 by chance, and the overall one understates that of a rare class.
+        error = math.sqrt(sum(max(group.variances[index], variance) / group.rows for group in (prompt, late)))
+        is_rounding = math.isclose(late.means[index], prompt_mean, rel_tol=1e-12)
+        if not is_rounding and gap > max(_CLEAR_GAP * math.sqrt(variance), _BEYOND_CHANCE * error):
+            return True
+    return False
