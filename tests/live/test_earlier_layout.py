@@ -1,0 +1,46 @@
+"""What release 95e4616 stored in Redis opens whole. `tests/formats/95e4616_redis/write.py` says what that is."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import outfold
+from outfold import Live, Spec
+from tests.frames import assert_close
+
+WRITTEN = json.loads(gzip.decompress((Path(__file__).parents[1] / "formats/95e4616_redis/live.json.gz").read_bytes()))
+ROWS = WRITTEN["rows"]
+
+
+def restore(client, name):
+    stored, prefix = WRITTEN["stores"][name], f"outfold:{{{name}}}"
+    client.delete(*(f"{prefix}:{key}" for key in ("head", "events", "sums")))
+    for key in ("head", "events"):
+        fields = {bytes.fromhex(field): bytes.fromhex(value) for field, value in stored[key]["hash"].items()}
+        client.hset(f"{prefix}:{key}", mapping=fields)
+    client.zadd(f"{prefix}:sums", {bytes.fromhex(page): 0 for page in stored["sums"]["zset"]})
+    return stored
+
+
+@pytest.mark.parametrize("name", WRITTEN["stores"])
+def test_it_serves_the_same_numbers_and_takes_more_events_and_a_rebase(server, name):
+    stored = restore(server.client, name)
+    live, spec = Live(server.url, name), Spec(**stored["spec"])
+    assert_close([live.encode(row) for row in ROWS[60:]], stored["served"])
+
+    def fitted(rows, cut):
+        return outfold.fit(pd.DataFrame(rows), spec, as_of=cut if spec.scheme.has_cut else None).rates
+
+    def assert_equals_a_refit():
+        refit = fitted(ROWS, "2024-03-08").lookup()
+        asked = [row | {"t": "2024-03-08"} for row in ROWS[:9]]
+        assert_close([live.encode(row) for row in asked], [refit.encode(row) for row in asked])
+
+    assert live.observe(ROWS[50:] if spec.id else ROWS[60:]).added == 20
+    assert_equals_a_refit()
+    if spec.scheme.has_cut:
+        live.rebase(fitted(ROWS[:45], ROWS[45]["t"]))
+        assert_equals_a_refit()
