@@ -17,7 +17,7 @@ from outfold.core.installs import need_an_engine
 from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, is_spark_frame
 from outfold.core.version_names import check_name
 from outfold.live.live import Live, start
-from outfold.local.fits import LocalRates
+from outfold.local.rates import LocalRates
 from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
@@ -31,11 +31,12 @@ from outfold.storage.parquet_input import read_if_path
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from outfold.serving.lineage import Changes
     from outfold.sinks import publishing, sql
     from outfold.sinks.sql import Serving
     from outfold.sinks.sql_timeline import History
     from outfold.spark.engine.workspace import Workspace
-    from outfold.spark.rates.rates import Changes, Rates
+    from outfold.spark.rates.rates import Rates
     from outfold.storage.location import Where
     from outfold.store.snapshot import Snapshot
     from outfold.store.stored_version import StoredVersion
@@ -99,11 +100,11 @@ class RateTable:
             return self._stored.read() if self._stored else cast("Rates", held)
         need_an_engine("reading the rates as a Spark frame, and not with `levels_as`,")
         from outfold import sessions
-        from outfold.spark.rates import from_process
+        from outfold.spark.rates import crossings
 
         spark = sessions.get()
         if self._on_engine is None or self._on_engine.spark is not spark:
-            self._on_engine = from_process.on_engine(held, spark)
+            self._on_engine = crossings.to_spark(held, spark)
         return self._on_engine
 
     @property

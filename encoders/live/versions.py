@@ -14,13 +14,11 @@ from outfold.aggregates.measures import measure_names
 from outfold.core import keys, limits
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
-from outfold.core.local_frames import LocalFrame
 from outfold.live import held_rows
-from outfold.live.events import OF_VERSION, Event, rows_of
 from outfold.live.series import FIRST_CUT, Level, Move
 from outfold.live.setups import Progress, Setup
-from outfold.live.writing import Model, Writer
-from outfold.local.fits import LocalRates
+from outfold.live.writing import Writer
+from outfold.local.rates import LocalRates
 from outfold.serving import matching
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
@@ -68,10 +66,7 @@ def refuse_unlivable(rates: Version) -> None:
 def setup_of(rates: Version, history: int) -> Setup:
     header = rates.header
     start = FIRST_CUT if header.cut is None else header.cut
-    setup = Setup(uuid4().hex, header, rates.version, start, history, _find_examples(rates))
-    if header.cut is not None and rates.in_process:  # whose rows also answer the cut of a row at the version's own
-        return Setup(setup.generation, header, rates.version, setup.cut_of(start), history, setup.examples)
-    return setup
+    return Setup(uuid4().hex, header, rates.version, start, history, _find_examples(rates))
 
 
 def progress_of(setup: Setup) -> Progress:
@@ -81,13 +76,7 @@ def progress_of(setup: Setup) -> Progress:
 
 def load(rates: Version, writer: Writer) -> None:
     header, local = rates.header, rates.in_process
-    if local and header.cut is not None:
-        changes = [(event_id, None, event) for event_id, event in _events_of(local.rows, writer.model)]
-        expired = writer.model.moves.has_expired
-        writer.write([each for each in changes if not expired(each[2], writer.progress.horizon)], are_new=False)
-        return
-
-    entries = [] if local else _collect_entries(rates)
+    entries = _collect_entries(rates)
     if header.cut is None:
         levels = local.levels.to_pylist() if local else _collect(rates.value.levels)
         spans = list(_priors(header))
@@ -96,23 +85,14 @@ def load(rates: Version, writer: Writer) -> None:
         spans = [entry for entry in entries if entry["entry"] == "span"]
     _add_spans(spans, writer)
 
-    if local and header.spec.id:
-        events = {key: held_rows.closed(event) for key, event in _events_of(local.rows, writer.model)}
-    else:
-        events = held_rows.of_entries(entries, writer.model)
+    events = held_rows.of_entries(entries, writer.model)
     for some in _in_pieces(events):
         writer.store.add(writer.model.tracks, {}, some, writer.progress)
 
 
-def _events_of(rows: pa.Table | None, model: Model) -> Iterator[tuple[bytes, Event]]:
-    frame = LocalFrame.of(rows)
-    assert frame is not None
-    for row in rows_of(frame, model.reader.columns):
-        event_id, event = model.reader.event(row, now=0)
-        yield event_id, event._replace(origin=OF_VERSION)
-
-
 def _collect_entries(rates: Version) -> list[Entry]:
+    if rates.in_process:
+        return _as_entries(rates.in_process.read_state().entries(rates.header.cut))
     from outfold.spark.engine.columns import stacked
     from outfold.spark.serving import stored_rows
 
@@ -123,9 +103,14 @@ def _collect_entries(rates: Version) -> list[Entry]:
 def _collect(df: Any) -> list[Entry]:
     from outfold.spark.engine.differences import collect_in_pieces
 
-    count, entries = df.count(), []
+    count = df.count()
     limits.at_most(limits.EXPORTED_ROWS, count, "rows of state to keep live", "Shorten the windows, or set `refresh`.")
-    for piece in collect_in_pieces(df, count, spread_by="level"):
+    return _as_entries(collect_in_pieces(df, count, spread_by="level"))
+
+
+def _as_entries(pieces: Iterable[pa.Table]) -> list[Entry]:
+    entries = []
+    for piece in pieces:
         columns = {}
         for name, column in zip(piece.column_names, piece.columns, strict=True):
             if column.null_count < len(column):

@@ -18,25 +18,13 @@ from outfold.guards import copies, local_fingerprint, stray_cuts
 from outfold.guards.stray_cuts import Day
 from outfold.local import encoding, headers
 from outfold.local.folds import Folds
+from outfold.local.rates import LocalRates
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.served import Serving
+from outfold.local.state import State
 from outfold.local.timeline import refuse_telling_label_times
-from outfold.serving.export_file import Export, schema_of
-from outfold.serving.header import Header
 from outfold.spec.model import with_arrays
 from outfold.spec.plan import Plan
-
-
-@dataclass(frozen=True)
-class LocalRates:
-    """One version of the rates in this process's memory."""
-
-    header: Header
-    levels: pa.Table
-    rows: pa.Table | None  # the columns from which an engine can make the state that `update` needs, if it needs any
-
-    def exported(self) -> Export:
-        return Export(self.header, None, self.levels.select(schema_of(self.header).names))
 
 
 @dataclass(frozen=True)
@@ -75,12 +63,13 @@ class LocalFit:
         return self.frame.with_columns(encoding.as_table(columns))
 
     def build_rates(self) -> LocalRates:
-        rows, plan = self.rows, self.rows.plan
+        rows = self.rows
         serving = Serving.of(rows, self.cut)
         served = serving.build_levels()
         header = headers.of_fit(self.frame, serving, served, self.cut, self.asked_cut is not None)
-        needs_rows = bool(plan.spec.id) or self.cut is not None
-        return LocalRates(header, served.table, rows.table if needs_rows else None)
+        if not rows.plan.spec.id and self.cut is None:  # the rates then need not keep the rows in memory
+            return LocalRates(header, served.table, partial(State.of_levels, header, served.table))
+        return LocalRates(header, served.table, partial(State.of_fit, rows, header, served.table))
 
     def explain(self) -> list[str]:
         plan = self.rows.plan

@@ -21,7 +21,7 @@ from outfold.local.timeline import Timeline
 from outfold.local.views import View, by_feature
 from outfold.local.work import in_parallel
 from outfold.serving.header import Prior
-from outfold.serving.levels import LEVELS
+from outfold.serving.levels import LEVELS, stored_sums
 from outfold.spec.features import Tier
 from outfold.spec.plan import Aggregate, Grouping, Tally
 
@@ -90,7 +90,7 @@ class Serving:
         priors = []
         for class_index in labels.class_indices:
             values = _outputs(tally.outputs, labels, unseen, unseen, class_index)
-            values |= _sums(overall, class_index) | {"freq": 1.0}
+            values |= stored_sums(overall, class_index) | {"freq": 1.0}
             prior = {name: None if np.isnan(value) else float(value) for name, value in values.items()}
             if of_longer:
                 for name in ("te", *tally.outputs):
@@ -138,7 +138,7 @@ def _tables(
     own = formula.unless_rare(visible.levels[-1])
     tables = []
     for class_index, label in enumerate(labels.classes or [None]):
-        numbers = {name: NUMPY.or_zero(value) for name, value in _sums(own, class_index).items()}
+        numbers = {name: NUMPY.or_zero(value) for name, value in stored_sums(own, class_index).items()}
         numbers |= _outputs(tally.outputs, labels, visible, toward, class_index)
         numbers["prior"] = (
             toward.longer.te[class_index] if toward.longer else formula.prior(visible.overall, class_index)
@@ -154,11 +154,6 @@ def _tables(
             columns[name] = pa.array(np.broadcast_to(values, count), pa.float64(), from_pandas=True)
         tables.append(pa.table(columns))
     return tables
-
-
-def _sums(level: Sums, class_index: int) -> dict[str, Value]:
-    """Under the names that the rate table stores them by."""
-    return {"rows": level.rows, "n": level.n, "sum": level.sum(class_index), "squares": level.squares(class_index)}
 
 
 def _outputs(

@@ -43,7 +43,7 @@ class Splits:
         if cut is not None and tally.horizon.times and tally.source.target is None:
             measures["age"] = (cut - rows.sequence) / MICROS_IN_A_SECOND
         splits = cls(rows, tally, labels, folds, measures, {})
-        whole = splits._sum_tier(rows.levels[()], [*splits.measures])
+        whole = splits.sum_tier(rows.levels[()], [*splits.measures])
         return replace(splits, overall={name: sums[:, 0] for name, sums in whole.sums.items()})
 
     @property
@@ -54,7 +54,7 @@ class Splits:
         """With the measures that the aggregate's outputs read, or all that `auto` and the rate table do."""
         is_all_read = aggregate.smoothing == "auto" or self.folds is None
         names = [*self.measures] if is_all_read else needed(self.tally, self.measures)
-        tiers = [self._sum_tier(self.rows.levels[tier.columns], names) for tier in aggregate.tiers]
+        tiers = [self.sum_tier(self.rows.levels[tier.columns], names) for tier in aggregate.tiers]
         parents = [tiers[-1].levels.within(tier.levels) for tier in tiers[:-1]]
         if aggregate.smoothing == "auto":
             m = np.array([self._choose_m(tiers, parents, split) for split in range(self.count)])
@@ -68,7 +68,7 @@ class Splits:
             return self.sum_levels(aggregate).m
         return np.full(self.count, aggregate.smoothing)
 
-    def _sum_tier(self, levels: Levels, names: list[str]) -> TierSums:
+    def sum_tier(self, levels: Levels, names: list[str]) -> TierSums:
         units = Units.of(self.rows, self.tally, levels, self.measures)
         codes = units.pick(levels.codes)
         folds = None if self.folds is None else units.pick(levels.spread(self.folds.of_row))

@@ -77,7 +77,7 @@ class Timeline:
         if labels.source.provisional is not None:
             labels = labels.provisional(where=~counts)
             counts = self.delay < age
-        stay = self._stay(tally)
+        stay = self.stay(tally)
         if stay is not None:
             counts &= stay >= age
         labels = labels.scaled(counts)
@@ -98,7 +98,7 @@ class Timeline:
 
         spans = {}
         for tally in tallies:
-            stay = self._stay(tally)
+            stay = self.stay(tally)
             ended = None if stay is None else clock.events(_either(np.maximum, wait, stay))
             spans[tally] = [Spans(measures, became_known, ended)]
             if has_provisional:
@@ -106,7 +106,7 @@ class Timeline:
                 spans[tally].append(Spans(stand_ins, clock.events(self.delay), replaced))
         return spans
 
-    def _stay(self, tally: Tally) -> np.ndarray | int | None:
+    def stay(self, tally: Tally) -> np.ndarray | int | None:
         """How long after its time each row stops counting, unless none ever does."""
         window = duration(tally.horizon.window)
         if self.awaited is None:

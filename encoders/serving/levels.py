@@ -2,7 +2,9 @@
 
 import pyarrow as pa
 
+from outfold.aggregates.arithmetic import Value
 from outfold.aggregates.outputs import OUTPUTS
+from outfold.aggregates.sums import Sums
 
 KEY = {"feature": pa.string(), "depth": pa.int32(), "level": pa.string(), "class": pa.string()}
 SUMS = ("rows", "n", "sum", "squares")
@@ -15,3 +17,8 @@ def encodings_among(outputs: tuple[str, ...]) -> dict[str, str]:
     """The columns that a tally stores, each with the output that fills it: `te` always, and those asked for."""
     asked = {"te": "te"} | {OUTPUTS[name].stored_in: name for name in outputs}
     return {column: asked[column] for column in ENCODINGS if column in asked}
+
+
+def stored_sums(level: Sums, class_index: int = 0) -> dict[str, Value]:
+    """Under the names that the rate table stores them by."""
+    return {"rows": level.rows, "n": level.n, "sum": level.sum(class_index), "squares": level.squares(class_index)}

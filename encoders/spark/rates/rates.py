@@ -2,34 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.serving.header import Header
+from outfold.serving.lineage import Base
 from outfold.serving.training_rows import TrainingRows
 from outfold.spark.engine.columns import same_frame
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.local_rows import Input, is_local
 from outfold.spark.serving import applying
 from outfold.spark.state.state import State
-
-
-class Base(NamedTuple):
-    """The stored version that some rates were loaded or updated from."""
-
-    location: str
-    forgets: int  # how often levels had been forgotten there, when it was read
-    header: Header
-    segments: tuple[str, ...]
-
-
-class Changes(NamedTuple):
-    """What one `update` did, in rows."""
-
-    added: int
-    replaced: int
-    expired: int
 
 
 def _nothing() -> None:

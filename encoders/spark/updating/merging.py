@@ -9,11 +9,12 @@ from pyspark.sql import DataFrame
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.serving.header import Header, SourceFacts, merged_sample
+from outfold.serving.lineage import Changes
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.local_rows import Input
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.rates import build
-from outfold.spark.rates.rates import Changes, Rates
+from outfold.spark.rates.rates import Rates
 from outfold.spark.schemes import scheme_of
 from outfold.spark.state import counted_ids
 from outfold.spark.state.entries import RELABELLED, REPLACED, as_entries

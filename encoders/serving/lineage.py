@@ -1,0 +1,22 @@
+"""Where some rates come from, on any engine."""
+
+from typing import NamedTuple
+
+from outfold.serving.header import Header
+
+
+class Base(NamedTuple):
+    """The stored version that some rates were loaded or updated from."""
+
+    location: str
+    forgets: int  # how often levels had been forgotten there, when it was read
+    header: Header
+    segments: tuple[str, ...]
+
+
+class Changes(NamedTuple):
+    """What one `update` did, in rows."""
+
+    added: int
+    replaced: int
+    expired: int
