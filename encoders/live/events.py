@@ -3,8 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,11 @@ from xxhash import xxh64_digest
 
 from outfold.core import bins, instants, keys
 from outfold.core.errors import OutfoldError, listed, suggestion
+from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import refusals
 from outfold.guards.hashing import SPARKS_SEED
 from outfold.live.setups import Setup
-from outfold.serving.matching import Matcher
-from outfold.spec import lists
 from outfold.spec.sources import Source
 
 Row = Mapping[str, Any]
@@ -30,9 +29,10 @@ FORGOTTEN = False
 OF_VERSION, OBSERVED, RELABELLED = range(3)
 
 _TRUTHS = {"false": 0.0, "true": 1.0}
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _FLOATS = (float, np.floating)
 _ROWS_AT_A_TIME = 10_000
+_SECONDS_AS_MILLISECONDS = 53 * DAY  # any time in seconds up to the year 2111, if it is read as milliseconds
+_LONG_AFTER_1970 = 3_650 * DAY
 
 
 class Event(NamedTuple):
@@ -91,6 +91,7 @@ class Reader:
         self._has_trials = any(source.trials for source in plan.targets)
         self._features = [name for name in plan.level_columns if name not in (*spec.id, *plan.label_columns)]
         self._lists, self._unit = plan.lists, spec.scheme.micros_per_unit
+        self._is_far_from_1970 = setup.start > _LONG_AFTER_1970  # unlike a clock that counts from its own start
         self.time = spec.scheme.columns["time"] if spec.scheme.has_cut else None
         self.columns = list(dict.fromkeys([*spec.id, *plan.input_columns, *filter(None, [self.time])]))
 
@@ -100,7 +101,7 @@ class Reader:
             if column not in row:
                 raise _missing(column, row)
             if column in self._lists:
-                parts.append(_items(row[column], self._lists[column], matcher))
+                parts.append(matcher.items(row[column], self._lists[column]))
             elif matcher.edges is None:
                 parts.append(matcher.text(row[column]))
             else:
@@ -110,15 +111,14 @@ class Reader:
         return parts
 
     def time_of(self, row: Row) -> int | None:
-        return _micros(self.time, row.get(self.time), self._unit) if self.time else None
+        return self._micros(row, self.time) if self.time else None
 
     def event(self, row: Row, now: int) -> tuple[bytes, Event]:
         """With its id, which is drawn at random if the spec has none."""
         time = self.time_of(row)
-        labels = [_label(row, source, known, self._unit) for source, known in self._targets]
+        labels = [self._label(row, source, known) for source, known in self._targets]
         if self._is_only_a_label(row, time):
-            if not any(source.target in row for source, _ in self._targets):
-                raise _missing(self._features[0], row)
+            self.refuse_misspelled(row)
             arrivals = [label[1] for label in labels if label and label[1] is not None]
             return self._id_of(row), Event(max(arrivals, default=now), None, labels)
 
@@ -127,6 +127,43 @@ class Reader:
         weight = _weight(row, self._weight) if self._weight else 1.0
         trials = [_trials(row, source) for source, _ in self._targets] if self._has_trials else ()
         return self._id_of(row), Event(now if time is None else time, self.parts(row), labels, weight, trials)
+
+    def refuse_misspelled(self, names: Collection[str]) -> None:
+        """A row that has none of the features is taken for a late label, so it must not look like a new row."""
+        if not self._features or any(name in names for name in self._features):
+            return
+        unknown = [name.lower() for name in map(str, names) if name not in self.columns]
+        has_label = any(source.target in names for source, _ in self._targets)
+        could_be_new = not self.time or self.time in names
+        is_near = any(get_close_matches(feature.lower(), unknown) for feature in self._features)
+        if not has_label or is_near or (unknown and could_be_new):
+            alone = "If this is a late label, send only its id, its target and any label time."
+            raise OutfoldError(f"{_missing(self._features[0], names)} {alone}")
+
+    def _micros(self, row: Row, column: str) -> int | None:
+        value = row.get(column)
+        if _is_null(value):
+            return None
+        try:
+            time = instants.micros(value, self._unit)
+        except OutfoldError as error:
+            raise OutfoldError(f"column {column!r}: {error}") from None
+        if self._unit and self._is_far_from_1970 and 0 <= time < _SECONDS_AS_MILLISECONDS:
+            raise OutfoldError(
+                f"column {column!r} holds {value!r}, which in the scheme's `time_unit` is {instants.iso(time)}. "
+                "Send it in that unit."
+            )
+        return time
+
+    def _label(self, row: Row, source: Source, known: Sequence[str]) -> Label | None:
+        value = label_value(row.get(str(source.target)), source, known)
+        if value is None:
+            return None
+        if not source.label_time:
+            return value, None
+        if source.label_time not in row and not source.delay:
+            raise _missing(source.label_time, row)
+        return value, self._micros(row, source.label_time)
 
     def _is_only_a_label(self, row: Row, time: int | None) -> bool:
         """In a table of both rows and labels, a label has nulls for its time and its features."""
@@ -149,7 +186,7 @@ def rows_of(frame: LocalFrame, wanted: Sequence[str]) -> Iterator[dict[str, Any]
     """With those of the wanted columns that the frame has."""
     columns = {name: frame.column(name) for name in wanted if name in frame.names}
     if len(frame) and not columns:
-        raise _missing(wanted[0], dict.fromkeys(frame.names))
+        raise _missing(wanted[0], frame.names)
     for start in range(0, len(frame), _ROWS_AT_A_TIME):
         values = [_plain(column[start : start + _ROWS_AT_A_TIME]) for column in columns.values()]
         for of_row in zip(*values, strict=True):
@@ -166,44 +203,15 @@ def _plain(values: pa.Array) -> list[Any]:
     return values.to_pylist()
 
 
-def _items(value: Any, split: str, matcher: Matcher) -> list[str | None]:
-    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
-        pieces = list(value)
-    elif _is_null(value):
-        pieces = []
-    elif split == lists.ARRAY:
-        raise matcher.refusal(f"the rates were fitted on lists, and {value!r} is none. Pass a list.")
-    else:
-        pieces = lists.pieces(str(keys.text(value)), split)
-    items = lists.items(map(matcher.text, pieces), normalize=False)  # which the matcher has done
-    if len(items) > lists.MOST_ITEMS:
-        raise matcher.refusal(f"a row has a list {lists.TOO_MANY}.")
-    return items
-
-
-def _missing(column: str, row: Row) -> OutfoldError:
-    hint = suggestion(column, map(str, row)) if row else "Add it."
+def _missing(column: str, names: Collection[str]) -> OutfoldError:
+    hint = suggestion(column, map(str, names)) if names else "Add it."
     return OutfoldError(f"the rates need the column {column!r}, which is missing. {hint}")
 
 
 def _is_null(value: Any) -> bool:
-    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, _FLOATS) and value != value)
-
-
-def _micros(column: str, value: Any, unit: int | None) -> int | None:
-    if type(value) is datetime and value.tzinfo is None:
-        return (value - _EPOCH) // _MICROSECOND
     if isinstance(value, np.datetime64):
-        value = keys.plain_time(value)
-    if _is_null(value):
-        return None
-    if unit and keys.kind(value) == "whole":
-        _number(column, value)  # which refuses infinity
-        return round(float(value) * unit)
-    try:
-        return instants.micros(value)
-    except OutfoldError as error:
-        raise OutfoldError(f"column {column!r}: {error}") from None
+        return bool(np.isnat(value))
+    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, _FLOATS) and value != value)
 
 
 def _number(column: str, value: Any) -> float | None:
@@ -233,17 +241,6 @@ def _count(column: str, number: float | None) -> float:
     if number is None or not 0 <= number <= refusals.MOST_TRIALS or not number.is_integer():
         raise OutfoldError(f"column {column!r} holds {number!r}, which is not a whole number of 0 or more. Correct it.")
     return number
-
-
-def _label(row: Row, source: Source, known: Sequence[str], unit: int | None) -> Label | None:
-    value = label_value(row.get(str(source.target)), source, known)
-    if value is None:
-        return None
-    if not source.label_time:
-        return value, None
-    if source.label_time not in row and not source.delay:
-        raise _missing(source.label_time, row)
-    return value, _micros(source.label_time, row.get(source.label_time), unit)
 
 
 def label_value(given: Any, source: Source, known: Sequence[str]) -> float | str | None:

@@ -11,12 +11,14 @@ import pyarrow as pa
 from outfold.core import instants
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.core.local_frames import LocalFrame, is_spark_frame
-from outfold.live import rebasing, versions
-from outfold.live.events import Row, rows_of
+from outfold.live import loading, rebasing, versions
+from outfold.live.events import Reader, Row, rows_of
 from outfold.live.series import LAST_CUT
+from outfold.live.setups import Progress
 from outfold.live.stores import MemoryStore, Store
 from outfold.live.versions import Version
 from outfold.live.writing import Model, Observed, OnRefusal, Writer, raising
+from outfold.local.rates import LocalRates
 from outfold.serving.training_rows import LEAKS, TrainingRows
 from outfold.spec import Spec
 
@@ -57,7 +59,7 @@ class Live:
 
     def _attach(self, store: Store, max_age: str | None) -> None:
         self._store, self._model = store, Model.of(store.read_setup())
-        self._max_age = None if max_age is None else versions.duration_of(max_age)
+        self._max_age = None if max_age is None else _duration(max_age)
 
     @property
     def spec(self) -> Spec:
@@ -179,12 +181,12 @@ class Live:
         Observed(added=1, relabelled=0, waiting=0, ignored=0)
         """
         if is_spark_frame(rows):
-            from outfold.live import streaming
+            from outfold.spark import streaming
 
             rows = streaming.collect_events(rows, self._model)
         reader, now, events = self._model.reader, instants.now(), []
         refuse = on_refusal or raising
-        for row in _as_rows(rows, reader.columns):
+        for row in _as_rows(rows, reader):
             try:
                 events.append(reader.event(row, now))
             except OutfoldError as refusal:
@@ -222,7 +224,7 @@ class Live:
         --------
         >>> live.follow(spark.readStream.format("delta").load("payments"), "checkpoint")  # doctest: +SKIP
         """
-        from outfold.live import streaming
+        from outfold.spark import streaming
 
         follower = streaming.Follower(self._read_current(), self._store, self.observe)
         return follower.start(stream, str(checkpoint), once, replayable)
@@ -244,8 +246,7 @@ class Live:
         --------
         >>> live.rebase(outfold.fit(payments, spec).rates)
         """
-        versions.refuse_unlivable(rates)
-        self._rebase(rates, self._read_current().setup.history)
+        self._rebase(versions.livable(rates), self._read_current().setup.history)
 
     def forget(self, levels: Mapping[str, Iterable[Any] | Any]) -> int:
         """Remove values from the live rates and their events, with the crosses and children that hold them.
@@ -333,7 +334,7 @@ class Live:
                 model = self._model = Model.of(self._store.read_setup())
             yield Writer(self._store, model, progress)
 
-    def _rebase(self, rates: Version, history: int) -> None:
+    def _rebase(self, rates: LocalRates, history: int) -> None:
         rebasing.refuse_other_rates(self._read_current().setup.header, rates.header)
         with _drafted(self._store, rates, history) as draft, self._writing() as live:
             rebasing.refuse_other_rates(live.model.setup.header, rates.header)
@@ -342,41 +343,42 @@ class Live:
             self._model = draft.model
 
 
-def start(rates: Version, url: str | None, name: str | None, max_age: str | None, history: str) -> Live:
+def start(version: Version, url: str | None, name: str | None, max_age: str | None, history: str) -> Live:
     """What `RateTable.live` does."""
-    versions.refuse_unlivable(rates)
-    if max_age is not None:
-        versions.duration_of(max_age)
-    live, kept = Live.__new__(Live), versions.duration_of(history)
-    store: Store
-    if url is None:
-        if name is not None:
-            raise OutfoldError("`name` is for live rates in Redis. Give the server's URL too, or leave it out.")
-        setup = versions.setup_of(rates, kept)
-        store = MemoryStore(setup, versions.progress_of(setup))
-        versions.load(rates, Writer(store, Model.of(setup), versions.progress_of(setup)))
-    else:
+    _duration(max_age)
+    kept, rates, live = _duration(history), versions.livable(version), Live.__new__(Live)
+    store: Store = MemoryStore()
+    if url is not None:
         from outfold.live.redis_store import RedisStore
 
         store = RedisStore.at(url, name)
-        if store.is_whole():
-            live._attach(store, max_age)
-            live._rebase(rates, kept)
-            return live
+    elif name is not None:
+        raise OutfoldError("`name` is for live rates in Redis. Give the server's URL too, or leave it out.")
+    if store.is_whole():
+        live._attach(store, max_age)
+        live._rebase(rates, kept)
+    else:
         with _drafted(store, rates, kept) as draft:
             store.adopt(draft.store)
-    live._attach(store, max_age)
+        live._attach(store, max_age)
     return live
 
 
 @contextmanager
-def _drafted(store: Store, rates: Version, history: int) -> Iterator[Writer]:
+def _drafted(store: Store, rates: LocalRates, history: int) -> Iterator[Writer]:
     setup = versions.setup_of(rates, history)
-    progress = versions.progress_of(setup)
+    progress = Progress(setup.start, rates.header.fitted_at if rates.header.cut is None else setup.start)
     with store.draft(setup, progress) as draft:
         writer = Writer(draft, Model.of(setup), progress)
-        versions.load(rates, writer)
+        loading.load(rates.read_state(), writer)
         yield writer
+
+
+def _duration(text: str | None) -> int:
+    try:
+        return instants.duration(text)
+    except ValueError as error:
+        raise OutfoldError(f"{text!r} is no duration. {error}.") from None
 
 
 def _out_of_reach(cut: int, horizon: int) -> OutfoldError:
@@ -394,10 +396,13 @@ def _as_row(row: Any) -> Row:
     return {str(label): value for label, value in dict(row).items()}
 
 
-def _as_rows(rows: Any, columns: Sequence[str]) -> Iterable[Row]:
+def _as_rows(rows: Any, reader: Reader) -> Iterable[Row]:
     if type(rows) is dict:
         return [rows]
     if isinstance(rows, list | tuple):
         return [row if type(row) is dict else _as_row(row) for row in rows]
     frame = LocalFrame.of(rows)
-    return [_as_row(rows)] if frame is None else rows_of(frame, columns)
+    if frame is None:
+        return [_as_row(rows)]
+    reader.refuse_misspelled(frame.names)
+    return rows_of(frame, reader.columns)

@@ -21,6 +21,8 @@ ByTrack = dict[int, Series]
 class Store(Protocol):
     """Writers take turns. Readers do not wait for a turn, and see each write whole or not at all."""
 
+    def is_whole(self) -> bool: ...
+
     def read_setup(self) -> Setup: ...
 
     def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
@@ -53,12 +55,17 @@ class Store(Protocol):
 
 
 class MemoryStore:
-    def __init__(self, setup: Setup, progress: Progress) -> None:
-        self._setup, self._progress = setup, progress
+    _setup: Setup  # these two come with the first draft
+    _progress: Progress
+
+    def __init__(self) -> None:
         self._levels: dict[Level, ByTrack] = {}
         self._events: dict[bytes, Event] = {}
         self._marks: dict[str, int] = {}
         self._turn, self._changing = threading.Lock(), threading.Lock()
+
+    def is_whole(self) -> bool:
+        return hasattr(self, "_setup")
 
     def read_setup(self) -> Setup:
         return self._setup
@@ -118,7 +125,9 @@ class MemoryStore:
 
     @contextmanager
     def draft(self, setup: Setup, progress: Progress) -> Iterator["MemoryStore"]:
-        yield MemoryStore(setup, progress)
+        draft = MemoryStore()
+        draft._setup, draft._progress = setup, progress
+        yield draft
 
     def adopt(self, draft: Store) -> None:
         assert isinstance(draft, MemoryStore)

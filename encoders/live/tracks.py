@@ -92,13 +92,6 @@ class Tracks:
         items = [None] if listed is None else texts[listed]
         return [[item if at == listed else texts[at] for at in places] for item in items]
 
-    def parts_of(self, level: Level) -> dict[str, str | None]:
-        """The text of each of its columns."""
-        columns, text = self.groupings[level[0]], level[1]
-        if len(columns) <= 1:
-            return dict.fromkeys(columns, text)
-        return dict(zip(columns, map(keys.unescaped, str(text).split(keys.SEPARATOR)), strict=True))
-
     def is_spent(self, level: Level, by_track: Mapping[int, Series], horizon: int) -> bool:
         """Whether the level reads as an unseen one at every cut from the horizon on."""
         if any(series.cuts[-1] > horizon - self.depths[track] for track, series in by_track.items()):
@@ -110,6 +103,13 @@ class Tracks:
             if sum(series.totals[-1] * sign for series, sign in held):
                 return False
         return True
+
+
+def parts_of(columns: Grouping, text: str | None) -> dict[str, str | None]:
+    """The text of each of a level's columns."""
+    if len(columns) <= 1:
+        return dict.fromkeys(columns, text)
+    return dict(zip(columns, map(keys.unescaped, str(text).split(keys.SEPARATOR)), strict=True))
 
 
 def _look_back(tally: Tally, setup: Setup) -> int:

@@ -15,7 +15,7 @@ from outfold.live.moves import Moves
 from outfold.live.series import FIRST_CUT, LAST_CUT, Level, Move
 from outfold.live.setups import Progress, Setup
 from outfold.live.stores import ByTrack, Store
-from outfold.live.tracks import Tracks
+from outfold.live.tracks import Tracks, parts_of
 
 OnRefusal = Callable[[OutfoldError], object]
 Change = tuple[bytes, Event | None, Event]  # an id, its earlier self if it has one, and the event as it now stands
@@ -126,8 +126,7 @@ class Writer:
             by_level: dict[Level, list[Move]] = defaultdict(list)
             events, times = {}, []
             for event_id, earlier, event in in_order[start : start + _EVENTS_AT_A_TIME]:
-                if are_new or setup.header.spec.id:
-                    events[event_id] = event
+                events[event_id] = event
                 if event.parts is None:
                     continue
                 if are_new and (earlier is None or earlier.parts is None):
@@ -174,7 +173,8 @@ class Writer:
         for levels in self.store.scan_levels(tracks):
             holding = []
             for level in levels:
-                if any(text in texts.get(column, ()) for column, text in tracks.parts_of(level).items()):
+                parts = parts_of(tracks.groupings[level[0]], level[1])
+                if any(text in texts.get(column, ()) for column, text in parts.items()):
                     holding.append(level)
             self.store.replace_levels(tracks, {level: {} for level in holding})
             removed += len(holding)

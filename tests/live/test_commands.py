@@ -21,7 +21,6 @@ def append(rows):
 
 
 @pytest.mark.slow
-@pytest.mark.spark_only
 def test_a_stream_loses_and_doubles_nothing_when_its_store_dies_or_forgets(command, spark, tmp_path, monkeypatch):
     Path("fraud.yml").write_text(json.dumps(KEYS | {"scheme": SCHEME}))
     append([event(number, y=number % 2) for number in range(1_000)])

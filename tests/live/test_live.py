@@ -1,9 +1,11 @@
 import pickle
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -82,6 +84,62 @@ def test_a_bad_event_is_refused_and_changes_nothing(place, changes, said):
     assert (len(refusals), sums(live, 9)) == (1, (3, 2))
 
 
+@pytest.mark.parametrize("as_batch", [dict, lambda row: pd.DataFrame([row])], ids=["row", "frame"])
+@pytest.mark.parametrize(
+    "others",
+    [{"t": at(3), "Shop": "a", "crad": "c"}, {"t": at(3), "store": "a", "pan": "c"}, {"time": at(3), "shops": "a"}],
+)
+def test_an_event_whose_features_are_misspelled_is_not_taken_for_a_late_label(as_batch, others):
+    live, label = rates().live(), {"id": 3, "y": 1, "known": at(3)}
+    with pytest.raises(OutfoldError, match="need the column 'shop'"):
+        live.observe(as_batch(label | others))
+    assert live.observe(as_batch(label | {"reason": "stolen"})).waiting == 1
+
+
+def test_a_number_or_its_text_is_a_time_in_the_specs_unit_and_seconds_are_no_milliseconds():
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "time_unit": "milliseconds"}
+    row, first = {"shop": "a", "card": "c", "y": 1}, 1_772_582_400_000
+    history = pd.DataFrame([row | {"id": 0, "t": first}, row | {"id": 1, "t": first + 1, "y": 0}])
+    live = outfold.fit(history, Spec(**KEYS, scheme=scheme)).rates.live()
+    with pytest.raises(OutfoldError, match="`time_unit` is 1970-01-21"):
+        live.observe(row | {"id": 2, "t": first // 1_000})
+    live.observe(row | {"id": 2, "t": str(first + 5)})
+    assert [live.encode(row | {"t": first + later})["shop_n"] for later in (5, 6)] == [2, 3]
+
+
+def test_a_time_that_a_fit_reads_is_read_live():
+    history = pd.DataFrame([event(0, t="2026-01-05 03:04:05 UTC", known="2026-01-05 03:04:05 UTC")] * 2)
+    live = outfold.fit(history.assign(id=[0, 1], y=[0, 1]), Spec(**KEYS, scheme=SCHEME)).rates.live()
+    live.observe(event(2, t="2026-01-05 03:04:06 UTC", known="2026-01-05 04:04:06+01:00"))
+    assert live.encode(event(3, t="2026-01-05 03:04:07 UTC"))["shop_n"] == 3
+
+
+def test_a_label_is_not_seen_before_its_time_outside_utc(engine, monkeypatch):
+    noon = START.replace(hour=12, tzinfo=timezone.utc)
+    times = [noon - timedelta(hours=9), noon]
+    rows = [{"id": y, "t": times[y], "known": times[y], "shop": "a", "card": "c", "y": y} for y in (0, 1)]
+    schema = "id int, t timestamp, known timestamp, shop string, card string, y int"
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "America/New_York")
+            time.tzset()
+            live = outfold.fit(frame(engine, schema, rows), Spec(**KEYS, scheme=SCHEME), as_of=at(240)).rates.live()
+            live.observe(frame(engine, schema, [rows[1] | {"id": 2}]))
+    finally:
+        time.tzset()
+    assert [sums(live, minute) for minute in (540, 720, 721)] == [(1, 0), (1, 0), (3, 2)]
+
+
+def test_a_stored_half_life_of_many_rows_goes_live_where_numpy_raises_on_underflow(tmp_path):
+    times = pd.Timestamp(START) + pd.to_timedelta(np.arange(12_000), "h")
+    history = pd.DataFrame({"id": range(12_000), "t": times, "shop": "a", "card": "c", "y": np.arange(12_000) % 2})
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "half_life": "1h", "refresh": "0s"}
+    outfold.fit(history, Spec(**KEYS, scheme=scheme), as_of=at(12_000 * 60)).rates.save(tmp_path / "rates")
+    with np.errstate(all="raise"):
+        live = outfold.load(tmp_path / "rates").live()
+        assert sums(live, 12_000 * 60) == pytest.approx((1, 2 / 3))
+
+
 def test_a_row_before_the_versions_cut_is_refused_since_it_would_see_its_own_label():
     with pytest.raises(OutfoldError, match="hold nothing earlier"):
         rates().live().encode(event(1))
@@ -141,17 +199,13 @@ def test_old_rates_tell_their_age_and_refuse_past_max_age(place):
     assert live.encode({"shop": "a", "card": "c"})["shop_n"] == 1
 
 
-@pytest.mark.parametrize("on_engine", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_under_kfold_observing_equals_a_fit_on_all_rows(request, on_engine):
+def test_under_kfold_observing_equals_a_fit_on_all_rows(engine):
     rows = [{"id": n, "shop": f"s{n % 5}", "town": f"t{n % 2}", "y": "xyz"[n % 7 % 3]} for n in range(90)]
     features = ["town", {"column": "shop", "parent": "town"}]
     spec = Spec(target="y", task="multiclass", id="id", features=features, smoothing=3, outputs=["te", "freq", "std"])
 
     def fitted(count):
-        if on_engine:
-            schema = "id int, shop string, town string, y string"
-            return outfold.fit(frame(request.getfixturevalue("spark"), schema, rows[:count]), spec).rates
-        return outfold.fit(pd.DataFrame(rows[:count]), spec).rates
+        return outfold.fit(frame(engine, "id int, shop string, town string, y string", rows[:count]), spec).rates
 
     def assert_serves(count):
         asked = pd.DataFrame({"shop": ["s1", "s2", "new"], "town": ["t1", "new", "t0"]})
@@ -244,7 +298,6 @@ outfold.Live(sys.argv[1], "killed").observe([row | {"shop": "a", "card": f"c{row
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_nothing_is_lost_or_doubled_when_the_writer_and_the_store_are_killed_in_mid_batch(tmp_path):
     with Server(tmp_path, "--appendonly", "yes") as server:
         live, command = rates().live(server.url, name="killed"), [sys.executable, "-c", WRITER, server.url]

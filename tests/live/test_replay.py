@@ -9,7 +9,7 @@ import pytest
 import outfold
 from outfold import OutfoldError, Spec
 from outfold.core.instants import duration
-from tests.frames import ODD_TEXT, assert_close, frame
+from tests.frames import ODD_TEXT, assert_close, frame, on_engines
 
 START = datetime(2024, 3, 1)
 TARGETS = [
@@ -138,10 +138,9 @@ ON_AN_ENGINE = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ON_AN_ENGINE)
-def test_a_replay_from_an_engines_state_serves_what_was_trained_on(name, spark):
+@on_engines(ON_AN_ENGINE, on_spark=["also activity"])
+def test_a_replay_from_an_engines_state_serves_what_was_trained_on(engine, name):
     def fit(rows, spec, cut):
-        return outfold.fit(frame(spark, SCHEMA, rows), spec, as_of=cut)
+        return outfold.fit(frame(engine, SCHEMA, rows), spec, as_of=cut)
 
     replay(0, {}, fit, Spec(**{"id": "id", "features": [FEATURES[3]], "scheme": LATE} | ON_AN_ENGINE[name]))

@@ -38,6 +38,7 @@ def collect_events(df: DataFrame, model: Model) -> pa.Table:
 def _refuse_missing(df: DataFrame, model: Model) -> None:
     """A feed of labels has no features, and new rows need no labels."""
     plan = model.setup.header.plan
+    model.reader.refuse_misspelled(df.columns)
     needed = [name for name in plan.input_columns if name not in plan.label_columns]
     given = [source for source in plan.targets if source.target in df.columns]
     if given and {*plan.level_columns}.isdisjoint({*df.columns} - {*plan.spec.id}):

@@ -1,0 +1,149 @@
+"""Loading a version's state into an empty store.
+
+A row that the state knows by its id becomes an event, so that it counts once and a late label finds it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from outfold.aggregates.measures import measure_names
+from outfold.core.instants import duration
+from outfold.guards import refusals
+from outfold.live.events import FORGOTTEN, OF_VERSION, Event, Label, Part, id_of
+from outfold.live.series import FIRST_CUT, Level, Move
+from outfold.live.tracks import parts_of
+from outfold.live.writing import Writer
+from outfold.local.ledger import IS_SPAN, IS_WHOLE_TABLE, is_value
+from outfold.local.state import State
+from outfold.serving import entries
+from outfold.serving.header import Header
+from outfold.spec.plan import Grouping, Tally
+from outfold.spec.sources import Source, pending_of
+
+Entry = Mapping[str, Any]  # in the rate table's columns, with its times in microseconds
+
+_LEVELS_AT_A_TIME = 10_000
+
+
+def load(state: State, writer: Writer) -> None:
+    model = writer.model
+    header = model.setup.header
+    moves: dict[Level, list[Move]] = defaultdict(list)
+    open_rows: dict[str, _OpenRow] = defaultdict(_OpenRow)
+    for tally in header.plan.tallies:
+        ledger = state.ledgers[tally.index]
+        table = ledger.table if header.cut is None else ledger.entries(header.cut)
+        is_open = pc.field("row_id").isin(table.filter(is_value("entry", entries.OPEN_ROW))["row_id"].unique())
+        for grouping, level, span in _by_level(table.filter(IS_SPAN & ~is_open), tally):
+            moves[model.tracks.groupings.index(grouping), level] += _moves_of(span, tally, writer)
+        # An open row's moves are made from its event, so that a correction takes out exactly what went in.
+        for grouping, level, entry in _by_level(table.filter(is_open & (IS_WHOLE_TABLE | ~IS_SPAN)), tally):
+            open_rows[entry["row_id"]].add(entry, tally, parts_of(grouping, level))
+
+    ids: dict[bytes, Event] = {}
+    no_labels = [None] * len(header.plan.targets)
+    for entry in state.ids.to_pylist():
+        event_id = entry["id_hash"].to_bytes(8, "big", signed=True)
+        counted = entry["sources"] | (ids[event_id].counted if event_id in ids else 0)
+        latest = (entry["visible_until"] or 0) - (model.moves.reach or 0)
+        ids[event_id] = Event(latest, None, no_labels, origin=OF_VERSION, counted=counted)
+
+    for piece in _in_pieces(moves):
+        writer.store.add(model.tracks, piece, {}, writer.progress)
+    for piece in _in_pieces(ids):
+        writer.store.add(model.tracks, {}, piece, writer.progress)
+    writer.write([(id_of(row_id), None, row.event(header)) for row_id, row in open_rows.items()], are_new=False)
+
+
+def _by_level(table: pa.Table, tally: Tally) -> Iterator[tuple[Grouping, str | None, Entry]]:
+    for grouping, (feature, depth) in zip([*tally.groupings, ()], entries.homes(tally), strict=True):
+        of_grouping = table.filter(is_value("feature", feature) & is_value("depth", depth))
+        filled = [name for name in table.column_names if pc.count(of_grouping[name]).as_py()]  # nulls are slow to read
+        for batch in of_grouping.select(filled).to_batches(_LEVELS_AT_A_TIME):
+            for entry in batch.to_pylist():
+                yield grouping, entry.get("level") if grouping else "", entry
+
+
+def _moves_of(span: Entry, tally: Tally, writer: Writer) -> list[Move]:
+    """On the tally's own track."""
+    setup, _, tracks, moves, _ = writer.model
+    classes, kind = setup.header.classes(tally.source), tracks.kinds[tally.index]
+    # The counts stand on the row of every class, so they are taken from the first alone.
+    index = classes.index(span["class"]) if classes else 0
+    stored = {f"sum{index}": span.get("sum"), f"squares{index}": span.get("squares")}
+    if index == 0:
+        stored |= {"n": span.get("n"), "rows": span.get("rows")}
+    amount = kind.of([stored.get(name) or 0.0 for name in measure_names(tally, classes)], span.get("moment") or 0)
+
+    horizon, until = writer.progress.horizon, span.get("visible_until")
+    begins = (tally.index, moves.first_cut(_after(span, FIRST_CUT), horizon), amount)
+    if until is None:
+        return [begins]
+    return [begins, (tally.index, moves.first_cut(until, horizon), kind.negated(amount))]
+
+
+def _after(span: Entry, long_ago: int) -> int:
+    after = span.get("visible_after")
+    return long_ago if after is None else after
+
+
+def _in_pieces(mapping: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
+    items = iter(mapping.items())
+    while piece := dict(islice(items, _LEVELS_AT_A_TIME)):
+        yield piece
+
+
+@dataclass
+class _OpenRow:
+    """Its entries have its levels, its time and its weight. Its labels are read back from its spans."""
+
+    time: int = 0
+    weight: float = 1.0
+    trials: dict[Source, float | None] = field(default_factory=dict)
+    texts: dict[str, dict[str | None, None]] = field(default_factory=dict)  # of each column, once each
+    spans: dict[Source, list[Entry]] = field(default_factory=dict)
+
+    def add(self, entry: Entry, tally: Tally, parts: Mapping[str, str | None]) -> None:
+        if entry["entry"] == entries.SPAN:
+            self.spans.setdefault(tally.source, []).append(entry)
+            return
+        self.time = entry["time"]
+        if tally.source.target:
+            self.weight, self.trials[tally.source] = entry["weight"], entry.get("trials")
+        for column, text in parts.items():
+            self.texts.setdefault(column, {})[text] = None
+
+    def event(self, header: Header) -> Event:
+        plan, parts = header.plan, list[Part]()
+        for column in plan.level_columns:
+            texts = list(self.texts.get(column, ()))
+            parts.append(texts if column in plan.lists else texts[0] if texts else FORGOTTEN)
+        labels = [self._label(source, header) for source in plan.targets]
+        # A target whose windows the row has left has lost its trials, and any number will do for it.
+        trials = [source.trials and self.trials.get(source, refusals.MOST_TRIALS) for source in plan.targets]
+        return Event(self.time, parts, labels, self.weight, trials, OF_VERSION)
+
+    def _label(self, source: Source, header: Header) -> Label | None:
+        classes = header.classes(source)
+        if source in self.spans:
+            # The label's own span follows a provisional one, and its class has the highest sum.
+            span = max(self.spans[source], key=lambda span: (_after(span, self.time), span["sum"]))
+            value, known = span["sum"] / self.weight, _after(span, self.time)
+            if source.task != "regression":
+                value = span["class"] if classes else float(round(value))
+        elif self.weight or pending_of(source) not in header.plan.sources:
+            return None
+        else:  # With no weight its value counts for nothing, but the row was pending until it came.
+            ends = [span.get("visible_until") for span in self.spans.get(pending_of(source), ())]
+            window = duration(header.plan.farthest(pending_of(source)).horizon.window)
+            if None in ends or (window and self.time + window in ends):
+                return None
+            value, known = (classes or [0.0])[0], max(ends, default=self.time)
+        arrived = known if known > self.time + duration(source.delay) else self.time
+        return value, arrived if source.label_time else None
