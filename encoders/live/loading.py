@@ -4,7 +4,7 @@ A row that the state knows by its id becomes an event, so that it counts once an
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any

@@ -8,7 +8,8 @@ from itertools import count
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.errors import StreamingQueryException
+from pyspark.sql import DataFrame, SparkSession
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import is_spark_frame
@@ -22,6 +23,27 @@ from outfold.storage import files
 from outfold.storage.location import Location
 
 _ROWS_IN_A_TURN = 100_000
+_IN_A_BATCH = "64m"  # of a table's files, which bounds what the driver holds
+_REFUSAL = "Error: "
+
+
+def read_table(spark: SparkSession, source: Location) -> DataFrame:
+    # A MERGE of late labels sends whole files again. Their ids keep the other rows from counting twice.
+    reader = spark.readStream.format("delta").options(ignoreChanges="true", maxBytesPerTrigger=_IN_A_BATCH)
+    return reader.table(source.sql) if source.table else reader.load(str(source))
+
+
+def wait_for(query: Any) -> None:
+    """Until it ends. Spark wraps a batch's refusal in a stack trace, from which it is taken out again."""
+    try:
+        query.awaitTermination()
+    except StreamingQueryException as failure:
+        ours = [line for line in str(failure).splitlines() if line.startswith("outfold.") and _REFUSAL in line]
+        if ours:
+            raise OutfoldError(ours[-1].partition(_REFUSAL)[2]) from None
+        raise
+    finally:
+        query.stop()
 
 
 def collect_events(df: DataFrame, model: Model) -> pa.Table:

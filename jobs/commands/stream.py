@@ -3,17 +3,11 @@
 from argparse import ArgumentParser
 from pathlib import PurePosixPath
 
-from pyspark.errors import StreamingQueryException
-
-from outfold import Live, OutfoldError
+from outfold import Live, OutfoldError, sessions
 from outfold.jobs import flags
 from outfold.jobs.context import Context
 from outfold.jobs.terminal import say, step
-from outfold.spark.engine import engine_of
 from outfold.storage.location import Location
-
-_IN_A_BATCH = "64m"  # of the table's files, which bounds what the driver holds
-_REFUSAL = "Error: "
 
 
 def add(parser: ArgumentParser) -> None:
@@ -35,27 +29,18 @@ def run(context: Context) -> None:
         if checkpoint.is_within(table) or table.is_within(checkpoint):
             raise OutfoldError(f"the checkpoint {checkpoint} overlaps the table {table}. Give it a folder of its own.")
     spark = context.spark
-    if engine_of(spark).name != "spark":
+    if isinstance(spark, sessions.Embedded):
         raise OutfoldError("the embedded engine cannot follow a stream. Use --engine spark, or `Live.observe`.")
+    from outfold.spark import streaming
+
     if source.commit(spark) is None:
         raise OutfoldError(f"there is no Delta table at {source}, and only one of those can be followed.")
 
     name = args.name or PurePosixPath(args.conf).stem
     live = _attach(context, name)
-    # A MERGE of late labels sends whole files again. Their ids keep the other rows from counting twice.
-    reader = spark.readStream.format("delta").options(ignoreChanges="true", maxBytesPerTrigger=_IN_A_BATCH)
-    stream = reader.table(source.sql) if source.table else reader.load(str(source))
-    query = live.follow(stream, str(checkpoint), once=args.once, replayable=True)
+    query = live.follow(streaming.read_table(spark, source), str(checkpoint), once=args.once, replayable=True)
     say(f"Following {source} into the live rates {name!r}.")
-    try:
-        query.awaitTermination()
-    except StreamingQueryException as failure:
-        ours = [line for line in str(failure).splitlines() if line.startswith("outfold.") and _REFUSAL in line]
-        if ours:
-            raise OutfoldError(ours[-1].partition(_REFUSAL)[2]) from None
-        raise
-    finally:
-        query.stop()
+    streaming.wait_for(query)
 
 
 def _attach(context: Context, name: str) -> Live:
