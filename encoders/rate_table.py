@@ -183,6 +183,7 @@ class RateTable:
             return lookup.apply(df, allow_leakage=allow_leakage)
         from outfold.spark.engine import embedded
         from outfold.spark.inputs.local_rows import Input
+        from outfold.spark.serving import applying
 
         rates = self.value
         given = Input.of_columns(df, self.header.plan.level_columns, rates.spark)
@@ -190,7 +191,8 @@ class RateTable:
             embedded.refuse(given.df, "encode a stream", "Apply the rates to each batch")
             if self._stored:
                 rates = replace(rates, levels=self._stored.live_levels())
-        encoded = rates.look_up(given.df, broadcast_mb)
+        checked = given.df if allow_leakage else applying.failing_on_old_rows(given.df, self.header)
+        encoded = rates.look_up(checked, broadcast_mb)
         if not allow_leakage and rates.find_training_rows(given):
             raise OutfoldError(LEAKS)
         return given.in_kind(encoded)

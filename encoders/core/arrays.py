@@ -78,18 +78,43 @@ def doubles(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return values.cast(pa.float64(), safe=False)
 
 
+def numbers(values: pa.Array | pa.ChunkedArray, as_printed: bool = False) -> np.ndarray:
+    """Of plain values, with NaN for null and for text that is no number. `true` is 1.
+
+    For bins they are read `as_printed`: a short float counts as it prints, and the text `true` is a word.
+    """
+    if kind_of(values.type) != "text" and not (as_printed and values.type == pa.float32()):
+        return np.asarray(doubles(values))
+    coded = pc.dictionary_encode(as_array(values), null_encoding="encode")
+    texts = coded.dictionary.cast(pa.string())
+    is_number = pc.match_substring_regex(texts, bins.NUMBER, ignore_case=True)
+    parsed = doubles(pc.if_else(is_number, pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+"), None))
+    if not as_printed:
+        truths = pc.index_in(pc.utf8_lower(texts), pa.array(["false", "true"]))
+        parsed = pc.coalesce(parsed, doubles(truths))
+    return np.asarray(parsed.take(coded.indices))
+
+
 def is_list(dtype: pa.DataType) -> bool:
-    return pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype)
+    """By name, because pyarrow 14 has no list views."""
+    return str(dtype).startswith(("list", "large_list", "fixed_size_list"))
 
 
 def joined_lists(column: pa.Array) -> pa.Array:
     """One text for each list, by which it is hashed. Null elements are left out."""
-    elements = pc.list_flatten(column).cast(pa.string())
+    elements = as_whole(plain(pc.list_flatten(column))).cast(pa.string())
     ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())
     present_before = np.concatenate([[0], np.cumsum(np.asarray(elements.is_valid()))])
     offsets = pa.array(present_before[np.concatenate([[0], ends])], pa.int32())
     joined = pc.binary_join(pa.ListArray.from_arrays(offsets, elements.drop_null()), "\x1f")
     return pc.if_else(column.is_valid(), joined, None)
+
+
+def as_whole(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Floats become whole numbers, so that NaN is null and -0.0 is 0. The checks refuse those that lose by it."""
+    if not pa.types.is_floating(values.type):
+        return values
+    return pc.if_else(pc.less(pc.abs(values), 2.0**63), values, None).cast(pa.int64(), safe=False)
 
 
 def is_written_as_text(dtype: pa.DataType) -> bool:
@@ -127,10 +152,12 @@ def _of_objects(values: np.ndarray) -> pa.Array:
             return pa.array([None if value is None else [*value] for value in values], from_pandas=True)
         if len(types) <= 1 and np.datetime64 not in types:
             return pa.array(values)
-        plain = [*map(_without_numpy, values)]
-        array = pa.array(plain)
-        if array.to_pylist() == plain:
+        scalars = [*map(_without_numpy, values)]
+        array = pa.array(scalars)
+        if array.to_pylist() == scalars:
             return array
+    if types <= set(LIST_TYPES):  # whose items are of several types
+        return pa.array([None if items is None else [*map(keys.text, items)] for items in values])
     return _as_text(values)
 
 

@@ -16,7 +16,8 @@ Edges = Mapping[str, tuple[float, ...]]  # rising, by the name of each binned co
 
 NOT_A_NUMBER = "which is not a number, and the column has `bins`. Correct it or make it null"
 
-_IS_NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.I | re.ASCII).fullmatch
+NUMBER = r"^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*$"  # in any letter case
+_IS_NUMBER = re.compile(NUMBER, re.I | re.ASCII).fullmatch
 
 
 def labels(edges: Sequence[float]) -> list[str]:

@@ -1,6 +1,8 @@
 """A pandas, Polars or Arrow frame behind one interface, which Narwhals provides. It needs no engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from operator import methodcaller
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +17,9 @@ from outfold.core.names import refuse_collisions
 
 AnyFrame: TypeAlias = Any  # a Spark DataFrame, or a pandas, Polars or Arrow frame
 FrameKind = Literal["pandas", "polars", "arrow"]
+
+_WRITES_IN_PLACE = int(pd.__version__.split(".")[0]) < 3
+_BEYOND_ARROW = (nw.Int128, nw.UInt128)
 
 
 class LocalFrame:
@@ -65,11 +70,27 @@ class LocalFrame:
         return frame
 
     def copy(self) -> "LocalFrame":
-        """One that stays as it is if the caller sorts or changes the original in place."""
-        return LocalFrame(self._frame.clone(), self._in_kind)
+        """One that stays as it is, whatever the caller does to the original or to the NumPy arrays beneath it."""
+        frame = self._frame.clone()
+        if frame.implementation.is_pyarrow():
+            frame = nw.from_native(_each_column(frame.to_native(), _unshared))
+        elif shared := [*filter(_may_lie_over_numpy, frame.iter_columns())]:
+            every_row = np.arange(len(frame))
+            frame = frame.with_columns(column[every_row] for column in shared)
+        return LocalFrame(frame, self._in_kind)
+
+    def lent(self, guarded: Collection[str]) -> "LocalFrame":
+        """One for the caller, whose changes cannot reach these columns here, as they would in pandas before 3.0."""
+        if not (_WRITES_IN_PLACE and self._frame.implementation.is_pandas()):
+            return self
+        copies = self._frame[:, [self.names.index(name) for name in guarded]].clone()
+        return LocalFrame(self._frame.with_columns(*copies.iter_columns()))
 
     def taken(self, positions: np.ndarray) -> "LocalFrame":
-        return LocalFrame(self._frame[positions], self._in_kind)
+        if not self._frame.implementation.is_pyarrow():
+            return LocalFrame(self._frame[positions], self._in_kind)
+        table = _each_column(self._frame.to_native(), partial(_taken, positions=positions))
+        return LocalFrame(nw.from_native(table), self._in_kind)
 
     def column(self, name: str) -> pa.Array:
         """With every value that it holds, if need be as text."""
@@ -79,7 +100,7 @@ class LocalFrame:
                 return as_array(series.to_native())
             if series.dtype == nw.Object:
                 return as_array(pd.Series(series.to_list(), dtype=object))
-            return as_array(series.to_arrow())
+            return as_array(_from_polars(series) if self._frame.implementation.is_polars() else series.to_native())
         except OutfoldError as error:
             raise OutfoldError(f"column {name!r}: {error}") from None
 
@@ -115,6 +136,47 @@ def is_spark_frame(value: Any) -> bool:
 def not_a_frame(value: Any) -> str:
     kind = f"{type(value).__module__}.{type(value).__name__}"
     return f"the input is a {kind}. Pass a Spark DataFrame, or a pandas, Polars or Arrow frame."
+
+
+def _may_lie_over_numpy(column: nw.Series[Any]) -> bool:
+    """Once cloned, pandas' own columns do not, and nor does text. Polars keeps the memory that it was given."""
+    if column.implementation.is_pandas() and not isinstance(column.to_native().dtype, pd.ArrowDtype):
+        return False
+    return column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
+
+
+def _each_column(table: pa.Table, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
+    return pa.Table.from_arrays([*map(change, table.columns)], schema=table.schema)
+
+
+def _unshared(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow makes its own copy of text, but not of numbers. Concatenating copies even a lone array."""
+    if column.type in (pa.string(), pa.large_string()):
+        return column
+    return pa.chunked_array([pa.concat_arrays([chunk]) for chunk in column.chunks], column.type)
+
+
+def _taken(column: pa.ChunkedArray, positions: np.ndarray) -> pa.ChunkedArray:
+    """Arrow cannot `take` from a string view at any depth, but it can slice every type."""
+    try:
+        return column.take(positions)
+    except pa.ArrowNotImplementedError:
+        whole = column.combine_chunks()
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        slices = [whole.slice(run[0], len(run)) for run in runs if len(run)]
+        return pa.chunked_array([pa.concat_arrays([whole[:0], *slices])])
+
+
+def _from_polars(column: nw.Series[Any]) -> pa.Array:
+    """Arrow has no integers of 128 bits, and pyarrow 17 cannot read the categories in a list. Those go as text."""
+    if getattr(column.dtype, "inner", None) in (*_BEYOND_ARROW, nw.Categorical, nw.Enum):
+        return column.cast(nw.List(nw.String())).to_arrow()
+    if column.dtype not in _BEYOND_ARROW:
+        return column.to_arrow()
+    texts = column.cast(nw.String()).to_arrow()
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.int64())
+    return texts
 
 
 def _as_record_batch(table: pa.Table) -> pa.RecordBatch:

@@ -1,6 +1,5 @@
 """The hashes of `fingerprint.py` for a local frame, in Arrow and NumPy. A test holds the two equal."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh64_hexdigest
 
-from outfold.core.arrays import is_list, joined_lists
+from outfold.core import arrays
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import hashing
@@ -41,11 +40,11 @@ def plain_columns(frame: LocalFrame, names: Iterable[str], levels: Collection[st
     columns = {}
     for name in names:
         with suppress(OutfoldError, pa.ArrowException):
-            values = _decoded(frame.column(name))
-            if name in levels and is_list(values.type):
-                values = joined_lists(values)
-            if _is_text(values.type) or _is_number(values.type) or _is_time(values.type):
-                columns[name] = values
+            values = frame.column(name)
+            if name in levels and arrays.is_list(values.type):
+                columns[name] = arrays.joined_lists(values)
+            elif arrays.kind_of(values.type):
+                columns[name] = arrays.plain(values)
     return columns
 
 
@@ -85,7 +84,7 @@ def row_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     hashes = hashing.first_seeds(len(columns[0]))
     for column in columns:
         is_null = np.asarray(column.is_null())
-        hashes = np.where(is_null, hashes, _seeded(column, hashes))
+        hashes = np.where(is_null, hashes, _seeded(arrays.plain(column), hashes))
         hashes = hashing.of_numbers(is_null.astype(np.int32), hashes)
     return hashes
 
@@ -103,18 +102,10 @@ def _value_hashes(values: pa.Array) -> np.ndarray:
 
 def _label_hashes(labels: pa.Array) -> np.ndarray:
     """A label hashes alike as a number and as that number's text."""
-    if not _is_text(labels.type):
+    if arrays.kind_of(labels.type) != "text":
         return _value_hashes(labels)
-    distinct = pc.dictionary_encode(labels)
-    numbers = pa.array(map(_number, distinct.dictionary.to_pylist()), pa.float64()).take(distinct.indices)
-    is_word = np.isnan(numbers.to_numpy(zero_copy_only=False))
-    return np.where(is_word, _value_hashes(labels), _value_hashes(numbers))
-
-
-def _number(text: str) -> float:
-    with suppress(ValueError):
-        return float(text)
-    return {"true": 1.0, "false": 0.0}.get(text.lower(), math.nan)
+    numbers = arrays.numbers(labels)
+    return np.where(np.isnan(numbers), _value_hashes(labels), _value_hashes(pa.array(numbers)))
 
 
 def _chained(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -127,41 +118,11 @@ def _chained(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 def _seeded(column: pa.Array, seeds: np.ndarray) -> np.ndarray:
     """Of each value in the type that Spark hashes it in. What a null gives has no meaning."""
-    if pa.types.is_timestamp(column.type):
-        numbers = _micros(column)
-    elif pa.types.is_date(column.type):
-        numbers = column.cast(pa.date32()).cast(pa.int32())
-    elif _is_number(column.type):
-        numbers = _doubles(column)
-    else:
+    kind = arrays.kind_of(column.type)
+    if kind in ("text", None):
         return hashing.of_texts(column, seeds)
+    if kind in ("date", "time"):
+        numbers = column.cast(pa.int32() if kind == "date" else pa.int64())
+    else:
+        numbers = pc.add(column.cast(pa.float64(), safe=False), 0.0)  # -0.0 + 0.0 is 0.0
     return hashing.of_numbers(numbers.fill_null(0).to_numpy(), seeds)
-
-
-def _doubles(numbers: pa.Array) -> pa.Array:
-    return pc.add(numbers.cast(pa.float64(), safe=False), 0.0)  # -0.0 + 0.0 is 0.0
-
-
-def _micros(times: pa.Array) -> pa.Array:
-    return times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64())
-
-
-def _decoded(values: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(values.type):
-        return _decoded(values.dictionary).take(values.indices)
-    if pa.types.is_null(values.type) or str(values.type) == "string_view":
-        return values.cast(pa.large_string())
-    return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
-
-
-def _is_text(dtype: pa.DataType) -> bool:
-    return dtype in (pa.string(), pa.large_string())
-
-
-def _is_number(dtype: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
-    return any(is_such(dtype) for is_such in tests)
-
-
-def _is_time(dtype: pa.DataType) -> bool:
-    return pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)

@@ -87,7 +87,7 @@ def no_text(column: str, dtype: str) -> str:
 
 def no_items(column: str, dtype: str) -> str:
     return (
-        f"column {column!r} is of type {dtype}, and the items of a list are texts, integers, booleans or dates. "
+        f"column {column!r} is of type {dtype}, and the items of a list are texts, whole numbers, booleans or dates. "
         "Cast them to one of those."
     )
 

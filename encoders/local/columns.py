@@ -14,8 +14,6 @@ from outfold.serving import arrow_keys
 
 NO_TIME = 2**62  # in place of a null, and later than every time
 
-_NUMBER = r"^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*$"
-
 
 class Coded(NamedTuple):
     """A column as its distinct values, null among them, and each row's index in those."""
@@ -87,30 +85,19 @@ class Column:
     def coded(self) -> Coded:
         """Two rows have one code if their values have one text. No text is made for that."""
         if not pa.types.is_dictionary(self.array.type) or not len(self):
-            return Coded.of(_one_for_each_text(self.values))
+            return Coded.of(arrays.as_whole(self.values))
         whole = self.array.combine_chunks()
         used = Coded.of(whole.indices)
-        return used.merged(_one_for_each_text(arrays.plain(whole.dictionary).take(used.distinct)))
+        return used.merged(arrays.as_whole(arrays.plain(whole.dictionary).take(used.distinct)))
 
     def text(self) -> pa.Array:
-        return arrow_keys.plain_text(_one_for_each_text(self.values).combine_chunks())
+        return arrow_keys.plain_text(arrays.as_whole(self.values).combine_chunks())
 
-    def numbers(self) -> np.ndarray:
-        """Doubles, with NaN for null and for text that is no number. `true` is 1."""
+    def numbers(self, as_printed: bool = False) -> np.ndarray:
+        """Doubles, with NaN for null and for text that is no number."""
         if self.kind in ("date", "time"):
             raise OutfoldError(refusals.times_for_numbers(self.name))
-        if self.kind != "text":
-            return _doubles(self.values)
-        distinct, codes = self.coded()
-        truth = pc.index_in(pc.utf8_lower(distinct), pa.array(["false", "true"]))
-        return _doubles(pc.coalesce(_parsed(distinct), truth.cast(pa.float64()))).take(codes)
-
-    def printed_numbers(self) -> np.ndarray:
-        """For bins, where a short float counts as it prints, and `true` is a word like any other."""
-        if self.kind != "text" and self[:0].values.type != pa.float32():
-            return self.numbers()
-        distinct, codes = Coded.of(self.values)
-        return _doubles(_parsed(distinct.cast(pa.string()))).take(codes)
+        return arrays.numbers(self.values, as_printed)
 
     def is_word(self, numbers: np.ndarray) -> np.ndarray | None:
         """The rows with a text that gave none of these `numbers`, and is not `nan`."""
@@ -138,20 +125,3 @@ class Column:
         if pa.types.is_decimal(values.type):
             values = pc.rank(values, sort_keys="ascending", tiebreaker="dense")
         return np.asarray(values.fill_null(False if self.kind == "boolean" else 0)), self.is_null()
-
-
-def _one_for_each_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Floats become whole numbers, so that NaN is null and -0.0 is 0. The checks refuse those that lose by it."""
-    if not pa.types.is_floating(values.type):
-        return values
-    return pc.if_else(pc.less(pc.abs(values), 2.0**63), values, None).cast(pa.int64(), safe=False)
-
-
-def _parsed(texts: pa.Array) -> pa.Array:
-    is_number = pc.match_substring_regex(texts, _NUMBER, ignore_case=True)
-    bare = pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+")
-    return pc.if_else(is_number, bare, None).cast(pa.float64())
-
-
-def _doubles(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(arrays.doubles(values))

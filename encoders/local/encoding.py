@@ -46,7 +46,8 @@ def without_time(rows: Rows, assigned: Folds | None) -> Columns:
 
 def in_time(rows: Rows, cut: int, has_noise: np.ndarray | bool = True) -> Columns:
     """The outputs alone. No row sees past the cut."""
-    return views.encode(rows, by_sequence.as_of(rows, cut), has_noise)
+    with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
+        return views.encode(rows, by_sequence.as_of(rows, cut), has_noise)
 
 
 def labels_known(rows: Rows, cut: int) -> Columns:

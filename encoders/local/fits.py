@@ -60,12 +60,14 @@ class LocalFit:
             columns = encoding.without_time(rows, self.folds)
         else:
             columns = encoding.in_time(rows, cut) | encoding.labels_known(rows, cut)
-        return self.frame.with_columns(encoding.as_table(columns))
+        read_later = rows.plan.input_columns if rows.plan.spec.id else self.frame.names  # for the rates
+        return self.frame.lent(read_later).with_columns(encoding.as_table(columns))
 
     def build_rates(self) -> LocalRates:
         rows = self.rows
-        serving = Serving.of(rows, self.cut)
-        served = serving.build_levels()
+        with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
+            serving = Serving.of(rows, self.cut)
+            served = serving.build_levels()
         header = headers.of_fit(self.frame, serving, served, self.cut, self.asked_cut is not None)
         if not rows.plan.spec.id and self.cut is None:  # the rates then need not keep the rows in memory
             return LocalRates(header, served.table, partial(State.of_levels, header, served.table))

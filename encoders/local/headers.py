@@ -89,10 +89,11 @@ def _sample(labels: Labels, id_hashes: np.ndarray, row_hashes: np.ndarray) -> Sa
 def _null_shares(serving: Serving, tally: Tally) -> dict[str, float]:
     """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
     rows, source = serving.rows, tally.source
-    if source.target is None or tally.horizon.times:  # the target's own tallies tell it
+    if rows.plan.targets and (source.target is None or tally.horizon.times):  # a target's other tallies tell it
         return {}
     counted = Sums(serving.splits[tally].overall).rows[0]
-    if counted == rows.count and source.min_count == 1 and not (source.entity or source.trials or rows.plan.lists):
+    counts_rows = not (source.entity or source.trials or rows.plan.lists or tally.horizon.times)
+    if counted == rows.count and source.min_count == 1 and counts_rows:
         return {}
     shares = {}
     for aggregate in tally.aggregates:

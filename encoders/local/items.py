@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from outfold.core.arrays import is_list
+from outfold.core.arrays import is_list, kind_of
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
 from outfold.guards.refusals import WrongValue
@@ -19,8 +19,7 @@ _ROWS_AT_ONCE = 2**17
 
 def cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
     if is_list(column.type):
-        items = Column.of(name, pa.array([], column.type.value_type))
-        if items.kind in ("float", "time") or pa.types.is_decimal(column.type.value_type):
+        if kind_of(column.type.value_type) in ("time", None):
             raise OutfoldError(refusals.no_items(name, str(column.type)))
     else:
         whole = Column.of(name, column)

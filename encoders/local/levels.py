@@ -78,8 +78,7 @@ class Levels:
 
 
 def binned(numbers: np.ndarray, edges: Sequence[float]) -> Coded:
-    indices = pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers))
-    used = Coded.of(indices)
+    used = Coded.of(arrow_keys.bin_indices(numbers, edges))
     return Coded(pa.array(bins.labels(edges)).take(used.distinct), used.codes)
 
 

@@ -105,7 +105,7 @@ def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faul
     for name in plan.level_columns:
         column = columns[name]
         if name in plan.bins:
-            numbers[name] = column.printed_numbers()
+            numbers[name] = column.numbers(as_printed=True)
             faults.note("feature", column, column.is_word(numbers[name]), bins.NOT_A_NUMBER)
         else:
             faults.note_inexact("feature", column)

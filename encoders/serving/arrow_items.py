@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core.arrays import AnyColumn, as_array, is_list
+from outfold.core.arrays import AnyColumn, as_array, is_list, plain
 from outfold.core.errors import OutfoldError
 from outfold.core.sort_keys import high, low, sorted_with_index
 from outfold.guards.refusals import NOT_A_LIST
@@ -93,10 +93,8 @@ class Pieces(NamedTuple):
     def of(cls, column: pa.Array, split: str) -> "Pieces":
         if not is_list(column.type):
             column = _cut(arrow_keys.plain_text(column), split)
-        values = pc.list_flatten(column)
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
-        return cls(values, Items.of_sizes(pc.list_value_length(column).fill_null(0).to_numpy()))
+        sizes = pc.list_value_length(column).fill_null(0).to_numpy()
+        return cls(plain(pc.list_flatten(column)), Items.of_sizes(sizes))
 
     def of_rows(self, rows: slice) -> "Pieces":
         return Pieces(self.values[self.layout.span(rows)], self.layout.within(rows))

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import bins, keys
+from outfold.core import arrays, bins, keys
 from outfold.core.arrays import AnyColumn, as_array
 from outfold.core.errors import OutfoldError
 from outfold.serving import matching
@@ -24,27 +24,27 @@ def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
     try:
         array = as_array(column)
         if matcher.edges is not None:
-            return _binned(array, matcher.edges, matcher.bin_labels)
+            return _binned(array, matcher)
         texts = plain_text(array)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         kind = column.dtype if isinstance(column, pd.Series) else column.type
         raise matcher.refusal(f"a {kind} has no text. Cast it to a string.") from None
     except OutfoldError as error:
         raise matcher.refusal(error) from None
-    return _rewritten(texts, matcher.rule(kind_of(array.type)), matcher)
+    return _rewritten(texts, matcher.rule(arrays.kind_of(array.type) or "text"), matcher)
 
 
-def _binned(array: pa.Array, edges: Sequence[float], labels: Sequence[str]) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if array.type == pa.float32():
-        array = array.cast(pa.string()).cast(pa.float64())  # as it prints, like `bins.number`
-    if pa.types.is_integer(array.type) or array.type in (pa.float64(), pa.null()):
-        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    else:
-        distinct = pc.dictionary_encode(array, null_encoding="encode")
-        numbers = np.fromiter(map(bins.number, distinct.dictionary.to_pylist()), float)[distinct.indices.to_numpy()]
-    return pa.array(labels).take(pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers)))
+def _binned(array: pa.Array, matcher: Matcher) -> pa.Array:
+    values = arrays.plain(array)
+    is_numeric = arrays.kind_of(values.type) in ("text", "whole", "float", "boolean")
+    numbers = arrays.numbers(values, as_printed=True) if is_numeric else np.full(len(values), np.nan)
+    for value in values.filter(np.isnan(numbers)).unique().to_pylist():
+        bins.number(value)  # which refuses all but null and NaN
+    return pa.array(matcher.bin_labels).take(bin_indices(numbers, matcher.edges or ()))
+
+
+def bin_indices(numbers: np.ndarray, edges: Sequence[float]) -> pa.Array:
+    return pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers))
 
 
 def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:
@@ -52,19 +52,6 @@ def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:
     used = column.cat.remove_unused_categories()
     codes = used.cat.codes.to_numpy()
     return stored_text(pd.Series(used.cat.categories), matcher).take(pa.array(codes, mask=codes < 0))
-
-
-def kind_of(dtype: pa.DataType) -> str:
-    """The family of types whose values are turned into text alike."""
-    if pa.types.is_dictionary(dtype):
-        return kind_of(dtype.value_type)
-    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_decimal(dtype):
-        return "whole"
-    if pa.types.is_boolean(dtype):
-        return "boolean"
-    if pa.types.is_date(dtype):
-        return "date"
-    return "time" if pa.types.is_timestamp(dtype) else "text"
 
 
 def plain_text(array: pa.Array) -> pa.Array:

@@ -31,7 +31,7 @@ from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
-from outfold.serving.training_rows import LEAKS, TrainingRows
+from outfold.serving.training_rows import LEAKS, OldRows, TrainingRows
 from outfold.spec import Spec, Tier
 from outfold.spec.lists import Pool
 from outfold.spec.plan import Aggregate, OutputColumn, Plan
@@ -68,6 +68,7 @@ class _Rates(NamedTuple):
     stands_at: int | None  # the cut, or else the time of the fit
     matchers: dict[str, Matcher]
     lists: dict[str, str]  # each column that holds lists, with its `split`
+    old_rows: OldRows | None
 
     @classmethod
     def of(cls, export: export_file.Export) -> _Rates:
@@ -95,7 +96,10 @@ class _Rates(NamedTuple):
         matchers = {fit.column: Matcher(fit, stored) for fit in fits}
         for matcher in matchers.values():
             matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
-        return cls(spec, version, features, fits, training, stands_at, matchers, Plan.of(spec).lists)
+        plan = Plan.of(spec)
+        return cls(
+            spec, version, features, fits, training, stands_at, matchers, plan.lists, OldRows.of(plan, stands_at)
+        )
 
 
 @runtime_checkable
@@ -232,7 +236,7 @@ class Lookup:
         batch : pandas.DataFrame, polars.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             The rows. Only the feature columns are needed.
         allow_leakage : bool
-            Encode the training rows too, although each one's encoding holds its own label.
+            Encode training rows and old rows too, although each one's encoding holds its own label.
 
         Returns
         -------
@@ -243,7 +247,7 @@ class Lookup:
         ------
         OutfoldError
             If a feature column is missing or holds a value that can be no level, if an added name is taken, or if
-            these are labelled training rows.
+            these are labelled training rows, or under `as_of` rows that are dated long before the cut.
 
         Examples
         --------
@@ -254,22 +258,16 @@ class Lookup:
         1  new    0.750        0.0
         """
         rates = self._fresh_rates()
-        if isinstance(batch, pd.DataFrame | pa.Table | pa.RecordBatch):  # a model server's way, with nothing between
-            labels = [*batch.columns] if isinstance(batch, pd.DataFrame) else batch.schema.names
-            label_of = {str(label): label for label in labels}
-            columns: Any = batch
-            encoded = _encode_columns(rates, [*map(str, labels)], lambda name: columns[label_of[name]])
-            if not allow_leakage and any(each.can_be_told_by(label_of) for each in rates.training):
-                _refuse_training_rows(rates, LocalFrame.of(_each_name_once(batch, labels)))
-            return _with_columns(batch, encoded)
-        frame = LocalFrame.of(batch)
-        if frame is None:
+        given = _PlainBatch(batch) if isinstance(batch, _PlainBatch.KINDS) else LocalFrame.of(batch)
+        if given is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = _encode_columns(rates, frame.names, frame.column)
+        encoded = _encode_columns(rates, given)
         if not allow_leakage:
-            _refuse_training_rows(rates, frame)
-        return frame.with_columns(pa.table(_as_arrow(encoded), names=[*encoded]))
+            _refuse_leaks(rates, given)
+        if isinstance(given, _PlainBatch):
+            return given.with_columns(encoded)
+        return given.with_columns(pa.table(_as_arrow(encoded)))
 
     def _fresh_rates(self) -> _Rates:
         rates = self._rates
@@ -313,7 +311,7 @@ class Lookup:
 def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
     rates = lookup._rates
-    texts = _BatchTexts.of(rates, frame.names, frame.column)
+    texts = _BatchTexts.of(rates, frame)
     measured = []
     for feature in rates.features:
         found = _find_rows(feature.tiers, texts.for_feature(feature))
@@ -324,6 +322,33 @@ def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     return measured
 
 
+class _PlainBatch:
+    """A pandas or Arrow batch with nothing between, which for a model server's few rows takes a third of the time."""
+
+    KINDS = (pd.DataFrame, pa.Table, pa.RecordBatch)
+
+    def __init__(self, batch: Any) -> None:
+        self._batch, self._is_pandas = batch, isinstance(batch, pd.DataFrame)
+        self._labels = [*batch.columns] if self._is_pandas else batch.schema.names
+        self.names = [*map(str, self._labels)]
+
+    def column(self, name: str) -> Any:
+        return self._batch[self._labels[self.names.index(name)]]
+
+    def as_frame(self) -> LocalFrame:
+        """The batch may have two unused columns of one name."""
+        firsts = [self.names.index(name) for name in dict.fromkeys(self.names)]
+        return LocalFrame.demand(self._batch.iloc[:, firsts] if self._is_pandas else self._batch.select(firsts))
+
+    def with_columns(self, encoded: Mapping[str, np.ndarray]) -> Any:
+        batch = self._batch
+        if self._is_pandas:
+            return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
+        columns = [*batch.columns, *_as_arrow(encoded).values()]
+        fields = [*batch.schema, *(pa.field(name, pa.float64()) for name in encoded)]
+        return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
+
+
 class _BatchTexts(NamedTuple):
     """Each level column of a batch, as the fit stored it. One of lists has a text for each item."""
 
@@ -331,14 +356,14 @@ class _BatchTexts(NamedTuple):
     items: dict[str, Items]
 
     @classmethod
-    def of(cls, rates: _Rates, names: Sequence[str], column_of: Callable[[str], Any]) -> _BatchTexts:
-        _refuse_missing(rates, names)
+    def of(cls, rates: _Rates, batch: _PlainBatch | LocalFrame) -> _BatchTexts:
+        _refuse_missing(rates, batch.names)
         texts, items = {}, {}
         for name, matcher in rates.matchers.items():
             if name in rates.lists:
-                items[name], texts[name] = arrow_items.stored_items(column_of(name), rates.lists[name], matcher)
+                items[name], texts[name] = arrow_items.stored_items(batch.column(name), rates.lists[name], matcher)
             else:
-                texts[name] = arrow_keys.stored_text(column_of(name), matcher)
+                texts[name] = arrow_keys.stored_text(batch.column(name), matcher)
         return cls(texts, items)
 
     def for_feature(self, feature: _Feature) -> Mapping[str, pa.Array]:
@@ -361,14 +386,19 @@ def _age_of(rates: _Rates) -> timedelta | None:
     return None if rates.stands_at is None else timedelta(microseconds=instants.now() - rates.stands_at)
 
 
-def _refuse_training_rows(rates: _Rates, frame: LocalFrame | None) -> None:
-    if frame is not None and any(each.are_in(frame) for each in rates.training):
-        raise OutfoldError(LEAKS)
+def _refuse_leaks(rates: _Rates, batch: _PlainBatch | LocalFrame) -> None:
+    for remembered in rates.training:
+        if not remembered.can_be_told_by(batch.names):
+            continue
+        if remembered.are_in(batch.as_frame() if isinstance(batch, _PlainBatch) else batch):
+            raise OutfoldError(LEAKS)
+    if rates.old_rows and batch.names.count(rates.old_rows.time) == 1:
+        rates.old_rows.refuse(batch.column(rates.old_rows.time))
 
 
-def _encode_columns(rates: _Rates, names: Sequence[str], column_of: Callable[[str], Any]) -> dict[str, np.ndarray]:
-    texts = _BatchTexts.of(rates, names, column_of)
-    refuse_collisions([*chain.from_iterable(feature.names for feature in rates.features)], names)
+def _encode_columns(rates: _Rates, batch: _PlainBatch | LocalFrame) -> dict[str, np.ndarray]:
+    texts = _BatchTexts.of(rates, batch)
+    refuse_collisions([*chain.from_iterable(feature.names for feature in rates.features)], batch.names)
     encoded: dict[str, np.ndarray] = {}
     for feature in rates.features:
         if not feature.names:
@@ -419,14 +449,6 @@ def _refuse_missing(rates: _Rates, present: Sequence[str]) -> None:
         raise OutfoldError(f"the rates need {need.format(listed(absent, most=len(absent)))} missing. {hint}")
     if twice:
         raise OutfoldError(f"the batch has more than one column named {listed(twice)}. Rename or drop one.")
-
-
-def _each_name_once(batch: Any, labels: list[Any]) -> Any:
-    """A pandas or Arrow batch may have two unused columns of one name."""
-    firsts = [labels.index(label) for label in dict.fromkeys(labels)]
-    if len(firsts) == len(labels):
-        return batch
-    return batch.iloc[:, firsts] if isinstance(batch, pd.DataFrame) else batch.select(firsts)
 
 
 def _indexed(
@@ -514,13 +536,5 @@ def _find_rows_in(tier: _Tier, texts: Mapping[str, pa.Array]) -> np.ndarray:
     return np.fromiter(map(tier.rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
 
 
-def _as_arrow(encoded: Mapping[str, np.ndarray]) -> list[pa.Array]:
-    return [pa.array(values, from_pandas=True) for values in encoded.values()]
-
-
-def _with_columns(batch: Any, encoded: Mapping[str, np.ndarray]) -> Any:
-    if isinstance(batch, pd.DataFrame):
-        return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
-    columns = [*batch.columns, *_as_arrow(encoded)]
-    fields = [*batch.schema, *(pa.field(name, pa.float64()) for name in encoded)]
-    return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
+def _as_arrow(encoded: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
+    return {name: pa.array(values, from_pandas=True) for name, values in encoded.items()}

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from pandas.util import hash_array
 
 from outfold.core import keys
-from outfold.core.arrays import is_list, joined_lists
+from outfold.core.arrays import is_list, joined_lists, kind_of
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
-from outfold.serving.arrow_keys import kind_of
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STRETCH = 32  # rows, a power of two
@@ -87,7 +86,7 @@ def _of_values(values: pa.Array) -> np.ndarray:
         values = values.dictionary_decode()
     if is_list(values.type):
         values = joined_lists(values)
-    if kind_of(values.type) in ("whole", "boolean"):
+    if kind_of(values.type) in ("whole", "float", "boolean"):
         numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         hashes = hash_array(numbers + 0.0)  # -0.0 + 0.0 is 0.0
         is_rounded = np.abs(numbers) >= keys.EXACT_DOUBLE

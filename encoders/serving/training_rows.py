@@ -4,27 +4,35 @@ A version's header stores the hashes, which `inputs/local_fingerprint.py` works 
 """
 
 from collections.abc import Collection, Mapping
-from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import instants
+from outfold.core import instants, time_arrays
+from outfold.core.arrays import AnyColumn, as_array
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import hashing, local_fingerprint
 from outfold.guards.local_fingerprint import Outline
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header
+from outfold.spec import AsOf
+from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
 
 LEAKS = (
     "these are the rows that the rates were fitted on, so each one's encoding holds its own label. "
     "Train on `fit(...).train` instead, or if you mean it, pass `allow_leakage` (--allow-leakage)."
 )
+# Ends the refusal, which Spark's own error carries.
+TOO_OLD = (
+    "That is long before the rates' cut, so the rates hold their own labels and what came after them. Past rows get "
+    "their values from `fit(...).train`. Filter them out, or if you mean it, pass `allow_leakage` (--allow-leakage)."
+)
 
+_LEAST_GRACE = instants.duration("1h")
 # New rows often number their ids from 0 again. That so many of them would all have the old labels too is no chance.
 ENOUGH_SAMPLED_ROWS = 32
 _LARGE_BATCH = 100_000
@@ -36,6 +44,38 @@ _ENOUGH_LEVELS = 32
 def are_training_rows(sampled: int, agreeing: int) -> bool:
     """The verdict on so many rows with the id of a sampled training row, of which so many also have its label."""
     return sampled >= ENOUGH_SAMPLED_ROWS and agreeing == sampled
+
+
+class OldRows(NamedTuple):
+    """Under `as_of`, the rows whose time alone shows that the rates hold their labels or their future."""
+
+    time: str  # the column
+    before: int
+    unit: int | None
+
+    @classmethod
+    def of(cls, plan: Plan, cut: int | None) -> "OldRows | None":
+        """A row counts from its time plus the `delay`. One that comes up to a refresh late is still served."""
+        scheme = plan.spec.scheme
+        if cut is None or not isinstance(scheme, AsOf):
+            return None
+        delay = min(instants.duration(source.delay) for source in plan.sources)
+        grace = min(max(instants.duration(scheme.refresh), _LEAST_GRACE), instants.DAY)
+        return cls(scheme.time, cut - delay - grace, scheme.micros_per_unit)
+
+    @property
+    def refusal(self) -> str:
+        return f"some rows have a {self.time!r} before {instants.iso(self.before)}. {TOO_OLD}"
+
+    def refuse(self, times: AnyColumn) -> None:
+        earliest = _earliest(times, self.unit)
+        if earliest is not None and earliest < self.before:
+            raise OutfoldError(self.refusal)
+
+
+def _earliest(times: AnyColumn, unit: int | None) -> int | None:
+    """Whatever is no time is passed over."""
+    return pc.min(time_arrays.micros(as_array(times), unit)).as_py()
 
 
 class TrainingRows(NamedTuple):
@@ -105,11 +145,8 @@ class TrainingRows(NamedTuple):
     def _is_past_the_cut(self, frame: LocalFrame) -> bool:
         if self.cut is None or self.time not in frame.names:
             return False
-        times = local_fingerprint.plain_columns(frame, [str(self.time)]).values()
-        earliest = next((pc.min(each).as_py() for each in times), None)
-        if self.micros_per_unit and isinstance(earliest, int | float | Decimal):
-            return earliest * self.micros_per_unit >= self.cut
-        return earliest is not None and instants.micros(earliest) >= self.cut
+        earliest = _earliest(frame.column(str(self.time)), self.micros_per_unit)
+        return earliest is not None and earliest >= self.cut
 
     def _has_an_outline(self, frame: LocalFrame) -> bool:
         """An outline starts with its number of rows, so other batches are not hashed."""

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
-from outfold.spec.values import as_name
+from outfold.spec.values import as_mapping, as_name
 
 Binning = int | tuple[float, ...]
 
@@ -45,4 +45,4 @@ def _binning(value: Any) -> Binning:
     return tuple(float(edge) + 0.0 for edge in edges)
 
 
-Bins = Annotated[tuple[tuple[str, Binning], ...], BeforeValidator(_pairs), PlainSerializer(dict)]
+Bins = Annotated[tuple[tuple[str, Binning], ...], BeforeValidator(_pairs), PlainSerializer(as_mapping)]

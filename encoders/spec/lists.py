@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from outfold.core.errors import OutfoldError
 from outfold.core.normalizing import normalized
-from outfold.spec.values import Name, one_or_many
+from outfold.spec.values import Name, as_mapping, one_or_many
 
 # Any other `split` is the text that stands between the items.
 ARRAY = "array"  # the column holds lists already. A fit notes this of every such column
@@ -61,5 +61,5 @@ def _pairs(split: Any) -> Any:
 
 
 _Separator = Annotated[str, Field(min_length=1)]
-Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(_pairs), PlainSerializer(dict)]
+Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(_pairs), PlainSerializer(as_mapping)]
 Pools = Annotated[tuple[Pool, ...], BeforeValidator(one_or_many)]

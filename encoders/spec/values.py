@@ -26,12 +26,19 @@ def as_name(value: Any) -> Any:
 def one_or_many(value: Any) -> Any:
     if value is None:
         return ()
+    if isinstance(value, set | frozenset):
+        raise ValueError("A set has no order, and the columns need one. Pass a list, as from `sorted`")
     if hasattr(value, "tolist"):  # such as a pandas frame's `columns`
         value = value.tolist()
-    if isinstance(value, KeysView | range):
+    if isinstance(value, KeysView | range) or hasattr(value, "to_list"):  # as a Polars Series has
         return list(value)
     value = as_name(value)
     return [value] if isinstance(value, str) else value
+
+
+def as_mapping(pairs: Any) -> dict[str, Any]:
+    """`dict` itself has no signature, which pydantic 2.7 asks of a serializer."""
+    return dict(pairs)
 
 
 def _smoothing(value: Any) -> Any:

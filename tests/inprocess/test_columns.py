@@ -52,7 +52,7 @@ def test_text_is_read_as_numbers():
 
 
 def test_a_short_float_is_binned_as_it_prints():
-    assert Column.of("x", pa.array([0.7], pa.float32())).printed_numbers().tolist() == [0.7]
+    assert Column.of("x", pa.array([0.7], pa.float32())).numbers(as_printed=True).tolist() == [0.7]
 
 
 def test_text_is_read_as_iso_times():

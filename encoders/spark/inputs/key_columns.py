@@ -44,8 +44,9 @@ def stored_kind(field: T.StructField) -> str:
     return declared if re.fullmatch(r"char\(\d+\)", declared) else kind(field)
 
 
-def text(field: T.StructField) -> Column:
-    column, family, dtype = col(field.name), kind(field), field.dataType
+def text(field: T.StructField, item: Column | None = None) -> Column:
+    """Of the column, or of an `item` of the field's type."""
+    column, family, dtype = col(field.name) if item is None else item, kind(field), field.dataType
     if family == "float":
         return F.when(F.abs(column) < 2.0**63, column.cast("long")).cast("string")  # NaN is above every number
     if isinstance(dtype, T.DecimalType):
@@ -57,18 +58,21 @@ def text(field: T.StructField) -> Column:
     return column.cast("string")
 
 
+def may_be_inexact(field: T.StructField) -> bool:
+    return kind(field) == "float" or getattr(field.dataType, "scale", 0) > 0
+
+
+def is_inexact(number: Column, dtype: T.DataType) -> Column:
+    """A fraction has no text, nor has a float past the whole numbers that it can hold."""
+    if isinstance(dtype, T.DecimalType):
+        return number != F.floor(number)
+    exact = keys.EXACT_FLOAT if isinstance(dtype, T.FloatType) else keys.EXACT_DOUBLE
+    return ~F.isnan(number) & ((F.abs(number) >= exact) | (number != F.rint(number)))
+
+
 def inexact(role: str, schema: T.StructType, names: Iterable[str]) -> list[Fault]:
-    """The values that have no text: fractions, and floats past the whole numbers that they can hold."""
-    faults = []
-    for name in names:
-        column, dtype = col(name), schema[name].dataType
-        if kind(schema[name]) == "float":
-            exact = keys.EXACT_FLOAT if isinstance(dtype, T.FloatType) else keys.EXACT_DOUBLE
-            where = ~F.isnan(column) & ((F.abs(column) >= exact) | (column != F.rint(column)))
-            faults.append(Fault(role, name, where, keys.NOT_WHOLE))
-        elif isinstance(dtype, T.DecimalType) and dtype.scale > 0:
-            faults.append(Fault(role, name, column != F.floor(column), keys.NOT_WHOLE))
-    return faults
+    fields = filter(may_be_inexact, (schema[name] for name in names))
+    return [Fault(role, field.name, is_inexact(col(field.name), field.dataType), keys.NOT_WHOLE) for field in fields]
 
 
 def unusable(role: str, schema: T.StructType, name: str) -> list[Fault]:

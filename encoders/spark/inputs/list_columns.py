@@ -1,9 +1,12 @@
 """A column of lists as Spark expressions. `spec/lists.py` has the same rules in plain Python."""
 
+from typing import cast
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from outfold.core import keys
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
 from outfold.spark.engine.columns import col, own
@@ -15,7 +18,7 @@ from outfold.spec.plan import Plan
 IS_FIRST_ITEM = own("is_first_item")  # true on one of the rows that a row is exploded into
 
 _ITEMS, _ITEM, _PLACE = own("items"), own("item"), own("item_place")
-_ITEM_TYPES = (T.StringType, T.NullType, T.IntegralType, T.BooleanType, T.DateType)
+_ITEM_TYPES = (T.StringType, T.NullType, T.NumericType, T.BooleanType, T.DateType)
 _BETWEEN_ELEMENTS = "\x1f"
 
 
@@ -25,9 +28,7 @@ def is_array(field: T.StructField) -> bool:
 
 def item_kind(field: T.StructField) -> str:
     """The kind that a version's header records."""
-    if isinstance(field.dataType, T.ArrayType):
-        return key_columns.kind(T.StructField(field.name, field.dataType.elementType))
-    return "text"
+    return key_columns.kind(_item_of(field)) if is_array(field) else "text"
 
 
 def as_text(field: T.StructField) -> Column:
@@ -45,7 +46,16 @@ def items(field: T.StructField, plan: Plan) -> Column:
 
 def as_given(field: T.StructField) -> Column:
     """An array of texts that determines the row's items, and is quicker to make."""
-    return col(field.name).cast("array<string>") if is_array(field) else F.array(key_columns.text(field))
+    if not is_array(field):
+        return F.array(key_columns.text(field))
+    item = _item_of(field)
+    if isinstance(item.dataType, T.FractionalType):
+        return F.transform(col(field.name), lambda number: key_columns.text(item, number))
+    return col(field.name).cast("array<string>")
+
+
+def _item_of(field: T.StructField) -> T.StructField:
+    return T.StructField(field.name, cast(T.ArrayType, field.dataType).elementType)
 
 
 def exploded(df: DataFrame, name: str, plan: Plan) -> DataFrame:
@@ -72,7 +82,13 @@ def faults(schema: T.StructType, plan: Plan) -> list[Fault]:
             found.append(Fault("feature", name, col(name).isNotNull(), refusals.NOT_A_LIST))
         elif not is_array(schema[name]):
             found += key_columns.inexact("feature", schema, [name])
+        elif key_columns.may_be_inexact(item := _item_of(schema[name])):
+            found.append(Fault("feature", name, _has_inexact(item), keys.NOT_WHOLE))
     return found
+
+
+def _has_inexact(item: T.StructField) -> Column:
+    return F.exists(col(item.name), lambda number: key_columns.is_inexact(number, item.dataType))
 
 
 def _pieces(field: T.StructField, split: str) -> Column:

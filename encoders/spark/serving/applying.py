@@ -14,8 +14,9 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
-from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows, are_training_rows
+from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, OldRows, TrainingRows, are_training_rows
 from outfold.spark.engine import joins
+from outfold.spark.engine.assertions import failing_where
 from outfold.spark.engine.columns import col, index_in, mean, own, pick, require
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import bin_columns, fingerprint, key_columns, list_columns, time_columns
@@ -152,6 +153,14 @@ def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Worksp
         measured = survey(joined.frame, [], measures)
         found |= {feature: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(aggregates)}
     return {feature: found[feature] for feature in header.plan.aggregates}
+
+
+def failing_on_old_rows(df: DataFrame, header: Header) -> DataFrame:
+    """The same rows, in a plan that fails at one that is dated long before the cut. A stream is passed over."""
+    old = OldRows.of(header.plan, header.cut)
+    if old is None or df.isStreaming or not time_columns.is_time(df.schema, old.time, old.unit):
+        return df
+    return failing_where(df, [time_columns.micros(df.schema[old.time], old.unit) < old.before], old.refusal)
 
 
 def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> bool:
