@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
@@ -52,7 +53,6 @@ def serving_rates(encoder, rows):
     return encoder.lookup_.apply(rows)[encoder.get_feature_names_out()].to_numpy()
 
 
-@pytest.mark.embedded_only
 def test_a_pipeline_scores_its_training_rows_honestly_even_from_a_pickle():
     columns = ColumnTransformer([("encode", OutfoldEncoder(task="binary", smoothing=1, outputs="te"), ["noise"])])
     model = pickle.loads(pickle.dumps(make_pipeline(columns, LogisticRegression()).fit(X, Y)))
@@ -62,7 +62,6 @@ def test_a_pipeline_scores_its_training_rows_honestly_even_from_a_pickle():
     assert roc_auc_score(Y, model[0].transform(X)) > 0.85
 
 
-@pytest.mark.embedded_only
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_copies_of_the_training_rows_get_their_leak_free_values_and_rows_of_the_same_levels_do_not():
     rows = X.reset_index(drop=True)
@@ -88,7 +87,81 @@ def test_copies_of_the_training_rows_get_their_leak_free_values_and_rows_of_the_
         encoder.transform(rows.sample(frac=1, random_state=0, ignore_index=True))
 
 
-@pytest.mark.embedded_only
+def shops(count, levels, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"shop": [f"s{number}" for number in rng.integers(0, levels, count)]})
+
+
+KINDS = {
+    "pandas": lambda rows: rows.reset_index(drop=True),
+    "polars": pl.from_pandas,
+    "arrow": lambda rows: pa.table(rows.to_dict("list")),
+    "numpy": pd.DataFrame.to_numpy,
+}
+TOSSES = np.random.default_rng(1).integers(0, 2, 4_000)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_slice_or_a_filter_in_the_training_order_is_known_in_every_kind_of_frame(kind):
+    rows, encoder = shops(4_000, 1_000, seed=0), OutfoldEncoder(smoothing=1, outputs="te")
+    leak_free = encoder.fit_transform(rows, TOSSES)
+    assert roc_auc_score(TOSSES, serving_rates(encoder, rows)) > 0.75  # the control
+    for part in (rows[3_200:], rows[700:720], rows.drop(3_900)):
+        assert encoder.transform(KINDS[kind](part)).tolist() == leak_free[part.index].tolist()
+    for part in (rows[::2], rows.sample(frac=0.1, random_state=0).sort_index(), rows[rows["shop"] < "s3"]):
+        encoded = encoder.transform(KINDS[kind](part))
+        assert np.mean(encoded == leak_free[part.index]) > 0.98  # where a row's like was dropped just before it
+        assert roc_auc_score(TOSSES[part.index], encoded) < 0.56
+
+
+def test_the_training_rows_are_known_in_the_frame_that_they_were_filtered_from():
+    rows, encoder = shops(4_000, 1_000, seed=0), OutfoldEncoder(smoothing=1, outputs="te")
+    is_trained = np.arange(4_000) % 4 > 0
+    leak_free = encoder.fit_transform(pl.from_pandas(rows[is_trained]), TOSSES[is_trained])
+    encoded = encoder.transform(pl.from_pandas(rows))
+    assert np.mean(encoded[is_trained] == leak_free) > 0.99
+    assert np.mean(encoded[~is_trained] == serving_rates(encoder, rows[~is_trained])) > 0.99
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("levels", [2, 4, 40, 400, 4_000])
+def test_new_rows_are_never_taken_for_training_rows(levels, is_sorted):
+    def drawn(count, seed):
+        rows = shops(count, levels, seed)
+        return rows.sort_values("shop", ignore_index=True) if is_sorted else rows
+
+    encoder = OutfoldEncoder(features="shop", smoothing=1).fit(drawn(4_000, seed=0), TOSSES)
+    for seed, count in enumerate([2, 16, 20, 100, 1_000, 2_000, 4_000, 8_000] * 2, start=1):
+        new = drawn(count, seed)
+        assert np.array_equal(encoder.transform(new), serving_rates(encoder, new))
+
+
+def test_a_filter_of_a_sorted_frame_is_refused_unless_its_index_says_which_rows_it_kept():
+    rows = shops(4_000, 1_000, seed=0).sort_values("shop", ignore_index=True)
+    encoder = OutfoldEncoder(smoothing=1)
+    leak_free = encoder.fit_transform(rows, TOSSES)
+    assert np.array_equal(encoder.transform(pl.from_pandas(rows[3_000:])), leak_free[3_000:])
+    assert np.array_equal(encoder.transform(rows[::2]), leak_free[::2])
+    with pytest.raises(ValueError, match="nothing tells apart those that are alike"):
+        encoder.transform(pl.from_pandas(rows[::2]))
+    next_period = rows.drop_duplicates(ignore_index=True)
+    assert np.array_equal(encoder.transform(next_period), serving_rates(encoder, next_period))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["raw", "id", "as_of"])
+def test_an_encoder_of_95e4616_still_knows_its_training_rows(name):
+    file = pickle.loads((Path(__file__).parent / "formats/95e4616_encoders/encoders.pickle").read_bytes())
+    encoder, train = file[name]["encoder"], np.array(file[name]["train"])
+    rows = pd.DataFrame(file["columns"], file["index"])[encoder.feature_names_in_]
+    assert encoder.get_feature_names_out().tolist() == file[name]["names"]
+    assert np.array_equal(encoder.transform(rows[::-1]), train[::-1])
+    assert np.array_equal(encoder.transform(pl.from_pandas(rows[40:])), train[40:])
+    new = rows.assign(shop=rows["shop"].to_numpy()[::-1]).reset_index(drop=True)
+    assert encoder.transform(new).tolist() == file[name]["served"]
+
+
 def test_the_next_days_of_a_panel_are_new_though_they_repeat_its_first():
     panel = pd.DataFrame({"shop": np.tile(np.repeat(range(30), 2), 5)})
     encoder = OutfoldEncoder(task="binary", smoothing=1).fit(panel, Y)
@@ -100,7 +173,6 @@ def test_the_next_days_of_a_panel_are_new_though_they_repeat_its_first():
         assert encoder.transform(copy).tolist() == leak_free[copy.index].tolist()
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(("column", "keys", "few"), [("id", {"id": "id"}, 1), ("amount", {}, 5)])
 def test_an_id_or_an_unused_column_tells_training_rows_that_have_lost_their_index(column, keys, few):
     unused = {"noise_te": 0, "Note": [1, "a", 0.5] * 100, "note": [[1]] * 300}
@@ -114,7 +186,6 @@ def test_an_id_or_an_unused_column_tells_training_rows_that_have_lost_their_inde
     assert encoder.transform(new).tolist() == serving_rates(encoder, new[["noise"]]).tolist()
 
 
-@pytest.mark.embedded_only
 def test_oversampled_rows_do_not_see_their_copies_where_an_unused_column_or_the_index_shows_them():
     twice, labels = pd.concat([X.assign(amount=np.arange(300) / 7)] * 2), np.tile(Y, 2)
     encoder = OutfoldEncoder("binary", "noise", smoothing=1, outputs="te")
@@ -123,7 +194,6 @@ def test_oversampled_rows_do_not_see_their_copies_where_an_unused_column_or_the_
     assert roc_auc_score(labels, encoder.fit_transform(twice[["noise"]].reset_index(drop=True), labels)) > 0.7
 
 
-@pytest.mark.embedded_only
 def test_groups_share_a_fold_and_intervals_are_labels():
     encoder = OutfoldEncoder("binary", X.columns[1:], outputs="n")
     halves = pd.qcut(np.arange(300) + 900, 2)  # as text, the lower half would be the greater
@@ -136,7 +206,6 @@ def test_groups_share_a_fold_and_intervals_are_labels():
         OutfoldEncoder("binary", scheme="ordered").fit(X, Y, groups=X["noise"])
 
 
-@pytest.mark.embedded_only
 def test_under_as_of_the_first_rows_get_even_odds_and_new_rows_need_no_label_time():
     days = pd.date_range("2025-01-01", periods=300)
     timed = X[["shop"]].assign(at=days, known=days + pd.Timedelta("36h"))
@@ -150,7 +219,6 @@ def test_under_as_of_the_first_rows_get_even_odds_and_new_rows_need_no_label_tim
     assert model.predict(new).tolist() == model.predict(new[["shop"]]).tolist() == [False, True]
 
 
-@pytest.mark.embedded_only
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", ["folds", "as_of", "windows"])
 def test_an_encoder_of_format_2_serves_and_is_fitted_again(name):
@@ -214,7 +282,6 @@ def test_a_slip_is_named_in_an_error_of_both_kinds(keys, weights, words):
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_scikit_learns_own_checks():
     encoder = OutfoldEncoder(task="regression", smoothing=2)
     results = estimator_checks.check_estimator(encoder, expected_failed_checks=CANNOT_APPLY, on_fail=None)

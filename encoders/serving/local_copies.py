@@ -1,19 +1,22 @@
-"""Giving the leak-free values to the training rows of a local frame, which would otherwise see their own labels.
+"""How the scikit-learn encoder knows its training rows again, which would otherwise see their own labels.
 
-`training_copies.py` does this on Spark, where a frame carries its labels. scikit-learn passes none to `transform`, and
-often nothing but the features, which new rows repeat. So a row counts as a training row only if something else says
-so too: its id, its label in a pandas index, or its other columns. New rows are often numbered from 0 again, so a match
-must also be too good for chance. Evidence is counted in bits, each of which halves that chance.
+A row is a training row if it equals one, and something more than its levels says that it is that very row. That is
+its id or pandas index; or else the order, where one frame is a slice or a filter of the other; or else other columns
+that set it apart. The match counts only if new rows would make it by chance less than once in four billion frames.
+
+scikit-learn passes no labels to `transform`, so they cannot help, as they do on Spark. Evidence is counted in bits,
+each of which halves that chance. Pickled encoders hold `LocalTraining` by this module's path.
 """
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy.special import betaln
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
@@ -21,45 +24,23 @@ from outfold.serving import row_hashes
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 
-NEW = -1  # the position in the training frame of a row that is not in it
+# In place of a row's position in the training frame:
+_NEW = -1
+_AMBIGUOUS = -2  # it equals several training rows, of which each one's value holds the others' labels
 
 _ENOUGH_BITS = 32
-_MOST_BITS_OF_A_ROW = 2  # by its levels, since a short list of rare levels may well be in the order of the fit
 _BITS_AGAINST = 16  # for a row with a training row's label and other values, so a copy may have a few edits
-_FEWEST_ROWS = _ENOUGH_BITS // _MOST_BITS_OF_A_ROW
+_FEWEST_ROWS = 16  # since a short list of rare levels may well be in the order of the fit
 
 _TWINS = (
-    "these are the training rows in another order, and nothing tells apart those that are alike, so they would see "
-    "their own labels. Keep their order, their pandas index or an `id`. If they are new rows, give them an index "
-    "of their own."
+    "these are training rows, and nothing tells apart those that are alike, so they would see their own labels. "
+    "Keep their order, their pandas index or an `id`, or take them from the result of `fit_transform`. "
+    "If they are new rows, give them an index of their own."
 )
 
-
-@dataclass(frozen=True)
-class Marks:
-    """A hash of each row for each part of a frame. A part that the frame lacks is absent."""
-
-    parts: dict[str, np.ndarray]  # `levels`, and any of `id`, `sequence` and `others`
-    index: np.ndarray | None  # None if the rows are only numbered from 0
-
-    @classmethod
-    def of(cls, frame: LocalFrame, columns: Mapping[str, Sequence[str]]) -> "Marks":
-        parts = {}
-        for part, names in columns.items():
-            if names and all(name in frame.names for name in names):
-                parts[part] = row_hashes.of_columns(frame, names)
-        return cls(parts, row_hashes.of_index(frame.index))
-
-    @property
-    def rows(self) -> int:
-        return len(self.parts["levels"])
-
-    @property
-    def labels(self) -> np.ndarray:
-        return row_hashes.of_positions(self.rows) if self.index is None else self.index
-
-    def combined(self, parts: Sequence[str]) -> np.ndarray:
-        return row_hashes.combined([self.parts[part] for part in parts])
+Hashes = dict[
+    str, np.ndarray
+]  # of each row's `levels`, and of its `id`, `sequence`, `others` and `index` if it has any
 
 
 class LocalTraining:
@@ -67,151 +48,166 @@ class LocalTraining:
 
     def __init__(self, frame: LocalFrame, spec: Spec, leak_free: np.ndarray) -> None:
         self._columns = _columns_by_part(frame, spec)
-        self._marks = Marks.of(frame, self._columns)
+        self._hashes = _hash_parts(frame, self._columns)
         self._leak_free = leak_free.copy()
-        self._indexed: dict[tuple[str, ...], _TrainingIndex] = {}
+        self._finders: dict[tuple[str, ...], _Finder] = {}
 
     def restore(self, frame: LocalFrame, served: np.ndarray) -> np.ndarray:
         """The `served` values, in which each training row has its leak-free ones."""
-        if len(frame) == 1 and not self._columns["id"]:  # a model server's request, which could never show enough
+        if len(frame) <= 1 and not self._columns["id"]:  # a model server's request, which could never show enough
             return served
-        positions = self._find(Marks.of(frame, self._columns))
-        return np.where((positions == NEW)[:, None], served, self._leak_free[positions])
+        positions = self._find(_hash_parts(frame, self._columns))
+        if (positions == _AMBIGUOUS).any():
+            raise OutfoldError(_TWINS)
+        return np.where((positions == _NEW)[:, None], served, self._leak_free[positions])
 
-    def _find(self, marks: Marks) -> np.ndarray:
+    def _find(self, hashes: Hashes) -> np.ndarray:
         """Each row's position in the training frame."""
-        for find in (self._find_in_order, self._find_by_id, self._find_by_index, self._find_by_values):
-            found = find(marks)
-            if found is not None:
-                return found
-        return np.full(marks.rows, NEW)
-
-    def _find_in_order(self, marks: Marks) -> np.ndarray | None:
-        """The whole training frame, alone or with other rows before or after it."""
-        count = self._marks.rows
-        if marks.rows < count:
-            return None
-        rows = marks.combined([*marks.parts])
-        starts = row_hashes.find_runs(self._marks.combined([*marks.parts]), rows)
-        if not starts:
-            return None
-        is_labelled_alike = marks.index is None or np.array_equal(marks.labels, self._marks.labels)
-        is_the_frame = marks.rows == count and is_labelled_alike
-        if not is_the_frame and self._index("index", [*marks.parts]).bits_in_order.sum() < _ENOUGH_BITS:
-            return None
-        positions = np.full(marks.rows, NEW)
-        for start in starts:
-            positions[start : start + count] = np.arange(count)
-        return positions
-
-    def _find_by_id(self, marks: Marks) -> np.ndarray | None:
-        if "id" not in marks.parts:
-            return None
-        ids, parts = marks.parts["id"], [part for part in marks.parts if part != "others"]
-        return self._index("id", parts).find_labelled(ids, marks.combined(parts), are_ids=True)
-
-    def _find_by_index(self, marks: Marks) -> np.ndarray | None:
-        if marks.rows < min(_FEWEST_ROWS, self._marks.rows):
-            return None
-        parts = [*marks.parts]
-        return self._index("index", parts).find_labelled(marks.labels, marks.combined(parts), are_ids=False)
-
-    def _find_by_values(self, marks: Marks) -> np.ndarray | None:
-        """Rows that have lost their index. Levels alone say nothing, unless they are just those of the whole frame."""
-        parts = [*marks.parts]
-        is_telling = parts != ["levels"]
-        if not is_telling and (marks.index is not None or marks.rows != self._marks.rows):
-            return None
-        return self._index("none", parts).find_unlabelled(marks.combined(parts), is_telling)
-
-    def _index(self, label: str, parts: Sequence[str]) -> "_TrainingIndex":
-        """Built when it is first needed, and never pickled."""
+        label = "id" if "id" in hashes else "index"
+        # A row with an id stays the same row if its other columns are edited.
+        parts = [part for part in hashes if part not in ("index", "others" if label == "id" else "")]
+        rows, labels = row_hashes.combined([hashes[part] for part in parts]), hashes.get(label)
         key = (label, *parts)
-        if key not in self._indexed:
-            if label == "none":
-                labels = np.zeros(self._marks.rows, np.uint64)
-            else:
-                labels = self._marks.parts["id"] if label == "id" else self._marks.labels
-            self._indexed[key] = _TrainingIndex(labels, self._marks.combined(parts), self._leak_free)
-        return self._indexed[key]
+        if key not in self._finders:
+            own_rows = row_hashes.combined([self._hashes[part] for part in parts])
+            self._finders[key] = _Finder(own_rows, self._hashes.get(label), self._leak_free)
+        finder = self._finders[key]
+
+        if np.array_equal(rows, finder.rows) and (labels is None or np.array_equal(labels, finder.labels)):
+            return np.arange(len(rows))
+        matches = [
+            finder.match_labels(rows, labels, are_ids=label == "id"),
+            finder.match_order(rows, has_labels=labels is not None),
+            finder.match_values(rows, only_levels=parts == ["levels"], has_labels=labels is not None),
+        ]
+        # The match that places the most rows wins. A frame that is numbered anew agrees in its labels only at first.
+        made = [positions for positions in matches if positions is not None]
+        return max(made, key=lambda positions: np.sum(positions >= 0), default=np.full(len(rows), _NEW))
 
     def __getstate__(self) -> dict[str, Any]:
         """As Parquet, in which a value that many rows share takes a byte or two."""
-        columns = {str(at): values for at, values in enumerate(self._leak_free.T)} | self._marks.parts
-        if self._marks.index is not None:
-            columns["index"] = self._marks.index
+        columns = {str(index): values for index, values in enumerate(self._leak_free.T)} | self._hashes
         file = pa.BufferOutputStream()
         pq.write_table(pa.table(columns), file, compression="zstd")
         return {"columns": self._columns, "rows": file.getvalue().to_pybytes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         table = pq.ParquetFile(pa.BufferReader(state["rows"])).read()
-        columns = {name: table[name].to_numpy() for name in table.column_names}
-        self._columns = state["columns"]
-        self._marks = Marks({part: columns[part] for part in self._columns if part in columns}, columns.get("index"))
-        self._leak_free = np.column_stack([values for name, values in columns.items() if name.isdigit()])
-        self._indexed = {}
+        self._columns, self._finders = state["columns"], {}
+        self._hashes = {name: table[name].to_numpy() for name in table.column_names if not name.isdigit()}
+        self._leak_free = np.column_stack(table.drop_columns([*self._hashes]).columns)
 
 
-class _TrainingIndex:
-    """The training rows by their label and the hash of their values."""
+class _Finder:
+    """Three ways to find rows among the training `rows`. Each gives their positions, or None if chance would do."""
 
-    def __init__(self, labels: np.ndarray, rows: np.ndarray, leak_free: np.ndarray) -> None:
-        self._labels = pd.Index(pd.unique(labels))
-        keys, self._first, key_of_row, self._counts = np.unique(
-            row_hashes.combined([labels, rows]), return_index=True, return_inverse=True, return_counts=True
-        )
-        self._keys = pd.Index(keys)
+    def __init__(self, rows: np.ndarray, labels: np.ndarray | None, leak_free: np.ndarray) -> None:
+        self.rows, self._leak_free = rows, leak_free
+        self.labels = row_hashes.of_positions(len(rows)) if labels is None else labels
+        self._known_labels = pd.Index(pd.unique(self.labels))
+        self._by_label = self._index_by(row_hashes.combined([self.labels, rows]))
+        self._by_value = self._index_by(rows)
 
-        differs = (leak_free != leak_free[self._first[key_of_row]]).any(axis=1)
-        self._has_twins = np.bincount(key_of_row, weights=differs) > 0
-
-        # How surprising it is that a new row with this label has these values. It is no surprise after a row of the
-        # same values, as in a sorted frame, or in a stretch that recurs, as when each day lists the same shops.
-        chance = np.minimum(_occurrences(labels) * _occurrences(rows) / len(rows), 1)
-        bits = np.minimum(-np.log2(chance), _MOST_BITS_OF_A_ROW)
-        bits[1:][rows[1:] == rows[:-1]] = 0
-        stretches = pd.Index(row_hashes.of_stretches(rows))
-        recurs = np.pad(stretches.duplicated(keep=False), (0, len(rows) - len(stretches)), mode="edge")
-        self.bits_in_order = np.where(recurs, 0, bits)
-        # A sample that reaches the last of the days is more likely of these rows than of as many new ones.
-        recurs[: len(stretches)] = stretches.duplicated(keep="last")
-        self._bits_in_a_sample = np.where(recurs, 0, bits)
-
-    def find_labelled(self, labels: np.ndarray, rows: np.ndarray, are_ids: bool) -> np.ndarray | None:
-        """Ids that do more than number the rows need no other evidence than that none is contradicted."""
-        keys = self._keys.get_indexer(row_hashes.combined([labels, rows]))
-        is_whole = len(keys) == self._counts.sum() and np.array_equal(self._count(keys), self._counts)
-        if is_whole and len(self._labels) > 1:
-            return self._positions(keys)
-        contradicted = np.sum((self._labels.get_indexer(labels) >= 0) & (keys < 0))
-        found = self._first[np.unique(keys[keys >= 0])]
-        is_numbered = any(np.array_equal(labels, row_hashes.of_positions(len(rows), first)) for first in (0, 1))
-        if are_ids and not is_numbered and len(found) > 0 and not contradicted:
-            return self._positions(keys)
-        bits = self.bits_in_order if is_numbered else self._bits_in_a_sample
-        return self._positions(keys) if bits[found].sum() - _BITS_AGAINST * contradicted >= _ENOUGH_BITS else None
-
-    def find_unlabelled(self, rows: np.ndarray, is_telling: bool) -> np.ndarray | None:
-        """The frame must hold nothing but training rows, or else all of them."""
-        keys = self._keys.get_indexer(rows)  # a label of 0 leaves a hash as it is
-        counts = self._count(keys)
-        if np.array_equal(counts, self._counts) and len(counts) >= _FEWEST_ROWS:
-            return self._positions(keys)
+        # A row is no surprise after a row that it follows far more often than by chance, as in a sorted frame, or where
+        # each day lists the same shops. Otherwise it is as surprising as it is rare.
+        before, share = np.roll(rows, 1), _occurrences(rows) / len(rows)
+        steps = row_hashes.combined([before, rows])
+        is_expected = _occurrences(steps) - 1 > np.sqrt(share) * _occurrences(before)
+        self._bits = -np.log2(share) * ~is_expected
+        # A sample whose labels reach the last of those days is more likely of these rows than of new ones.
+        self._bits_in_a_sample = -np.log2(share) * ~(is_expected & pd.Index(steps).duplicated(keep="last"))
         # A new row repeats a training row about as often as the training rows repeat each other.
-        chance = 1 - np.sum(self._counts == 1) / (self._counts.sum() + 1)
-        bits = -np.log2(chance) * np.count_nonzero(counts)
-        is_subset, is_superset = (keys >= 0).all(), (counts >= self._counts).all()
-        return self._positions(keys) if is_telling and bits >= _ENOUGH_BITS and (is_subset or is_superset) else None
+        self._bits_of_a_repeat = -math.log2(1 - np.sum(_occurrences(rows) == 1) / (len(rows) + 1))
 
-    def _count(self, keys: np.ndarray) -> np.ndarray:
-        return np.bincount(keys[keys >= 0], minlength=len(self._keys))
+    def match_labels(self, rows: np.ndarray, labels: np.ndarray | None, are_ids: bool) -> np.ndarray | None:
+        """Rows that agree with a training row in their id or index too. New rows are often numbered from 0 again."""
+        numberings = [row_hashes.of_positions(len(rows), first) for first in (0, 1)]
+        labels = numberings[0] if labels is None else labels
+        positions = _look_up(self._by_label, row_hashes.combined([labels, rows]))
+        contradicted = np.sum((self._known_labels.get_indexer(labels) >= 0) & (positions == _NEW))
+        is_numbered = any(np.array_equal(labels, numbering) for numbering in numberings)
+        if are_ids and not is_numbered and not contradicted:
+            return positions
 
-    def _positions(self, keys: np.ndarray) -> np.ndarray:
-        """Of two rows that look the same and lie in different folds, each one's value holds the other's label."""
-        if self._has_twins[keys[keys >= 0]].any():
-            raise OutfoldError(_TWINS)
-        return np.where(keys >= 0, self._first[keys], NEW)
+        matched = np.unique(positions[positions >= 0])
+        bits = (self._bits if is_numbered else self._bits_in_a_sample)[matched]
+        is_sure = len(matched) >= _FEWEST_ROWS and bits.sum() - _BITS_AGAINST * contradicted >= _ENOUGH_BITS
+        return positions if is_sure or len(matched) == len(self.rows) == len(rows) else None
+
+    def match_order(self, rows: np.ndarray, has_labels: bool) -> np.ndarray | None:
+        """The shorter of the two frames is a slice or a filter of the longer."""
+        short, long = sorted([rows, self.rows], key=len)
+        earliest = _earliest_places(short, long) if len(short) >= _FEWEST_ROWS else None
+        if earliest is None:
+            return None
+        # New rows fit into a sorted or a repeating frame too, but loosely: in many places.
+        latest = len(long) - 1 - np.flip(_earliest_places(short[::-1], long[::-1]))
+        has_one_place = earliest == latest
+        if has_one_place.mean() < 0.5:
+            # If a sorted frame has rare levels, new rows would bring new ones, or more rows of one than it has.
+            is_filter = has_one_place.sum() >= _FEWEST_ROWS and len(short) * self._bits_of_a_repeat >= _ENOUGH_BITS
+            may_be_new = has_labels or pd.Index(short).is_unique  # such as the next day's row of each known shop
+            return np.full(len(rows), _AMBIGUOUS) if is_filter and not may_be_new else None
+
+        if short is rows:
+            positions = earliest
+        else:
+            positions = np.full(len(rows), _NEW)
+            positions[earliest] = np.arange(len(short))
+        # Chance has one try for each slice of this length, or for each choice of so many rows.
+        is_slice = np.ptp(earliest) < len(short)
+        log_of_tries = math.log(len(long)) if is_slice else -betaln(len(long) - len(short) + 1, len(short))
+        bits = self._bits[positions[positions >= 0]].sum() - log_of_tries / math.log(2)
+        return positions if bits >= _ENOUGH_BITS else None
+
+    def match_values(self, rows: np.ndarray, only_levels: bool, has_labels: bool) -> np.ndarray | None:
+        """Rows in any order, if they are all training rows or hold all of those."""
+        positions = _look_up(self._by_value, rows)
+        matched = len(pd.unique(rows[positions != _NEW]))
+        holds_all = matched == len(self._by_value)
+        is_shuffle = holds_all and matched >= _FEWEST_ROWS and np.array_equal(np.sort(rows), np.sort(self.rows))
+        if only_levels:  # which new rows repeat, though hardly each just as often
+            return positions if is_shuffle and not has_labels else None
+        is_sure = (holds_all or _NEW not in positions) and matched * self._bits_of_a_repeat >= _ENOUGH_BITS
+        return positions if is_shuffle or is_sure else None
+
+    def _index_by(self, keys: np.ndarray) -> pd.Series:
+        """The position of each key's first row."""
+        distinct, first, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
+        differs = (self._leak_free != self._leak_free[first[key_of_row]]).any(axis=1)
+        first[key_of_row[differs]] = _AMBIGUOUS
+        return pd.Series(first, distinct)
+
+
+def _look_up(index: pd.Series, keys: np.ndarray) -> np.ndarray:
+    return index.reindex(keys, fill_value=_NEW).to_numpy()
+
+
+def _earliest_places(short: np.ndarray, long: np.ndarray) -> np.ndarray | None:
+    """Where the `short` rows stand among the `long` ones: in one run if they can, and else each as early as it can."""
+    # A row of nulls hashes to 0, whose bytes a search would also find across the edge of a hash.
+    short, long = short ^ row_hashes.ODD, long ^ row_hashes.ODD
+    within, width = long.tobytes(), long.itemsize
+    start = within.find(short.tobytes())
+    if start >= 0:
+        return start // width + np.arange(len(short))
+    places = [-width]
+    for row in short:
+        places.append(within.find(row.tobytes(), places[-1] + width))
+        if places[-1] < 0:
+            return None
+    return np.array(places[1:]) // width
+
+
+def _hash_parts(frame: LocalFrame, columns: Mapping[str, Sequence[str]]) -> Hashes:
+    """A part that the frame lacks is absent, and so is an index that only numbers the rows from 0."""
+    hashes = {}
+    for part, names in columns.items():
+        if names and {*names} <= {*frame.names}:
+            hashes[part] = row_hashes.of_columns(frame, names)
+    if frame.index is not None and not frame.index.equals(pd.RangeIndex(len(frame))):
+        hashes["index"] = row_hashes.of_index(frame.index)
+    return hashes
 
 
 def _columns_by_part(frame: LocalFrame, spec: Spec) -> dict[str, list[str]]:

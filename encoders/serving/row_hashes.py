@@ -16,14 +16,13 @@ from outfold.core.arrays import is_list, joined_lists, kind_of
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_STRETCH = 32  # rows, a power of two
+ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def combined(hashes: Sequence[np.ndarray]) -> np.ndarray:
     result = hashes[0]
-    for each in hashes[1:]:
-        result = (result ^ (result >> np.uint64(29))) * _ODD + each
+    for part in hashes[1:]:
+        result = (result ^ (result >> np.uint64(29))) * ODD + part
     return result
 
 
@@ -46,38 +45,13 @@ def of_columns(frame: LocalFrame, names: Sequence[str]) -> np.ndarray:
     return combined(hashes)
 
 
-def of_index(index: pd.Index | None) -> np.ndarray | None:
-    """None if there is no index, or if it only numbers the rows from 0."""
-    if index is None or index.equals(pd.RangeIndex(len(index))):
-        return None
-    levels = pd.DataFrame({at: index.get_level_values(at) for at in range(index.nlevels)})
-    frame = LocalFrame.of(levels)
-    assert frame is not None
+def of_index(index: pd.Index) -> np.ndarray:
+    frame = LocalFrame.demand(index.to_frame(index=False, name=[*range(index.nlevels)] if index.nlevels > 1 else 0))
     return of_columns(frame, frame.names)
 
 
 def of_positions(count: int, first: int = 0) -> np.ndarray:
     return _of_values(pa.array(np.arange(first, first + count)))
-
-
-def of_stretches(rows: np.ndarray) -> np.ndarray:
-    """A hash of each stretch of neighbouring rows, by its first row. The last few rows start none."""
-    stretches, length = rows, 1
-    while length < _STRETCH and len(stretches) > length:
-        stretches = combined([hash_array(stretches[:-length]), stretches[length:]])
-        length *= 2
-    return stretches
-
-
-def find_runs(run: np.ndarray, rows: np.ndarray) -> list[int]:
-    """Where the whole `run` starts among the `rows`, each time that it does."""
-    wanted, within = run.tobytes(), rows.tobytes()
-    starts = []
-    at = within.find(wanted)
-    while at >= 0:
-        starts.append(at // rows.itemsize)
-        at = within.find(wanted, at + len(wanted))
-    return starts
 
 
 def _of_values(values: pa.Array) -> np.ndarray:
