@@ -15,6 +15,7 @@ from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions, refuse_missing, refuse_repeats
 from outfold.guards import copies, local_fingerprint, stray_cuts
+from outfold.guards.oversampling import refuse_oversampled
 from outfold.guards.stray_cuts import Day
 from outfold.local import encoding, headers
 from outfold.local.folds import Folds
@@ -95,10 +96,16 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
     refuse_collisions([*(column.name for column in plan.columns()), *markers], frame.names)
     rows = read_and_check(table, plan, outer)
     refuse_collisions([column.name for column in rows.added], frame.names)
+    find_first_copies = cache(partial(_find_first_copies, frame, plan))
+    # No oversampler has appended to rows that stand in the order of their times.
+    if not plan.spec.scheme.sequence or np.any(rows.sequence[1:] < rows.sequence[:-1]):
+        for source in plan.targets:
+            if source.task != "regression" and not source.trials:
+                refuse_oversampled(frame, plan, rows.labels[source].y, find_first_copies)
     if plan.spec.scheme.has_cut:
         refuse_telling_label_times(rows, is_batch=False)
         return rows  # in which copies share their time
-    return replace(rows, find_first_copies=cache(partial(_find_first_copies, frame, plan)))
+    return replace(rows, find_first_copies=find_first_copies)
 
 
 def _find_first_copies(frame: LocalFrame, plan: Plan) -> np.ndarray:
