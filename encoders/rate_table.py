@@ -1,19 +1,20 @@
 """`RateTable`: the public face of one version of the rates. The store and the sinks do the work.
 
-Those need pyspark, and rates that were fitted in process do not. So each method imports what it needs of them.
+Rates in this process need no pyspark, and only the sinks need sqlglot. So a method imports what it needs of those.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from outfold.core import instants, names
 from outfold.core.display import shown, summary_html
 from outfold.core.errors import OutfoldError
-from outfold.core.installs import need_an_engine
 from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, is_spark_frame
 from outfold.core.version_names import check_name
 from outfold.live.live import Live, start
@@ -22,26 +23,26 @@ from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
 from outfold.serving.header import Header
-from outfold.serving.levels import LEVELS
+from outfold.serving.lineage import Changes
 from outfold.serving.lookup import Lookup, measure_coverage
 from outfold.serving.training_rows import LEAKS
+from outfold.sessions import Session
 from outfold.spec import Spec
+from outfold.storage import tables
+from outfold.storage.location import Location, Where
 from outfold.storage.parquet_input import read_if_path
+from outfold.store import evidence, forgetting, promotion, saving, slips
+from outfold.store.snapshot import Snapshot
+from outfold.store.stored_version import AnyRates, StoredVersion
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import SparkSession
 
-    from outfold.serving.lineage import Changes
     from outfold.sinks import publishing, sql
-    from outfold.sinks.sql import Serving
-    from outfold.sinks.sql_timeline import History
     from outfold.spark.engine.workspace import Workspace
     from outfold.spark.rates.rates import Rates
-    from outfold.storage.location import Where
-    from outfold.store.snapshot import Snapshot
-    from outfold.store.stored_version import StoredVersion
 
-_MOST_LEVELS_TO_COLLECT = 1_000_000
+Result = TypeVar("Result")
 
 
 class Saved(NamedTuple):
@@ -55,6 +56,18 @@ class Version(NamedTuple):
     fitted_at: datetime
     cut: datetime | None
     levels: int
+
+
+def _session_optional(call: Callable[..., Result]) -> Callable[..., Result]:
+    """Lets a call whose arguments begin with a session and a location be made with the location first."""
+
+    @wraps(call)
+    def either_way(*args: Any, **kwargs: Any) -> Result:
+        if not args or isinstance(args[0], str | os.PathLike | Location):
+            args = (kwargs.pop("spark", None), *args)
+        return call(*args, **kwargs)
+
+    return either_way
 
 
 class RateTable:
@@ -79,43 +92,52 @@ class RateTable:
     SPARK_DIALECTS = names.SPARK_DIALECTS  # those that can read a Delta table by its path
 
     def __init__(
-        self,
-        held: "LocalRates | Rates | StoredVersion",
-        changes: "Changes | None" = None,
-        workspace: "Workspace | None" = None,
+        self, held: AnyRates | StoredVersion, changes: Changes | None = None, workspace: "Workspace | None" = None
     ) -> None:
         self.header, self.changes = held.header, changes
+        self.version = held.name if isinstance(held, StoredVersion) else held.version
         self._held = held
-        self._stored = None if isinstance(held, LocalRates) else _if_stored(held)
-        self.version = self._stored.name if self._stored else getattr(held, "version", None)
-        self._on_engine: Rates | None = None  # a copy of rates that were fitted in process
-        self._served: tuple[object, Lookup] | None = None  # a Lookup for local frames, and what it was made from
+        self._loaded = held if isinstance(held, StoredVersion) else None
+        self._served: tuple[AnyRates, Lookup] | None = None  # a Lookup for local frames, and what it was made from
         self._workspace = workspace  # what `update` has kept for it
 
-    @property
-    def value(self) -> "Rates":
-        """For outfold's own use, as is `header`. A loaded version is read from the latest commit that holds it."""
-        held = self._held
-        if not isinstance(held, LocalRates):
-            return self._stored.read() if self._stored else cast("Rates", held)
-        need_an_engine("reading the rates as a Spark frame, and not with `levels_as`,")
-        from outfold import sessions
+    def held_rates(self) -> AnyRates:
+        """For outfold's own use, as are `header` and the next three: the rates on the engine that has them."""
+        return self._held.read() if isinstance(self._held, StoredVersion) else self._held
+
+    def local_rates(self) -> LocalRates:
+        """The rates in this process."""
+        rates = self.held_rates()
+        if isinstance(rates, LocalRates):
+            return rates
         from outfold.spark.rates import crossings
 
-        spark = sessions.get()
-        if self._on_engine is None or self._on_engine.spark is not spark:
-            self._on_engine = crossings.to_spark(held, spark)
-        return self._on_engine
+        return crossings.to_local(rates)
+
+    def spark_rates(self, spark: "SparkSession") -> "Rates":
+        """The rates on Spark: on this session, unless another has them."""
+        from outfold.spark.rates import crossings
+
+        rates = self.held_rates()
+        return crossings.to_spark(rates, spark) if isinstance(rates, LocalRates) else rates
+
+    def snapshot(self) -> Snapshot | None:
+        """The table that the rates were loaded from, if any, at its latest commit that holds them."""
+        return self._loaded.read_snapshot() if self._loaded else None
+
+    @property
+    def value(self) -> Any:
+        return self.held_rates()
 
     @property
     def in_process(self) -> LocalRates | None:
-        """For outfold's own use: the rates, if they were fitted in this process."""
-        return self._held if isinstance(self._held, LocalRates) else None
+        rates = self.held_rates()
+        return rates if isinstance(rates, LocalRates) else None
 
     @property
-    def levels(self) -> "DataFrame":
-        """A row for each feature, depth, level and class, with its sums and encodings."""
-        return self.value.levels
+    def levels(self) -> AnyFrame:
+        """A row for each feature, depth, level and class, with its sums and encodings. In process it is pandas."""
+        return _in_kind(self.held_rates().levels, None)
 
     @property
     def spec(self) -> Spec:
@@ -178,24 +200,20 @@ class RateTable:
         >>> rates.apply(new).collect()
         [Row(shop='a', shop_te=0.875, shop_freq=0.5)]
         """
-        df = read_if_path(df)
-        if lookup := self._lookup_for(df):
-            return lookup.apply(df, allow_leakage=allow_leakage)
-        from outfold.spark.engine import embedded
+        if not is_spark_frame(df):
+            return self._cached_lookup().apply(read_if_path(df), allow_leakage=allow_leakage)
         from outfold.spark.inputs.local_rows import Input
-        from outfold.spark.serving import applying
+        from outfold.spark.serving import applying, stored_rows
 
-        rates = self.value
-        given = Input.of_columns(df, self.header.plan.level_columns, rates.spark)
-        if getattr(given.df, "isStreaming", False) is True:
-            embedded.refuse(given.df, "encode a stream", "Apply the rates to each batch")
-            if self._stored:
-                rates = replace(rates, levels=self._stored.live_levels())
-        checked = given.df if allow_leakage else applying.failing_on_old_rows(given.df, self.header)
-        encoded = rates.look_up(checked, broadcast_mb)
-        if not allow_leakage and rates.find_training_rows(given):
+        rates = self.spark_rates(df.sparkSession)
+        if df.isStreaming and self._loaded and not self._loaded.table.is_in_process:
+            rates = replace(rates, levels=stored_rows.levels_for_stream(self._loaded))
+        if allow_leakage:
+            return rates.look_up(df, broadcast_mb)
+        encoded = rates.look_up(applying.failing_on_old_rows(df, self.header), broadcast_mb)
+        if rates.find_training_rows(Input(df)):
             raise OutfoldError(LEAKS)
-        return given.in_kind(encoded)
+        return encoded
 
     def coverage(self, df: AnyFrame, *, broadcast_mb: float | None = None) -> dict[str, Coverage]:
         """Measure how many rows the rates know.
@@ -217,20 +235,17 @@ class RateTable:
         >>> rates.coverage(spark.sql("SELECT explode(array('a', 'z')) AS shop"))
         {'shop': Coverage(level=0.5, parent=0.0, prior=0.5)}
         """
-        df = read_if_path(df)
-        if lookup := self._lookup_for(df):
-            measured = measure_coverage(lookup, LocalFrame.demand(df))
+        if not is_spark_frame(df):
+            measured = measure_coverage(self._cached_lookup(), LocalFrame.demand(read_if_path(df)))
             return dict(zip(self.header.plan.aggregates, measured, strict=True))
         from outfold.spark.engine.workspace import Workspace
-        from outfold.spark.inputs.local_rows import Input
         from outfold.spark.serving import applying
 
-        levels = self.levels
-        df = Input.of_columns(df, self.header.plan.level_columns, levels.sparkSession).df
-        return applying.coverage(df, self.header, levels, Workspace.of(levels.sparkSession, broadcast_mb))
+        rates = self.spark_rates(df.sparkSession)
+        return applying.coverage(df, self.header, rates.levels, Workspace.of(rates.spark, broadcast_mb))
 
     def levels_as(self, kind: FrameKind = "pandas") -> AnyFrame:
-        """The `levels` as a local frame. Rates that were fitted in process need no engine for this.
+        """The `levels` as a local frame.
 
         Parameters
         ----------
@@ -245,12 +260,7 @@ class RateTable:
         >>> rates.levels_as("pandas").sort_values("level")["te"].tolist()
         [0.875, 0.625]
         """
-        if isinstance(self._held, LocalRates):
-            return as_kind(self._held.levels, kind)
-        from outfold.spark.engine.differences import collect_arrow
-
-        levels = self.levels
-        return as_kind(collect_arrow(levels.select(*(name for name in LEVELS.names if name in levels.columns))), kind)
+        return as_kind(self.local_rates().levels, kind)
 
     def evidence(self, feature: str, level: Any = None, *, kind: FrameKind | None = None) -> AnyFrame:
         """The sums behind a feature's levels, and the rate that each shrinks to.
@@ -262,7 +272,7 @@ class RateTable:
         level : value or list, optional
             Only this level and its parents. A list has a value for each column of the level, parents first.
         kind : {"pandas", "polars", "arrow"}, optional
-            Return a local frame, and not one of Spark.
+            Return a local frame of this kind. By default it is of the kind of `levels`.
 
         Returns
         -------
@@ -280,17 +290,12 @@ class RateTable:
         >>> rates.evidence("shop", "a").select("n", "sum", "shrinks_to", "te").collect()
         [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
         """
-        need_an_engine("`evidence`")
-        from outfold.spark.engine.differences import collect_arrow
-        from outfold.spark.rates import level_details
-
         values = level if level is None or isinstance(level, list | tuple) else [level]
-        details = level_details.of(self.header, self.levels, feature, values)
-        return details if kind is None else as_kind(collect_arrow(details), kind)
+        return _in_kind(evidence.of(self.header, self.held_rates().levels, feature, values), kind)
 
     def save(
         self,
-        location: "Where",
+        location: Where,
         version: str | None = None,
         *,
         overwrite: bool = False,
@@ -300,6 +305,8 @@ class RateTable:
         alongside: Callable[[str], None] | None = None,
     ) -> Saved:
         """Add this version to the Delta table, in one commit. Saving the same rates again does nothing.
+
+        Rates in this process are written from here, unless a Spark session is running or the location needs one.
 
         Parameters
         ----------
@@ -335,31 +342,31 @@ class RateTable:
         >>> rates.save("rates", "monday")
         Saved(version='monday', current=True)
         """
-        need_an_engine("`save`")
-        from outfold.spark.inputs.stability import refusing_changes
-        from outfold.storage.location import Location
-        from outfold.store.drafts import Draft
-        from outfold.store.saving import Saving, default_name, goes_live_by_default
-
         self.header.refuse_unknown_keys()
         if promote is None:
-            promote = goes_live_by_default(self.header, version)
+            promote = saving.goes_live_by_default(self.header, version)
         if version is None:
-            version = default_name(self.header)
+            version = saving.default_name(self.header)
         check_name(version)
-        rates = self.value
-        rates.refuse_changed()
-        saving = Saving(Location.of(location), Draft(version, rates), overwrite, promote, backfill, force)
-        with refusing_changes():
-            return Saved(version, saving.save_around(alongside) if alongside else saving.save())
+        rates = self.held_rates()
+        with _unchanged(rates):
+            table = tables.at(location, getattr(rates, "spark", None))
+            writing = saving.Saving(table, version, rates, overwrite, promote, backfill, force)
+            before = writing.save_around(alongside) if alongside else writing.save()
+        if rates.base and not rates.version and not isinstance(rates, LocalRates):
+            # Their frames read the base at an earlier commit, which Delta may refuse now that there is a later one.
+            self._held = StoredVersion(version, self.header, (*rates.ancestors, self.header), before, rates)
+        return Saved(version, writing.will_be_current(before))
 
-    @classmethod
-    def load(cls, spark: "SparkSession", location: "Where", version: str | None = None) -> "RateTable":
+    @staticmethod
+    @_session_optional
+    def load(spark: Session | None, location: Where, version: str | None = None) -> "RateTable":
         """Load one version. It stays that version when another is promoted, for as long as the table holds it.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
         version : str, optional
@@ -380,10 +387,7 @@ class RateTable:
         >>> loaded
         RateTable(features=['shop'], version='monday')
         """
-        from outfold.storage.location import Location
-        from outfold.store.stored_version import StoredVersion
-
-        return cls(StoredVersion.load(spark, Location.of(location), version))
+        return RateTable(StoredVersion.load(tables.at(location, spark), version))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the rates as one Parquet file, which `Lookup` serves without Spark.
@@ -399,12 +403,13 @@ class RateTable:
         >>> outfold.Lookup("rates.parquet").encode({"shop": "a"})["shop_te"]
         0.875
         """
-        if isinstance(self._held, LocalRates):
-            export_file.write_whole(path, self._held.exported())
+        rates = self.held_rates()
+        if isinstance(rates, LocalRates):
+            export_file.write_whole(path, rates.exported())
             return
         from outfold.sinks import export
 
-        export.write(path, self.value)
+        export.write(path, rates)
 
     def lookup(self) -> Lookup:
         """Bring the rates into this process's memory, where they serve with no engine.
@@ -496,7 +501,6 @@ class RateTable:
         >>> "shop_te" in query
         True
         """
-        need_an_engine("`sql`")
         return self._in_sql(pinned, time).statements(dialect, rates, source, view, keep_case)
 
     def dbt(
@@ -531,7 +535,6 @@ class RateTable:
         >>> loaded.dbt("analytics", "ml.rates", "sales.today").as_posix()
         'analytics/models/outfold'
         """
-        need_an_engine("`dbt`")
         from outfold.sinks import dbt
 
         return dbt.write(Path(folder), self._in_sql(pinned, time), rates, source, dialect, keep_case)
@@ -567,11 +570,11 @@ class RateTable:
         >>> loaded.publish("duckdb:///warehouse.db", "rates")
         Published(loaded=['monday'], removed=[], current='monday', view='rates_current')
         """
-        if self._stored is None:
+        if self._loaded is None:
             raise OutfoldError("only stored rates can be published. Save them, and load them.")
         from outfold.sinks import publishing
 
-        return publishing.publish(self._stored.spark, self._stored.location, to, table, view, force)
+        return publishing.publish(self._loaded.table, to, table, view, force)
 
     def close(self) -> None:
         """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
@@ -590,12 +593,14 @@ class RateTable:
         self.close()
 
     @staticmethod
-    def versions(spark: "SparkSession", location: "Where") -> list[Version]:
+    @_session_optional
+    def versions(spark: Session | None, location: Where) -> list[Version]:
         """List the stored versions.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
 
@@ -606,27 +611,26 @@ class RateTable:
 
         Examples
         --------
-        >>> [(each.name, each.levels) for each in outfold.RateTable.versions(spark, "rates")]
+        >>> [(each.name, each.levels) for each in outfold.RateTable.versions("rates")]
         [('monday', 2)]
         """
-        from outfold.storage.location import Location
-        from outfold.store.snapshot import Snapshot
-
-        seen = Snapshot.read(spark, Location.of(location))
-        current, found = seen.resolve(None), []
-        for name in seen.versions:
-            header = seen.header(name)
+        snapshot = Snapshot.read(tables.at(location, spark))
+        current, versions = snapshot.resolve(None), []
+        for name in snapshot.versions:
+            header = snapshot.header(name)
             fitted_at = instants.utc(header.fitted_at)
-            found.append(Version(name, name == current, fitted_at, _utc(header.cut), header.level_count))
-        return found
+            versions.append(Version(name, name == current, fitted_at, _utc(header.cut), header.level_count))
+        return versions
 
     @staticmethod
-    def timeline(spark: "SparkSession", location: "Where") -> list[str]:
+    @_session_optional
+    def timeline(spark: Session | None, location: Where) -> list[str]:
         """List the versions that point-in-time SQL and feature tables use.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
 
@@ -637,25 +641,24 @@ class RateTable:
 
         Examples
         --------
-        >>> outfold.RateTable.timeline(spark, "rates")
+        >>> outfold.RateTable.timeline("rates")
         ['monday']
         """
-        from outfold.storage.location import Location
-        from outfold.store.snapshot import Snapshot
-
-        seen = Snapshot.read(spark, Location.of(location))
-        seen.resolve(None)
-        return [*seen.timeline]
+        snapshot = Snapshot.read(tables.at(location, spark))
+        snapshot.resolve(None)
+        return [*snapshot.timeline]
 
     @staticmethod
+    @_session_optional
     def promote(
-        spark: "SparkSession", location: "Where", version: str, *, force: bool = False, backfill: bool = False
+        spark: Session | None, location: Where, version: str, *, force: bool = False, backfill: bool = False
     ) -> str | None:
         """Make a version current, which is also how to roll back.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
         version : str
@@ -678,22 +681,21 @@ class RateTable:
 
         Examples
         --------
-        >>> outfold.RateTable.promote(spark, "rates", "monday")
+        >>> outfold.RateTable.promote("rates", "monday")
         'monday'
         """
-        from outfold.storage.location import Location
-        from outfold.store import promotion
-
         change = promotion.admit if backfill else promotion.promote
-        return change(spark, Location.of(location), version, force)
+        return change(tables.at(location, spark), version, force)
 
     @staticmethod
-    def prune(spark: "SparkSession", location: "Where", keep: int, spare: Sequence[str] = ()) -> list[str]:
+    @_session_optional
+    def prune(spark: Session | None, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
         """Remove old versions. The current one always stays.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
         keep : int
@@ -713,23 +715,22 @@ class RateTable:
 
         Examples
         --------
-        >>> outfold.RateTable.prune(spark, "rates", keep=30)
+        >>> outfold.RateTable.prune("rates", keep=30)
         []
         """
-        from outfold.storage.location import Location
-        from outfold.store import pruning
-
-        return pruning.prune(spark, Location.of(location), keep, [spare] if isinstance(spare, str) else spare)
+        return promotion.prune(tables.at(location, spark), keep, [spare] if isinstance(spare, str) else spare)
 
     @staticmethod
-    def forget(spark: "SparkSession", location: "Where", levels: Mapping[str, Iterable[Any] | Any]) -> int:
-        """Remove values from every version, with the crosses and children that hold them.
+    @_session_optional
+    def forget(spark: Session | None, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+        """Remove values from every version, with the crosses and children that hold them, and from the stored ids.
 
         Delta keeps the old files until you VACUUM the table. docs/rate-table.md lists what else remains.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
         levels : mapping
@@ -738,32 +739,29 @@ class RateTable:
         Returns
         -------
         int
-            The number of rows removed.
+            The number of stored rows that held one.
 
         Raises
         ------
         OutfoldError
-            If no feature holds one of the columns.
+            If neither a feature nor the id holds one of the columns.
 
         Examples
         --------
-        >>> outfold.RateTable.forget(spark, "rates", {"shop": "b"})
+        >>> outfold.RateTable.forget("rates", {"shop": "b"})
         1
         """
-        from outfold.storage.location import Location
-        from outfold.store import forgetting
-
-        return forgetting.forget(spark, Location.of(location), levels)
+        return forgetting.forget(tables.at(location, spark), levels)
 
     @staticmethod
-    def export_feature_table(
-        spark: "SparkSession", location: "Where", feature: str | None, output: "Where"
-    ) -> list[str]:
+    @_session_optional
+    def export_feature_table(spark: Session | None, location: Where, feature: str | None, output: Where) -> list[str]:
         """Write a feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
 
         Parameters
         ----------
-        spark : SparkSession
+        spark : SparkSession, optional
+            Leave it out, and Spark is used only if it is running or the location needs it.
         location : str or path
             The rate table.
         feature : str or None
@@ -784,13 +782,13 @@ class RateTable:
 
         Examples
         --------
-        >>> outfold.RateTable.export_feature_table(spark, "rates", None, "features")
+        >>> outfold.RateTable.export_feature_table("rates", None, "features")
         ['.../features/shop', '.../features/priors']
         """
         from outfold.sinks import feature_table
-        from outfold.storage.location import Location
 
-        return [*map(str, feature_table.write(spark, Location.of(location), feature, Location.of(output)))]
+        written = feature_table.write(tables.at(location, spark), feature, Location.of(output))
+        return [*map(str, written)]
 
     def __repr__(self) -> str:
         return f"RateTable(features={[*self.m]}, version={self.version!r})"
@@ -804,26 +802,20 @@ class RateTable:
         return summary_html(title, ["feature", "levels", "m"], rows)
 
     def __outfold_export__(self) -> Export:
-        if isinstance(self._held, LocalRates):
-            return self._held.exported()
+        rates = self.held_rates()
+        if isinstance(rates, LocalRates):
+            return rates.exported()
         from outfold.sinks import export
 
-        return export.collect(self.value)
+        return export.collect(rates)
 
-    def _lookup_for(self, df: AnyFrame) -> Lookup | None:
-        """A local frame is served in this process, unless an engine holds too many levels to bring them here."""
-        if is_spark_frame(df):
-            return None
-        source: object = self._held
-        if not isinstance(source, LocalRates):
-            if self.header.level_count > _MOST_LEVELS_TO_COLLECT:
-                return None
-            source = self.value  # which is another once `forget` has changed the table
-        if self._served is None or self._served[0] is not source:
-            self._served = source, Lookup(self)
+    def _cached_lookup(self) -> Lookup:
+        rates = self.held_rates()  # which are others once `forget` has changed the table
+        if self._served is None or self._served[0] is not rates:
+            self._served = rates, Lookup(self)
         return self._served[1]
 
-    def _in_sql(self, pinned: bool, time: str | None) -> "Serving":
+    def _in_sql(self, pinned: bool, time: str | None) -> "sql.Serving":
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
         if pinned and time:
@@ -832,13 +824,13 @@ class RateTable:
         from outfold.sinks.sql_timeline import NO_HISTORY
 
         history = NO_HISTORY
-        if time and self._stored:
-            history = _history_for(self.header, self._stored.read_snapshot())
-        return Serving(self.header, self.levels, self.version if pinned else None, time, history)
+        if time and (snapshot := self.snapshot()):
+            history = _history_for(self.header, snapshot)
+        return Serving(self.header, self.held_rates().levels, self.version if pinned else None, time, history)
 
 
-def load(location: "Where", version: str | None = None) -> RateTable:
-    """Open one version of a rate table, on the session that is running or else on a new one.
+def load(location: Where, version: str | None = None) -> RateTable:
+    """Open one version of a rate table: in this process, unless Spark is running or the location needs it.
 
     Parameters
     ----------
@@ -863,23 +855,35 @@ def load(location: "Where", version: str | None = None) -> RateTable:
     >>> outfold.load("shop_rates").version
     'monday'
     """
-    need_an_engine("`load`")
-    from outfold import sessions
-
-    return RateTable.load(sessions.get(), location, version)
+    return RateTable.load(location, version)
 
 
-def _if_stored(held: "Rates | StoredVersion") -> "StoredVersion | None":
-    from outfold.store.stored_version import StoredVersion
+@contextmanager
+def _unchanged(rates: AnyRates) -> Iterator[None]:
+    """Refuses rates whose Spark frames would read other rows than the fit did."""
+    if isinstance(rates, LocalRates):
+        yield
+        return
+    from outfold.spark.inputs.stability import refusing_changes
 
-    return held if isinstance(held, StoredVersion) else None
+    rates.refuse_changed()
+    with refusing_changes():
+        yield
 
 
-def _history_for(header: Header, seen: "Snapshot") -> "History":
+def _in_kind(rows: tables.Frame, kind: FrameKind | None) -> AnyFrame:
+    """With no `kind`, a Spark frame stays one."""
+    if not is_spark_frame(rows):
+        return as_kind(rows, kind or "pandas")
+    from outfold.spark.engine.differences import collect_arrow
+
+    return as_kind(collect_arrow(rows), kind) if kind else rows
+
+
+def _history_for(header: Header, seen: Snapshot) -> Any:
     """A version is unlike this one if it has other columns, or goes live at another time after its cut."""
     features, unlike = [feature.name for feature in header.spec.features], []
     from outfold.sinks.sql_timeline import History
-    from outfold.store import slips
 
     for name in seen.versions:
         other = seen.header(name)

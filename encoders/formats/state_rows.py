@@ -8,20 +8,23 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-
 from outfold.formats import headers
-from outfold.spark.engine.columns import index_in, named, pick, stacked
-from outfold.spark.engine.differences import from_arrow
 from outfold.spec.plan import Plan
+from outfold.storage.tables import Frame, Table, quoted
+from outfold.store.columns import as_table
 
 _Samples = dict[str, list[list[int]]]  # by the source's name
 _AS_THEY_WERE = ("feature", "depth", "level", "class", "sum", "squares", "row_id", "visible_until")
-_ON_THE_DRIVER = pa.schema(
-    {"segment": pa.string(), "entry": pa.string(), "details": pa.string(), "id_hash": pa.int64(), "sources": pa.int32()}
+# Format 2 kept the entry, the tally, the entity and the moment in columns that its segments had no other use for.
+_ENTRY = "CASE WHEN kind = 'segment' THEN spec ELSE kind END"
+_MOVED = (
+    f"{_ENTRY} AS entry",
+    "CASE WHEN kind = 'segment' THEN CAST(m AS INT) ELSE 0 END AS tally",
+    "CASE WHEN kind = 'segment' THEN details END AS entity",
+    "CASE WHEN kind = 'segment' THEN cut END AS moment",
 )
+# An open row borrowed three of a span's columns.
+_BORROWED = {"visible_after": "time", "n": "weight", "rows": "trials"}
 
 
 class EarlierVersion(NamedTuple):
@@ -38,52 +41,35 @@ class EarlierVersion(NamedTuple):
         return bool(self.facts.get("lineage", {}).get("segments"))
 
 
-def entries(table: DataFrame, versions: Sequence[EarlierVersion]) -> DataFrame:
+def entries(table: Table, commit: int | None, versions: Sequence[EarlierVersion]) -> list[Frame]:
     """Those of all the versions' segments."""
-    of_format_1 = {each.name: each for each in versions if not each.is_format_2}
+    samples = read_samples(table, commit, versions)
+    of_format_1 = {version.name: version.segments[0] for version in versions if not version.is_format_2}
+    renames = [f"WHEN version = {table.text(name)} THEN {table.text(new)}" for name, new in of_format_1.items()]
+    segment = f"CASE WHEN kind = 'segment' THEN version {' '.join(renames)} END"
+
+    columns = [*map(quoted, _AS_THEY_WERE), *_MOVED, f"{segment} AS segment", f"{segment} AS version"]
+    for of_span, of_open_row in _BORROWED.items():
+        columns.append(f"CASE WHEN {_ENTRY} = 'span' THEN `{of_span}` END AS `{of_span}`")
+        columns.append(f"CASE WHEN {_ENTRY} = 'row' THEN `{of_span}` END AS `{of_open_row}`")
+    in_format_1 = f"kind IN ('span', 'row') AND {table.among('version', of_format_1)}"
+    in_format_2 = f"kind = 'segment' AND spec != 'samples' AND {table.among('version', samples)}"
+    return [table.select(commit, columns, f"({in_format_1}) OR ({in_format_2})"), _sampled_ids(samples)]
+
+
+def read_samples(table: Table, commit: int | None, versions: Sequence[EarlierVersion]) -> dict[str, _Samples]:
+    """By the segment's name. Every segment has an entry."""
+    samples: dict[str, _Samples] = {}
     plan_of_segment: dict[str, Plan] = {}
     for version in versions:
         if version.is_format_2:
             plan_of_segment |= dict.fromkeys(version.segments, version.plan)
-
-    frames, samples = [], {}
-    if of_format_1:
-        frames.append(_of_format_1(table, of_format_1))
-        for version in of_format_1.values():
+        else:
             samples[version.segments[0]] = {version.plan.sources[0].name: version.facts.get("sample", [])}
-    if plan_of_segment:
-        in_segments = table.where((F.col("kind") == "segment") & F.col("version").isin(*plan_of_segment))
-        frames.append(_of_format_2(in_segments))
-        for row in in_segments.where(F.col("spec") == "samples").select("version", "details").collect():
-            samples[row.version] = _by_source(json.loads(row.details), plan_of_segment[row.version])
-    return stacked([*frames, from_arrow(table.sparkSession, _sampled_ids(samples))])
-
-
-def _of_format_1(table: DataFrame, versions: Mapping[str, EarlierVersion]) -> DataFrame:
-    rows = table.where(F.col("kind").isin("span", "row") & F.col("version").isin(*versions))
-    segment = pick([each.segments[0] for each in versions.values()], index_in(versions, F.col("version")))
-    columns = {"segment": segment, "tally": F.lit(0), **_by_entry(F.col("kind"))}
-    return rows.select(*_AS_THEY_WERE, *named(columns))
-
-
-def _of_format_2(rows: DataFrame) -> DataFrame:
-    columns = {
-        "segment": F.col("version"),
-        "tally": F.col("m").cast("int"),
-        "entity": F.col("details"),
-        "moment": F.col("cut"),
-        **_by_entry(F.col("spec")),
-    }
-    return rows.where(F.col("spec") != "samples").select(*_AS_THEY_WERE, *named(columns))
-
-
-def _by_entry(entry: Column) -> dict[str, Column]:
-    """An open row borrowed three of a span's columns."""
-    columns = {"entry": entry}
-    for of_span, of_open_row in (("visible_after", "time"), ("n", "weight"), ("rows", "trials")):
-        columns[of_span] = F.when(entry == "span", F.col(of_span))
-        columns[of_open_row] = F.when(entry == "row", F.col(of_span))
-    return columns
+    where = f"kind = 'segment' AND spec = 'samples' AND {table.among('version', plan_of_segment)}"
+    for row in table.collect(commit, ["version", "details"], where).to_pylist():
+        samples[row["version"]] = _by_source(json.loads(row["details"]), plan_of_segment[row["version"]])
+    return {segment: {} for segment in plan_of_segment} | samples
 
 
 def _by_source(by_tally: Sequence[Any], plan: Plan) -> _Samples:
@@ -97,13 +83,12 @@ def _by_source(by_tally: Sequence[Any], plan: Plan) -> _Samples:
     return samples
 
 
-def _sampled_ids(by_segment: Mapping[str, _Samples]) -> pa.Table:
+def _sampled_ids(by_segment: Mapping[str, _Samples]) -> Frame:
     """Each segment's sample, and the ids in it as the only ones that are known to have been counted."""
     rows: list[dict[str, Any]] = []
     for segment, samples in by_segment.items():
-        rows.append({"segment": segment, "entry": "sample", "details": json.dumps(samples)})
-        for at, sample in enumerate(samples.values()):
-            rows += [
-                {"segment": segment, "entry": "id", "id_hash": id_hash, "sources": 1 << at} for id_hash, _ in sample
-            ]
-    return pa.Table.from_pylist(rows, _ON_THE_DRIVER)
+        named = {"version": segment, "segment": segment}
+        rows.append({**named, "entry": "sample", "details": json.dumps(samples)})
+        for bit, sample in enumerate(samples.values()):
+            rows += [{**named, "entry": "id", "id_hash": id_hash, "sources": 1 << bit} for id_hash, _ in sample]
+    return as_table(rows)

@@ -20,14 +20,14 @@ class Address(NamedTuple):
 
     store: str  # `file`, `s3`, `gs`, `abfss`, or the URI's own scheme
     host: str  # the bucket, `container@account`, or the server
-    path: str  # absolute, with no `..` and no slash at its end
+    path: str  # absolute, with `/` between its parts, no `..` and no slash at its end
 
     @classmethod
     def of(cls, where: str | os.PathLike[str]) -> "Address":
         written = os.fspath(where)
         uri = _URI.fullmatch(written)
         if not uri:
-            return cls("file", "", os.path.abspath(os.path.expanduser(written)))
+            return cls("file", "", os.path.abspath(os.path.expanduser(written)).replace(os.sep, "/"))
         scheme = uri["scheme"].lower()
         store = _SAME_STORE.get(scheme, scheme)
         if store == "dbfs":
@@ -37,6 +37,8 @@ class Address(NamedTuple):
             host, _, path = path.partition("/")
         if store == "file" and host == "localhost":
             host = ""
+        if store == "file" and os.path.splitdrive(path)[0]:  # on Windows, as in file:///C:/rates
+            return cls.of(path)
         if store == "abfss":
             host, path = azure.in_full(host.lower(), path)
         return cls(store, host.lower(), _tidy(path))

@@ -23,7 +23,7 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
     return pyarrow.fs.S3FileSystem(region=its_region, endpoint_override=endpoint()), host
 
 
-def for_embedded_engine() -> dict[str, str]:
+def storage_options(host: str) -> dict[str, str]:
     url = endpoint()
     if not url:
         return {}

@@ -76,11 +76,8 @@ def in_full(host: str, path: str) -> tuple[str, str]:
 
 
 def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    container, _, server = host.partition("@")
-    account, _, domain = server.partition(".dfs.")
-    login = Login.from_variables()
-    if login.account and login.account.lower() != account:  # the secrets are another account's
-        login = login._replace(key=None, sas_token=None)
+    login = _login_for(host)
+    container, account, domain = host.partition("@")[0], login.account, login.domain
     options = {"blob_storage_authority": f".blob.{domain}", "dfs_storage_authority": f".dfs.{domain}"}
     if login.emulator:
         url = urlsplit(login.emulator)
@@ -129,12 +126,20 @@ def upload(file: Path, store: pyarrow.fs.FileSystem, path: str) -> None:
             store.delete_file(draft)
 
 
-def for_embedded_engine() -> dict[str, str]:
-    login = Login.from_variables()
+def storage_options(host: str) -> dict[str, str]:
+    login = _login_for(host)
     if not login.emulator:
         return login.secrets()
-    # Told only the endpoint, the client would ask for listings that start at a name, which Azurite gets wrong.
-    return login.secrets() | {"AZURE_STORAGE_USE_EMULATOR": "true", "AZURITE_BLOB_STORAGE_URL": login.emulator}
+    return login.secrets() | {"AZURE_STORAGE_ENDPOINT": f"{login.emulator}/{login.account}", "AZURE_ALLOW_HTTP": "true"}
+
+
+def _login_for(host: str) -> Login:
+    """The variables' login, without its secrets if those are another account's."""
+    account, _, domain = host.partition("@")[2].partition(".dfs.")
+    login = Login.from_variables()
+    if login.account and login.account.lower() != account:
+        login = login._replace(key=None, sas_token=None)
+    return login._replace(account=account, domain=domain)
 
 
 def _connection_string() -> dict[str, str]:

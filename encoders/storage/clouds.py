@@ -14,8 +14,8 @@ class Cloud(Protocol):
     def open_bucket(self, host: str) -> tuple[pyarrow.fs.FileSystem, str]:
         """The driver's client, and the path that the bucket has there."""
 
-    def for_embedded_engine(self) -> dict[str, str]:
-        """What the user's variables say, under the names that the client of Sail and deltalake reads."""
+    def storage_options(self, host: str) -> dict[str, str]:
+        """What the user's variables say, as deltalake's options for that bucket."""
 
 
 BY_STORE: dict[str, Cloud] = {"s3": aws, "abfss": azure, "gs": gcp}

@@ -48,7 +48,7 @@ def file_system(where: PathOrUri) -> tuple[pyarrow.fs.FileSystem, str]:
         return _remote_file_system(address)
     except (OSError, ImportError, pa.ArrowException) as error:
         cure = _cure(address, _ELSEWHERE)
-        raise UnreachableStoreError(f"cannot open {written}: {_cause(error)}. {cure}") from None
+        raise UnreachableStoreError(f"cannot open {written}: {cause(error)}. {cure}") from None
 
 
 def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
@@ -155,7 +155,7 @@ def explained(doing: str, where: PathOrUri) -> Iterator[None]:
         if not isinstance(error, OSError) and type(error) is not pa.ArrowException:
             raise  # its subclasses are about the rows, and not about the store
         cure = _cure(Address.of(where), "Check the path.")
-        raise OutfoldError(f"cannot {doing} {where}: {_cause(error)}. {cure}") from None
+        raise OutfoldError(f"cannot {doing} {where}: {cause(error)}. {cure}") from None
 
 
 def _cure(address: Address, otherwise: str) -> str:
@@ -163,7 +163,7 @@ def _cure(address: Address, otherwise: str) -> str:
     return cloud.CURE if cloud else otherwise
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     """On one line, without the colours that deltalake adds, the markup of a store's answer and its request's id."""
     said = getattr(error, "strerror", None) or str(error)
     said = re.sub(r"\s*\x1b\[\d+m↳\x1b\[0m", ":", said)

@@ -30,7 +30,7 @@ def open_bucket(host: str) -> tuple[pyarrow.fs.FileSystem, str]:
     return pyarrow.fs.GcsFileSystem(retry_time_limit=_PATIENCE, **options), host
 
 
-def for_embedded_engine() -> dict[str, str]:
+def storage_options(host: str) -> dict[str, str]:
     url = emulator()
     if not url:
         return {}

@@ -5,21 +5,15 @@ from __future__ import annotations
 import os
 import re
 import uuid
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, Union
 
 import pyarrow.fs
 
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine import engine_of
-from outfold.spark.engine.interface import NO_DELETION_VECTORS
 from outfold.storage import files, patterns, row_files
-from outfold.storage.addresses import Address, for_every_engine, is_uri, on_databricks, refuse_secrets
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from outfold.storage.addresses import Address, for_every_engine, is_uri, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
 
@@ -85,96 +79,46 @@ class Location:
         """The driver's own client for the store, and the path that the place has there."""
         return files.file_system(str(self))
 
-    def explained(self, doing: str) -> AbstractContextManager[None]:
-        """Turns a failure of the disk or the store into a refusal that names this place."""
-        return files.explained(doing, str(self))
-
     def list_on_driver(self) -> list[str]:
         """The paths below this folder of the files that the driver sees."""
         return [file.name for file in files.list_files(str(self))]
-
-    def read(self, spark: SparkSession, **options: Any) -> DataFrame:
-        engine, reader = engine_of(spark), spark.read.options(**options)
-        path = engine.path_of(self)
-        if self.table:
-            return reader.table(self.sql)
-        if not row_files.exists(self.path):
-            return reader.format("delta").load(path)
-        if row_files.format_of(self.path) == "csv":
-            return engine.send(row_files.read_csv(str(self.path)))
-        return reader.parquet(patterns.escaped(path))
-
-    def holds_rows(self, spark: SparkSession) -> bool:
-        """Whether there is a Delta table here, or a Parquet or CSV file."""
-        return row_files.exists(self.path) or self.commit(spark) is not None
-
-    def read_pinned(self, spark: SparkSession) -> DataFrame:
-        """The rows as of the latest commit, whatever is committed later, or unpinned where that is refused."""
-        commit = None if row_files.exists(self.path) else self.commit(spark)
-        if commit is None:
-            return self.read(spark)
-        return engine_of(spark).read_commit(self, commit)
-
-    def commit(self, spark: SparkSession) -> int | None:
-        """The number of the Delta table's latest commit.
-
-        None if there is no Delta table here, or only a view or a table that does not show its history.
-        """
-        self.refuse_relative(spark)
-        if self.local and self.local.is_file():
-            return None
-        return engine_of(spark).latest_commit(self)
-
-    def write(self, writer: DataFrameWriter) -> None:
-        """Save as Delta."""
-        spark = writer._spark  # no release has a public name for this, and all of them have this private one
-        self.refuse_relative(spark)
-        self.refuse_other_files(spark)
-        self.warn_of_other_drivers(spark)
-        writer = writer.format("delta").options(**NO_DELETION_VECTORS)
-        path = self.make_room(spark)
-        if self.path:
-            writer.save(path)
-        else:
-            writer.saveAsTable(self.sql)
-
-    def replace_where(self, rows: DataFrame, where: str, **options: str) -> None:
-        """In a table that exists, replace the rows that meet a condition in SQL. Columns are matched by name."""
-        options |= {"replaceWhere": where, "partitionOverwriteMode": "static"}
-        if self.path or on_databricks():
-            self.write(rows.write.mode("overwrite").options(**options))
-        else:
-            engine_of(rows).overwrite_in_catalog(self, rows, options)
-
-    def make_room(self, spark: SparkSession) -> str:
-        """The path to write to."""
-        with self.explained("write"):
-            return engine_of(spark).make_room(self)
-
-    def warn_of_other_drivers(self, spark: SparkSession) -> None:
-        if not on_databricks():  # which commits through a service
-            engine_of(spark).warn_of_other_drivers(self)
 
     def draft_beside(self) -> Location:
         """A hidden folder of a new name, on the same store."""
         return Location(f"{str(self.path).rpartition('/')[0]}/.outfold_{uuid.uuid4().hex}")
 
-    def refuse_relative(self, spark: SparkSession) -> None:
-        if self.was_relative and on_databricks() and engine_of(spark).is_remote:
-            raise OutfoldError(
-                f"{self} was given as a relative path, and Spark has no working folder on this compute. "
-                "Use /Volumes/catalog/schema/volume/…, a URI, or table:catalog.schema.name."
-            )
+    def _on(self, spark: Any) -> Any:
+        from outfold.storage import tables
 
-    def refuse_other_files(self, spark: SparkSession) -> None:
-        """Delta would take the folder over, and a later VACUUM would delete what was there."""
-        here = self.local
-        if here and here.exists():
-            is_taken = here.is_file() or (any(here.iterdir()) and not (here / "_delta_log").exists())
-        else:
-            is_taken = bool(self.path) and engine_of(spark).holds_other_files(self)
-        if is_taken:
-            raise OutfoldError(f"{self} holds files that are not a Delta table. Choose a new or an empty folder.")
+        return tables.at(self, spark)
+
+    def read(self, spark: Any, **options: Any) -> Any:
+        if not row_files.exists(self.path):
+            return self._on(spark).read(**options)
+        if row_files.format_of(self.path) == "csv":
+            return spark.createDataFrame(row_files.read_csv(str(self.path)))
+        return spark.read.parquet(self.as_pattern)
+
+    def holds_rows(self, spark: Any) -> bool:
+        return row_files.exists(self.path) or self.commit(spark) is not None
+
+    def read_pinned(self, spark: Any) -> Any:
+        return self.read(spark) if row_files.exists(self.path) else self._on(spark).read_pinned()
+
+    def commit(self, spark: Any) -> int | None:
+        return self._on(spark).commit()
+
+    def write(self, writer: Any) -> None:
+        self._on(writer._spark)._save(writer)
+
+    def replace_where(self, rows: Any, where: str) -> None:
+        self._on(rows.sparkSession).replace_where(rows, where)
+
+    def refuse_relative(self, spark: Any) -> None:
+        self._on(spark).refuse_relative()
+
+    def refuse_other_files(self, spark: Any) -> None:
+        self._on(spark).refuse_other_files()
 
 
 def _name_parts(written: str) -> tuple[str, ...]:

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from outfold.spark.engine import engine_of
-from outfold.storage import row_files
+from outfold.storage import row_files, tables
 from outfold.storage.location import Location
 
 if TYPE_CHECKING:
@@ -14,6 +13,4 @@ def read_properties(spark: "SparkSession", table: Location) -> dict[str, str]:
     """Empty if there is no table."""
     if row_files.exists(table.path):
         return row_files.read_properties(str(table.path))
-    if table.commit(spark) is None:
-        return {}
-    return engine_of(spark).read_properties(table)
+    return tables.at(table, spark).properties()

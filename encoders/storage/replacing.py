@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pyspark.sql import DataFrame
 
 from outfold.spark.engine import engine_of
-from outfold.spark.engine.interface import Contents
-from outfold.storage import row_files
+from outfold.storage import row_files, tables
 from outfold.storage.location import Location
 
 
@@ -14,10 +13,7 @@ def replace_table(
     df: DataFrame, target: Location, properties: Mapping[str, str], partitions: Sequence[str] = ()
 ) -> None:
     """The rows change in one commit: a reader sees the old ones or the new ones."""
-    target.refuse_relative(df.sparkSession)
-    target.refuse_other_files(df.sparkSession)
-    target.warn_of_other_drivers(df.sparkSession)
-    engine_of(df).replace_table(target, Contents(df, properties, partitions))
+    tables.at(target, df.sparkSession).replace(df, properties, partitions)
 
 
 def replace_file(df: DataFrame, target: Location, properties: Mapping[str, str]) -> None:

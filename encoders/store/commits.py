@@ -1,100 +1,120 @@
 """Changing the rate table. Every change is one commit, so a reader sees all of it or none."""
 
-import hashlib
+import json
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-
+from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine import engine_of
-from outfold.spark.engine.interface import NO_DELETION_VECTORS, Contents, LostRaceError, Precondition
-from outfold.spark.serving import stored_rows
-from outfold.storage.location import Location
-from outfold.store import upgrading
-from outfold.store.rewrites import PARTITIONS, Rewrite
-from outfold.store.snapshot import CATALOGUE, Snapshot
+from outfold.serving.header import Header
+from outfold.storage.tables import NO_DELETION_VECTORS, LostRaceError, Table, any_of
+from outfold.store.columns import Part, as_table
+from outfold.store.snapshot import STATE, Snapshot
 
+_PARTITIONS = ("version", "kind")  # as in every format: a catalog does not survive a change of them
 # Delta copies each file's least and greatest values into its log, out of `forget`'s reach. `level` comes later.
 _PROPERTIES = NO_DELETION_VECTORS | {"delta.dataSkippingNumIndexedCols": "3"}
 _ATTEMPTS = 8
-_CHANGED = "OUTFOLD_TABLE_CHANGED"
-_RACES = (
-    _CHANGED,
-    "DELTA_CONCURRENT",
-    "DELTA_PROTOCOL_CHANGED",
-    "DELTA_METADATA_CHANGED",
-    "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS",
-    "DELTA_PATH_EXISTS",
-    "TABLE_OR_VIEW_ALREADY_EXISTS",
-    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
-)
 
 
-def commit(spark: SparkSession, location: Location, draw_up: Callable[[Snapshot], Rewrite | None]) -> Snapshot:
-    """Make the change that is drawn up, and return the snapshot that it was drawn up from.
+class Rewrite(NamedTuple):
+    """A change, as the rows that give way and the rows that take their place."""
 
-    If another writer gets in between, it is drawn up again from what that writer left.
+    where: str  # SQL, on the partitions alone
+    parts: Sequence[Part]
+    # It is void if one of these versions, or the current one, has changed. None is all of them, with any new one.
+    relies_on: Sequence[str] | None
+
+
+def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]]) -> Snapshot:
+    """Make the changes that are drawn up, if any, and return the snapshot that they were drawn up from.
+
+    If another writer gets in between, they are drawn up again from what that writer left.
     """
     for attempt in range(_ATTEMPTS):
-        seen = Snapshot.read(spark, location)
-        rewrite = draw_up(seen)
-        if rewrite is None:
-            return seen
+        snapshot = Snapshot.read(table)
+        rewrites = draw_up(snapshot)
+        if not rewrites:
+            return snapshot
         try:
-            if seen.is_earlier_format:
-                _upgrade(spark, seen)
-                continue
-            _write(spark, seen, rewrite)
-            return seen
-        except Exception as error:  # each kind of session wraps a conflict in a class of its own
-            if not isinstance(error, LostRaceError) and not any(race in str(error) for race in _RACES):
-                raise
+            if not snapshot.is_earlier_format:
+                _write(snapshot, rewrites)
+                return snapshot
+            _upgrade(snapshot)
+        except LostRaceError:
             time.sleep(random.uniform(0, 0.5 * attempt))
-    raise OutfoldError(f"other writers kept changing {location}, and nothing was written. Run this again.")
+    raise OutfoldError(f"other writers kept changing {table.location}, and nothing was written. Run this again.")
 
 
-def _write(spark: SparkSession, seen: Snapshot, rewrite: Rewrite) -> None:
-    engine, contents = engine_of(spark), Contents(rewrite.rows, _PROPERTIES, PARTITIONS)
-    if seen.commit is None:
-        engine.create_table(seen.location, contents)
-    else:
-        unchanged = Precondition(seen.commit, lambda: _guard(spark, seen, rewrite.relies_on))
-        engine.commit_where(seen.location, contents, rewrite.where, unchanged)
-
-
-def _upgrade(spark: SparkSession, seen: Snapshot) -> None:
-    """Write the whole table anew in today's format, in one commit."""
-    assert seen.commit is not None
-    engine = engine_of(spark)
-    present = engine.read_properties(seen.location)
-    if lacking := dict(_PROPERTIES.items() - present.items()):
-        engine.set_properties(seen.location, lacking)  # first, or the new files' levels would be copied into the log
+def _write(snapshot: Snapshot, rewrites: Sequence[Rewrite]) -> None:
+    table, engine = snapshot.table, snapshot.engine
+    rows = engine.stacked_parts(table, [part for rewrite in rewrites for part in rewrite.parts])
+    if snapshot.commit is None:
+        table.create(rows, _PROPERTIES, _PARTITIONS)
         return
-    unchanged = Precondition(seen.commit, lambda: _guard(spark, seen, None))
-    contents = Contents(upgrading.rows_of(seen), _PROPERTIES, PARTITIONS)
-    engine.commit_all(seen.location, contents, unchanged)
+    relies_on = None
+    if all(rewrite.relies_on is not None for rewrite in rewrites):
+        relies_on = [name for rewrite in rewrites for name in rewrite.relies_on or ()]
+    where = any_of(rewrite.where for rewrite in rewrites)
+    table.change(snapshot.commit, engine.guarded(rows, snapshot, relies_on), where)
 
 
-def _guard(spark: SparkSession, seen: Snapshot, relies_on: Sequence[str] | None) -> DataFrame:
-    """No rows, but it fails the write if the table is no longer as it was `seen`.
+def _upgrade(snapshot: Snapshot) -> None:
+    """Write a table of an earlier format anew in today's, in one commit."""
+    assert snapshot.commit is not None
+    table, engine = snapshot.table, snapshot.engine
+    if lacking := dict(_PROPERTIES.items() - table.properties().items()):
+        table.set_properties(lacking)  # first, or the new files' levels would be copied into the log
+        return
+    parts = [
+        Part(as_table([stored_row(snapshot, name, snapshot.header(name)) for name in snapshot.versions])),
+        Part(table.select(snapshot.commit, where="kind IN ('level', 'prior', 'bin')")),
+        Part(snapshot.entries(*snapshot.versions)),
+        *pointing_at(snapshot.resolve(None), snapshot.forgetting).parts,
+        *on_timeline(snapshot, snapshot.timeline).parts,
+    ]
+    table.change(snapshot.commit, engine.guarded(engine.stacked_parts(table, parts), snapshot, None), None)
 
-    It reads inside the write's own transaction, so Delta also detects a rival that commits after this read.
-    """
-    watched = F.col("kind").isin(*CATALOGUE)
-    catalogue = [*seen.catalogue]
-    if relies_on is not None:
-        versions = {*relies_on, seen.resolve(None)}
-        watched &= (F.col("kind") == "current") | F.col("version").isin(*versions)
-        catalogue = [row for row in catalogue if row.version in versions]
 
-    expected = []
-    for row in catalogue:
-        digest = hashlib.sha256((row.details or "").encode()).hexdigest()
-        expected.append(f"{row.kind} {row.version} {digest}")
-    line = F.concat_ws(" ", "kind", "version", F.sha2(F.coalesce("details", F.lit("")), 256))
-    now = seen.location.read(spark).where(watched).agg(F.array_sort(F.collect_list(line)).alias("lines"))
-    has_changed = F.col("lines") != F.array_sort(F.lit(expected).cast("array<string>"))
-    return stored_rows.conformed(now.where(F.when(has_changed, F.raise_error(_CHANGED).isNull()).otherwise(False)))
+def removing(snapshot: Snapshot, versions: Sequence[str], spared: Collection[str] = ()) -> Rewrite:
+    """Removes versions, with the segments that only they list and that are not `spared`."""
+    unlisted = snapshot.only_listed_by(versions) - {*spared}
+    where = any_of([snapshot.rows_of(versions, "version", "prior", "level", "bin"), snapshot.rows_of(unlisted, STATE)])
+    # A version that is saved meanwhile could list a segment that is being removed.
+    return Rewrite(where, [], None if unlisted else versions)
+
+
+def pointing_at(version: str, forgetting: Mapping[str, Any]) -> Rewrite:
+    """Replaces the one row that names the current version."""
+    pointer = {"version": version, "kind": "current", "details": compact_json(forgetting)}
+    return Rewrite("kind = 'current'", [Part(as_table([pointer]))], [version])
+
+
+def on_timeline(snapshot: Snapshot, entering: Mapping[str, str], leaving: Collection[str] = ()) -> Rewrite:
+    """`entering` says how each version enters."""
+    rows = [{"version": name, "kind": "live", "details": how} for name, how in entering.items()]
+    names = [*entering, *leaving]
+    return Rewrite(snapshot.rows_of(names, "live"), [Part(as_table(rows))], names)
+
+
+def own_row(version: str, header: Header, segments: Sequence[str]) -> dict[str, Any]:
+    details = compact_json(header.with_samples({}).facts() | {"segments": segments})
+    spec = compact_json(header.spec.stored())
+    return {"kind": "version", "spec": spec, "details": details, **on_every_row(version, header)}
+
+
+def stored_row(snapshot: Snapshot, version: str, header: Header) -> dict[str, Any]:
+    """A stored version's own row with this header. A later release's spec stays as that release wrote it."""
+    row = own_row(version, header, snapshot.segments(version))
+    return row | {"spec": snapshot.versions[version].spec} if header.unknown_keys else row
+
+
+def on_every_row(version: str, header: Header) -> dict[str, Any]:
+    cut = None if header.cut is None else instants.utc(header.cut)
+    return {"version": version, "cut": cut, "fitted_at": instants.utc(header.fitted_at)}
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)

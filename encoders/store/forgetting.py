@@ -1,100 +1,111 @@
 """Removing values from every version of a stored rate table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from outfold.core import keys
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.serving.header import Header
-from outfold.spark.engine.columns import one_of, stacked
-from outfold.spark.serving import conforming, stored_rows
-from outfold.spec import Tier
-from outfold.storage.location import Location
-from outfold.store import commits, rewrites
-from outfold.store.rewrites import Rewrite
-from outfold.store.snapshot import Snapshot
+from outfold.storage.tables import Table, any_of
+from outfold.store import commits, evidence
+from outfold.store.columns import Part
+from outfold.store.commits import Rewrite
+from outfold.store.snapshot import STATE, Snapshot
+
+Texts = Mapping[str, Sequence[str | None]]  # by column
+# The kinds of row that can hold a value, in any format.
+_HOLDING = "kind IN ('level', 'state', 'span', 'row', 'segment')"
 
 
-def forget(spark: SparkSession, location: Location, levels: Mapping[str, Any]) -> int:
-    """Returns the number of rows removed."""
+def forget(table: Table, levels: Mapping[str, Any]) -> int:
+    """Returns the number of rows that held a value."""
     if not isinstance(levels, Mapping):
         raise OutfoldError(f"`levels` is a {type(levels).__name__}. Map each column to its values: {{'shop': ['a']}}.")
-    values = {column: _as_list(each) for column, each in levels.items()}
-    removed = 0
+    values = {column: _as_list(given) for column, given in levels.items()}
+    held: dict[str, int] = {}  # by version or segment
 
-    def draw_up(seen: Snapshot) -> Rewrite | None:
-        nonlocal removed
-        matches = _holds(seen, values)
-        levels = stored_rows.conformed(seen.table.where(F.col("kind") == "level"))
-        holding = stacked([levels, seen.entries(*seen.versions)]).where(matches)
-        parts = holding.groupBy("version", "segment").count().collect()
-        removed = sum(part["count"] for part in parts)
-        if not removed:
-            return None
+    def draw_up(snapshot: Snapshot) -> list[Rewrite]:
+        nonlocal held
+        in_levels, in_ids = [], []
+        for versions in _group_alike(snapshot, values):
+            header = snapshot.header(versions[-1])
+            texts = _find_spellings(snapshot, versions, values)
+            is_theirs = table.among("version", [*versions, *snapshot.segments_of(versions)])
+            in_levels.append(f"({is_theirs} AND {_level_holds(table, header, texts)})")
+            in_ids.append(f"({is_theirs} AND {_key_holds(table, 'row_id', header.spec.id, texts)})")
+        in_level, in_id = (f"({any_of(tests)} IS TRUE)" for tests in (in_levels, in_ids))
+        held = table.count_by(snapshot.commit, "version", f"{_HOLDING} AND ({in_level} OR {in_id})")
+        if not held:
+            return []
 
-        of_levels = rewrites.of_versions([part.version for part in parts if not part.segment], ["level"])
-        where = f"{of_levels} OR {rewrites.of_segments([part.segment for part in parts if part.segment])}"
-        kept = holding.limit(0) if seen.is_earlier_format else seen.table.where(where).where(~matches)
+        where = snapshot.rows_of(held, "level", STATE)
+        kept = table.select(snapshot.commit, ["*", f"{in_id} AS is_masked"], f"{where} AND NOT {in_level}")
         # Counting it tells every other writer, and any update that was read before it, that the levels have changed.
-        counting = rewrites.pointing_at(spark, seen.resolve(None), seen.forgets + 1)
-        return rewrites.together([Rewrite(where, kept, relies_on=None), counting])
+        counting = commits.pointing_at(snapshot.resolve(None), snapshot.forgetting | {"forgets": snapshot.forgets + 1})
+        return [Rewrite(where, [Part(snapshot.engine.with_masked_ids(kept))], relies_on=None), counting]
 
-    commits.commit(spark, location, draw_up)
-    return removed
+    commits.commit(table, draw_up)
+    return sum(held.values())
 
 
 def _as_list(values: Any) -> list[Any]:
     return [*values] if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-def _holds(seen: Snapshot, values: Mapping[str, list[Any]]) -> Column:
-    """The rows, of any feature, cross or child, whose level holds one of the values in its column. Never null."""
-    seen.resolve(None)
-    headers = {version: seen.header(version) for version in seen.versions}
-    known = sorted(set().union(*(header.plan.level_columns for header in headers.values())))
-    for column in values:
-        if column not in known:
-            raise OutfoldError(f"no feature in {seen.location} holds {column!r}. {suggestion(str(column), known)}")
-
-    # A year of daily versions mostly has one set of features, and so needs one expression.
+def _group_alike(snapshot: Snapshot, columns: Iterable[str]) -> list[list[str]]:
+    """A year of daily versions mostly has one set of features, and so needs one condition."""
+    snapshot.resolve(None)
     alike: dict[object, list[str]] = {}
-    for version, header in headers.items():
+    known: set[str] = set()
+    for version in snapshot.versions:
+        header = snapshot.header(version)
         layout = (
-            tuple(header.plan.tiers),
+            *header.plan.tiers,
             header.spec.features,
-            tuple(header.kinds.items()),
-            tuple(header.edges.items()),
+            header.spec.id,
+            *header.kinds.items(),
+            *header.edges.items(),
         )
         alike.setdefault(layout, []).append(version)
-
-    matches = [F.lit(False)]
-    for versions in alike.values():
-        header = headers[versions[-1]]
-        is_own = F.col("version").isin(*versions)
-        of_versions = is_own | F.col("segment").isin(*seen.segments_of(versions))
-        levels = seen.table.where(is_own & (F.col("kind") == "level"))
-        for column in values.keys() & header.plan.level_columns:
-            texts = _spellings(values[column], column, header, levels)
-            tiers = [tier for tier in header.plan.tiers if column in tier.columns]
-            matches += [of_versions & _in_tier(tier, column, texts) for tier in tiers]
-    return F.coalesce(F.array_contains(F.array(*matches), True), F.lit(False))
+        known.update(header.plan.level_columns, header.spec.id)
+    for column in columns:
+        if column not in known:
+            choices = suggestion(str(column), sorted(known))
+            raise OutfoldError(f"no feature in {snapshot.location} holds {column!r}, nor does an id. {choices}")
+    return [*alike.values()]
 
 
-def _spellings(values: list[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
+def _find_spellings(snapshot: Snapshot, versions: Sequence[str], values: Mapping[str, list[Any]]) -> Texts:
     """Each value's own text, and the one that serving would look up: `True` for a column of 0 and 1, say."""
-    texts = [] if column in header.edges else [keys.text(value) for value in values]
-    with suppress(OutfoldError):  # values that fit no level of these versions may fit those of others
-        texts += conforming.stored_texts(values, column, header, levels)
-    return [*dict.fromkeys(texts)]
+    header = snapshot.header(versions[-1])
+    levels = snapshot.table.select(snapshot.commit, ["feature", "depth", "level"], snapshot.rows_of(versions, "level"))
+    spellings = {}
+    for column in values.keys() & {*header.plan.level_columns, *header.spec.id}:
+        texts = [] if column in header.edges else [*map(keys.text, values[column])]
+        if column in header.plan.level_columns:
+            with suppress(OutfoldError):  # values that fit no level of these versions may fit those of others
+                texts += evidence.stored_texts(values[column], column, header, levels)
+        spellings[column] = texts
+    return spellings
 
 
-def _in_tier(tier: Tier, column: str, texts: list[str | None]) -> Column:
-    of_tier = (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
-    if len(tier.columns) == 1:
-        return of_tier & one_of(F.col("level"), texts)
-    part = F.split_part(F.col("level"), F.lit(keys.SEPARATOR), F.lit(tier.columns.index(column) + 1))
-    return of_tier & part.isin([*map(keys.escaped, texts)])
+def _level_holds(table: Table, header: Header, texts: Texts) -> str:
+    """SQL for the rows, of any feature, cross or child, whose level holds one of the texts in its column."""
+    tests = []
+    for tier in header.plan.tiers:
+        if texts.keys() & {*tier.columns}:
+            of_tier = f"feature = {table.text(tier.feature)} AND depth = {tier.depth}"
+            tests.append(f"({of_tier} AND {_key_holds(table, 'level', tier.columns, texts)})")
+    return any_of(tests)
+
+
+def _key_holds(table: Table, key: str, columns: Sequence[str], texts: Texts) -> str:
+    """SQL for whether the `key` that is made of these columns holds one of the texts in its column."""
+    if len(columns) == 1:
+        return table.among(key, texts.get(columns[0], ()))
+    tests = []
+    for place, column in enumerate(columns, start=1):
+        part = f"split_part({key}, '{keys.SEPARATOR}', {place})"
+        tests.append(table.among(part, map(keys.escaped, texts.get(column, ()))))
+    return any_of(tests)

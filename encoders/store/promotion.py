@@ -1,80 +1,93 @@
-"""Making a version current, and the timeline: the versions that stand for a stretch of the past.
+"""Which versions a table keeps and serves: the current one, the timeline, and pruning.
 
-A version enters the timeline when it is promoted or is admitted as a backfill, and leaves it when it is rolled back.
+The timeline holds the versions that stand for a stretch of the past. A version enters it when it is promoted or is
+admitted as a backfill, and leaves it when it is rolled back.
 """
 
 from collections.abc import Sequence
 
-from pyspark.sql import SparkSession
-
 from outfold.core.errors import OutfoldError
 from outfold.serving.header import Header
-from outfold.storage.location import Location
-from outfold.store import commits, rewrites, slips
-from outfold.store.rewrites import Rewrite
+from outfold.storage.tables import Table
+from outfold.store import commits, slips
+from outfold.store.commits import Rewrite
 from outfold.store.snapshot import BACKFILL, PROMOTED, Snapshot
 
 _FORCE = "If you mean it, pass `force` (--force)."
 
 
-def promote(
-    spark: SparkSession, location: Location, version: str, force: bool, ancestors: Sequence[Header] = ()
-) -> str | None:
+def promote(table: Table, version: str, force: bool, ancestors: Sequence[Header] = ()) -> str | None:
     """Returns the version that was current before."""
 
-    def draw_up(seen: Snapshot) -> Rewrite | None:
-        if seen.resolve(version) == seen.current:
-            return None
-        if not force:
-            refuse_promotion(seen, version, seen.header(version), ancestors)
-        return promoting(spark, seen, version, seen.header(version))
+    def draw_up(snapshot: Snapshot) -> list[Rewrite]:
+        if snapshot.resolve(version) == snapshot.current:
+            return []
+        return promoting(snapshot, version, snapshot.header(version), force, ancestors)
 
-    return commits.commit(spark, location, draw_up).current
+    return commits.commit(table, draw_up).current
 
 
-def admit(spark: SparkSession, location: Location, version: str, force: bool) -> str | None:
+def admit(table: Table, version: str, force: bool) -> str | None:
     """Put a version on the timeline without serving it. Returns the current version."""
 
-    def draw_up(seen: Snapshot) -> Rewrite | None:
-        if seen.resolve(version) in seen.timeline:
-            return None
-        if not force:
-            refuse_backfill(seen, version, seen.header(version))
-        return rewrites.on_timeline(spark, {version: BACKFILL})
+    def draw_up(snapshot: Snapshot) -> list[Rewrite]:
+        if snapshot.resolve(version) in snapshot.timeline:
+            return []
+        return admitting(snapshot, version, snapshot.header(version), force)
 
-    return commits.commit(spark, location, draw_up).current
+    return commits.commit(table, draw_up).current
 
 
-def promoting(spark: SparkSession, seen: Snapshot, version: str, header: Header) -> Rewrite:
-    """The promoted versions that start after this one are thereby rolled back."""
+def prune(table: Table, keep: int, spare: Sequence[str]) -> list[str]:
+    """Returns the versions that were removed, newest first."""
+    if not isinstance(keep, int) or keep < 0:
+        raise OutfoldError(f"`keep` is {keep!r}. Use a count of 0 or more.")
+
+    def unwanted(snapshot: Snapshot) -> list[str]:
+        spared = {snapshot.resolve(name) for name in (None, *spare)}
+        older = [*reversed(snapshot.versions)][keep:]
+        return [name for name in older if name not in spared]
+
+    def draw_up(snapshot: Snapshot) -> list[Rewrite]:
+        names = unwanted(snapshot)
+        if not names:
+            return []
+        # Of two prunes at once, each could otherwise leave a segment to a version that the other removes.
+        removal = commits.removing(snapshot, names)._replace(relies_on=None)
+        return [removal, commits.on_timeline(snapshot, {}, leaving=names)]
+
+    return unwanted(commits.commit(table, draw_up))
+
+
+def promoting(
+    snapshot: Snapshot, version: str, header: Header, force: bool, ancestors: Sequence[Header]
+) -> list[Rewrite]:
+    """The promoted versions that start after this one are thereby rolled back. It was updated from the `ancestors`."""
+    if not force and (slip := _find_slip(snapshot, version, header, ancestors)):
+        in_place = "" if snapshot.current is None else f" in place of {snapshot.current!r}"
+        raise OutfoldError(
+            f"version {version!r} cannot become current{in_place} in {snapshot.location}: {slip} {_FORCE}"
+        )
     rolled_back = []
-    for name, how in seen.timeline.items():
-        if how == PROMOTED and name != version and seen.header(name).starts_after(header):
+    for name, how in snapshot.timeline.items():
+        if how == PROMOTED and name != version and snapshot.header(name).starts_after(header):
             rolled_back.append(name)
-    pointer = rewrites.pointing_at(spark, version, seen.forgets)
-    return rewrites.together([pointer, rewrites.on_timeline(spark, {version: PROMOTED}, rolled_back)])
+    pointer = commits.pointing_at(version, snapshot.forgetting)
+    return [pointer, commits.on_timeline(snapshot, {version: PROMOTED}, rolled_back)]
 
 
-def refuse_promotion(seen: Snapshot, version: str, header: Header, ancestors: Sequence[Header]) -> None:
-    """`ancestors` are the rates that it was updated from."""
-    slip = _find_slip(seen, version, header, ancestors)
-    if slip:
-        in_place = "" if seen.current is None else f" in place of {seen.current!r}"
-        raise OutfoldError(f"version {version!r} cannot become current{in_place} in {seen.location}: {slip} {_FORCE}")
+def admitting(snapshot: Snapshot, version: str, header: Header, force: bool) -> list[Rewrite]:
+    if not force and (slip := slips.other_target(header, snapshot.header(snapshot.resolve(None)))):
+        raise OutfoldError(f"version {version!r} cannot be a backfill in {snapshot.location}: {slip} {_FORCE}")
+    return [commits.on_timeline(snapshot, {version: BACKFILL})]
 
 
-def refuse_backfill(seen: Snapshot, version: str, header: Header) -> None:
-    slip = slips.other_target(header, seen.header(seen.resolve(None)))
-    if slip:
-        raise OutfoldError(f"version {version!r} cannot be a backfill in {seen.location}: {slip} {_FORCE}")
-
-
-def _find_slip(seen: Snapshot, version: str, header: Header, ancestors: Sequence[Header]) -> str | None:
-    if seen.current is None:
+def _find_slip(snapshot: Snapshot, version: str, header: Header, ancestors: Sequence[Header]) -> str | None:
+    if snapshot.current is None:
         return slips.no_levels(header, None)
-    current = seen.header(seen.current)
+    current = snapshot.header(snapshot.current)
     slip = slips.other_target(header, current) or slips.no_levels(header, current) or slips.wrong_year(header, current)
-    if slip or seen.current == version:  # whoever overwrites the current version means to drop what it held
+    if slip or snapshot.current == version:  # whoever overwrites the current version means to drop what it held
         return slip
-    fits = {seen.header(name).fitted_at for name in seen.versions} if ancestors else ()
+    fits = {snapshot.header(name).fitted_at for name in snapshot.versions} if ancestors else ()
     return slips.lost_batch(header, current) or slips.stale_base(header, ancestors, current, fits)

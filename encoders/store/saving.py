@@ -1,27 +1,29 @@
-"""Adding a version to the rate table."""
+"""Adding a version to the rate table.
+
+Its state lies in *segments*, which versions share. A fit writes one with its whole state. An update writes one with its
+batch alone, and lists it after those of its base. A segment never changes but by `forget`, and is removed with the
+last version that lists it.
+"""
 
 import math
+import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from operator import or_
-
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from dataclasses import dataclass, field
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.serving.entries import SAMPLE, why_unmergeable
 from outfold.serving.header import Header
-from outfold.serving.levels import KEY, SUMS
-from outfold.spark.engine.columns import stacked
-from outfold.spark.engine.differences import has_rows
-from outfold.spark.rates.rates import Base
-from outfold.storage.location import Location
-from outfold.store import commits, promotion, rewrites
-from outfold.store.drafts import Draft
-from outfold.store.rewrites import Rewrite
-from outfold.store.snapshot import BACKFILL, Snapshot
+from outfold.serving.lineage import Base
+from outfold.storage.tables import Table
+from outfold.store import columns, commits, promotion
+from outfold.store.columns import Part, as_table
+from outfold.store.commits import Rewrite
+from outfold.store.snapshot import STATE, Snapshot
+from outfold.store.stored_version import AnyRates
 
+# An update reads all of its base's segments. Past this many it writes one anew, without what has expired or merged.
+MOST_SEGMENTS = 60
 _ROUNDING = 1e-9
 
 
@@ -39,122 +41,143 @@ def goes_live_by_default(header: Header, version: str | None) -> bool:
 class Saving:
     """One version on its way into a table, with what the caller allows."""
 
-    location: Location
-    draft: Draft
+    table: Table
+    version: str
+    rates: AnyRates
     overwrite: bool
     promote: bool
     backfill: bool
     force: bool
+    _segment: str = field(default_factory=lambda: f"segment-{uuid.uuid4().hex}")
 
-    def save(self) -> bool:
-        """Store the version in one commit. Returns whether it is now current."""
-        return self._will_be_current(commits.commit(self._spark, self.location, self._draw_up))
+    def save(self) -> Snapshot:
+        """Store the version in one commit. Returns the table as it was before."""
+        return commits.commit(self.table, self._draw_up)
 
-    def save_around(self, step: Callable[[str], None]) -> bool:
+    def save_around(self, step: Callable[[str], None]) -> Snapshot:
         """The same, with a `step` that must succeed before anything that is served or stored is replaced.
 
         Delta commits one table at a time. A new version is stored first, so that what the step writes never names
         a version that does not exist. One that exists is overwritten last.
         """
 
-        def add_if_new(seen: Snapshot) -> Rewrite | None:
-            rewrite = self._draw_up(seen)  # whatever will be refused is refused before the step
-            if seen.current is None:
-                return rewrite
-            return None if self._version in seen.versions else self.draft.rewrite(seen)
+        def add_if_new(snapshot: Snapshot) -> list[Rewrite]:
+            rewrites = self._draw_up(snapshot)  # whatever will be refused is refused before the step
+            if snapshot.current is None:
+                return rewrites
+            return [] if self.version in snapshot.versions else self._storing(snapshot)
 
-        seen = commits.commit(self._spark, self.location, add_if_new)
-        step(self._version)
-        if self._version in seen.versions:
+        before = commits.commit(self.table, add_if_new)
+        step(self.version)
+        if self.version in before.versions:
             return self.save()
-        if seen.current is not None and self.promote:
-            promotion.promote(self._spark, self.location, self._version, self.force, self._ancestors)
-        elif seen.current is not None and self.backfill:
-            promotion.admit(self._spark, self.location, self._version, self.force)
-        return self._will_be_current(seen)
+        if before.current is not None and self.promote:
+            promotion.promote(self.table, self.version, self.force, self._ancestors)
+        elif before.current is not None and self.backfill:
+            promotion.admit(self.table, self.version, self.force)
+        return before
 
-    @property
-    def _version(self) -> str:
-        return self.draft.version
-
-    @property
-    def _spark(self) -> SparkSession:
-        return self.draft.rates.spark
+    def will_be_current(self, before: Snapshot) -> bool:
+        return self.promote or before.current in (None, self.version)
 
     @property
     def _ancestors(self) -> Sequence[Header]:
-        rates = self.draft.rates
-        return rates.ancestors if rates.version is None else ()
+        return self.rates.ancestors if self.rates.version is None else ()
 
-    def _will_be_current(self, seen: Snapshot) -> bool:
-        return self.promote or seen.current in (None, self._version)
+    def _draw_up(self, snapshot: Snapshot) -> list[Rewrite]:
+        if self.version in snapshot.versions and self._matches_stored(snapshot):
+            return self._going_live(snapshot, is_stored=True)
+        self._refuse_to_store(snapshot)
+        return [*self._going_live(snapshot, is_stored=False), *self._storing(snapshot)]
 
-    def _draw_up(self, seen: Snapshot) -> Rewrite | None:
-        is_stored = self._version in seen.versions and self._matches_stored(seen)
-        parts = [] if is_stored else [self._storing(seen)]
-        if going_live := self._going_live(seen, is_stored):
-            parts.append(going_live)
-        return rewrites.together(parts) if parts else None
-
-    def _storing(self, seen: Snapshot) -> Rewrite:
-        base = self.draft.rates.base
-        if base and base.forgets < seen.forgets and self._is_home_of(base, seen):
+    def _refuse_to_store(self, snapshot: Snapshot) -> None:
+        base, location = self.rates.base, self.table.location
+        if base and base.forgets < snapshot.forgets and _is_home_of(base, snapshot):
             raise OutfoldError(
-                f"levels have been forgotten in {self.location} since these rates were read from it, and saving "
+                f"levels have been forgotten in {location} since these rates were read from it, and saving "
                 "them would bring those back. Load the rates again, and repeat the update."
             )
-        if self._version in seen.versions and not self.overwrite:
+        if self.version in snapshot.versions and not self.overwrite:
             raise OutfoldError(
-                f"version {self._version!r} in {self.location} holds other rates, and a version does not change. "
+                f"version {self.version!r} in {location} holds other rates, and a version does not change. "
                 "Save under a new name, or pass `overwrite`."
             )
-        return self.draft.rewrite(seen)
 
-    def _is_home_of(self, base: Base, seen: Snapshot) -> bool:
-        """One table can go by a path and by a name, so its segments tell it too."""
-        return base.location == str(self.location) or not seen.segments_of(seen.versions).isdisjoint(base.segments)
-
-    def _going_live(self, seen: Snapshot, is_stored: bool) -> Rewrite | None:
+    def _going_live(self, snapshot: Snapshot, is_stored: bool) -> list[Rewrite]:
         """What happens to the current version and the timeline."""
-        version, header = self._version, self.draft.rates.header
-        if self._will_be_current(seen):
-            if is_stored and seen.current == version:
-                return None
-            if not self.force:
-                promotion.refuse_promotion(seen, version, header, self._ancestors)
-            return promotion.promoting(self._spark, seen, version, header)
-        if is_stored and version in seen.timeline:
-            return None
+        version, header = self.version, self.rates.header
+        if self.will_be_current(snapshot):
+            if is_stored and snapshot.current == version:
+                return []
+            return promotion.promoting(snapshot, version, header, self.force, self._ancestors)
+        if is_stored and version in snapshot.timeline:
+            return []
         if self.backfill:
-            if not self.force:
-                promotion.refuse_backfill(seen, version, header)
-            return rewrites.on_timeline(self._spark, {version: BACKFILL})
-        if version in seen.timeline:  # these rates never went live, whatever the ones that they overwrite did
-            return rewrites.on_timeline(self._spark, {}, leaving=[version])
+            return promotion.admitting(snapshot, version, header, self.force)
+        if version in snapshot.timeline:  # these rates never went live, whatever the ones that they overwrite did
+            return [commits.on_timeline(snapshot, {}, leaving=[version])]
+        return []
+
+    def _storing(self, snapshot: Snapshot) -> list[Rewrite]:
+        """It replaces any version of this name, with the segments that only that version listed."""
+        header, base = self.rates.header, self.rates.base
+        sharer = self._find_sharer(snapshot)
+        shared = base.segments if base and sharer else ()
+        own_rows = [commits.own_row(self.version, header, [*shared, self._segment]), *columns.bin_rows(header)]
+        parts = [
+            Part(as_table(own_rows), commits.on_every_row(self.version, header)),
+            *self._sums(),
+            *self._segment_parts(is_whole=not shared),
+        ]
+        adding = Rewrite(snapshot.rows_of([self._segment], STATE), parts, [sharer or self.version])
+        return [commits.removing(snapshot, [self.version], spared=shared), adding]
+
+    def _find_sharer(self, snapshot: Snapshot) -> str | None:
+        """A stored version that lists all the segments that these rates build on."""
+        base = self.rates.base
+        if base is None or len(base.segments) >= MOST_SEGMENTS:
+            return None
+        for version in reversed(snapshot.versions):
+            if {*base.segments} <= {*snapshot.segments(version)}:
+                return version
         return None
 
-    def _matches_stored(self, seen: Snapshot) -> bool:
+    def _sums(self) -> list[Part]:
+        """The priors and the levels."""
+        named = commits.on_every_row(self.version, self.rates.header)
+        priors = as_table(columns.priors(self.rates.header))
+        return [Part(priors, named), Part(self.rates.levels, named | {"kind": "level"})]
+
+    def _segment_parts(self, is_whole: bool) -> list[Part]:
+        rates, header = self.rates, self.rates.header
+        samples = {name: facts.sample for name, facts in header.sources.items()}
+        if rates.base and not is_whole:
+            for name, facts in rates.base.header.sources.items():
+                stored = {*facts.sample}
+                samples[name] = tuple(pair for pair in samples[name] if pair not in stored)
+
+        entries = [as_table([{"entry": SAMPLE, "details": commits.compact_json(samples)}])]
+        if not why_unmergeable(header.plan):
+            state = rates.read_state() if is_whole else rates.added
+            entries += state.entries(header.cut) if state else []
+        # A segment belongs to no one version, so it is a partition under its own name.
+        named = {"kind": STATE, "version": self._segment, "segment": self._segment}
+        return [Part(rows, named) for rows in entries]
+
+    def _matches_stored(self, snapshot: Snapshot) -> bool:
         """Sums of floats differ in their last digits from run to run, and that is no change."""
-        new, old = self.draft.rates.header, seen.header(self._version)
+        new, old = self.rates.header, snapshot.header(self.version)
         if (old.spec, old.cut, old.known_labels, old.edges) != (new.spec, new.cut, new.known_labels, new.edges):
             return False
         if not all(math.isclose(old.m[feature], m, rel_tol=_ROUNDING) for feature, m in new.m.items()):
             return False
         # Rows that do not count yet leave no trace in the levels, so the batches behind them are compared.
-        if new.cut is not None and any(old.of(each).batches != new.of(each).batches for each in new.plan.sources):
+        if new.cut is not None and any(old.of(source).batches != new.of(source).batches for source in new.plan.sources):
             return False
-        drafted = self.draft.served_rows().where(F.col("kind").isin("prior", "level"))
-        return _compare_sums(seen.part(self._version, "prior", "level"), drafted)
+        drafted = snapshot.engine.stacked_parts(self.table, self._sums())
+        return snapshot.engine.compare_sums(snapshot.part(self.version, "prior", "level"), drafted, _ROUNDING)
 
 
-def _compare_sums(one: DataFrame, other: DataFrame) -> bool:
-    """Whether the two hold the same rows with the same sums, but for rounding."""
-    both = stacked([one.withColumn("sign", F.lit(1)), other.withColumn("sign", F.lit(-1))])
-    scale = {name: F.max(F.abs(name)) for name in SUMS}
-    # Positive and negative targets cancel in `sum`, whose rounding is still that of its terms.
-    scale["sum"] = F.max(F.abs("sum") + F.sqrt(F.col("squares") * F.col("n")))
-    differs = []
-    for name in SUMS:
-        difference = F.sum(F.col("sign") * F.col(name))
-        differs.append(F.abs(difference) > _ROUNDING * scale[name])
-    return not has_rows(both.groupBy("kind", *KEY).agg(reduce(or_, differs).alias("differs")).where("differs"))
+def _is_home_of(base: Base, snapshot: Snapshot) -> bool:
+    """One table can go by a path and by a name, so its segments tell it too."""
+    return base.location == str(snapshot.location) or bool(snapshot.segments_of(snapshot.versions) & {*base.segments})

@@ -4,23 +4,26 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple
 
-from pyspark.sql import DataFrame, Row, SparkSession
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.formats import headers as earlier_headers
 from outfold.formats import state_rows as earlier_state
-from outfold.serving.header import FORMAT, Header, refuse_newer
-from outfold.spark.serving import stored_rows
+from outfold.guards.local_fingerprint import Sample
+from outfold.serving.header import FORMAT, Header, merged_sample, refuse_newer
 from outfold.storage.location import Location
+from outfold.storage.tables import Frame, Table, quoted
 from outfold.store import slips
+from outfold.store.columns import SERVED, Part, is_rate_table
 
 STATE = "state"  # the kind of the rows that only `update` reads
 CATALOGUE = ("version", "current", "live")  # the kinds of row that say which versions there are
 PROMOTED, BACKFILL = "promoted", "backfill"  # how a version entered the timeline
-_MOST_VERSIONS = 100_000
+_OF_CATALOGUE = ("format", "version", "kind", "fitted_at", "spec", "details")
+_SERVED = [*map(quoted, SERVED.names)]
 
 
 class VersionText(NamedTuple):
@@ -32,68 +35,74 @@ class VersionText(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    location: Location
+    table: Table
     commit: int | None = None  # None where there is no table yet
-    rows: DataFrame | None = None
-    catalogue: tuple[Row, ...] = ()
+    catalogue: tuple[dict[str, Any], ...] = ()
     _headers: dict[str, Header] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, spark: SparkSession, location: Location) -> "Snapshot":
-        commit = location.commit(spark)
-        if commit is None:
-            return cls(location)
-        rows = location.read(spark, versionAsOf=commit)
-        other_table = f"{location} is a Delta table, but not a rate table. Check the location."
-        if not {"format", "version", "kind"} <= {*rows.columns}:
-            raise OutfoldError(other_table)
+    def read(cls, table: Table) -> "Snapshot":
+        return cls.as_of(table, table.commit())
 
-        wanted = [
-            name for name in ("format", "version", "kind", "fitted_at", "spec", "details") if name in rows.columns
-        ]
-        catalogue = rows.where(F.col("kind").isin(*CATALOGUE)).select(*wanted).limit(2 * _MOST_VERSIONS).collect()
-        refuse_newer(max((row.format for row in catalogue), default=None), location)
-        if not is_rate_table(rows.columns):
-            raise OutfoldError(other_table)
-        return cls(location, commit, rows, tuple(catalogue))
+    @classmethod
+    def as_of(cls, table: Table, commit: int | None) -> "Snapshot":
+        """With one query, which is for the rows that say which versions there are."""
+        if commit is None:
+            return cls(table)
+        columns, catalogue = table.columns(commit), []
+        if {"format", "version", "kind"} <= {*columns}:
+            wanted = [name for name in _OF_CATALOGUE if name in columns]
+            catalogue = table.collect(commit, wanted, table.among("kind", CATALOGUE)).to_pylist()
+        refuse_newer(max((row["format"] for row in catalogue), default=None), table.location)
+        if not is_rate_table(columns):
+            raise OutfoldError(f"{table.location} is a Delta table, but not a rate table. Check the location.")
+        return cls(table, commit, tuple(catalogue))
 
     @property
-    def table(self) -> DataFrame:
-        if self.rows is None:
-            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
-        return self.rows
+    def location(self) -> Location:
+        return self.table.location
+
+    @property
+    def engine(self) -> Any:
+        return stored_rows(self.table.is_in_process)
 
     @property
     def is_earlier_format(self) -> bool:
-        return any(row.format < FORMAT for row in self.catalogue)
+        return any(row["format"] < FORMAT for row in self.catalogue)
 
     @cached_property
     def versions(self) -> dict[str, VersionText]:
         """Oldest first."""
-        rows = sorted(self._of_kind("version"), key=lambda row: row.fitted_at)
-        return {row.version: VersionText(row.spec, row.details) for row in rows}
+        rows = sorted(self._of_kind("version"), key=lambda row: row["fitted_at"])
+        return {row["version"]: VersionText(row["spec"], row["details"]) for row in rows}
 
     @cached_property
     def current(self) -> str | None:
-        return next((row.version for row in self._of_kind("current")), None)
+        return next((row["version"] for row in self._of_kind("current")), None)
 
     @cached_property
+    def forgetting(self) -> dict[str, Any]:
+        """What `forget` has noted beside the current version's name."""
+        pointers = self._of_kind("current")
+        return {"forgets": 0} | json.loads((pointers and pointers[0]["details"]) or "{}")
+
+    @property
     def forgets(self) -> int:
         """How often levels have been forgotten."""
-        pointers = [json.loads(row.details or "{}") for row in self._of_kind("current")]
-        return pointers[0].get("forgets", 0) if pointers else 0
+        return self.forgetting["forgets"]
 
     @cached_property
     def timeline(self) -> dict[str, str]:
         """The versions that stand for a stretch of time, oldest first, with how each entered."""
         if self.is_earlier_format:
             return self._infer_timeline()
-        entered = {row.version: row.details for row in self._of_kind("live")}
+        entered = {row["version"]: row["details"] for row in self._of_kind("live")}
         return {name: entered[name] for name in self.versions if name in entered}
 
     def resolve(self, version: str | None) -> str:
         """The name of an existing version: by default the current one."""
-        _ = self.table
+        if self.commit is None:
+            raise OutfoldError(f"there is no rate table at {self.location}. Check the location, or fit first.")
         name = self.current if version is None else version
         if name is None or name not in self.versions:
             newest = listed(reversed(self.versions))
@@ -106,6 +115,21 @@ class Snapshot:
             header = Header.read(json.loads(self.versions[version].spec), self._details(version))
             self._headers[version] = header.with_samples({})
         return self._headers[version]
+
+    def read_samples(self, version: str) -> dict[str, Sample]:
+        """By the source's name."""
+        segments = self.segments(version)
+        if self.is_earlier_format:
+            by_segment = earlier_state.read_samples(self.table, self.commit, self._earlier([version]))
+        else:
+            where = f"{self.rows_of(segments, STATE)} AND entry = 'sample'"
+            rows = self.table.collect(self.commit, ["segment", "details"], where).to_pylist()
+            by_segment = {row["segment"]: json.loads(row["details"]) for row in rows}
+        samples: dict[str, Sample] = {}
+        for segment in segments:
+            for source, pairs in by_segment.get(segment, {}).items():
+                samples[source] = merged_sample(samples.get(source, ()), tuple(map(tuple, pairs)))
+        return samples
 
     def segments(self, version: str) -> tuple[str, ...]:
         """Those that hold its state, oldest first."""
@@ -124,24 +148,36 @@ class Snapshot:
             return set()
         return self.segments_of(gone) - self.segments_of(self.versions.keys() - gone)
 
-    def part(self, version: str, *kinds: str) -> DataFrame:
-        is_wanted = (F.col("version") == version) & F.col("kind").isin(*kinds)
-        return self.table.where(is_wanted).select(*stored_rows.SERVED.names)
+    def rows_of(self, names: Iterable[str], *kinds: str) -> str:
+        """SQL, on the partitions alone, for some kinds of row of some versions or segments."""
+        return f"({self.table.among('version', names)} AND {self.table.among('kind', kinds)})"
 
-    def entries(self, *versions: str) -> DataFrame:
+    def part(self, version: str, *kinds: str) -> Frame:
+        return self.table.select(self.commit, _SERVED, self.rows_of([version], *kinds))
+
+    def batches(self, version: str, *kinds: str) -> pa.RecordBatchReader:
+        """The same rows in this process, a few at a time."""
+        return self.table.batches(self.commit, _SERVED, self.rows_of([version], *kinds))
+
+    def count_levels(self) -> dict[str, int]:
+        """The rows of each version that has any."""
+        return self.table.count_by(self.commit, "version", "kind = 'level'")
+
+    def entries(self, *versions: str) -> Frame:
         """The state of these versions."""
         if not self.is_earlier_format:
-            return self.table.where((F.col("kind") == STATE) & F.col("version").isin(*self.segments_of(versions)))
-        earlier = []
-        for name in versions:
-            earlier.append(earlier_state.EarlierVersion(name, self._details(name), self.header(name).plan))
-        return as_state(earlier_state.entries(self.table, earlier))
+            return self.table.select(self.commit, where=self.rows_of(self.segments_of(versions), STATE))
+        parts = earlier_state.entries(self.table, self.commit, self._earlier(versions))
+        return self.engine.stacked_parts(self.table, [Part(rows, {"kind": STATE}) for rows in parts])
 
-    def _of_kind(self, kind: str) -> list[Row]:
-        return [row for row in self.catalogue if row.kind == kind]
+    def _of_kind(self, kind: str) -> list[dict[str, Any]]:
+        return [row for row in self.catalogue if row["kind"] == kind]
 
     def _details(self, version: str) -> dict[str, Any]:
         return json.loads(self.versions[version].details)
+
+    def _earlier(self, versions: Iterable[str]) -> list[earlier_state.EarlierVersion]:
+        return [earlier_state.EarlierVersion(name, self._details(name), self.header(name).plan) for name in versions]
 
     def _infer_timeline(self) -> dict[str, str]:
         """Earlier formats recorded no promotions. Whatever can have been served, or was saved for a cut, is kept."""
@@ -157,10 +193,6 @@ class Snapshot:
         return timeline
 
 
-def as_state(entries: DataFrame) -> DataFrame:
-    """In the table's columns. A segment belongs to no one version, so it is a partition under its own name."""
-    return stored_rows.conformed(entries.withColumn("version", F.col("segment")), kind=STATE)
-
-
-def is_rate_table(columns: list[str]) -> bool:
-    return columns[: len(stored_rows.SERVED)] == stored_rows.SERVED.names
+def stored_rows(in_process: bool) -> Any:
+    """An engine's module for the store's work that is as large as the levels. Spark's needs pyspark."""
+    return import_module("outfold.local.stored_rows" if in_process else "outfold.spark.serving.stored_rows")
