@@ -146,7 +146,7 @@ def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Ite
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A small table that the driver holds, as a frame that needs no Python on the executors."""
-    if SPEAKS_ARROW:
+    if SPEAKS_ARROW and len(table):  # Connect takes no empty one
         return spark.createDataFrame(table)
     rows = json.dumps(table.to_pylist(), default=lambda instant: instant.isoformat())
     parsed = F.from_json(F.lit(rows), T.ArrayType(from_arrow_schema(table.schema)), {"mode": "FAILFAST"})
