@@ -71,8 +71,8 @@ class Rows:
         return hashes
 
 
-def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Rows:
-    """`outer` names a column of outer folds."""
+def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None, edges: bins.Edges | None = None) -> Rows:
+    """`outer` names a column of outer folds. `edges` stand in for those that these rows would give."""
     count = table.num_rows
     pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
     columns = {
@@ -91,9 +91,10 @@ def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None) -> Row
         if not labels[source].weight.any():
             raise OutfoldError(refusals.no_label(source))
 
-    edges = {}
+    edges = dict(edges or {})
     for name, binning in plan.bins.items():
-        edges[name] = quantile_edges(numbers[name], binning) if isinstance(binning, int) else binning
+        if name not in edges:
+            edges[name] = quantile_edges(numbers[name], binning) if isinstance(binning, int) else binning
     levels = _find_levels(plan, columns, pieces, numbers, edges, count)
     entities = columns[plan.spec.entity].coded() if plan.spec.entity else None
     return Rows(plan, count, table, columns, labels, positions, levels, entities, edges)

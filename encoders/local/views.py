@@ -119,7 +119,7 @@ def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noi
             for column in columns:
                 _, aggregate, output, class_index, _ = column
                 formula = rows.labels[aggregate.source].formula
-                jitter = None if noisy_rows is None else _jitter(rows, column, noisy_rows, has_noise)
+                jitter = None if noisy_rows is None else jitter_of(rows, column, noisy_rows, has_noise)
                 values[column] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
         return values
 
@@ -137,7 +137,7 @@ def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noi
     return look_up
 
 
-def _jitter(rows: Rows, column: OutputColumn, index: Cases, has_noise: np.ndarray | bool) -> np.ndarray | None:
+def jitter_of(rows: Rows, column: OutputColumn, index: Cases, has_noise: np.ndarray | bool) -> np.ndarray | None:
     """A normal value that depends on the id alone, by the Box-Muller transform."""
     if not OUTPUTS[column.output].from_te:
         return None
