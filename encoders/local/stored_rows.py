@@ -1,6 +1,5 @@
 """The store's work that is as large as the levels, on Arrow. `spark/serving/stored_rows.py` has the same names."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from outfold.core import keys
+from outfold.core import keys, masking
 from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.serving.levels import KEY, SUMS
@@ -46,9 +45,17 @@ def compare_sums(one: pa.Table, other: pa.Table, rounding: float) -> bool:
 def with_masked_ids(rows: pa.Table) -> pa.Table:
     """Where `is_masked`, the `row_id` gives way to its digest."""
     row_ids, is_masked = (rows[name].combine_chunks() for name in ("row_id", "is_masked"))
-    digests = [hashlib.sha256(row_id.encode()).hexdigest() for row_id in row_ids.filter(is_masked).to_pylist()]
+    digests = map(masking.digest, row_ids.filter(is_masked).to_pylist())
     masked = pc.replace_with_mask(row_ids, is_masked, pa.array(digests, pa.string()))
     return rows.drop_columns("row_id").append_column("row_id", masked)
+
+
+def stored_ids(row_ids: pa.Array, header: Header) -> pa.Array:
+    """The ids under which the version holds a batch's rows."""
+    if not header.masked:
+        return row_ids
+    masked = {*header.masked}
+    return pa.array([masking.stored_id(row_id, header.spec.id, masked) for row_id in row_ids.to_pylist()], pa.string())
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Header:
     latest: int | None = None  # with a cut: the latest time of any row
     files: Files = ()
     has_every_id: bool = True  # in its state. Formats 1 and 2 kept only a sample
+    masked: tuple[str, ...] = ()  # the digests of the values that `forget` has taken out of its stored ids
     unknown_keys: tuple[str, ...] = ()  # of the stored spec, which `spec` therefore lacks
 
     @staticmethod

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from outfold.core import keys
+from outfold.core import keys, masking
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.serving.header import Header
 from outfold.storage.tables import Table, any_of
 from outfold.store import commits, evidence
-from outfold.store.columns import Part
+from outfold.store.columns import Part, as_table
 from outfold.store.commits import Rewrite
 from outfold.store.snapshot import STATE, Snapshot
 
@@ -27,13 +28,14 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
 
     def draw_up(snapshot: Snapshot) -> list[Rewrite]:
         nonlocal held
-        in_levels, in_ids = [], []
+        in_levels, in_ids, masked = [], [], {}
         for versions in _group_alike(snapshot, values):
             header = snapshot.header(versions[-1])
             texts = _find_spellings(snapshot, versions, values)
             is_theirs = table.among("version", [*versions, *snapshot.segments_of(versions)])
             in_levels.append(f"({is_theirs} AND {_level_holds(table, header, texts)})")
             in_ids.append(f"({is_theirs} AND {_key_holds(table, 'row_id', header.spec.id, texts)})")
+            masked |= dict.fromkeys(versions, _digests(texts, header.spec.id))
         in_level, in_id = (f"({any_of(tests)} IS TRUE)" for tests in (in_levels, in_ids))
         held = table.count_by(snapshot.commit, "version", f"{_HOLDING} AND ({in_level} OR {in_id})")
         if not held:
@@ -41,12 +43,28 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
 
         where = snapshot.rows_of(held, "level", STATE)
         kept = table.select(snapshot.commit, ["*", f"{in_id} AS is_masked"], f"{where} AND NOT {in_level}")
+        removal = Rewrite(where, [Part(snapshot.engine.with_masked_ids(kept))], relies_on=None)
         # Counting it tells every other writer, and any update that was read before it, that the levels have changed.
         counting = commits.pointing_at(snapshot.resolve(None), snapshot.forgetting | {"forgets": snapshot.forgets + 1})
-        return [Rewrite(where, [Part(snapshot.engine.with_masked_ids(kept))], relies_on=None), counting]
+        return [removal, counting, _noting_masks(snapshot, masked)]
 
     commits.commit(table, draw_up)
     return sum(held.values())
+
+
+def _digests(texts: Texts, columns: Iterable[str]) -> set[str]:
+    return {masking.of_value(column, text) for column in columns for text in texts.get(column, ())}
+
+
+def _noting_masks(snapshot: Snapshot, masked: Mapping[str, set[str]]) -> Rewrite:
+    """A version's header tells an update which of a batch's ids to look up by their digests."""
+    rows = {}
+    for version, digests in masked.items():
+        if digests:
+            header = snapshot.header(version)
+            noted = replace(header, masked=tuple(sorted({*header.masked, *digests})))
+            rows[version] = commits.stored_row(snapshot, version, noted)
+    return Rewrite(snapshot.rows_of(rows, "version"), [Part(as_table([*rows.values()]))], relies_on=None)
 
 
 def _as_list(values: Any) -> list[Any]:

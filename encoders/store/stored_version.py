@@ -1,6 +1,6 @@
 """A version that was loaded, which must stay readable for longer than Delta's time travel lasts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Union
 
 from outfold.local import state as local_state
@@ -56,7 +56,7 @@ class StoredVersion:
 
     def _read_from(self, snapshot: Snapshot) -> AnyRates:
         name, levels = self.name, snapshot.part(self.name, "level")
-        header, segments = self.header, snapshot.segments(name)
+        header, segments = replace(self.header, masked=snapshot.header(name).masked), snapshot.segments(name)
         rates_class: Any = LocalRates
         state_class: Any = local_state.State
         if self.table.is_in_process:

@@ -1,17 +1,17 @@
 """The store's work that is as large as the levels, on Spark. `local/stored_rows.py` has the same names."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 
-from outfold.serving.header import FORMAT
+from outfold.core import keys, masking
+from outfold.serving.header import FORMAT, Header
 from outfold.serving.levels import KEY, SUMS
 from outfold.spark.engine.columns import stacked
 from outfold.spark.engine.differences import from_arrow, has_rows
@@ -71,7 +71,7 @@ def guarded(rows: DataFrame, snapshot: Snapshot, relies_on: Sequence[str] | None
 
     expected = []
     for row in catalogue:
-        digest = hashlib.sha256((row["details"] or "").encode()).hexdigest()
+        digest = masking.digest(row["details"] or "")
         expected.append(f"{row['kind']} {row['version']} {digest}")
     line = F.concat_ws(" ", "kind", "version", F.sha2(F.coalesce("details", F.lit("")), 256))
     now = snapshot.table.select(None).where(watched).agg(F.array_sort(F.collect_list(line)).alias("lines"))
@@ -111,6 +111,23 @@ def compare_sums(one: DataFrame, other: DataFrame, rounding: float) -> bool:
 def with_masked_ids(rows: DataFrame) -> DataFrame:
     """Where `is_masked`, the `row_id` gives way to its digest."""
     return rows.withColumn("row_id", F.when(F.col("is_masked"), F.sha2("row_id", 256)).otherwise(F.col("row_id")))
+
+
+def stored_ids(row_id: Column, header: Header) -> Column:
+    """The id under which the version holds a batch's row."""
+    if not header.masked:
+        return row_id
+    return F.when(holds(row_id, header.spec.id, header.masked), F.sha2(row_id, 256)).otherwise(row_id)
+
+
+def holds(key: Column, columns: Sequence[str], values: Collection[str]) -> Column:
+    """`masking.holds`, as an expression."""
+    parts = F.array(key_columns.escaped(key)) if len(columns) == 1 else F.split(key, r"\|")
+    tests = []
+    for place, column in enumerate(columns):
+        value = F.concat_ws(keys.SEPARATOR, F.lit(keys.escaped(column)), F.get(parts, place))
+        tests.append(F.sha2(value, 256).isin(*values))
+    return reduce(or_, tests)
 
 
 def of_feature(levels: DataFrame, name: str, level_by_depth: dict[int, str | None]) -> DataFrame:
