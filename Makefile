@@ -18,34 +18,34 @@ COMET_SCENARIOS ?= kfold apply as_of
 
 .PHONY: demo demo-spark test test-ci test-wide test-all test-connect test-comet seaweedfs azurite fake-gcs lint docs bench bench-comet
 
-# In an environment of its own, which has Spark's small client in place of Spark.
+# In an environment of its own, which has no Spark.
 demo: build/demo/.installed
 	build/demo/bin/python -m outfold.jobs.flights
 
 demo-spark: $(VENV)/.demo
 	OUTFOLD_ENGINE=spark $(BIN)/python -m outfold.jobs.flights
 
-# tests/selection.py puts each test, on each engine, in one of three tiers: quick, ci and wide.
+# setup.cfg explains the marks.
 test: $(VENV)/.dev
-	OUTFOLD_ENGINE=embedded $(PYTEST) --tier quick
-	@if $(HAS_JAVA); then OUTFOLD_ENGINE=spark $(BIN)/pytest --tier quick; \
+	$(PYTEST) -m 'not (spark or slow or wide)'
+	@if $(HAS_JAVA); then $(BIN)/pytest -m short; \
 	else echo 'Skipped the tests on real Spark, because there is no Java.'; fi
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-ci test-wide: test-%: $(VENV)/.jars seaweedfs azurite
-	OUTFOLD_ENGINE=embedded $(PYTEST) --tier $*
-	OUTFOLD_ENGINE=spark $(PYTEST) --no-loadscope-reorder --tier $*
+test-ci: $(VENV)/.jars seaweedfs azurite
+	$(PYTEST) --no-loadscope-reorder -m '(spark or slow) and not wide' --cov encoders/spark --cov-report term:skip-covered
 
-test-wide: fake-gcs
+test-wide: $(VENV)/.jars seaweedfs azurite fake-gcs
+	$(PYTEST) --no-loadscope-reorder -m wide
 
 test-all: lint docs test test-ci test-wide test-comet
 
 test-comet: build/comet/comet.jar
-	$(COMET_PYTHON) -m pytest -m 'slow or not slow' tests/engine/under_comet.py tests/schemes/test_against_oracle.py \
+	$(COMET_PYTHON) -m pytest -m spark tests/engine/under_comet.py tests/schemes/test_against_oracle.py \
 		tests/schemes/test_cases.py tests/schemes/test_activity.py tests/inputs/test_stability.py tests/inputs/test_folds.py
 
 test-connect: $(VENV)/.jars
-	$(BIN)/python -m tests.deployments.through_connect -n 2 -m 'slow or not slow' --ignore tests/deployments
+	$(BIN)/python -m tests.deployments.through_connect -n 2 -m spark --ignore tests/deployments
 
 # mypy and import-linter cannot follow an editable install that renames folders, so they read the package through two links.
 lint: $(VENV)/.dev

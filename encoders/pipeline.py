@@ -28,6 +28,7 @@ from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.checking import check_columns, refuse_taken_names
 from outfold.spark.inputs.folds import refuse_other_count
 from outfold.spark.rates.fits import fit_frame
+from outfold.spark.serving.applying import failing_on_old_rows
 from outfold.spark.serving.training_copies import Training
 from outfold.spec import Spec
 
@@ -148,14 +149,16 @@ class OutfoldModel(Model, MLReadable, MLWritable):
             return self.rates.apply(dataset, allow_leakage=allow_leakage)
         if same_frame(dataset, training.given):
             return training.leak_free
-        served = self.rates.value.look_up(dataset)
+        rates = self.rates.spark_rates(dataset.sparkSession)
         try:
             identity = training.find_identity(dataset, ids_may_vary=False)
         except Exception:  # its class differs under Connect. The training files may be gone, and serving goes on
             served = self.rates.apply(dataset, allow_leakage=allow_leakage)
             warnings.warn(_NOT_COMPARED, LeakWarning, stacklevel=3)
             return served
-        return served if identity is None else training.restore(dataset, served, identity)
+        if identity is not None:
+            return training.restore(dataset, rates.look_up(dataset), identity)
+        return rates.look_up(dataset if allow_leakage else failing_on_old_rows(dataset, rates.header))
 
     def write(self) -> MLWriter:
         """Spark ML's writer, which `save` uses. The rates become a Delta table in the stage's folder."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame, SparkSession
 
 from outfold.spark.engine.workspace import Workspace
+from outfold.spark.table import SparkTable
 from outfold.storage.files import remove_folder
 from outfold.storage.location import Location, Where
 
@@ -26,8 +27,9 @@ class Scratch:
         place = self._new_place()
         self._stored.append((df.sparkSession, place))
         plain_names = [f"column{index}" for index in range(len(df.columns))]  # Delta refuses some characters
-        place.write(df.toDF(*plain_names).write)
-        return place.read(df.sparkSession).toDF(*df.columns)
+        table = SparkTable(place, df.sparkSession)
+        table.create(df.toDF(*plain_names), {}, [])
+        return table.read().toDF(*df.columns)
 
     def clear(self) -> None:
         while self._stored:

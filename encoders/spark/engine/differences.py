@@ -24,6 +24,7 @@ releases.refuse_old_spark()  # whatever needs Spark imports this module
 
 SPEAKS_ARROW = hasattr(DataFrame, "toArrow")
 _ROWS_AT_A_TIME = 1_000_000  # few enough for a small driver
+_ROWS_IN_A_LITERAL = 100_000
 _NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*$"
 
 
@@ -145,9 +146,13 @@ def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Ite
 
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
-    """A small table that the driver holds, as a frame that needs no Python on the executors."""
+    """A table that the driver holds, as a frame."""
     if SPEAKS_ARROW and len(table):  # Connect takes no empty one
         return spark.createDataFrame(table)
+    if len(table) > _ROWS_IN_A_LITERAL:
+        columns = [column.to_pylist() for column in table.columns]
+        return spark.createDataFrame(list(zip(*columns, strict=True)), from_arrow_schema(table.schema))
+    # A literal needs no Python on the executors.
     rows = json.dumps(table.to_pylist(), default=lambda instant: instant.isoformat())
     parsed = F.from_json(F.lit(rows), T.ArrayType(from_arrow_schema(table.schema)), {"mode": "FAILFAST"})
     return spark.range(0, 1, 1, 1).select(F.inline(parsed))
