@@ -61,13 +61,13 @@ class LocalTable(Table):
     select = collect
 
     def batches(self, commit: int | None, columns: Sequence[str], where: str) -> pa.RecordBatchReader:
-        return self._query(commit, f"SELECT {', '.join(columns)} FROM delta WHERE {where}")
+        return self.query(commit, f"SELECT {', '.join(columns)} FROM delta WHERE {where}")
 
     def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
-        counts = self._query(commit, f"SELECT {column}, count(*) FROM delta WHERE {where} GROUP BY 1").read_all()
+        counts = self.query(commit, f"SELECT {column}, count(*) FROM delta WHERE {where} GROUP BY 1").read_all()
         return dict(zip(*counts.to_pydict().values(), strict=True))
 
-    def _query(self, commit: int | None, sql: str) -> pa.RecordBatchReader:
+    def query(self, commit: int | None, sql: str) -> pa.RecordBatchReader:
         with self._explained("read"):
             stream = QueryBuilder(_IN_ORDER).register("delta", self._open(commit)).execute(sql)
         rows = pa.RecordBatchReader.from_stream(stream)

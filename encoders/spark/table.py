@@ -134,6 +134,10 @@ class SparkTable(Table):
         later = chain.from_iterable(piece.to_batches() for piece in pieces)
         return pa.RecordBatchReader.from_batches(first.schema, chain(first.to_batches(), later))
 
+    def query(self, commit: int, sql: str) -> DataFrame:
+        pinned = f"SELECT * FROM {self.location.sql} VERSION AS OF {commit}"
+        return self.session.sql(f"WITH delta AS ({pinned}) SELECT * FROM ({sql})")
+
     def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
         return dict(map(tuple, self.select(commit, where=where).groupBy(column).count().collect()))
 

@@ -115,6 +115,10 @@ class Table(ABC):
         """The same for any number, of which only some are in memory at a time."""
 
     @abstractmethod
+    def query(self, commit: int, sql: str) -> Frame:
+        """Any SELECT over the name `delta`, as a Spark frame or an Arrow stream."""
+
+    @abstractmethod
     def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
         """How many rows have each of a column's few values."""
 
