@@ -19,20 +19,19 @@ from outfold.core.local_frames import AnyFrame, FrameKind, LocalFrame, as_kind, 
 from outfold.core.version_names import check_name
 from outfold.live.live import Live, start
 from outfold.local.rates import LocalRates
-from outfold.serving import export_file
 from outfold.serving.coverage import Coverage
 from outfold.serving.export_file import Export
-from outfold.serving.header import Header
 from outfold.serving.lineage import Changes
 from outfold.serving.lookup import Lookup, measure_coverage
 from outfold.serving.training_rows import LEAKS
 from outfold.sessions import Session
+from outfold.sinks import export
 from outfold.spec import Spec
 from outfold.storage import tables
 from outfold.storage.location import Location, Where
 from outfold.storage.parquet_input import read_if_path
-from outfold.store import evidence, forgetting, promotion, saving, slips
-from outfold.store.snapshot import Snapshot
+from outfold.store import evidence, forgetting, promotion, saving
+from outfold.store.snapshot import Snapshot, stored_rows
 from outfold.store.stored_version import AnyRates, StoredVersion
 
 if TYPE_CHECKING:
@@ -403,13 +402,7 @@ class RateTable:
         >>> outfold.Lookup("rates.parquet").encode({"shop": "a"})["shop_te"]
         0.875
         """
-        rates = self.held_rates()
-        if isinstance(rates, LocalRates):
-            export_file.write_whole(path, rates.exported())
-            return
-        from outfold.sinks import export
-
-        export.write(path, rates)
+        export.write(path, self.held_rates())
 
     def lookup(self) -> Lookup:
         """Bring the rates into this process's memory, where they serve with no engine.
@@ -802,12 +795,7 @@ class RateTable:
         return summary_html(title, ["feature", "levels", "m"], rows)
 
     def __outfold_export__(self) -> Export:
-        rates = self.held_rates()
-        if isinstance(rates, LocalRates):
-            return rates.exported()
-        from outfold.sinks import export
-
-        return export.collect(rates)
+        return export.collect(self.held_rates())
 
     def _cached_lookup(self) -> Lookup:
         rates = self.held_rates()  # which are others once `forget` has changed the table
@@ -815,18 +803,16 @@ class RateTable:
             self._served = rates, Lookup(self)
         return self._served[1]
 
-    def _in_sql(self, pinned: bool, time: str | None) -> "sql.Serving":
+    def _in_sql(self, pinned: bool, time: str | None) -> "sql.SqlRates":
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
         if pinned and time:
             raise OutfoldError("with `time` each row finds its own version, so none can be pinned. Keep one.")
-        from outfold.sinks.sql import Serving
-        from outfold.sinks.sql_timeline import NO_HISTORY
+        from outfold.sinks.sql import SqlRates
 
-        history = NO_HISTORY
-        if time and (snapshot := self.snapshot()):
-            history = _history_for(self.header, snapshot)
-        return Serving(self.header, self.held_rates().levels, self.version if pinned else None, time, history)
+        levels = self.held_rates().levels
+        stored = stored_rows(in_process=not is_spark_frame(levels)).StoredTexts(self.header, levels)
+        return SqlRates(self.header, stored, self.version if pinned else None, time, self.snapshot() if time else None)
 
 
 def load(location: Where, version: str | None = None) -> RateTable:
@@ -878,18 +864,6 @@ def _in_kind(rows: tables.Frame, kind: FrameKind | None) -> AnyFrame:
     from outfold.spark.engine.differences import collect_arrow
 
     return as_kind(collect_arrow(rows), kind) if kind else rows
-
-
-def _history_for(header: Header, seen: Snapshot) -> Any:
-    """A version is unlike this one if it has other columns, or goes live at another time after its cut."""
-    features, unlike = [feature.name for feature in header.spec.features], []
-    from outfold.sinks.sql_timeline import History
-
-    for name in seen.versions:
-        other = seen.header(name)
-        if other.lag != header.lag or not slips.are_alike(other, header, features):
-            unlike.append(name)
-    return History(unlike, inferred=[*seen.timeline] if seen.is_earlier_format else [])
 
 
 def _utc(micros: int | None) -> datetime | None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from outfold.local.state import State
-from outfold.serving.export_file import Export, schema_of
 from outfold.serving.header import Header
 from outfold.serving.lineage import Base
 
@@ -20,6 +19,3 @@ class LocalRates:
     base: Base | None = None
     added: State | None = None  # by the updates since the base
     ancestors: tuple[Header, ...] = ()  # the current versions that they, or an update of them, may replace
-
-    def exported(self) -> Export:
-        return Export(self.header, self.version, self.levels.select(schema_of(self.header).names))

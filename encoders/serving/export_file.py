@@ -35,17 +35,8 @@ def schema_of(header: Header) -> pa.Schema:
     return pa.schema(KEY | dict.fromkeys(["te", *header.plan.served], pa.float64()))
 
 
-def write_whole(where: files.PathOrUri, export: Export) -> None:
-    """For levels that are all in memory."""
-    levels = export.levels.combine_chunks()
-    checksum = _Checksum(levels.schema)
-    checksum.add(levels)
-    with files.replacing(where) as draft:
-        _write_signed(draft, export.header, export.version, checksum, levels.to_batches())
-
-
 def write(where: files.PathOrUri, header: Header, version: str | None, pieces: Iterable[pa.Table]) -> None:
-    """Only one piece is in memory at a time."""
+    """The pieces have the header's schema. Only one is in memory at a time."""
     schema = schema_of(header)
     checksum = _Checksum(schema)
     with files.replacing(where) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
@@ -53,22 +44,15 @@ def write(where: files.PathOrUri, header: Header, version: str | None, pieces: I
         waiting = str(Path(folder, "rows"))
         with pa.ipc.new_stream(waiting, schema) as stream:
             for piece in pieces:
-                rows = piece.cast(schema).combine_chunks()
+                rows = piece.combine_chunks()
                 checksum.add(rows)
                 stream.write_table(rows)
-        with pa.OSFile(waiting) as source:
-            _write_signed(draft, header, version, checksum, pa.ipc.open_stream(source))
-
-
-def _write_signed(
-    path: Path, header: Header, version: str | None, checksum: "_Checksum", batches: Iterable[pa.RecordBatch]
-) -> None:
-    exported = {name: fact for name, fact in header.facts().items() if name not in _ONLY_FOR_UPDATES}
-    facts = {"format": FORMAT, "version": version, "header": exported | {"spec": header.spec.stored()}}
-    signed = {METADATA: json.dumps(facts | {"checksum": checksum.with_facts(facts)})}
-    with pq.ParquetWriter(path, schema_of(header).with_metadata(signed), compression=_COMPRESSION) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+        exported = {name: fact for name, fact in header.facts().items() if name not in _ONLY_FOR_UPDATES}
+        facts = {"format": FORMAT, "version": version, "header": exported | {"spec": header.spec.stored()}}
+        signed = schema.with_metadata({METADATA: json.dumps(facts | {"checksum": checksum.with_facts(facts)})})
+        with pa.OSFile(waiting) as source, pq.ParquetWriter(draft, signed, compression=_COMPRESSION) as writer:
+            for batch in pa.ipc.open_stream(source):
+                writer.write_batch(batch)
 
 
 def lasting_name(where: files.PathOrUri) -> str:

@@ -130,19 +130,31 @@ class Header:
     def level_count(self) -> int:
         return sum(levels for facts in self.tallies for levels, _ in facts.sizes)
 
-    def shape(self, feature: str) -> list[object]:
-        """Versions give one of the spec's features the same columns for the same targets if this is the same."""
-        plan, shape = self.plan, list[object]()
-        for aggregate in plan.of_feature(feature):
-            shape += [aggregate.source.target, self.classes(aggregate.source)]
-            shape += [aggregate.stem, aggregate.outputs, aggregate.tiers]
-            shape += [(plan.bins.get(column), column in plan.normalized) for column in aggregate.feature.path]
-            if aggregate.listed:
-                shape += [plan.lists[aggregate.listed], aggregate.feature.pool]
-        return shape
+    def label(self, column: OutputColumn) -> str | None:
+        """The class of the stored rows that serve a column."""
+        return (self.classes(column.aggregate.source) or [None])[column.class_index]
 
-    def edges_of(self, feature: str) -> list[tuple[float, ...] | None]:
-        return [self.edges.get(column) for each in self.plan.of_feature(feature) for column in each.feature.path]
+    def counterpart(self, column: OutputColumn, other: "Header") -> OutputColumn | None:
+        """This version's column that is stored and defined as the `other` version's is, if it has one."""
+        own = self._by_definition.get(other._definition(column))
+        if own is None:
+            return None
+        # A target that is 0 and 1 in one version may have been words in the other.
+        positives = {own.aggregate.source.positive, column.aggregate.source.positive} - {None}
+        return own if len(positives) < 2 else None
+
+    @cached_property
+    def _by_definition(self) -> dict[tuple[object, ...], OutputColumn]:
+        return {self._definition(column): column for column in self.columns}
+
+    def _definition(self, column: OutputColumn) -> tuple[object, ...]:
+        """A list's items are stored alike for every pool."""
+        plan, aggregate = self.plan, column.aggregate
+        levels = [
+            (plan.bins.get(name), name in plan.normalized, plan.lists.get(name)) for name in aggregate.feature.path
+        ]
+        target = (aggregate.source.awaits or aggregate.source).target
+        return column.output, target, self.label(column), *aggregate.tiers, *levels
 
     @property
     def lag(self) -> int:

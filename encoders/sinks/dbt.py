@@ -12,9 +12,10 @@ from sqlglot import exp
 from outfold.core.errors import OutfoldError
 from outfold.core.names import SQL_DIALECTS
 from outfold.sinks import sql, sql_lists
-from outfold.sinks.sql import Serving, Tables
+from outfold.sinks.sql import SqlRates, Tables
+from outfold.sinks.sql_values import has
 from outfold.storage import files, sql_names
-from outfold.storage.sql_names import column, text
+from outfold.storage.sql_names import column
 
 _PROJECT = "dbt_project.yml"
 _ADAPTERS = [dialect for dialect in SQL_DIALECTS if dialect != "postgresql"]  # by dbt's names for them
@@ -26,7 +27,7 @@ _NAMES_TOO_LONG = (
 _NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool these lists.') }}"
 
 
-def write(folder: Path, serving: Serving, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
+def write(folder: Path, serving: SqlRates, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
     """Returns the models' folder. Without a `dialect`, each model holds all of them, and dbt picks its target's."""
     stem = re.sub(r"\W", "_", sql_names.table(source).name, flags=re.ASCII).lower()
     models = {name: f"{stem}_{name}" for name in ("rates", "encoded", "checks")}
@@ -68,7 +69,7 @@ def _place_in_project(folder: Path) -> Path:
     return folder if is_inside and not (folder / _PROJECT).exists() else folder / "models" / "outfold"
 
 
-def _queries(serving: Serving, dialect: str, references: list[str], keep_case: bool) -> list[str]:
+def _queries(serving: SqlRates, dialect: str, references: list[str], keep_case: bool) -> list[str]:
     """The three models. Tables go in under made-up names, which give way to dbt's references at the very end."""
     stand_ins = [f"T{uuid.uuid4().hex.upper()}" for _ in references]
     rates, rows, view, encoded = map(exp.to_table, stand_ins)
@@ -91,11 +92,11 @@ def _by_target(queries: dict[str, str]) -> str:
     return branches.replace("elif", "if", 1) + otherwise
 
 
-def _checks(serving: Serving) -> list[str]:
+def _checks(serving: SqlRates) -> list[str]:
     return ["every_row_is_kept", "current_version_has_every_feature"][: 1 if serving.version else 2]
 
 
-def _checking(serving: Serving, rates: exp.Table, rows: exp.Table, encoded: exp.Table) -> exp.Select:
+def _checking(serving: SqlRates, rates: exp.Table, rows: exp.Table, encoded: exp.Table) -> exp.Select:
     """One row, whose columns are null where a check fails."""
 
     def count(table: exp.Table) -> exp.Expr:
@@ -104,7 +105,7 @@ def _checking(serving: Serving, rates: exp.Table, rows: exp.Table, encoded: exp.
     features = [*serving.header.m]
     found = exp.select(exp.Count(this=exp.Distinct(expressions=[column("r", "feature")])))
     found = found.from_(sql.rows_of_version(rates, None).subquery(sql_names.identifier("r")))
-    found = found.where(column("r", "kind").eq(text("prior")), column("r", "feature").isin(*map(text, features)))
+    found = found.where(has("r", "kind", "prior"), has("r", "feature", *features))
     passes = [count(rows).eq(count(encoded)), found.subquery().eq(len(features))]
     checks = zip(_checks(serving), passes, strict=False)
     return exp.select(*(exp.alias_(exp.case().when(holds, "1"), name) for name, holds in checks))

@@ -2,24 +2,22 @@
 
 import json
 import uuid
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 from sqlglot import exp
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.sinks import sql
-from outfold.spark.engine.differences import stream_arrow
-from outfold.spark.serving.stored_rows import SERVED
+from outfold.sinks.sql_values import has, named
 from outfold.storage import sql_names, warehouses
 from outfold.storage.location import Location
 from outfold.storage.sql_names import column, text
+from outfold.storage.tables import Table, quoted
 from outfold.storage.warehouses.base import Change, Warehouse
+from outfold.store.columns import SERVED
 from outfold.store.snapshot import CATALOGUE, Snapshot
 
 _LEFT_OUT = ("format", "squares", "m", "spec")
@@ -49,18 +47,19 @@ class _Mirror(NamedTuple):
     owner: str = ""  # the `details` of the owner's row, which differ after every change
 
 
-def publish(spark: SparkSession, location: Location, url: str, name: str, view: str | None, force: bool) -> Published:
-    Snapshot.read(spark, location).resolve(None)  # refused before a warehouse file is made
+def publish(rates: Table, url: str, name: str, view: str | None, force: bool) -> Published:
+    location = rates.location
+    Snapshot.read(rates).resolve(None)  # refused before a warehouse file is made
     with warehouses.connected(url) as warehouse:
-        view = view or ".".join(f"`{part.replace('`', '``')}`" for part in _default_view(name))
+        view = view or ".".join(map(quoted, _default_view(name)))
         table, view_table = warehouse.resolve(name), warehouse.resolve(view)
         view = _dotted(view_table)
         if warehouse.is_same(view, _dotted(table)):
             raise OutfoldError(f"the table and the view cannot both be {view}. Name another `view`.")
         warehouse.lock(table)
         found = _read_mirror(warehouse, table, name)
-        seen = Snapshot.read(spark, location)  # after the mirror, so that the later of two publishes is the newer
-        digests, current = _compute_digests(seen), seen.resolve(None)
+        snapshot = Snapshot.read(rates)  # after the mirror, so that the later of two publishes is the newer
+        digests, current = _compute_digests(snapshot), snapshot.resolve(None)
         mirror = found or _Mirror({}, None, frozenset(), str(location), [])
         has_view = bool(warehouse.find_columns(view_table))
         is_own_view = any(warehouse.is_same(view, warehouse.full_name(each, table)) for each in mirror.views)
@@ -73,21 +72,20 @@ def publish(spark: SparkSession, location: Location, url: str, name: str, view: 
         removed = [version for version in mirror.digests if version not in digests]
         published = Published(loaded, removed, current, view)
         views = mirror.views if is_own_view else sorted([*mirror.views, view])
-        wanted = _Mirror(digests, current, frozenset(seen.timeline), str(location), views, mirror.owner)
+        wanted = _Mirror(digests, current, frozenset(snapshot.timeline), str(location), views, mirror.owner)
         if wanted == found and has_view:
             return published
 
         owner = found.owner if found else _create_table(warehouse, table, wanted)
-        with closing(_stream_versions(seen, loaded, digests, warehouse.holds_nul)) as rows:
-            change = Change(
-                table=table,
-                last_writer=exp.and_(_is("kind", [_OWNER]), _is("details", [owner])),
-                deleting=_deleting(table, [*loaded, *removed]),
-                rows=rows,
-                finishing=_pointing(table, wanted),
-                creating_view=None if has_view else _creating_view(warehouse, table, view_table),
-            )
-            warehouse.apply(change)
+        change = Change(
+            table=table,
+            last_writer=exp.and_(has(None, "kind", _OWNER), has(None, "details", owner)),
+            deleting=_deleting(table, [*loaded, *removed]),
+            rows=_stream_versions(snapshot, loaded, digests, warehouse.holds_nul),
+            finishing=_pointing(table, wanted),
+            creating_view=None if has_view else _creating_view(warehouse, table, view_table),
+        )
+        warehouse.apply(change)
     return published
 
 
@@ -100,10 +98,12 @@ def _default_view(table: str) -> list[str]:
     return [*schema, f"{name}_current"]
 
 
-def _compute_digests(seen: Snapshot) -> dict[str, str]:
+def _compute_digests(snapshot: Snapshot) -> dict[str, str]:
     """A version changes only by being overwritten with another fit, or by losing levels to `forget`."""
-    counts = dict(map(tuple, seen.table.where(F.col("kind") == "level").groupBy("version").count().collect()))
-    return {version: _digest(seen.header(version).fitted_at, counts.get(version, 0)) for version in seen.versions}
+    counts = snapshot.count_levels()
+    return {
+        version: _digest(snapshot.header(version).fitted_at, counts.get(version, 0)) for version in snapshot.versions
+    }
 
 
 def _digest(fitted_at: int, levels: int) -> str:
@@ -117,7 +117,7 @@ def _read_mirror(warehouse: Warehouse, table: exp.Table, name: str) -> _Mirror |
     rows = []
     if columns == [field.name for field in _COLUMNS]:
         asked = exp.select(*(column(None, each) for each in ("kind", "version", "fitted_at", "details"))).from_(table)
-        rows = warehouse.query(asked.where(_is("kind", [*CATALOGUE, _OWNER])))
+        rows = warehouse.query(asked.where(has(None, "kind", *CATALOGUE, _OWNER)))
     owner = next((details for kind, *_, details in rows if kind == _OWNER), None)
     if owner is None:
         raise OutfoldError(f"{name} exists, and outfold did not publish it. Name another `table`, or drop that one.")
@@ -148,7 +148,7 @@ def _create_table(warehouse: Warehouse, table: exp.Table, mirror: _Mirror) -> st
     texts, values = {"kind": text(_OWNER), "details": text(owner)}, []
     for field in _COLUMNS:
         value = exp.cast(texts.get(field.name, exp.null()), _SQL_TYPES[str(field.type)])
-        values.append(exp.alias_(value, field.name, quoted=True))
+        values.append(named(value, field.name))
     warehouse.execute(exp.Create(this=table.copy(), kind="TABLE", expression=exp.select(*values)))
     return owner
 
@@ -166,23 +166,22 @@ def _creating_view(warehouse: Warehouse, table: exp.Table, view: exp.Table) -> e
 def _deleting(table: exp.Table, versions: Sequence[str]) -> list[exp.Expr]:
     if not versions:
         return []
-    return [exp.delete(table, exp.and_(_is("version", versions), _is("kind", _KINDS)))]
+    return [exp.delete(table, exp.and_(has(None, "version", *versions), has(None, "kind", *_KINDS)))]
 
 
 def _stream_versions(
-    seen: Snapshot, versions: Sequence[str], digests: Mapping[str, str], holds_nul: bool
-) -> Generator[pa.RecordBatchReader, None, None]:
+    snapshot: Snapshot, versions: Sequence[str], digests: Mapping[str, str], holds_nul: bool
+) -> Iterator[pa.RecordBatchReader]:
     """Only a version's own row keeps the times, and it holds the digest."""
-    is_own_row = F.col("kind") == "version"
+    table = snapshot.table
     for version in versions:
-        of_own_row = {"cut": F.col("cut"), "fitted_at": F.col("fitted_at"), "details": F.lit(digests[version])}
-        rows = seen.part(version, *_KINDS)
-        rows = rows.withColumns({name: F.when(is_own_row, each) for name, each in of_own_row.items()})
+        columns = {field.name: quoted(field.name) for field in _COLUMNS}
+        for name, value in {"cut": "cut", "fitted_at": "fitted_at", "details": f"'{digests[version]}'"}.items():
+            columns[name] = f"CASE WHEN kind = 'version' THEN {value} END AS {name}"
+        where = snapshot.rows_of([version], *_KINDS)
         if not holds_nul:  # then no row there can have such a level either
-            rows = rows.where(F.col("level").isNull() | ~F.col("level").contains("\0"))
-        count = int(digests[version].split()[1])
-        with stream_arrow(rows.select(*(field.name for field in _COLUMNS)), count, spread_by="level") as batches:
-            yield batches
+            where += f" AND (level IS NULL OR level NOT LIKE {table.text(f'%{chr(0)}%')})"
+        yield table.batches(snapshot.commit, [*columns.values()], where)
 
 
 def _pointing(table: exp.Table, mirror: _Mirror) -> list[exp.Expr]:
@@ -194,9 +193,5 @@ def _pointing(table: exp.Table, mirror: _Mirror) -> list[exp.Expr]:
     for version in sorted(mirror.timeline):
         rows.append((text("live"), text(version), exp.null()))
     names = [sql_names.identifier(name) for name in ("kind", "version", "details")]
-    deleting = exp.delete(table, _is("kind", [_OWNER, "current", "live"]))
+    deleting = exp.delete(table, has(None, "kind", _OWNER, "current", "live"))
     return [deleting, exp.insert(exp.values(rows), table, columns=names)]
-
-
-def _is(name: str, choices: Sequence[str]) -> exp.Expr:
-    return column(None, name).isin(*map(text, choices))

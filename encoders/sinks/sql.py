@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import SPARK_DIALECTS, SQL_DIALECTS
 from outfold.serving import matching
 from outfold.serving.header import Header
-from outfold.serving.matching import Fit
+from outfold.serving.matching import Fit, Stored
 from outfold.sinks import sql_bins, sql_keys, sql_lists, sql_timeline, sql_values
-from outfold.spark.serving.conforming import StoredTexts
+from outfold.sinks.sql_values import has, named
 from outfold.spec import Tier
-from outfold.spec.plan import OutputColumn, Tally
+from outfold.spec.plan import Aggregate, OutputColumn, Tally
 from outfold.storage import sql_names
 from outfold.storage.sql_names import aliased, as_users, column, every_column, identifier, text, users_column
+from outfold.store.snapshot import Snapshot
 
 SERVED_KINDS = ("level", "prior", "bin")
 
@@ -54,14 +54,21 @@ class Tables(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Serving:
+class SqlRates:
     """What the SQL is to serve."""
 
     header: Header
-    levels: DataFrame
-    version: str | None = None  # which is pinned
-    time: str | None = None  # the source's column by which each row finds its version
-    history: sql_timeline.History = sql_timeline.NO_HISTORY
+    stored: Stored
+    version: str | None  # which is pinned
+    time: str | None  # the source's column by which each row finds its version
+    snapshot: Snapshot | None  # with a time: it tells of the other versions what SQL cannot work out
+
+    def versions_without(self, added: OutputColumn) -> list[str]:
+        """Those that a row may find by its time, and that lack the column or define it otherwise."""
+        if self.snapshot is None:
+            return []
+        headers = {name: self.snapshot.header(name) for name in self.snapshot.versions}
+        return [name for name, header in headers.items() if not header.counterpart(added, self.header)]
 
     @property
     def added_names(self) -> list[str]:
@@ -88,7 +95,7 @@ class Serving:
             _refuse_long_names(self.added_names, "Give the feature a shorter `name`, and fit again.")
         if self.time is None:
             return rows_of_version(tables.rates, self.version), _Join(self, dialect, tables.view).query(tables.source)
-        timeline = sql_timeline.query(tables.rates, header.lag, self.history, dialect)
+        timeline = sql_timeline.query(tables.rates, header.lag, self.snapshot, dialect)
         return timeline, _Join(self, dialect, tables.rates).query(tables.source, tables.view)
 
 
@@ -113,19 +120,17 @@ def _refuse_long_names(names: Sequence[str], way_out: str) -> None:
 
 def rows_of_version(rates: exp.Table, version: str | None) -> exp.Select:
     """The current one's, unless one is named."""
-    pointer = (
-        exp.select(column("c", "version")).from_(aliased(rates, "c")).where(column("c", "kind").eq(text("current")))
-    )
+    pointer = exp.select(column("c", "version")).from_(aliased(rates, "c")).where(has("c", "kind", "current"))
     chosen = column("r", "version").eq(pointer.subquery() if version is None else text(version))
     rows = exp.select(every_column("r")).from_(aliased(rates, "r"))
-    return rows.where(chosen, column("r", "kind").isin(*map(text, SERVED_KINDS)))
+    return rows.where(chosen, has("r", "kind", *SERVED_KINDS))
 
 
 @dataclass(frozen=True)
 class _Join:
     """One join for each tier, and one for each tally's priors. A subquery turns the classes' rows into columns."""
 
-    serving: Serving
+    serving: SqlRates
     dialect: str
     stored: exp.Table  # the rows of one version, or with a time those of all
 
@@ -140,8 +145,7 @@ class _Join:
             for added in header.columns:
                 if added.aggregate.listed == name:
                     values[added] = users_column(alias, added.name)
-        named = [as_users(values[added], added.name) for added in header.columns]
-        return query.select(every_column("i"), *named)
+        return query.select(every_column("i"), *(as_users(values[added], added.name) for added in header.columns))
 
     def _looked_up(
         self, rows: exp.Expr, listed: str | None, timeline: exp.Table | None
@@ -165,10 +169,20 @@ class _Join:
         for tier in plan.tiers:
             level = sql_keys.key([texts[name].copy() for name in tier.columns])
             query = self._with_levels(query, tier, level, whole_plan.tier_indices[tier])
-        for tally in plan.tallies:
+        for name in dict.fromkeys(map(self._prior_of, plan.aggregates.values())):
+            tally = plan.tally_of[name]
             priors = self._by_class(tally, ["te", *tally.served_at(0)])
-            query = self._joined(query, self._grouped("prior", tally.aggregates[0].name, priors), f"p{tally.index}")
+            query = self._joined(query, self._grouped("prior", name, priors), self._alias_of_prior(name))
         return query, texts
+
+    def _prior_of(self, aggregate: Aggregate) -> str:
+        """The aggregates of a tally share their priors, but an earlier version may lack any of the others."""
+        if self.serving.time:
+            return aggregate.name
+        return self.serving.header.plan.of_list(aggregate.listed).tally_of[aggregate.name].aggregates[0].name
+
+    def _alias_of_prior(self, name: str) -> str:
+        return f"p{[*self.serving.header.plan.aggregates].index(name)}"
 
     def _pooled(self, source: exp.Table, name: str, timeline: exp.Table | None) -> exp.Select:
         """The columns of one list's features, for whatever any row has `asked`."""
@@ -186,7 +200,7 @@ class _Join:
                 place = header.plan.tier_indices[added.tiers[0]]
                 names[added] = f"{added.output}_{place}_{added.class_index}"
                 selected[names[added]] = self._value(added)
-        by_item = query.select(*(exp.alias_(value, each, quoted=True) for each, value in selected.items()))
+        by_item = query.select(*(named(value, each) for each, value in selected.items()))
         return sql_lists.pooled(by_item.distinct(), [*keys], names)
 
     def _asked(self, whole_list: exp.Expr, name: str, texts: Mapping[str, exp.Expr]) -> exp.Expr:
@@ -199,7 +213,7 @@ class _Join:
         header, dialect = self.serving.header, self.dialect
         value, binning = users_column("i", name), header.plan.bins.get(name)
         if binning is None:
-            fit, stored = Fit.of(header, name), StoredTexts(header, self.serving.levels)
+            fit, stored = Fit.of(header, name), self.serving.stored
             query, plain = sql_values.as_text(query, value, f"c{at}", matching.holds_dates(fit, stored), dialect)
             return query, sql_keys.stored_text(value, plain, fit, stored, dialect)
         query, number = sql_values.as_number(query, value, f"c{at}", dialect)
@@ -217,16 +231,16 @@ class _Join:
             return query
         by_class = self._by_class(tally, outputs)
         if not self._uses_index(tally):
-            rows = self._grouped("level", tier.feature, [exp.alias_(stored_level, "level", quoted=True), *by_class])
+            rows = self._grouped("level", tier.feature, [named(stored_level, "level"), *by_class])
             is_own = sql_keys.comparable(level).eq(sql_keys.comparable(column(f"t{at}", "level")))
             return self._joined(query, rows.where(of_tier).group_by(stored_level.copy()), f"t{at}", is_own)
 
         for class_index, label in enumerate(self._classes(tally)):
             alias = f"t{at}_{class_index}"
-            values = [exp.alias_(column("r", each), f"{each}{class_index}", quoted=True) for each in outputs]
+            values = [named(column("r", each), f"{each}{class_index}") for each in outputs]
             rows = self._rows("level", tier.feature, [column("r", "version"), stored_level, *values]).where(of_tier)
             if label is not None:
-                rows = rows.where(column("r", "class").eq(text(label)))
+                rows = rows.where(has("r", "class", label))
             query = self._joined(query, rows, alias, column(alias, "level").eq(level))
         null_level = self._grouped("level", tier.feature, by_class).where(of_tier, stored_level.is_(exp.null()))
         return self._joined(query, null_level, f"t{at}", exp.paren(level).is_(exp.null()))
@@ -242,7 +256,7 @@ class _Join:
 
     def _rows(self, kind: str, feature: str, columns: Sequence[exp.Expr]) -> exp.Select:
         rows = exp.select(*columns).from_(aliased(self.stored, "r"))
-        return rows.where(column("r", "kind").eq(text(kind)), column("r", "feature").eq(text(feature)))
+        return rows.where(has("r", "kind", kind), has("r", "feature", feature))
 
     def _grouped(self, kind: str, feature: str, aggregates: Sequence[exp.Expr]) -> exp.Select:
         rows = self._rows(kind, feature, aggregates)
@@ -262,7 +276,7 @@ class _Join:
     def _value(self, added: OutputColumn) -> exp.Expr:
         header, name = self.serving.header, f"{added.stored_in}{added.class_index}"
         tally = header.plan.tally_of[added.aggregate.name]
-        priors = f"p{tally.index}"
+        priors = self._alias_of_prior(self._prior_of(added.aggregate))
 
         def stored(tier: Tier) -> exp.Expr:
             alias = f"t{header.plan.tier_indices[tier]}"
@@ -276,7 +290,9 @@ class _Join:
         if self.serving.time:  # with no version, not even a count is known
             zero = exp.case().when(column(priors, "version").is_(exp.null()).not_(), zero)
         first, *others = header.fallback(added, stored, column(priors, name), zero)
-        return exp.Coalesce(this=first, expressions=others)
+        value = exp.Coalesce(this=first, expressions=others)
+        unlike = self.serving.versions_without(added)
+        return exp.case().when(has("v", "version", *unlike).not_(), value) if unlike else value
 
     def _by_class(self, tally: Tally, outputs: Sequence[str]) -> list[exp.Expr]:
         columns = []
@@ -285,5 +301,5 @@ class _Join:
                 value: exp.Expr = column("r", output)
                 if label is not None:
                     value = exp.case().when(self._exact(column("r", "class")).eq(text(label)), value)
-                columns.append(exp.alias_(exp.Max(this=value), f"{output}{class_index}", quoted=True))
+                columns.append(named(exp.Max(this=value), f"{output}{class_index}"))
         return columns

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from outfold.core import bins
+from outfold.sinks.sql_values import named
 from outfold.storage.sql_names import column, text
 
 
@@ -28,7 +29,7 @@ def as_columns(rows: str, label: exp.Expr, count: int) -> list[exp.Expr]:
     for at in range(count):
         for name, stored in (("edge", column(rows, "prior")), ("label", label)):
             of_bin = exp.case().when(column(rows, "depth").eq(at), stored)
-            columns.append(exp.alias_(exp.Max(this=of_bin), f"{name}{at}", quoted=True))
+            columns.append(named(exp.Max(this=of_bin), f"{name}{at}"))
     return columns
 
 

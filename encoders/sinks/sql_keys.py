@@ -11,6 +11,7 @@ from sqlglot import exp
 from outfold.core import keys, normalizing
 from outfold.serving import matching
 from outfold.serving.matching import Fit, Stored
+from outfold.sinks.sql_values import call
 from outfold.storage.sql_names import text as literal
 
 _DATE_LENGTH = 10
@@ -35,7 +36,7 @@ def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored,
     elif rule.number:
         # Snowflake drops digits when it writes a float as text. It will not cast a boolean to a float, not even in a
         # branch that is never taken, but it casts a variant that holds one.
-        text = _whole(_call("TO_VARIANT", column) if dialect == "snowflake" else written, written)
+        text = _whole(call("TO_VARIANT", column) if dialect == "snowflake" else written, written)
     if not rule.renames:
         return text
     cases = exp.case()
@@ -51,28 +52,24 @@ def _normalized(written: exp.Expr, dialect: str) -> exp.Expr:
         if dialect not in ("spark", "databricks"):
             replacement = replacement.replace("$", "\\")
         everywhere = ["g"] if dialect in ("postgres", "duckdb") else []
-        decomposed = _call("REGEXP_REPLACE", decomposed, pattern, replacement, *everywhere)
-    size = _call("STRLEN" if dialect == "duckdb" else "OCTET_LENGTH", written)
-    swapped = exp.case().when(size.eq(_call("LENGTH", written)), _call("TRANSLATE", written, *normalizing.ASCII_SWAP))
-    return _call("TRIM", swapped.else_(_call("TRANSLATE", decomposed, *normalizing.SWAP)))
-
-
-def _call(function: str, value: exp.Expr, *texts: str) -> exp.Expr:
-    return exp.Anonymous(this=function, expressions=[value.copy(), *map(literal, texts)])
+        decomposed = call("REGEXP_REPLACE", decomposed, pattern, replacement, *everywhere)
+    size = call("STRLEN" if dialect == "duckdb" else "OCTET_LENGTH", written)
+    swapped = exp.case().when(size.eq(call("LENGTH", written)), call("TRANSLATE", written, *normalizing.ASCII_SWAP))
+    return call("TRIM", swapped.else_(call("TRANSLATE", decomposed, *normalizing.SWAP)))
 
 
 def _padded(written: exp.Expr, width: int) -> exp.Expr:
-    trimmed = _call("RTRIM", written)
-    padded = exp.Anonymous(this="RPAD", expressions=[trimmed.copy(), exp.Literal.number(width), literal(" ")])
-    return exp.case().when(exp.Length(this=trimmed.copy()) < width, padded).else_(trimmed)
+    trimmed = call("RTRIM", written)
+    padded = call("RPAD", trimmed, exp.Literal.number(width), " ")
+    return exp.case().when(call("LENGTH", trimmed) < width, padded).else_(trimmed)
 
 
 def _whole(number: exp.Expr, written: exp.Expr) -> exp.Expr:
     """NaN is null. A fraction keeps its text, which matches no level."""
     double = exp.cast(number, "double")
-    is_fraction = exp.paren(double - exp.Floor(this=double.copy())) > 0
+    is_fraction = exp.paren(double - call("FLOOR", double)) > 0
     digits = exp.cast(exp.cast(number, "decimal(38, 0)"), "text")
-    cases = exp.case().when(exp.Lower(this=written.copy()).eq(literal("nan")), exp.null()).when(is_fraction, written)
+    cases = exp.case().when(call("LOWER", written).eq(literal("nan")), exp.null()).when(is_fraction, written)
     return cases.else_(exp.Coalesce(this=digits, expressions=[written.copy()]))
 
 
@@ -88,7 +85,7 @@ def _failure(name: str, written: exp.Expr, dialect: str) -> exp.Expr:
     """Stops the query. Where there is no function for that, a cast fails and shows the message."""
     message = _joined(literal(f"feature {name} was fitted on dates, and this is not midnight in UTC: "), written.copy())
     if dialect in _RAISES:
-        return _call(_RAISES[dialect], message)
+        return call(_RAISES[dialect], message)
     return exp.cast(exp.cast(message, "int"), "text")
 
 

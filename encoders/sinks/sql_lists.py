@@ -8,7 +8,7 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import SPARK_DIALECTS
 from outfold.serving.header import Header
 from outfold.sinks import sql_values
-from outfold.spark.inputs.list_columns import literally
+from outfold.sinks.sql_values import call, named
 from outfold.spec import lists
 from outfold.spec.plan import OutputColumn
 from outfold.storage.sql_names import aliased, as_users, column, identifier, text, users_column
@@ -41,11 +41,11 @@ def refuse_lacking(header: Header, dialect: str) -> None:
 def whole_list(value: exp.Column, dialect: str) -> exp.Expr:
     """A text that differs between any two lists, and is never null."""
     if dialect in SPARK_DIALECTS:
-        as_json = _call("TO_JSON", _call("ARRAY", value.copy()))
+        as_json = call("TO_JSON", call("ARRAY", value))
     elif dialect == "snowflake":
-        as_json = _call("TO_JSON", _call("TO_VARIANT", value.copy()))
+        as_json = call("TO_JSON", call("TO_VARIANT", value))
     else:
-        as_json = _call("TO_JSON_STRING" if dialect == "bigquery" else "TO_JSON", value.copy())
+        as_json = call("TO_JSON_STRING" if dialect == "bigquery" else "TO_JSON", value)
     return exp.Coalesce(this=exp.cast(as_json, "text"), expressions=[text("")])
 
 
@@ -54,14 +54,14 @@ def items(source: exp.Table, name: str, split: str, carried: Sequence[str], dial
     value, beside = users_column("s", name), [users_column("s", each) for each in carried]
 
     def rows(item: exp.Expr) -> exp.Select:
-        whole = exp.alias_(whole_list(value, dialect), WHOLE_LIST, quoted=True)
+        whole = named(whole_list(value, dialect), WHOLE_LIST)
         return exp.select(whole, *(each.copy() for each in beside), as_users(item, name)).from_(aliased(source, "s"))
 
     item, joined = _each_of(_pieces(value, split, dialect), dialect)
     found = rows(item).join(joined, join_type="cross") if joined else rows(item)
     if split != lists.ARRAY:
         trim = "BTRIM" if dialect in (*SPARK_DIALECTS, "postgres") else "TRIM"
-        trimmed = as_users(_call(trim, value.copy(), text(" ")), name)
+        trimmed = as_users(call(trim, value, " "), name)
         found = exp.select(column("s", WHOLE_LIST), *beside, trimmed).from_(found.subquery(identifier("s")))
     return exp.union(found, rows(exp.null()), distinct=False)
 
@@ -71,10 +71,10 @@ def _each_of(pieces: exp.Expr, dialect: str) -> tuple[exp.Expr, exp.Expr | None]
     if dialect == "bigquery":
         return column(None, _ITEM), exp.Unnest(expressions=[pieces], alias=exp.TableAlias(columns=[identifier(_ITEM)]))
     if dialect == "snowflake":
-        flattened = _call("FLATTEN", exp.Kwarg(this=exp.Var(this="INPUT"), expression=pieces))
+        flattened = call("FLATTEN", exp.Kwarg(this=exp.Var(this="INPUT"), expression=pieces))
         joined = exp.Lateral(this=flattened, alias=exp.TableAlias(this=identifier(_ITEM)))
         return exp.cast(column(_ITEM, "value"), "text"), joined
-    return _call("EXPLODE" if dialect in SPARK_DIALECTS else "UNNEST", pieces), None
+    return call("EXPLODE" if dialect in SPARK_DIALECTS else "UNNEST", pieces), None
 
 
 def pooled(by_item: exp.Select, keys: Sequence[str], values: Mapping[OutputColumn, str]) -> exp.Select:
@@ -95,11 +95,7 @@ def _pieces(value: exp.Column, split: str, dialect: str) -> exp.Expr:
     if dialect in ("snowflake", "bigquery"):  # where a collation would decide what a separator matches
         whole = sql_values.exact(whole, dialect)
     if split == lists.WORDS:
-        whole, split = _call("TRANSLATE", whole, text(lists.WORD_BREAKS), text(" " * len(lists.WORD_BREAKS))), " "
+        whole, split = call("TRANSLATE", whole, lists.WORD_BREAKS, " " * len(lists.WORD_BREAKS)), " "
     if dialect in SPARK_DIALECTS:  # whose separator is a pattern
-        split = literally(split)
-    return _call(_SPLIT.get(dialect, "SPLIT"), whole, text(split))
-
-
-def _call(function: str, *arguments: exp.Expr) -> exp.Expr:
-    return exp.Anonymous(this=function, expressions=[*arguments])
+        split = lists.literally(split)
+    return call(_SPLIT.get(dialect, "SPLIT"), whole, split)

@@ -1,12 +1,10 @@
 """Which version was live at a row's time, in warehouse SQL."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from sqlglot import exp
 
-from outfold.sinks.sql_values import filled
+from outfold.sinks.sql_values import filled, has, named
 from outfold.storage.sql_names import aliased, column, identifier, text
+from outfold.store.snapshot import Snapshot
 
 # Microseconds since 1970, in which a date or a time without a zone is UTC, whatever the session's zone is.
 _IN_SPARK = (
@@ -19,7 +17,13 @@ _MICROS = {
     "databricks": _IN_SPARK,
     "duckdb": "EPOCH_US(x)",
     "postgres": "CAST(EXTRACT(EPOCH FROM x) * 1000000 AS BIGINT)",
-    "snowflake": "DATE_PART(EPOCH_MICROSECOND, x)",
+    "snowflake": (  # which gives the microseconds of a timestamp, but not those of a date
+        "CASE WHEN TYPEOF(TO_VARIANT(x)) IN ('DATE', 'TIMESTAMP_NTZ') "
+        "THEN DATE_PART(EPOCH_MICROSECOND, CAST(x AS TIMESTAMP_NTZ)) "
+        "WHEN TYPEOF(TO_VARIANT(x)) = 'VARCHAR' "
+        "THEN CAST('the time is text. Cast it to a timestamp: ' || CAST(x AS TEXT) AS BIGINT) "
+        "ELSE DATE_PART(EPOCH_MICROSECOND, CAST(x AS TIMESTAMP_TZ)) END"
+    ),
     "bigquery": (
         "UNIX_MICROS(CASE WHEN TYPEOF(x) IN ('DATE', 'DATETIME') THEN TIMESTAMP(CAST(x AS DATETIME), 'UTC') "
         "ELSE TIMESTAMP(x) END)"
@@ -27,47 +31,37 @@ _MICROS = {
 }
 
 
-class History(NamedTuple):
-    """What the SQL is told of the stored versions, because it cannot work that out."""
-
-    unlike: Sequence[str] = ()  # those whose columns mean something else
-    inferred: Sequence[str] = ()  # the timeline of a table in an earlier format, which records none
-
-
-NO_HISTORY = History()
-
-
-def query(rates: exp.Table, lag: int, history: History, dialect: str) -> exp.Select:
+def query(rates: exp.Table, lag: int, snapshot: Snapshot | None, dialect: str) -> exp.Select:
     """Each `version` with `valid_from` and `valid_until` in microseconds, which between them cover all time.
 
-    The version is null before the first one, and while one of the `unlike` was live. Of two for one instant, the later
-    fit stands.
+    The version is null before the first one. Of two for one instant, the later fit stands. A version has this `lag`,
+    unless the snapshot knows better.
     """
     cut, fitted_at = (_micros(column("r", name), dialect) for name in ("cut", "fitted_at"))
-    version: exp.Expr = column("r", "version")
-    if history.unlike:
-        version = exp.case().when(version.isin(*map(text, history.unlike)).not_(), version)
-    starts = {"version": version, "valid_from": exp.Coalesce(this=cut + lag, expressions=[fitted_at]), "fit": fitted_at}
-    stored = exp.select(*(exp.alias_(value.copy(), name, quoted=True) for name, value in starts.items()))
-    stored = stored.from_(aliased(rates, "r")).where(
-        column("r", "kind").eq(text("version")), _has_entered(rates, history)
-    )
+    version = column("r", "version")
+    its_lag: exp.Expr = exp.Literal.number(lag)
+    if snapshot and (others := [name for name in snapshot.versions if snapshot.header(name).lag != lag]):
+        cases = [exp.If(this=text(name), true=exp.Literal.number(snapshot.header(name).lag)) for name in others]
+        its_lag = exp.Case(this=version.copy(), ifs=cases, default=its_lag)
+    valid_from = exp.Coalesce(this=cut + its_lag, expressions=[fitted_at])
+    stored = exp.select(version, named(valid_from, "valid_from"), named(fitted_at, "fit")).from_(aliased(rates, "r"))
+    stored = stored.where(has("r", "kind", "version"), _has_entered(rates, snapshot))
     every = exp.union(stored, exp.select(exp.null(), exp.null(), exp.null()), distinct=False)
 
     in_order = [exp.Ordered(this=column("s", name), nulls_first=True) for name in ("valid_from", "fit")]
     until = exp.Window(this=exp.Lead(this=column("s", "valid_from")), order=exp.Order(expressions=in_order))
-    columns = [column("s", "version"), column("s", "valid_from"), exp.alias_(until, "valid_until", quoted=True)]
+    columns = [column("s", "version"), column("s", "valid_from"), named(until, "valid_until")]
     return exp.select(*columns).from_(every.subquery(identifier("s")))
 
 
-def _has_entered(rates: exp.Table, history: History) -> exp.Expr:
-    """Whether the version is on the timeline."""
-    live = exp.select(column("l", "version")).from_(aliased(rates, "l")).where(column("l", "kind").eq(text("live")))
+def _has_entered(rates: exp.Table, snapshot: Snapshot | None) -> exp.Expr:
+    """Whether the version is on the timeline. A table in an earlier format records none, so the SQL is told it."""
+    live = exp.select(column("l", "version")).from_(aliased(rates, "l")).where(has("l", "kind", "live"))
     is_recorded = column("r", "version").isin(query=live)
-    if not history.inferred:
+    if not (snapshot and snapshot.is_earlier_format):
         return is_recorded
     records_none = live.select(exp.Count(this=exp.Star()), append=False).subquery().eq(0)
-    return exp.or_(is_recorded, exp.and_(records_none, column("r", "version").isin(*map(text, history.inferred))))
+    return exp.or_(is_recorded, exp.and_(records_none, has("r", "version", *snapshot.timeline)))
 
 
 def is_live(timeline: str, time: exp.Column, unit: int | None, dialect: str) -> exp.Expr:

@@ -72,6 +72,21 @@ _POSTGRES_NUMBER = f"""CASE WHEN {_TYPE} = 'float4'::regtype AND x::text ~ '[0-9
 ) ELSE x::float8 END"""
 
 
+def call(function: str, *arguments: exp.Expr | str) -> exp.Expr:
+    """A function that sqlglot leaves as it is. A string is a text."""
+    values = [text(argument) if isinstance(argument, str) else argument.copy() for argument in arguments]
+    return exp.Anonymous(this=function, expressions=values)
+
+
+def named(value: exp.Expr, name: str) -> exp.Expr:
+    return exp.alias_(value, name, quoted=True)
+
+
+def has(table: str | None, name: str, *texts: str) -> exp.Expr:
+    """Whether a column has one of these texts."""
+    return column(table, name).isin(*map(text, texts))
+
+
 def as_text(
     query: exp.Select, value: exp.Column, alias: str, holds_dates: bool, dialect: str
 ) -> tuple[exp.Select, exp.Expr]:
@@ -100,7 +115,7 @@ def exact(written: exp.Expr, dialect: str) -> exp.Expr:
     if dialect == "duckdb":
         return exp.paren(exp.Collate(this=written.copy(), expression=identifier("binary")))
     if dialect in ("snowflake", "bigquery"):
-        return exp.Anonymous(this="COLLATE", expressions=[written.copy(), text("")])
+        return call("COLLATE", written, "")
     return exp.cast(exp.cast(written, "binary"), "text")
 
 
@@ -113,6 +128,6 @@ def filled(template: str, value: exp.Column, dialect: str) -> exp.Expr:
 def _computed_once(query: exp.Select, template: str, value: exp.Column, alias: str) -> tuple[exp.Select, exp.Expr]:
     """`OFFSET 0` keeps PostgreSQL from copying the template to every place that reads its result."""
     given = exp.select(exp.alias_(value, "x")).subquery("given")
-    computed = exp.select(exp.alias_(exp.Var(this=template), "value", quoted=True)).from_(given).offset(0)
+    computed = exp.select(named(exp.Var(this=template), "value")).from_(given).offset(0)
     lateral = exp.Lateral(this=computed.subquery(), alias=exp.TableAlias(this=identifier(alias)))
     return query.join(lateral, join_type="cross"), column(alias, "value")

@@ -39,6 +39,11 @@ def items(texts: Iterable[str | None], normalize: bool) -> list[str | None]:
     return list(dict.fromkeys(filter(None, present))) or [None]
 
 
+def literally(text: str) -> str:
+    """A pattern for Spark, in which no character has a meaning of its own."""
+    return "".join(f"\\x{{{ord(character):X}}}" for character in text)
+
+
 def by_column(columns: Any, split: Any) -> tuple[Any, Any]:
     """A feature's `columns` and `split`, with the split as a mapping however it was written."""
     if not isinstance(columns, list | tuple):

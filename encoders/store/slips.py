@@ -14,11 +14,6 @@ def descends_from(header: Header, other: Header) -> bool:
     return header.spec == other.spec and Counter(other.batches) <= Counter(header.batches)
 
 
-def are_alike(header: Header, other: Header, features: Sequence[str]) -> bool:
-    """Whether these features' columns mean the same in both."""
-    return not other_target(header, other) and all(header.shape(name) == other.shape(name) for name in features)
-
-
 def no_levels(header: Header, current: Header | None) -> str | None:
     if header.level_count:
         return None

@@ -11,17 +11,18 @@ from types import SimpleNamespace
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from outfold import OutfoldError, RateTable, Spec, fit
+from outfold import OutfoldError, RateTable, Spec, fit, load
 from outfold.jobs import cli
+from outfold.sessions import EMBEDDED
 from outfold.storage.warehouses import urls
 from tests import postgres
 
 pytestmark = pytest.mark.slow
 
 SERVED = "SELECT version, level, te FROM {} WHERE kind = 'level' AND depth = 0 ORDER BY level"
-ONCE = pytest.mark.embedded_only
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def in_postgresql():
         yield SimpleNamespace(url=postgres.url(connection), ask=ask)
 
 
-@pytest.fixture(params=["postgresql", pytest.param("duckdb", marks=ONCE)])
+@pytest.fixture(params=["postgresql", "duckdb"])
 def warehouse(request, tmp_path):
     def ask(statement):
         with duckdb.connect(tmp_path / "store.db") as database:
@@ -55,33 +56,49 @@ def warehouse(request, tmp_path):
     yield SimpleNamespace(url="duckdb:///store.db", ask=ask)
 
 
-def in_delta(spark, rates):
-    loaded = RateTable.load(spark, rates)
-    return {(loaded.version, row.level, row.te) for row in loaded.levels.where("depth = 0").collect()}
+def in_delta(rates):
+    loaded = load(rates)
+    return {
+        (loaded.version, row["level"], row["te"]) for row in loaded.levels_as("arrow").to_pylist() if not row["depth"]
+    }
 
 
-def test_each_change_in_delta_reaches_the_warehouse_and_no_change_does_nothing(spark, rates, warehouse):
+def test_each_change_in_delta_reaches_the_warehouse_and_no_change_does_nothing(rates, warehouse):
     warehouse.ask("CREATE SCHEMA ml")
-    loaded = RateTable.load(spark, rates)
-    other = ({each.name for each in RateTable.versions(spark, rates)} - {loaded.version}).pop()
+    loaded = load(rates)
+    other = ({each.name for each in RateTable.versions(rates)} - {loaded.version}).pop()
 
     def publish():
         published = loaded.publish(warehouse.url, "ml.`it's; Rates`")
-        assert {*warehouse.ask(SERVED.format('ml."it\'s; Rates_current"'))} == in_delta(spark, rates)
+        assert {*warehouse.ask(SERVED.format('ml."it\'s; Rates_current"'))} == in_delta(rates)
         return sorted(published.loaded), published.removed
 
     assert publish() == (sorted([loaded.version, other]), [])
     assert publish() == ([], [])
-    RateTable.promote(spark, rates, other)
-    RateTable.prune(spark, rates, keep=0)
+    RateTable.promote(rates, other)
+    RateTable.prune(rates, keep=0)
     assert publish() == ([], [loaded.version])
-    RateTable.forget(spark, rates, {"shop": "a|b"})
+    RateTable.forget(rates, {"shop": "a|b"})
     assert publish() == ([other], [])
     assert len(warehouse.ask("SELECT * FROM information_schema.tables WHERE table_schema = 'ml'")) == 2
 
 
-@ONCE
-def test_what_is_not_its_own_is_left_alone(spark, rates, warehouse, command):
+def test_spark_publishes_what_this_process_does(spark, rates, tmp_path):
+    for name, loaded in {
+        "by_spark": RateTable.load(spark, rates),
+        "in_process": RateTable.load(EMBEDDED, rates),
+    }.items():
+        loaded.publish(f"duckdb:///{tmp_path}/store.db", name)
+    with duckdb.connect(tmp_path / "store.db") as database:
+        by_spark, in_process = (
+            pa.table(database.sql(f"FROM {name} WHERE kind <> 'publisher' ORDER BY ALL"))
+            for name in ("by_spark", "in_process")
+        )
+    assert len(by_spark) > 10
+    assert by_spark == in_process
+
+
+def test_what_is_not_its_own_is_left_alone(rates, warehouse, command):
     warehouse.ask("CREATE TABLE sales AS SELECT 1 AS id")
     line = f"publish --to {warehouse.url} --rates"
     assert "outfold did not publish it" in command(f"{line} rates --table sales", 1)
@@ -97,7 +114,6 @@ def test_what_is_not_its_own_is_left_alone(spark, rates, warehouse, command):
     assert "1 version(s) loaded, 2 removed" in command(f"{line} others --table rates --force")
 
 
-@ONCE
 def test_duckdb_names_are_the_same_in_any_case(rates, command):
     with duckdb.connect("store.db") as database:
         database.execute("CREATE VIEW Rates_Current AS SELECT 1; CREATE SCHEMA ML")
@@ -109,9 +125,8 @@ def test_duckdb_names_are_the_same_in_any_case(rates, command):
         assert database.execute("SELECT * FROM rates_current").fetchall() == [(1,)]
 
 
-@ONCE
 @pytest.mark.parametrize("has_schema", [True, False])
-def test_a_schema_may_be_named_as_its_duckdb_file_is(spark, rates, command, has_schema):
+def test_a_schema_may_be_named_as_its_duckdb_file_is(rates, command, has_schema):
     if has_schema:
         with duckdb.connect("ml.db") as database:
             database.execute("CREATE SCHEMA ml")
@@ -122,17 +137,16 @@ def test_a_schema_may_be_named_as_its_duckdb_file_is(spark, rates, command, has_
     for file, view in {"ml.db": "ml.", "renamed.db": ""}.items():
         with duckdb.connect(file) as database:
             view += "ml.rates_current" if has_schema else "rates_current"
-            assert {*database.execute(SERVED.format(view)).fetchall()} == in_delta(spark, rates)
+            assert {*database.execute(SERVED.format(view)).fetchall()} == in_delta(rates)
 
 
-@ONCE
 @pytest.mark.parametrize(("task", "labels"), [("binary", [0, 1, 1]), ("multiclass", [*"abc"])])
-def test_postgresql_encodes_a_row_by_index_and_passes_over_a_level_with_a_nul(spark, tmp_path, task, labels):
+def test_postgresql_encodes_a_row_by_index_and_passes_over_a_level_with_a_nul(tmp_path, task, labels):
     shops = [None, "a\0b", *map(str, range(8_998))]
     rows = pd.DataFrame({"shop": shops, "amount": range(9_000), "y": labels * 3_000})
     spec = Spec(target="y", task=task, features=["shop", {"column": "amount", "bins": 2}], smoothing=1, outputs="n")
     fit(rows, spec).rates.save(tmp_path / "rates")
-    rates = RateTable.load(spark, tmp_path / "rates")
+    rates = load(tmp_path / "rates")
     with in_postgresql() as server:
         rates.publish(server.url, "rates")
         server.ask("CREATE TABLE sales AS SELECT * FROM (VALUES ('7', 1), (NULL, 1), ('a', 1)) AS given (shop, amount)")
@@ -145,14 +159,13 @@ def test_postgresql_encodes_a_row_by_index_and_passes_over_a_level_with_a_nul(sp
     assert "Seq Scan on rates" not in plan
 
 
-@ONCE
-def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_finishes(spark, rates, command):
+def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_finishes(rates, command):
     with in_postgresql() as server:
         line = f"publish --rates rates --to {server.url} --table rates"
         command(line)
         assert server.ask("SELECT count(*) FROM pg_indexes WHERE tablename = 'rates'") == [(2,)]
         before = server.ask(SERVED.format("rates_current"))
-        RateTable.forget(spark, rates, {"shop": "a|b"})
+        RateTable.forget(rates, {"shop": "a|b"})
 
         # The trigger holds the publish up at its last step, when the old rows are deleted and the new ones loaded.
         waiting = "'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END' LANGUAGE plpgsql"
@@ -169,10 +182,10 @@ def test_a_publish_that_is_killed_leaves_the_old_version_serving_and_a_rerun_fin
         server.ask("SELECT pg_advisory_unlock(1)")
         assert server.ask(SERVED.format("rates_current")) == before
         command(line)
-        assert {*server.ask(SERVED.format("rates_current"))} == in_delta(spark, rates) != {*before}
+        assert {*server.ask(SERVED.format("rates_current"))} == in_delta(rates) != {*before}
 
 
-@ONCE
+@pytest.mark.wide
 def test_postgresql_is_not_waited_for_without_end(rates, command, monkeypatch):
     monkeypatch.setattr(urls, "DEFAULT_TIMEOUT", 1)
     monkeypatch.setattr(urls, "LONGEST_REQUEST", 2)
@@ -184,7 +197,6 @@ def test_postgresql_is_not_waited_for_without_end(rates, command, monkeypatch):
         assert "lock timeout" in command(f"{line} {server.url}", 1)
 
 
-@ONCE
 @pytest.mark.parametrize(
     ("url", "words"),
     [
@@ -207,8 +219,7 @@ def test_a_url_that_cannot_serve_is_refused_without_its_secret(rates, command, c
     assert "hunter2" not in said
 
 
-@ONCE
-def test_rates_that_are_not_stored_are_refused(spark):
+def test_rates_that_are_not_stored_are_refused():
     rows = pd.DataFrame({"k": [*"ab"] * 9, "y": [0, 1, 1] * 6})
     with pytest.raises(OutfoldError, match="Save them"):
         fit(rows, Spec(target="y", task="binary", features="k", smoothing=1)).rates.publish("duckdb:///a.db", "rates")

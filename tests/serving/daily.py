@@ -2,7 +2,8 @@
 
 from types import SimpleNamespace
 
-from outfold import RateTable, Spec, fit, update
+from outfold import Spec, fit, load
+from outfold.sessions import EMBEDDED
 from outfold.spec.plan import Plan
 from tests.frames import day, frame_with_more_labels, rows_with_more_labels, table
 
@@ -11,16 +12,15 @@ SCHEME = {"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d", "lag": f
 ROWS = [row | {"merchant": row["k"]} for row in rows_with_more_labels(6, 120)]
 
 
-def daily_versions(spark, folder, **keys):
+def daily_versions(folder, **keys):
     spec = Spec(**{"task": "binary", "id": "id", "scheme": SCHEME, "outputs": ["te", "n"]} | keys)
-    df = frame_with_more_labels(spark, ROWS).selectExpr("*", "k AS merchant")
-    rates = fit(df, spec, as_of=day(FIRST_DAY)).rates
-    rates.save(folder, str(FIRST_DAY))
-    for today in range(FIRST_DAY + 1, LAST_DAY + 1):
-        update(RateTable.load(spark, folder), df.limit(0), as_of=day(today)).save(folder, str(today), promote=True)
+    df = frame_with_more_labels(EMBEDDED, ROWS)
+    df = df.append_column("merchant", df["k"])
+    for today in range(FIRST_DAY, LAST_DAY + 1):
+        fit(df, spec, as_of=day(today)).rates.save(folder, str(today), promote=True)
     train = fit(df, spec).train
-    names = [name for name in train.columns if name not in (*df.columns, *Plan.of(spec).markers)]
+    names = [name for name in train.column_names if name not in (*df.column_names, *Plan.of(spec).markers)]
     expected = [
         {name: row[name] if row["t"] >= day(FIRST_DAY, LAG) else None for name in names} for row in table(train)
     ]
-    return SimpleNamespace(rates=RateTable.load(spark, folder), folder=folder, df=df, expected=expected)
+    return SimpleNamespace(rates=load(folder), folder=folder, df=df, expected=expected)

@@ -10,15 +10,14 @@ from deltalake import DeltaTable
 
 from outfold import Lookup, Spec, fit
 from outfold.jobs import cli
-from outfold.spark.engine import engine_of
-from outfold.storage.location import Location
+from outfold.storage import tables
 
 NEW = pd.DataFrame({"id": [0, 1, 2], "shop": ["a|b", "c", "new"], "state": ["NY", "NY", "TX"]})
 MARCH = [0.75, 0.25, 0.5]
 
 
 @pytest.fixture
-def outfold(spark, tmp_path, monkeypatch, capsys):
+def outfold(tmp_path, monkeypatch, capsys):
     """Runs a command line in a folder with `rates` and `new.csv`. Returns what it printed."""
     shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "rates")
     monkeypatch.chdir(tmp_path)
@@ -52,17 +51,17 @@ def test_export_prints_sql_that_runs(outfold):
     assert database.execute(printed).df().sort_values("id")["shop_te"].tolist() == MARCH
 
 
-@pytest.mark.slow
-def test_export_writes_a_feature_table_and_keeps_its_properties_the_next_time(spark, outfold):
-    outfold("export --rates rates --feature-table shop --output shops")
-    engine_of(spark).set_properties(Location.of("shops"), {"team": "fraud"})
-    outfold("export --rates rates --feature-table shop --output shops")
+def test_export_writes_a_feature_table_and_keeps_its_properties_the_next_time(engine, outfold):
+    shops = Path("shops").resolve()
+    line = f"export --rates {Path('rates').resolve()} --feature-table shop --output {shops}"
+    outfold(line)
+    tables.at(shops, engine).set_properties({"team": "fraud"})
+    outfold(line)
     assert DeltaTable("shops").metadata().configuration["team"] == "fraud"
     rows = DeltaTable("shops").to_pandas().sort_values("valid_from").set_index("shop_key")
     assert rows.loc["a%7Cb", "shop_te"].tolist() == [0.75, 0.25]
 
 
-@pytest.mark.slow
 def test_apply_writes_the_encoded_rows_unless_too_many_are_unseen(outfold):
     command = "apply --rates rates --version march --input new.csv --output encoded"
     assert "33.3% of the rows have an unseen 'shop'" in outfold(f"{command} --max-unseen 0.3", 1).err
@@ -71,8 +70,6 @@ def test_apply_writes_the_encoded_rows_unless_too_many_are_unseen(outfold):
     assert DeltaTable("encoded").to_pandas().sort_values("id")["shop_te"].tolist() == MARCH
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
 def test_apply_refuses_the_labelled_training_rows_unless_told(outfold):
     rows = NEW.assign(y=[0, 1, 1])
     rows.to_csv("train.csv", index=False)

@@ -13,17 +13,14 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 from psycopg.rows import dict_row
-from pyspark.sql import functions as F
 
-from outfold import Lookup, OutfoldError, RateTable, Spec, fit
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit, load
 from outfold.spark.serving import conforming
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import assert_close, frame, table
 from tests.serving.warehouses import load_into_postgres
-
-pytestmark = pytest.mark.slow
 
 DAYS = [date(2025, 3, 9), date(1969, 12, 31), date(2025, 3, 11)]
 MIDNIGHTS = [datetime(day.year, day.month, day.day) for day in DAYS]
@@ -109,14 +106,19 @@ def frame_of(spark, columns):
 
 
 @pytest.fixture(scope="module")
-def shipped(spark, tmp_path_factory):
+def shipped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matching") / "rates"
     spec = Spec(target="y", task="binary", features=FEATURES, scheme={"column": "id"}, smoothing=0, outputs="te")
-    rates = fit(frame_of(spark, FITTED).withColumn("y", 1 - F.col("id")), spec).rates
+    rates = fit(pa.Table.from_pylist(rows_of(FITTED)).append_column("y", [[1, 0]]), spec).rates
     rates.header.kinds["padded"] = "char(4)"
     rates.save(folder)
-    rates = RateTable.load(spark, folder)
+    rates = load(folder)
     return SimpleNamespace(rates=rates, folder=folder, lookup=Lookup(rates))
+
+
+@pytest.fixture(scope="module")
+def levels_on_spark(spark, shipped):
+    return shipped.rates.spark_rates(spark).levels
 
 
 def statements(shipped, dialect, rates="rates"):
@@ -127,7 +129,9 @@ def statements(shipped, dialect, rates="rates"):
     sizes = [*{tier.columns: header.size(tier) for tier in tally.tiers}.values()]
     kinds = {name: header.kinds[name] for name in Plan.of(spec).level_columns}
     header = replace(header, spec=spec, kinds=kinds, tallies=[replace(header.tallies[0], sizes=sizes)])
-    return RateTable(replace(shipped.rates.value, header=header)).sql(dialect, rates, "new_rows", "matching_rates")
+    return RateTable(replace(shipped.rates.local_rates(), header=header)).sql(
+        dialect, rates, "new_rows", "matching_rates"
+    )
 
 
 def as_plain_strings(served):
@@ -146,20 +150,16 @@ def test_spark_matches_in_a_zone_with_daylight_saving(spark, setting, shipped, s
     assert_close(table(shipped.rates.apply(frame_of(spark, SERVED[served]))), EXPECTED)
 
 
-def test_a_conformed_frame_holds_the_stored_texts(spark, shipped):
+def test_a_conformed_frame_holds_the_stored_texts(spark, shipped, levels_on_spark):
     some = {name: SERVED["typed"][name] for name in ("day", "flag", "title", "padded")}
-    conformed = conforming.conform(frame_of(spark, some), shipped.rates.header, shipped.rates.levels)
+    conformed = conforming.conform(frame_of(spark, some), shipped.rates.header, levels_on_spark)
     assert table(conformed)[0] == {"id": 0, "day": "2025-03-09", "flag": "true", "title": "True", "padded": "NY  "}
-    assert conforming.stored_texts([True, "FALSE"], "title", shipped.rates.header, shipped.rates.levels) == [
-        "True",
-        "False",
-    ]
 
 
 @pytest.mark.parametrize(("name", "kind", "value", "reason"), REFUSED)
-def test_spark_refuses_a_value_that_can_match_no_level(spark, shipped, name, kind, value, reason):
+def test_spark_refuses_a_value_that_can_match_no_level(spark, shipped, levels_on_spark, name, kind, value, reason):
     with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
-        conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates.header, shipped.rates.levels)
+        conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates.header, levels_on_spark)
 
 
 @pytest.mark.parametrize("served", SERVED)
@@ -211,6 +211,7 @@ def test_duckdb_matches_and_stops_at_a_time_of_day(shipped, served):
         database.sql(join).fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not postgres.binaries() and "CI" not in os.environ, reason="PostgreSQL is not installed")
 def test_postgresql_matches_and_stops_at_a_time_of_day(shipped):
     view, join = statements(shipped, "postgres")

@@ -11,11 +11,12 @@ import pytest
 import sqlglot
 from deltalake import DeltaTable
 
-from outfold import Lookup, OutfoldError, RateTable, Spec, audit, fit, update
+from outfold import Lookup, OutfoldError, RateTable, Spec, audit, fit, load, update
 from outfold.core.normalizing import SWAP, normalized
+from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
 from tests import postgres
-from tests.frames import column, frame
+from tests.frames import column, frame, sent
 from tests.serving.warehouses import load_into_postgres
 
 ORLEANS = "orle\u0301ans"
@@ -32,7 +33,7 @@ def rows_of(cities, first=0):
 
 
 def sizes(rates):
-    return {row.level: row.n for row in rates.levels.where("feature = 'city'").collect()}
+    return {row["level"]: row["n"] for row in rates.levels_as("arrow").to_pylist() if row["feature"] == "city"}
 
 
 def test_the_text_is_the_decomposed_lower_case_and_never_changes():
@@ -44,22 +45,20 @@ def test_the_text_is_the_decomposed_lower_case_and_never_changes():
     assert hashlib.sha256(every.encode()).hexdigest()[:16] == "0d4c202f8806b979"
 
 
-@pytest.mark.slow
-def test_twins_are_one_level_in_every_verb_and_other_columns_stay_exact(spark, tmp_path):
-    df = frame(spark, SCHEMA, rows_of(CITIES))
+def test_twins_are_one_level_in_every_verb_and_other_columns_stay_exact(engine, tmp_path):
+    df = frame(engine, SCHEMA, rows_of(CITIES))
     fitted = fit(df, Spec(features=FEATURES, **KEYS))
     assert sizes(fitted.rates) == {"paris": 3, ORLEANS: 2, "orleans": 1, None: 1, "": 1}
-    new = frame(spark, "id int, city string, code string", [(0, "pAris ", "X"), (1, "pAris ", "x")])
+    new = frame(engine, "id int, city string, code string", [(0, "pAris ", "X"), (1, "pAris ", "x")])
     assert column(fitted.rates.apply(new), "city_code_n") == [2, 1]
 
     fitted.rates.save(tmp_path / "rates")
-    updated = update(RateTable.load(spark, tmp_path / "rates"), frame(spark, SCHEMA, rows_of(["PARIS"], first=50)))
+    updated = update(load(tmp_path / "rates"), frame(engine, SCHEMA, rows_of(["PARIS"], first=50)))
     assert sizes(updated)["paris"] == 4
-    RateTable.forget(spark, tmp_path / "rates", {"city": "ORL\u00c9ANS"})
-    assert {*sizes(RateTable.load(spark, tmp_path / "rates"))} == {"paris", "orleans", None, ""}
+    RateTable.forget(tmp_path / "rates", {"city": "ORL\u00c9ANS"})
+    assert {*sizes(load(tmp_path / "rates"))} == {"paris", "orleans", None, ""}
 
 
-@pytest.mark.embedded_only
 def test_a_frame_of_twins_is_audited_and_is_not_added_twice():
     rows = pd.DataFrame({"city": ["Paris", "paris ", "True", "FALSE"] * 10, "y": [0, 1, 1, 0, 0] * 8})
     spec = Spec(target="y", task="binary", features=FEATURES[:1], smoothing=1, outputs=["te", "n"])
@@ -67,22 +66,23 @@ def test_a_frame_of_twins_is_audited_and_is_not_added_twice():
     assert sizes(fitted.rates) == {"paris": 20, "true": 10, "false": 10}
     assert [Lookup(fitted.rates).encode({"city": each})["city_n"] for each in (True, " TRUE", 0)] == [10] * 3
     assert audit(fitted.train, spec, fitted.rates).passed
-    assert [row.n for row in fitted.rates.evidence("city", "PARIS ").collect()] == [20]
+    assert fitted.rates.evidence("city", "PARIS ", kind="arrow")["n"].to_pylist() == [20]
     assert sizes(update(fitted.rates, rows)) == sizes(fitted.rates)
 
 
 @pytest.fixture(scope="module")
-def stored(spark, tmp_path_factory):
+def stored(tmp_path_factory):
     """Rates of every character, and the number of rows that share each one's level."""
     folder = tmp_path_factory.mktemp("normalizing") / "rates"
-    df = frame(spark, SCHEMA, rows_of(EVERY))
+    df = frame(EMBEDDED, SCHEMA, rows_of(EVERY))
     fit(df, Spec(features=FEATURES, **KEYS)).rates.save(folder)
     levels = [*map(normalized, EVERY)]
-    return folder, RateTable.load(spark, folder), df.drop("y"), [levels.count(level) for level in levels]
+    return folder, load(folder), df.drop_columns("y"), [levels.count(level) for level in levels]
 
 
 def test_spark_its_sql_and_lookup_agree_on_every_character(spark, stored):
-    folder, rates, df, expected = stored
+    folder, rates, rows, expected = stored
+    df = sent(spark, rows)
     assert {*sizes(rates)} == {*map(normalized, EVERY)}
     assert column(rates.apply(df), "city_n") == expected
     df.createOrReplaceTempView("cities")
@@ -96,7 +96,6 @@ def test_spark_its_sql_and_lookup_agree_on_every_character(spark, stored):
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_the_warehouses_agree_on_every_character_under_any_collation(stored):
     folder, rates, _, expected = stored
     tables = {"rates": DeltaTable(folder).to_pyarrow_table()}
@@ -124,7 +123,6 @@ def test_the_warehouses_agree_on_every_character_under_any_collation(stored):
         assert SWAP.new in [literal.name for literal in tree.find_all(sqlglot.exp.Literal)]
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize(
     ("features", "words"),
     [

@@ -15,12 +15,11 @@ import sqlglot
 from deltalake import DeltaTable
 from psycopg.rows import dict_row
 
-from outfold import Lookup, OutfoldError, RateTable, Spec, fit
-from outfold.sinks import feature_table
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit, load
+from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
-from outfold.store.snapshot import Snapshot
 from tests import postgres
-from tests.frames import ODD_TEXT, assert_close, column, day, frame, random_rows, table
+from tests.frames import ODD_TEXT, assert_close, column, day, frame, random_rows, sent, table
 from tests.oracle import Oracle
 from tests.serving.warehouses import load_into_postgres
 
@@ -56,16 +55,16 @@ def odd_rows(seed, task):
 
 
 @pytest.fixture(scope="module", params=SPECS)
-def shipped(spark, request, tmp_path_factory):
-    """Stored rates, their export, new rows, and what Spark's `apply` makes of those, checked by the oracle."""
+def shipped(request, tmp_path_factory):
+    """Stored rates, their export, new rows, and what `apply` makes of those, checked by the oracle."""
     task, folder = request.param, tmp_path_factory.mktemp("serving")
     spec = {"target": "y", "task": task, "id": "id", "smoothing": 2} | SPECS[task]
-    schema = ", ".join(f"`{name.replace('`', '``')}` {kind}" for name, kind in TYPES.items())
+    schema = ", ".join(f"`{name}` {kind}" for name, kind in TYPES.items())
     rows = odd_rows(1, task)
-    fit(frame(spark, f"{schema}, y {'int' if task == 'binary' else 'string'}", rows), Spec(**spec)).rates.save(
+    fit(frame(EMBEDDED, f"{schema}, y {'int' if task == 'binary' else 'string'}", rows), Spec(**spec)).rates.save(
         folder / "rates", "v'1"
     )
-    rates = RateTable.load(spark, folder / "rates")
+    rates = load(folder / "rates")
     rates.export(folder / "rates.parquet")
     new = (
         rows[:20]
@@ -73,14 +72,14 @@ def shipped(spark, request, tmp_path_factory):
         + [rows[0] | {"state": "TX", "n": 8.0}]
     )
     new = [{name: row[name] for name in TYPES} | {"id": at} for at, row in enumerate(new)]
-    df = frame(spark, schema, new)
+    df = frame(EMBEDDED, schema, new)
     expected = table(rates.apply(df))
     assert_close(expected, Oracle(rows, spec).serve(new), 1e-7)
     stored = DeltaTable(folder / "rates").to_pyarrow_table()
     return SimpleNamespace(folder=folder, rates=rates, stored=stored, new=new, df=df, expected=expected)
 
 
-def test_lookup_equals_spark_for_a_dict_pandas_and_arrow(shipped):
+def test_lookup_equals_apply_for_a_dict_pandas_and_arrow(shipped):
     lookup = Lookup(shipped.folder / "rates.parquet")
     assert_close([row | lookup.encode(row) for row in shipped.new], shipped.expected, 1e-12)
     arrow = pa.Table.from_pylist(shipped.new)
@@ -91,14 +90,16 @@ def test_lookup_equals_spark_for_a_dict_pandas_and_arrow(shipped):
         assert_close(shipped.expected, encoded, 1e-12)
 
 
-def test_spark_sql_equals_spark(spark, shipped):
-    shipped.df.createOrReplaceTempView("new_rows")
+def test_spark_and_its_sql_equal_apply(spark, shipped):
+    new = sent(spark, shipped.df)
+    assert_close(table(RateTable.load(spark, shipped.folder / "rates").apply(new)), shipped.expected, 1e-12)
+    new.createOrReplaceTempView("new_rows")
     view, join = shipped.rates.sql("spark", Location.of(shipped.folder / "rates").sql, "new_rows", "spark_rates")
     spark.sql(view.replace("VIEW", "TEMPORARY VIEW", 1))
     assert_close(table(spark.sql(join)), shipped.expected, 1e-12)
 
 
-def test_duckdb_equals_spark(shipped):
+def test_duckdb_equals_apply(shipped):
     database = duckdb.connect()
     database.from_arrow(shipped.stored).create("rates")
     database.from_arrow(pa.Table.from_pylist(shipped.new)).create("new_rows")
@@ -107,8 +108,9 @@ def test_duckdb_equals_spark(shipped):
     assert_close(pa.table(database.sql(join).order("id")).to_pylist(), shipped.expected, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not postgres.binaries() and "CI" not in os.environ, reason="PostgreSQL is not installed")
-def test_postgresql_equals_spark(shipped):
+def test_postgresql_equals_apply(shipped):
     with postgres.server() as connection, connection.cursor(row_factory=dict_row) as cursor:
         load_into_postgres(cursor, "rates", shipped.stored)
         load_into_postgres(cursor, "new_rows", pa.Table.from_pylist(shipped.new))
@@ -129,6 +131,7 @@ def test_other_dialects_parse_with_every_name_intact(shipped, dialect):
     assert join.named_selects[1:] == names
 
 
+@pytest.mark.slow
 def test_lookup_needs_no_pyspark(shipped):
     script = "import sys; sys.modules['pyspark'] = None; from outfold import Lookup; print(Lookup(sys.argv[1]).version)"
     assert (
@@ -147,8 +150,8 @@ def test_lookup_refuses_what_spark_refuses(shipped):
 
 
 @pytest.fixture
-def small(spark):
-    df = frame(spark, "id int, k string, state string, f int, y int", [(0, "a", "NY", 0, 1), (1, "b", "CA", 1, 0)])
+def small(engine):
+    df = frame(engine, "id int, k string, state string, f int, y int", [(0, "a", "NY", 0, 1), (1, "b", "CA", 1, 0)])
     return df, fit(
         df,
         Spec(
@@ -161,15 +164,15 @@ def small(spark):
     ).rates
 
 
-def test_coverage_tells_levels_parents_and_the_prior_apart(spark, small):
+def test_coverage_tells_levels_parents_and_the_prior_apart(engine, small):
     df, rates = small
-    new = frame(spark, "k string, state string", [("a", "NY"), ("a", "CA"), ("a", "TX"), (None, None)])
+    new = frame(engine, "k string, state string", [("a", "NY"), ("a", "CA"), ("a", "TX"), (None, None)])
     assert rates.coverage(new) == {"k": (0.25, 0.25, 0.5)}
-    assert rates.coverage(df.repartition(2)) == {"k": (1.0, 0.0, 0.0)}
+    assert rates.coverage(df) == {"k": (1.0, 0.0, 0.0)}
 
 
-@pytest.mark.spark_only
-def test_apply_works_on_a_stream(spark, small, tmp_path):
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_apply_works_on_a_stream(spark, engine, small, tmp_path):
     df, rates = small
     df.write.parquet(str(tmp_path / "in"))
     stream = rates.apply(spark.readStream.schema(df.schema).parquet(str(tmp_path / "in")))
@@ -178,10 +181,9 @@ def test_apply_works_on_a_stream(spark, small, tmp_path):
     assert column(spark.read.parquet(str(tmp_path / "out")), "k_te") == [1, 0]
 
 
-def test_the_feature_table_has_no_null_key_and_a_level_that_left_the_window_falls_back(spark):
-    found = table(
-        feature_table.of(Snapshot.read(spark, Location.of(Path(__file__).parents[1] / "format_1")), "shop"), by=None
-    )
+def test_the_feature_table_has_no_null_key_and_a_level_that_left_the_window_falls_back(tmp_path):
+    RateTable.export_feature_table(Path(__file__).parents[1] / "format_1", "shop", tmp_path)
+    found = DeltaTable(tmp_path).to_pyarrow_table().to_pylist()
     assert {(row["shop_key"], row["valid_from"]): (row["shop_n"], round(row["shop_te"], 4)) for row in found} == {
         ("a%7Cb", day(10)): (1, 0.75),
         ("c", day(10)): (1, 0.25),

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from psycopg.rows import dict_row
 
-from outfold import OutfoldError, RateTable, Spec, fit
+from outfold import OutfoldError, Spec, fit, load
 from outfold.spark.engine.differences import from_arrow
 from outfold.storage.location import Location
 from tests import postgres
@@ -34,20 +34,19 @@ SCHEME = {"kind": "as_of", "time": "t", "time_unit": "seconds", "delay": "0s", "
 
 
 @pytest.fixture(scope="module")
-def stored(spark, tmp_path_factory):
+def stored(tmp_path_factory):
     """The rates, their folder, and what training gave the rows that come after their cut."""
     folder = tmp_path_factory.mktemp("lists") / "rates"
     spec = Spec(target="y", task="binary", features=FEATURES, scheme=SCHEME, smoothing=1, outputs="te")
-    fitted = fit(from_arrow(spark, ROWS), spec, as_of="1970-01-01T00:01:40")
+    fitted = fit(ROWS, spec, as_of="1970-01-01T00:01:40")
     fitted.rates.save(folder)
-    return RateTable.load(spark, folder), folder, table(fitted.train.select("id", *fitted.columns))[4:]
+    return load(folder), folder, table(fitted.train.select(["id", *fitted.columns]))[4:]
 
 
 def by_id(rows):
     return sorted(rows, key=lambda row: row["id"])
 
 
-@pytest.mark.embedded_only
 def test_duckdb_postgresql_and_lookup_give_the_training_table(stored, tmp_path):
     rates, _, expected = stored
     assert_close([*map(rates.lookup().encode, ROWS[4:].to_pylist())], [dict([*row.items()][1:]) for row in expected])
@@ -71,7 +70,6 @@ def test_duckdb_postgresql_and_lookup_give_the_training_table(stored, tmp_path):
     assert "cannot pool" in (models / "sales_encoded.sql").read_text()
 
 
-@pytest.mark.spark_only
 def test_spark_sql_gives_the_training_table(spark, stored):
     rates, folder, expected = stored
     from_arrow(spark, ROWS[4:]).createOrReplaceTempView("sales")

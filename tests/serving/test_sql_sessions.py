@@ -10,14 +10,13 @@ import sqlglot
 from deltalake import DeltaTable
 from psycopg.rows import dict_row
 
-from outfold import OutfoldError, RateTable, Spec, fit
+from outfold import OutfoldError, Spec, fit, load
+from outfold.sessions import EMBEDDED
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres
-from tests.frames import assert_close, frame, table
+from tests.frames import assert_close, frame, sent, table
 from tests.serving.warehouses import load_into_postgres
-
-pytestmark = pytest.mark.slow
 
 DAYS = [date(2025, 10, 26), date(1969, 12, 31)]
 MIDNIGHTS = [datetime(day.year, day.month, day.day, tzinfo=timezone.utc) for day in DAYS]
@@ -49,16 +48,16 @@ EXPECTED = [{added.name: te for added in Plan.of(SPEC).columns()} for te in (1.0
 
 
 @pytest.fixture(scope="module")
-def shipped(spark, tmp_path_factory):
+def shipped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sessions") / "rates"
     schema = "id int, y int, day date, midnight date, whole long, short int, amount double, weight double, path string"
-    df = frame(spark, schema, [*zip([0, 1], [1, 0], *FITTED.values(), strict=True)])
+    df = frame(EMBEDDED, schema, [*zip([0, 1], [1, 0], *FITTED.values(), strict=True)])
     fit(df, SPEC).rates.save(folder)
     stored = DeltaTable(folder).to_pyarrow_table()
-    return SimpleNamespace(rates=RateTable.load(spark, folder), folder=folder, stored=stored, df=df)
+    return SimpleNamespace(rates=load(folder), folder=folder, stored=stored, df=df)
 
 
-@pytest.mark.embedded_only
+@pytest.mark.slow
 def test_postgresql(shipped):
     view, join = shipped.rates.sql("postgres", "rates", "sales")
     with postgres.server() as connection, connection.cursor(row_factory=dict_row) as cursor:
@@ -80,7 +79,6 @@ def test_postgresql(shipped):
         assert [[*row.values()] for row in unseen] == [[0.5] * 4]
 
 
-@pytest.mark.embedded_only
 def test_duckdb(shipped):
     database = duckdb.connect()
     database.execute("SET TimeZone = 'Asia/Kolkata'; SET default_collation = 'nocase'")
@@ -92,7 +90,7 @@ def test_duckdb(shipped):
 
 def test_spark(spark, setting, shipped):
     rows = frame(spark, "id int, midnight timestamp", [*enumerate(MIDNIGHTS)])
-    shipped.df.drop("midnight").join(rows, "id").createOrReplaceTempView("sales")
+    sent(spark, shipped.df).drop("midnight").join(rows, "id").createOrReplaceTempView("sales")
     view, join = shipped.rates.sql("spark", Location.of(shipped.folder).sql, "sales", "session_rates")
     setting("spark.sql.session.timeZone", "Europe/London")  # where the first midnight is 01:00, which comes twice
     setting("spark.sql.parser.escapedStringLiterals", "true")
@@ -100,14 +98,12 @@ def test_spark(spark, setting, shipped):
     assert_close(table(spark.sql(join).drop("midnight")), EXPECTED)
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize("dialect", ["snowflake", "bigquery"])
 def test_the_others_name_their_zone(shipped, dialect):
     tree = sqlglot.parse_one(shipped.rates.sql(dialect, "rates", "sales").join, dialect)
     assert "UTC" in [literal.name for literal in tree.find_all(sqlglot.exp.Literal)]
 
 
-@pytest.mark.embedded_only
 def test_names_that_a_warehouse_would_confuse_are_refused(shipped):
     long = fit(shipped.df, SPEC.replace(features=[{"column": "day", "name": "\u00e9" * 31}])).rates
     with pytest.raises(OutfoldError, match="to 63 bytes"):

@@ -12,12 +12,10 @@ import pytest
 from deltalake import DeltaTable
 
 from outfold import RateTable, Spec, fit
-from outfold.spark.engine.differences import collect_arrow
+from outfold.sessions import EMBEDDED
 from tests.deployments.processes import ROOT, run
 from tests.frames import assert_close, day, frame_with_more_labels, table
 from tests.serving.daily import FIRST_DAY, LAG, ROWS, SCHEME, daily_versions
-
-pytestmark = [pytest.mark.slow, pytest.mark.embedded_only]
 
 PROFILE = "outfold: {target: test, outputs: {test: {type: duckdb, path: store.db}}}"
 CALL_THE_EXAMPLE = """
@@ -39,15 +37,17 @@ def as_rows(frame):
     return pa.Table.from_pandas(frame).to_pylist()
 
 
-def test_dbt_builds_what_apply_gives_and_its_tests_notice_other_features(spark, command, tmp_path, monkeypatch):
+@pytest.mark.wide
+def test_dbt_builds_what_apply_gives_and_its_tests_notice_other_features(command, tmp_path, monkeypatch):
     odd = "{{ 1 / 0 }} {% it's"
-    df = frame_with_more_labels(spark, ROWS).withColumnRenamed("j", odd)
+    df = frame_with_more_labels(EMBEDDED, ROWS)
+    df = df.append_column(odd, df["j"])
     spec = Spec(target="colour", task="multiclass", id="id", features=[odd, {"column": "k", "parent": "state"}])
-    rates = fit(df.where("id < 60"), spec).rates
+    rates = fit(df[:60], spec).rates
     rates.save("rates")
-    new = df.where("id >= 60").select("id", "k", "state", f"`{odd}`")
+    new = df[60:].select(["id", "k", "state", odd])
     with duckdb.connect("store.db") as database:
-        database.from_arrow(collect_arrow(new)).create("sales")
+        database.from_arrow(new).create("sales")
     command("publish --rates rates --to duckdb:///store.db --table rates")
     command("export --rates rates --dbt project --input-table sales")
     Path("profiles.yml").write_text(PROFILE)
@@ -74,8 +74,9 @@ def test_dbt_builds_what_apply_gives_and_its_tests_notice_other_features(spark, 
     )
 
 
-def test_feast_gives_the_training_table_and_what_lookup_gives(spark, command, tmp_path):
-    daily = daily_versions(spark, tmp_path / "rates", target="y", features=["merchant"])
+@pytest.mark.wide
+def test_feast_gives_the_training_table_and_what_lookup_gives(command, tmp_path):
+    daily = daily_versions(tmp_path / "rates", target="y", features=["merchant"])
     for _ in range(2):  # the folders then also hold files that the tables have removed
         command("export --rates rates --feature-table --output features")
     live = [row for row in ROWS if row["t"] >= day(FIRST_DAY, LAG)]
@@ -97,12 +98,12 @@ def test_feast_gives_the_training_table_and_what_lookup_gives(spark, command, tm
     assert_close(as_rows(pd.read_parquet("serving.parquet")), served, 1e-12)
 
 
-def test_every_features_tables_give_each_window_and_what_an_unseen_level_gets(spark, tmp_path):
+def test_every_features_tables_give_each_window_and_what_an_unseen_level_gets(engine, tmp_path):
     features = [{"column": "k", "parent": "state"}]
     spec = Spec(target="y", task="binary", features=features, scheme=SCHEME | {"window": ["1d", "all"]})
-    rates = fit(frame_with_more_labels(spark, ROWS), spec).rates
+    rates = fit(frame_with_more_labels(EMBEDDED, ROWS), spec).rates
     rates.save(tmp_path / "rates")
-    RateTable.export_feature_table(spark, tmp_path / "rates", None, tmp_path / "all")
+    RateTable.export_feature_table(engine, tmp_path / "rates", None, tmp_path / "all")
     asked = {
         ("k", f"CA|{ROWS[0]['k']}"): {"state": "CA", "k": ROWS[0]["k"]},
         ("k_parent1", "N%7CY"): {"state": "N|Y", "k": "new"},

@@ -11,7 +11,9 @@ import pytest
 
 from outfold import Lookup, OutfoldError, RateTable, Spec, fit, update
 from outfold.serving.header import SourceFacts
+from outfold.sessions import EMBEDDED
 from outfold.spark.engine.differences import collect_arrow, from_arrow
+from tests.frames import sent
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame({"id": range(200), "shop": RANDOM.choice(["a", "b", "é"], 200), "y": RANDOM.integers(0, 2, 200)})
@@ -24,9 +26,9 @@ def refused():
 
 
 @pytest.fixture(scope="module")
-def rates(spark):
+def rates():
     spec = Spec(target="y", task="binary", id="id", features="shop", smoothing=1)
-    return fit(from_arrow(spark, pa.Table.from_pandas(ROWS)), spec).rates
+    return fit(ROWS, spec).rates
 
 
 def test_lookup_refuses_the_training_rows_and_their_copies_but_not_new_rows(rates):
@@ -64,11 +66,12 @@ def test_rows_past_the_cut_are_a_backtest_and_those_before_it_leak(spark):
             serve(early)
 
 
-def routes(spark, rates):
+def routes(engine, rates):
     """Each takes an Arrow table."""
+    if engine is not EMBEDDED:
+        return [lambda rows: rates.apply(sent(engine, rows))]
     lookup = pickle.loads(pickle.dumps(Lookup(rates)))
-    on_spark = lambda rows: rates.apply(from_arrow(spark, rows))  # noqa: E731
-    return [on_spark, rates.apply, lookup.apply, lambda rows: lookup.apply(rows.to_pandas()[::-1])]
+    return [rates.apply, lookup.apply, lambda rows: lookup.apply(rows.to_pandas()[::-1])]
 
 
 MANY_TYPES = pa.table(
@@ -86,15 +89,15 @@ MANY_TYPES = pa.table(
 NO_ID = Spec(target="y", task="binary", features="shop", scheme={"column": "fold"}, smoothing=1)
 
 
-def test_without_an_id_the_frame_is_known_after_it_gains_or_loses_a_column(spark):
-    rates = fit(from_arrow(spark, MANY_TYPES), NO_ID).rates
+def test_without_an_id_the_frame_is_known_after_it_gains_or_loses_a_column(engine):
+    rates = fit(sent(engine, MANY_TYPES), NO_ID).rates
     assert [*rates.header.sources[""].outlines.values()] == [
         *fit(MANY_TYPES, NO_ID).rates.header.sources[""].outlines.values()
     ]
     changed = MANY_TYPES.drop_columns(["day", "fold"]).append_column("new", [[1, 2, 3]])
     as_text = changed.drop_columns("y").append_column("y", [["1.0", "False", None]])
     other_rows = MANY_TYPES.drop_columns("amount").append_column("amount", [[1.0] * 3])
-    for serve in routes(spark, rates):
+    for serve in routes(engine, rates):
         for copy in (changed, as_text):
             with refused():
                 serve(copy)
@@ -102,31 +105,31 @@ def test_without_an_id_the_frame_is_known_after_it_gains_or_loses_a_column(spark
         serve(MANY_TYPES.drop_columns("y"))
 
 
-def test_a_fit_of_many_levels_is_known_whatever_its_other_columns_now_hold(spark):
+def test_a_fit_of_many_levels_is_known_whatever_its_other_columns_now_hold(engine):
     rows = ROWS.assign(shop=ROWS["id"] // 4, fold=ROWS["id"] % 2, amount=1.0)
-    for serve in routes(spark, fit(rows, NO_ID).rates):
+    for serve in routes(engine, fit(rows, NO_ID).rates):
         with refused():
             serve(pa.table(rows.assign(amount=0.5)))
 
 
-def test_a_fingerprint_with_no_outline_as_the_first_release_stored_it_still_knows_its_frame(spark):
-    rates = fit(from_arrow(spark, MANY_TYPES), NO_ID).rates
+def test_a_fingerprint_with_no_outline_as_the_first_release_stored_it_still_knows_its_frame(engine):
+    rates = fit(sent(engine, MANY_TYPES), NO_ID).rates
     as_stored = {"": SourceFacts(batches=("3-20F4B3-5B2D96",))}
-    rates = RateTable(replace(rates.value, header=replace(rates.header, sources=as_stored)))
-    for serve in routes(spark, rates):
+    rates = RateTable(replace(rates.held_rates(), header=replace(rates.header, sources=as_stored)))
+    for serve in routes(engine, rates):
         with refused():
             serve(MANY_TYPES)
-    assert update(rates, MANY_TYPES).changes.added == 0
+    assert update(rates, sent(engine, MANY_TYPES)).changes.added == 0
 
 
-def test_any_one_target_gives_the_rows_away_even_without_its_label_time(spark, tmp_path):
+def test_any_one_target_gives_the_rows_away_even_without_its_label_time(engine, tmp_path):
     times = pd.to_datetime(ROWS["id"], unit="s", utc=True)
     rows = pa.table(ROWS.assign(z=ROWS["y"][::-1].to_numpy(), t=times, known=times))
     targets = [{"target": "y", "label_time": "known"}, {"target": "z"}]
     scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}
     rates = fit(rows, Spec(targets=targets, task="binary", id="id", features="shop", scheme=scheme)).rates
     rates.export(tmp_path / "rates.parquet")
-    for serve in [*routes(spark, rates), Lookup(tmp_path / "rates.parquet").apply]:
+    for serve in [*routes(engine, rates), Lookup(tmp_path / "rates.parquet").apply]:
         for copy in (rows.select(["id", "shop", "z"])[20:], rows.select(["id", "shop", "y"])):
             with refused():
                 serve(copy)

@@ -5,9 +5,9 @@ import pickle
 import shutil
 from pathlib import Path
 
-import pytest
+import pyarrow as pa
 
-from outfold import Lookup, RateTable, Spec, fit
+from outfold import Lookup, Spec, fit, load
 from outfold.pipeline import OutfoldEncoder
 from outfold.serving.stored_spec import read_spec
 from tests.frames import column, day, frame
@@ -37,11 +37,10 @@ def test_exports_and_pickled_lookups_keep_their_meaning():
         assert "k_y_n_3d" in lookup.encode({"k": "new"})
 
 
-@pytest.mark.embedded_only
-def test_tables_keep_their_meaning(spark, tmp_path):
+def test_tables_keep_their_meaning(tmp_path):
     first, second = (shutil.copytree(STORED / name, tmp_path / name) for name in ("format_1", "format_2"))
-    assert RateTable.load(spark, first).spec.scheme.refresh == "0s"
-    assert "k_y_n_3d" in RateTable.load(spark, second).apply(frame(spark, "k string", [("new",)])).columns
+    assert load(first).spec.scheme.refresh == "0s"
+    assert "k_y_n_3d" in load(second).apply(pa.table({"k": ["new"]})).column_names
 
 
 def test_pickled_specs_keep_their_meaning_and_gain_the_later_keys():
@@ -57,7 +56,6 @@ def test_pickled_specs_keep_their_meaning_and_gain_the_later_keys():
     assert pickle.loads(pickle.dumps(split)) == split
 
 
-@pytest.mark.embedded_only
 def test_a_pipeline_stage_keeps_its_meaning_unfitted_and_fitted(spark):
     df = frame(spark, "k string, t timestamp, y int", [("a", day(0, 1), 1), ("a", day(1, 2), 0), ("a", day(2, 3), 1)])
     encoder = OutfoldEncoder()

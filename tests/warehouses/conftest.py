@@ -19,7 +19,7 @@ def bigquery_port(tmp_path_factory):
 
 
 @pytest.fixture
-def closed(spark, monkeypatch, tmp_path):
+def closed(monkeypatch, tmp_path):
     for name, value in emulators.closed_environment(tmp_path).items():
         monkeypatch.setenv(name, value)
 

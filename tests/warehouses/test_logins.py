@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from tests.deployments.processes import free_port
 from tests.warehouses.emulators import PASSWORD
 
-pytestmark = [pytest.mark.slow, pytest.mark.embedded_only]
+pytestmark = pytest.mark.slow
 
 PASSPHRASE = "open-hunter2"
 NOWHERE = f"snowflake://ml@dummy/db/s1?host=127.0.0.1&port={free_port()}&protocol=http"

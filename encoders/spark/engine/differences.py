@@ -6,9 +6,7 @@ Each asks what the installed client can do, and not for its version, because ven
 import json
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from itertools import chain
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -124,25 +122,6 @@ def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.T
     """All of about so many `rows`, each piece with those that hash alike in one column."""
     pieces = rows // _ROWS_AT_A_TIME + 1
     return (collect_arrow(df.where(F.pmod(F.xxhash64(spread_by), F.lit(pieces)) == at)) for at in range(pieces))
-
-
-@contextmanager
-def stream_arrow(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.RecordBatchReader]:
-    """The same as a stream, of which only a small part is in memory at a time."""
-    with ThreadPoolExecutor(1) as collector:
-        pieces = _one_ahead(collect_in_pieces(df, rows, spread_by), collector)
-        first = next(pieces)
-        schema, tables = first.schema, chain([first], pieces)
-        del first
-        yield pa.RecordBatchReader.from_batches(schema, chain.from_iterable(each.to_batches() for each in tables))
-
-
-def _one_ahead(pieces: Iterator[pa.Table], collector: ThreadPoolExecutor) -> Iterator[pa.Table]:
-    """Spark works on the next piece while the consumer works on this one."""
-    coming = collector.submit(next, pieces, None)
-    while (piece := coming.result()) is not None:
-        coming = collector.submit(next, pieces, None)
-        yield piece
 
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:

@@ -99,10 +99,5 @@ def _pieces(field: T.StructField, split: str) -> Column:
         return as_given(field)
     text = key_columns.text(field)
     if split == lists.WORDS:
-        return F.split(text, f"[{literally(lists.WORD_BREAKS)}]+")
-    return F.transform(F.split(text, literally(split)), lambda piece: F.trim(piece))
-
-
-def literally(text: str) -> str:
-    """A pattern in which no character has a meaning of its own."""
-    return "".join(f"\\x{{{ord(character):X}}}" for character in text)
+        return F.split(text, f"[{lists.literally(lists.WORD_BREAKS)}]+")
+    return F.transform(F.split(text, lists.literally(split)), lambda piece: F.trim(piece))

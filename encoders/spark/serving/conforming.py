@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from pyspark.sql import Column, DataFrame
@@ -12,7 +11,7 @@ from outfold.core import keys
 from outfold.core.instants import DAY
 from outfold.serving import matching
 from outfold.serving.header import Header
-from outfold.serving.matching import Fit, Matcher, Rule
+from outfold.serving.matching import Fit, Rule
 from outfold.spark.engine.columns import col, index_in, one_of
 from outfold.spark.engine.timestamps import iso_micros, iso_text
 from outfold.spark.inputs import bin_columns, key_columns, level_columns
@@ -112,13 +111,6 @@ def _rewrite_columns(
             texts[name], refused = _rewritten(name, key_columns.text(schema[name]), rule)
             faults += refused
     return refuse_faults(df, faults), texts
-
-
-def stored_texts(values: Iterable[Any], column: str, header: Header, levels: DataFrame) -> list[str | None]:
-    """The texts under which a version stores these Python values of a level column."""
-    matcher = Matcher(Fit.of(header, column), StoredTexts(header, levels))
-    names_of_bins = matcher.bin_labels if column in header.edges else []
-    return [value if isinstance(value, str) and value in names_of_bins else matcher.text(value) for value in values]
 
 
 def _rewritten(name: str, text: Column, rule: Rule) -> tuple[Column, list[Fault]]:
