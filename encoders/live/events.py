@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 from xxhash import xxh64_digest
 
-from outfold.core import bins, instants, keys
+from outfold.core import bins, instants, keys, masking
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import refusals
 from outfold.guards.hashing import SPARKS_SEED
 from outfold.live.setups import Setup
+from outfold.serving import entries
 from outfold.spec.sources import Source
 
 Row = Mapping[str, Any]
@@ -90,6 +91,7 @@ class Reader:
         self._targets = [(source, header.of(source).labels) for source in plan.targets]
         self._has_trials = any(source.trials for source in plan.targets)
         self._features = [name for name in plan.level_columns if name not in (*spec.id, *plan.label_columns)]
+        self._masked = header.masked if entries.keeps_open_rows(plan) else {}  # a counted id's hash is never masked
         self._lists, self._unit = plan.lists, spec.scheme.micros_per_unit
         self._is_far_from_1970 = setup.start > _LONG_AFTER_1970  # unlike a clock that counts from its own start
         self.time = spec.scheme.columns["time"] if spec.scheme.has_cut else None
@@ -179,7 +181,7 @@ class Reader:
         texts = [keys.text(row.get(name)) for name in self._id]
         if None in texts:
             raise OutfoldError(f"an event has no id in {self._id[texts.index(None)]!r}. Fill it in.")
-        return id_of(str(keys.key(texts)))
+        return id_of(masking.stored_id(str(keys.key(texts)), self._id, self._masked))
 
 
 def rows_of(frame: LocalFrame, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:

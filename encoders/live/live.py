@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from outfold.core import instants
@@ -368,7 +369,7 @@ def start(version: Version, url: str | None, name: str | None, max_age: str | No
 def _drafted(store: Store, rates: LocalRates, history: int) -> Iterator[Writer]:
     setup = versions.setup_of(rates, history)
     progress = Progress(setup.start, rates.header.fitted_at if rates.header.cut is None else setup.start)
-    with store.draft(setup, progress) as draft:
+    with store.draft(setup, progress) as draft, np.errstate(under="ignore"):  # old sums fade to nothing
         writer = Writer(draft, Model.of(setup), progress)
         loading.load(rates.read_state(), writer)
         yield writer

@@ -190,6 +190,14 @@ def test_forget_leaves_no_trace_of_a_value_and_its_label_still_reaches_the_rest(
     assert "secret" not in repr(held)
 
 
+def test_a_row_whose_id_holds_a_value_that_the_version_forgot_still_counts_once(tmp_path):
+    rates(id=["card", "id"]).save(tmp_path / "rates")
+    outfold.RateTable.forget(tmp_path / "rates", {"card": ["c"]})
+    live = outfold.load(tmp_path / "rates").live()
+    live.observe([event(1), event(0, known=at(5))])
+    assert sums(live, 9) == (2, 2)
+
+
 def test_old_rates_tell_their_age_and_refuse_past_max_age(place):
     live, now = rates().live(**place, max_age="10m"), datetime.now(timezone.utc)
     with pytest.raises(OutfoldError, match="max_age"):
