@@ -8,11 +8,11 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import closing
 from importlib import import_module
-from importlib.util import find_spec
 
 from outfold import OutfoldError, __version__
+from outfold.core.progress import printable
 from outfold.jobs import flags
-from outfold.jobs.terminal import printable
+from outfold.jobs.context import Context
 from outfold.storage import azure, gcp
 from outfold.storage.addresses import without_signatures
 
@@ -52,7 +52,6 @@ _WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
 # Spark's own words for a cause, and what to do about it.
 _FIXES = {
     "OutOfMemoryError|Not enough memory to build": "Give Spark more memory, or lower --broadcast-mb.",
-    "memory pool": "Raise SAIL_RUNTIME__MEMORY_POOL__GREEDY__MAX_SIZE, which is in bytes, or use --engine spark.",
     "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize, or lower --broadcast-mb.",
     r"TIMESTAMP\(NANOS": "Set spark.sql.legacy.parquet.nanosAsLong=true, or save the times in microseconds.",
     "DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION": "Start Spark with Delta's jars and its two settings.",
@@ -63,21 +62,21 @@ _FIXES = {
     r"org\.apache\.hadoop\.fs\.s3a\.": "Check the bucket, the AWS_* variables, and that the store is running.",
     r"org\.apache\.hadoop\.fs\.azurebfs\.|MicrosoftAzure|fs\.azure\.account\.key": azure.CURE,
     r"com\.google\.cloud\.hadoop\.|Generic GCS": gcp.CURE,
+    "MALFORMED_RECORD|Malformed records|TextParsingException": (
+        "In a large CSV the header must be the first line, and each row needs all its fields. Correct the file."
+    ),
     "CHARSET": "Save the file as UTF-8, or set spark.sql.legacy.javaCharsets=true.",
     "DATETIME_PATTERN|Illegal pattern": "Correct `csv.time_format`.",
 }
 
 
-def parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
+def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="outfold", description=__doc__, epilog="`outfold COMMAND --help` lists a command's flags."
     )
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
     top.add_argument("--version", action="version", version=f"outfold {__version__}")
-    for name in names:
-        if _lacks_engine(name):
-            commands.add_parser(name, help="needs an engine: pip install 'outfold[local]'")
-            continue
+    for name in COMMANDS:
         module = import_module(f"outfold.jobs.commands.{name}")
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.splitlines()[0], description=about, allow_abbrev=False)
@@ -90,21 +89,9 @@ def parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
     return top
 
 
-def _lacks_engine(command: str) -> bool:
-    return command in COMMANDS and command != "init" and not find_spec("pyspark")
-
-
 def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
-    if argv and _lacks_engine(argv[0]):
-        raise OutfoldError("the command needs an engine. Run: pip install 'outfold[local]', or 'outfold[spark]'")
-    needs_no_spark = argv and argv[0] in ("init", "--version")  # which takes seconds to import
-    args = parser(["init"] if needs_no_spark else COMMANDS).parse_args(argv)
-    if args.command == "init":  # it has no job yet, and needs an engine only for a table
-        args.run(args)
-        return
-    from outfold.jobs.context import Context
-
+    args = parser().parse_args(argv)
     with closing(Context(args)) as context:
         args.run(context)
 
@@ -175,11 +162,7 @@ def _cause(error: Exception) -> str:
         if line.strip() and not line.startswith(("\t", "An error occurred while")):
             lines.append(line.strip()[:400])
     causes = [line for line in lines if line.startswith("Caused by")]
-    if find_spec("pyspark"):
-        from outfold.spark.engine.differences import grpc_details
-
-        if details := grpc_details(error):
-            causes.append(details[:400])
+    causes += re.findall(r'^\tdetails = "(.{1,400})', said, re.MULTILINE)  # of a gateway's bare gRPC error
     fixes = [fix for sign, fix in _FIXES.items() if re.search(sign, said)]
     headline = lines[0] if lines else type(error).__name__
     return "\n".join([headline, *causes[-1:], *fixes[:1], "Run with --verbose for the whole story."])

@@ -1,21 +1,23 @@
-"""What every command starts from: its settings, its session, its input and its rates."""
+"""What every command starts from: its settings, its engine, its input and its rates."""
 
+import os
 from argparse import Namespace
 from contextlib import suppress
 from functools import cached_property
-
-from pyspark.sql import DataFrame, SparkSession
+from importlib.util import find_spec
 
 from outfold import RateTable, sessions
+from outfold.core.progress import step
 from outfold.jobs import places, reading, twins
 from outfold.jobs.job import Job
 from outfold.jobs.readers import stacking
+from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import step
-from outfold.spark.sessions import starting
+from outfold.storage import tables
 from outfold.storage.location import Location
 
-STARTING = {"spark": "Starting Spark", "embedded": "Starting the embedded engine"}
+# Their work is too small to be worth the start of a JVM.
+_LIGHT = ("init", "show", "promote", "prune", "forget")
 
 
 class Context:
@@ -26,70 +28,63 @@ class Context:
         self._places = places.named_by(args, self.job)
         places.refuse_overlap(self._places)
         places.refuse_unwritable_files(self._places)
-        self._started: SparkSession | None = None
+        self._started: sessions.Session = sessions.EMBEDDED
 
     @cached_property
-    def spark(self) -> SparkSession:
-        spark = starting.provided() or self._start_spark()
+    def session(self) -> sessions.Session:
+        args, job = self.args, self.job
+        if args.command in _LIGHT and not args.engine:
+            location = job.inputs[0] if args.command == "init" else job.location("rates")
+            is_settled = os.environ.get("OUTFOLD_ENGINE") or sessions.is_spark_provided()
+            if not is_settled and tables.is_within_reach(location) and find_spec("deltalake"):
+                return sessions.EMBEDDED
+        if sessions.choose_engine(args.engine, bool(job.jars)) == "embedded":
+            return sessions.EMBEDDED
+
+        names_a_table = any(place.location.table for place in self._places)
+        # Spark's default catalog would forget a table when the command ends.
+        local = {"spark.sql.catalogImplementation": "hive"} if names_a_table else {}
+        stores = {place.location.address.store for place in self._places if place.location.path and not place.is_file}
+        # None leaves it to a store's variables, because only the catalog knows where its tables are.
+        s3, azure, gcs = (store in stores or (None if names_a_table else False) for store in ("s3", "abfss", "gs"))
+        is_borrowed = _is_spark_running()
+        with step("Starting Spark", always=not is_borrowed):
+            spark = sessions.get(
+                job.jars, job.repository, job.spark, args.verbose, local, s3=s3, azure=azure, gcs=gcs, engine="spark"
+            )
+        if not is_borrowed:
+            self._started = spark
         self._places = places.look_up_tables(spark, self._places)
         places.refuse_overlap(self._places)
         return spark
 
-    def _start_spark(self) -> SparkSession:
-        job, local = self.job, {}
-        if self._names_a_table:
-            # Spark's default catalog would forget a table when the command ends.
-            local["spark.sql.catalogImplementation"] = "hive"
-        s3, azure, gcs = map(self._needs_connector, ("s3", "abfss", "gs"))
-        borrowed = starting.has_context()
-        engine = sessions.choose_engine(self.args.engine, bool(job.jars))
-        with step(STARTING[engine], spinner=False):
-            spark = sessions.get(
-                job.jars,
-                job.repository,
-                job.spark,
-                self.args.verbose,
-                local,
-                s3=s3,
-                azure=azure,
-                gcs=gcs,
-                engine=engine,
-            )
-        self._started = None if borrowed else spark
-        return spark
-
-    @property
-    def _names_a_table(self) -> bool:
-        return any(place.location.table for place in self._places)
-
-    def _needs_connector(self, store: str) -> bool | None:
-        """None leaves it to the store's variables, because only the catalog knows where its tables are."""
-        if any(place.is_on(store) and not place.is_file for place in self._places):
-            return True
-        return None if self._names_a_table else False
-
     def close(self) -> None:
         """Stop the session if this command started it. A cluster reports an application left running as failed."""
-        if self._started:
-            with suppress(Exception):  # if Spark has died, the command's own error says more than this one would
-                self._started.stop()
+        with suppress(Exception):  # if Spark has died, the command's own error says more than this one would
+            self._started.stop()
 
-    def read(self, roles: Roles, other: Location | None = None) -> DataFrame:
+    def read(self, roles: Roles, other: Location | None = None) -> Rows:
         """The rows of all the inputs, or some `other` rows."""
         sources = [other] if other else self.job.inputs
-        return stacking.stack([self.read_part(roles, source) for source in sources], roles)
+        return stacking.stack({str(source): self.read_part(roles, source) for source in sources}, roles)
 
-    def read_part(self, roles: Roles, source: Location) -> stacking.Part:
+    def read_part(self, roles: Roles, source: Location) -> Rows:
         """One input, once it is certain that no output of the command can harm it."""
-        spark = self.spark
-        source.refuse_relative(spark)
-        with step(f"Reading {source}"):
-            df = reading.read(spark, source, self.job, roles)
-            places.refuse_sources(df, self._places)
-            twins.mention(df, roles)
-        return stacking.Part(df, str(source))
+        session = self.session
+        with step(f"Reading {source}", always=True):
+            rows = reading.read(session, source, self.job, roles, self._places)
+            twins.mention(rows, roles)
+        return rows
 
     def rates(self, version: str | None) -> RateTable:
-        location, spark = self.job.location("rates"), self.spark
+        location, session = self.job.location("rates"), self.session
         with step(f"Loading rates from {location}"):
-            return RateTable.load(spark, location, version)
+            return RateTable.load(session, location, version)
+
+
+def _is_spark_running() -> bool:
+    if not find_spec("pyspark"):
+        return False
+    from outfold.spark.sessions import starting
+
+    return starting.provided() is not None or starting.has_context()

@@ -119,11 +119,11 @@ def report(parser: ArgumentParser) -> None:
 
 
 def spark(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("the engine, which is started if there is no session")
+    group = parser.add_argument_group("the engine")
     group.add_argument(
         "--engine",
         choices=ENGINES,
-        help="`embedded` needs no Java (or set OUTFOLD_ENGINE; default: spark, if that is installed)",
+        help="`embedded` runs in this process (or set OUTFOLD_ENGINE; default: spark, if that is installed)",
     )
     group.add_argument(
         "--jars", metavar="FOLDER", default=os.environ.get("OUTFOLD_JARS"), help="Delta's jars (or set OUTFOLD_JARS)"

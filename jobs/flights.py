@@ -8,12 +8,9 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pandas as pd
-from pyspark.sql import SparkSession
 
+from outfold.core.progress import step
 from outfold.jobs import cli, session
-from outfold.jobs.context import STARTING
-from outfold.jobs.terminal import step
-from outfold.sessions import choose_engine
 
 FOLDER = Path("out/flights")
 
@@ -38,9 +35,8 @@ def prepare(table: pd.DataFrame) -> None:
 
 
 def demo(conf: str = "conf/flights.yml") -> int:
-    if not SparkSession.getActiveSession():
-        with step(STARTING[choose_engine(None)], spinner=False):
-            session.get()  # one for both commands
+    with step("Starting Spark"):
+        session.get()  # if Spark is the engine, one session serves both commands
     print("Fitting on January to November")
     if failed := cli.main(["fit", conf]):
         return failed

@@ -1,65 +1,108 @@
-"""A job on the embedded engine encodes in this process, if the columns that its spec reads fit in memory.
+"""How the embedded engine finds and reads a job's input. `SparkReader` in `on_spark.py` has the same methods."""
 
-The engine still reads the input and writes the tables, and the input's other columns only stream past.
-"""
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import unquote
 
-from typing import NamedTuple
-
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
-from outfold import Spec
-from outfold.core import limits
-from outfold.core.names import refuse_collisions
-from outfold.spark.engine import engine_of
-from outfold.spark.engine.columns import require
-from outfold.spark.engine.spooling import Spool
-from outfold.spark.sessions import defaults
-from outfold.spec import combinations
-from outfold.spec.plan import Plan
+from outfold import OutfoldError
+from outfold.jobs.job import Csv
+from outfold.jobs.local_rows import CHANGED, LocalRows, with_origins
+from outfold.jobs.readers import csv_types, listing, parquet_files
+from outfold.jobs.readers.csv_text import CsvText
+from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.roles import Roles
+from outfold.sessions import EMBEDDED
+from outfold.storage import files as storage
+from outfold.storage import patterns
+from outfold.storage.location import Location
 
-_SHARE_OF_MEMORY = 1 / 3
-_WORKING_COPIES = 3  # of the columns that are read
-_BYTES_IN_A_NUMBER = 8
-
-
-class HeldRows(NamedTuple):
-    """A job's input, of which the spec's columns are in memory."""
-
-    spool: Spool
-    table: pa.Table
-
-    def with_columns(self, added: pa.Table, kept: np.ndarray | None = None) -> DataFrame:
-        """All the input's columns, and these. `kept` has the rising positions of their rows, if not all have them."""
-        refuse_collisions(added.column_names, self.spool.schema.names)
-        return self.spool.with_columns(added, kept)
+_MOST_KEPT = 256 * 2**20  # bytes of a CSV's cells. Parsing is most of a job's time, so a small input is parsed once
 
 
-def hold(df: DataFrame, spec: Spec, markers: list[str], outer: str | None = None) -> HeldRows | None:
-    """None if the engine is to do the work."""
-    if engine_of(df).name != "embedded":
-        return None
-    plan = Plan.of(spec)
-    needed = plan.input_columns | ({outer: "outer"} if outer else {})
-    require(df, needed)
-    if not spec.id:
-        combinations.refuse_lack_of_id(plan)
-    added = [*(column.name for column in plan.columns()), *markers]
-    refuse_collisions(added, df.columns)
+class LocalReader:
+    session: Any = EMBEDDED
 
-    names = [*needed] if spec.id else df.columns  # with no id, only all their columns tell two batches apart
-    number_column = df.count() * _BYTES_IN_A_NUMBER
-    room = defaults.memory() * _SHARE_OF_MEMORY - number_column * _count_outputs(plan)
-    if _WORKING_COPIES * number_column * len(names) > room:
-        return None
-    spool = Spool.of(df)
-    if _WORKING_COPIES * spool.measure(names) > room:
-        return None
-    return HeldRows(spool, spool.read(names))
+    def __init__(self) -> None:
+        self._stamps: dict[str, object] = {}
+
+    def has_log(self, folder: str) -> bool:
+        log = f"{folder}/_delta_log"
+        with suppress(OutfoldError):  # a folder that we may not list
+            return bool(patterns.expand(log)) if patterns.is_pattern(folder) else storage.exists(log)
+        return False
+
+    def opens_unlisted_log(self, source: Location) -> bool:
+        return False
+
+    def list_files(self, source: Location) -> list[str]:
+        return listing.list_on_driver(source)
+
+    @contextmanager
+    def open_file(self, uri: str) -> Iterator[pa.NativeFile]:
+        """A file is read several times, and is refused if it has changed since the first."""
+        store, path = storage.file_system(unquote(uri))
+
+        def refuse_changed() -> None:
+            info = store.get_file_info(path)
+            if self._stamps.setdefault(uri, (info.size, info.mtime_ns)) != (info.size, info.mtime_ns):
+                raise OutfoldError(CHANGED)
+
+        with storage.explained("read", unquote(uri)), store.open_input_file(path) as file:
+            refuse_changed()
+            yield file
+            refuse_changed()
+
+    def read_table(self, table: Any, where: str) -> LocalRows:
+        """Pinned to the latest commit, so that every pass reads the same rows."""
+        commit = table.commit()
+        count = table.collect(commit, ["count(*)"], where)[0][0].as_py()
+        schema = table.batches(commit, ["*"], "false").schema
+        return LocalRows(schema, lambda: map(pa.table, table.batches(commit, ["*"], where)), count)
+
+    def read_csv(self, files: InputFiles, options: Csv, roles: Roles, has_origins: bool) -> LocalRows:
+        return read_csv(files, options, roles, self.open_file)
+
+    def read_parquet(self, files: InputFiles) -> dict[str, LocalRows]:
+        """The rows of each schema, by the URI of its first file."""
+        groups = parquet_files.group_by_schema(files.uris, self.open_file)
+        return {group.uris[0]: parquet_files.read(group, self.open_file) for group in groups}
+
+    def adopt(self, rows: LocalRows) -> LocalRows:
+        return rows
 
 
-def _count_outputs(plan: Plan) -> int:
-    """Classes that the spec does not list are not known yet, so they count as many as there may be."""
-    most_classes = [str(index) for index in range(limits.CLASSES)]
-    return len(plan.columns({source.name: most_classes for source in plan.targets if source.task == "multiclass"}))
+def read_csv(files: InputFiles, options: Csv, roles: Roles, open_file: Callable[[str], Any]) -> LocalRows:
+    """One pass checks the lines and settles the types."""
+    text = CsvText(files, options, roles, open_file)
+    kept: list[tuple[str, pa.Array, list[pa.Array]]] = []
+    count, size, is_checked = 0, 0, False
+
+    def batches() -> Iterator[tuple[str, pa.Array, list[pa.Array]]]:
+        nonlocal count, size, is_checked
+        if is_checked:
+            yield from kept or text.batches()
+            return
+        for uri, places, cells in text.batches(is_checking=True):
+            count += len(places)
+            size += sum(column.nbytes for column in cells)
+            kept.append((uri, places, cells))
+            if size > _MOST_KEPT:
+                kept.clear()
+            yield uri, places, cells
+        is_checked = True
+
+    def gather(options: Csv) -> list[csv_types.Witnesses]:
+        return csv_types.gather_witnesses((cells for *_, cells in batches()), len(text.layout.names), options)
+
+    conversions = csv_types.settle(csv_types.profile(gather, text.layout, options, roles), roles)
+
+    def typed() -> Iterator[pa.Table]:
+        for uri, places, cells in batches():
+            columns = [*map(csv_types.Conversion.of, conversions.values(), cells)]
+            yield with_origins(pa.table(columns, names=[*conversions]), uri, places)
+
+    empty = pa.schema({name: conversion.type for name, conversion in conversions.items()}).empty_table()
+    return LocalRows(with_origins(empty, "", pa.array([], pa.int64())).schema, typed, count)

@@ -1,11 +1,12 @@
 """A job file: the spec's keys, beside where to read and write and how to run."""
 
+import codecs
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from outfold import OutfoldError, Spec, Thresholds
 from outfold.core import job_files
@@ -40,6 +41,14 @@ def _as_spark_writes_it(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise ValueError("Use a name such as windows-1252") from None
+    return name
+
+
 Character = Annotated[str, BeforeValidator(_tab_by_name), Field(min_length=1, max_length=1)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 Setting = Annotated[str, BeforeValidator(_as_spark_writes_it)]
@@ -49,7 +58,7 @@ class Csv(Settings):
     """docs/files.md says when each of these is needed."""
 
     separator: Character | None = None
-    encoding: str = "UTF-8"
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "UTF-8"
     escape: Character = '"'
     null_values: Texts | None = None
     decimal: Literal[".", ","] | None = None
@@ -71,6 +80,7 @@ class Job(Settings):
     broadcast_mb: float | None = Field(None, ge=0)
     scratch: str | None = None
     audit_ignore: Texts = ()
+    later_rows: bool = True
     monitor: Thresholds = Thresholds()
     history: str | None = None
     jars: str | None = None
@@ -143,7 +153,7 @@ def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
 
 def _places_needed(args: Namespace) -> tuple[str, ...]:
     if args.command == "fit" and not args.explain:
-        return ("input", "train", "rates")
+        return ("input", "rates") if args.backfill else ("input", "train", "rates")
     if args.command in ("update", "apply", "monitor"):
         return ("input", "rates")
     return ("input",) if args.command in ("fit", "nested", "tune") else ()

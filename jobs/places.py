@@ -2,18 +2,14 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import Any
 from urllib.parse import unquote
-
-from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
 
 from outfold import OutfoldError
 from outfold.jobs.job import Job
-from outfold.spark.engine import engine_of
-from outfold.storage import files, patterns
+from outfold.storage import files, patterns, tables
 from outfold.storage.addresses import refuse_secrets
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
@@ -44,9 +40,6 @@ class NamedLocation:
     location: Location
     is_output: bool = False
     is_file: bool = False  # which the driver opens itself, without Spark
-
-    def is_on(self, store: str) -> bool:
-        return self.location.path is not None and self.location.address.store == store
 
     def __str__(self) -> str:
         return f"{_ROLES[self.key]} ({self.text})"
@@ -132,35 +125,22 @@ def refuse_unwritable_files(places: Sequence[NamedLocation]) -> None:
             raise OutfoldError(f"{place} is a folder. Name a file.")
 
 
-def look_up_tables(spark: SparkSession, places: Sequence[NamedLocation]) -> list[NamedLocation]:
+def look_up_tables(spark: Any, places: Sequence[NamedLocation]) -> list[NamedLocation]:
     """The places, and each table again under its full name and as the folder that holds it."""
-    found = list(places)
-    if any(place.is_output for place in places):
-        for place in places:
-            if place.location.table:
-                found += [replace(place, location=each) for each in _look_up_table(spark, place.location)]
-    return found
-
-
-def _look_up_table(spark: SparkSession, table: Location) -> list[Location]:
-    current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
-    left_out = max(3 - len(table.table), 0)
-    spellings = [Location(table=current[:left_out] + table.table)]
-    if folder := engine_of(spark).look_up_folder(table):
-        spellings.append(Location(folder))
+    spellings = list(places)
+    for place in places:
+        name = place.location.table
+        if name and any(other.is_output for other in places):
+            current = (spark.catalog.currentCatalog(), spark.catalog.currentDatabase())
+            spellings.append(replace(place, location=Location(table=current[: max(3 - len(name), 0)] + name)))
+            table: Any = tables.at(place.location, spark)
+            if folder := table.folder():
+                spellings.append(replace(place, location=Location(folder)))
     return spellings
 
 
-def refuse_sources(df: DataFrame, places: Sequence[NamedLocation]) -> None:
-    """A view or a link can read from an output without naming it."""
-    outputs = [place for place in places if place.is_output and place.location.path]
-    if not outputs:
-        return
-    sources = []
-    with suppress(PySparkException):  # a platform may hide a table's files
-        sources = [Location(unquote(uri)) for uri in df.inputFiles()]
-    for output in outputs:
-        if any(source.is_within(output.location) for source in sources):
-            raise OutfoldError(
-                f"the input is read from {output}, and writing would overwrite it. Write somewhere else."
-            )
+def refuse_sources(uris: Sequence[str], places: Sequence[NamedLocation]) -> None:
+    """A view or a link can read files of an output without naming it."""
+    for place in places:
+        if place.is_output and any(Location(unquote(uri)).is_within(place.location) for uri in uris):
+            raise OutfoldError(f"the input is read from {place}, and writing would overwrite it. Write somewhere else.")

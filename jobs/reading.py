@@ -1,71 +1,111 @@
 """A job's input: Delta, Parquet or CSV, as a file, a folder, a pattern or a table."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, Union
 
-from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
-
-from outfold import OutfoldError
+from outfold import OutfoldError, sessions
+from outfold.core.progress import log
+from outfold.jobs import places
+from outfold.jobs.in_process import LocalReader
 from outfold.jobs.job import Job
-from outfold.jobs.readers import csv_files, letter_case, listing, parquet_files, partitions, row_ids, tables
-from outfold.jobs.readers.by_driver import DriverReader
-from outfold.jobs.readers.by_spark import SparkReader
-from outfold.jobs.readers.origins import FILE, ROW
-from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log
-from outfold.spark.engine import engine_of
+from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.places import NamedLocation
+from outfold.jobs.readers import delta_tables, partitions, row_ids, stacking
+from outfold.jobs.readers.delta_tables import Enclosing
+from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.roles import Roles, respelt
+from outfold.storage import tables
 from outfold.storage.location import Location
 
-# What opens the files for each engine. All checks and types after that are shared.
-Reader = SparkReader | DriverReader
-_READERS: dict[str, type[Reader]] = {"spark": SparkReader, "embedded": DriverReader}
+if TYPE_CHECKING:
+    from outfold.jobs.on_spark import SparkReader, SparkRows
+
+Rows = Union[LocalRows, "SparkRows"]
+Reader = Union[LocalReader, "SparkReader"]
 
 
-def read(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:
-    """All the rows of the input, or a refusal. Says how many files and rows that is."""
-    if source.table:
-        return _read_table(spark, source, job, roles)
-    reader = _READERS[engine_of(spark).name](spark)
-    enclosing = None if job.format == "csv" else tables.find_enclosing(reader, source)
-    if enclosing is None:
-        if job.format not in ("csv", "parquet") and reader.opens_unlisted_log(source):
-            return _read_table(spark, source, job, roles)
-    elif enclosing.is_whole and job.format != "parquet":
-        return _read_table(spark, source, job, roles)
-    elif enclosing.partition is not None and not job.row_numbers:
-        return _counted(tables.read_partition(spark, enclosing), enclosing.table, roles)
+def reader_of(session: sessions.Session) -> Reader:
+    if isinstance(session, sessions.Embedded):
+        return LocalReader()
+    from outfold.jobs.on_spark import SparkReader
+
+    return SparkReader(session)
+
+
+def read(
+    session: sessions.Session, source: Location, job: Job, roles: Roles, named: Sequence[NamedLocation] = ()
+) -> Rows:
+    """All the rows of the input, or a refusal. `named` are the job's places, of which it may read no output."""
+    reader = reader_of(session)
+    return read_located(reader, locate(reader, source, job), job, roles, named)
+
+
+def locate(reader: Reader, source: Location, job: Job) -> Enclosing | InputFiles:
+    """The table that the input is all or a partition of, or else its files."""
+    enclosing = None
+    if source.path and job.format != "csv":
+        enclosing = delta_tables.find_enclosing(source, reader.has_log)
+    may_be_table = job.format in (None, "delta")
+    if enclosing:
+        is_table = may_be_table and not enclosing.below
+    else:
+        is_table = bool(source.table) or (may_be_table and reader.opens_unlisted_log(source))
+    if is_table and job.row_numbers:
+        raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
+    if is_table:
+        return Enclosing(source, [], is_partition=True)
+    if enclosing and enclosing.is_partition and not job.row_numbers:
+        return enclosing
     if job.format == "delta":
         raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
 
-    files = listing.find_files(reader, source, job.format)
+    files = InputFiles.among(reader.list_files(source), source, job.format)
     if enclosing and files.format == "parquet":
-        tables.refuse_stale_files(spark, enclosing, files)
-    if files.format == "csv":
-        df, rows = csv_files.read(files, job.csv, roles)
+        delta_tables.refuse_stale_files(tables.at(enclosing.table, reader.session), files)
+    return files
+
+
+def read_located(
+    reader: Reader, place: Enclosing | InputFiles, job: Job, roles: Roles, named: Sequence[NamedLocation] = ()
+) -> Rows:
+    """Says how many files and rows that is."""
+    uris = []
+    if isinstance(place, InputFiles):
+        rows, uris = reader.adopt(_read_files(reader, place, job, roles)), place.uris
     else:
-        with_origins = bool(job.row_numbers) or any(partitions.of_file(files, uri) for uri in files.uris)
-        df, rows = parquet_files.read(files, roles, with_origins)
-    df = partitions.with_columns(df, files, roles)
+        table = tables.at(place.table, reader.session)
+        rows = reader.read_table(table, delta_tables.condition_of(place, table))
+        if place.below and not rows.count:
+            raise OutfoldError(
+                f"the Delta table {place.table} has no rows in /{'/'.join(place.below)}. Check that name."
+            )
+        with suppress(Exception):  # a platform may hide a table's files
+            uris = [] if place.below else table.files()
+    places.refuse_sources(uris, named)
+    from_files = f" from {_counted(len(uris), 'file')}" if uris else ""
+    log(f"Read {_counted(rows.count, 'row')}{from_files}.")
+    return rows.renamed(respelt(rows.columns, roles.all))
+
+
+def _read_files(reader: Reader, files: InputFiles, job: Job, roles: Roles) -> Rows:
+    by_schema: dict[str, Rows] = {}
+    if files.format == "csv":
+        by_schema[files.uris[0]] = reader.read_csv(files, job.csv, roles, has_origins=bool(job.row_numbers))
+    else:
+        by_schema |= reader.read_parquet(files)
+    filled = {uri: rows for uri, rows in by_schema.items() if rows.count} or dict([by_schema.popitem()])
+
+    parts = {}
+    for uri, rows in filled.items():
+        in_folders = partitions.columns_of(files, rows.columns, roles)
+        part = rows.with_file_values(files, in_folders) if in_folders else rows
+        parts[files.name(uri)] = part.renamed(respelt(part.columns, roles.all))
+    rows = stacking.stack(parts, roles)
     if job.row_numbers:
-        df = row_ids.number_rows(df, files, job.row_numbers, roles)
-    _report(rows, len(files.uris))
-    return df.drop(FILE, ROW)
+        rows = row_ids.numbered(rows, files, job.row_numbers, roles)
+    return rows.without_origins()
 
 
-def _read_table(spark: SparkSession, source: Location, job: Job, roles: Roles) -> DataFrame:
-    if job.row_numbers:
-        raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
-    return _counted(tables.read(spark, source), source, roles)
-
-
-def _counted(table: DataFrame, source: Location, roles: Roles) -> DataFrame:
-    files = 0
-    with suppress(PySparkException):  # a platform may hide a table's files
-        files = len(engine_of(table).list_table_files(source, table))
-    _report(table.count(), files)
-    return letter_case.respelt(table, roles.all)
-
-
-def _report(rows: int, files: int) -> None:
-    source = f" from {files:,} {'file' if files == 1 else 'files'}" if files else ""
-    log(f"Read {rows:,} {'row' if rows == 1 else 'rows'}{source}.")
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -1,5 +1,6 @@
 """What a job does with each column that it names. A reader needs this to give a file's columns their types."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -87,7 +88,7 @@ class Roles:
     def noted_in(self, rates: RateTable) -> RateTable:
         """The same rates, which remember the numbered files for `of_rates` to find."""
         header = replace(rates.header, files=self.numbering.files)
-        return RateTable(replace(rates.value, header=header))
+        return RateTable(replace(rates.held_rates(), header=header))
 
     @property
     def times(self) -> list[str]:
@@ -106,6 +107,14 @@ class Roles:
         """Whether an input has no feature column, as a feed of late labels has none."""
         features = {*self.levels} - {*self.keys, *self.targets, *self.label_times}
         return bool(features) and features.isdisjoint(columns)
+
+
+def respelt(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """A file's `DAY` is the job's `day`: each name is spelt as the wanted one that it alone matches."""
+    among_names = Counter(name.lower() for name in names)
+    among_wanted = Counter(name.lower() for name in {*wanted})
+    spellings = {name.lower(): name for name in wanted if among_names[name.lower()] == among_wanted[name.lower()] == 1}
+    return [spellings.get(name.lower(), name) for name in names]
 
 
 def _given(*names: str | None) -> list[str]:

@@ -1,44 +1,24 @@
 """A job's outputs, which are Delta tables unless named as Parquet or CSV, and what they may not replace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import types as T
+import pyarrow as pa
 
-from outfold import OutfoldError
-from outfold.spark.engine.columns import col, stacked, text_literal
-from outfold.storage import row_files
+from outfold import OutfoldError, sessions
+from outfold.jobs import reading
+from outfold.jobs.job import Job
+from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.reading import Rows
+from outfold.jobs.roles import Roles
+from outfold.storage import row_files, tables
 from outfold.storage.location import Location
-from outfold.storage.properties import read_properties
-from outfold.storage.replacing import replace_file, replace_table
 
 RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
 _RATE_TABLE_COLUMNS = {"format", "version", "kind", "feature", "level", "spec", "details"}
-
-
-def replace(df: DataFrame, target: Location, properties: Mapping[str, str], partition: str | None = None) -> None:
-    if is_file(target):
-        replace_file(storable(df), target, properties)
-    else:
-        replace_table(storable(df), target, properties, [partition] if partition else [])
-
-
-def replace_partition(df: DataFrame, target: Location, column: str, value: int | str) -> None:
-    where = f"{column} = {value if isinstance(value, int) else text_literal(value)}"
-    if is_file(target):
-        _rewrite_file(target.read(df.sparkSession).where(f"NOT ({where})"), df, target)
-    else:
-        target.replace_where(storable(df), where)
-
-
-def is_file(target: Location) -> bool:
-    return row_files.format_of(target.path) is not None
-
-
-def _rewrite_file(kept: DataFrame, added: DataFrame, target: Location) -> None:
-    present = read_properties(added.sparkSession, target)
-    ours = {key: value for key, value in present.items() if key.startswith("outfold.")}
-    replace_file(stacked([kept, storable(added)]), target, ours)
 
 
 def lineage(rates: Location, version: str) -> dict[str, str]:
@@ -46,43 +26,72 @@ def lineage(rates: Location, version: str) -> dict[str, str]:
     return {RATES_LOCATION: str(rates), RATES_VERSION: version}
 
 
-def append(df: DataFrame, target: Location) -> None:
-    spark = df.sparkSession
-    if not is_file(target):
-        target.write(storable(df).write.mode("append"))
-        return
-    refuse_unsafe(spark, target)
-    if target.holds_rows(spark):
-        _rewrite_file(target.read(spark), df, target)
-    else:
-        replace(df, target, {})
+@dataclass
+class Output:
+    location: Location
+    session: sessions.Session
 
+    @cached_property
+    def table(self) -> tables.Table:
+        return tables.at(self.location, self.session)
 
-def storable(df: DataFrame) -> DataFrame:
-    """Delta would drop a column that has no type."""
-    untyped = {field.name: col(field.name).cast("string") for field in df.schema if field.dataType == T.NullType()}
-    return df.withColumns(untyped) if untyped else df
+    @property
+    def is_named_as_file(self) -> bool:
+        return row_files.format_of(self.location.path) is not None
 
+    def is_file(self) -> bool:
+        return row_files.exists(self.location.path)
 
-def refuse_unsafe(spark: SparkSession, target: Location) -> None:
-    """An output replaces an earlier output, and nothing else."""
-    target.refuse_relative(spark)
-    if row_files.exists(target.path):
-        if not read_properties(spark, target):
-            raise OutfoldError(f"{target} is not a Delta table or an earlier output. Remove it, or choose a new name.")
-        return
-    target.refuse_other_files(spark)
-    if target.commit(spark) is not None:
-        if set(target.read(spark).columns) >= _RATE_TABLE_COLUMNS:
+    def exists(self) -> bool:
+        return self.is_file() or self.table.commit() is not None
+
+    def properties(self) -> dict[str, str]:
+        return row_files.read_properties(str(self.location)) if self.is_file() else self.table.properties()
+
+    def read(self) -> Rows:
+        if self.is_file() and row_files.format_of(self.location.path) == "csv":
+            return reading.reader_of(self.session).adopt(LocalRows.of(row_files.read(str(self.location)).read_all()))
+        return reading.read(self.session, self.location, Job(), Roles())
+
+    def distinct(self, column: str) -> set[Any]:
+        if not self.is_file():
+            return set(self.table.count_by(None, column, "true"))
+        return set().union(*(batch[column].unique().to_pylist() for batch in row_files.read(str(self.location))))
+
+    def replace(self, rows: Rows, properties: Mapping[str, str], partitions: Sequence[str] = ()) -> None:
+        if not self.is_named_as_file:
+            self.table.replace(rows.storable(), properties, partitions)
+            return
+        with rows.streamed(self.location) as batches:
+            row_files.write(str(self.location), batches, properties)
+
+    def append(self, rows: Rows, partition: tuple[str, int | str] | None = None) -> None:
+        """A `partition` names a column and the rows' one value there. Two jobs that write it do not double it."""
+        if self.is_file():
+            with rows.streamed(self.location) as added:
+                earlier = row_files.read(str(self.location))
+                alike = chain.from_iterable(pa.table(batch).cast(earlier.schema).to_batches() for batch in added)
+                together = pa.RecordBatchReader.from_batches(earlier.schema, chain(earlier, alike))
+                row_files.write(str(self.location), together, self.properties())
+        elif self.is_named_as_file and not self.exists():
+            self.replace(rows, {})
+        elif partition:
+            self.table.replace_partition(rows.storable(), *partition)
+        else:
+            self.table.append(rows.storable())
+
+    def refuse_unsafe(self) -> None:
+        """An output replaces an earlier output, and nothing else."""
+        target = self.location
+        if self.is_file():
+            if not self.properties():
+                raise OutfoldError(
+                    f"{target} is not a Delta table or an earlier output. Remove it, or choose a new name."
+                )
+            return
+        self.table.refuse_other_files()
+        columns = self.table.columns()
+        if _RATE_TABLE_COLUMNS.issubset(columns):
             raise OutfoldError(f"{target} is a rate table, whose versions would be lost. Write somewhere else.")
-    elif target.table and spark.catalog.tableExists(target.sql):
-        raise OutfoldError(f"{target} exists, and is not a Delta table. Choose another name.")
-
-
-def refuse_rates_as_file(spark: SparkSession, rates: Location) -> None:
-    """A Delta folder of such a name would show a Parquet reader every row that it has ever held."""
-    if is_file(rates) and rates.commit(spark) is None:
-        raise OutfoldError(
-            f"a rate table is a Delta table, and {rates} is named as a file. Drop the ending. "
-            "`outfold export --output` writes a version as one file."
-        )
+        if target.table and not columns and self.session.catalog.tableExists(target.sql):
+            raise OutfoldError(f"{target} exists, and is not a Delta table. Choose another name.")

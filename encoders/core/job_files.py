@@ -7,7 +7,7 @@ from typing import Any
 JOB_KEYS = (
     *("input", "train", "rates", "history", "scratch"),
     *("format", "csv", "row_numbers"),
-    *("broadcast_mb", "audit_ignore", "monitor"),
+    *("broadcast_mb", "audit_ignore", "later_rows", "monitor"),
     *("jars", "repository", "spark"),
 )
 

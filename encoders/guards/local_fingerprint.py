@@ -79,9 +79,9 @@ def is_among(frame: LocalFrame, fingerprints: Collection[str]) -> bool:
     return False
 
 
-def row_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
+def row_hashes(columns: Sequence[pa.Array], seeds: np.ndarray | None = None) -> np.ndarray:
     """Spark's `xxhash64` seeds each value's hash with the last. Each value is followed by whether it is null."""
-    hashes = hashing.first_seeds(len(columns[0]))
+    hashes = hashing.first_seeds(len(columns[0])) if seeds is None else seeds
     for column in columns:
         is_null = np.asarray(column.is_null())
         hashes = np.where(is_null, hashes, _seeded(arrays.plain(column), hashes))

@@ -5,7 +5,7 @@ for its properties and its types.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,8 +43,8 @@ def read_properties(path: str) -> dict[str, str]:
     return {key.decode(): value.decode() for key, value in stored.items() if key.startswith(b"outfold.")}
 
 
-def read_csv(path: str) -> pa.Table:
-    """The very rows that were written, with their types. Text is always in quotes, so only a null is bare."""
+def read(path: str) -> pa.RecordBatchReader:
+    """The very rows that were written, with their types. In a CSV, text is always in quotes, so only a null is bare."""
     schema = _read_schema(path)
     if not schema.names:
         raise OutfoldError(f"{path} has lost {_companion(path)}, which holds its types. Write it again.")
@@ -53,8 +53,16 @@ def read_csv(path: str) -> pa.Table:
         column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
     )
     store, in_store = files.file_system(path)
-    with files.explained("read", path), store.open_input_stream(in_store, _codec(path)) as stream:
-        return pyarrow.csv.read_csv(stream, parse_options=parsing, convert_options=typing)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with files.explained("read", path), store.open_input_file(in_store) as file:
+            if format_of(path) == "parquet":
+                yield from pq.ParquetFile(file).iter_batches()
+            else:
+                text = pa.input_stream(file, codec_of(path))
+                yield from pyarrow.csv.open_csv(text, parse_options=parsing, convert_options=typing)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def write(path: str, rows: pa.RecordBatchReader, properties: Mapping[str, str]) -> None:
@@ -77,7 +85,7 @@ def _write_csv(draft: Path, path: str, rows: pa.RecordBatchReader) -> None:
             raise OutfoldError(f"column {field.name!r} is a {field.type}, which CSV cannot hold. Name a .parquet file.")
     options = pyarrow.csv.WriteOptions(delimiter=_separator(path))
     with (
-        pa.output_stream(draft, compression=_codec(path)) as stream,
+        pa.output_stream(draft, compression=codec_of(path)) as stream,
         pyarrow.csv.CSVWriter(stream, rows.schema, write_options=options) as writer,
     ):
         for batch in rows:
@@ -106,5 +114,5 @@ def _separator(path: str) -> str:
     return "\t" if ".tsv" in Path(path.lower()).suffixes[-2:] else ","
 
 
-def _codec(path: str) -> str | None:
+def codec_of(path: str) -> str | None:
     return _CODECS.get(Path(path.lower()).suffix)

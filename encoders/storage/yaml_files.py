@@ -18,13 +18,29 @@ def read_yaml(path: PathOrUri) -> dict[str, Any]:
         raise OutfoldError(f"{path} is over the limit of {limits.YAML_BYTES:,} bytes. Is it a job file?")
     content.name = os.fspath(path)  # for the parser's messages
     try:
-        keys = YAML(typ="safe", pure=True).load(content)
+        yaml = YAML(typ="safe", pure=True)
+        document = yaml.compose(content)
+        _refuse_expansion(document, path)
+        keys = document and yaml.constructor.construct_document(document)
     except (YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split("To suppress")[0].split())
         raise OutfoldError(f"{path} is not valid YAML: {cause}\nCorrect it, and save it as UTF-8.") from None
     if not isinstance(keys, dict) or not _text_keys(keys):
         raise OutfoldError(f"{path} must hold `key: value` lines with text keys, such as `target: fraud`.")
     return keys
+
+
+def _refuse_expansion(document: Any, path: PathOrUri) -> None:
+    """An alias is a reference, so a few nested ones can stand for billions of values, or for themselves."""
+    pending, size = [document], 0
+    while pending:
+        node = pending.pop()
+        parts = getattr(node, "value", node) or ()  # a scalar's text, a list's nodes, or a mapping's pairs of them
+        size += len(parts)
+        if size > limits.YAML_BYTES:
+            raise OutfoldError(f"with its aliases written out, {path} would be far too large. Nest fewer of them.")
+        if not isinstance(parts, str):
+            pending += parts
 
 
 def _text_keys(keys: dict[Any, Any], depth: int = 2) -> bool:

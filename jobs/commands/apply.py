@@ -3,11 +3,12 @@
 from argparse import ArgumentParser
 
 from outfold import OutfoldError
+from outfold.core.progress import step
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import say, step
-from outfold.spark.engine.differences import has_rows
+from outfold.jobs.terminal import say
+from outfold.serving.training_rows import TOO_OLD, OldRows
 from outfold.storage.location import Location
 
 
@@ -31,15 +32,15 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
-    output, location = Location.of(args.output), job.location("rates")
-    rates = context.rates(args.version)
-    df = context.read(Roles.in_serving(rates.spec))
-    writing.refuse_unsafe(context.spark, output)
-    if not has_rows(df):
+    rates, output = context.rates(args.version), writing.Output(Location.of(args.output), context.session)
+    output.refuse_unsafe()
+    rows = context.read(Roles.in_serving(rates.spec))
+    if not rows.count:
         raise OutfoldError("the input has no rows. Check its location.")
-    encoded = rates.apply(df, broadcast_mb=job.broadcast_mb, allow_leakage=args.allow_leakage)
-    with step("Measuring coverage"):
-        coverage = rates.coverage(df, broadcast_mb=job.broadcast_mb)
+    with step("Looking the rates up"):
+        frame = rows.frame(rates.spec)
+        encoded = rates.apply(frame, broadcast_mb=job.broadcast_mb, allow_leakage=args.allow_leakage)
+        coverage = rates.coverage(frame, broadcast_mb=job.broadcast_mb)
     summaries.features(rates, coverage)
     for feature, shares in coverage.items():
         unseen = shares.parent + shares.prior
@@ -48,6 +49,12 @@ def run(context: Context) -> None:
                 f"{unseen:.1%} of the rows have an unseen {feature!r}, above --max-unseen {args.max_unseen}. "
                 "Nothing was written. Check whether the column's format has changed upstream."
             )
-    with step("Writing the encoded table"):
-        writing.replace(encoded, output, writing.lineage(location, str(rates.version)))
-    say(f"Encoded table: {output}, with version {rates.version}")
+    try:
+        with step("Writing the encoded table", always=True):
+            output.replace(rows.completed(frame, encoded), writing.lineage(job.location("rates"), str(rates.version)))
+    except Exception as error:  # Spark meets a row that is too old only as it writes
+        old_rows = OldRows.of(rates.header.plan, rates.header.cut)
+        if old_rows and TOO_OLD in str(error):
+            raise OutfoldError(old_rows.refusal) from None
+        raise
+    say(f"Encoded table: {output.location}, with version {rates.version}")

@@ -3,12 +3,11 @@
 from argparse import ArgumentParser
 
 from outfold import OutfoldError, audit, audit_served
+from outfold.core.progress import step
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import step
 from outfold.storage.location import Location
-from outfold.storage.properties import read_properties
 
 
 def add(parser: ArgumentParser) -> None:
@@ -57,16 +56,16 @@ def run(context: Context) -> None:
         return
     if args.input:
         raise OutfoldError("--input is the history for --served. Add that, or name a training table with --train.")
-    location, spark = job.location("train"), context.spark
-    if not location.holds_rows(spark):
-        raise OutfoldError(f"there is no training table at {location}. Check the location, or fit first.")
-    built_with = read_properties(spark, location).get(writing.RATES_VERSION)
+    train = writing.Output(job.location("train"), context.session)
+    if not train.exists():
+        raise OutfoldError(f"there is no training table at {train.location}. Check the location, or fit first.")
+    built_with = train.properties().get(writing.RATES_VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None
     roles = Roles.of_rates(rates) if rates else Roles.of(job.spec)
-    batches = [context.read(roles, Location.of(batch)) for batch in args.batch]
-    with step(f"Auditing {location}"):
+    batches = [context.read(roles, Location.of(batch)).frame(job.spec) for batch in args.batch]
+    with step(f"Auditing {train.location}", always=True):
         report = audit(
-            location.read_pinned(spark),
+            train.read().frame(),
             job.spec,
             rates,
             as_of=args.as_of,
@@ -81,8 +80,8 @@ def run(context: Context) -> None:
 def _audit_served(context: Context) -> None:
     args, job = context.args, context.job
     rates = context.rates(args.version) if job.rates else None
-    history = context.read(Roles.of(job.spec))
-    log = context.read(Roles(keys=job.spec.id), Location.of(args.served))
+    history = context.read(Roles.of(job.spec)).frame(job.spec)
+    log = context.read(Roles(keys=job.spec.id), Location.of(args.served)).frame()
     with step(f"Recomputing {args.served}"):
         report = audit_served(log, history, job.spec, rates, tolerance=args.tolerance, scratch=job.scratch)
     summaries.report(report, args)

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from pyspark.sql import SparkSession
-
 from outfold import OutfoldError, RateTable
-from outfold.jobs import flags, writing
+from outfold.core.progress import step
+from outfold.jobs import flags
 from outfold.jobs.context import Context
-from outfold.jobs.terminal import say, step
+from outfold.jobs.terminal import say
+from outfold.jobs.writing import Output
 from outfold.storage import files, row_files
 from outfold.storage.location import Location
 
@@ -56,11 +56,9 @@ def run(context: Context) -> None:
         statements = context.rates(args.version).sql(args.sql, *names, **options)
         print("".join(f"{statement};\n\n" for statement in statements), end="")
     elif args.feature_table:
-        feature, output = None if args.feature_table is True else args.feature_table, Location.of(args.output)
-        if feature:
-            writing.refuse_unsafe(context.spark, output)
-        with step("Writing the feature tables"):
-            written = _write_feature_tables(context.spark, location, feature, output)
+        feature = None if args.feature_table is True else args.feature_table
+        with step("Writing the feature tables", always=True):
+            written = _write_feature_tables(location, feature, Output(Location.of(args.output), context.session))
         say("\n".join(f"Feature table: {table}" for table in written))
     else:
         rates = context.rates(args.version)
@@ -69,18 +67,20 @@ def run(context: Context) -> None:
         say(f"Version {rates.version} is in {Location.of(args.output)}. Load it with outfold.Lookup.")
 
 
-def _write_feature_tables(spark: SparkSession, rates: Location, feature: str | None, output: Location) -> list[str]:
-    if not writing.is_file(output):
-        return RateTable.export_feature_table(spark, rates, feature, output)
+def _write_feature_tables(rates: Location, feature: str | None, output: Output) -> list[str]:
+    if feature:
+        output.refuse_unsafe()
+    if not output.is_named_as_file:
+        return RateTable.export_feature_table(output.session, rates, feature, output.location)
     if feature is None:
-        raise OutfoldError(f"{output} is one file, and each feature needs a table. Name a feature, or a folder.")
-    draft = output.draft_beside()
+        raise OutfoldError(f"{output.location} is one file, and each feature needs one. Name a feature, or a folder.")
+    draft = output.location.draft_beside()
     try:
-        RateTable.export_feature_table(spark, rates, feature, draft)
-        writing.replace(draft.read(spark), output, {})
+        RateTable.export_feature_table(output.session, rates, feature, draft)
+        output.replace(Output(draft, output.session).read(), {})
     finally:
         files.remove_folder(str(draft))
-    return [str(output)]
+    return [str(output.location)]
 
 
 def _refuse_mixed_modes(args: Namespace) -> None:

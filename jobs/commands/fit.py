@@ -2,13 +2,14 @@
 
 from argparse import ArgumentParser
 
-from outfold import fit
+from outfold import OutfoldError, fit
+from outfold.core.progress import step
 from outfold.core.version_names import check_name
-from outfold.jobs import flags, in_process, summaries, writing
+from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import say, step
-from outfold.spec.plan import Plan
+from outfold.jobs.terminal import say
+from outfold.jobs.writing import Output
 
 
 def add(parser: ArgumentParser) -> None:
@@ -21,47 +22,52 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
-    outputs = [] if args.explain else [job.location("train"), job.location("rates")]
     spec.scheme.parse_cut(args.as_of)  # these two are refused before Spark takes its time to start
     if args.version is not None:
         check_name(args.version)
+    # The training table belongs to the current version, which a backfill leaves as it is.
+    is_backfill = args.backfill and not args.promote
+    train = None if args.explain or is_backfill else Output(job.location("train"), context.session)
+    if train:
+        train.refuse_unsafe()
+    if not args.explain:
+        _refuse_rates_as_file(Output(job.location("rates"), context.session))
+
     roles = Roles.of(spec)
-    df = context.read(roles)
-    if outputs:
-        writing.refuse_unsafe(context.spark, outputs[0])
-        writing.refuse_rates_as_file(context.spark, outputs[1])
-    with step("Checking the rows and gathering statistics"):
-        held = in_process.hold(df, spec, [*Plan.of(spec).markers])
-        fitted = fit(
-            df if held is None else held.table,
-            spec,
-            as_of=args.as_of,
-            broadcast_mb=job.broadcast_mb,
-            scratch=job.scratch,
-        )
+    rows = context.read(roles)
+    with step("Checking the rows and gathering statistics", always=True):
+        frame = rows.frame(spec)
+        fitted = fit(frame, spec, as_of=args.as_of, broadcast_mb=job.broadcast_mb, scratch=job.scratch)
     with fitted:
         if args.explain:
             say(fitted.explain())
             return
-        train, location = outputs
+        location = job.location("rates")
 
         def write_training_table(version: str) -> None:
-            rows = fitted.train
-            if held is not None:
-                rows = held.with_columns(rows.drop_columns(held.table.column_names))
-            writing.replace(rows, train, writing.lineage(location, version))
+            if train:
+                train.replace(rows.completed(frame, fitted.train), writing.lineage(location, version))
 
-        with step("Writing the rate table and the training table"):
+        with step("Writing the tables", always=True):
             rates = roles.noted_in(fitted.rates)
             version, is_current = rates.save(
                 location,
                 args.version,
                 overwrite=args.overwrite,
-                promote=args.promote or None,
+                promote=False if is_backfill else args.promote or None,
                 force=args.force,
                 backfill=args.backfill,
                 alongside=write_training_table,
             )
     summaries.features(rates)
-    say(f"Training table: {train}")
+    say(f"Training table: {train.location}" if train else "A backfill leaves the training table as it is.")
     summaries.saved(version, is_current, location)
+
+
+def _refuse_rates_as_file(rates: Output) -> None:
+    """A Delta folder of such a name would show a Parquet reader every row that it has ever held."""
+    if rates.table.commit() is None and rates.is_named_as_file:
+        raise OutfoldError(
+            f"a rate table is a Delta table, and {rates.location} is named as a file. Drop the ending. "
+            "`outfold export --output` writes a version as one file."
+        )

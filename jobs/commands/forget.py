@@ -22,7 +22,7 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     location, args = context.job.location("rates"), context.args
-    removed = RateTable.forget(context.spark, location, {args.column: args.level})
+    removed = RateTable.forget(context.session, location, {args.column: args.level})
     say(f"Removed {removed:,} row(s) from {location}.")
     if removed:
         say(_WHAT_REMAINS)

@@ -4,25 +4,20 @@ import random
 import re
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import closing
-from importlib.util import find_spec
 from pathlib import PurePosixPath
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from outfold import OutfoldError
+from outfold.core.progress import log, step
 from outfold.jobs import flags
+from outfold.jobs.context import Context
 from outfold.jobs.job import Job
 from outfold.jobs.job_text import job_text
-from outfold.jobs.readers.csv_preview import CsvPreview, as_spelt
-from outfold.jobs.terminal import log, say, step
+from outfold.jobs.readers.preview import Preview
+from outfold.jobs.terminal import say
 from outfold.spec.plan import Plan
 from outfold.storage import files, patterns, row_files
 from outfold.suggesting import samples
 from outfold.suggesting.proposal import Choice, Known, Proposal, propose
-from outfold.suggesting.samples import Sample
 
 
 def add(parser: ArgumentParser) -> None:
@@ -39,20 +34,15 @@ def add(parser: ArgumentParser) -> None:
     flags.file_format(parser.add_argument_group("input"))
 
 
-def run(args: Namespace) -> None:
-    job = Job.of(args)
+def run(context: Context) -> None:
+    args, job = context.args, context.job
     _refuse_unsafe(args.output, args.overwrite)
-    preview, csv_paths = None, _find_csv_files(args.input, job.format)
     with step(f"Sampling {args.input}"):
-        if csv_paths:
-            preview = CsvPreview(csv_paths, job.csv, args.target, args.id)
-            sample = preview.sample()
-        elif _is_file(args.input):
-            sample = samples.draw(_parquet_pieces(args.input), also_id=args.id)
-        else:
-            sample = _draw_with_engine(args)
+        preview = Preview.read(context, args.target)
+        sample = samples.draw_from_frame(preview.rows, args.target, args.id)
     names = sample.table.column_names
-    target, id_column, time = (name and as_spelt(name, names) for name in (args.target, args.id, args.time))
+    spelt = {name.lower(): name for name in names}
+    target, id_column, time = (name and spelt.get(name.lower(), name) for name in (args.target, args.id, args.time))
     proposal = propose(sample, target, Known(args.task, id_column, time, args.delay, args.refresh))
 
     places = _places(args, job, proposal, names)
@@ -96,30 +86,6 @@ def _find_csv_files(source: str, given_format: str | None) -> list[str]:
         return []
     paths = [path for path in paths if row_files.format_of(path) and not re.search(r"(?i)/([._]|readme)[^/]*$", path)]
     return random.Random(0).sample(paths, len(paths))
-
-
-def _parquet_pieces(source: str) -> Iterator[pa.Table]:
-    """Its row groups in a random order, since the file may be sorted and only so many rows are read."""
-    store, path = files.file_system(source)
-    try:
-        with files.explained("read", source), store.open_input_file(path) as opened:
-            file = pq.ParquetFile(opened)
-            groups = random.Random(0).sample(range(file.num_row_groups), file.num_row_groups)
-            for batch in file.iter_batches(samples.ROWS_AT_A_TIME, row_groups=groups):
-                yield pa.table(batch)
-    except pa.ArrowInvalid:
-        raise OutfoldError(f"{source} is damaged, or is not Parquet. Check it, and --format.") from None
-
-
-def _draw_with_engine(args: Namespace) -> Sample:
-    """A table, or a folder of Parquet files, which a job's own reader merges."""
-    if not find_spec("pyspark"):
-        raise OutfoldError(f"reading {args.input} needs an engine. Name one file, or run: pip install 'outfold[local]'")
-    from outfold.jobs.context import Context
-    from outfold.jobs.roles import Roles
-
-    with closing(Context(args)) as context:
-        return samples.draw_from_frame(context.read(Roles(keys=[args.target])), args.target, args.id)
 
 
 def _places(args: Namespace, job: Job, proposal: Proposal, columns: list[str]) -> dict[str, Choice]:

@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from outfold import OutfoldError, RateTable, monitor
 from outfold.core import instants
-from outfold.jobs import flags, summaries, writing
+from outfold.core.progress import log, step
+from outfold.jobs import flags, reading, summaries, writing
 from outfold.jobs.context import Context
+from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log, say, step
-from outfold.spark.engine.differences import from_arrow
-from outfold.storage.properties import read_properties
+from outfold.jobs.terminal import say
 
 HISTORY = pa.schema(
     {
@@ -51,28 +51,26 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
-    history = [job.location("history")] if job.history else []
     version = _find_serving_version(context) if args.served else args.version
     if args.served and version is None:
         say(f"No version has a cut before {args.as_of}, so none served this batch, and there is nothing to check.")
         return
     rates = context.rates(version)
-    if args.version and args.as_of and rates.cut and instants.micros(rates.cut) >= instants.micros(args.as_of):
-        log("Warning: a version with this cut may have absorbed the batch. --served finds the one that served it.")
-    batch, spark = context.read(Roles.of_rates(rates)), context.spark
+    batch = context.read(Roles.of_rates(rates)).frame(rates.spec)
     built_with = _read_trained_version(context)
     with step("Monitoring"):
         report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of, scratch=job.scratch)
-    run = {
-        "checked_at": datetime.now(timezone.utc),
-        "as_of": instants.utc(instants.micros(args.as_of)) if args.as_of else None,
-        "input": ", ".join(map(str, job.inputs)),
-        "version": rates.version,
-    }
-    for table in history:
+    if job.history:
+        run = {
+            "checked_at": datetime.now(timezone.utc),
+            "as_of": instants.utc(instants.micros(args.as_of)) if args.as_of else None,
+            "input": ", ".join(map(str, job.inputs)),
+            "version": rates.version,
+        }
         results = pa.Table.from_pylist([run | row for row in report.tables[0].records()], HISTORY)
-        with step(f"Appending to {table}"):
-            writing.append(from_arrow(spark, results).coalesce(1), table)
+        history = writing.Output(job.location("history"), context.session)
+        history.refuse_unsafe()
+        history.append(reading.reader_of(context.session).adopt(LocalRows.of(results)))
     summaries.report(report, args)
 
 
@@ -83,8 +81,8 @@ def _find_serving_version(context: Context) -> str | None:
         raise OutfoldError("--served finds the version by the time in --as-of. Pass that, and no --version.")
     end = instants.utc(instants.micros(args.as_of))
     location, cuts = context.job.location("rates"), {}
-    timeline = RateTable.timeline(context.spark, location)
-    for version in reversed(RateTable.versions(context.spark, location)):
+    timeline = RateTable.timeline(context.session, location)
+    for version in reversed(RateTable.versions(context.session, location)):
         cut = version.cut or version.fitted_at
         if cut >= end or version.name not in timeline:
             continue
@@ -99,10 +97,10 @@ def _read_trained_version(context: Context) -> str | None:
     args, job = context.args, context.job
     if not job.train or (args.served and not args.train):  # the job's own table may be newer than the batch
         return None
-    train = job.location("train")
-    if train.holds_rows(context.spark):
-        return read_properties(context.spark, train).get(writing.RATES_VERSION, "")
+    train = writing.Output(job.location("train"), context.session)
+    if train.exists():
+        return train.properties().get(writing.RATES_VERSION, "")
     if args.train:
-        raise OutfoldError(f"there is no training table at {train}. Check the location, or fit first.")
-    log(f"There is no training table at {train}, so the version is not checked.")
+        raise OutfoldError(f"there is no training table at {train.location}. Check the location, or fit first.")
+    log(f"There is no training table at {train.location}, so the version is not checked.")
     return None

@@ -18,7 +18,7 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, location = context.args, context.job.location("rates")
-    before = RateTable.promote(context.spark, location, args.version, force=args.force, backfill=args.backfill)
+    before = RateTable.promote(context.session, location, args.version, force=args.force, backfill=args.backfill)
     if before == args.version:
         say(f"Version {args.version} is current, as it was.")
     elif args.backfill:

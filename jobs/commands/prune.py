@@ -19,5 +19,5 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     location, args = context.job.location("rates"), context.args
-    removed = RateTable.prune(context.spark, location, args.keep, args.spare)
+    removed = RateTable.prune(context.session, location, args.keep, args.spare)
     say(f"Removed {len(removed)} version(s)" + "".join(f"\n  {name}" for name in removed))

@@ -2,9 +2,10 @@
 
 from argparse import ArgumentParser
 
+from outfold.core.progress import step
 from outfold.jobs import flags, secret_scopes
 from outfold.jobs.context import Context
-from outfold.jobs.terminal import say, step
+from outfold.jobs.terminal import say
 from outfold.storage.warehouses import check_url
 
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from pyspark.sql import functions as F
+import narwhals.stable.v2 as nw
 
 from outfold import OutfoldError, RateTable
 from outfold.core.errors import listed
@@ -35,8 +35,8 @@ def run(context: Context) -> None:
             _show_evidence(rates, name, args.level)
         return
     rows, location = [], context.job.location("rates")
-    timeline = RateTable.timeline(context.spark, location)
-    for each in RateTable.versions(context.spark, location):
+    timeline = RateTable.timeline(context.session, location)
+    for each in RateTable.versions(context.session, location):
         standing = "current" if each.current else "on the timeline" if each.name in timeline else ""
         rows.append([standing, each.name, each.fitted_at, each.cut, each.levels])
     table(["", "version", "fitted at", "cut", "levels"], rows)
@@ -47,14 +47,14 @@ def run(context: Context) -> None:
 
 
 def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None:
-    evidence = rates.evidence(name, level)
+    evidence = nw.from_native(rates.evidence(name, level)).lazy()  # of either engine
+    evidence = evidence.sort("depth", "n", "level", "class", descending=[False, True, False, False])
     if level is None:
-        found = evidence.where(F.col("depth") == 0).orderBy(F.desc("n"), "level", "class").limit(_COMMONEST).collect()
-    else:
-        found = evidence.orderBy("depth", "class").collect()
-        if not any(row.depth == 0 for row in found):
-            say(f"{listed(level)} is unseen, and gets {'its parent' if found else 'the prior'}.")
-    if not found:
+        evidence = evidence.filter(nw.col("depth") == 0).head(_COMMONEST)
+    rows = evidence.collect("pyarrow").rows(named=True)
+    if level and not any(row["depth"] == 0 for row in rows):
+        say(f"{listed(level)} is unseen, and gets {'its parent' if rows else 'the prior'}.")
+    if not rows:
         return
     aggregate = rates.header.plan.aggregates[name]
     has_parent = bool(aggregate.feature.parent)
@@ -63,4 +63,4 @@ def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None
         columns.append("class")
     columns += ["rows", "n", "sum", "shrinks_to", "m", "te"]
     headings = {"shrinks_to": "shrinks to" if has_parent or aggregate.longer else "prior"}
-    table([headings.get(column, column) for column in columns], [[row[column] for column in columns] for row in found])
+    table([headings.get(column, column) for column in columns], [[row[column] for column in columns] for row in rows])

@@ -4,9 +4,11 @@ from argparse import ArgumentParser
 from pathlib import PurePosixPath
 
 from outfold import Live, OutfoldError, sessions
+from outfold.core.progress import step
 from outfold.jobs import flags
 from outfold.jobs.context import Context
-from outfold.jobs.terminal import say, step
+from outfold.jobs.terminal import say
+from outfold.storage import tables
 from outfold.storage.location import Location
 
 
@@ -28,12 +30,12 @@ def run(context: Context) -> None:
     for table in (source, *(Location.of(each) for each in (job.rates, job.train) if each)):
         if checkpoint.is_within(table) or table.is_within(checkpoint):
             raise OutfoldError(f"the checkpoint {checkpoint} overlaps the table {table}. Give it a folder of its own.")
-    spark = context.spark
+    spark = context.session
     if isinstance(spark, sessions.Embedded):
         raise OutfoldError("the embedded engine cannot follow a stream. Use --engine spark, or `Live.observe`.")
     from outfold.spark import streaming
 
-    if source.commit(spark) is None:
+    if tables.at(source, spark).commit() is None:
         raise OutfoldError(f"there is no Delta table at {source}, and only one of those can be followed.")
 
     name = args.name or PurePosixPath(args.conf).stem

@@ -6,10 +6,10 @@ from argparse import ArgumentParser
 from ruamel.yaml import YAML
 
 from outfold import Spec, tune
+from outfold.core.progress import log, step
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log, showing_progress, step
 from outfold.storage.files import write_text
 from outfold.storage.yaml_files import read_yaml
 
@@ -50,10 +50,10 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, spec = context.args, context.job.spec
-    df = context.read(Roles.of(spec))
-    with step("Tuning"), showing_progress():
+    rows = context.read(Roles.of(spec))
+    with step("Tuning", always=True):
         report = tune(
-            df,
+            rows.frame(None if args.crosses else spec),  # the search for crosses also weighs the other columns
             spec,
             grid=args.grid,
             windows=args.windows,

@@ -3,15 +3,15 @@
 from argparse import ArgumentParser
 from contextlib import ExitStack
 
-from pyspark.sql import DataFrame
-
 from outfold import OutfoldError, update
+from outfold.core.progress import log, step
 from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.readers import stacking
+from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
-from outfold.jobs.terminal import log, say, step
+from outfold.jobs.terminal import say
 
 
 def add(parser: ArgumentParser) -> None:
@@ -36,9 +36,11 @@ def run(context: Context) -> None:
     batches = _read_batches(context, roles)
     with ExitStack() as workspaces:
         rates, changes = earlier, []
-        with step(f"Adding the batch to version {earlier.version}"):
+        with step(f"Adding the batch to version {earlier.version}", always=True):
             for batch in batches:
-                rates = update(rates, batch, as_of=args.as_of, force=args.force, scratch=job.scratch)
+                rates = update(
+                    rates, batch.frame(earlier.spec), as_of=args.as_of, force=args.force, scratch=job.scratch
+                )
                 workspaces.enter_context(rates)
                 changes.append(rates.changes or (0, 0, 0))
         workspaces.enter_context(step("Writing the rate table"))
@@ -59,13 +61,13 @@ def run(context: Context) -> None:
     summaries.saved(version, is_current, location)
 
 
-def _read_batches(context: Context, roles: Roles) -> list[DataFrame]:
+def _read_batches(context: Context, roles: Roles) -> list[Rows]:
     """All the new rows as one batch, and then each feed, which may hold labels for those very rows."""
-    rows, feeds = [], []
+    rows, feeds = {}, []
     for source in context.job.inputs:
         part = context.read_part(roles, source)
-        if roles.are_only_labels(part.df.columns):
-            feeds.append(part.df)
+        if roles.are_only_labels(part.columns):
+            feeds.append(part)
         else:
-            rows.append(part)
+            rows[str(source)] = part
     return [stacking.stack(rows, roles), *feeds] if rows else feeds

@@ -1,156 +1,274 @@
-"""A CSV file as the driver reads it, with no engine: its lines, its header and its records."""
+"""A CSV file as people save it, cut into cells of text by Python's `csv`. Each line is accounted for.
 
-import codecs
+Given one open quote, pyarrow's reader silently returned 11 rows of 1,000.
+"""
+
 import csv
 import io
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any
-from urllib.parse import unquote
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
+from outfold.core.progress import log
 from outfold.jobs.job import Csv
-from outfold.jobs.readers.csv_layout import BYTE_ORDER_MARK, Layout
-from outfold.storage import files as storage
+from outfold.jobs.readers import shapes
+from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.roles import Roles, respelt
+from outfold.storage.row_files import codec_of
 
 LINES_ABOVE_HEADER = 50
-LONGEST_LINE = 100_000
-_SEPARATORS = ",;\t|"
-_LONGEST_FIELD = 2**31 - 1
+_BYTE_ORDER_MARK = "\ufeff"
+_CELLS_AT_A_TIME = 1_000_000
+_LINES_JUDGED = 20
 _SHOWN = 120  # characters of a line
 _IS_BLANK = re.compile(r'[\s"]*', re.ASCII).fullmatch
+_IS_NUMBER_OR_TIME = re.compile(r'\s*"?[+-]?[0-9][0-9.,:/ TZ+-]*"?\s*').fullmatch
 
-# Java's names for the encodings that Python calls otherwise. A byte order mark is dropped with the header.
-_JAVA_NAMES = {
-    "ascii": "US-ASCII",
-    "iso8859-1": "ISO-8859-1",
-    "utf-8-sig": "UTF-8",
-    "utf-16-le": "UTF-16LE",
-    "utf-16-be": "UTF-16BE",
-    "utf-32-le": "UTF-32LE",
-    "utf-32-be": "UTF-32BE",
-    "mac-roman": "x-MacRoman",
-    "cp932": "windows-31j",
-}
+csv.field_size_limit(2**31 - 1)
 
 
-def java_name(encoding: str) -> str:
-    try:
-        python_name = codecs.lookup(encoding).name
-    except LookupError:
-        raise OutfoldError(f"`csv.encoding` is {encoding!r}. Use a name such as windows-1252.") from None
-    return _JAVA_NAMES.get(python_name, python_name)
+class WrongEncodingError(OutfoldError):
+    def __init__(self, options: Csv, holds: str) -> None:
+        super().__init__(
+            f"the input is not {options.encoding} text: it holds {holds}. Save it as UTF-8, or set `csv.encoding`, "
+            "for example to windows-1252 or UTF-16."
+        )
 
 
-def wrong_encoding(options: Csv, found: str) -> OutfoldError:
-    return OutfoldError(
-        f"the input is not {options.encoding} text: it holds {found}. Save it as UTF-8, or set `csv.encoding`, "
-        "for example to windows-1252 or UTF-16."
-    )
+class Layout(NamedTuple):
+    """How the lines of an input are split."""
 
+    separator: str
+    is_padded: bool  # whether a space follows every separator
+    quote: str
+    names: list[str]
 
-def read_lines(uris: Sequence[str], options: Csv) -> list[str]:
-    """The first lines that are not blank, as far as a line feed."""
-    java_name(options.encoding)  # refuses a name that no encoding has
-    lines: list[str] = []
-    for uri in uris:
-        with opened(uri, options, "\n") as file:
-            pieces = (line.rstrip("\n") for line in iter(lambda: file.readline(LONGEST_LINE), ""))
-            lines += islice(filter(None, pieces), LINES_ABOVE_HEADER - len(lines))
-        if len(lines) == LINES_ABOVE_HEADER:
-            break
-    return lines
+    def split(self, lines: Iterable[str], strict: bool = False) -> Any:
+        quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=self.is_padded, strict=strict, **quoting)
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        """Each file may spell it in its own letter case."""
+        return [_bare(cell).lower() for cell in cells] == [name.lower() for name in self.names]
 
 
 def choose_layout(top: Sequence[str], options: Csv, columns: Sequence[str]) -> Layout:
     """The header is the line of the `top` that holds most of these columns, however it has to be split."""
-    lines, line_end = _split_top(top)
-    if not any(line.strip() for line in lines):
+    if not top:
         raise OutfoldError("the input is empty: it has no header and no rows. Check the file.")
-    if any("\x00" in line for line in lines):
-        raise wrong_encoding(options, "NUL bytes")
-
+    if any("\x00" in line for line in top):
+        raise WrongEncodingError(options, "NUL bytes")
     wanted = {name.lower() for name in columns}
 
-    def wanted_in(layout: Layout) -> int:
-        return len(wanted & {name.lower() for name in layout.names})
+    def count_wanted(layout: Layout) -> int:
+        return len(wanted.intersection(name.lower() for name in layout.names))
 
     candidates = []
-    for line in lines:
-        candidates += [_split(line, line_end, each, options.quote) for each in options.separator or _SEPARATORS]
-    layout = max(candidates, key=lambda candidate: (wanted_in(candidate), len(candidate.names)))
-    if any("\ufffd" in name for name in layout.names):
-        raise wrong_encoding(options, listed(layout.names))
-    if not wanted_in(layout):
+    for line in map(_bare, top):
+        for separator in options.separator or ",;\t|":
+            is_padded = 0 < line.count(separator) == line.count(f"{separator} ")
+            layout = Layout(separator, is_padded, options.quote, [])
+            candidates.append(layout._replace(names=[*map(_bare, next(layout.split([line])))]))
+    layout = max(candidates, key=lambda candidate: (count_wanted(candidate), len(candidate.names)))
+    if not count_wanted(layout):
         raise OutfoldError(
-            f"no line at the top of the input names any of {listed(columns)}; the first is {lines[0][:_SHOWN]!r}. "
+            f"no line at the top of the input names any of {listed(columns)}; the first is {top[0][:_SHOWN]!r}. "
             "Add a header, correct the names, or set `csv.separator`."
         )
-    return layout
+    return layout._replace(names=respelt(layout.names, columns))
 
 
-def _split_top(top: Sequence[str]) -> tuple[list[str], str]:
-    """The first lines, and what ends them.
-
-    Spark would take the first line's ending for all of them, and a file that was appended to has two kinds.
-    So lines end in a line feed, unless there are only carriage returns.
-    """
-    texts = [text.rstrip("\r") for text in top]
-    line_end = "\r" if texts and "\r" in texts[0] else "\n"
-    return "\r".join(texts).split("\r")[:LINES_ABOVE_HEADER], line_end
+def _bare(text: str) -> str:
+    return text.removeprefix(_BYTE_ORDER_MARK).strip(" ")
 
 
-def _split(line: str, line_end: str, separator: str, quote: str) -> Layout:
-    line = bare(line)
-    padded = 0 < line.count(separator) == line.count(f"{separator} ")
-    if quote == "none":
-        fields = line.split(separator)
-    else:
-        fields = next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=padded), [])
-    return Layout(line_end, separator, [bare(field) for field in fields], padded)
+@dataclass
+class CsvText:
+    files: InputFiles
+    options: Csv
+    roles: Roles
+    open_file: Callable[[str], Any]  # gives a context manager with the bytes at a URI
+
+    def __post_init__(self) -> None:
+        top: list[str] = []
+        for uri in self.files.uris:
+            with self._lines(uri) as lines:
+                top += islice(filter(str.strip, lines), LINES_ABOVE_HEADER - len(top))
+            if len(top) == LINES_ABOVE_HEADER:
+                break
+        top = [line.rstrip("\r\n") for line in top]
+        self.layout = choose_layout(top, self.options, self.roles.all)
+
+    def batches(self, is_checking: bool = False) -> Iterator[tuple[str, pa.Array, list[pa.Array]]]:
+        """Some rows of one file at a time: its URI, their numbers there, and their cells by column."""
+        width = len(self.layout.names)
+        for uri in self.files.uris:
+            records, last = self._records(uri, is_checking), None
+            while piece := [*islice(records, _CELLS_AT_A_TIME // width)]:
+                numbers, rows = zip(*piece, strict=True)
+                cells = pa.array(rows, pa.list_(pa.string()))
+                yield uri, pa.array(numbers), [pc.list_element(cells, index) for index in range(width)]
+                last = piece[-1]
+            if is_checking and last and self._is_totals(uri, last[1]):
+                raise totals_error(f"row {last[0]:,} of {self.files.name(uri)}", self.layout.separator.join(last[1]))
+
+    @contextmanager
+    def _lines(self, uri: str) -> Iterator[Iterator[str]]:
+        """Those of a Windows file, and of files that were joined end to end, as any other file gives them."""
+        with self.open_file(uri) as stored:
+            text: IO[str] = io.TextIOWrapper(pa.input_stream(stored, codec_of(uri)), self.options.encoding, newline="")
+            try:
+                yield (line.removeprefix(_BYTE_ORDER_MARK).replace("\r\n", "\n") for line in text)
+            except UnicodeError as error:
+                raise WrongEncodingError(self.options, f"other bytes in {self.files.name(uri)} ({error})") from None
+
+    def _records(self, uri: str, is_checking: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """The number and the cells of each row. A repeated header takes a number too, as it has in stored ids."""
+        layout, name = self.layout, self.files.name(uri)
+        with self._lines(uri) as lines:
+            header, header_line = self._find_header(lines, name, is_checking)
+            reader = layout.split(self._with_doubled_quotes(lines), strict=True)
+            number, lines_read = 0, 0
+            try:
+                for cells in reader:
+                    if reader.line_num > lines_read + 1 and self._has_stray_quote(cells):
+                        raise csv.Error("it takes in the rows below")
+                    lines_read = reader.line_num
+                    text = "".join(cells)
+                    if not cells or (len(header) > 1 and _IS_BLANK(text)):
+                        continue
+                    number += 1
+                    if "\x00" in text:
+                        raise WrongEncodingError(self.options, f"NUL bytes in row {number:,} of {name}")
+                    if len(cells) != len(header):
+                        raise OutfoldError(
+                            f"row {number:,} of {name} lacks the header's {len(header)} fields: "
+                            f"{layout.separator.join(cells)[:_SHOWN]!r}. Remove a footer, quote fields that hold the "
+                            "separator, or set `csv.separator`, `csv.quote` or `csv.escape`."
+                        )
+                    if cells != header:
+                        yield number, cells
+            except csv.Error as error:
+                raise self._explain_quote(uri, header_line + lines_read + 1, error) from None
+
+    def _find_header(self, lines: Iterator[str], name: str, is_checking: bool) -> tuple[list[str], int]:
+        """Its cells and its line. What stands above it is a title, and a file with no text at all has no rows."""
+        titles = 0
+        for number, line in enumerate(lines, start=1):
+            cells = next(self.layout.split([line]))
+            if self.layout.is_header(cells):
+                if titles and is_checking:
+                    log(f"Skipped {titles} line(s) above the header of {name}.")
+                return cells, number
+            titles += not _IS_BLANK("".join(cells))
+            if titles > LINES_ABOVE_HEADER:
+                break
+        if titles:
+            raise header_error(name, self.layout)
+        return [], 0
+
+    def _with_doubled_quotes(self, lines: Iterator[str]) -> Iterator[str]:
+        """Python's own `escapechar` would also take the backslash out of `C:\\data` and `\\N`."""
+        escape, quote = self.options.escape, self.options.quote
+        if escape in ('"', quote):
+            return lines
+        return (
+            escape.join(part.replace(escape + quote, 2 * quote) for part in line.split(2 * escape)) for line in lines
+        )
+
+    def _has_stray_quote(self, cells: list[str]) -> bool:
+        """Whether the lines of a record, split as if it had no quotes, look like the rows of this file.
+
+        A quote that closes many lines later is valid CSV, so only the look of the lines can tell it from an address.
+        """
+        if self.options.multiline is not None:
+            return not self.options.multiline
+        separator, width = self.layout.separator, len(self.layout.names)
+        text = separator.join(cell if re.search("[\r\n]", cell) else cell.replace(separator, " ") for cell in cells)
+        lines = [line.split(separator) for line in text.splitlines() if line.strip()]
+        if len(lines) < 2 or len(lines[0]) < width:
+            return False
+        first, *later = lines[: _LINES_JUDGED + 1]
+
+        def spaces_in(fields: list[str]) -> list[bool]:
+            """A space follows every comma of a sentence, and in this file's rows it does not."""
+            return [field.startswith(" ") and not self.layout.is_padded for field in fields[1:]] or [False]
+
+        def is_like_first(fields: list[str]) -> bool:
+            numbers = [index for index in range(width) if _IS_NUMBER_OR_TIME(first[index])]
+            if numbers:
+                return any(_IS_NUMBER_OR_TIME(fields[index]) for index in numbers)
+            return not any(spaces_in(first) + spaces_in(fields))
+
+        as_wide = [fields for fields in later if len(fields) == width and not all(spaces_in(fields))]
+        return len(as_wide) == len(later) >= 2 or 2 * sum(map(is_like_first, as_wide)) >= len(later)
+
+    def _explain_quote(self, uri: str, line: int, cause: csv.Error) -> OutfoldError:
+        with self._lines(uri) as lines:
+            text = next(islice(lines, line - 1, None), "").strip()
+        return OutfoldError(
+            f"a row of {self.files.name(uri)}, on line {line:,}, opens a quote that does not close at the end of a "
+            f"field ({cause}): {text[:_SHOWN]!r}. Close it, or set `csv.quote: none` if quotes are plain text in this "
+            "file, or `csv.escape`. If the field does span these lines, set `csv.multiline: true`."
+        )
+
+    def _is_totals(self, uri: str, last: list[str]) -> bool:
+        """`Total` is also the name of a firm, so the rest of the row has to bear the word out.
+
+        It does if its target or weight is the sum of those above, or with a new word is unlike all of them.
+        """
+        words = [index for index, cell in enumerate(last) if re.search(shapes.TOTAL, cell)]
+        if last[0] and not words:
+            return False
+        if "" in last and re.fullmatch(r"(?i)\s*(grand )?(totals?|sum):?\s*", last[0]):
+            return True
+
+        def read_above(index: int) -> list[str]:
+            return [cells[index] for _, cells in self._records(uri) if cells[index]][:-1]
+
+        has_new_word = bool(words) and last[words[0]] not in read_above(words[0])
+        for index, name in enumerate(self.layout.names):
+            value = _number(last[index])
+            if value is None or name not in (*self.roles.targets, *self.roles.numbers):
+                continue
+            above = read_above(index)
+            if len(above) < 2:
+                continue
+            numbers = [number for number in map(_number, above) if number is not None]
+            if not numbers:  # a count below labels that are words
+                return has_new_word
+            is_outlying = not min(numbers) <= value <= max(numbers)
+            is_sum = math.isclose(value, sum(numbers), rel_tol=1e-6, abs_tol=1e-9)
+            if is_sum + is_outlying + has_new_word >= 2:
+                return True
+        return False
 
 
-def bare(text: str) -> str:
-    return text.removeprefix(BYTE_ORDER_MARK).strip(" ")
+def _number(cell: str) -> float | None:
+    """With either decimal mark: this only has to tell a total from a row."""
+    for mark, shape in shapes.NUMBER.items():
+        if re.search(shape, cell.strip()):
+            return float(re.sub(f"[^0-9eE{mark}-]", "", cell).replace(mark, "."))
+    return None
 
 
-def parse(uri: str, name: str, layout: Layout, options: Csv) -> Iterator[list[Any]]:
-    """Each record but the blank: its cells, then its text if it is ragged, its file and its position."""
-    csv.field_size_limit(_LONGEST_FIELD)
-    width = len(layout.names)
-    quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if options.quote == "none" else {"quotechar": options.quote}
-    with opened(uri, options, layout.line_end) as file:
-        lines = (line.removeprefix(BYTE_ORDER_MARK) for line in file)
-        reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=layout.padded, strict=True, **quoting)
-        position, lines_read = 0, 0
-        try:
-            for cells in reader:
-                lines_read = reader.line_num
-                if not cells or (width > 1 and _IS_BLANK("".join(cells))):
-                    continue
-                position += 1
-                ragged = None if len(cells) == width else layout.separator.join(cells)
-                yield [*cells[:width], *[None] * (width - len(cells)), ragged, uri, position]
-        except csv.Error as error:
-            raise _unparsed(uri, name, layout, options, lines_read + 1, error) from None
-
-
-def _unparsed(uri: str, name: str, layout: Layout, options: Csv, line: int, error: csv.Error) -> OutfoldError:
-    """Spark would make some text of such a row, and the two engines must not disagree on a level."""
-    with opened(uri, options, layout.line_end) as file:
-        text = next(islice(file, line - 1, None), "").strip()
+def header_error(name: str, layout: Layout) -> OutfoldError:
     return OutfoldError(
-        f"a row of {name}, on line {line:,}, opens a quote that does not close at the end of a field, or holds a lone "
-        f"carriage return: {text[:_SHOWN]!r} ({error}). Correct it, or set `csv.quote: none` if quotes are plain text."
+        f"{name} lacks the header {listed(layout.names)}. Give every file the same header, "
+        "or if it is no part of the input, give a pattern that leaves it out."
     )
 
 
-@contextmanager
-def opened(uri: str, options: Csv, line_end: str) -> Iterator[IO[str]]:
-    """A byte that does not decode becomes U+FFFD, as it does in Spark, and is refused later with its row."""
-    store, path = storage.file_system(unquote(uri))
-    with storage.explained("read", unquote(uri)), store.open_input_stream(path) as stream:
-        yield io.TextIOWrapper(stream, options.encoding, errors="replace", newline=line_end)
+def totals_error(where: str, text: str) -> OutfoldError:
+    return OutfoldError(
+        f"{where} looks like a row of totals: {text[:_SHOWN]!r}. Remove it, or if it is data, move it up."
+    )

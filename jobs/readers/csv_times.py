@@ -1,37 +1,70 @@
 """Times in a CSV: ISO, or one other spelling that the job gives or that the values leave beyond doubt."""
 
 import re
+from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from outfold.jobs.readers import shapes
-from outfold.spark.engine import timestamps
+from outfold import OutfoldError
+from outfold.core import time_arrays
 
-_SPELLINGS = [f"{date}[ H:mm[:ss]]" for date in shapes.DATE_SPELLINGS]
-_SAMPLE = 5_000
+INSTANT = pa.timestamp("us", "UTC")
+
+_DATES = ("yyyy/M/d", "d.M.yyyy", "d/M/yyyy", "M/d/yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy")
+# Spark's letters as strptime writes them. A single letter stands for any other run of it.
+_DIRECTIVES = {
+    "yy": "%y",
+    "y": "%Y",
+    "MMMM": "%B",
+    "MMM": "%b",
+    "M": "%m",
+    "d": "%d",
+    "H": "%H",
+    "h": "%I",
+    "m": "%M",
+    "s": "%S",
+    "S": "%f",
+    "a": "%p",
+    **dict.fromkeys("XxZ", "%z"),
+    **dict.fromkeys("zV", "%Z"),
+}
 
 
-def parsed(value: Column, pattern: str | None) -> Column:
-    """Null where the value is neither ISO nor of the pattern. With no zone, it is UTC."""
-    iso = F.timestamp_micros(timestamps.iso_micros(value))
-    if not pattern:
-        return iso
-    if not _reads_a_zone(pattern):  # Spark would take the session's
-        value, pattern = F.concat(value, F.lit(" Z")), f"{pattern} X"
-    return F.coalesce(F.try_to_timestamp(value, F.lit(pattern)), iso)
+def parsed(values: pa.Array, pattern: str | None) -> pa.Array:
+    """Null where a value is neither ISO nor of the pattern, which is Spark's. With no zone, it is UTC."""
+    times = time_arrays.micros(values).cast(INSTANT)
+    for spelling in _spelt_out(pattern) if pattern else ():
+        has_digits = pc.match_substring_regex(values, "[0-9]")  # pandas would read `now` as a time
+        texts = pc.if_else(has_digits, values, None).to_pandas()
+        own = pd.to_datetime(texts, format=_for_strptime(spelling), utc=True, errors="coerce")
+        times = pc.coalesce(pa.array(own).cast(INSTANT, safe=False), times)
+    return times
 
 
-def _reads_a_zone(pattern: str) -> bool:
-    without_quoted_text = re.sub("'[^']*'", "", pattern)
-    return re.search("[VzOXxZ]", without_quoted_text) is not None
-
-
-def find_spelling(values: DataFrame) -> str | None:
-    """The only pattern that reads a sample of the column `value`. 13/03/2025 has one, and 01/03/2025 has two."""
-    value = F.col("value")
-    sample = values.where(value.isNotNull()).orderBy(F.xxhash64(value)).limit(_SAMPLE)
-    reads_all = [F.bool_and(parsed(value, each).isNotNull()) for each in _SPELLINGS]
-    fits = sample.agg(*reads_all).collect()[0]
-    fitting = [each for each, fit in zip(_SPELLINGS, fits, strict=True) if fit]
+def find_pattern(values: Sequence[str]) -> str | None:
+    """The only pattern that reads all the values. 13/03/2025 has one, and 01/03/2025 has two."""
+    patterns = [f"{date}[ H:mm[:ss]]" for date in _DATES]
+    fitting = [pattern for pattern in patterns if not parsed(pa.array(values), pattern).null_count]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _spelt_out(pattern: str) -> set[str]:
+    """With and without each part in brackets."""
+    optional = re.search(r"\[([^][]*)\]", pattern)
+    if not optional:
+        return {pattern}
+    return _spelt_out(pattern.replace(optional[0], optional[1])) | _spelt_out(pattern.replace(optional[0], ""))
+
+
+def _for_strptime(pattern: str) -> str:
+    def translate(part: re.Match[str]) -> str:
+        if part["text"] is not None:
+            return part["text"]
+        directive = _DIRECTIVES.get(part[0], _DIRECTIVES.get(part["letter"]))
+        if not directive:
+            raise OutfoldError(f"`csv.time_format` holds {part[0]!r}. Write a pattern such as dd/MM/yyyy HH:mm.")
+        return directive
+
+    return re.sub("'(?P<text>[^']*)'|(?P<letter>[A-Za-z])(?P=letter)*", translate, pattern)

@@ -1,149 +1,106 @@
 """Which files an input is, and what it may not hold."""
 
+import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from outfold import OutfoldError
 from outfold.core.errors import listed
-from outfold.jobs.terminal import log
+from outfold.core.progress import log
 from outfold.storage import files as storage
 from outfold.storage import patterns
 from outfold.storage.addresses import Address
 from outfold.storage.location import Location
 from outfold.storage.row_files import format_of
 
-if TYPE_CHECKING:
-    from outfold.jobs.reading import Reader
+# The working columns that each reader adds: the key of a row's file, and its place there, counted from 1.
+FILE, ROW = "__outfold_file", "__outfold_row"
+SCHEME = r"^[\w+.-]+:/+"
 
-_ENDING_PATTERNS = {"parquet": ".{parquet,pq,parq}", "csv": ".{csv,tsv,CSV,csv.gz,tsv.gz}"}
 _NO_TABLE = r"(?i)(\.(md|html|pdf|png|jpe?g|svg|log|py|ipynb|sql|sh|ya?ml)|/(readme|license)(\.txt)?|/thumbs\.db)$"
-_TABLE_LOGS = ("_delta_log", ".hoodie")
+HIDDEN = r"(^|/)(\.|_[^/=]*(/|$))"  # what Spark passes over: such a name, unless it is a partition's
+_INNER_LOG = r"^(?!_|\.ipynb)(.*/)?(_delta_log|\.hoodie)/"
+# Folders that tools keep for themselves, and the name under which macOS keeps a file's attributes.
+_BOOKKEEPING = r"(^|/)((\.|_temporary|_delta_log|_change_data)[^/]*/|\._[^/]*$)"
+# The ids from `row_numbers` hold a part of a file's URI, so it is encoded exactly as Java does.
+_ENCODED_BY_JAVA = r'[\s"#%<>?\[\\\]^`{|}\x00-\x1f\x7f-\x9f]'
 
 
-@dataclass(frozen=True)
+@dataclass
 class InputFiles:
-    reader: "Reader"
     source: Location
-    format: str
     uris: list[str]  # sorted, and percent-encoded as Spark gives them
-    listed: int  # how many files Spark found, with those that are left out
+    format: str = ""
 
-    def paths(self, uris: Sequence[str]) -> list[str]:
-        """What to give Spark, with `recursiveFileLookup`, to read these files. One folder is quicker than many."""
-        if len(uris) == self.listed:
-            return [spark_path(self.source)]
-        return [path_of(uri) for uri in uris]
+    def __post_init__(self) -> None:
+        self._base = _path_in(patterns.fixed_part(str(self.source))).rstrip("/")
+
+    @classmethod
+    def among(cls, uris: Sequence[str], source: Location, given_format: str | None) -> "InputFiles":
+        """Of all the files at any depth, those that hold rows. Refuses an input of which a part would be missed."""
+        if not uris:
+            raise OutfoldError(f"input {source} does not exist, or is an empty folder. Check the path.")
+        files = cls(source, sorted(uris))
+        names = {uri: files.name(uri) for uri in files.uris}
+        visible = [uri for uri in files.uris if not re.search(HIDDEN, names[uri])]
+        # With a format, a CSV file may be called events.log.
+        files.uris = [uri for uri in visible if not re.search(_NO_TABLE, uri)] or (visible if given_format else [])
+        _refuse_hidden([names[uri] for uri in names.keys() - visible], files)
+        files.format = given_format or _format(files)
+        if left_out := sorted(names[uri] for uri in {*visible} - {*files.uris}):
+            log(f"Left out, as they hold no table: {listed(left_out)}.")
+        if not files.uris:
+            raise OutfoldError(f"input {source} is empty: it has no files of rows. Check the path.")
+        return files
 
     def name(self, uri: str) -> str:
         """A file's path below the input's folder, or below the part of a pattern that is written out."""
-        path = Address.of(unquote(uri)).path
+        path = _path_in(unquote(uri))
         return path.partition(f"{self._base}/")[2] or path.rpartition("/")[2]
 
-    @cached_property
-    def _base(self) -> str:
-        return Address.of(patterns.fixed_part(str(self.source))).path.rstrip("/")
+
+def _path_in(where: str) -> str:
+    return Address.of(where).path.replace(os.sep, "/")
 
 
-def find_files(reader: "Reader", source: Location, given_format: str | None) -> InputFiles:
-    """The files at any depth. Refuses an input of which Spark would pass over a part."""
-    found = reader.list_files(spark_path(source))
-    if found is None:
-        raise OutfoldError(f"input {source} does not exist. Check the path.")
-    if not found:
-        raise OutfoldError(
-            f"input {source} is empty: it has no files, or only ones whose names start with _ or a dot, "
-            "which Spark cannot read. Rename those."
-        )
-    uris = [uri for uri in found if not re.search(_NO_TABLE, uri)]
-    if given_format and not uris:  # such as a CSV file that is called events.log
-        uris = found
-    files = InputFiles(reader, source, given_format or _format(uris, source), sorted(uris), len(found))
-    _refuse_hidden(files)
-    if len(uris) < len(found):
-        left_out = sorted(set(found) - set(uris))
-        log(f"Left out, as they hold no table: {listed(map(files.name, left_out))}.")
-    return files
+def file_key(uri: str) -> str:
+    """Spark writes `file:///a` in a listing, and `file:/a` beside a row."""
+    return re.sub(SCHEME, "", uri)
 
 
-def spark_path(source: Location) -> str:
-    """Spark reads every path as a pattern. One that exists as it is written is meant as it is written."""
-    return str(source) if patterns.is_pattern(str(source)) else source.as_pattern
+def list_on_driver(source: Location) -> list[str]:
+    """The URIs at any depth, of hidden files too."""
+    places = patterns.expand(str(source)) if patterns.is_pattern(str(source)) else [str(source)]
+    uris = set()
+    for place in places:
+        for file in storage.list_files(place):
+            path = f"{place}/{file.name}".replace(os.sep, "/").rstrip("/")
+            uris.add(re.sub(_ENCODED_BY_JAVA, lambda character: quote(character[0]), path))
+    return [*uris]
 
 
-def path_of(uri: str) -> str:
-    """What to give Spark to read the one file that it has reported by this URI."""
-    return patterns.escaped(unquote(uri))
-
-
-def _format(uris: list[str], source: Location) -> str:
-    found = [name for name in set(map(format_of, uris)) if name]
-    if len(found) > 1:
+def _format(files: InputFiles) -> str:
+    source, formats = files.source, [name for name in set(map(format_of, files.uris)) if name]
+    if len(formats) > 1:
         raise OutfoldError(f"input {source} holds both CSV and Parquet files. Give a pattern, such as {source}/*.csv.")
-    if not found:
-        raise OutfoldError(f"input {source} is not named as CSV or Parquet. Save it as one, or set `format` if it is.")
-    return found[0]
+    if not formats:
+        raise OutfoldError(f"input {source} has no file that is named as CSV or Parquet. Set `format` if it is one.")
+    return formats[0]
 
 
-def _refuse_hidden(files: InputFiles) -> None:
-    """Spark cannot read a name that starts with _ or a dot, and so does not see a table's log either."""
-    on_driver: list[storage.Listed] = []
-    if not patterns.is_pattern(str(files.source)):
-        with suppress(OutfoldError):
-            on_driver = storage.list_files(str(files.source))
-    if on_driver:
-        logs = [file.name for file in on_driver if _is_in_inner_log(file.name)]
-        hidden = [file.name for file in on_driver if file.size and _is_hidden_data(file.name, files)]
-    else:
-        logs, hidden = _probe_for_hidden(files)
-    if logs:
-        raise OutfoldError(
-            f"input {files.source} holds a table's log, {logs[0]!r}, and the files of a table cannot be read "
-            "without it. Give the table itself as the input, or a pattern that leaves it out."
-        )
-    if hidden:
-        raise OutfoldError(
-            f"input {files.source} holds {listed(hidden, most=3)}, and Spark cannot read a file or a folder whose "
-            "name starts with _ or a dot. Rename it, or if it is no part of the input, move it out."
-        )
-
-
-def _is_in_inner_log(name: str) -> bool:
-    folders = name.split("/")[:-1]
-    return not name.startswith(("_", ".ipynb")) and any(folder in _TABLE_LOGS for folder in folders)
-
-
-def _is_hidden_data(name: str, files: InputFiles) -> bool:
-    *folders, base = name.split("/")
-    is_bookkeeping = any(folder.startswith((".", "_temporary", "_delta_log", "_change_data")) for folder in folders)
-    if is_bookkeeping or base.startswith("._"):  # macOS keeps a file's attributes under that name
-        return False
-    ending = files.uris[0].rpartition("/")[2].rpartition(".")[2]
-    is_data = format_of(base) == files.format or base.endswith(f".{ending}")
-    return is_hidden(name) and is_data
-
-
-def is_hidden(name: str) -> bool:
-    """Whether Spark passes over the file at this path."""
-    for part in name.split("/"):
-        is_partition = "=" in part
-        if part.startswith(".") or (part.startswith("_") and not is_partition):
-            return True
-    return False
-
-
-def _probe_for_hidden(files: InputFiles) -> tuple[list[str], list[str]]:
-    """The patterns that match a table's log, and those that match hidden data, where the driver cannot list."""
-    root, ending = spark_path(files.source), _ENDING_PATTERNS[files.format]
-    depth = max(files.name(uri).count("/") for uri in files.uris)
-    folders = [root + "/*" * level for level in range(depth + 1)]
-    logs = [f"{folder}/_delta_log" for folder in folders[1:]]
-    hidden = [f"{folder}/_*{ending}" for folder in folders]
-    parent, _, last = root.rpartition("/")
-    if last.startswith("*"):
-        hidden.append(f"{parent}/_{last}" if "." in last else f"{parent}/_{last}{ending}")
-    return list(filter(files.reader.finds, logs)), list(filter(files.reader.finds, hidden))
+def _refuse_hidden(names: Sequence[str], files: InputFiles) -> None:
+    """Spark cannot read a name that starts with _ or a dot, and both engines are to read the same rows."""
+    endings = tuple({os.path.splitext(uri)[1] for uri in files.uris} - {""})
+    for name in sorted(names):
+        if re.search(_INNER_LOG, name):
+            raise OutfoldError(
+                f"input {files.source} holds a table's log, {name!r}, and the files of a table cannot be read "
+                "without it. Give the table itself as the input, or a pattern that leaves it out."
+            )
+        if (format_of(name) or name.endswith(endings)) and not re.search(_BOOKKEEPING, name):
+            raise OutfoldError(
+                f"input {files.source} holds {name!r}, and Spark cannot read a file or a folder whose name starts "
+                "with _ or a dot. Rename it, or if it is no part of the input, move it out."
+            )

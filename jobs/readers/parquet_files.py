@@ -1,50 +1,86 @@
-"""Parquet as pandas and others save it. Files of one schema are read together, and then given common types."""
+"""Parquet as pandas and others save it: which files have one schema, and their rows in types that Delta can hold."""
 
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from outfold.jobs.readers import letter_case, partitions, stacking
-from outfold.jobs.readers.listing import InputFiles
-from outfold.jobs.readers.parquet_footers import Group
-from outfold.jobs.roles import Roles
-from outfold.spark.engine.columns import col
+from outfold import OutfoldError
+from outfold.core.arrays import plain
+from outfold.jobs.local_rows import LocalRows, with_origins
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+THREADS = 16
 
-
-def read(files: InputFiles, roles: Roles, with_origins: bool) -> tuple[DataFrame, int]:
-    """The rows and their count. `with_origins`, they are sure to have the working columns `FILE` and `ROW`."""
-    parts, counts = [], []
-    for group in files.reader.group_by_schema(files.uris):
-        df = letter_case.respelt(_read_group(files, group, with_origins), roles.all)
-        first = group.uris[0]
-        parts.append(stacking.Part(df, files.name(first), list(partitions.of_file(files, first))))
-        counts.append(df.count() if group.rows is None else group.rows)
-    filled = [part for part, rows in zip(parts, counts, strict=True) if rows]
-    return stacking.stack(filled or parts[:1], roles), sum(counts)
+# Neither Spark nor Delta has the first of each.
+_STAND_INS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "large_string": "string", "date64[ms]": "date32"}
 
 
-def _read_group(files: InputFiles, group: Group, with_origins: bool) -> DataFrame:
-    stored = group.footer.schema.to_arrow_schema() if group.footer else pa.schema([])
-    df = files.reader.read_parquet(files, group, with_origins)
-    read_as, columns = dict(df.dtypes), {}
-    for field in stored:
-        if pa.types.is_time(field.type):
-            columns[field.name] = _time_of_day(col(field.name), _PER_SECOND[field.type.unit])
-        elif pa.types.is_timestamp(field.type) and read_as.get(field.name) == "bigint":
-            columns[field.name] = F.timestamp_micros(_floor_divide(col(field.name), 1000))  # pandas' nanoseconds
-    return df.withColumns(columns) if columns else df
+class Group(NamedTuple):
+    """Files that have the same schema."""
+
+    uris: list[str]
+    footer: pq.FileMetaData  # of the first
+    rows: int
 
 
-def _floor_divide(number: Column, divisor: int) -> Column:
-    return F.call_function("div", number - F.pmod(number, F.lit(divisor)), F.lit(divisor))
+def read_footer(uri: str, open_file: Callable[[str], Any]) -> pq.FileMetaData:
+    with open_file(uri) as file:
+        try:
+            return pq.read_metadata(file)
+        except pa.ArrowInvalid:
+            raise OutfoldError(
+                f"{unquote(uri)} is damaged, or is not Parquet. Write it again, move it out, or set `format`."
+            ) from None
 
 
-def _time_of_day(ticks: Column, per_second: int) -> Column:
-    """Text such as 09:30:00 or 09:30:00.25, since neither Delta nor most versions of Spark have a type for it."""
-    seconds = _floor_divide(ticks, per_second)
-    clock = [_floor_divide(seconds, 3600), _floor_divide(seconds, 60) % 60, seconds % 60]
-    nanos = (ticks % per_second).cast("long") * (10**9 // per_second)
-    written = F.format_string("%02d:%02d:%02d.%09d", *clock, nanos)
-    return F.when(ticks.isNotNull(), F.regexp_replace(written, r"\.?0{0,9}$", ""))
+def group_by_schema(uris: Sequence[str], open_file: Callable[[str], Any]) -> list[Group]:
+    read_footer(uris[0], open_file)  # a store that is out of reach is tried once, not for each file
+    groups: dict[tuple[object, ...], Group] = {}
+    with ThreadPoolExecutor(THREADS) as pool:
+        for uri, footer in zip(uris, pool.map(partial(read_footer, open_file=open_file), uris), strict=True):
+            stored = [(column.path, column.physical_type) for column in footer.schema]
+            schema = (*stored, *footer.schema.to_arrow_schema().types)
+            group = groups.get(schema, Group([], footer, 0))
+            group.uris.append(uri)
+            groups[schema] = group._replace(rows=group.rows + footer.num_rows)
+    return [*groups.values()]
+
+
+def read(group: Group, open_file: Callable[[str], Any]) -> LocalRows:
+    in_96_bits = [column.path for column in group.footer.schema if column.physical_type == "INT96"]
+
+    def prepared(rows: pa.Table, uri: str, first_row: int) -> pa.Table:
+        columns = [_storable(rows[index], name in in_96_bits) for index, name in enumerate(rows.column_names)]
+        numbers = first_row + np.arange(len(rows), dtype=np.int64)
+        return with_origins(pa.table(columns, names=rows.column_names), uri, numbers)
+
+    def batches() -> Iterator[pa.Table]:
+        for uri in group.uris:
+            with open_file(uri) as file:
+                first_row = 1
+                for batch in pq.ParquetFile(file, coerce_int96_timestamp_unit="us").iter_batches():
+                    yield prepared(pa.table(batch), uri, first_row)
+                    first_row += len(batch)
+
+    return LocalRows(prepared(group.footer.schema.to_arrow_schema().empty_table(), "", 1).schema, batches, group.rows)
+
+
+def _storable(column: pa.ChunkedArray, is_instant: bool) -> pa.ChunkedArray:
+    """In the type that Spark would read it in."""
+    dtype = column.type
+    if pa.types.is_time(dtype):  # as 09:30:00 or 09:30:00.25
+        return pc.replace_substring_regex(column.cast(pa.time64("ns")).cast(pa.string()), r"\.?0{0,9}$", "")
+    if pa.types.is_timestamp(dtype) and not (dtype.tz or is_instant or dtype.unit == "ns"):
+        return column.cast(pa.timestamp("us"))
+    if pa.types.is_duration(dtype):
+        return column.cast(pa.int64())
+    if dtype == pa.uint64():
+        return column.cast(pa.decimal128(20, 0))
+    values = plain(column)
+    return values.cast(_STAND_INS.get(str(values.type), values.type))

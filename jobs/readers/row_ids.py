@@ -7,151 +7,99 @@ A version of the rates keeps a digest of each of its files to tell which is whic
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from os.path import commonprefix
-
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from typing import TYPE_CHECKING, NamedTuple
 
 from outfold.core import instants
 from outfold.core.names import refuse_collisions
-from outfold.jobs.readers import origins
-from outfold.jobs.readers.listing import InputFiles
-from outfold.jobs.readers.origins import FILE, ROW
+from outfold.core.progress import log
+from outfold.jobs.readers.listing import InputFiles, file_key
 from outfold.jobs.roles import NumberedFile, Numbering, Roles
-from outfold.jobs.terminal import log
-from outfold.spark.engine import timestamps
-from outfold.spark.engine.columns import col, own
 from outfold.storage.row_files import ENDINGS
+
+if TYPE_CHECKING:
+    from outfold.jobs.reading import Rows
 
 _ENDING = "(?i)" + "|".join(ENDINGS.values())
 _DIGEST_IN_NAME = r"@[0-9a-f]{16}$"
 
 
-@dataclass
-class _Content:
-    """What one file of the input holds."""
+class Stretch(NamedTuple):
+    """Rows that follow each other in one file."""
 
-    digests: dict[int, str] = field(default_factory=dict)  # of its first so many rows
-    times: list[int] = field(default_factory=list)  # among them the earliest and the latest
-
-    @property
-    def rows(self) -> int:
-        return max(self.digests)
-
-    def is_later_than(self, cut: int) -> bool:
-        return bool(self.times) and min(self.times) >= cut and max(self.times) > cut
+    file: str
+    last_row: int
+    hashes: int  # the sum of each row's: Spark's `xxhash64` of its place, and then of each value and whether it is null
+    earliest: int | None
+    latest: int | None
 
 
-def number_rows(df: DataFrame, files: InputFiles, column: str, roles: Roles) -> DataFrame:
+def numbered(rows: "Rows", files: InputFiles, column: str, roles: Roles) -> "Rows":
     """Adds the id column, and notes the files in `roles.numbering`."""
-    refuse_collisions([column], df.columns)
-    names = _short_names(files.uris)
+    refuse_collisions([column], rows.columns)
+    names, given = _short_names(files.uris), roles.numbering.given
     if column in roles.keys and not roles.serving:
-        contents = _digest_files(df, roles)
-        names = _settle_names(names, contents, roles.numbering)
-    else:
-        names = _apart_from(roles.numbering.given, names)
-    if len(names) == 1:
-        return df.withColumn(column, F.concat_ws(":", F.lit(*names.values()), ROW))
-    name = own("file", "name")
-    named = origins.with_file_values(df, files.uris, {name: list(names.values())})
-    return named.withColumn(column, F.concat_ws(":", name, ROW)).drop(name)
+        names = _settle_names(names, _hash_files(rows, roles), roles.numbering)
+    else:  # two inputs of one job may hold files of the same name
+        names = {key: f"{name}@{len(given)}" if name in given else name for key, name in names.items()}
+        given.update(names.values())
+    return rows.with_file_values(files, {column: [*names.values()]}).with_row_numbers(column)
 
 
 def _short_names(uris: list[str]) -> dict[str, str]:
     """Each file's path below the folder that all share, less its ending: a move or gzip does not change it."""
     shared = commonprefix(uris).rpartition("/")[0]  # noqa: RUF071 - `commonpath` would merge the slashes of s3://
-    paths = {uri: uri.removeprefix(f"{shared}/") for uri in uris}
-    stems = {uri: re.sub(_ENDING, "", path) for uri, path in paths.items()}
+    paths = {file_key(uri): uri.removeprefix(f"{shared}/") for uri in uris}
+    stems = {key: re.sub(_ENDING, "", path) for key, path in paths.items()}
     uses = Counter(stems.values())
-    unique_stems = {uri: stem for uri, stem in stems.items() if uses[stem] == 1}
-    return paths | unique_stems
+    return paths | {key: stem for key, stem in stems.items() if uses[stem] == 1}
 
 
-def _apart_from(given: set[str], names: dict[str, str]) -> dict[str, str]:
-    """Two inputs of one job may hold files of the same name."""
-    apart = {uri: f"{name}@{len(given)}" if name in given else name for uri, name in names.items()}
-    given.update(apart.values())
-    return apart
+def _hash_files(rows: "Rows", roles: Roles) -> dict[str, list[Stretch]]:
+    """The columns that the job uses, but for labels that arrive late. A stretch ends wherever an earlier file did."""
+    late = (*roles.targets, *roles.label_times) if roles.label_times else ()
+    names = [name for name in roles.all if name in rows.columns and name not in late]
+    ends = sorted({0, *(file.rows for file in roles.numbering.files)})
+    by_file = defaultdict(list)
+    for stretch in sorted(rows.sum_hashes(names, roles.time if roles.time in names else None, ends)):
+        by_file[stretch.file].append(stretch)
+    return by_file
 
 
-def _settle_names(names: dict[str, str], contents: dict[str, _Content], numbering: Numbering) -> dict[str, str]:
+def _settle_names(names: dict[str, str], by_file: dict[str, list[Stretch]], numbering: Numbering) -> dict[str, str]:
     """A known file gets the name that it had. A new one gets its own, with its digest if that may be taken."""
     earlier = defaultdict(list)
     for file in numbering.files:
         earlier[_base_name(file.name)].append(file)
-    cut = instants.micros(numbering.cut) if numbering.cut else None
 
     settled, given, records = dict(names), set(), []
-    for uri, name in names.items():
-        content = contents.get(origins.file_key(uri))
-        if content is None:  # it has no rows
-            continue
-        digest = content.digests[content.rows]
+    for key, stretches in by_file.items():
+        digests, total = {}, 0  # of its first so many rows
+        for stretch in stretches:
+            total += int(stretch.hashes)
+            digests[stretch.last_row] = f"{total % 2**64:016x}"
+        name, rows = names[key], max(digests)
         namesakes = earlier[_base_name(name)]
-        same = [file for file in namesakes if content.digests.get(file.rows) == file.digest and file.name not in given]
+        same = [file for file in namesakes if digests.get(file.rows) == file.digest and file.name not in given]
         if same:
-            settled[uri] = max(same, key=lambda file: (file.rows, file.name == name)).name
-        elif namesakes:
-            settled[uri] = f"{name}@{digest}"
+            settled[key] = max(same, key=lambda file: (file.rows, file.name == name)).name
+        elif namesakes or _is_after_cut(stretches, numbering):  # a version need not have kept its files' names
+            settled[key] = f"{name}@{digests[rows]}"
+        if namesakes and not same:
             log(f"{name} has the name of an earlier file but other rows, so all its rows count as new.")
-        elif cut is not None and content.is_later_than(cut):  # a version need not have kept its files' names
-            settled[uri] = f"{name}@{digest}"
-        given.add(settled[uri])
-        records.append(NumberedFile(settled[uri], content.rows, digest))
+        given.add(settled[key])
+        records.append(NumberedFile(settled[key], rows, digests[rows]))
     numbering.files = tuple(dict.fromkeys([*numbering.files, *records]))
     return settled
 
 
+def _is_after_cut(stretches: list[Stretch], numbering: Numbering) -> bool:
+    times = [time for stretch in stretches for time in (stretch.earliest, stretch.latest) if time is not None]
+    if not (times and numbering.cut):
+        return False
+    cut = instants.micros(numbering.cut)
+    return min(times) >= cut and max(times) > cut
+
+
 def _base_name(name: str) -> str:
     return re.sub(_DIGEST_IN_NAME, "", name.rpartition("/")[2])
-
-
-def _digest_files(df: DataFrame, roles: Roles) -> dict[str, _Content]:
-    """One pass gives each file's digest, and that of its beginning at the length of each earlier file."""
-    lengths = sorted({0, *(file.rows for file in roles.numbering.files)})
-    stretch = F.size(F.filter(F.lit(lengths), lambda length: length < F.col(ROW)))
-    time = _micros(df.schema[roles.time]) if roles.time in df.columns else F.lit(None).cast("long")
-    stretches = df.groupBy(FILE, stretch.alias("stretch")).agg(
-        F.max(ROW).alias("rows"),
-        F.sum(_row_hash(df.schema, roles).cast("decimal(38, 0)")).alias("hashes"),
-        F.min(time).alias("earliest"),
-        F.max(time).alias("latest"),
-    )
-    contents: dict[str, _Content] = defaultdict(_Content)
-    sums: Counter[str] = Counter()
-    for found in sorted(stretches.collect(), key=lambda found: found.rows):
-        key = origins.file_key(found[FILE])
-        sums[key] += int(found.hashes)
-        contents[key].digests[found.rows] = f"{sums[key] % 2**64:016x}"
-        if found.earliest is not None:
-            contents[key].times += [found.earliest, found.latest]
-    return contents
-
-
-def _row_hash(schema: T.StructType, roles: Roles) -> Column:
-    """Of the row's place and of the columns that the job uses. Labels that arrive late are no part of it."""
-    late = (*roles.targets, *roles.label_times) if roles.label_times else ()
-    names = [name for name in roles.all if name in schema.names and name not in late]
-    parts = [F.col(ROW).cast("long")]
-    for name in names:
-        value = _comparable(schema[name])
-        parts += [value, value.isNull()]  # xxhash64 skips a null
-    return F.xxhash64(*parts)
-
-
-def _comparable(column: T.StructField) -> Column:
-    """A value that stays the same when later rows turn its column from dates to times, or from whole to double."""
-    if isinstance(column.dataType, T.DateType | T.TimestampType | T.TimestampNTZType):
-        return _micros(column)
-    if isinstance(column.dataType, T.NumericType | T.BooleanType):
-        return col(column.name).cast("double")
-    return col(column.name).cast("string")
-
-
-def _micros(column: T.StructField) -> Column:
-    if isinstance(column.dataType, T.TimestampType):
-        return F.unix_micros(col(column.name))
-    return timestamps.iso_micros(col(column.name).cast("string"))

@@ -2,13 +2,16 @@
 
 import gzip
 from datetime import date, datetime, timezone
+from functools import partial
 
 import pytest
 
 from outfold import OutfoldError, Spec
-from outfold.jobs import reading
+from outfold.jobs import in_process, reading
 from outfold.jobs.job import Job
+from outfold.jobs.readers import csv_text
 from outfold.jobs.roles import Roles
+from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
 from tests.frames import table
 
@@ -21,7 +24,6 @@ SPEC = Spec(
 )
 CLEAN = 'shop,y,w,t,note\n007,1,1.5,2025-03-01 10:00:00,"a\nb"\n'
 CLEAN += ',0,2,2025-03-13 00:00:00,é\n7,,0.25,2025-03-02 00:00:00,"say ""x"""\n'
-slow = pytest.mark.slow
 
 
 def at(day, hour=0):
@@ -47,15 +49,25 @@ def roles(**keys):
 
 
 @pytest.fixture
-def read(spark, tmp_path):
+def read(tmp_path):
     """Saves the content as a file, and gives the rows that a job reads from it."""
 
-    def save_and_read(content, roles=None, name="sales.csv", **csv):
+    def save_and_read(content, roles=None, name="sales.csv", session=EMBEDDED, **csv):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         job = Job(csv=csv, row_numbers="row")
-        return table(reading.read(spark, Location.of(tmp_path / name), job, roles or Roles.of(SPEC)), by="row")
+        rows = reading.read(session, Location.of(tmp_path / name), job, roles or Roles.of(SPEC))
+        records = table(rows.frame(), by="row")
+        assert rows.count == len(records)
+        return records
 
     return save_and_read
+
+
+@pytest.fixture
+def read_large(read, spark, monkeypatch):
+    """The same on Spark, as if the file were too large for the driver."""
+    monkeypatch.setattr("outfold.jobs.on_spark.MOST_ON_DRIVER", 0)
+    return partial(read, session=spark)
 
 
 def values(rows, name):
@@ -127,9 +139,9 @@ def thousand_rows(changed, line="{id},{y},shop {id}", header="id,y,m"):
         thousand_rows({10: '10,0,"Joe'}),
         thousand_rows({10: '10,0,"Joe', 899: '899,1,TV 40"'}).replace("\n", "\r\n") + "\r\n",
         thousand_rows({10: '10,"Joe,0', 11: '11,TV 40",1'}, "{id},shop,{y}", "id,m,y"),
-        pytest.param(thousand_rows({10: '10,0,"Joe'}, '{id},{y},"shop, inc"'), marks=slow),
-        pytest.param(thousand_rows({10: '"Joe,no', 12: '40",no'}, "shop,yes", "m,y"), marks=slow),
-        pytest.param(thousand_rows({10: '10,0,"Joe'}).partition("\n11,")[0] + "\n", marks=slow),
+        thousand_rows({10: '10,0,"Joe'}, '{id},{y},"shop, inc"'),
+        thousand_rows({10: '"Joe,no', 12: '40",no'}, "shop,yes", "m,y"),
+        thousand_rows({10: '10,0,"Joe'}).partition("\n11,")[0] + "\n",
     ],
     ids=["to the end", "closed much later", "closed in the next row", "among quoted fields", "only text", "last row"],
 )
@@ -150,7 +162,6 @@ def test_text_of_several_lines_is_no_stray_quote(read):
     assert values(read(content, roles()), "m") == notes
 
 
-@slow
 def test_a_field_that_holds_rows_can_be_vouched_for(read):
     assert values(read('id,y,m\n1,0,"a\n2,1,b"\n', roles(), multiline=True), "m") == ["a\n2,1,b"]
 
@@ -159,10 +170,10 @@ def test_a_field_that_holds_rows_can_be_vouched_for(read):
     ("content", "task"),
     [
         ("m,y\na,100\nb,200\nTotal,300\n", "regression"),
-        pytest.param("m,y\na,-100\nb,200\nTotal,100\n", "regression", marks=slow),
-        pytest.param('y,m\n"1,5",a\n2,b\n"3,5",Summe\n', "regression", marks=slow),
-        pytest.param("m,y\na,100\nb,200\n,300\n", "regression", marks=slow),
-        pytest.param("m,y\na,red\nb,blue\nGrand Total,2\n", "multiclass", marks=slow),
+        ("m,y\na,-100\nb,200\nTotal,100\n", "regression"),
+        ('y,m\n"1,5",a\n2,b\n"3,5",Summe\n', "regression"),
+        ("m,y\na,100\nb,200\n,300\n", "regression"),
+        ("m,y\na,red\nb,blue\nGrand Total,2\n", "multiclass"),
     ],
 )
 def test_a_last_row_of_totals_is_refused(read, content, task):
@@ -231,7 +242,6 @@ def test_a_class_called_none_is_never_taken_for_a_missing_label(read):
     assert values(read(content, roles(task="multiclass", classes=["1", "2", "None"])), "y") == ["1", "None", "2"]
 
 
-@slow
 @pytest.mark.parametrize(
     ("labels", "keys", "options", "expected"),
     [
@@ -245,3 +255,98 @@ def test_a_class_called_none_is_never_taken_for_a_missing_label(read):
 def test_the_options_or_the_classes_say_what_a_label_is(read, labels, keys, options, expected):
     content = "m,y\n" + "".join(f"a,{label}\n" for label in labels)
     assert values(read(content, roles(task="multiclass", **keys), **options), "y") == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "weights"),
+    [
+        (["2 013,52", "7,5"], [2013.52, 7.5]),
+        (["1\u00a0002\u00a0013,520", "7"], [1002013.52, 7]),
+        (["2\u202f013", "+7"], [2013, 7]),
+        (["2'013.52", "7"], [2013.52, 7]),
+        (["2.013,52", "1e3"], [2013.52, 1000]),
+    ],
+)
+def test_thousands_may_be_set_apart_by_a_space_or_an_apostrophe(read, written, weights):
+    content = "m;y;w\n" + "".join(f"a;1;{weight}\n" for weight in written)
+    assert values(read(content, roles(weight="w")), "w") == weights
+
+
+def test_a_backslash_may_escape_quotes_and_stays_elsewhere(read):
+    content = 'm,y\n"say \\"x\\"",1\nC:\\data,0\n"ends \\\\",1\n'
+    assert values(read(content, roles(), escape="\\"), "m") == ['say "x"', "C:\\data", "ends \\"]
+
+
+@pytest.mark.parametrize(
+    ("written", "pattern"),
+    [
+        ("13 Mar 2025 2:00", None),
+        ("3/13/25 02:00 AM", "M/d/yy hh:mm a"),
+        ("13.03.2025T04:00:00.000+02:00", "dd.MM.yyyy'T'HH:mm:ss.SSSXXX"),
+        ("2025-03-13 02:00:00 UTC", None),
+    ],
+)
+def test_a_time_is_read_by_its_pattern(read, written, pattern):
+    assert values(read(f"shop,y,w,t\na,1,1,{written}\n", time_format=pattern), "t") == [at(13, 2)]
+
+
+@pytest.mark.parametrize("written", ["30/02/2025", "now"])
+def test_a_day_that_does_not_exist_is_no_time(read, written):
+    with pytest.raises(OutfoldError, match=f"'{written}', which is no time"):
+        read(f"shop,y,w,t\na,1,1,{written}\n", time_format="dd/MM/yyyy")
+
+
+def late_rows(last):
+    """Thousands of distinct plain values, and then a row that changes what each column is."""
+    rows = [f"{n},{n % 2},{n},{n % 12 + 1}/3/2025 {n % 24}:{n % 59:02},{n}" for n in range(3_000)]
+    return "\n".join(["shop,y,w,t,note", *rows, last, "1,1,1,1/3/2025,1"])
+
+
+def test_a_value_far_down_a_file_that_is_parsed_again_for_each_pass_decides_its_column(read, monkeypatch):
+    monkeypatch.setattr(csv_text, "_CELLS_AT_A_TIME", 6_000)
+    monkeypatch.setattr(in_process, "_MOST_KEPT", 50_000)
+    rows = {row["row"]: row for row in read(late_rows("1,1,0.5,13/3/2025,007"))}
+    assert (rows["sales:2"]["t"], rows["sales:2"]["note"]) == (at(2, 1).replace(minute=1), "1")
+    assert (rows["sales:3001"]["w"], rows["sales:3001"]["note"], len(rows)) == (0.5, "007", 3_002)
+    with pytest.raises(OutfoldError, match=r"'shop' holds '7\.0'"):
+        read(late_rows("7.0,1,1,13/3/2025,1"))
+
+
+def test_on_spark_a_small_file_goes_through_the_drivers_reader(read, spark):
+    assert read(gzip.compress(EXCEL.encode()), name="sales.csv.gz", session=spark) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("\ufeff" + EXCEL.partition(";;;;\r\n")[2].replace("\r\n", "\n").replace("\n", "\r\n"), {}),
+        (DAY_FIRST.encode("latin-1"), {"encoding": "latin-1"}),
+        pytest.param(R, {"null_values": ["NA"]}, marks=pytest.mark.wide),
+    ],
+    ids=["Excel in Germany", "Latin-1, day first", "R"],
+)
+def test_sparks_own_reader_gives_the_clean_files_rows(read_large, content, options):
+    assert read_large(content, multiline=True, **options) == EXPECTED
+
+
+def test_sparks_own_reader_types_and_numbers_the_rows_as_the_driver_does(read, read_large):
+    content = late_rows("TRUE,1,2 013.5,13/3/2025,007\n\nshop,y,w,t,note")
+    assert read_large(content) == read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (thousand_rows({10: '10,0,"Joe', 899: '899,1,TV 40"'}), "takes in a line break"),
+        (thousand_rows({10: '10,0,"Joe"x'}), "Unescaped quote|MALFORMED|FAILED_READ"),
+        (thousand_rows({10: "10,0"}), "MALFORMED|Malformed|FAILED_READ"),
+        (thousand_rows({10: "10,0,é"}).encode("cp1252"), "not UTF-8"),
+        (thousand_rows({10: "10,0,NA"}), "'m' holds 'NA'"),
+        ("Sales,,\n" + thousand_rows({}), "first line of sales.csv lacks the header"),
+        (thousand_rows({999: "Total,499,"}), "totals"),
+    ],
+    ids=["stray quote", "text after a quote", "ragged", "encoding", "NA", "title", "totals"],
+)
+def test_sparks_own_reader_refuses_what_it_might_misread(read_large, content, words):
+    with pytest.raises(Exception, match=words):
+        read_large(content, roles())

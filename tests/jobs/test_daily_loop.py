@@ -9,8 +9,6 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
-pytestmark = pytest.mark.slow
-
 JOB = {"train": "train", "rates": "rates", "target": "y", "task": "binary", "features": ["shop"], "smoothing": 2}
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 
@@ -44,7 +42,6 @@ def test_daily_files_of_one_name_all_count_and_each_only_once(command):
     assert counts("tuesday") == counts("again") == {"a": 10, "b": 10}
 
 
-@pytest.mark.spark_only
 def test_a_grown_history_and_a_failed_write_leave_the_current_version_as_it_was(spark, command):
     Path("job.yml").write_text(json.dumps(JOB | {"input": "rows.parquet", "id": "id"}))
     history(40).to_parquet("rows.parquet")
@@ -69,7 +66,6 @@ def test_forget_prune_and_show(command):
     assert {*stored("version")["version"]} == {"april"}
 
 
-@pytest.mark.embedded_only
 def test_show_gives_a_feature_for_each_of_its_targets(command):
     history(40).assign(z=[1, 1, 0, 1] * 10).to_csv("rows.csv", index=False)
     Path("job.yml").write_text(json.dumps(JOB | {"input": "rows.csv", "id": "id", "target": "", "targets": ["y", "z"]}))

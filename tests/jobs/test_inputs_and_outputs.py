@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-pytestmark = pytest.mark.slow
-
 JOB = {"train": "train", "rates": "rates", "target": "y", "task": "binary", "id": "id", "features": ["shop"]}
 ROWS = pd.DataFrame({"id": range(12), "shop": ["a", "b"] * 6, "y": [0, 0, 1] * 4})
 
@@ -37,7 +35,6 @@ def test_all_inputs_are_read_and_a_refit_replaces_the_file(command):
     assert "built with 'two', and this is 'one'" in command("monitor job.yml", 1)
 
 
-@pytest.mark.embedded_only
 def test_every_command_writes_and_reads_an_output_named_as_csv(command):
     write_job(input="rows.parquet", train="train.csv", history="history.csv")
     ROWS.to_parquet("rows.parquet")
@@ -58,7 +55,6 @@ def test_every_command_writes_and_reads_an_output_named_as_csv(command):
     assert pd.read_csv("nested.csv")["outer_fold"].value_counts().to_dict() == {0: 12, 1: 12}
 
 
-@pytest.mark.embedded_only
 def test_a_days_rows_and_its_late_labels_make_one_version(command):
     scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "1d"}
     write_job(input="first.csv", scheme=scheme, csv={"text": ["shop"]})
@@ -77,7 +73,6 @@ def test_a_days_rows_and_its_late_labels_make_one_version(command):
     assert sorted(DeltaTable("rates").to_pandas().query("kind == 'version'")["version"]) == ["one", "two"]
 
 
-@pytest.mark.embedded_only
 def test_inputs_of_one_name_get_ids_of_their_own(command):
     write_job(id="row", row_numbers="row", input=["1/export.csv", "2/export.csv"])
     for folder, rows in (("1", ROWS[:5]), ("2", ROWS[5:])):
@@ -98,7 +93,6 @@ def test_twins_are_named_unless_their_feature_merges_them(command):
     assert r"'Paris', 'Paris ', 'paris'; 'cafe\u0301', 'caf\xe9'." in warning
 
 
-@pytest.mark.embedded_only
 def test_a_training_table_that_names_no_version_fails_the_version_check(command):
     write_job(input="rows.parquet")
     ROWS.to_parquet("rows.parquet")

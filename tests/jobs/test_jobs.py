@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from outfold import Lookup, Spec, fit
 from outfold.core.job_files import JOB_KEYS
@@ -36,9 +36,9 @@ def delta(path):
 
 
 @pytest.mark.slow
-def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold):
+def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(engine, outfold):
     assert "That version is current" in outfold("fit job.yml --version one")
-    assert_close(delta("train"), table(fit(spark.createDataFrame(ROWS), Spec(**SPEC)).train))
+    assert_close(delta("train"), table(fit(ROWS, Spec(**SPEC)).train))
     assert DeltaTable("train").metadata().configuration["outfold.rates.version"] == "one"
 
     ROWS.assign(id=ROWS["id"] + 100, shop=["s0", "[red]new"] * 20).to_parquet("new.parquet")
@@ -61,7 +61,6 @@ def test_a_version_goes_from_fit_to_serving_and_is_rolled_forward(spark, outfold
     assert_close(delta("out"), [lookup.encode(row) for row in ROWS.to_dict("records")])
 
 
-@pytest.mark.spark_only
 def test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns(spark, outfold):
     spark.createDataFrame(ROWS.assign(**{"sale (net)": 1})).write.saveAsTable("sales")
     tables = ["--input=table:sales", "--train=table:default.`sales_train`", "--rates=table:sales_rates"]
@@ -75,15 +74,56 @@ def test_a_wheel_task_fits_between_catalog_tables_with_spaces_in_their_columns(s
         cli.task(["--conf=job.yml", "--command=fit", "--input=table:absent"])
 
 
-def test_a_delta_input_is_read_from_one_snapshot(spark, tmp_path):
-    spark.range(3).write.format("delta").save(str(tmp_path / "input"))
-    df = reading.read(spark, Location.of(tmp_path / "input"), Job(), Roles())
-    spark.range(5).write.format("delta").mode("append").save(str(tmp_path / "input"))
-    assert df.count() == 3
+def test_a_delta_input_is_read_from_one_snapshot(engine, tmp_path):
+    write_deltalake(tmp_path, ROWS)
+    rows = reading.read(engine, Location.of(tmp_path), Job(), Roles())
+    write_deltalake(tmp_path, ROWS, mode="append")
+    assert len(table(rows.frame())) == 40
+
+
+def test_a_backfill_leaves_the_training_table_and_the_current_version_alone(outfold):
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}
+    Path("job.yml").write_text(json.dumps(json.loads(Path("job.yml").read_text()) | {"scheme": scheme}))
+    ROWS.assign(t=pd.date_range("2026-02-01", periods=40)).to_parquet("rows.parquet")
+    outfold("fit job.yml --version today")
+    before = DeltaTable("train").version()
+    assert "leaves the training table" in outfold("fit job.yml --as-of 2026-03-01 --backfill")
+    assert DeltaTable("train").version() == before
+    assert re.search(r"on the timeline +2026-03-01T", shown := outfold("show job.yml"))
+    assert re.search(r"current +today", shown)
+
+
+def test_a_job_that_would_not_fit_in_memory_is_refused_with_the_way_to_spark(outfold, monkeypatch):
+    monkeypatch.setattr("outfold.spark.sessions.defaults.memory", lambda: 20_000)
+    ROWS.assign(note="x" * 10_000).to_parquet("rows.parquet")
+    outfold("fit job.yml")  # a column that only passes through does not count
+    assert len(delta("train")[39]["note"]) == 10_000
+    ROWS.assign(shop="x" * 10_000).to_parquet("rows.parquet")
+    assert "--engine spark" in outfold("fit job.yml", 1)
+
+
+@pytest.mark.parametrize("inner", ["[{0}, {0}, {0}, {0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}, {0}, {0}, {0}]}}"])
+def test_nested_aliases_are_refused_and_plain_ones_are_not(outfold, inner):
+    lines = ["a0: &a0 {key: value}", *(f"a{n + 1}: &a{n + 1} " + inner.format(f"*a{n}") for n in range(20))]
+    Path("aliases.yml").write_text("\n".join(lines))
+    assert "aliases written out" in outfold("fit aliases.yml", 1)
+    Path("plain.yml").write_text(
+        "{input: rows.parquet, target: y, task: binary, id: &i id, features: shop, audit_ignore: [*i]}"
+    )
+    assert "shop: sums by fold" in outfold("fit plain.yml --explain")
+
+
+def test_managing_versions_starts_no_spark_although_that_is_installed(outfold, monkeypatch):
+    outfold("fit job.yml --version one")
+    monkeypatch.delenv("OUTFOLD_ENGINE")
+    monkeypatch.setattr("outfold.sessions.is_spark_provided", lambda: False)
+    monkeypatch.setattr("outfold.sessions.get", lambda *_, **__: pytest.fail("a session was asked for"))
+    for line in ("show", "promote --version one", "prune --keep 1", "forget --column shop --level s0"):
+        outfold(f"{line} --rates rates")
 
 
 @pytest.mark.slow
-def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold):
+def test_nested_resumes_after_a_crash_unless_the_input_has_changed(engine, outfold):
     outfold("nested job.yml --outer 2 --only 0 --output nested")  # all that a crash in the second pass would leave
     assert "Outer fold 0: already written" in outfold("nested job.yml --outer 2 --output nested")
     assert pd.DataFrame(delta("nested")).groupby("outer_fold").size().to_dict() == {0: 40, 1: 40}
@@ -92,8 +132,7 @@ def test_nested_resumes_after_a_crash_unless_the_input_has_changed(outfold):
     assert {(row["shop"], row["outer_fold"]) for row in delta("nested")} == {("other", 1)}
 
 
-@pytest.mark.spark_only
-def test_explain_prints_the_strategy_and_writes_nothing(outfold):
+def test_explain_prints_the_strategy_and_writes_nothing(spark, outfold):
     assert "shop: shuffle join, 4 levels" in outfold("fit job.yml --explain --broadcast-mb 0")
     assert sorted(path.name for path in Path().iterdir()) == ["job.yml", "rows.parquet"]
 

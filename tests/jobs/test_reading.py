@@ -1,9 +1,12 @@
 """Folders, Parquet and Delta as input: every row is read, or the job says why not."""
 
 import gzip
+import os
 from dataclasses import replace
 from datetime import date, datetime, time, timezone
+from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,8 +16,8 @@ from deltalake import write_deltalake
 from outfold import OutfoldError, Spec
 from outfold.jobs import reading, writing
 from outfold.jobs.job import Job
-from outfold.jobs.readers import letter_case
-from outfold.jobs.roles import Numbering, Roles
+from outfold.jobs.roles import Numbering, Roles, respelt
+from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
 from tests.frames import table
 
@@ -33,15 +36,15 @@ def save(folder, files):
     return folder
 
 
-def read(spark, where, roles=None, **job):
-    return table(reading.read(spark, Location.of(where), Job(**job), roles or Roles.of(SPEC)))
+def read(engine, where, roles=None, **job):
+    return table(reading.read(engine, Location.of(where), Job(**job), roles or Roles.of(SPEC)).frame())
 
 
 def values(rows, name):
     return [row[name] for row in rows]
 
 
-def test_subfolders_are_read_and_the_job_says_how_much(spark, tmp_path, capsys):
+def test_subfolders_are_read_and_the_job_says_how_much(tmp_path, capsys):
     files = {
         "jan.csv": "id,k\n1,7.0\n",
         "later/on/feb.csv": "Export\nid,k\n2,8.0\n3,9\n",
@@ -50,7 +53,7 @@ def test_subfolders_are_read_and_the_job_says_how_much(spark, tmp_path, capsys):
         "._jan.csv": "attributes",
         ".ipynb_checkpoints/jan-checkpoint.csv": "id,k\n1,7\n",
     }
-    rows = read(spark, save(tmp_path, files), row_numbers="row", csv={"whole": ["k"]})
+    rows = read(EMBEDDED, save(tmp_path, files), row_numbers="row", csv={"whole": ["k"]})
     assert [(row["k"], row["row"]) for row in rows] == [
         ("7", "jan:1"),
         ("8", "later/on/feb:1"),
@@ -66,24 +69,24 @@ def test_subfolders_are_read_and_the_job_says_how_much(spark, tmp_path, capsys):
     [
         ("_feb.csv", "", "'_feb.csv', and Spark cannot read"),
         ("_late/feb.csv", "", "'_late/feb.csv', and Spark cannot read"),
-        ("_feb.csv", "*.csv", r"_\*.csv', and Spark cannot read"),
+        ("_feb.csv", "*.csv", "'_feb.csv', and Spark cannot read"),
         ("old/_delta_log/0.json", "", "holds a table's log"),
         ("feb.csv", "", "feb.csv lacks the header"),
     ],
 )
-def test_a_folder_that_cannot_be_read_whole_is_refused(spark, tmp_path, other, pattern, words):
+def test_a_folder_that_cannot_be_read_whole_is_refused(engine, tmp_path, other, pattern, words):
     save(tmp_path, {"jan.csv": "id,k,y\n1,a,1\n", other: "k,id\nb,2\n"})
     with pytest.raises(OutfoldError, match=words):
-        read(spark, tmp_path / pattern)
+        read(engine, tmp_path / pattern)
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_partition_folders_become_columns_as_they_are_written(spark, tmp_path, ending):
+def test_partition_folders_become_columns_as_they_are_written(engine, tmp_path, ending):
     folders = ["007", "7", "a%2Fb c+é", "__HIVE_DEFAULT_PARTITION__"]
     for index, folder in enumerate(folders):
         content = f"id\n{index}\n" if ending == "csv" else {"id": [index]}
         save(tmp_path, {f"k={folder}/day=2025-03-01/hour={index}/rows.{ending}": content})
-    rows = read(spark, tmp_path)
+    rows = read(engine, tmp_path)
     assert values(rows, "k") == ["007", "7", "a/b c+é", None]
     assert values(rows, "hour") == [0, 1, 2, 3]
     assert values(rows, "day") == [date(2025, 3, 1)] * 4
@@ -97,16 +100,16 @@ def test_partition_folders_become_columns_as_they_are_written(spark, tmp_path, e
     ],
     ids=["csv", "parquet"],
 )
-def test_a_files_names_match_in_any_letter_case(spark, tmp_path, files):
-    rows = read(spark, save(tmp_path, files), csv={"whole": ["note"]})
+def test_a_files_names_match_in_any_letter_case(tmp_path, files):
+    rows = read(EMBEDDED, save(tmp_path, files), csv={"whole": ["note"]})
     assert [(row["id"], row["k"], row["y"]) for row in rows] == [("1", "a", 1), ("2", "b", 0)]
 
 
 def test_a_name_that_two_columns_fit_is_left_alone():
-    assert letter_case.matched(["DAY", "Day", "ID", "x"], ["day", "id", "X", "x"]) == ["DAY", "Day", "id", "x"]
+    assert respelt(["DAY", "Day", "ID", "x"], ["day", "id", "X", "x"]) == ["DAY", "Day", "id", "x"]
 
 
-def test_parquet_from_pandas_with_nanoseconds_categories_and_times_of_day(spark, tmp_path):
+def test_parquet_from_pandas_with_nanoseconds_categories_and_times_of_day(engine, tmp_path):
     (folder := tmp_path / "export [1] 100%").mkdir()
     columns = {
         "id": pd.array([1, 2, 3], "uint8"),
@@ -115,15 +118,16 @@ def test_parquet_from_pandas_with_nanoseconds_categories_and_times_of_day(spark,
         "opens": [time(9, 30), None, time(23, 0, 10, 250_000)],
     }
     pd.DataFrame(columns).to_parquet(folder / "sales.parquet")
-    assert read(spark, folder, row_numbers="row") == [
+    assert read(engine, folder, row_numbers="row") == [
         {"id": 1, "k": "007", "t": MARCH, "opens": "09:30:00", "row": "sales:1"},
         {"id": 2, "k": None, "t": None, "opens": None, "row": "sales:2"},
         {"id": 3, "k": "7", "t": MARCH, "opens": "23:00:10.25", "row": "sales:3"},
     ]
 
 
-def test_parquet_files_get_common_types(spark, tmp_path, setting):
-    setting("spark.sql.session.timeZone", "America/New_York")
+def test_parquet_files_get_common_types(engine, tmp_path, request):
+    if engine is not EMBEDDED:
+        request.getfixturevalue("setting")("spark.sql.session.timeZone", "America/New_York")
     nanoseconds, wall_clock = pa.array([MARCH], pa.timestamp("ns")), pa.array([MARCH], pa.timestamp("us"))
     files = {
         "a.parquet": {"id": [1], "k": [None], "y": [1], "note": [float("nan")], "t": nanoseconds},
@@ -137,7 +141,7 @@ def test_parquet_files_get_common_types(spark, tmp_path, setting):
         },
         "empty.parquet": {"id": pa.array([], pa.string())},
     }
-    assert read(spark, save(tmp_path, files)) == [
+    assert read(engine, save(tmp_path, files)) == [
         {"id": 1, "k": None, "y": 1.0, "note": None, "t": MARCH, "new": None},
         {"id": 2, "k": "b", "y": 0.5, "note": "x", "t": MARCH, "new": 1},
     ]
@@ -148,16 +152,15 @@ def test_parquet_files_get_common_types(spark, tmp_path, setting):
     [
         ({"id": [2], "shop": ["b"]}, "column 'k', and 'b.parquet' has it nowhere"),
         ({"id": [2.0], "k": ["b"]}, "'id' is floating-point in some files, and in 'a.parquet'"),
-        ({"id": [2], "k": [True]}, "'k' is string in 'a.parquet' and boolean in 'b.parquet'"),
+        ({"id": [2], "k": [True]}, "'k' is string in 'a.parquet' and bool in 'b.parquet'"),
     ],
     ids=["a feature is lacking", "an id would be rounded", "no common type"],
 )
-def test_parquet_files_that_disagree_are_refused_by_name(spark, tmp_path, second, words):
+def test_parquet_files_that_disagree_are_refused_by_name(engine, tmp_path, second, words):
     with pytest.raises(OutfoldError, match=words):
-        read(spark, save(tmp_path, {"a.parquet": {"id": [2**53 + 1], "k": ["a"]}, "b.parquet": second}))
+        read(engine, save(tmp_path, {"a.parquet": {"id": [2**53 + 1], "k": ["a"]}, "b.parquet": second}))
 
 
-@pytest.mark.spark_only
 def test_a_store_that_only_spark_reaches_is_read_and_guarded_alike(spark, tmp_path, setting):
     # Hadoop's own file system of mount points, which the driver has no client for.
     spark.conf.set(f"fs.viewfs.mounttable.{tmp_path.name[-8:].replace('_', '')}.link./data", tmp_path.as_uri())
@@ -174,62 +177,109 @@ def test_a_store_that_only_spark_reaches_is_read_and_guarded_alike(spark, tmp_pa
         read(spark, where)
 
 
-def test_a_partition_folder_of_a_delta_table_is_read_through_the_log(spark, tmp_path):
+def test_a_partition_folder_of_a_delta_table_is_read_through_the_log(engine, tmp_path):
     for ids in ([1, 2], [3, 4]):
         write_deltalake(tmp_path, pa.table({"id": ids, "k": ["007", "7"]}), partition_by="k", mode="overwrite")
-    assert read(spark, tmp_path / "k=007") == [{"id": 3, "k": "007"}]
+    assert read(engine, tmp_path / "k=007") == [{"id": 3, "k": "007"}]
     with pytest.raises(OutfoldError, match="may hold rows that the table has removed"):
-        read(spark, tmp_path / "*" / "*.parquet")
+        read(engine, tmp_path / "*" / "*.parquet")
 
 
 @pytest.mark.slow
-@pytest.mark.spark_only
 def test_a_column_default_stays_with_the_input(spark, tmp_path):
-    source, output = Location.of(tmp_path / "input"), Location.of(tmp_path / "output")
+    source, output = Location.of(tmp_path / "input"), writing.Output(Location.of(tmp_path / "output"), spark)
     spark.sql(
         f"CREATE TABLE {source.sql} (id INT, k STRING DEFAULT 'a' COMMENT 'kept', y INT DEFAULT 0) USING delta "
         "TBLPROPERTIES ('delta.feature.allowColumnDefaults' = 'supported')"
     )
     spark.sql(f"INSERT INTO {source.sql} (id) VALUES (1)")
-    writing.replace(reading.read(spark, source, Job(), Roles.of(SPEC)), output, {})
-    assert table(output.read(spark)) == [{"id": 1, "k": "a", "y": 0}]
-    assert output.read(spark).schema["k"].metadata == {"comment": "kept"}
+    output.replace(reading.read(spark, source, Job(), Roles.of(SPEC)), {})
+    assert table(output.read().frame()) == [{"id": 1, "k": "a", "y": 0}]
+    assert output.read().frame().schema["k"].metadata == {"comment": "kept"}
 
 
-@pytest.mark.spark_only
 def test_a_view_is_read_without_a_pin(spark, capsys):
     spark.range(3).createOrReplaceTempView("recent")
     assert values(read(spark, "table:recent"), "id") == [0, 1, 2]
     assert "Read 3 rows." in capsys.readouterr().err
 
 
-def number(spark, path, roles):
-    df = reading.read(spark, Location.of(path), Job(row_numbers="row"), roles)
-    return values(table(df, by="row"), "row")
+def number(engine, path, roles):
+    df = reading.read(engine, Location.of(path), Job(row_numbers="row"), roles)
+    return values(table(df.frame(), by="row"), "row")
 
 
-def test_daily_files_of_one_name_get_ids_of_their_own_and_keep_them(spark, tmp_path):
+def test_daily_files_of_one_name_get_ids_of_their_own_and_keep_them(engine, tmp_path):
     monday, tuesday = "k,y\na,1\nb,0\n", "k,y\nc,1\nd,0\n"
     roles = Roles.of(SPEC.replace(id="row"))
-    assert number(spark, save(tmp_path / "1", {"export.csv": monday}), roles) == ["export:1", "export:2"]
-    new = number(spark, save(tmp_path / "2", {"export.csv": tuesday}), roles)
+    assert number(engine, save(tmp_path / "1", {"export.csv": monday}), roles) == ["export:1", "export:2"]
+    new = number(engine, save(tmp_path / "2", {"export.csv": tuesday}), roles)
     name = new[0].removesuffix(":1")
     assert name.startswith("export@")
     assert new == [f"{name}:1", f"{name}:2"]
 
     again = {"a/export.csv.gz": gzip.compress(tuesday.encode()), "b/export.csv": monday + "e,1\n"}
-    assert number(spark, save(tmp_path / "3", again), roles) == ["export:1", "export:2", "export:3", *new]
+    assert number(engine, save(tmp_path / "3", again), roles) == ["export:1", "export:2", "export:3", *new]
 
 
-def test_a_file_whose_labels_have_arrived_keeps_its_ids(spark, tmp_path):
+def test_a_file_whose_labels_have_arrived_keeps_its_ids(engine, tmp_path):
     spec = SPEC.replace(id="row", scheme={"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s"})
     roles = Roles.of(spec)
     early = {"k": ["a"], "t": [MARCH], "y": [None], "known": [None]}
-    assert number(spark, save(tmp_path, {"export.parquet": early}), roles) == ["export:1"]
-    assert number(spark, save(tmp_path, {"export.parquet": early | {"y": [1], "known": [MARCH]}}), roles) == [
+    assert number(engine, save(tmp_path, {"export.parquet": early}), roles) == ["export:1"]
+    assert number(engine, save(tmp_path, {"export.parquet": early | {"y": [1], "known": [MARCH]}}), roles) == [
         "export:1"
     ]
 
     # A version that kept no list of its files still tells a new one by its times.
     no_list = replace(roles, numbering=Numbering(cut=datetime(2025, 3, 8, tzinfo=timezone.utc)))
-    assert number(spark, tmp_path, no_list)[0].startswith("export@")
+    assert number(engine, tmp_path, no_list)[0].startswith("export@")
+
+
+def test_ids_and_digests_are_those_that_release_0_2_stored(engine, tmp_path, monkeypatch):
+    if engine is not EMBEDDED:
+        monkeypatch.setattr("outfold.jobs.on_spark.MOST_ON_DRIVER", 0)
+    header = "k,tags,w,t,y\n"
+    files = {
+        "my export.csv": f"{header}é,x,1.5,2025-03-01 10:00:00,yes\n\n{header},TRUE,2,2025-03-02,no\n",
+        "rows.parquet": {
+            "k": [7, None],
+            "tags": [["a", None, "b"], None],
+            "w": [Decimal("0.1"), None],
+            "t": [date(2025, 3, 1), None],
+            "y": [True, False],
+        },
+    }
+    scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}
+    roles = Roles.of(SPEC.replace(features=["k", "tags"], weight="w", id="row", scheme=scheme))
+    save(tmp_path, files)
+    assert number(engine, tmp_path / "my export.csv", roles) == ["my%20export:1", "my%20export:3"]
+    assert number(engine, tmp_path / "rows.parquet", roles) == ["rows:1", "rows:2"]
+    assert roles.numbering.files == (("my%20export", 3, "330e795b90a34272"), ("rows", 2, "500f6bba28825bcd"))
+
+
+def test_only_the_specs_columns_are_held_and_the_others_pass_through(tmp_path):
+    count = 100_000  # more than a batch
+    columns = {"note": [f"n{row}" for row in range(count)], "id": range(count), "k": [1.0, float("nan")] * (count // 2)}
+    rows = reading.read(EMBEDDED, Location.of(save(tmp_path, {"a.parquet": columns})), Job(), Roles.of(SPEC))
+    frame = rows.frame(SPEC)
+    assert (frame.column_names, frame["note"].nbytes) == (["note", "id", "k"], 0)
+
+    kept = np.array([3, 70_000, 99_999])
+    written = rows.completed(frame, pa.table({"te": kept / 2}), kept).storable().read_all()
+    assert written.select(["note", "te"]).to_pydict() == {"note": ["n3", "n70000", "n99999"], "te": [*kept / 2]}
+
+
+def test_an_input_that_changes_between_the_passes_is_refused(tmp_path):
+    path = save(tmp_path, {"a.parquet": {"id": [1, 2], "k": ["a", "b"]}}) / "a.parquet"
+    before = path.stat()
+    rows = reading.read(EMBEDDED, Location.of(path), Job(), Roles.of(SPEC))
+    completed = rows.completed(rows.frame(SPEC), pa.table({"te": [0.1, 0.2]}))
+
+    save(tmp_path, {"a.parquet": {"id": [2, 1], "k": ["b", "a"]}})
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # so that only its rows show it
+    with pytest.raises(OutfoldError, match="the input changed"):
+        completed.storable().read_all()
+    path.write_text("half a file")
+    with pytest.raises(OutfoldError, match="the input changed"):
+        completed.storable().read_all()

@@ -1,0 +1,208 @@
+"""A job's rows in this process. They come in batches, as often as they are asked for, so that few are in memory.
+
+`SparkRows` in `on_spark.py` has the same methods.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from outfold import OutfoldError, Spec
+from outfold.core import time_arrays
+from outfold.core.arrays import as_array, doubles, is_list, kind_of
+from outfold.guards import hashing, local_fingerprint
+from outfold.jobs.readers.listing import FILE, ROW, InputFiles, file_key
+from outfold.jobs.readers.row_ids import Stretch
+from outfold.spark.sessions import defaults
+from outfold.spec.plan import Plan
+from outfold.storage.location import Location
+
+_WORKING_COPIES = 3  # of the columns that a verb reads
+_BYTES_IN_A_NUMBER = 8
+
+CHANGED = "the input changed while the job was reading it. Run the job again when nothing is writing to it."
+
+
+@dataclass(frozen=True)
+class LocalRows:
+    schema: pa.Schema
+    batches: Callable[[], Iterator[pa.Table]]
+    count: int
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "LocalRows":
+        return cls(table.schema, lambda: iter([table]), len(table))
+
+    @property
+    def columns(self) -> list[str]:
+        return self.schema.names
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self.schema.field(name).type
+
+    def has_values(self, name: str, beyond: int | None = None) -> bool:
+        """Any but null and NaN, or any number that is further from 0 than this."""
+        for batch in self.batches():
+            marks = pc.invert(batch[name].is_null(nan_is_null=True))
+            if beyond:
+                marks = pc.or_(pc.greater(batch[name], beyond), pc.less(batch[name], -beyond))
+            if pc.any(marks).as_py():
+                return True
+        return False
+
+    def head(self, names: Sequence[str], most: int) -> pa.Table:
+        rows = self.schema.empty_table().select(names)
+        for batch in self.batches():
+            rows = pa.concat_tables([rows, batch.select(names)])
+            if len(rows) >= most:
+                break
+        return rows[:most]
+
+    def renamed(self, names: Sequence[str]) -> "LocalRows":
+        return self._mapped(lambda batch: batch.rename_columns(names))
+
+    def with_nulls(self, name: str) -> "LocalRows":
+        return self._mapped(lambda batch: _with(batch, name, pa.nulls(len(batch))))
+
+    def with_file_values(self, files: InputFiles, values: Mapping[str, Any]) -> "LocalRows":
+        """Adds columns, each given as one value for each of the files."""
+        keys, by_file = pa.array(map(file_key, files.uris)), pa.table(values)
+        return self._mapped(lambda batch: _beside(batch, by_file.take(pc.index_in(batch[FILE], keys))))
+
+    def with_row_numbers(self, name: str) -> "LocalRows":
+        """Ends each value of a column with a colon and the row's place in its file."""
+
+        def numbered(batch: pa.Table) -> pa.Table:
+            return _with(batch, name, pc.binary_join_element_wise(batch[name], batch[ROW].cast(pa.string()), ":"))
+
+        return self._mapped(numbered)
+
+    def without_origins(self) -> "LocalRows":
+        return self._mapped(lambda batch: batch.drop_columns([FILE, ROW]))
+
+    def _mapped(self, change: Callable[[pa.Table], pa.Table]) -> "LocalRows":
+        return LocalRows(change(self.schema.empty_table()).schema, lambda: map(change, self.batches()), self.count)
+
+    @staticmethod
+    def stacked(parts: Sequence["LocalRows"], types: Mapping[str, pa.DataType]) -> "LocalRows":
+        """`types` are for the columns on which the parts disagree. One that a part lacks is null in its rows."""
+        common = {field.name: types.get(field.name, field.type) for part in parts for field in part.schema}
+
+        def batches() -> Iterator[pa.Table]:
+            for batch in chain.from_iterable(part.batches() for part in parts):
+                columns = [batch[name] if name in batch.column_names else pa.nulls(len(batch)) for name in common]
+                yield pa.table(columns, names=[*common]).cast(pa.schema(common))
+
+        return LocalRows(pa.schema(common), batches, sum(part.count for part in parts))
+
+    def sum_hashes(self, names: Sequence[str], time: str | None, ends: Sequence[int]) -> Iterator[Stretch]:
+        """No stretch goes past one of the `ends`. A batch is of one file."""
+        for batch in self.batches():
+            places = batch[ROW].to_numpy()
+            seeds = hashing.of_numbers(places, hashing.first_seeds(len(batch)))
+            hashes = local_fingerprint.row_hashes([_comparable(as_array(batch[name])) for name in names], seeds)
+            times = time_arrays.micros(batch[time] if time else pa.nulls(len(batch)))
+            stretch_of_row = np.searchsorted(ends, places)
+            for stretch in np.unique(stretch_of_row):
+                rows = np.flatnonzero(stretch_of_row == stretch)
+                earliest, latest = pc.min_max(times.take(rows)).as_py().values()
+                yield Stretch(batch[FILE][0].as_py(), int(places[rows[-1]]), hashes[rows].sum(), earliest, latest)
+
+    def frame(self, spec: Spec | None = None, *also: str) -> pa.Table:
+        """What a verb is given: all the columns, or only the spec's. The others are there by name, with no values."""
+        held, outputs = self.columns, 0
+        if spec:
+            plan = Plan.of(spec)
+            outputs = len(plan.columns())
+            if spec.id:  # with no id, only all their columns tell two batches apart
+                held = [name for name in held if name in (*plan.input_columns, *also)]
+        pieces, size, rows = [self.schema.empty_table().select(held)], 0, 0
+        for batch in filter(len, self.batches()):
+            pieces.append(batch.select(held))
+            size, rows = size + pieces[-1].nbytes, rows + len(batch)
+            _refuse_too_large(self.count * (_WORKING_COPIES * size / rows + _BYTES_IN_A_NUMBER * outputs))
+        table = pa.concat_tables(pieces)
+        columns = [table[name] if name in held else pa.nulls(rows) for name in self.columns]
+        return pa.table(columns, names=self.columns)
+
+    def completed(self, frame: pa.Table, result: pa.Table, kept: np.ndarray | None = None) -> "LocalRows":
+        """All these rows' columns, and those that a verb has added to their `frame`.
+
+        `kept` has the rising positions of the result's rows, if those are not all.
+        """
+        added = result.select([name for name in result.column_names if name not in frame.column_names])
+        held = [field.name for field in frame.schema if field.type != pa.null()]
+        positions = np.arange(len(frame)) if kept is None else kept
+
+        def batches() -> Iterator[pa.Table]:
+            start = 0
+            for batch in self.batches():
+                if not all(_are_same(batch[name], frame[name].slice(start, len(batch))) for name in held):
+                    raise OutfoldError(CHANGED)
+                first, last = np.searchsorted(positions, [start, start + len(batch)])
+                rows = batch if kept is None else batch.take(positions[first:last] - start)
+                yield _beside(rows, added[first:last])
+                start += len(batch)
+            if start != len(frame):
+                raise OutfoldError(CHANGED)
+
+        return LocalRows(pa.schema([*self.schema, *added.schema]), batches, len(added))
+
+    def storable(self) -> pa.RecordBatchReader:
+        """Delta would drop a column that has no type."""
+        schema = pa.schema(
+            {field.name: pa.string() if field.type == pa.null() else field.type for field in self.schema}
+        )
+        pieces = (batch.cast(schema).to_batches() for batch in self.batches())
+        return pa.RecordBatchReader.from_batches(schema, chain.from_iterable(pieces))
+
+    def streamed(self, bound_for: Location) -> AbstractContextManager[pa.RecordBatchReader]:
+        return nullcontext(self.storable())
+
+
+def with_origins(batch: pa.Table, uri: str, places: Any) -> pa.Table:
+    return batch.append_column(FILE, pa.repeat(file_key(uri), len(batch))).append_column(ROW, pa.array(places))
+
+
+def _with(batch: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return batch.set_column(batch.column_names.index(name), name, values)
+
+
+def _beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table(left.columns + right.columns, names=left.column_names + right.column_names)
+
+
+def _are_same(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
+    return one.equals(other) or one.to_pandas().equals(other.to_pandas())  # to Arrow, no NaN equals another
+
+
+def _comparable(values: pa.Array) -> pa.Array:
+    """A value that stays the same when later rows turn its column from dates to times. A list is Spark's text of it."""
+    if kind_of(values.type) in ("date", "time"):
+        return values.cast(pa.timestamp("us"))
+    if pa.types.is_decimal(values.type):
+        return doubles(values)
+    if is_list(values.type):
+        texts = []
+        for items in values.cast(pa.list_(pa.string())).to_pylist():
+            texts.append(None if items is None else f"[{', '.join('null' if i is None else i for i in items)}]")
+        return pa.array(texts, pa.string())
+    return values
+
+
+def _refuse_too_large(size: float) -> None:
+    memory = defaults.memory() if hasattr(os, "sysconf") else math.inf  # Windows does not say
+    if size > memory:
+        raise OutfoldError(
+            f"in this process the job would need about {size / 2**30:,.1f} GB, and the machine has "
+            f"{memory / 2**30:,.1f} GB. Run it on Spark: install Java 17, run pip install 'outfold[spark]', and pass "
+            "--engine spark."
+        )
