@@ -1,105 +1,79 @@
-"""The validation error of every feature at every m and every horizon, from one set of statistics."""
+"""The validation error of every feature at every m and every horizon, from one set of visible sums."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
 
-from outfold.aggregates.sums import Visible
+from outfold.aggregates.sums import Longer, Visible
+from outfold.checks import metrics
+from outfold.checks.holdouts import HeldSample
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine.columns import mean, own, total
-from outfold.spark.engine.differences import collect_quantiles
-from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.checking import plan_for
-from outfold.spark.inputs.labels import Labels
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.schemes import point_in_time, scheme_of
-from outfold.spark.schemes.cuts import Cuts
-from outfold.spark.state.timeline import Timeline, time_of
-from outfold.spark.stats.visible import ByAggregate, with_longer
+from outfold.core.progress import step
+from outfold.local.levels import Levels
 from outfold.spec import Horizon, Spec
-from outfold.spec.plan import Aggregate, Plan
+from outfold.spec.plan import Aggregate
 from outfold.spec.sources import Source
 
-Curves = Mapping[Horizon, Sequence[float]]  # of one feature: the error for each horizon and each m
-
-_M = own("m")
-
-
-def measure_curves(
-    df: DataFrame, spec: Spec, cut: int | None, grid: Sequence[float], horizons: Sequence[Horizon], workspace: Workspace
-) -> dict[str, Curves]:
-    """Each row gets its visible sums once, and the formula then runs at every m of the rising `grid`.
-
-    The `horizons` stand in for the scheme's. The error is the mean squared one, or with several targets their sum,
-    each as a share of that target's largest.
-    """
-    scheme = scheme_of(Plan.of(plan_for(df, spec).spec, tuple(horizons)))
-    rows = scheme.scan_and_check(df)
-    if spec.scheme.has_cut:
-        sums = point_in_time.find_visible_sums(rows, cut, workspace)
-    else:
-        sums = scheme.validation_sums(rows, workspace)
-    at_each_m = {name: [replace(each, m=F.col(_M))] for name, (each,) in sums.visible.items()}
-    visible = with_longer(rows, at_each_m)
-
-    curves: dict[Aggregate, Sequence[float]] = {}
-    frames = {None: sums.frame} | {items.column: items.frame for items in sums.of_lists}
-    for column, frame in frames.items():  # a list is scored item by item
-        part = replace(rows, plan=rows.plan.of_list(column))
-        if part.plan.tallies:
-            curves |= _measure_errors(frame, part, visible, cut, grid)
-    return _over_targets({aggregate: curves[aggregate] for aggregate in rows.plan.aggregates.values()})
+Errors = dict[Aggregate, np.ndarray]  # the mean squared error at each m
+Curves = dict[Horizon, np.ndarray]  # the same of one feature, over all targets
 
 
-def _measure_errors(
-    frame: DataFrame, rows: Rows, visible: ByAggregate, cut: int | None, grid: Sequence[float]
-) -> dict[Aggregate, Sequence[float]]:
-    errors = {}
-    for source in rows.plan.targets:
-        is_scored = _find_scored_rows(rows, source, visible, cut)
-        for aggregate in rows.plan.only(source).aggregates.values():
-            errors[aggregate] = _mean_error(rows.labels(source), visible[aggregate.name][0], is_scored)
+def measure_errors(sample: HeldSample, plain: Spec, grid: Sequence[float], horizons: Sequence[Horizon]) -> Errors:
+    """The `horizons` stand in for the scheme's. A list is scored item by item."""
+    weights = {source: _scored_weight(sample, source) for source in sample.rows.plan.targets}
+    errors: Errors = {}
+    for levels, visible in sample.visible_sums(plain, horizons):
+        for source, weight in weights.items():
+            of_source = {aggregate: sums for aggregate, sums in visible.items() if aggregate.source == source}
+            with step(f"trying each m, {len(errors):,} curves so far"):
+                errors |= _errors_at_each_m(sample, levels, of_source, levels.spread(weight), grid)
+    return errors
 
-    scored = frame.withColumn(_M, F.explode(F.lit(list(grid))))
-    by_m = [row.errors for row in sorted(scored.groupBy(_M).agg(F.array(*errors.values()).alias("errors")).collect())]
-    if not by_m or None in by_m[0]:
+
+def curves_by_feature(errors: Errors) -> dict[str, Curves]:
+    """With several targets, their errors are added, each as a share of that target's largest."""
+    largest: dict[Source, float] = {}
+    for aggregate, curve in errors.items():
+        largest[aggregate.source] = max(largest.get(aggregate.source, 0.0), curve.max())
+
+    curves: dict[str, Curves] = {}
+    for aggregate in sorted(errors, key=lambda aggregate: aggregate.horizon.memory):
+        scale = (largest[aggregate.source] or 1.0) if len(largest) > 1 else 1.0
+        by_horizon = curves.setdefault(aggregate.feature.name, {})
+        by_horizon[aggregate.horizon] = by_horizon.get(aggregate.horizon, 0.0) + errors[aggregate] / scale
+    return curves
+
+
+def _scored_weight(sample: HeldSample, source: Source) -> np.ndarray:
+    weight, _ = sample.weights(source)
+    if sample.holdout.cut is None or not weight.any():
+        return weight
+    # The first half only fills the windows: there, a long one is no different from a short one.
+    time = sample.rows.sequence
+    return weight * (time >= np.median(time[weight > 0]))
+
+
+def _errors_at_each_m(
+    sample: HeldSample, levels: Levels, visible: Mapping[Aggregate, Visible], weight: np.ndarray, grid: Sequence[float]
+) -> Errors:
+    """For one feature and one target. The same rows are scored under every horizon: those that see a prior in all."""
+    labels = sample.rows.labels[next(iter(visible)).source]
+    for aggregate, sums in visible.items():
+        if aggregate.longer is None:
+            weight = weight * ~np.isnan(labels.formula.prior(sums.overall, 0))
+    if not weight.any():
         raise OutfoldError(
             "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
         )
-    return dict(zip(errors, zip(*by_m, strict=True), strict=True))
+    by_class = [levels.spread(y) for y in labels.y]
 
-
-def _find_scored_rows(rows: Rows, source: Source, visible: ByAggregate, cut: int | None) -> Column:
-    """For one target: the same rows under every horizon."""
-    is_scored = F.lit(True)
-    if rows.spec.scheme.has_cut:
-        # The first half only fills the windows: there, a long one is no different from a short one.
-        is_known = Timeline(rows, rows.plan.longest(source)).is_known_before(Cuts.of(rows, cut).last)
-        [halfway] = collect_quantiles(rows.df.where(is_known), time_of(rows), [0.5]) or [None]
-        is_scored = is_known & (time_of(rows) >= halfway)
-    for tally in rows.plan.only(source).tallies:
-        (its_visible,) = visible[tally.aggregates[0].name]
-        is_scored &= rows.labels(source).formula.last_resort(its_visible, 0).isNotNull()
-    return is_scored
-
-
-def _mean_error(labels: Labels, visible: Visible, is_scored: Column) -> Column:
-    misses = [y - labels.formula.te(visible, class_index) for class_index, y in enumerate(labels.y)]
-    return mean(total(miss * miss for miss in misses), F.when(is_scored, labels.weight))
-
-
-def _over_targets(errors: Mapping[Aggregate, Sequence[float]]) -> dict[str, Curves]:
-    largest: dict[Source, float] = {}
-    for aggregate, curve in errors.items():
-        largest[aggregate.source] = max(largest.get(aggregate.source, 0.0), *curve)
-
-    curves: dict[str, dict[Horizon, list[float]]] = {}
-    for aggregate, curve in errors.items():
-        scale = (largest[aggregate.source] or 1.0) if len(largest) > 1 else 1.0
-        by_horizon = curves.setdefault(aggregate.feature.name, {})
-        summed = by_horizon.setdefault(aggregate.horizon, [0.0] * len(curve))
-        for at, error in enumerate(curve):
-            summed[at] += error / scale
-    return dict(curves)
+    errors = {aggregate: np.zeros(len(grid)) for aggregate in visible}
+    for index, m in enumerate(grid):
+        rates: dict[Aggregate | None, Longer] = {}
+        for aggregate, sums in visible.items():
+            at_m = replace(sums, m=m, longer=rates.get(aggregate.longer))
+            rates[aggregate] = labels.formula.as_longer(at_m, labels.class_indices)
+            for y, te in zip(by_class, rates[aggregate].te, strict=True):
+                errors[aggregate][index] += np.nansum(metrics.squared_errors(y, te, weight)) / weight.sum()
+    return errors

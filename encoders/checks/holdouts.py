@@ -1,19 +1,52 @@
-"""How a spec does on the rows that `tune` kept out of its choices."""
+"""A sample with a fifth of its rows held out: what the others see of each other, and how a spec does on that fifth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pyspark.sql import Column
+import pyarrow as pa
 
-from outfold.checks.scoring import Holdout, Scored, plain
+from outfold.aggregates.sums import Visible
+from outfold.checks import metrics
 from outfold.checks.sections import Check
-from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.checking import plan_for
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.rates.fits import fit_frame
-from outfold.spec import Spec
-from outfold.spec.plan import Plan
+from outfold.core.errors import OutfoldError
+from outfold.core.local_frames import LocalFrame
+from outfold.local import by_folds, by_sequence, encoding, fits, folds, views
+from outfold.local.levels import Levels
+from outfold.local.rows import Rows, read_and_check
+from outfold.local.served import Serving
+from outfold.local.timeline import Timeline
+from outfold.spec import Horizon, Spec
+from outfold.spec.plan import Aggregate, Plan
+from outfold.spec.sources import Source
+
+_HELD_OUT = 5  # one part in this many
+
+
+def targets_of(spec: Spec) -> str:
+    return " and ".join(source.name or str(source.target) for source in Plan.of(spec).targets) or "the rows"
+
+
+class Holdout(NamedTuple):
+    """The last fifth of the rows where they have an order, and otherwise a hashed fifth or one given fold."""
+
+    is_held: np.ndarray
+    cut: int | None  # when it begins, under a scheme that has a cut
+    name: str
+
+    @classmethod
+    def choose(cls, rows: Rows) -> "Holdout":
+        scheme = rows.plan.spec.scheme
+        if scheme.sequence:
+            start = np.quantile(rows.sequence, 1 - 1 / _HELD_OUT, method="lower")
+            if start == rows.sequence.min():
+                raise OutfoldError(f"{scheme.sequence!r} has too few values to hold a later period out. Add rows.")
+            return cls(rows.sequence >= start, int(start) if scheme.has_cut else None, "later period")
+        has_given_folds_alone = scheme.fold_rule.column and not rows.plan.unit
+        parts = folds.assign(rows) if has_given_folds_alone else folds.draw(rows, _HELD_OUT, "holdout")
+        if len(parts.labels) < 3:
+            raise OutfoldError("holding a fold out leaves a single one. Set `id`, or give three or more folds.")
+        return cls(parts.of_row == 0, None, "held-out fold")
 
 
 class HoldoutScore(NamedTuple):
@@ -24,38 +57,77 @@ class HoldoutScore(NamedTuple):
     r2: float | None
 
 
-def score_holdout(
-    rows: Rows, spec: Spec, holdout: Holdout, workspace: Workspace, beside: Sequence[Column] = ()
-) -> dict[str, Scored]:
-    """By the target's name."""
-    if holdout.cut is None:
-        rates = fit_frame(rows.df.where(~holdout.where), plain(spec), None, workspace).build_rates()
-        encoded = rates.look_up(rows.df.where(holdout.where))
-    else:  # the rates keep moving through the later period, as they will in production
-        encoded = fit_frame(rows.df, plain(spec), rows.found["latest"], workspace).train.where(holdout.where)
-    plan, scored = plan_for(rows.df, plain(spec)), {}
-    for source in plan.targets:
-        scored[source.name] = Scored.collect(encoded, rows, plan.only(source), beside)
-    return scored
+class HeldSample:
+    """Its folds and its holdout are drawn once, and serve every variant of the spec."""
+
+    def __init__(self, table: pa.Table, spec: Spec) -> None:
+        self.table = table
+        self.rows = fits.check(LocalFrame.demand(table), Plan.of(spec), markers=())
+        self.holdout = Holdout.choose(self.rows)
+        self._folds = encoding.assign_folds(self.rows)
+
+    def weights(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """Of the labels that a choice may rest on, and of those that score it. Every other row weighs 0."""
+        labels, (is_held, cut, _) = self.rows.labels[source], self.holdout
+        weight = labels.weight * (1.0 if labels.trials is None else labels.trials)
+        is_early = ~is_held if cut is None else Timeline.of(self.rows, source).is_known_at(cut)
+        return weight * is_early, weight * is_held
+
+    def mean_weight(self, source: Source) -> float:
+        """The unit of m."""
+        weights = self.rows.labels[source].weight[self.weights(source)[0] > 0]
+        return float(weights.mean()) if len(weights) else 1.0
+
+    def visible_sums(
+        self, spec: Spec, horizons: Sequence[Horizon] = ()
+    ) -> Iterator[tuple[Levels, dict[Aggregate, Visible]]]:
+        """Feature by feature, what each row sees of the other folds or of its past. The longest horizon comes first.
+
+        The `horizons` stand in for the scheme's. No row outside the holdout sees one within it.
+        """
+        rows = self._read(Plan.of(spec, tuple(horizons)))
+        if self._folds is not None:
+            view_of = by_folds.kfold(rows.hiding(self.holdout.is_held), self._folds)
+        elif rows.latest is None:
+            view_of = by_sequence.ordered(rows)
+        else:
+            view_of = by_sequence.as_of(rows, rows.latest)
+        for aggregates in views.by_feature(rows.plan.longest_first):
+            view = view_of([aggregate for aggregate in aggregates if aggregate.outputs])
+            cases = view.case_of(slice(None))
+            yield view.levels, {aggregate: sight(cases)[0] for aggregate, sight in view.sights.items()}
+
+    def score(self, plain: Spec) -> dict[str, HoldoutScore]:
+        """By the feature's name, with the target's after it if there are several. A list has the mean of its items."""
+        rows = self._read(Plan.of(plain))
+        if rows.latest is None:
+            early = rows.hiding(self.holdout.is_held)
+            encoded = views.encode(early, Serving.of(early, None).view_of, has_noise=False)
+        else:  # the rates keep moving through the later period, as they will in production
+            encoded = encoding.in_time(rows, rows.latest)
+
+        best: dict[str, HoldoutScore] = {}
+        for aggregate in rows.plan.aggregates.values():
+            source, feature = aggregate.source, aggregate.feature.name
+            labels, (_, weight) = rows.labels[source], self.weights(source)
+            columns = [column for column in aggregate.columns(labels.classes) if column.pool in (None, "mean")]
+            te = np.column_stack([encoded[column.name] for column in columns])
+            is_scored = (weight > 0) & ~np.isnan(te[:, 0])
+            scored = np.column_stack(labels.y)[is_scored], te[is_scored], weight[is_scored]
+            score = HoldoutScore(feature, metrics.squared_errors(*scored), metrics.r2(*scored))
+            name = f"{feature}_{source.name}" if source.name else feature
+            if name not in best or score.errors.sum() < best[name].errors.sum():
+                best[name] = score
+        return best
+
+    def _read(self, plan: Plan) -> Rows:
+        return read_and_check(self.table.select([*plan.input_columns]), plan)
 
 
-def best_columns(spec: Spec, by_target: Mapping[str, Scored]) -> dict[str, HoldoutScore]:
-    """By the feature's name, with the target's after it if there are several."""
-    best: dict[str, HoldoutScore] = {}
-    for aggregate in Plan.of(plain(spec)).aggregates.values():
-        scored, feature = by_target[aggregate.source.name], aggregate.feature.name
-        name = f"{feature}_{aggregate.source.name}" if aggregate.source.name else feature
-        errors = scored.errors(scored.te[aggregate.name])
-        if name not in best or errors.sum() < best[name].errors.sum():
-            best[name] = HoldoutScore(feature, errors, scored.r2(aggregate.name))
-    return best
-
-
-def no_harm(name: str, before: HoldoutScore, after: HoldoutScore) -> Check:
-    """It fails if the choice does worse on the holdout than the spec as given, by three standard errors."""
-    old, new = before.errors, after.errors
-    if min(len(old), len(new)) < 2:
-        return Check(f"holdout of {name}", False, "it has too few labelled rows to score")
-    noise = np.sqrt(old.var() / len(old) + new.var() / len(new))
-    detail = f"mean squared error {new.mean():.5g} as tuned, {old.mean():.5g} as given"
-    return Check(f"holdout of {name}", bool(new.mean() <= old.mean() + 3 * noise), detail)
+def no_harm(title: str, before: np.ndarray, after: np.ndarray, words: str) -> Check:
+    """It fails if the errors `after` are larger by three standard errors. The `words` have a place for each mean."""
+    if min(len(before), len(after)) < 2:
+        return Check(title, False, "it has too few labelled rows to score")
+    noise = np.sqrt(before.var() / len(before) + after.var() / len(after))
+    detail = words % {"before": before.mean(), "after": after.mean()}
+    return Check(title, bool(after.mean() <= before.mean() + 3 * noise), detail)

@@ -1,34 +1,42 @@
 """`monitor`: does a version of the rates still fit the traffic?"""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
 
-from outfold.checks.baselines import measure_baselines
 from outfold.checks.report import Report
-from outfold.checks.scoring import plain
 from outfold.checks.sections import Check, Plot, Table
 from outfold.checks.thresholds import Thresholds
-from outfold.checks.traffic import Measure, Measures, measure_features, prior_shift
+from outfold.checks.traffic import BatchLabels, Measure, Measures, Traffic, prior_shift
+from outfold.checks.variants import plain
 from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
+from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.core.names import refuse_missing
+from outfold.core.progress import step
+from outfold.guards import hashing
+from outfold.local.columns import NO_TIME, Column
+from outfold.local.faults import Faults
+from outfold.local.labels import Labels
 from outfold.rate_table import RateTable
-from outfold.spark.engine.columns import mean, require
-from outfold.spark.inputs import list_columns, time_columns
-from outfold.spark.inputs.local_rows import AnyFrame, Input
-from outfold.spark.inputs.target import Target, number
-from outfold.spark.inputs.validation import survey
-from outfold.spark.scratch import workspace_for
-from outfold.spark.serving.applying import JoinedLevels, checked_lists
-from outfold.spec import AsOf, Spec
+from outfold.sampling import sampler_of
+from outfold.serving import arrow_keys
+from outfold.serving.header import Header
+from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, TrainingRows
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
-from outfold.storage.location import Where
+from outfold.storage.parquet_input import read_if_path
+
+if TYPE_CHECKING:
+    from outfold.storage.location import Where
+
+_MOST_ROWS = 1_000_000
+_MOST_CELLS = 20_000_000
+
+Times = Mapping[str | None, np.ndarray]  # by the name of their column
 
 
 class Result(NamedTuple):
@@ -42,14 +50,7 @@ class Result(NamedTuple):
     basis: str = ""
 
 
-class BatchLabels(NamedTuple):
-    count_of_rows: int
-    y: list[Column]  # for each class: null where the label is not final, and empty if there are no labels
-    trials: Column | None  # if the spec and the batch have them
-    mean_labels: list[float | None]
-    young_labels: int  # how many are not final
-
-
+@step("Monitoring")
 def monitor(
     batch: AnyFrame,
     rates: RateTable,
@@ -57,7 +58,7 @@ def monitor(
     *,
     trained_with: str | None = None,
     as_of: instants.Instant | None = None,
-    scratch: Where | None = None,
+    scratch: "Where | None" = None,
 ) -> Report:
     """Measure a batch against the rates, and fail a check for each value above its threshold.
 
@@ -65,8 +66,9 @@ def monitor(
     ----------
     batch : DataFrame
         Any kind of frame with the feature columns. If it has the target too, the measures that need labels are added.
+        Past a million rows, it is judged by a sample.
     rates : RateTable
-        The version that served them. One that `update` has added them to knows all their levels, and shows nothing.
+        The version that served them.
     thresholds : Thresholds or mapping, optional
         The limits, where they differ from the defaults.
     trained_with : str, optional
@@ -74,9 +76,9 @@ def monitor(
         thresholds say `same_version=False`.
     as_of : str, date or datetime, optional
         The moment to which the age of the version and of each label runs. By default it is the batch's latest time,
-        or else now. A label that is younger than its `delay` is left out.
+        or else now. A label is left out until its row is as old as the `delay`, and as most labels took to come.
     scratch : str or path, optional
-        A folder or a schema for working tables, on a platform that has no cache.
+        It has no effect, since `monitor` keeps no working tables.
 
     Returns
     -------
@@ -87,11 +89,13 @@ def monitor(
     ------
     OutfoldError
         If the batch is empty or a stream, lacks a feature column, or holds a label that the spec does not allow.
+        Also if the version has absorbed the batch, since it then knows all its levels and can show nothing.
 
     Examples
     --------
     >>> spec = outfold.Spec(target="fraud", task="binary", features=["shop"], scheme={"column": "part"}, smoothing=1)
-    >>> today = spark.createDataFrame([("a",), ("new",)], "shop string")
+    >>> import pandas as pd
+    >>> today = pd.DataFrame({"shop": ["a", "new"]})
     >>> report = outfold.monitor(today, outfold.fit(payments, spec).rates, {"drift": None})
     >>> for check in report.checks:
     ...     print(check)
@@ -99,38 +103,32 @@ def monitor(
     pass  null_rise of shop: 0, with a limit of 0.1
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
-    header, plan, every_level = rates.header, _watched(rates.header.plan), rates.levels
-    batch = Input.of(batch, rates.spec, every_level.sparkSession).df
-    if batch.isStreaming:
-        raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
-    batch = checked_lists(batch, plan)
-    now = instants.micros(as_of) if as_of else _find_present(batch, rates.spec)
-    by_target = {}
-    for source in plan.sources:
-        by_target[source] = _survey_batch(batch, rates.spec, source, header.of(source).labels, now)
-    seen = next(iter(by_target.values()))
+    header, plan, batch = rates.header, _watched(rates.header.plan), read_if_path(batch)
+    table, count = _draw_rows(batch, plan)
+    times = _read_times(table, plan)
+    time = times.get(plan.spec.scheme.sequence)
+    _refuse_absorbed(table if is_spark_frame(batch) else batch, header, time)
+
+    now = instants.micros(as_of) if as_of else _latest(time) or instants.now()
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
-
     age = Measure(age_days, f"the version dates from {instants.iso(born)}, and the present is {instants.iso(now)}")
     results = _judged(None, {"age_days": age}, limits)
-    by_feature: dict[str, Measures] = {}
-    with closing(workspace_for(batch.sparkSession, None, scratch)) as workspace:
-        for tally in plan.tallies:
-            labels = by_target[tally.source]
-            for column in dict.fromkeys(aggregate.listed for aggregate in tally.aggregates):
-                part = replace(plan, tallies=(tally,)).of_list(column)
-                levels = every_level.where(F.col("feature").isin(*part.aggregates))
-                if scratch is not None and rates.version is None:  # each pass would compute unsaved rates again
-                    levels = workspace.keep(levels)
-                rows = list_columns.exploded(batch, column, plan) if column else batch
-                joined = JoinedLevels.of(rows, header, part, levels, workspace)
-                baselines = measure_baselines(header, part.tallies[0], levels)
-                by_feature |= measure_features(joined, baselines, labels.y, labels.trials, age_days)
-            shift = {"prior_shift": prior_shift(header, tally, labels.mean_labels)}
-            results += _judged(tally.name or None, shift, limits)
+
+    traffic, by_feature, young_labels = Traffic(table, rates), {}, 0
+    for source in plan.sources:
+        labels = _read_labels(table, header, source)
+        labels_now = now if as_of else max(now, _latest(times.get(source.label_time)))
+        is_young = ~_are_final(labels, header, source, times, labels_now)
+        young_labels += np.count_nonzero(is_young & ~np.isnan(labels.y[:, 0]))
+        labels.y[is_young] = np.nan
+        for tally in plan.only(source).tallies:
+            results += _judged(tally.name or None, {"prior_shift": prior_shift(header, tally, labels)}, limits)
+            for aggregate in tally.aggregates:
+                by_feature[aggregate.name] = traffic.measure(aggregate, labels, age_days)
     for feature, measures in by_feature.items():
         results += _judged(feature, measures, limits)
+
     checks = [_check(result) for result in results if result.limit is not None]
     if trained_with is not None:
         check = _version_check(trained_with, rates, limits)
@@ -138,11 +136,21 @@ def monitor(
         results.append(Result(None, "other_version", float(trained_with != rates.version), limit, check.passed))
         checks.append(check)
 
-    title = f"{seen.count_of_rows:,} rows against version {rates.version or '(unsaved)'}"
-    if young := sum(each.young_labels for each in by_target.values()):
-        title += f", without {young:,} labels that are not known to be final by {instants.iso(now)}"
-    table = Table("Measures", list(Result._fields[:-1]), [list(result[:-1]) for result in results])
-    return Report(title, checks, [table], _plots(by_feature), None, _finding(results), _against_limits(results))
+    title = f"{count:,} rows against version {rates.version or '(unsaved)'}"
+    if len(table) < count:
+        title += f", by a sample of {len(table):,}"
+    if young_labels:
+        title += f", without {young_labels:,} labels that are not known to be final by {instants.iso(now)}"
+    measured = Table("Measures", list(Result._fields[:-1]), [list(result[:-1]) for result in results])
+    shares = {_name(result): max(result.value, 0) / result.limit for result in results if result.limit}
+    finding, chart = "", None
+    if names := sorted(shares, key=shares.__getitem__, reverse=True):
+        finding = (
+            f"The rates still fit: the measure nearest to its limit is {names[0]}, at {shares[names[0]]:.0%} of it."
+        )
+        series = {"value": [shares[name] for name in names]}
+        chart = Plot("Each measure against its limit", "bars", names, series, "times its limit", mark=1.0)
+    return Report(title, checks, [measured], _plots(by_feature), None, finding, chart)
 
 
 def _watched(plan: Plan) -> Plan:
@@ -153,57 +161,88 @@ def _watched(plan: Plan) -> Plan:
     return plan.where(lambda aggregate: aggregate in fullest)
 
 
-def _find_present(batch: DataFrame, spec: Spec) -> int:
-    """The batch's latest time, or else the clock's."""
-    latest = None
-    time = spec.scheme.columns.get("time")
-    if time and time in batch.columns:
-        latest = batch.agg(F.max(time_columns.micros(batch.schema[time], spec.scheme.micros_per_unit))).collect()[0][0]
-    return latest or instants.now()
-
-
-def _survey_batch(batch: DataFrame, spec: Spec, source: Source, labels: tuple[str, ...], now: int) -> BatchLabels:
-    y, faults, is_young = [], [], F.lit(False)
-    if source.target in batch.columns:
-        require(batch, {source.trials: "trials"} if source.trials else {})
-        target = Target.find(batch, source, labels)
-        given, faults = target.values(batch.schema), target.faults(batch.schema)
-        is_final = _is_final(batch, spec, source, now)
-        y = [F.when(is_final, label) for label in given]
-        is_young = given[0].isNotNull() & ~is_final
-    for role, name in {"time": spec.scheme.columns.get("time"), "label_time": source.label_time}.items():
-        if name and name in batch.columns:
-            faults.append(time_columns.unreadable(role, batch.schema[name], spec.scheme.micros_per_unit))
-    trials = number(batch.schema[source.trials]) if source.trials and source.trials in batch.columns else None
-    means = F.array(*(mean(label, trials) for label in y))
-    found = survey(batch, faults, {"rows": F.count("*"), "means": means, "young": F.count(F.when(is_young, 1))})
-    if not found["rows"]:
+def _draw_rows(batch: AnyFrame, plan: Plan) -> tuple[pa.Table, int]:
+    """A bounded sample with those of the spec's columns that the batch has, and the count of all its rows."""
+    if getattr(batch, "isStreaming", None) is True:
+        raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
+    names = batch.columns if is_spark_frame(batch) else LocalFrame.demand(batch).names
+    trials = {source.trials: "trials" for source in plan.targets if source.trials and source.target in names}
+    refuse_missing(names, dict.fromkeys(plan.level_columns, "features") | trials)
+    columns = [name for name in plan.input_columns if name in names]
+    sampler = sampler_of(batch, columns)
+    if not sampler.count:
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
-    return BatchLabels(found["rows"], y, trials, found["means"], found["young"])
+    return sampler.rows(min(_MOST_ROWS, _MOST_CELLS // len(columns))), sampler.count
 
 
-def _is_final(batch: DataFrame, spec: Spec, source: Source, now: int) -> Column:
-    """Whether a row's label has had its delay. One that came early has not: early labels are mostly of one class."""
-    scheme = spec.scheme
-    if not isinstance(scheme, AsOf):
-        return F.lit(True)
-    if source.delay is None and source.label_time and source.label_time in batch.columns:
-        return time_columns.micros(batch.schema[source.label_time], scheme.micros_per_unit).isNotNull()
-    delay = instants.duration(source.delay)
-    if not delay:
-        return F.lit(True)
-    if scheme.time not in batch.columns:
-        return F.lit(False)
-    matured = time_columns.micros(batch.schema[scheme.time], scheme.micros_per_unit) + delay
-    return F.coalesce(matured < now, F.lit(False))
+def _read_times(table: pa.Table, plan: Plan) -> Times:
+    times, faults, scheme = {}, Faults(), plan.spec.scheme
+    roles = {scheme.columns.get("time"): "time"} | {source.label_time: "label_time" for source in plan.targets}
+    for name in {*roles} & {*table.column_names}:
+        column = Column.of(name, table[name])
+        times[name] = column.micros(scheme.micros_per_unit)
+        faults.note_unreadable(roles[name], column, times[name], bool(scheme.micros_per_unit))
+    faults.refuse()
+    return times
+
+
+def _latest(times: np.ndarray | None) -> int:
+    return 0 if times is None else int(times.max(where=times < NO_TIME, initial=0))
+
+
+def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray | None) -> None:
+    """Rows are known again by their times, or else by their labels, or after an update by their ids alone."""
+    frame, plan = LocalFrame.demand(batch), header.plan
+    if time is not None:
+        is_absorbed = np.mean((time < header.cut) & (time <= (header.latest or header.cut))) > 0.5
+    else:
+        is_absorbed = any(TrainingRows.of(header, source).are_in(frame) for source in plan.targets)
+    if time is None and header.updated and plan.spec.id and {*plan.spec.id} <= {*frame.names}:
+        ids = arrow_keys.key([arrow_keys.plain_text(frame.column(name)) for name in plan.spec.id])
+        sampled = [id_hash for id_hash, _ in header.of(plan.witnesses[0]).sample]
+        matches = np.isin(hashing.of_texts(ids, hashing.first_seeds(len(ids))).view(np.int64), sampled).sum()
+        is_absorbed |= matches >= min(ENOUGH_SAMPLED_ROWS, len(ids) / 2)
+    if is_absorbed:
+        raise OutfoldError(
+            "this version has absorbed the batch, or stands after it, so it knows its levels and can show nothing. "
+            "Monitor the batch with the version that served it: `load(location, version)`, or --served --as-of."
+        )
+
+
+def _read_labels(table: pa.Table, header: Header, source: Source) -> BatchLabels:
+    columns = {
+        name: Column.of(name, table[name]) for name in (source.target, source.trials) if name in table.column_names
+    }
+    y = np.full((len(table), len(header.class_indices(source))), np.nan)
+    if source.target in columns:
+        faults, as_fitted = Faults(), source._replace(weight=None, classes=header.classes(source))
+        y[:] = np.column_stack(Labels.read(as_fitted, columns, len(table), faults).y)
+        faults.refuse()
+    return BatchLabels(y, columns[source.trials].numbers() if source.trials in columns else np.ones(len(table)))
+
+
+def _are_final(labels: BatchLabels, header: Header, source: Source, times: Times, now: int) -> np.ndarray:
+    """Early labels are mostly of one class, so a row's label is fair to judge only once the late ones have had time."""
+    usual_wait = header.of(source).wait
+    wait = max(instants.duration(source.delay), usual_wait or 0)
+    time = times.get(header.spec.scheme.sequence, np.full(len(labels.y), NO_TIME))
+    are_final = (time + wait < now) | (not wait)
+    has_come = ~np.isnan(labels.y[:, 0])
+    if source.label_time in times and not source.delay:
+        has_come &= times[source.label_time] < NO_TIME
+    if source.label_time and usual_wait is None:  # an earlier release's version, which only a full set satisfies
+        return are_final & has_come.all()
+    return are_final & has_come
 
 
 def _judged(feature: str | None, measures: Measures, limits: Thresholds) -> list[Result]:
     results = []
-    for name, (value, basis) in measures.items():
+    for name, (value, basis, usual_limit) in measures.items():
         limit = getattr(limits, name, None)
+        if limit == "auto":
+            limit = usual_limit and float(usual_limit)
         if value is not None:
-            results.append(Result(feature, name, value, limit, limit is None or value <= limit, basis))
+            results.append(Result(feature, name, float(value), limit, limit is None or float(value) <= limit, basis))
     return results
 
 
@@ -214,26 +253,6 @@ def _name(result: Result) -> str:
 def _check(result: Result) -> Check:
     detail = f"{shown(result.value)}, with a limit of {shown(result.limit)}"
     return Check(_name(result), result.passed, detail if result.passed else f"{detail}, since {result.basis}")
-
-
-def _shares_of_limits(results: Sequence[Result]) -> dict[str, float]:
-    """The highest first."""
-    shares = {_name(result): max(result.value, 0) / result.limit for result in results if result.limit}
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-
-def _finding(results: Sequence[Result]) -> str:
-    for name, share in _shares_of_limits(results).items():
-        return f"The rates still fit: the measure nearest to its limit is {name}, at {share:.0%} of it."
-    return ""
-
-
-def _against_limits(results: Sequence[Result]) -> Plot | None:
-    shares = _shares_of_limits(results)
-    if not shares:
-        return None
-    series = {"value": list(shares.values())}
-    return Plot("Each measure against its limit", "bars", list(shares), series, "times its limit", mark=1.0)
 
 
 def _version_check(trained_with: str, rates: RateTable, limits: Thresholds) -> Check:

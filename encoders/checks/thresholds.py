@@ -1,8 +1,12 @@
 """The limits that `monitor` holds a batch to."""
 
-from pydantic import Field
+from typing import Literal
+
+from pydantic import NonNegativeFloat
 
 from outfold.core.settings import Settings
+
+Limit = NonNegativeFloat | None
 
 
 class Thresholds(Settings):
@@ -10,8 +14,8 @@ class Thresholds(Settings):
 
     Parameters
     ----------
-    prior_share : float or None, default 0.2
-        The share of rows that fall back to the prior.
+    prior_share : float, "auto" or None, default "auto"
+        The share of rows that fall back to the prior. `auto` allows up to 0.2 more than the fit led one to expect.
     parent_share : float or None
         The share of rows that fall back to a parent.
     null_rise : float or None, default 0.1
@@ -22,8 +26,8 @@ class Thresholds(Settings):
         The age of the version.
     unseen_per_day : float or None
         The share of rows with an unseen level, divided by that age.
-    drift : float or None, default 0.25
-        The population stability index of `te` on known levels.
+    drift : float, "auto" or None, default "auto"
+        The population stability index of `te` on known levels. `auto` is 0.25, and more where those have few rows.
     prior_shift : float or None, default 0.25
         The distance of the batch's mean label from the prior, as a share of the prior. For a regression it is in
         standard deviations.
@@ -41,16 +45,16 @@ class Thresholds(Settings):
     --------
     >>> limits = outfold.Thresholds(age_days=7, drift=None)
     >>> limits.age_days, limits.drift, limits.prior_share
-    (7.0, None, 0.2)
+    (7.0, None, 'auto')
     """
 
-    prior_share: float | None = Field(0.2, ge=0)
-    parent_share: float | None = Field(None, ge=0)
-    null_rise: float | None = Field(0.1, ge=0)
-    churn: float | None = Field(None, ge=0)
-    age_days: float | None = Field(None, ge=0)
-    unseen_per_day: float | None = Field(None, ge=0)
-    drift: float | None = Field(0.25, ge=0)
-    prior_shift: float | None = Field(0.25, ge=0)
-    new_level_loss: float | None = Field(None, ge=0)
+    prior_share: Limit | Literal["auto"] = "auto"
+    parent_share: Limit = None
+    null_rise: Limit = 0.1
+    churn: Limit = None
+    age_days: Limit = None
+    unseen_per_day: Limit = None
+    drift: Limit | Literal["auto"] = "auto"
+    prior_shift: Limit = 0.25
+    new_level_loss: Limit = None
     same_version: bool = True

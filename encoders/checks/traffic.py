@@ -1,155 +1,221 @@
 """The measures of a batch against a version. docs/checks.md defines each."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyspark.sql import Column, Row
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from outfold.checks.baselines import BINS, Baseline, Distribution
-from outfold.checks.metrics import finite
+from outfold.checks import metrics
+from outfold.core import keys
 from outfold.core.display import shown
-from outfold.serving.coverage import Coverage
+from outfold.local import stored_rows
+from outfold.local.rates import LocalRates
+from outfold.rate_table import RateTable
+from outfold.serving import arrow_items, arrow_keys
 from outfold.serving.header import Header
-from outfold.spark.engine.columns import mean, named, total
-from outfold.spark.engine.differences import count_distinct_closely
-from outfold.spark.inputs import level_columns
-from outfold.spark.inputs.list_columns import IS_FIRST_ITEM
-from outfold.spark.serving.applying import JoinedLevels, shares
+from outfold.serving.matching import Fit, Matcher, Stored
 from outfold.spec.plan import Aggregate, Tally
+
+_MOST_LEVELS = 1_000_000  # that are brought from Spark whole
+_MOST_RISE = 0.2  # of the share of rows that get the prior
+_MOST_DRIFT = 0.25
+_DRIFT_BY_CHANCE = 24  # over the rows: what chi-square passes once in a thousand times, with eight bins
+_BIN_EDGES = np.arange(-3, 4) / 2  # in standard deviations about the mean `te` in training
+_RARE_SIZES = 4
+_STEADYING_ROWS = 50
 
 
 class Measure(NamedTuple):
     value: float | None
     basis: str = ""  # the numbers behind it, in words
+    usual_limit: float | None = None  # what a threshold of `auto` stands for
 
 
 Measures = dict[str, Measure]
 
 
-def measure_features(
-    joined: JoinedLevels, baselines: Sequence[Baseline], y: Sequence[Column], trials: Column | None, age_days: float
-) -> dict[str, Measures]:
-    """By feature. `y` is empty if the batch has no labels. A row with `trials` counts as so many."""
-    aggregates = joined.plan.aggregates.values()
-    observed = [_observed(joined, each, baseline, y) for each, baseline in zip(aggregates, baselines, strict=True)]
-    measured = {}
-    for aggregate, baseline, sums in zip(aggregates, baselines, _aggregate(joined, observed, trials), strict=True):
-        counted = "items" if aggregate.listed else "rows" if trials is None else "trials"
-        measured[aggregate.name] = _measures(baseline, sums, age_days, counted)
-        if aggregate.source.target is None:
-            measured[aggregate.name]["drift"] = Measure(None)
-    return measured
+class BatchLabels(NamedTuple):
+    y: np.ndarray  # rows by classes, with NaN where a row has no label that is final
+    trials: np.ndarray  # that each row counts as
 
 
-def prior_shift(header: Header, tally: Tally, means: Sequence[float | None]) -> Measure:
+class Traffic:
+    """A batch's levels, beside those of the version."""
+
+    def __init__(self, batch: pa.Table, rates: RateTable) -> None:
+        self._header, plan, held = rates.header, rates.header.plan, rates.held_rates()
+        if isinstance(held, LocalRates) or self._header.level_count <= _MOST_LEVELS:
+            levels = rates.local_rates().levels
+            self._read_texts(batch, stored_rows.StoredTexts(self._header, levels))
+            self._levels = levels.append_column("weight", levels["rows"])
+            return
+        from outfold.spark import traffic  # which needs pyspark
+        from outfold.spark.serving.conforming import StoredTexts
+
+        self._read_texts(batch, StoredTexts(self._header, held.levels))
+        wanted = pa.chunked_array([self._keys(grouping).unique() for grouping in plan.groupings])
+        self._levels = traffic.collect_levels(held, wanted.unique())
+
+    def measure(self, aggregate: Aggregate, labels: BatchLabels, age_days: float) -> Measures:
+        """For a list, all but the share of nulls are of its items."""
+        row = self._row_of_item[aggregate.listed]
+        y, times = labels.y[row], labels.trials[row]
+        te, is_known, has_rate = self._serve(aggregate)
+        counted = "items" if aggregate.listed else "trials" if aggregate.source.trials else "rows"
+
+        def share_of(is_so: np.ndarray, which: str) -> Measure:
+            some, total = times @ is_so, times.sum()
+            return Measure(some / total, f"{some:,.0f} of {total:,.0f} {counted} {which}")
+
+        expected = self._expected_prior_share(aggregate)
+        # Where few rows were to be known at all, losing half of those is too many.
+        allowed = min(_MOST_RISE, (1 - expected) / 2) + 3 * math.sqrt(expected * (1 - expected) / len(row))
+        unseen = share_of(~is_known, f"are unseen at {age_days:.1f} days")
+
+        is_null = np.any(
+            [self._keys((name,), aggregate.listed).is_null() for name in aggregate.feature.columns], axis=0
+        )
+        null_share = np.average(is_null, weights=times * np.diff(row, prepend=-1))  # by each row's first item
+        null_share_of_fit = self._null_share(aggregate)
+        nulls = f"{null_share:.1%} of the rows have a null, and {null_share_of_fit:.1%} had one at the fit"
+
+        level = self._keys(aggregate.feature.path)
+        levels, new_levels = len(level.unique()), len(level.filter(~is_known).unique())
+
+        errors = metrics.squared_errors(y, te)
+        if aggregate.source.trials:  # about their share, the trials are each 0 or 1
+            errors += y[:, 0] * (1 - y[:, 0])
+        known_error, new_error = _mean(errors, times * is_known), _mean(errors, times * ~is_known)
+        compared = f"the squared error is {shown(new_error)} on unseen levels, and {shown(known_error)} on known ones"
+        return {
+            "prior_share": share_of(~has_rate, "get the prior")._replace(usual_limit=expected + allowed),
+            "expected_prior_share": Measure(expected),
+            "parent_share": share_of(has_rate & ~is_known, "get a parent's rate"),
+            "null_share": Measure(null_share),
+            "null_rise": Measure(null_share - null_share_of_fit, nulls),
+            "churn": Measure(new_levels / levels, f"{new_levels:,} of {levels:,} levels are unseen"),
+            "unseen_per_day": Measure((unseen.value or 0) / max(age_days, 1), unseen.basis),
+            "drift": self._drift(aggregate, te, times * is_known),
+            "error_on_known": Measure(known_error),
+            "error_on_new": Measure(new_error),
+            "new_level_loss": Measure(new_error / known_error if new_error and known_error else None, compared),
+        }
+
+    def _read_texts(self, batch: pa.Table, stored: Stored) -> None:
+        """Each level column as the fit stored it."""
+        plan = self._header.plan
+        self._texts: dict[str, pa.Array] = {}
+        self._row_of_item: dict[str | None, np.ndarray] = {None: np.arange(len(batch))}
+        for name in plan.level_columns:
+            matcher = Matcher(Fit.of(self._header, name), stored)
+            if name in plan.lists:
+                items, self._texts[name] = arrow_items.stored_items(batch[name], plan.lists[name], matcher)
+                self._row_of_item[name] = items.row
+            else:
+                self._texts[name] = arrow_keys.stored_text(batch[name], matcher)
+
+    def _keys(self, columns: tuple[str, ...], listed: str | None = None) -> pa.Array:
+        """Of each row, or of each item of a list that is among the `columns`, or else is `listed`."""
+        listed = next((name for name in columns if name in self._row_of_item), listed)
+        row = self._row_of_item[listed]
+        return arrow_keys.key(
+            [self._texts[name] if name == listed else self._texts[name].take(row) for name in columns]
+        )
+
+    def _stored(self, aggregate: Aggregate, depth: int = 0) -> list[pa.Table]:
+        """For each class."""
+        levels = self._levels.filter((pc.field("feature") == aggregate.name) & (pc.field("depth") == depth))
+        classes = self._header.classes(aggregate.source) or ()
+        return [levels.filter(pc.field("class") == label) for label in classes] or [levels]
+
+    def _serve(self, aggregate: Aggregate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's `te` for each class, whether its own level is known, and whether that or a parent is."""
+        priors = np.array([prior["te"] for prior in self._header.priors(aggregate)], float)
+        te, has_rate = priors, np.False_
+        for _, depth, columns in aggregate.tiers:
+            level = self._keys(columns, aggregate.listed)
+            by_class = [
+                stored["te"].take(pc.index_in(level, stored["level"])) for stored in self._stored(aggregate, depth)
+            ]
+            of_tier = np.column_stack(by_class)
+            is_known = ~np.isnan(of_tier[:, 0])
+            te, has_rate = np.where(np.isnan(of_tier), te, of_tier), has_rate | is_known
+        return te, is_known, has_rate
+
+    def _expected_prior_share(self, aggregate: Aggregate) -> float:
+        """Good and Turing's estimate: the share of the fit's rows that would get the prior, were each left out."""
+        while aggregate.longer:  # whose levels are the ones that it knows
+            aggregate = aggregate.longer
+        levels, *_ = self._stored(aggregate, aggregate.tiers[0].depth)
+        if aggregate.horizon.times or not levels:  # the latest times do not tell how common a level is
+            return 0.0
+        weight, stays_known = levels["weight"].to_numpy(), levels["rows"].to_numpy() > aggregate.source.min_count
+        # A level under `min_count` is in the overall count alone, and a list's items in that of the levels alone.
+        return 1 - weight @ stays_known / max(weight.sum(), self._header.priors(aggregate)[0]["rows"])
+
+    def _null_share(self, aggregate: Aggregate) -> float:
+        """The levels count labelled rows only, so they stand in just where a version does not record the share."""
+        levels, *_ = self._stored(aggregate)
+        # The feature's own columns are the last of its key, and a lone column's null is the null level.
+        in_own_columns = rf"{keys.NULL}(\|[^|]*){{0,{len(aggregate.feature.columns) - 1}}}$"
+        has_null = pc.match_substring_regex(levels["level"], in_own_columns).fill_null(True)
+        recorded = self._header.tallies[self._header.plan.tally_of[aggregate.name].index].null_shares
+        return recorded.get(aggregate.name, _mean(has_null.to_numpy(), levels["weight"].to_numpy()) or 0.0)
+
+    def _drift(self, aggregate: Aggregate, te: np.ndarray, times: np.ndarray) -> Measure:
+        """The largest of any class."""
+        if not (aggregate.source.target and times.any()):
+            return Measure(None)
+        by_class = zip(self._stored(aggregate), te.T, strict=True)
+        return max(
+            _stability_index(levels, aggregate.source.min_count, of_class, times) for levels, of_class in by_class
+        )
+
+
+def prior_shift(header: Header, tally: Tally, labels: BatchLabels) -> Measure:
     """The largest of any class, as a share of the prior, or for a regression of the target's standard deviation."""
-    shifts, classes = [], header.classes(tally.source)
-    for at, (seen, overall) in enumerate(zip(means, header.tallies[tally.index].priors, strict=False)):
-        n = overall["n"]
-        if seen is None or not n:
+    shifts, classes = [], header.classes(tally.source) or [""]
+    for label, y, overall in zip(classes, labels.y.T, header.tallies[tally.index].priors, strict=True):
+        mean, n = _mean(y, labels.trials), overall["n"]
+        if mean is None or not n:
             continue
         prior = scale = (overall["sum"] or 0.0) / n
         if tally.source.task == "regression":
             variance = (overall["squares"] or 0.0) / n - (prior - header.of(tally.source).origin) ** 2
             scale = math.sqrt(max(variance, 0))
         if scale:
-            what = f"share of {classes[at]!r}" if classes else "mean label"
-            basis = f"the batch's {what} is {shown(seen)}, and the prior is {shown(prior)}"
-            shifts.append(Measure(abs(seen - prior) / scale, basis))
+            what = f"share of {label!r}" if label else "mean label"
+            basis = f"the batch's {what} is {shown(mean)}, and the prior is {shown(prior)}"
+            shifts.append(Measure(abs(mean - prior) / scale, basis))
     return max(shifts, default=Measure(None))
 
 
-def _observed(joined: JoinedLevels, aggregate: Aggregate, baseline: Baseline, y: Sequence[Column]) -> Column:
-    """What one row shows of one feature."""
-    header, feature = joined.header, aggregate.feature
-    te = [F.lit(0.0)]  # with no target there is no rate to drift
-    if aggregate.source.target:
-        te = [joined.value(column) for column in aggregate.columns(header.classes(aggregate.source), pooled=False)]
-
-    def key(columns: Sequence[str]) -> Column:
-        return level_columns.key(joined.frame.schema, columns, header.plan, header.edges)
-
-    nulls = [key([name]).isNull() for name in feature.columns]
-    is_null = F.array_contains(F.array(*nulls), True)
-    if aggregate.listed:  # the other shares are of the items, and this one of the rows
-        is_null = F.when(F.col(IS_FIRST_ITEM), is_null)
-    bins = [trained.bin(value) for trained, value in zip(baseline.by_class, te, strict=True)]
-    error = F.lit(None).cast("double")
-    if y:
-        error = total((label - value) ** 2 for label, value in zip(y, te, strict=True))
-        if aggregate.source.trials:  # about their share, the trials are each 0 or 1
-            error += y[0] * (1 - y[0])
-    observed = {
-        "source": joined.source(aggregate),
-        "level": F.xxhash64(key(feature.path)),
-        "is_null": is_null,
-        "bins": F.array(*bins),
-        "error": error,
-    }
-    return F.struct(*named(observed))
+def _mean(values: np.ndarray, weight: np.ndarray) -> float | None:
+    """Of those that are not NaN."""
+    total_weight = weight @ ~np.isnan(values)
+    return np.nansum(values * weight) / total_weight if total_weight else None
 
 
-def _aggregate(joined: JoinedLevels, observed: Sequence[Column], trials: Column | None) -> list[Row]:
-    """Grouped by feature: side by side, the sketches of distinct levels would take 800 columns for each."""
-    counted, times = (F.lit(1.0) if trials is None else trials).alias("times"), F.col("times")
-    rows = joined.frame.select(F.posexplode_outer(F.array(*observed)), counted).select("pos", "col.*", times)
-    rows = rows.where(times > 0)
-    known, level, error = F.col("source") == "level", F.col("level"), F.col("error")
-    counts_by_class = []
-    for class_index in joined.header.class_indices(joined.plan.sources[0]):
-        own_bin = F.col("bins")[class_index]
-        counts_by_class.append(
-            F.array(*(F.sum(F.when(known & (own_bin == each), times).otherwise(0.0)) for each in BINS))
-        )
-    sums = {
-        "counted": F.sum(times),
-        "shares": shares(F.col("source"), times),
-        "null_share": mean(F.col("is_null"), times),
-        "known_levels": count_distinct_closely(rows, F.when(known, level)),
-        "new_levels": count_distinct_closely(rows, F.when(~known, level)),
-        "bins": F.array(*counts_by_class),
-        "known_error": mean(F.when(known, error), times),
-        "new_error": mean(F.when(~known, error), times),
-    }
-    return sorted(rows.groupBy("pos").agg(*named(sums)).collect(), key=lambda row: row.pos)
-
-
-def _measures(baseline: Baseline, sums: Row, age_days: float, counted: str) -> Measures:
-    def of_all(share: float) -> str:
-        return f"{share * sums.counted:,.0f} of {sums.counted:,.0f} {counted}"
-
-    covered, known_error, new_error = Coverage(*sums.shares), sums.known_error, sums.new_error
-    unseen, levels = 1 - covered.level, sums.new_levels + sums.known_levels
-    nulls = f"{sums.null_share:.1%} of the rows have a null, and {baseline.null_share:.1%} had one at the fit"
-    errors = f"the squared error is {shown(new_error)} on unseen levels, and {shown(known_error)} on known ones"
-    loss = finite(new_error / known_error) if known_error and new_error is not None else None
-    return {
-        "prior_share": Measure(covered.prior, f"{of_all(covered.prior)} get the prior"),
-        "parent_share": Measure(covered.parent, f"{of_all(covered.parent)} get a parent's rate"),
-        "null_share": Measure(sums.null_share),
-        "null_rise": Measure(sums.null_share - baseline.null_share, nulls),
-        "churn": Measure(sums.new_levels / levels, f"about {sums.new_levels:,} of {levels:,} levels are unseen"),
-        "unseen_per_day": Measure(unseen / max(age_days, 1), f"{of_all(unseen)} are unseen at {age_days:.1f} days"),
-        "drift": max(map(_drift, baseline.by_class, sums.bins)) if covered.level else Measure(None),
-        "error_on_known": Measure(known_error),
-        "error_on_new": Measure(new_error),
-        "new_level_loss": Measure(loss, errors),
-    }
-
-
-def _drift(trained: Distribution, counts: Sequence[float]) -> Measure:
-    now = [count / sum(counts) for count in counts]
-    then, moved = max(zip(trained.shares, now, strict=True), key=lambda shares: abs(shares[1] - shares[0]))
-    basis = f"the range of `te` that moved most held {then:.1%} of the rows in training, and holds {moved:.1%}"
-    return Measure(_stability_index(trained, counts), basis)
-
-
-def _stability_index(trained: Distribution, counts: Sequence[float]) -> float:
+def _stability_index(levels: pa.Table, min_count: int, te: np.ndarray, times: np.ndarray) -> Measure:
     """The population stability index, with half a row added to each bin of both sides."""
-    rows, index = sum(counts), 0.0
-    for share, count in zip(trained.shares, counts, strict=True):
-        expected, seen = share * rows + 0.5, count + 0.5
-        index += (seen - expected) * math.log(seen / expected)
-    return index / (rows + len(counts) / 2)
+    trained, rows, weight = (levels[name].to_numpy() for name in ("te", "rows", "weight"))
+    # By Good and Turing again, new rows meet the levels of one size as often as the fit's met those one row larger.
+    size = np.clip(rows - min_count, 0, _RARE_SIZES).astype(int)
+    by_size = np.bincount(size, weight, _RARE_SIZES + 1) + _STEADYING_ROWS
+    weight = weight * np.append(by_size[1:-1] / by_size[:-2], [1, 1])[size]
+    if not weight.any():  # a window that is empty, beside a longer one
+        return Measure(0.0)
+
+    centre = np.average(trained, weights=weight)
+    edges = centre + _BIN_EDGES * (np.sqrt(np.average((trained - centre) ** 2, weights=weight)) or 1.0)
+    then = np.bincount(np.digitize(trained, edges), weight, len(edges) + 1) / weight.sum()
+    now = np.bincount(np.digitize(te, edges), times, len(edges) + 1) / times.sum()
+    expected, observed = then * times.sum() + 0.5, now * times.sum() + 0.5
+    index = (observed - expected) @ np.log(observed / expected) / observed.sum()
+    moved = np.abs(now - then).argmax()
+    basis = (
+        f"the range of `te` that moved most held {then[moved]:.1%} of the rows in training, and holds {now[moved]:.1%}"
+    )
+    return Measure(index, basis, _MOST_DRIFT + _DRIFT_BY_CHANCE / times.sum())

@@ -1,39 +1,45 @@
 """`tune`: choose the settings by how well rows are predicted from what they may see."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from outfold.checks import holdouts
-from outfold.checks.crosses import adding, quantities
-from outfold.checks.curves import Curves, measure_curves
-from outfold.checks.holdouts import HoldoutScore
+from outfold.aggregates.left_out import GRID
+from outfold.checks import additions
+from outfold.checks.curves import Curves, Errors, curves_by_feature, measure_errors
+from outfold.checks.holdouts import HeldSample, HoldoutScore, no_harm, targets_of
 from outfold.checks.report import Report
-from outfold.checks.scoring import Holdout, plain, rows_of, targets_of
-from outfold.checks.sections import Check, Plot, Table
+from outfold.checks.sections import Plot, Table
+from outfold.checks.variants import plain, standing_alone, varied
 from outfold.core import limits
+from outfold.core.arrays import kind_of
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine.columns import require
-from outfold.spark.inputs.checking import check_columns
-from outfold.spark.inputs.local_rows import AnyFrame, Input
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.inputs.stability import held_steady, refusing_changes
-from outfold.spark.scratch import workspace_for
-from outfold.spark.stats.smoothing import GRID
+from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.core.names import refuse_missing
+from outfold.core.progress import step
+from outfold.guards import local_fingerprint, refusals
+from outfold.sampling import sampler_of
 from outfold.spec import Feature, Horizon, Spec
 from outfold.spec.plan import Plan
-from outfold.storage.location import Where
+from outfold.storage.parquet_input import read_if_path
+
+if TYPE_CHECKING:
+    from outfold.storage.location import Where
 
 LENGTHS = ("7d", "30d", "90d", "365d")
 _MOST_SETTINGS = 500
 _LEAST_GAIN = 0.001  # of R², that is worth a word
+_MOST_ROWS = 500_000  # in one sample
+_MOST_CELLS = 50_000_000
+_MOST_NUMERIC = 100  # of the other columns, that the search reads
+_FEWEST_LEVELS = 100  # in a sample of whole levels
+_SPARK_NUMBER = re.compile(r"(tiny|small|big)?int|float|double|boolean|decimal\(.*")
 
 
+@step("Tuning")
 def tune(
     df: AnyFrame,
     spec: Spec,
@@ -43,12 +49,13 @@ def tune(
     half_lives: Sequence[str] | None = None,
     crosses: bool | int = False,
     ignore: Sequence[str] = (),
-    scratch: Where | None = None,
+    scratch: "Where | None" = None,
 ) -> Report:
     """Choose each feature's m, and under `as_of` the window or the half life.
 
     Rows are predicted from the other folds, or from the past where there is a time or an order. A fifth of the rows
-    have no part in the choice, and score it at the end.
+    have no part in the choice, and score it at the end. Of a large input it reads samples, which docs/checks.md
+    describes.
 
     Parameters
     ----------
@@ -64,13 +71,12 @@ def tune(
         Under `as_of`, the half lives to try. If neither is given, a spec with a half life tries others, one that
         lists several windows or half lives keeps them all, and any other tries windows.
     crosses : bool or int
-        Search for crosses of the features' columns too, and add up to so many, or with True up to 40. Of a large
-        input it reads a sample, which docs/checks.md describes. A cross must tell more than the other numeric columns
-        do, since a model is given those too.
+        Search for crosses of the features' columns too, and add up to so many, or with True up to 40. A cross
+        must tell more than the other numeric columns do, since a model is given those too.
     ignore : sequence of str
         Columns that no model will be given, which the search for crosses then takes no account of.
     scratch : str or path, optional
-        A folder or a schema for working tables, on a platform that has no cache.
+        It has no effect, since `tune` keeps no working tables.
 
     Returns
     -------
@@ -80,70 +86,116 @@ def tune(
     Raises
     ------
     OutfoldError
-        For whatever `fit` refuses, and if there are more than 500 settings to try.
+        For whatever `fit` refuses in the rows that it reads, and if there are more than 500 settings to try.
 
     Examples
     --------
-    >>> rows = spark.range(400).selectExpr("id", "id % 4 AS shop", "int(id % 4 = 0) AS fraud")
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"id": range(400), "shop": [*"abcd"] * 100, "fraud": [1, 0, 0, 0] * 100})
     >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop"])
     >>> outfold.tune(rows, spec, grid=[1, 100]).spec.features[0].smoothing
     1.0
     """
-    df = Input.of(df, spec, whole=bool(crosses)).df
-    spec = check_columns(df, spec).spec  # which notes the columns that hold arrays
-    if not Plan.of(spec).targets:
+    df, plan = read_if_path(df), refusals.plan_of(spec)
+    if not plan.targets:
         raise OutfoldError("the spec has no target, so there is no error to tune by. Name one in `target`.")
-    ignore = [ignore] if isinstance(ignore, str) else ignore
-    require(df, dict.fromkeys(ignore if crosses else (), "ignore"))
-    if grid is not None and not len(grid):
-        raise OutfoldError("`grid` is empty.")
     horizons = _horizons_to_try(spec, windows, half_lives)
-    most_crosses = adding.most_to_add(crosses, spec)
+    most_added = additions.most_to_add(crosses)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+
+    names, others, numeric = _sort_columns(df, plan)
+    refuse_missing(names, plan.input_columns | dict.fromkeys(ignore if most_added else (), "ignore"))
+    numeric = [name for name in numeric if name not in ignore][: _MOST_NUMERIC if most_added else 0]
+    columns = [*dict.fromkeys([*plan.input_columns, *numeric, *others])]
+    sampler, most_rows = sampler_of(df, columns), min(_MOST_ROWS, _MOST_CELLS // len(columns))
+    sample = HeldSample(sampler.rows(most_rows), spec)
+    spec = sample.rows.plan.spec  # which notes the columns that hold arrays
+    grid = _checked_grid(sample, grid)
+    limits.at_most(_MOST_SETTINGS, len(grid) * len(horizons), "settings to try", "Shorten the grid or the windows.")
+
+    searched = additions.Searched(spec)
+    if most_added:
+        rows_to_search = min(additions.rows_to_search(plan), most_rows)
+        table = sample.table if sampler.count <= rows_to_search else sampler.rows(rows_to_search)
+        searched = additions.search(table, spec, most_added, numeric, names)
+    crossed = searched.spec
+    samples = [*_samples_by_feature(df, sample, crossed, most_rows / max(sampler.count, 1))]
+
     keeps_all = len(spec.scheme.horizons) > 1 and not (windows or half_lives)
+    tried = _with_m(varied(crossed, crossed.features, None if keeps_all else horizons[0]), {})
+    errors: Errors = {}
+    for its_sample, its_names in samples:
+        errors |= measure_errors(its_sample, _only(tried, its_names), grid, horizons)
+    curves = curves_by_feature(errors)
 
-    with closing(workspace_for(df.sparkSession, None, scratch)) as workspace, refusing_changes():
-        rows = rows_of(held_steady(df, workspace), plain(spec))
-        holdout = Holdout.choose(rows)
-        crossed, found = spec, adding.Found()
-        if most_crosses:
-            searched = replace(rows, df=rows.df.where(~holdout.where))
-            found = adding.search(searched, spec, holdout.cut, most_crosses, ignore)
-            crossed = adding.with_crosses(spec, found.crosses, rows.df.columns)
-            if rows.count > adding.TUNED_ROWS:
-                rows = adding.thinned(rows, found.numeric, workspace)
-                keeps_all = not (windows or half_lives)  # a window suits as many rows as it is tuned on
-                horizons = spec.scheme.horizons if keeps_all else horizons
-        early = rows.df.where(~holdout.where)
-        grid = _find_grid(early, rows, grid)
-        limits.at_most(_MOST_SETTINGS, len(grid) * len(horizons), "settings to try", "Shorten the grid or the windows.")
-        tried = crossed if keeps_all else _with_horizon(crossed, horizons[0])
-        curves = measure_curves(early, _with_m(plain(tried), {}), holdout.cut, grid, horizons, workspace)
+    following = [curves[feature.name] for feature in crossed.features if not feature.horizons]
+    chosen = varied(crossed, crossed.features, _best_horizon(following) if following and not keeps_all else None)
+    m = {feature.name: _best_m(grid, curves[feature.name], feature, chosen) for feature in crossed.features}
+    tuned = _with_m(chosen, m)
+    before, after = _score(samples, spec), _score(samples, tuned)
 
-        following = [curves[feature.name] for feature in crossed.features if not feature.horizons]
-        chosen = _with_horizon(crossed, _best_horizon(following)) if following and not keeps_all else crossed
-        m = {feature.name: _best_m(grid, curves[feature.name], feature, chosen) for feature in crossed.features}
-        tuned = _with_m(chosen, m)
-        scored_before = holdouts.score_holdout(rows, spec, holdout, workspace)
-        scored = holdouts.score_holdout(rows, tuned, holdout, workspace, quantities.as_doubles(found.numeric))
+    words = "mean squared error %(after).5g as tuned, %(before).5g as given"
+    checks = [no_harm(f"holdout of {name}", before[name].errors, after[name].errors, words) for name in before]
+    finding = searched.finding if searched.tables else f"{_finding(before, after)} {searched.finding}".strip()
+    return Report(
+        f"Tuning the encodings of {targets_of(spec)}",
+        [*checks, *searched.checks],
+        [_choices(tuned, curves, before, after), *searched.tables],
+        [*searched.plots, *_plots(tuned, grid, curves)],
+        tuned,
+        finding,
+        searched.plots[0] if searched.plots else _gains(before, after),
+    )
 
-    before, after = holdouts.best_columns(spec, scored_before), holdouts.best_columns(tuned, scored)
-    checks = [holdouts.no_harm(name, before[name], after[name]) for name in before]
-    tables, plots = [_choices(tuned, curves, before, after)], _plots(spec, grid, curves)
-    finding, chart = _finding(before, after), _gains(before, after)
-    if found.crosses:
-        uncrossed = tuned.replace(features=tuned.features[: len(spec.features)])
-        for source in Plan.of(uncrossed).targets:
-            given = Plan.of(uncrossed).only(source).aggregates
-            title = f"holdout of the crosses {source.name}".strip()
-            checks.append(adding.check_holdout(title, scored[source.name], given, found.numeric))
-        table, chart = adding.sections(found.crosses, tuned)
-        tables, plots = [*tables, table], [chart, *plots]
-        count = len(found.crosses)
-        finding = f"Tuning added {count} {'cross' if count == 1 else 'crosses'}: {checks[-1].detail}."
-    elif most_crosses:
-        checks.append(Check("crosses", True, "none explains more of the labels than chance would"))
-        finding += " No cross is worth adding."
-    return Report(f"Tuning the encodings of {targets_of(spec)}", checks, tables, plots, tuned, finding, chart)
+
+def _sort_columns(df: AnyFrame, plan: Plan) -> tuple[list[str], list[str], list[str]]:
+    """All the names, those that tell a row from its copies where nothing else does, and the other numeric ones."""
+    if is_spark_frame(df):
+        numeric = [name for name, dtype in df.dtypes if _SPARK_NUMBER.fullmatch(dtype)]
+        return df.columns, [], [name for name in numeric if name not in plan.input_columns]
+    frame = LocalFrame.demand(df)
+    others = [name for name in frame.names if name not in plan.input_columns]
+    heads = local_fingerprint.plain_columns(frame.taken(np.arange(min(len(frame), 1_000))), others)
+    numeric = [name for name, head in heads.items() if kind_of(head.type) in ("whole", "float", "boolean")]
+    return frame.names, [] if plan.unit or plan.spec.scheme.sequence else [*heads], numeric
+
+
+def _samples_by_feature(
+    df: AnyFrame, sample: HeldSample, spec: Spec, share: float
+) -> Iterator[tuple[HeldSample, list[str]]]:
+    """Each with the features that it serves. The random `sample` has this `share` of the rows.
+
+    A level that has lost most of its rows asks for a longer window than it needs. So of a large input, a feature of
+    many levels has a sample of whole ones.
+    """
+    plan, on_random_rows = Plan.of(spec), []
+    for feature in spec.features:
+        columns = [name for name in feature.path if name not in plan.lists and name not in plan.bins]
+        if share < 1 and columns and share * len(sample.table.group_by(columns).aggregate([])) >= _FEWEST_LEVELS:
+            alone = _only(spec, [feature.name])
+            with step(f"drawing whole levels of {feature.name}"):
+                table = sampler_of(df, [*Plan.of(alone).input_columns]).whole_levels(sample.rows.count, columns)
+            yield HeldSample(table, alone), [feature.name]
+        else:
+            on_random_rows.append(feature.name)
+    if on_random_rows:
+        yield sample, on_random_rows
+
+
+def _only(spec: Spec, names: Sequence[str]) -> Spec:
+    features = [standing_alone(feature, Plan.of(spec)) for feature in spec.features if feature.name in names]
+    return plain(varied(spec, features))
+
+
+def _score(samples: Sequence[tuple[HeldSample, list[str]]], spec: Spec) -> dict[str, HoldoutScore]:
+    """In the order of the spec's features."""
+    order = [feature.name for feature in spec.features]
+    scores: dict[str, HoldoutScore] = {}
+    with step("scoring the holdout"):
+        for sample, names in samples:
+            if names[0] in order:
+                scores |= sample.score(_only(spec, names))
+    return dict(sorted(scores.items(), key=lambda item: order.index(item[1].feature)))
 
 
 def _horizons_to_try(
@@ -157,7 +209,8 @@ def _horizons_to_try(
         return own
     if windows or half_lives:
         asked = [*(Horizon(window=each) for each in windows or ()), *(Horizon(None, each) for each in half_lives or ())]
-        horizons = [_with_horizon(spec, each).scheme.horizons[0] for each in asked]  # which refuses a malformed one
+        # A spec refuses a malformed length.
+        horizons = [varied(spec, spec.features, horizon).scheme.horizons[0] for horizon in asked]
     elif len(own) > 1:
         horizons = own
     else:
@@ -166,18 +219,17 @@ def _horizons_to_try(
     return sorted(dict.fromkeys(horizons), key=lambda horizon: horizon.memory)
 
 
-def _find_grid(early: DataFrame, rows: Rows, asked: Sequence[float] | None) -> list[float]:
+def _checked_grid(sample: HeldSample, asked: Sequence[float] | None) -> list[float]:
     """In rising order."""
+    plan = sample.rows.plan
     if asked is None:
-        mean_weight = 1
-        if rows.spec.weight:
-            weight = rows.labels(rows.plan.targets[0]).weight
-            mean_weight = early.where(weight > 0).agg(F.avg(weight)).collect()[0][0]
-        asked = [step * mean_weight for step in GRID]
-    checked = [rows.spec.replace(smoothing=m).smoothing for m in asked]
+        asked = np.multiply(GRID, sample.mean_weight(plan.targets[0])).tolist()
+    checked = {plan.spec.replace(smoothing=m).smoothing for m in asked}
+    if not checked:
+        raise OutfoldError("`grid` is empty.")
     if "auto" in checked:
         raise OutfoldError("`grid` holds `auto`. Give numbers.")
-    return sorted({float(m or 0) for m in checked})
+    return sorted(float(m or 0) for m in checked)
 
 
 def _best_horizon(curves: Sequence[Curves]) -> Horizon:
@@ -193,16 +245,7 @@ def _best_m(grid: Sequence[float], curves: Curves, feature: Feature, spec: Spec)
 
 
 def _with_m(spec: Spec, m: Mapping[str, float]) -> Spec:
-    features = [feature.model_dump() | {"smoothing": m.get(feature.name, 1)} for feature in spec.features]
-    return spec.replace(features=features)
-
-
-def _with_horizon(spec: Spec, horizon: Horizon) -> Spec:
-    if not spec.scheme.has_cut:
-        return spec
-    scheme = spec.scheme.model_dump()
-    scheme["shrink_to_longer"] &= any(len(feature.horizons) > 1 for feature in spec.features)
-    return spec.replace(scheme=scheme | {"window": horizon.window, "half_life": horizon.half_life})
+    return spec.replace(features=[feature.replace(smoothing=m.get(feature.name, 1)) for feature in spec.features])
 
 
 def _choices(
@@ -236,10 +279,11 @@ def _gains(before: Mapping[str, HoldoutScore], after: Mapping[str, HoldoutScore]
 
 def _plots(spec: Spec, grid: Sequence[float], curves: Mapping[str, Curves]) -> list[Plot]:
     plots = []
-    for feature, by_horizon in curves.items():
+    for feature in spec.features:
+        by_horizon = curves[feature.name]
         names = map(_described, by_horizon) if spec.scheme.has_cut else ["other folds"]
-        series = dict(zip(names, by_horizon.values(), strict=True))
-        plots.append(Plot(feature, "lines", grid, series, "validation error"))
+        series = {name: errors.tolist() for name, errors in zip(names, by_horizon.values(), strict=True)}
+        plots.append(Plot(feature.name, "lines", grid, series, "validation error"))
     return plots
 
 

@@ -5,7 +5,7 @@ misses it tells so. Serving cannot know which rows to hide: it counts them all a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from outfold.core.errors import OutfoldError
@@ -32,6 +32,12 @@ def is_judged(source: Source, is_batch: bool) -> bool:
     if source.delay:
         return source.provisional is None and not source.absent_until_label_time
     return not is_batch and source.task != "regression"
+
+
+def usual_wait(by_class: Iterable[Sequence[float]]) -> int:
+    """How long `monitor` gives a label to come, from the mean and the standard deviation of each class's waits."""
+    slowest = max((mean + 2 * deviation for mean, deviation in by_class), default=0)
+    return int(round(slowest, -6))  # to the second, so that the engines agree
 
 
 def refuse_telling(source: Source, prompt: Group | None, late: Group | None) -> None:

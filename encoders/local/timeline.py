@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from outfold.core.instants import duration
 from outfold.guards import late_labels
@@ -113,6 +114,14 @@ class Timeline:
             return self.delay + window if window else None
         until_known = np.where(self.awaited.labels.has_label, self.awaited.wait, NO_TIME)
         return np.minimum(until_known, window) if window else until_known
+
+    def usual_wait(self) -> int | None:
+        """See `late_labels.usual_wait`."""
+        if self.arrived is None:
+            return None
+        has_come = self.labels.has_label & (self.arrived != NO_TIME)
+        by_class = pd.Series(self.wait).loc[has_come].groupby([y[has_come] > 0 for y in self.labels.y])
+        return late_labels.usual_wait(zip(by_class.mean(), by_class.std(ddof=0), strict=True))
 
     def group(self, among: np.ndarray) -> Group | None:
         """Of those of these rows that have a label."""

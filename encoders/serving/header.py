@@ -33,6 +33,7 @@ class SourceFacts:
     batches: tuple[str, ...] = ()  # the fingerprints of the rows that went in
     outlines: dict[str, Outline] = field(default_factory=dict)  # of those batches that need one
     sample: Sample = ()
+    wait: int | None = None  # with a `label_time`: after this long, nearly all of the fit's labels had come
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from outfold import Spec, fit, tune
-from outfold.checks.crosses import adding, samples
-from outfold.checks.crosses.search import find_crosses
-from outfold.checks.scoring import Holdout, rows_of
-from outfold.spark.inputs.local_rows import Input
+from outfold.checks import additions, tuning
+from outfold.checks.holdouts import HeldSample
+from outfold.checks.search import Search
 from tests.frames import START
 
 SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}
 BASE = {"target": "y", "task": "binary", "id": "id", "features": [*SIZES]}
 HOURLY = {"kind": "as_of", "time": "t", "delay": "1h", "refresh": "0s"}
-slow = pytest.mark.slow
 
 
 def rows_with_xor(seed=0, count=4_000):
@@ -29,48 +28,39 @@ def rows_with_xor(seed=0, count=4_000):
     return rows.assign(y=noisy, cost=noisy + rng.normal(size=count), kind=noisy + rng.integers(0, 2, count))
 
 
+def sample_of(rows, spec):
+    return HeldSample(pa.Table.from_pandas(rows), spec)
+
+
 def searched(rows, spec):
-    checked = rows_of(Input.of(rows, spec).df, spec)
-    return [{*cross.columns} for cross in adding.search(checked, spec, None, 10).crosses]
+    return [{*addition.feature.columns} for addition in Search(sample_of(rows, spec), []).run(10)]
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.01])
-@pytest.mark.parametrize("in_time", [False, True])
-def test_noise_gives_a_cross_about_as_seldom_as_stated(rate, in_time):
-    alarms, count = 0, 3_000
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        levels = {name: rng.integers(0, size, count) for name, size in SIZES.items()}
-        past = samples.Past(np.arange(count), np.arange(count)) if in_time else None
-        response = samples.Response((rng.random(count) < rate) * 1.0, np.ones(count), past)
-        sample = samples.SearchSample(levels, rng.integers(0, 10, count), [response])
-        alarms += bool(find_crosses(sample, [(name,) for name in SIZES], 5, with_counts=True))
+@pytest.mark.parametrize("scheme", [{}, HOURLY])
+def test_noise_gives_a_cross_about_as_seldom_as_stated(rate, scheme):
+    alarms = 0
+    for seed in range(30):
+        rows = rows_with_xor(seed).assign(y=np.random.default_rng([seed, 1]).random(4_000) < rate)
+        alarms += bool(searched(rows, Spec(**BASE, scheme=scheme)))
     assert alarms <= 1
 
 
-@slow
 @pytest.mark.parametrize(
     "changes",
     [
         {"scheme": HOURLY | {"window": ["1d", "all"]}},
-        *(
-            pytest.param(changes, marks=pytest.mark.embedded_only)
-            for changes in [
-                {"target": "cost", "task": "regression", "scheme": {"kind": "ordered", "order": "t"}},
-                {"target": "kind", "task": "multiclass", "scheme": {"column": "d"}, "features": [*"abce"]},
-                {"target": None, "targets": ["y", {"target": "cost", "task": "regression"}], "entity": "id"},
-                {"features": ["a", {"column": "b", "bins": [1, 2, 3, 4, 5]}, "c"]},
-            ]
-        ),
+        {"target": "cost", "task": "regression", "scheme": {"kind": "ordered", "order": "t"}},
+        {"target": "kind", "task": "multiclass", "scheme": {"column": "d"}, "features": [*"abce"]},
+        {"target": None, "targets": ["y", {"target": "cost", "task": "regression"}], "entity": "id"},
+        {"features": ["a", {"column": "b", "bins": [1, 2, 3, 4, 5]}, "c"]},
     ],
 )
-def test_a_planted_xor_is_found_under_every_scheme_and_task(spark, changes):
+def test_a_planted_xor_is_found_under_every_scheme_and_task(changes):
     assert searched(rows_with_xor(), Spec(**BASE | changes)) == [{"a", "b"}]
 
 
-@slow
-@pytest.mark.embedded_only
-def test_a_cross_is_not_chosen_for_labels_that_a_row_may_not_see(spark):
+def test_a_cross_is_not_chosen_for_labels_that_a_row_may_not_see():
     """Each control sees them, and does choose it."""
     rows = rows_with_xor().assign(e=lambda rows: rows["id"] // 200, d=lambda rows: rows["id"] // 10 % 20)
     burst = rows["id"] // 10  # of ten minutes, which only `d` and `e` together name
@@ -81,21 +71,15 @@ def test_a_cross_is_not_chosen_for_labels_that_a_row_may_not_see(spark):
         assert {"d", "e"} not in searched(rows, spec.replace(scheme=hidden))
 
 
-@slow
-@pytest.mark.embedded_only
-def test_the_holdout_has_no_part_in_the_search_and_noise_adds_nothing(spark):
+def test_the_holdout_has_no_part_in_the_search_and_noise_adds_nothing():
     rows, spec = rows_with_xor(count=10_000), Spec(**BASE | {"features": [*"abc"]})
-    df = Input.of(rows, spec).df
-    held = rows["id"].isin([row.id for row in df.where(Holdout.choose(rows_of(df, spec)).where).collect()])
-    rows["y"] = rows["y"].where(held, np.random.default_rng(1).integers(0, 2, len(rows)))
-    assert searched(rows, spec) == [{"a", "b"}]  # for a search that reads the holdout
+    rows["y"] = rows["y"].where(sample_of(rows, spec).holdout.is_held, np.random.default_rng(1).integers(0, 2, 10_000))
+    assert searched(rows.assign(id=rows["id"] + 10_000), spec) == [{"a", "b"}]  # where other rows are held out
     report = tune(rows, spec, crosses=True, grid=[10])
     assert (len(report.spec.features), report.checks[-1].name, report.passed) == (3, "crosses", True)
 
 
-@slow
-@pytest.mark.embedded_only
-def test_a_cross_that_only_echoes_a_numeric_column_is_not_added(spark):
+def test_a_cross_that_only_echoes_a_numeric_column_is_not_added():
     """The control hides that column from the model, and the cross is then worth having."""
     rng, rows = np.random.default_rng(1), rows_with_xor()[["id", "a", "b"]]
     distance = rng.uniform(-2, 2, (6, 6))[rows["a"], rows["b"]] + rng.normal(0, 0.1, len(rows))
@@ -111,17 +95,14 @@ def test_a_cross_that_only_echoes_a_numeric_column_is_not_added(spark):
     assert float(errors[1]) < 1 < float(errors[2]) < 4  # without `size`, both would be above 9
 
 
-@slow
-@pytest.mark.embedded_only
-def test_the_command_samples_a_large_input_and_writes_a_job_that_fits(spark, command, monkeypatch):
-    monkeypatch.setattr(adding, "TUNED_ROWS", 2_000)
-    monkeypatch.setattr(samples, "_MOST_ROWS", 1_500)
+def test_the_command_samples_a_large_input_and_writes_a_job_that_fits(command, monkeypatch):
+    monkeypatch.setattr(tuning, "_MOST_ROWS", 2_000)
+    monkeypatch.setattr(additions, "_MOST_ROWS", 1_500)
     rows = rows_with_xor().assign(a_b_te=0, b_a_te=0, amount=lambda rows: rows["c"] + 0.5)
     rows.to_csv("rows.csv", index=False)
     features = "[a, b, {column: amount, bins: 2}]"
     Path("job.yml").write_text(f"{{input: rows.csv, target: y, task: binary, id: id, features: {features}}}")
     said = command("tune job.yml --crosses 1 --output tuned.yml --html report.html")
-    assert "Cross 1, of " in said
     assert "pass  holdout of the crosses" in said
     assert "Gain of each cross" in Path("report.html").read_text()
     tuned = Spec.from_yaml("tuned.yml")

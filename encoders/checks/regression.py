@@ -1,0 +1,83 @@
+"""Least squares on one response, to which predictors are added a few at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_ROUNDING = 1e-3  # of a predictor's length, in single precision
+
+
+class Remainder:
+    """What some predictors hold beyond the first so many `directions` of a regression."""
+
+    def __init__(self, predictors: Sequence[np.ndarray], weight: np.ndarray) -> None:
+        self.values = np.array([_standardised(values, weight) for values in predictors], np.float32)
+        self.directions = 0
+
+
+class Regression:
+    """A row of weight 0 has no part in the fit, and is predicted all the same."""
+
+    def __init__(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self.weight = (weight / weight.sum()).astype(np.float32)
+        self.residual = _standardised(y, self.weight).astype(np.float32)
+        self._count = np.count_nonzero(weight)
+        self._directions = np.empty((0, len(y)), np.float32)
+
+    def add(self, remainder: Remainder) -> None:
+        directions = self._new_directions(remainder)
+        self._directions = np.vstack([self._directions, directions])
+        self.residual = self.residual - self._fitted(directions)
+
+    def add_as_one(self, remainder: Remainder) -> None:
+        """Only the sum of the predictors that fits best, which leaves later ones less to be held against."""
+        self.add(Remainder([self._fitted(self._new_directions(remainder))], self.weight))
+
+    def judge(self, remainder: Remainder) -> tuple[np.ndarray, np.ndarray]:
+        """For each predictor, the share of the variance that it explains beyond those before it, and its z-score.
+
+        With rare labels, a predictor's largest values may fall on none of them or on a few. So the score takes the
+        larger of the usual standard error and the robust one.
+        """
+        weighted = self.weight * self.residual
+        products = self._new_directions(remainder) * weighted
+        along = products.sum(axis=1)
+        usual_error = np.sqrt(weighted @ self.residual / self._count)
+        errors = np.maximum(usual_error, np.linalg.norm(products, axis=1))
+        return along**2, along / np.maximum(errors, _ROUNDING**2)
+
+    def _fitted(self, directions: np.ndarray) -> np.ndarray:
+        return (directions @ (self.weight * self.residual)) @ directions
+
+    def _new_directions(self, remainder: Remainder) -> np.ndarray:
+        """By Gram and Schmidt's method. Each is of length 1, or 0 if nothing but rounding is left of its predictor."""
+        added_since = self._directions[remainder.directions :]
+        remainder.values -= (remainder.values * self.weight) @ added_since.T @ added_since
+        remainder.directions = len(self._directions)
+
+        directions = np.zeros_like(remainder.values)
+        for index, values in enumerate(remainder.values):
+            earlier = directions[:index]
+            values = values - earlier @ (values * self.weight) @ earlier
+            length = np.sqrt(self.weight @ values**2)
+            if length > _ROUNDING:
+                directions[index] = values / length
+        return directions
+
+
+def broken_line(numbers: np.ndarray, pieces: int) -> list[np.ndarray]:
+    """Predictors that add up to any curve which is straight between the quantiles, and has its own value for null."""
+    is_known = np.isfinite(numbers)
+    known = numbers[is_known] if is_known.any() else np.zeros(1)
+    # The ends are cut off, so that one wild value cannot tilt the line.
+    knots = np.unique(np.quantile(known, np.linspace(0.0005, 0.9995, pieces + 1)))
+    filled = np.where(is_known, numbers, knots[0])
+    lines = [np.clip(filled, knot, knots[-1]) for knot in knots[:-1]]
+    return lines if lines and is_known.all() else [*lines, is_known]
+
+
+def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    centred = values - np.average(values, weights=weight.astype(float))
+    spread = np.sqrt(weight @ centred**2)
+    is_constant = spread <= 1e-12 * np.abs(values).max()
+    return np.zeros(len(values)) if is_constant else centred / spread
