@@ -1,30 +1,35 @@
 """`audit`: check a training table against its spec, without taking `fit`'s word for anything."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from outfold.checks import later_rows as later
 from outfold.checks import recomputing
+from outfold.checks.engines import AnyAudited, alike, engine_for
+from outfold.checks.holdouts import targets_of
 from outfold.checks.leaks.scanning import scan_other_columns
 from outfold.checks.report import Report
 from outfold.checks.reproducing import check_rates
-from outfold.checks.scoring import rows_of, targets_of
 from outfold.checks.sections import Check
 from outfold.checks.sizing import measure_leak
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.core.local_frames import LocalFrame
+from outfold.core.local_frames import AnyFrame, LocalFrame
+from outfold.core.names import refuse_missing
+from outfold.core.progress import step
 from outfold.guards import thin_folds
+from outfold.local.columns import Column
+from outfold.local.raw_tables import find_time, raw_columns
 from outfold.rate_table import RateTable
-from outfold.spark.engine.columns import require
-from outfold.spark.engine.differences import is_dataframe
-from outfold.spark.inputs.checking import check_columns
-from outfold.spark.inputs.folds import Folds
-from outfold.spark.inputs.local_rows import AnyFrame, Input
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.inputs.target import Target
-from outfold.spark.scratch import workspace_for
+from outfold.sampling import sampler_of
 from outfold.spec import Spec
-from outfold.storage.location import Where
+
+if TYPE_CHECKING:
+    from outfold.storage.location import Where
+
+_ROWS_FOR_TYPES = 5_000
 
 
 def audit(
@@ -36,7 +41,8 @@ def audit(
     sample: int | None = 2_000,
     ignore: Sequence[str] = (),
     batches: Sequence[AnyFrame] = (),
-    scratch: Where | None = None,
+    later_rows: bool = True,
+    scratch: "Where | None" = None,
 ) -> Report:
     """Recompute the encodings, search the other columns for known kinds of leak, and size the leak that was avoided.
 
@@ -58,6 +64,9 @@ def audit(
         Columns that no model will be given, such as the one that the label was derived from.
     batches : sequence of DataFrame
         The batches that `update` added to `rates`, oldest first. With them an updated version is checked in full.
+    later_rows : bool
+        Whether the model will score rows that come after these. If so, and the table has a time column that the
+        scheme does not follow, the audit fails where folds promise much more than the latest rows get.
     scratch : str or path, optional
         A folder or a schema for working tables, on a platform that has no cache.
 
@@ -82,48 +91,39 @@ def audit(
     pass  encodings of shop: 200 rows equal a literal recomputation
     FAIL  column refund: it defines 'fraud' (AUC 1.000 on its own). ...
     """
-    train = Input.of(train, spec, whole=True).df
-    plan = check_columns(train, spec)
-    spec = plan.spec
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-    is_one_batch = is_dataframe(batches) or LocalFrame.of(batches) is not None
-    batches = [Input.of(batch, spec).df for batch in ([batches] if is_one_batch else batches)]
+    batches = batches if isinstance(batches, Sequence) else [batches]
     if sample is not None and sample < 1:
         raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
     if batches and rates is None:
         raise OutfoldError("`batches` are checked against the rates that they were added to. Pass `rates` too.")
     if rates is not None and not isinstance(rates, RateTable):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
-    asked_cut = spec.scheme.parse_cut(as_of)
-    classes = {source.name: Target.find(train, source).classes for source in plan.targets}
-    added = [column.name for column in plan.columns(classes)]
-    require(train, dict.fromkeys(added, "outputs") | dict.fromkeys(ignore, "ignore"))
 
-    set_aside = {name: recomputing.stored(name) for name in [*added, *plan.markers]}
-    workspace = workspace_for(train.sparkSession, None, scratch)
-    try:
-        table = workspace.keep(train.withColumnsRenamed(set_aside))
-        with_outputs = rows_of(table, spec)
-        training_cut, rates_cut = _find_cuts(with_outputs, rates, asked_cut)
-        checks = recomputing.check_encodings(with_outputs, training_cut, sample, workspace)
-
-        rows = rows_of(table.drop(*set_aside.values()), spec)
-        folds = len(Folds.assign(rows)) if spec.scheme.hides_own_fold else 0
+    train, *batches = alike(train, *batches)
+    with step("Auditing"), closing(engine_for(train).Audited(train, spec, scratch)) as rows:
+        plan, spec = rows.plan, rows.plan.spec
+        refuse_missing(rows.names, dict.fromkeys(ignore, "ignore"))
+        training_cut, rates_cut = _find_cuts(rows, rates, spec.scheme.parse_cut(as_of))
+        checks = recomputing.check_encodings(rows, training_cut, sample)
         if rates:
-            checks.append(check_rates(rates, rows, rates_cut, batches, workspace))
+            with step("fitting the rates afresh"):
+                checks.append(check_rates(rates, rows, rates_cut, batches))
+        if later_rows and not spec.scheme.sequence:
+            checks += _check_later_rows(rows)
+
         sizes, plots, predictive = [], [], []
         for source in plan.targets:
             of_target = f", for {source.name}" if source.name else ""
             column_checks, columns = scan_other_columns(rows, source, ignore)
-            size, plot = measure_leak(rows, source, workspace)
+            with step("sizing the leak"):
+                size, plot = measure_leak(_sampler(rows), plan, source)
             checks += [replace(check, name=check.name + of_target) for check in column_checks]
             predictive.append(replace(columns, title=columns.title + of_target))
             sizes.append(replace(size, title=size.title + of_target))
             plots.append(replace(plot, title=plot.title + of_target))
-    finally:
-        workspace.close()
 
-    leak = spec.scheme.known_leak or thin_folds.leak_of(spec, folds)
+    leak = spec.scheme.known_leak or thin_folds.leak_of(spec, rows.fold_count)
     if leak:
         checks.append(Check("scheme", False, leak))
     title = f"Audit of the encodings of {targets_of(spec)}"
@@ -131,10 +131,35 @@ def audit(
     return Report(title, checks, [*sizes, *predictive], plots, finding=finding)
 
 
-def _find_cuts(rows: Rows, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
+def _find_cuts(rows: AnyAudited, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
     """The cut of the training table and that of the rates. They differ once the rates have been updated."""
-    rates_cut = rows.spec.scheme.parse_cut(rates.cut) if rates else None
-    if rates is None or rates_cut is None or not rates.header.updated:
-        cut = rates_cut if asked is None else asked
-        return cut, cut
-    return recomputing.find_cut(rows, no_later_than=rates_cut) if asked is None else asked, rates_cut
+    rates_cut = rows.plan.spec.scheme.parse_cut(rates.cut) if rates else None
+    if rates and rates_cut is not None and rates.header.updated:
+        return recomputing.find_cut(rows, no_later_than=rates_cut) if asked is None else asked, rates_cut
+    cut = next((cut for cut in (asked, rates_cut) if cut is not None), rows.latest)
+    return cut, cut
+
+
+def _sampler(rows: AnyAudited, *also: str) -> Any:
+    """With no id, folds keep a row's copies together, and it takes every column to know those."""
+    telling = [] if rows.plan.spec.id else rows.readable
+    return sampler_of(rows.train, [*dict.fromkeys([*rows.plan.input_columns, *telling, *also])])
+
+
+def _check_later_rows(rows: AnyAudited) -> list[Check]:
+    others = [name for name in rows.readable if name not in rows.plan.label_columns]
+    some_rows = LocalFrame.demand(sampler_of(rows.train, others).rows(_ROWS_FOR_TYPES))
+    time = find_time(raw_columns(some_rows, others).values())
+    if time is None:
+        return []
+    with step("scoring the latest rows"):
+        latest = _sampler(rows, time.name).first(later.MOST_ROWS, time.name, latest=True)
+        times = Column.of(time.name, latest[time.name]).micros(1)  # only their order is read
+        check = later.check_later_rows(latest, rows.plan.spec, times, time.name)
+    if check is None or check.passed:
+        return [check] if check else []
+    cure = (
+        "Use the scheme `as_of`, with a `delay` and a `refresh`. "
+        "If the model will not score later rows, set `later_rows` to false"
+    )
+    return [replace(check, detail=f"{check.detail}. {cure}")]

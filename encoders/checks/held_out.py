@@ -6,21 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from outfold.core.arrays import is_list
-from outfold.local import encoding, views
-from outfold.local.rows import Rows, read_and_check
+from outfold.checks.variants import plain
+from outfold.core.local_frames import LocalFrame
+from outfold.local import encoding, fits, views
+from outfold.local.labels import Labels
+from outfold.local.rows import Rows
 from outfold.local.served import Serving
 from outfold.spec import Spec
-from outfold.spec.model import with_arrays
 from outfold.spec.plan import Aggregate, Plan
 
 
 def rows_of(sample: pa.Table, spec: Spec) -> Rows:
     """Checked for the spec with a bare `te` as its one output."""
-    features = [feature.replace(outputs=(), pool=()) for feature in spec.features]
-    plain = spec.replace(features=features, outputs=["te"], noise=0)
-    plan = Plan.of(with_arrays(plain, [field.name for field in sample.schema if is_list(field.type)]))
-    return read_and_check(sample.select([*plan.input_columns]), plan)
+    return fits.check(LocalFrame.demand(sample), Plan.of(plain(spec)), markers=())
 
 
 class Encodings(NamedTuple):
@@ -45,6 +43,13 @@ class Encodings(NamedTuple):
             names = [column.name for column in columns if column.pool in (None, "mean")]
             encodings[aggregate] = cls(*(np.column_stack([way[name] for name in names]) for way in (naive, leak_free)))
         return encodings
+
+
+def scored_rows(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels, the encodings and the weights of those of these rows that have all three."""
+    weight = labels.weight * (1.0 if labels.trials is None else labels.trials)
+    counts = among & (weight > 0) & ~np.isnan(encoded[:, 0])
+    return np.column_stack(labels.y)[counts].astype(float), encoded[counts], weight[counts]
 
 
 def auc_error(y: np.ndarray) -> float:

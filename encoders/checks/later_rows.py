@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from outfold.checks import metrics
-from outfold.checks.held_out import Encodings, auc_error, rows_of
+from outfold.checks.held_out import Encodings, auc_error, rows_of, scored_rows
 from outfold.checks.sections import Check
 from outfold.core.errors import OutfoldError
 from outfold.local.columns import NO_TIME
+from outfold.local.labels import Labels
 from outfold.spec import Spec
 
 MOST_ROWS = 100_000
@@ -42,15 +43,11 @@ def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) 
     for source, labels in rows.labels.items():
         # The features together are scored by the sum of their encodings, so no model has to be fitted.
         together = sum(its.leak_free for aggregate, its in encodings.items() if aggregate.source == source)
-        y, weight = np.column_stack(labels.y), labels.weight * (1 if labels.trials is None else labels.trials)
-        promised, given = (_score(y, together, weight * part) for part in (~is_later, is_later))
-        is_scored = ~np.isnan(promised + given).any(axis=1)
-        if not is_scored.any():
+        (promised_auc, promised_error), (given_auc, given_error) = (
+            _score(labels, together, part) for part in (~is_later, is_later)
+        )
+        if np.isnan(promised_auc + given_auc):
             continue
-        # Each class counts by its share of the rows.
-        shares = np.nanmean(y, axis=0)[is_scored] if labels.classes else None
-        promised_auc, promised_error = np.average(promised[is_scored], axis=0, weights=shares)
-        given_auc, given_error = np.average(given[is_scored], axis=0, weights=shares)
         allowed = max(_LITTLE, _LITTLE_SHARE * (promised_auc - 0.5))
         holds = promised_auc - given_auc <= allowed + 2 * np.hypot(promised_error, given_error)
         detail = (
@@ -61,11 +58,13 @@ def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) 
     return min(checks, key=lambda check: check.passed, default=None)
 
 
-def _score(y: np.ndarray, encoded: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """For each class, the AUC and its standard error. A quantity's classes are its upper and its lower half."""
-    counts = (weight > 0) & ~np.isnan(encoded[:, 0])
-    ranks = pd.DataFrame(y[counts]).rank()
-    scores = []
-    for is_high, values in zip((ranks > ranks.mean()).to_numpy(float).T, encoded[counts].T, strict=True):
-        scores.append([metrics.auc(is_high, values, weight[counts]), auc_error(is_high)])
-    return np.array(scores, float)
+def _score(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The AUC and its standard error, over the classes by their rows. A quantity's are its upper and lower half."""
+    y, encoded, weight = scored_rows(labels, encoded, among)
+    ranks = pd.DataFrame(y).rank()
+    summed, rows = np.zeros(2), 0
+    for is_high, values in zip((ranks > ranks.mean()).to_numpy(float).T, encoded.T, strict=True):
+        if is_high.any():
+            summed += is_high.sum() * np.array([metrics.auc(is_high, values, weight), auc_error(is_high)])
+            rows += is_high.sum()
+    return summed / (rows or np.nan)

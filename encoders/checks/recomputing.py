@@ -1,154 +1,158 @@
-"""The audit's first part: do the stored columns come from these rows, by the scheme's rule?"""
+"""The audit's first part: do the stored columns come from these rows, by the scheme's rule?
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+It takes the slow, literal route: pair a row with every row that passes the rule, and add those up. That shares the
+formula with `fit`, and none of its cells, packing, hash joins or running sums.
+"""
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
-from outfold.checks.literal import LiteralSums
-from outfold.checks.rules import Rules, label_known_at, rules_of
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from outfold.aggregates.arithmetic import Value
+from outfold.aggregates.measures import reads_share
+from outfold.aggregates.sums import Sums, Visible
+from outfold.checks.engines import AnyAudited, count_if, differ, summarise
+from outfold.checks.rules import Rule, label_known_at, places_of
 from outfold.checks.sections import Check
-from outfold.checks.split_copies import check_copies
+from outfold.core import limits
 from outfold.core.errors import listed
-from outfold.spark.engine.columns import col, own
-from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.folds import Folds
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.schemes import by_list, scheme_of
-from outfold.spark.schemes.cross_fitting import CrossFitting
-from outfold.spark.schemes.training import value_of
-from outfold.spark.stats import pooling
-from outfold.spark.stats.visible import with_longer
+from outfold.core.instants import duration
+from outfold.core.local_frames import LocalFrame
+from outfold.core.progress import step
+from outfold.guards import copies, local_fingerprint
+from outfold.local.columns import NO_TIME, Coded
+from outfold.sampling import sampler_of
 from outfold.spec.plan import Aggregate, Tally
 
-_TOLERANCE = 1e-7
-_MOST_PAIRS = 20_000_000
+_MOST_PAIRS = 40_000_000  # of a row and a viewpoint, for all features together
 _FEWEST_VIEWPOINTS = 20
+_MOST_COMPARED = 2_000_000  # values, in the search for copies
 
-_M = Mapping[str, Sequence[float]]  # of each aggregate, in each fold
-
-
-def stored(name: str) -> str:
-    """Where a stored column waits while its name is recomputed."""
-    return own("stored", name)
+RuleOf = Callable[[Tally, str], Rule]
 
 
-def differ(expected: Column, found: Column) -> Column:
-    close = F.abs(expected - found) <= _TOLERANCE * (1 + F.abs(expected))
-    return ~F.coalesce(close, expected.isNull() & found.isNull())
-
-
-def check_encodings(rows: Rows, cut: int | None, sample: int | None, workspace: Workspace) -> list[Check]:
+def check_encodings(rows: AnyAudited, cut: int | None, sample: int | None) -> list[Check]:
     """A check for the marker column and for each feature, of which about `sample` levels are recomputed."""
-    plan, m = rows.plan, _choose_m(rows, workspace)
-    by_tally = {tally: rules_of(rows, tally, scheme_of(plan).cut(rows, cut)) for tally in plan.tallies}
+    rule_of = cache(partial(Rule.of, rows, cut=cut))
     checks = []
-    for name, source in plan.markers.items():
-        if stored(name) in rows.df.columns:
-            checks.append(_check_marker(by_tally[plan.longest(source)], name))
-    checks += check_copies(rows, [stored(name) for name in plan.markers])
-    for tally in plan.tallies:
-        checks += _check_tally(tally, by_tally, m, sample)
-    return checks
+    for name, source in rows.plan.markers.items():
+        if name in rows.stored:
+            expected = rows.place("fold") if cut is None else label_known_at(rows, source) < cut
+            both = rows.frame_of({"expected": expected, "stored": rows.stored[name]})
+            (wrong,) = summarise(both, count_if(differ(nw.col("expected").cast(nw.Float64), nw.col("stored"))))
+            checks.append(
+                Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
+            )
+    checks += _check_copies(rows)
 
-
-def _check_tally(tally: Tally, by_tally: Mapping[Tally, Rules], m: _M, sample: int | None) -> list[Check]:
-    rows, viewpoint, checks = by_tally[tally].rows, by_tally[tally].for_levels[0].viewpoint, []
-    aggregates = [aggregate for aggregate in tally.aggregates if aggregate.outputs]
-    counts = [F.approx_count_distinct(F.xxhash64(_level_of(rows, each))) for each in aggregates]
-    viewpoints, *level_counts = rows.df.agg(F.approx_count_distinct(viewpoint), *counts).collect()[0]
+    aggregates = [aggregate for aggregate in rows.plan.aggregates.values() if aggregate.outputs]
     # Every row is paired with every viewpoint, so those are sampled as well as the levels.
-    affordable = max(_MOST_PAIRS // rows.count, _FEWEST_VIEWPOINTS)
-    for aggregate, levels in zip(aggregates, level_counts, strict=True):
-        chosen = rows.df
-        if sample is not None:
-            chosen = chosen.where(_one_in(levels / sample, _level_of(rows, aggregate)))
-            chosen = chosen.where(_one_in(viewpoints / affordable, viewpoint))
-        checks.append(_check_aggregate(aggregate, by_tally, chosen, m))
+    viewpoints = max(_MOST_PAIRS // (rows.count * len(aggregates)), _FEWEST_VIEWPOINTS)
+    first_place = places_of(rows.plan.spec.scheme)[0][0]
+    for aggregate in aggregates:
+        with step(f"recomputing {aggregate.name}"), np.errstate(all="ignore"):  # in branches that are not taken
+            viewpoint = rule_of(rows.plan.tally_of[aggregate.name], first_place).viewpoint
+            chosen = rows.choose(aggregate, viewpoint, sample, viewpoints)
+            checks.append(_check_aggregate(rows, chosen, aggregate, rule_of))
     return checks
 
 
-def _level_of(rows: Rows, aggregate: Aggregate) -> Column:
-    """What rows are sampled by. A list is taken whole."""
-    if aggregate.listed:
-        return col(aggregate.listed).cast("string")
-    return rows.key(aggregate.feature.path)
-
-
-def find_cut(rows: Rows, no_later_than: int) -> int:
+def find_cut(rows: AnyAudited, no_later_than: int) -> int:
     """The cut of a training table whose rates have been updated since, and so no longer tell it.
 
     It lies after every label that the table marks as known, and at or before every other label.
     """
-    latest = min(scheme_of(rows.plan).cut(rows, None) or no_later_than, no_later_than)
-    if not rows.plan.markers:
-        return latest
-    known, unknown = [], []
-    for marker, source in rows.plan.markers.items():
-        if stored(marker) not in rows.df.columns:
-            return latest
-        known_at, marked = (
-            F.when(rows.labels(source).y[0].isNotNull(), label_known_at(rows, source)),
-            col(stored(marker)),
-        )
-        known.append(F.when(marked, known_at))
-        unknown.append(F.when(~marked, known_at))
-    bounds = F.max(F.array_max(F.array(*known))), F.min(F.array_min(F.array(*unknown)))
-    last_known, first_unknown = rows.df.agg(*bounds).collect()[0]
-    if last_known is not None and last_known >= latest:
-        latest = no_later_than
-    return latest if first_unknown is None else min(latest, first_unknown)
+    last_known, first_unknown = [], []
+    for name in rows.plan.markers.keys() & rows.stored.keys():
+        known_at, is_marked = label_known_at(rows, rows.plan.markers[name]), rows.stored[name] > 0
+        known, unknown = rows.ops.where(is_marked, known_at, -NO_TIME), rows.ops.where(is_marked, NO_TIME, known_at)
+        last, first = summarise(rows.frame_of({"known": known, "unknown": unknown}), nw.max("known"), nw.min("unknown"))
+        last_known.append(last)
+        first_unknown.append(first)
+    was_asked_for = any(last >= rows.latest for last in last_known)  # and so may be later than every row
+    return min([no_later_than, *first_unknown, NO_TIME if was_asked_for else rows.latest])
 
 
-def _check_aggregate(aggregate: Aggregate, by_tally: Mapping[Tally, Rules], chosen: DataFrame, m: _M) -> Check:
-    """A horizon that shrinks toward longer ones needs their sums too."""
-    rows = next(iter(by_tally.values())).rows
-    asking, rules = replace(rows, df=chosen), by_tally[rows.plan.tally_of[aggregate.name]]
-    if aggregate.listed:
-        viewpoints = [each.viewpoint for each in (rules.for_prior, *rules.for_levels)]
-        digest = by_list.digest_of(asking, aggregate.listed, viewpoints)
-        asking = replace(asking, df=chosen.withColumn(pooling.DIGEST, digest)).of_list(aggregate.listed)
-    sums, visible = LiteralSums(asking), {}
-    needed: Aggregate | None = aggregate
-    while needed:
-        visible[needed.name] = sums.join_visible(by_tally[rows.plan.tally_of[needed.name]], needed, m[needed.name])
-        needed = needed.longer
-    linked, columns = with_longer(rows, visible), aggregate.columns(rows.labels(aggregate.source).classes)
-    frame, values = sums.frame, {column: value_of(column, rows, linked) for column in columns}
-    if aggregate.listed:
-        frame = pooling.Items(aggregate.listed, frame, digest).pooled_into(chosen, values)
-        values = {column: F.col(pooling.working_name(column)) for column in columns}
-    again = {column.name: value for column, value in values.items()}
-
-    names = [*again]
-    wrong = [F.count_if(differ(col(each), col(stored(each)))) for each in names]
-    compared, *faults = frame.withColumns(again).agg(F.count("*"), *wrong).collect()[0]
+def _check_aggregate(rows: AnyAudited, chosen: Any, aggregate: Aggregate, rule_of: RuleOf) -> Check:
+    draws = _find_visible(rows, chosen, aggregate, rule_of)
+    columns = aggregate.columns(rows.labels(aggregate.source).classes)
+    values, pooled, differs = {}, [], []
+    for at, column in enumerate(columns):
+        values[f"expected{at}"] = chosen.value(column, draws)
+        values[f"stored{at}"] = chosen.of_items(rows.stored[column.name])
+        expected, stored = nw.col(f"expected{at}"), nw.col(f"stored{at}")
+        if column.pool:
+            pooled += [getattr(expected, column.pool)(), stored.max(), expected.count().alias(f"items{at}")]
+            expected = nw.when(nw.col(f"items{at}") > 0).then(expected)  # nulls alone have no sum
+        differs.append(count_if(differ(expected, stored)))
+    frame = chosen.frame_of(values)
+    compared, *faults = summarise(frame.group_by("row").agg(pooled) if pooled else frame, nw.len(), *differs)
 
     title = f"encodings of {aggregate.name}"
     if not compared:
         return Check(title, False, "the sample held no rows; raise it")
     if not any(faults):
         return Check(title, True, f"{compared:,} rows equal a literal recomputation")
-    differing = listed(name for name, count in zip(names, faults, strict=True) if count)
+    differing = listed(column.name for column, count in zip(columns, faults, strict=True) if count)
     return Check(
         title, False, f"{max(faults):,} of {compared:,} rows differ from a literal recomputation, in {differing}"
     )
 
 
-def _choose_m(rows: Rows, workspace: Workspace) -> _M:
-    """An `auto` m is the one thing that is taken from `fit`'s own machinery."""
-    if rows.plan.automatic:
-        return CrossFitting.fit(rows, Folds.assign(rows), workspace).m
-    return {name: [float(aggregate.smoothing)] for name, aggregate in rows.plan.aggregates.items()}
+def _find_visible(rows: AnyAudited, chosen: Any, aggregate: Aggregate, rule_of: RuleOf) -> list[Visible]:
+    """What the chosen rows see in each draw. An `auto` m is the one thing that is taken from `fit`'s machinery."""
+    tally, labels, ops = rows.plan.tally_of[aggregate.name], rows.labels(aggregate.source), rows.ops
+    places, place_of_prior = places_of(rows.plan.spec.scheme)
+    for_prior = rule_of(tally, place_of_prior)
+    overall = chosen.sums(for_prior, ())
+
+    def at_cut(sums: dict[str, Value]) -> Sums:
+        """Under a half life, sums stand at the time of their newest row. They fade from there, within limits."""
+        half_life, cut = duration(tally.horizon.half_life), chosen.of_items(for_prior.viewpoint)
+        if tally.horizon.times:
+            return Sums(sums | {"age": (cut - sums["time"]) / 1e6})
+        if not half_life:
+            return Sums(sums)
+        of_all, of_level = limits.HALVINGS_OF_ALL_ROWS, limits.HALVINGS_OF_A_LEVEL
+        power = ops.at_least_zero((overall["time"] - cut) / half_life + of_all) - of_all
+        power = ops.at_least_zero(power + (sums["time"] - overall["time"]) / half_life + of_level) - of_level
+        return Sums({name: value * 2.0**power for name, value in sums.items()} | {"rows": sums["rows"]})
+
+    m = chosen.auto_m(aggregate) if aggregate.smoothing == "auto" else ops.constant(aggregate.smoothing)
+    longer = None
+    if aggregate.longer:
+        (of_longer,) = _find_visible(rows, chosen, aggregate.longer, rule_of)
+        longer = labels.formula.as_longer(of_longer, labels.class_indices)
+    draws = []
+    for place in places:
+        rule = rule_of(tally, place)
+        all_n = chosen.sums(rule, ())["n"] if reads_share(tally) and rule is not for_prior else None
+        levels = [at_cut(chosen.sums(rule, tier.columns)) for tier in aggregate.tiers]
+        draws.append(Visible(levels, at_cut(overall), m, all_n, longer))
+    return draws
 
 
-def _check_marker(rules: Rules, name: str) -> Check:
-    rows = rules.rows
-    assert rules.marker is not None, "a scheme with a marker column needs a rule for it"
-    wrong = rows.df.where(~col(stored(name)).eqNullSafe(rules.marker)).count()
-    return Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
+def _check_copies(rows: AnyAudited) -> list[Check]:
+    """With no id, a failed check if copies of a row lie in different folds, where each sees its label in the other."""
+    spec = rows.plan.spec
+    given = spec.scheme.fold_rule.column
+    fold_column = given or next((name for name in rows.plan.markers if name in rows.stored), None)
+    if spec.id or spec.scheme.sequence or not fold_column:
+        return []
+    names = [name for name in rows.readable if name != given or name in rows.plan.level_columns]
+    # Given folds are judged by a sample, which takes all of a row's copies or none.
+    most = _MOST_COMPARED // len(names) if given else rows.count
+    sampler = sampler_of(rows.train, [*dict.fromkeys([*names, *rows.plan.lists, fold_column])])
+    sample = sampler.whole_levels(most, copies.telling_columns(names, spec))
+    columns = local_fingerprint.plain_columns(LocalFrame.demand(sample), [*names, *rows.plan.lists], rows.plan.lists)
 
-
-def _one_in(many: float, value: Column) -> Column:
-    return F.pmod(F.xxhash64(F.lit("audit"), value), F.lit(max(round(many), 1))) == 0
+    first, fold = copies.first_copies(columns, spec), Coded.of(sample[fold_column]).codes
+    split = np.isin(first, first[fold != fold[first]]).sum()
+    if not split:
+        return []
+    cure = f"Give them one value of {given!r}" if given else "Fit on the frame with all its columns"
+    found = f"at least {split:,} rows have a copy in another fold, and so see their own label"
+    return [Check("copies", False, f"{found}. {cure}, or drop the copies before the fit")]

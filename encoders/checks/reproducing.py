@@ -1,24 +1,18 @@
 """Do the stored rates come from these rows?"""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import narwhals.stable.v2 as nw
 
-from outfold.checks.recomputing import differ
-from outfold.checks.rules import labels_stay
+from outfold.checks.engines import AnyAudited, Frame, count_if, differ, records, summarise
 from outfold.checks.sections import Check
+from outfold.core import keys
+from outfold.core.local_frames import AnyFrame
 from outfold.rate_table import RateTable
 from outfold.serving.header import Header
-from outfold.serving.levels import encodings_among
-from outfold.spark.engine.columns import col, own, require
-from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.rates.fits import fit_frame
-from outfold.spark.rates.rates import Rates
+from outfold.serving.levels import KEY, encodings_among
+from outfold.spec import Horizon
 from outfold.spec.plan import Plan, outputs_of
 from outfold.updating import update
 
@@ -32,122 +26,90 @@ class Comparison(NamedTuple):
     lacking: int  # those that cannot be the other side's rows plus some more
 
 
-def check_rates(
-    rates: RateTable, rows: Rows, cut: int | None, batches: Sequence[DataFrame], workspace: Workspace
-) -> Check:
+def check_rates(rates: RateTable, rows: AnyAudited, cut: int | None, batches: Sequence[AnyFrame]) -> Check:
     """Every level's sums and encodings, and the priors, against a fresh fit of the rows and the batches."""
     title = f"rate table {rates.version or ''}".strip()
-    every_row = rows.df
-    for batch in batches:
-        every_row = _with_batch(every_row, batch, rows)
-    fresh = fit_frame(every_row, rows.spec, cut, workspace, edges=rows.edges).build_rates()
-    found = _compare(rates.value, fresh)
-    if not found.differing:
-        return Check(title, True, f"{found.levels:,} levels reproduce")
-    if rates.header.updated and not batches:
-        return Check(title, *_check_update_alone(rates, rows, fresh, found))
-    detail = f"{found.differing:,} of {found.levels:,} levels differ from a fresh fit of these rows"
-    return Check(title, False, f"{detail} ({found.absent:,} are absent)")
+    saved, fresh = nw.from_native(rows.levels_of(rates)), rows.refit(batches, cut).build_rates()
+    compared = _compare(saved, nw.from_native(fresh.levels), rates.header.plan)
+    if not compared.differing:
+        return Check(title, True, f"{compared.levels:,} levels reproduce")
+    if not rates.header.updated or batches:
+        detail = f"{compared.differing:,} of {compared.levels:,} levels differ from a fresh fit of these rows"
+        return Check(title, False, f"{detail} ({compared.absent:,} are absent)")
 
-
-def _check_update_alone(rates: RateTable, rows: Rows, fresh: Rates, against_fresh: Comparison) -> tuple[bool, str]:
-    """What can be checked of an updated version without the rows that were added to it."""
-    stated, own_spec = rates.spec, rows.spec
-    if (stated.target, stated.targets, stated.features) != (own_spec.target, own_spec.targets, own_spec.features):
-        return False, "it was fitted with another target or other features than the spec's"
-    if labels_stay(rows.plan):
-        if against_fresh.lacking:
-            return (
-                False,
-                f"{against_fresh.lacking:,} of {against_fresh.levels:,} levels lack rows of the training table",
-            )
-        if not _differ_in_size(rates.header, fresh.header):
-            return (
-                False,
-                f"it holds no more rows than the training table, yet {against_fresh.differing:,} levels differ",
-            )
-
-    # An update by no rows works every output out afresh from the stored sums.
-    from_sums = _compare(rates.value, update(rates, rows.df.limit(0)).value)
-    if from_sums.differing:
-        return False, f"{from_sums.differing:,} of {from_sums.levels:,} levels do not follow from the stored sums"
-    if unbalanced := _count_unbalanced_tiers(rates):
-        return False, f"in {unbalanced} of its groupings the levels do not add up to the totals"
-    held = " and hold the training table's rows" if labels_stay(rows.plan) else ""
-    return True, (
-        f"{from_sums.levels:,} levels follow from their stored sums, add up to the totals{held}. "
-        "It is an update, and the added rows were not checked: pass them in `batches` (--batch) for that"
+    if fault := _fault_of_update(rates, saved, rows, fresh.header, compared):
+        return Check(title, False, fault)
+    held = " and hold the training table's rows" if _labels_stay(rows.plan) else ""
+    return Check(
+        title,
+        True,
+        f"its levels follow from their stored sums, add up to the totals{held}. "
+        "It is an update, and the added rows were not checked: pass them in `batches` (--batch) for that",
     )
 
 
-def _differ_in_size(one: Header, other: Header) -> bool:
-    pairs = zip(one.tallies, other.tallies, strict=False)
-    return any(ones.priors[0]["rows"] != others.priors[0]["rows"] for ones, others in pairs)
+def _fault_of_update(rates: RateTable, saved: Frame, rows: AnyAudited, fresh: Header, compared: Comparison) -> str:
+    """What is wrong with an updated version, as far as that can be told without the rows that were added to it."""
+    stated, own, header = rates.spec, rows.plan.spec, rates.header
+    if (stated.target, stated.targets, stated.features) != (own.target, own.targets, own.features):
+        return "it was fitted with another target or other features than the spec's"
+    if _labels_stay(rows.plan):
+        if compared.lacking:
+            return f"{compared.lacking:,} of {compared.levels:,} levels lack rows of the training table"
+        if _row_counts(header) == _row_counts(fresh):
+            return f"it holds no more rows than the training table, yet {compared.differing:,} levels differ"
+
+    # An update by no rows works every output out afresh from the stored sums.
+    from_sums = _compare(saved, nw.from_native(rows.levels_of(update(rates, rows.no_rows()))), header.plan)
+    if from_sums.differing:
+        return f"{from_sums.differing:,} of {from_sums.levels:,} levels do not follow from the stored sums"
+    unbalanced = _count_unbalanced_tiers(saved, header)
+    return f"in {unbalanced} of its groupings the levels do not add up to the totals" if unbalanced else ""
 
 
-def _compare(saved: Rates, again: Rates) -> Comparison:
-    outputs = encodings_among(tuple(outputs_of(saved.header.spec)))
-    values = ["rows", "n", "sum", "prior", "m", *outputs]
-
-    def keyed(rates: Rates, name: str) -> DataFrame:
-        key = F.struct("feature", "depth", "level", "class")
-        return rates.levels.select(key.alias("key"), F.struct(*values).alias(name))
-
-    both = keyed(saved, "saved").join(keyed(again, "again"), "key", how="full")
-    stored, fresh = F.col("saved"), F.col("again")
-    differs = reduce(or_, (differ(stored[name], fresh[name]) for name in values))
-    counts = [
-        F.count_if(stored.isNull()),
-        F.count_if(differs),
-        F.count_if(_lacks_rows(stored, fresh, saved.header.plan)),
-    ]
-    return Comparison(*both.agg(F.count("*"), *counts).collect()[0])
+def _labels_stay(plan: Plan) -> bool:
+    """Whether a label that counts in one version must count as much in all of its updates."""
+    forgets = any(tally.horizon != Horizon() for tally in plan.tallies)
+    may_change = any(source.label_time or source.awaits for source in plan.sources)
+    return not (forgets or may_change or plan.spec.entity)
 
 
-def _lacks_rows(stored: Column, fresh: Column, plan: Plan) -> Column:
-    more_rows, more_n, more_sum = (stored[name] - fresh[name] for name in ("rows", "n", "sum"))
-    lacks = stored.isNull() | (more_rows < 0) | ((more_rows == 0) & differ(stored["sum"], fresh["sum"]))
+def _row_counts(header: Header) -> list[Any]:
+    return [tally.priors[0]["rows"] for tally in header.tallies]
+
+
+def _compare(saved: Frame, fresh: Frame, plan: Plan) -> Comparison:
+    names = ["rows", "n", "sum", "prior", "m", *encodings_among(tuple(outputs_of(plan.spec)))]
+
+    def keyed(levels: Frame, side: str) -> Frame:
+        """A join takes no null key, so those get a text that escaping keeps out of every cross."""
+        key = [nw.col(name).cast(nw.String).fill_null(keys.NULL * 2) for name in KEY]
+        values = {side + name: nw.col(name) if name in levels.columns else nw.lit(None, nw.Float64) for name in names}
+        return levels.select(*key, **values)
+
+    both = keyed(saved, "saved_").join(keyed(fresh, "fresh_"), [*KEY], how="full")
+    differs = {name: differ(nw.col(f"fresh_{name}"), nw.col(f"saved_{name}")) for name in names}
+    is_absent = nw.col("saved_rows").is_null()
+    more_rows, more_n, more_sum = (nw.col(f"saved_{name}") - nw.col(f"fresh_{name}") for name in names[:3])
+    lacks = is_absent | (more_rows < 0) | ((more_rows == 0) & differs["sum"])
     if all(source.task != "regression" for source in plan.targets):  # each added row brings a label of 0 or 1
-        slack = 1e-7 * (1 + stored["n"])
-        lacks |= (more_sum < -slack) | (more_sum > more_n + slack)
-    return lacks
+        slack = 1e-7 * (1 + nw.col("saved_n"))
+        lacks |= (more_sum + slack < 0) | (more_sum > more_n + slack)
+    any_differs = nw.any_horizontal(*differs.values(), ignore_nulls=True)
+    return Comparison(*summarise(both, nw.len(), *map(count_if, (is_absent, any_differs, lacks))))
 
 
-def _count_unbalanced_tiers(rates: RateTable) -> int:
-    header = rates.header
+def _count_unbalanced_tiers(levels: Frame, header: Header) -> int:
     if header.spec.entity:  # which counts once in each of its levels
         return 0
-    sums = [F.sum("n").alias("n"), F.sum("sum").alias("total"), F.sum(F.abs("sum")).alias("scale")]
+    tiers = levels.with_columns(scale=nw.col("sum").abs()).group_by("feature", "depth", "class")
     unbalanced = set()
-    for tier in rates.levels.groupBy("feature", "depth", "class").agg(*sums).collect():
-        aggregate = header.plan.aggregates[tier.feature]
+    for tier in records(tiers.agg(nw.sum("n", "sum", "scale"))):
+        aggregate = header.plan.aggregates[tier["feature"]]
         if aggregate.listed or aggregate.horizon.times:  # a row counts in many levels, or in none but its own
             continue
         expected = header.priors(aggregate)[(header.classes(aggregate.source) or (None,)).index(tier["class"])]
-        off_by = abs(tier.n - (expected["n"] or 0)) + abs(tier.total - (expected["sum"] or 0))
-        if off_by > 1e-9 * (1 + tier.n + tier.scale):
-            unbalanced.add((tier.feature, tier.depth))
+        off_by = sum(abs(tier[name] - (expected[name] or 0)) for name in ("n", "sum"))
+        if off_by > 1e-9 * (1 + tier["n"] + tier["scale"]):
+            unbalanced.add((aggregate, tier["depth"]))
     return len(unbalanced)
-
-
-def _with_batch(earlier: DataFrame, batch: DataFrame, rows: Rows) -> DataFrame:
-    """The rows that a fit would be given in place of an update. Under a cut, a row replaces its earlier self."""
-    spec = rows.spec
-    replaces = bool(spec.id) and spec.scheme.has_cut
-    targets = [str(source.target) for source in rows.plan.targets]
-    labels = [name for name in targets if name in batch.columns] or targets
-    needed = [*spec.id, *labels[:1]] if replaces else list(rows.plan.input_columns)
-    require(batch, {name: rows.plan.input_columns[name] for name in needed})
-
-    earlier = earlier.select(*map(col, rows.plan.input_columns))
-    given = [field for field in earlier.schema if field.name in batch.columns]
-    batch = batch.select(*(col(field.name).cast(field.dataType).alias(field.name) for field in given))
-    if not replaces:
-        return earlier.unionByName(batch)
-
-    row_id = own("id")
-    earlier, batch = (frame.withColumn(row_id, rows.key(spec.id)) for frame in (earlier, batch))
-    lacking = [name for name in rows.plan.input_columns if name not in batch.columns]
-    if lacking:  # a feed of late labels
-        batch = batch.join(earlier.select(row_id, *map(col, lacking)), row_id, how="inner")
-    return earlier.join(batch.select(row_id), row_id, how="left_anti").unionByName(batch).drop(row_id)

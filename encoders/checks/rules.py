@@ -1,138 +1,110 @@
 """Which labels a row may see, said once more for each scheme, as plainly as it can be.
 
-This is independent of `schemes/` on purpose: the audit is worth little if it asks the code that it audits.
-To add a scheme, write a function that returns its `Rules`, and name it in `_BY_KIND`.
+This is independent of the fit's code on purpose: the audit is worth little if it asks the code that it audits.
+A row stands at a *viewpoint*: its fold, its position in an order, or its cut. The rules hold on either engine.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from pyspark.sql import Column, Window
-from pyspark.sql import functions as F
-
-from outfold.core.errors import OutfoldError
+from outfold.aggregates.arithmetic import Value
+from outfold.aggregates.measures import measures_of
 from outfold.core.instants import duration
-from outfold.spark.engine.columns import col, own
-from outfold.spark.inputs.folds import Folds
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.schemes.ordered import permuted, position_of
-from outfold.spec import AsOf, Horizon, KFold, LeaveOneOut, Ordered
-from outfold.spec.plan import Plan, Tally
+from outfold.guards import refusals
+from outfold.local.columns import NO_TIME
+from outfold.spec import AsOf, KFold, Ordered
+from outfold.spec.plan import Tally
+from outfold.spec.schemes import SchemeSettings
 from outfold.spec.sources import Source
 
-
-class Visibility(NamedTuple):
-    """A row stands at a `viewpoint`, such as its fold or its cut.
-
-    Given some row's viewpoint, `labels` are those that it sees of this row, for each class: null if it sees none.
-    """
-
-    viewpoint: Column
-    labels: Callable[[Column], Sequence[Column]]
+if TYPE_CHECKING:
+    from outfold.checks.engines import AnyAudited
 
 
-class Rules(NamedTuple):
-    rows: Rows  # with any working column that the rules read
-    for_levels: Sequence[Visibility]  # several only with several permutations
-    for_prior: Visibility
-    fold: Column | None = None  # from which an `auto` m is chosen
-    marker: Column | None = None  # what the scheme's marker column must hold
+def places_of(scheme: SchemeSettings) -> tuple[list[str], str]:
+    """What places a row for the sums of its level, in each draw, and what places it for the prior."""
+    if scheme.sequence:
+        place = "cut" if scheme.has_cut else "order"
+        return [place], place
+    if isinstance(scheme, Ordered):
+        return [f"order{draw}" for draw in range(scheme.permutations)], "fold"
+    return ["fold" if isinstance(scheme, KFold) else "row"], "fold"
 
 
-def rules_of(rows: Rows, tally: Tally, cut: int | None) -> Rules:
-    scheme = rows.spec.scheme
-    if scheme.kind not in _BY_KIND:
-        raise OutfoldError(f"the audit has no rule for the scheme `{scheme.kind}`. Add one to checks/rules.py.")
-    return _BY_KIND[scheme.kind](rows, tally, scheme, cut)
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """For one tally."""
+
+    rows: "AnyAudited"
+    tally: Tally
+    place: str
+    viewpoint: Value  # of each row
+    facts: Mapping[str, Value]  # all that the rule reads of a row that may be seen
+
+    @classmethod
+    def of(cls, rows: "AnyAudited", tally: Tally, place: str, cut: int | None) -> "Rule":
+        source, scheme = tally.source, rows.plan.spec.scheme
+        labels = rows.labels(source)
+        facts = {f"y{index}": y for index, y in enumerate(labels.y)} | {"weight": rows.weight(source)}
+        if labels.trials is not None:
+            facts["trials"] = labels.trials
+        if not isinstance(scheme, AsOf):
+            facts["place"] = rows.place(place)
+            return cls(rows, tally, place, facts["place"], facts)
+
+        facts |= {"time": rows.micros(scheme.time), "known": label_known_at(rows, source)}
+        if source.awaits:
+            facts["settled"] = label_known_at(rows, source.awaits)
+        lagged, refresh = facts["time"] - duration(scheme.lag), duration(scheme.refresh) or 1
+        last_refresh = lagged - (lagged % refresh + refresh) % refresh  # on Spark, a remainder can be negative
+        return cls(rows, tally, place, rows.ops.where(last_refresh < cut, last_refresh, cut), facts)
+
+    def adds(self, row: Mapping[str, Value], viewpoint: Value) -> dict[str, Value]:
+        """What a row with these facts adds to its level, as seen from a viewpoint. Its `n` is 0 if it is not seen."""
+        ops, source = self.rows.ops, self.tally.source
+        labels = self.rows.labels(source)
+        y = [row[f"y{index}"] for index in labels.class_indices]
+        if self.place in ("fold", "row"):
+            is_seen = row["place"] != viewpoint
+        elif self.place != "cut":
+            is_seen = row["place"] < viewpoint
+        else:
+            matured, is_known = row["time"] + duration(source.delay), row["known"] < viewpoint
+            is_seen = matured < viewpoint
+            if self.tally.horizon.window:
+                is_seen &= matured + duration(self.tally.horizon.window) >= viewpoint
+            if source.awaits:
+                is_seen &= row["settled"] >= viewpoint
+            if source.provisional is None:
+                is_seen &= is_known
+            else:
+                stand_ins = refusals.provisional_values(source, labels.classes or (), source.provisional)
+                y = [ops.where(is_known, label, stand_in) for label, stand_in in zip(y, stand_ins, strict=True)]
+        weight = ops.where(is_seen, row["weight"], 0.0)
+        return measures_of(ops, self.tally, y, weight, labels.origin, row.get("trials"))
+
+    def counts_once(self, of_entity: Mapping[str, Value]) -> dict[str, Value]:
+        """What an entity adds to a level, from the sums of its rows there that are seen."""
+        ops, labels = self.rows.ops, self.rows.labels(self.tally.source)
+        means = [ops.ratio(of_entity[f"sum{index}"], of_entity["n"]) for index in labels.class_indices]
+        return measures_of(ops, self.tally, means, ops.where(of_entity["n"] > 0, 1.0, 0.0), labels.origin)
+
+    def at_newest(self, added: Mapping[str, Value], time: Value, newest: Value) -> dict[str, Value]:
+        """What a row adds as of its level's `newest` row. Its `time` is null if it is not among those that count."""
+        ops, half_life = self.rows.ops, duration(self.tally.horizon.half_life)
+        counts = ops.where(time == time, 1.0, 0.0)
+        left = ops.or_zero(2.0 ** ((time - newest) / half_life)) if half_life else counts
+        return {name: value * (counts if name == "rows" else left) for name, value in added.items()}
 
 
-def _kfold(rows: Rows, tally: Tally, scheme: KFold, cut: None) -> Rules:
-    y, fold = rows.labels(tally.source).y, Folds.assign(rows).index
-    other_folds = _others(y, fold)
-    return Rules(rows, [other_folds], other_folds, fold, marker=fold)
-
-
-def _ordered(rows: Rows, tally: Tally, scheme: Ordered, cut: None) -> Rules:
-    y = rows.labels(tally.source).y
-    if scheme.order:
-        earlier = _earlier(y, position_of(rows.df.schema[scheme.order]))
-        return Rules(rows, [earlier], earlier)
-    fold = Folds.assign(rows).index
-    draws = [_earlier(y, permuted(rows, scheme, draw)) for draw in range(scheme.permutations)]
-    return Rules(rows, draws, _others(y, fold), fold)
-
-
-def _leave_one_out(rows: Rows, tally: Tally, scheme: LeaveOneOut, cut: None) -> Rules:
-    # Ids may repeat, so rows that are alike in all that a fit reads are numbered. Such rows can change places
-    # without changing any sum, so it does not matter if Spark numbers them differently each time.
-    labels = rows.labels(tally.source)
-    y = labels.y
-    plain = [name for name in rows.plan.only(tally.source).input_columns if name not in rows.plan.lists]
-    content = F.xxhash64(rows.key(plain), *map(col, rows.plan.lists), labels.weight, *y)
-    copy = F.row_number().over(Window.partitionBy(content).orderBy(content))
-    rows = replace(rows, df=rows.df.withColumn(own("row"), F.xxhash64(content, copy)))
-    fold = Folds.assign(rows).index
-    return Rules(rows, [_others(y, F.col(own("row")))], _others(y, fold), fold)
-
-
-def _as_of(rows: Rows, tally: Tally, scheme: AsOf, cut: int) -> Rules:
-    source, of_source = tally.source, rows.labels(tally.source)
-    time, delay = rows.micros(scheme.time), duration(source.delay)
-    stand_ins: Sequence[float | None] = [None] * len(of_source.y)
-    if source.provisional is not None:
-        stand_ins = of_source.target.values_of(source.provisional)
-
-    def labels(row_cut: Column) -> list[Column]:
-        counts = time + delay < row_cut
-        if window := tally.horizon.window:
-            counts &= time >= row_cut - delay - duration(window)
-        if awaited := source.awaits:
-            is_known = rows.labels(awaited).y[0].isNotNull() & (label_known_at(rows, awaited) < row_cut)
-            counts &= ~F.coalesce(is_known, F.lit(False))
-        arrived = label_known_at(rows, source) < row_cut
-        seen = []
-        for y, stand_in in zip(of_source.y, stand_ins, strict=True):
-            seen.append(F.when(counts & arrived, y).when(counts, stand_in))
-        return seen
-
-    lagged = time - duration(scheme.lag)
-    last_refresh = lagged - F.pmod(lagged, F.lit(duration(scheme.refresh) or 1))
-    rule = Visibility(F.least(last_refresh, F.lit(cut)), labels)
-    label_known = F.coalesce(of_source.y[0].isNotNull() & (label_known_at(rows, source) < cut), F.lit(False))
-    return Rules(rows, [rule], rule, marker=label_known)
-
-
-_BY_KIND: dict[str, Callable[[Rows, Tally, Any, Any], Rules]] = {
-    "as_of": _as_of,
-    "kfold": _kfold,
-    "leave_one_out": _leave_one_out,
-    "ordered": _ordered,
-}
-
-
-def label_known_at(rows: Rows, source: Source) -> Column:
-    """Under `as_of`, when the row's label became known: null if it never did."""
-    scheme = rows.spec.scheme
-    assert isinstance(scheme, AsOf)
-    moments = []
-    if source.delay:
-        moments.append(rows.micros(scheme.time) + duration(source.delay))
+def label_known_at(rows: "AnyAudited", source: Source) -> Value:
+    """Under `as_of`, when each row's label became known. It is `NO_TIME` if it never did."""
+    ops, y = rows.ops, rows.labels(source).y[0]
+    known = matured = rows.micros(str(rows.plan.spec.scheme.sequence)) + duration(source.delay)
     if source.label_time:
-        moments.append(rows.micros(source.label_time))
-    return F.greatest(*moments) if len(moments) > 1 else moments[0]
-
-
-def labels_stay(plan: Plan) -> bool:
-    """Whether a label that counts in one version must count as much in all of its updates."""
-    forgets = any(tally.horizon != Horizon() for tally in plan.tallies)
-    may_change = any(source.label_time or source.awaits for source in plan.sources)
-    return not (forgets or may_change or plan.spec.entity)
-
-
-def _others(labels: Sequence[Column], place: Column) -> Visibility:
-    return Visibility(place, lambda viewpoint: [F.when(place != viewpoint, y) for y in labels])
-
-
-def _earlier(labels: Sequence[Column], position: Column) -> Visibility:
-    return Visibility(position, lambda viewpoint: [F.when(position < viewpoint, y) for y in labels])
+        arrived = rows.micros(source.label_time)
+        known = ops.where(arrived > matured, arrived, matured)
+        if source.delay:
+            known = ops.where(arrived == NO_TIME, matured, known)
+    return ops.where(y == y, known, NO_TIME)  # a null label equals nothing

@@ -1,24 +1,23 @@
 """`audit_served`: compare the values that a scorer logged with those that the history gives the same rows."""
 
-from functools import reduce
-from operator import or_
+from contextlib import closing
+from typing import TYPE_CHECKING
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import narwhals.stable.v2 as nw
 
+from outfold.checks.engines import alike, count_if, differ, engine_for, names_of, summarise
 from outfold.checks.report import Report
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import OutfoldError, listed
+from outfold.core.local_frames import AnyFrame
+from outfold.core.names import refuse_missing
+from outfold.core.progress import step
+from outfold.guards import refusals
 from outfold.rate_table import RateTable
-from outfold.spark.engine.columns import col, own, require
-from outfold.spark.inputs import key_columns
-from outfold.spark.inputs.checking import check_columns
-from outfold.spark.inputs.local_rows import AnyFrame, Input
-from outfold.spark.rates.fits import fit_frame
 from outfold.spec import Spec
-from outfold.storage.location import Where
 
-_ID, _FOUND = own("id"), own("found")
+if TYPE_CHECKING:
+    from outfold.storage.location import Where
 
 
 def audit_served(
@@ -28,7 +27,7 @@ def audit_served(
     rates: RateTable | None = None,
     *,
     tolerance: float = 1e-6,
-    scratch: Where | None = None,
+    scratch: "Where | None" = None,
 ) -> Report:
     """Recompute served values from the history, and report the share that differ and by how much.
 
@@ -66,26 +65,23 @@ def audit_served(
     >>> outfold.audit_served(pd.DataFrame({"id": [2], "shop_te": [1.0]}), history, spec).passed
     True
     """
-    given = Input.of(history, spec)
-    check_columns(given.df, spec)
+    refusals.plan_of(spec)
     if not (spec.id and spec.scheme.has_cut):
         raise OutfoldError("served values can be recomputed only with an `id` and the scheme `as_of`. Set both.")
-    logged = Input.of(log, spec, given.df.sparkSession, whole=True).df
-    require(logged, dict.fromkeys(spec.id, "id"))
+    logged = names_of(log)
+    refuse_missing(logged, dict.fromkeys(spec.id, "id"))
 
-    workspace = given.workspace(None, scratch)
-    try:
-        fitting = fit_frame(given.df, spec, None, workspace, edges=rates.header.edges if rates else None)
-        encoded = [column.name for column in fitting.rows.columns]
-        names = [name for name in encoded if name in logged.columns]
+    engine, edges = engine_for(history), rates.header.edges if rates else None
+    with step("Recomputing the served values"), closing(engine.fit_in_time(history, spec, edges, scratch)) as fitting:
+        names = [name for name in fitting.columns if name in logged]
         if not names:
-            raise OutfoldError(f"the log has none of the encoded columns, such as {listed(encoded, 3)}. Log them.")
-        pairs = _by_id(logged, spec, names, "served").join(
-            _by_id(fitting.train, spec, names, "due").withColumn(_FOUND, F.lit(True)), _ID, how="left"
-        )
-        rows, found, any_differs, *by_column = pairs.agg(*_measures(len(names), tolerance)).collect()[0]
-    finally:
-        workspace.close()
+            encoded = listed(fitting.columns, 3)
+            raise OutfoldError(f"the log has none of the encoded columns, such as {encoded}. Log them.")
+        served = engine_for(log).by_id(log, spec, {f"served{at}": name for at, name in enumerate(names)})
+        due = engine.by_id(fitting.build_train(), spec, {f"due{at}": name for at, name in enumerate(names)})
+        served, due = map(nw.from_native, alike(served, due))
+        pairs = served.join(due.with_columns(found=nw.lit(1)), "id", how="left")
+        rows, found, any_differs, *by_column = summarise(pairs, *_measures(len(names), tolerance))
     if not rows:
         raise OutfoldError("the log has no rows. Check its location and any filter.")
 
@@ -102,19 +98,12 @@ def audit_served(
     return Report("Audit of served values", checks, [Table("Differences", headings, table)])
 
 
-def _by_id(df: DataFrame, spec: Spec, names: list[str], side: str) -> DataFrame:
-    values = [F.nanvl(col(name).cast("double"), F.lit(None)).alias(f"{side}{at}") for at, name in enumerate(names)]
-    return df.select(key_columns.key(df.schema, spec.id).alias(_ID), *values)
-
-
-def _measures(columns: int, tolerance: float) -> list[Column]:
+def _measures(columns: int, tolerance: float) -> list[nw.Expr]:
     """Three over all columns, and then three for each. A null differs from a number, but by no amount."""
     differs, by_column = [], []
     for at in range(columns):
-        served, due = F.col(f"served{at}"), F.col(f"due{at}")
-        gap = F.abs(served - due)
-        is_apart = F.coalesce(gap > tolerance * F.greatest(F.abs(due), F.lit(1.0)), served.isNull() != due.isNull())
-        differs.append(F.col(_FOUND).isNotNull() & is_apart)
-        by_column += [F.count_if(differs[-1]), F.avg(F.when(differs[-1], gap)), F.max(gap)]
-    measures = [F.count("*"), F.count(_FOUND), F.count_if(reduce(or_, differs)), *by_column]
-    return [measure.alias(f"measure{at}") for at, measure in enumerate(measures)]
+        served, due = nw.col(f"served{at}"), nw.col(f"due{at}")
+        gap = (served - due).abs()
+        differs.append(differ(due, served, tolerance) & ~nw.col("found").is_null())
+        by_column += [count_if(differs[-1]), nw.when(differs[-1]).then(gap).mean(), gap.max()]
+    return [nw.len(), nw.col("found").count(), count_if(nw.any_horizontal(*differs, ignore_nulls=True)), *by_column]

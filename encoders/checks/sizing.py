@@ -1,57 +1,48 @@
-"""The audit's third part: how much would a naive encoding have flattered each feature?"""
+"""The audit's last part: how much would a naive encoding have flattered each feature?"""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
-from pyspark.sql import DataFrame
+import numpy as np
+import pyarrow as pa
 
-from outfold.checks.scoring import Holdout, Scored, plain
+from outfold.checks import metrics
+from outfold.checks.held_out import Encodings, auc_error, rows_of, scored_rows
+from outfold.checks.holdouts import Holdout
 from outfold.checks.sections import Plot, Table
-from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.rows import Rows
-from outfold.spark.rates.fits import fit_frame
+from outfold.checks.variants import standing_alone
+from outfold.core.errors import OutfoldError
+from outfold.local.labels import Labels
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
-from outfold.spec.targets import OF_SCHEME
 
+_MOST_ROWS = 200_000
+_FEWEST_LEVELS = 20  # in a sample of whole ones
 _LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however many rows show it
 
 
-def measure_leak(rows: Rows, source: Source, workspace: Workspace) -> tuple[Table, Plot]:
+def measure_leak(sampler: Any, plan: Plan, source: Source) -> tuple[Table, Plot]:
     """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout.
 
     A feature has a line for each of its windows and half lives. The naive encoding has none, and is the same in each.
     """
-    holdout, spec = Holdout.choose(rows), _of_one_target(rows.plan, source)
-    naive_spec = _timeless(spec) if spec.scheme.has_cut else spec
-    scored = _fit_and_score(rows, spec, naive_spec, holdout, workspace)
-    naive_names = {each.feature.name: each.name for each in Plan.of(naive_spec).aggregates.values()}
-    aggregates = [each for feature in spec.features for each in Plan.of(spec).of_feature(feature.name)]
-
-    titles = [
-        "naive, training rows",
-        "leak-free, training rows",
-        f"naive, {holdout.name}",
-        f"leak-free, {holdout.name}",
-    ]
-    binary = source.task == "binary"
-    measure, score, useless = ("AUC", Scored.auc, 0.5) if binary else ("R²", Scored.r2, 0.0)
-
-    features, series = [each.feature.name + each.suffix for each in aggregates], {}
-    for title, its_scores in zip(titles, scored, strict=True):
-        is_naive = title.startswith("naive")
-        names = [naive_names[each.feature.name] if is_naive else each.name for each in aggregates]
-        series[title] = [score(its_scores, name) for name in names]
+    measure, useless = ("AUC", 0.5) if source.task == "binary" else ("R²", 0.0)
+    spec = plan.spec.replace(targets=[plan.spec.targets[plan.targets.index(source)]]) if source.name else plan.spec
     lines = []
-    for feature, *scores in zip(features, *series.values(), strict=True):
-        naive, leak_free, _, held_out = scores
-        margin = _margin(scored[-1], binary)
-        gap = None if naive is None or leak_free is None else naive - leak_free
-        lines.append([feature, useless, *scores, gap, verdict(gap, leak_free, held_out, useless, margin)])
+    for sample, of_sample in _draw_samples(sampler, spec):
+        try:
+            lines += _score_features(sample, of_sample, useless)
+        except OutfoldError as error:  # the rows have too few times, folds or labels to hold some out
+            lines += [[feature.name, useless, *[None] * 5, f"Not sized: {error}"] for feature in of_sample.features]
 
+    holdout = "later period" if spec.scheme.sequence else "held-out fold"
+    titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout}", f"leak-free, {holdout}"]
     columns = ["feature", "no feature", *titles, "in-fold minus out-of-fold", "verdict"]
-    table = Table(f"{measure} of each encoding on its own", columns, lines)
-    return table, Plot("What a leak would add", "bars", features, series, measure, start=useless)
+    series = {title: [line[columns.index(title)] for line in lines] for title in titles}
+    plot = Plot("What a leak would add", "bars", [line[0] for line in lines], series, measure, start=useless)
+    return Table(f"{measure} of each encoding on its own", columns, lines), plot
 
 
 def verdict(gap: float | None, trained: float | None, held_out: float | None, useless: float, margin: float) -> str:
@@ -69,45 +60,49 @@ def verdict(gap: float | None, trained: float | None, held_out: float | None, us
     return f"{worth} A naive encoding would overstate it by {gap:.2f}."
 
 
-def _of_one_target(plan: Plan, source: Source) -> Spec:
-    targets = [each for each, its in zip(plan.spec.targets, plan.targets, strict=False) if its == source]
-    return plain(plan.spec.replace(targets=targets))
+def _draw_samples(sampler: Any, spec: Spec) -> Iterator[tuple[pa.Table, Spec]]:
+    """A leak shrinks with a level's rows. So a large table gives each feature whole levels, if enough of them fit."""
+    any_rows = sampler.rows(_MOST_ROWS)
+    if sampler.count <= _MOST_ROWS:
+        yield any_rows, spec
+        return
+    for feature in spec.features:
+        sample = any_rows
+        if Plan.of(spec).lists.keys().isdisjoint(feature.columns):
+            whole = sampler.whole_levels(_MOST_ROWS, feature.columns)
+            if len(whole.select(feature.columns).group_by(feature.columns).aggregate([])) >= _FEWEST_LEVELS:
+                sample = whole
+        yield sample, spec.replace(features=[standing_alone(feature, Plan.of(spec))])
 
 
-def _timeless(spec: Spec) -> Spec:
-    """Its rates hold every label, whatever the delay and the window."""
-    features = [feature.replace(window=None, half_life=None) for feature in spec.features]
-    targets = [target.model_dump(exclude={*OF_SCHEME}) for target in spec.targets]
-    scheme = {"kind": "ordered", "order": spec.scheme.sequence}
-    return spec.replace(features=features, targets=targets, scheme=scheme, entity=None)
+def _score_features(sample: pa.Table, spec: Spec, useless: float) -> list[list[Any]]:
+    rows = rows_of(sample, spec)
+    is_held, cut, _ = Holdout.choose(rows)
+    (labels,) = rows.labels.values()
+    encodings = Encodings.by_aggregate(rows, is_held, cut)
+    margin = _margin(labels, is_held)
+    lines = []
+    for feature in spec.features:
+        for aggregate in rows.plan.of_feature(feature.name):
+            scores = [_score(labels, encoded, part) for part in (~is_held, is_held) for encoded in encodings[aggregate]]
+            naive, leak_free, _, held_out = scores
+            gap = None if naive is None or leak_free is None else naive - leak_free
+            in_words = verdict(gap, leak_free, held_out, useless, margin)
+            lines.append([feature.name + aggregate.suffix, useless, *scores, gap, in_words])
+    return lines
 
 
-def _fit_and_score(rows: Rows, spec: Spec, naive_spec: Spec, holdout: Holdout, workspace: Workspace) -> list[Scored]:
-    """Naive and leak-free on the training rows, then both on the holdout, which neither was fitted on."""
-    training, held_out = rows.df.where(~holdout.where), rows.df.where(holdout.where)
-
-    def score(encoded: DataFrame, its_spec: Spec) -> Scored:
-        return Scored.collect(encoded, rows, Plan.of(its_spec))
-
-    leak_free = fit_frame(training, spec, holdout.cut, workspace)
-    naive_rates = leak_free.build_rates()
-    naive_later = leak_free_later = score(naive_rates.look_up(held_out), spec)
-    if naive_spec != spec:
-        naive_rates = fit_frame(training, naive_spec, None, workspace).build_rates()
-        naive_later = score(naive_rates.look_up(held_out), naive_spec)
-    return [
-        score(naive_rates.look_up(training), naive_spec),
-        score(leak_free.train, spec),
-        naive_later,
-        leak_free_later,
-    ]
+def _score(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> float | None:
+    y, encoded, weight = scored_rows(labels, encoded, among)
+    return (
+        metrics.auc(y[:, 0], encoded[:, 0], weight)
+        if labels.source.task == "binary"
+        else metrics.r2(y, encoded, weight)
+    )
 
 
-def _margin(held_out: Scored, binary: bool) -> float:
+def _margin(labels: Labels, is_held: np.ndarray) -> float:
     """About two standard errors of the score that a useless feature would get on the holdout."""
-    count = max(len(held_out.y), 1)
-    variance = 1 / count
-    if binary:
-        positives = held_out.y.sum()
-        variance = (1 / max(positives, 1) + 1 / max(count - positives, 1)) / 12
-    return max(2 * math.sqrt(variance), _LEAST_GAP)
+    y = labels.y[0][is_held & labels.has_label]
+    error = auc_error(y) if labels.source.task == "binary" else 1 / math.sqrt(max(len(y), 1))
+    return max(2 * error, _LEAST_GAP)

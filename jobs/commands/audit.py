@@ -72,6 +72,7 @@ def run(context: Context) -> None:
             sample=None if args.all_levels else args.sample,
             ignore=[*job.audit_ignore, *args.ignore],
             batches=batches,
+            later_rows=job.later_rows,
             scratch=job.scratch,
         )
     summaries.report(report, args)

@@ -5,19 +5,26 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from pyspark.sql import functions as F
 from sklearn.preprocessing import TargetEncoder
 
-from outfold import Spec, audit, fit, monitor, tune, update
-from outfold.checks import recomputing
+from outfold import OutfoldError, Spec, audit, audit_served, fit, update
+from outfold.checks import sizing
 from outfold.checks.report import Report
-from outfold.checks.reproducing import check_rates
-from outfold.checks.scoring import Holdout, rows_of
 from outfold.checks.sections import Check, Plot, Table
-from outfold.spark.engine.differences import collect_arrow, from_arrow
-from outfold.spark.engine.workspace import Workspace
-from tests.frames import START, random_frame, random_rows
+from outfold.sessions import EMBEDDED
+from outfold.spec.plan import Plan
+from tests.frames import (
+    START,
+    frame_with_more_labels,
+    on_engines,
+    random_frame,
+    random_rows,
+    rows_with_more_labels,
+    sent,
+)
+from tests.specs import DAILY, FORMAT_2_SPECS, SPECS, format_2_spec_of, spec_of
 
 SPEC = Spec(target="y", task="binary", id="id", features=["signal", "noise"], smoothing=3)
 
@@ -35,23 +42,25 @@ def rows():
     return pd.DataFrame({"id": range(3_000), **levels, "y": y.astype(int), **others})
 
 
-def stored(spark, df):
+def on(engine, rows):
     """Cut loose from the plan that made it, as a table on disk is."""
-    return from_arrow(spark, collect_arrow(df))
+    return sent(engine, pa.Table.from_pandas(rows, preserve_index=False) if isinstance(rows, pd.DataFrame) else rows)
+
+
+def train_of(rows, spec):
+    return fit(rows, spec).train
 
 
 def failed(report):
     return {check.name: check.detail for check in report.checks if not check.passed}
 
 
-@pytest.mark.slow
-def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
+def test_a_clean_table_passes_and_the_avoided_leak_is_sized(rows):
     honest = TargetEncoder().fit_transform(rows[["city"]], rows["y"])[:, 0]
     so_far = rows.groupby("city")["y"].transform(lambda y: y.shift().expanding().mean())
     visits = rows.groupby("city")["y"].transform("size")
-    df = spark.createDataFrame(rows.assign(honest=honest, so_far=so_far, visits=visits))
-    fitted = fit(df, SPEC)
-    report = audit(stored(spark, fitted.train), SPEC, fitted.rates)
+    fitted = fit(rows.assign(honest=honest, so_far=so_far, visits=visits), SPEC)
+    report = audit(fitted.train, SPEC, fitted.rates)
     assert failed(report) == {}
     signal, noise = report.tables[0].records()
     assert noise["naive, training rows"] > 0.75
@@ -63,7 +72,7 @@ def test_a_clean_table_passes_and_the_avoided_leak_is_sized(spark, rows):
     assert "Other kinds of leak are not looked for" in report.checks[-1].detail
 
 
-def test_a_column_that_only_rises_is_no_running_mean_of_a_rare_label(spark):
+def test_a_column_that_only_rises_is_no_running_mean_of_a_rare_label():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"id": range(3_000), "signal": 0, "card": np.arange(3_000) // 8, "y": rng.random(3_000) < 0.1})
     rows["so far"] = rows["y"].expanding().mean()
@@ -71,8 +80,7 @@ def test_a_column_that_only_rises_is_no_running_mean_of_a_rare_label(spark):
     assert {*failed(audit(fit(rows, spec).train, spec))} == {"column so far"}
 
 
-@pytest.mark.slow
-def test_every_planted_fault_is_found(spark, rows):
+def test_every_planted_fault_is_found(engine, rows):
     city = rows.groupby("city")["y"]
     n, s, prior = city.transform("size"), city.transform("sum"), rows["y"].mean()
     planted = {
@@ -93,30 +101,55 @@ def test_every_planted_fault_is_found(spark, rows):
         "crossed": (rows.groupby(["signal", "lane"])["y"].transform("mean"), "naive mean of 'y' by signal, lane"),
         "refund": (rows["y"] * (1 + rows["amount"].abs()), "it defines 'y'"),
     }
-    df = spark.createDataFrame(rows.assign(**{name: values for name, (values, _) in planted.items()}))
-    train = fit(df, SPEC).train.withColumns(
-        {"noise_te": F.col("noise_te") + (F.col("id") == 7).cast("double") / 1e4, "fold": F.greatest("fold", F.lit(1))}
-    )
-    found = failed(audit(stored(spark, train), SPEC, fit(df.where("id > 0"), SPEC).rates, sample=None))
+    train = train_of(rows.assign(**{name: values for name, (values, _) in planted.items()}), SPEC)
+    train = train.assign(noise_te=train["noise_te"] + (train["id"] == 7) / 1e4, fold=train["fold"].clip(lower=1))
+    found = failed(audit(on(engine, train), SPEC, fit(rows[1:], SPEC).rates, sample=None))
     assert {*found} == {"encodings of noise", "column fold", "rate table", *(f"column {name}" for name in planted)}
     assert found["encodings of noise"].startswith("1 of 3,000 rows")
     for name, (_, statistic) in planted.items():
         assert re.search(statistic, found[f"column {name}"])
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_without(spark, rows):
-    spec, early, batch = SPEC.replace(features=["signal"]), *map(spark.createDataFrame, (rows[:300], rows[300:400]))
+def test_a_large_table_is_searched_by_a_sample_that_sees_its_rare_class():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(60_000), "signal": 0, "noise": 0, "city": rng.integers(0, 500, 60_000)})
+    rows["y"] = rng.random(60_000) < 0.002
+    rows = rows.assign(refund=rows["y"] * 9.5, mean=rows.groupby("city")["y"].transform("mean"))
+    assert {*failed(audit(train_of(rows, SPEC), SPEC))} == {"column refund", "column mean"}
+
+
+def test_the_leak_of_a_large_table_is_sized_on_whole_levels(rows, monkeypatch):
+    def naive_scores():
+        return [line["naive, training rows"] for line in audit(train_of(rows, SPEC), SPEC).tables[0].records()]
+
+    of_all_rows = naive_scores()
+    monkeypatch.setattr(sizing, "_MOST_ROWS", 1_600)
+    assert naive_scores() == pytest.approx(of_all_rows, abs=0.03)
+
+
+def check_of_rates(*arguments, **options):
+    return next(check for check in audit(*arguments, **options).checks if check.name == "rate table")
+
+
+def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_without(rows):
+    spec, early, batch = SPEC.replace(features=["signal"]), rows[:300], rows[300:400]
     fitted = fit(early, spec)
-    rates, workspace = update(fitted.rates, batch), Workspace.of(spark, None)
+    rates = update(fitted.rates, batch)
+    assert str(check_of_rates(fitted.train, spec, rates, batches=batch)) == "pass  rate table: 40 levels reproduce"
+    assert not check_of_rates(fitted.train, spec, rates, batches=[batch[:99]]).passed
+    assert "the added rows were not checked" in check_of_rates(fitted.train, spec, rates).detail
+    of_other_rows = update(fit(rows[1_000:1_200], spec).rates, batch)
+    assert "lack rows of the training table" in check_of_rates(fitted.train, spec, of_other_rows).detail
 
-    def check(rates, *batches):
-        return check_rates(rates, rows_of(early, spec), None, batches, workspace)
 
-    assert str(check(rates, batch)) == "pass  rate table: 40 levels reproduce"
-    assert not check(rates, batch.limit(99)).passed
-    assert "the added rows were not checked" in check(rates).detail
+def test_late_labels_replace_their_rows_and_the_cut_of_the_table_is_found(engine):
+    spec = SPEC.replace(features=["k"], scheme=LATE)
+    every_row = random_frame(EMBEDDED, random_rows(1)).select([*Plan.of(spec).input_columns]).to_pandas()
+    fitted = fit(every_row.assign(known=every_row["known"].where(every_row["id"] > 9)), spec)
+    late = every_row[:10].assign(y=1, known=every_row["t"].max() + pd.Timedelta("1h"))[["id", "y", "known"]]
+    rates = update(fitted.rates, late, as_of=every_row["t"].max() + pd.Timedelta("2h"))
+    assert failed(audit(on(engine, fitted.train), spec, rates, batches=[late])) == {}
+    assert check_of_rates(on(engine, fitted.train), spec, rates).passed
 
 
 LATE = {
@@ -130,7 +163,6 @@ LATE = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -140,95 +172,114 @@ LATE = {
     ],
     ids=["as_of", "entity", "ordered"],
 )
-def test_the_literal_route_tells_one_scheme_from_a_leakier_one(spark, right, wrong):
-    spec, df = SPEC.replace(features=["k"]), random_frame(spark, random_rows(1))
+def test_the_literal_route_tells_one_scheme_from_a_leakier_one(right, wrong):
+    spec, rows = SPEC.replace(features=["k"]), random_frame(EMBEDDED, random_rows(1))
 
     def passes(built_with):
-        train = stored(spark, fit(df, spec.replace(**built_with)).train)
-        aside = train.withColumnsRenamed({name: recomputing.stored(name) for name in ("k_te", "k_freq")})
-        (check,) = recomputing.check_encodings(
-            rows_of(aside, spec.replace(**right)), None, None, Workspace.of(spark, 0)
-        )
-        return check.passed
+        return "encodings of k" not in failed(audit(train_of(rows, spec.replace(**built_with)), spec.replace(**right)))
 
     assert (passes(right), passes(wrong)) == (True, False)
 
 
-@pytest.mark.slow
-def test_tune_smooths_noise_away_and_never_reads_the_holdout(spark, rows):
-    df = spark.createDataFrame(rows)
-    report = tune(df, SPEC, grid=[0.5, 4, 500])
-    assert ([feature.smoothing for feature in report.spec.features], report.passed) == ([4, 500], True)
-    # In the holdout alone, each level of `noise` now has its training rows' label.
-    held = Holdout.choose(rows_of(df, SPEC)).where
-    means = df.where(~held).groupBy("noise").agg(F.round(F.avg("y")).alias("copied"))
-    turned = df.join(means, "noise", how="left").withColumn("y", F.when(held, F.col("copied")).otherwise(F.col("y")))
-    again = tune(stored(spark, turned), SPEC, grid=[0.5, 4, 500])
-    assert again.plots[1].series["other folds"] == pytest.approx(report.plots[1].series["other folds"])
-    assert [*failed(again)] == ["holdout of noise"]
+ACTIVITY = ["te", "count", "pending", "since_first", "since_last", "last_2"]
+LIST = {"column": "k", "split": "|"}
+OF_LISTS = LIST | {"pool": ["mean", "max", "sum"], "parent": "state"}
+EVERY_SPEC = {name: spec_of(name) for name in SPECS} | {name: format_2_spec_of(name) for name in FORMAT_2_SPECS}
+EVERY_SPEC["activity of lists"] = format_2_spec_of("decay") | {"features": [OF_LISTS], "outputs": ACTIVITY}
+EVERY_SPEC["lists in time"] = EVERY_SPEC["activity of lists"] | {"features": [LIST], "outputs": ["te", "last_2"]}
+EVERY_SPEC["lists with noise"] = format_2_spec_of("trials") | {"features": [OF_LISTS], "outputs": "te", "noise": 0.1}
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_tune_finds_the_short_window_when_rates_keep_changing(spark):
-    rng = np.random.default_rng(1)
-    day, shop = rng.integers(0, 120, 6_000), rng.integers(0, 5, 6_000)
-    y = rng.random(6_000) < rng.random((4, 5))[day // 30, shop]
-    df = spark.createDataFrame(pd.DataFrame({"t": START + pd.to_timedelta(day, "D"), "shop": shop, "y": y}))
-    spec = Spec(
-        target="y",
-        task="binary",
-        features=["shop"],
-        scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"},
-    )
-    report = tune(df, spec, grid=[1, 1_000], windows=[None, "5d", "60d"])
-    assert (report.spec.scheme.window, report.spec.features[0].smoothing, report.passed) == ("5d", 1, True)
+@on_engines(EVERY_SPEC, on_spark=["lists in time", "trials of entities", "targets, permuted"])
+@pytest.mark.filterwarnings("ignore::outfold.LeakWarning")
+def test_the_audit_passes_a_right_table_and_names_a_wrong_column(engine, name):
+    spec = Spec(**EVERY_SPEC[name])
+    rows = random_frame(EMBEDDED, random_rows(4, spec.task))
+    if name not in SPECS:
+        rows = frame_with_more_labels(EMBEDDED, rows_with_more_labels(4))
+    fitted = fit(rows.select([*Plan.of(spec).input_columns]), spec)
+    train, last = fitted.train.to_pandas(), fitted.columns[-1]
+    train[last] = train[last].fillna(0) * 1.001 + 1e-4
+    report = audit(on(engine, train), spec, fitted.rates, sample=None, later_rows=False)
+    (wrong,) = [check for check in report.checks if not check.passed and check.name != "scheme"]
+    assert wrong.detail.endswith(f"differ from a literal recomputation, in {last!r}")
 
 
-@pytest.mark.slow
-def test_monitor_passes_like_traffic_and_names_what_has_changed(spark, rows):
-    rates = fit(spark.createDataFrame(rows[:2_000]), SPEC.replace(features=["signal"])).rates
-    later = rows[2_000:]
-    assert monitor(spark.createDataFrame(later.drop(columns="y")), rates).passed
-    risky = later[later["signal"] >= 30].head(200).astype({"signal": str}).reset_index(drop=True)
-    risky.loc[:49, "signal"], risky.loc[50:79, "signal"] = "new", None
-    report = monitor(spark.createDataFrame(risky), rates, {"age_days": 30}, trained_with="older", as_of="2100-01-01")
-    assert {*failed(report)} == {
-        "age_days",
-        "prior_shift",
-        "version",
-        *(f"{name} of signal" for name in ("prior_share", "null_rise", "drift")),
+def test_the_audits_table_has_a_line_for_every_window():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(600), "shop": rng.integers(0, 6, 600)})
+    rows = rows.assign(y=rng.random(600) < rows["shop"] / 8, t=START + pd.to_timedelta(rows["id"], "h"))
+    spec = SPEC.replace(features="shop", scheme=DAILY | {"delay": "0s", "refresh": "0s", "window": ["3h", "all"]})
+    short, long = audit(train_of(rows, spec), spec, sample=1).tables[0].records()
+    assert (short["feature"], long["feature"]) == ("shop_3h", "shop_all")
+    assert short["naive, training rows"] == pytest.approx(long["naive, training rows"])
+    assert short["leak-free, training rows"] + 0.1 < long["leak-free, training rows"]
+
+
+def ratings(seed, is_stable, task="binary", count=4_000):
+    """Each trader has one rate, or a new one after seventy days."""
+    rng = np.random.default_rng(seed)
+    day, trader = rng.integers(0, 100, count), rng.integers(0, 60, count)
+    rate = rng.beta(0.5, 1, (60, 2))[trader, 0 if is_stable else day // 70]
+    labels = {
+        "binary": rng.random(count) < rate,
+        "regression": np.exp(3 * rate + rng.normal(size=count)) + day / 50,
+        "multiclass": np.where(rng.random(count) < rate, "bad", rng.choice(["good", "fair"], count)),
     }
-    values = {row["measure"]: row["value"] for row in report.tables[0].records()}
-    assert (values["prior_share"], values["null_share"], values["churn"]) == pytest.approx((0.4, 0.15, 2 / 12))
-    assert values["error_on_new"] == pytest.approx(((risky["y"][:80] - rows["y"][:2_000].mean()) ** 2).mean())
+    return pd.DataFrame({"id": range(count), "trader": trader, "y": labels[task], "day": day})
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_monitor_measures_a_feature_among_others_as_it_does_alone(spark):
-    def measures(*features):
-        spec = Spec(target="y", task="multiclass", id="id", smoothing=2, features=features)
-        rates = fit(random_frame(spark, random_rows(1, "multiclass")), spec).rates
-        report = monitor(random_frame(spark, random_rows(2, "multiclass")), rates, as_of="2000-01-01")
-        return {row["measure"]: row["value"] for row in report.tables[0].records() if row["feature"] == "last"}
-
-    last = {"columns": ["who", "j"], "name": "last"}
-    alone = measures(last)
-    assert min(alone["drift"], alone["churn"], alone["null_share"]) > 0
-    assert measures("state", {"column": "k", "parent": "f"}, last) == pytest.approx(alone)
+def dated(rows):
+    return rows.assign(day=START + pd.to_timedelta(rows["day"], "D"))
 
 
-def test_audit_tune_and_monitor_on_a_small_table(spark):
-    """The quick tier's one visit to each. The label is known only where `k` is, which is on half the rows."""
-    k, y = "if(id % 2 = 0, id % 4, NULL)", "if(id % 2 = 0, int(id % 4 = 0 AND id % 40 > 0), NULL)"
-    df = spark.range(200).selectExpr("id", f"{k} AS k", f"{y} AS y")
-    spec = SPEC.replace(features=["k"])
-    fitted = fit(df, spec)
-    assert failed(audit(stored(spark, fitted.train), spec)) == {}
-    assert tune(df, spec, grid=[1, 100]).spec.features[0].smoothing == 1
-    measures = {row["measure"]: row["value"] for row in monitor(df.select("k"), fitted.rates).tables[0].records()}
-    assert (measures["null_share"], measures["null_rise"]) == (0.5, 0)
+def test_folds_that_promise_more_than_later_rows_get_fail_unless_none_will_be_scored(engine):
+    spec = SPEC.replace(features="trader")
+    train = on(engine, train_of(dated(ratings(0, is_stable=False)), spec))
+    ((name, detail),) = failed(audit(train, spec)).items()
+    assert name == "later rows"
+    assert re.match(r"folds promise an AUC of 0\.[78].* by 'day' get 0\.[456].*`as_of`.*`later_rows`", detail)
+    if engine is EMBEDDED:
+        assert audit(train, spec, later_rows=False).passed
+
+
+@pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
+def test_stable_rates_pass_and_moving_ones_fail_however_the_time_is_written(task):
+    spec = SPEC.replace(features="trader", task=task)
+
+    def passes(rows):
+        return next(check.passed for check in audit(train_of(rows, spec), spec).checks if check.name == "later rows")
+
+    assert all(passes(dated(ratings(seed, True, task, count))) for seed in range(3) for count in (150, 4_000))
+    moving = ratings(0, False, task)
+    assert not passes(dated(moving).astype({"day": str}))
+    assert not passes(moving.assign(created_at=moving.pop("day") * 86_400 + 1_700_000_000))
+
+
+def test_a_table_whose_label_times_give_its_labels_away_is_refused(engine):
+    rows = dated(ratings(0, True))
+    rows["known"] = (rows["day"] + pd.Timedelta("40D")).where(rows["y"])
+    spec = SPEC.replace(features="trader", scheme=DAILY | {"time": "day", "label_time": "known"})
+    leaking = train_of(rows, spec.replace(scheme=spec.scheme.model_dump() | {"absent_until_label_time": True}))
+    with pytest.raises(OutfoldError, match="`provisional`"):
+        audit(on(engine, leaking), spec)
+
+
+def test_served_values_are_compared_by_id(engine):
+    spec = SPEC.replace(features="trader", scheme=DAILY | {"time": "day"})
+    history = dated(ratings(0, True, count=50))
+    log = train_of(history, spec).sort_values("day")[["id", "trader_te", "trader_freq"]][::-1].astype({"id": str})
+    log.iloc[0, 1] += 0.25
+    log.iloc[1, 1], log.iloc[2, 0] = None, "stranger"
+    report = audit_served(log, on(engine, history), spec)
+    assert [*failed(report).values()] == [
+        "the history holds 49 of 50",
+        "2 of 49 rows (4.08%) differ by more than 1e-06",
+    ]
+    assert report.tables[0].rows[0] == ["trader_te", 2, 2 / 49, pytest.approx(0.25), pytest.approx(0.25)]
+    assert report.tables[0].rows[1][:4] == ["trader_freq", 0, 0, None]
+    with pytest.raises(OutfoldError, match="the log has no rows"):
+        audit_served(log[:0], history, spec)
 
 
 def test_a_report_keeps_users_text_as_text(tmp_path):

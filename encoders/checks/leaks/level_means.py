@@ -1,24 +1,18 @@
 """Columns that are a statistic of all the labels in the row's level, with its own label or with all but its own.
 
-The sample shows which groupings could explain a column. Spark then adds up those levels over the whole table,
+The sample shows which groupings could explain a column. The engine then adds up those levels over the whole table,
 and a column is flagged if it is a known statistic of the sums.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyspark.sql import functions as F
 
-from outfold.checks.leaks.samples import RowSample, labelled, level_hash
+from outfold.checks.leaks.samples import RowSample
 from outfold.checks.leaks.statistics import CLOSE, statistics
 from outfold.checks.metrics import correlations
-from outfold.spark.engine.columns import named
-from outfold.spark.engine.differences import collect_arrow, from_arrow
-from outfold.spark.inputs.labels import Labels
-from outfold.spark.inputs.rows import Rows
 from outfold.spec.plan import Grouping
 
 _IN_PAIRS, _IN_TRIPLES = 40, 12  # how many of the categories are crossed
@@ -67,31 +61,15 @@ def suspects(
             found.setdefault(grouping, []).append(name)
     # The rows that share a value of a plain mean have that mean, even if its category has left the table.
     for name in columns:
-        if (name,) not in groupings and len(np.unique(sample.hashes[name])) < 0.9 * len(sample):
+        if (name,) not in groupings and sample.distinct[name] < 0.9 * len(sample):
             found[(name,)] = [name]
     return {grouping: names for grouping, names in found.items() if names}
 
 
-def sum_levels(rows: Rows, of_target: Labels, sample: RowSample, groupings: Sequence[Grouping]) -> list[pd.DataFrame]:
-    """For each grouping, the count and the sums over the whole table of its commonest levels in the sample."""
+def commonest_levels(sample: RowSample, groupings: Collection[Grouping]) -> dict[Grouping, np.ndarray]:
+    """The hashes of those that are to be added up over the whole table."""
     most = min(_MOST_LEVELS, _MOST_LEVELS_IN_ALL // len(groupings))
-    wanted = []
-    for index, grouping in enumerate(groupings):
-        common = pd.Series(sample.levels(grouping)).value_counts().index[:most]
-        wanted.append(pd.DataFrame({"grouping": index, "level": common}))
-    asked = from_arrow(rows.df.sparkSession, pa.Table.from_pandas(pd.concat(wanted), preserve_index=False))
-
-    labels = {f"y{index}": y for index, y in enumerate(of_target.y)}
-    sums = {f"sum{index}": F.sum(f"y{index}") for index in of_target.class_indices}
-    levels = F.posexplode_outer(F.array(*map(level_hash, groupings))).alias("grouping", "level")
-    of_asked = (
-        labelled(rows, of_target)
-        .select(levels, *named(labels))
-        .join(F.broadcast(asked), ["grouping", "level"], "left_semi")
-    )
-    totals = of_asked.groupBy("grouping", "level").agg(F.count("*").alias("n"), *named(sums))
-    found = collect_arrow(totals).to_pandas()
-    return [found[found["grouping"] == index].set_index("level") for index in range(len(groupings))]
+    return {grouping: pd.Series(sample.levels(grouping)).value_counts().index[:most].values for grouping in groupings}
 
 
 def matches(
@@ -139,10 +117,10 @@ def _could_explain(
 
 def _match(seen: pd.DataFrame, prior: float, of_classes: bool) -> str | None:
     """`seen` has each row's `level`, `y` and `value`, and its level's `n` and `total`."""
-    if seen["value"].nunique() < 3:
+    value = seen["value"].to_numpy()
+    if len(pd.unique(value)) < 3:
         return None
-    spread = np.abs(_within(seen["value"].to_numpy(), seen["level"])).max()
-    one_value_a_level = spread <= 1e-9 * np.ptp(seen["value"].to_numpy())
+    one_value_a_level = np.abs(_within(value, seen["level"])).max() <= 1e-9 * np.ptp(value)
     not_alone = seen[seen["n"] > 1]
     others = not_alone.assign(n=not_alone["n"] - 1, total=not_alone["total"] - not_alone["y"])
     if not one_value_a_level:
@@ -166,6 +144,8 @@ def _match_level_by_level(levels: pd.DataFrame, prior: float, variance: float, o
     names, candidates = statistics(n, total, prior, of_classes)
     fit = correlations(candidates, value)
 
+    if fit.max() <= CLOSE:
+        return None
     needed: float | np.ndarray = _EXACT
     if len(levels) >= _FEW_LEVELS:
         # Large levels measure their true rates so well that an honest estimate from other rows correlates highly
@@ -201,12 +181,12 @@ def _best(names: Sequence[str], fit: np.ndarray) -> str | None:
 def _set_by_sums(levels: pd.DataFrame) -> bool:
     """Any other smoothing shows as this: levels with equal counts and sums are equal, and the sum matters."""
     levels = levels.assign(value=levels["value"].round(9))
+    if levels.drop_duplicates(["n", "total", "value"]).duplicated(["n", "total"]).any():
+        return False
     sum_matters = levels[levels.groupby("n")["value"].transform("nunique") > 1]
-    values_of_alike = levels.groupby(["n", "total"])["value"].nunique()
     repeats = sum_matters.duplicated(["n", "total"])
     repeats_of_rarer_values = repeats & (sum_matters["value"] != levels["value"].mode()[0])
-    enough = repeats.sum() >= 20 and repeats_of_rarer_values.sum() >= 10 and sum_matters["n"].nunique() >= 2
-    return bool(enough and values_of_alike.max() == 1)
+    return bool(repeats.sum() >= 20 and repeats_of_rarer_values.sum() >= 10 and sum_matters["n"].nunique() >= 2)
 
 
 def _variance_within_levels(seen: pd.DataFrame) -> float:

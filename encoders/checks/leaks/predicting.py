@@ -64,19 +64,17 @@ def _bins(values: np.ndarray) -> np.ndarray:
 
 
 def _means_of_other_half(y: np.ndarray, cells: np.ndarray, half: np.ndarray) -> np.ndarray:
-    predicted = np.empty_like(y)
-    for own in (half, ~half):
-        means = pd.DataFrame(y[~own]).groupby(cells[~own]).mean().reindex(cells[own]).to_numpy()
-        predicted[own] = np.where(np.isnan(means), y.mean(axis=0), means)
-    return predicted
+    own, other = 2 * cells + half, 2 * cells + ~half
+    counts = np.bincount(own, minlength=2 * cells.max() + 2)[other, None]
+    sums = np.column_stack([np.bincount(own, labels, 2 * cells.max() + 2)[other] for labels in y.T])
+    return np.where(counts > 0, sums / np.maximum(counts, 1), y.mean(axis=0))
 
 
 def _scores(y: np.ndarray, predicted: np.ndarray, of_classes: bool) -> np.ndarray:
     """For each class."""
-    weight = np.ones(len(y))
     if not of_classes:
-        return np.array([metrics.r2(y, predicted, weight) or 0.0])
-    areas = [metrics.auc(y[:, index], predicted[:, index], weight) for index in range(y.shape[1])]
+        return np.array([metrics.r2(y, predicted) or 0.0])
+    areas = [metrics.auc(y[:, index], predicted[:, index]) for index in range(y.shape[1])]
     return np.array([0.5 if area is None else area for area in areas])
 
 
@@ -97,14 +95,15 @@ def _scores_by_rank(y: np.ndarray, values: np.ndarray, of_classes: bool) -> np.n
 def _falls_into_bands(y: np.ndarray, values: np.ndarray) -> bool:
     """Whether a few thresholds give every label, as in `abs(x) > 3`. Missing values make a band of their own."""
     label = y @ np.arange(1, y.shape[1] + 1)
-    by_value = pd.Series(label).groupby(values, dropna=False).agg(["min", "max"])
-    changes = np.count_nonzero(np.diff(by_value["min"]))
-    return bool((by_value["min"] == by_value["max"]).all() and changes <= y.shape[1] + 3)
+    values = np.nan_to_num(values, nan=np.inf)
+    rising = np.argsort(values)
+    changes = np.flatnonzero(np.diff(label[rising]))
+    return len(changes) <= y.shape[1] + 3 and bool((values[rising[changes]] < values[rising[changes + 1]]).all())
 
 
 def _marks_a_class(y: np.ndarray, hashes: np.ndarray) -> bool:
     """Whether the column has two values, of which one stands for a class."""
-    if len(np.unique(hashes)) != 2:
+    if len(pd.unique(hashes)) != 2:
         return False
     agrees = (y == (hashes == hashes[0])[:, None]).mean(axis=0)
     return bool(np.isin(agrees, (0, 1)).any())

@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     n: np.ndarray  # the level's rows up to and including the step
     total: np.ndarray  # the sum of their labels, for each class
     values: np.ndarray  # of each column: NaN where the step's rows differ
-    moves: np.ndarray  # the sign of each column's change since the level's last step, or 0
+    changes: np.ndarray  # of each column since the level's last step, or 0
 
 
 def matches(
@@ -59,7 +59,7 @@ def matches(
 
 def _steps(level: np.ndarray, position: np.ndarray, y: np.ndarray, values: np.ndarray) -> Steps:
     by_level = np.argsort(level, kind="stable")
-    level, position, y, values = level[by_level], position[by_level], y[by_level], values[by_level]
+    level, position, y = level[by_level], position[by_level], y[by_level]
     opens_level = np.append(True, level[1:] != level[:-1])
     starts = np.flatnonzero(opens_level | np.append(True, position[1:] != position[:-1]))
     ends = np.append(starts[1:], len(level))
@@ -69,8 +69,9 @@ def _steps(level: np.ndarray, position: np.ndarray, y: np.ndarray, values: np.nd
     level_starts = starts[first_step]
     summed = np.vstack([np.zeros(y.shape[1]), y.cumsum(axis=0)])
 
-    of_step = np.where(values[starts] == values[ends - 1], values[starts], np.nan)
-    change = of_step - np.roll(of_step, 1, axis=0)
+    of_step, tied = values[by_level[starts]], ends - starts > 1
+    of_step[tied] = np.where(of_step[tied] == values[by_level[ends[tied] - 1]], of_step[tied], np.nan)
+    change = np.diff(of_step, axis=0, prepend=np.nan)
     moved = (index > first_step)[:, None] & (np.abs(change) > 1e-12 * np.abs(of_step))
     return Steps(
         place=index - first_step,
@@ -78,7 +79,7 @@ def _steps(level: np.ndarray, position: np.ndarray, y: np.ndarray, values: np.nd
         n=ends - level_starts,
         total=summed[ends] - summed[level_starts],
         values=of_step,
-        moves=np.where(moved, np.sign(change), 0),
+        changes=np.where(moved, change, 0),
     )
 
 
@@ -111,11 +112,13 @@ def _never_moves_against_the_label(steps: Steps) -> np.ndarray:
     direction = np.select([steps.y == 1, steps.y == 0], [1.0, -1.0], 0.0)
     turn = direction * np.roll(direction, 1, axis=0)  # 0 beside a step whose tied rows have mixed labels
 
+    signs = np.sign(steps.changes)
+
     def agreement(where: np.ndarray, fewest: int) -> np.ndarray:
         """Classes by columns, from -1 to 1."""
         expected = np.where(where, direction, 0).T
-        moves = np.abs(expected) @ np.abs(steps.moves)
-        return np.where(moves >= fewest, expected @ steps.moves / np.maximum(moves, 1), 0)
+        moves = np.abs(expected) @ np.abs(signs)
+        return np.where(moves >= fewest, expected @ signs / np.maximum(moves, 1), 0)
 
     on_repeats = agreement(turn > 0, _FEWEST_MOVES_ON_REPEATS)
     on_changes = agreement(turn < 0, _FEWEST_MOVES_ON_CHANGES)
@@ -129,12 +132,12 @@ def _equals_an_expanding_statistic(steps: Steps, priors: Sequence[float], of_cla
     deep = np.flatnonzero(steps.place >= 2)
     if len(deep) < 20:
         return flagged
-    changes = np.nan_to_num(steps.values[deep] - steps.values[deep - 1])
+    changes = _standardised(steps.changes[deep])
     for prior, total in zip(priors, steps.total.T, strict=True):
         # Building every statistic is slow, so three rough ones first pick out the columns that are worth it.
         rough = np.column_stack([total, total / steps.n, (total + 20 * prior) / (steps.n + 20)])
-        rough_fits = [correlations(changes, change) for change in (rough[deep] - rough[deep - 1]).T]
-        likely = np.flatnonzero(np.max(rough_fits, axis=0) > 0.75)
+        rough_fits = np.abs(_standardised(rough[deep] - rough[deep - 1]).T @ changes)
+        likely = np.flatnonzero(rough_fits.max(axis=0) > 0.75)
         if not len(likely):
             continue
         _, candidates = statistics(steps.n, total, prior, of_classes)
@@ -150,3 +153,9 @@ def _equals_an_expanding_statistic(steps: Steps, priors: Sequence[float], of_cla
             without = correlations(close[at - 1] - close[at - 2], change).max()
             flagged[index] |= 1 - with_own_row < (1 - without) / 20
     return flagged
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    """So that the product of two is their correlation."""
+    centred = columns - columns.mean(axis=0)
+    return centred / (np.linalg.norm(centred, axis=0) + 1e-300)

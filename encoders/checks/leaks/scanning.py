@@ -1,33 +1,32 @@
 """Chooses the columns, categories and orders to try, runs each kind of search, and words what was found."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
-from outfold.checks.leaks import level_means, predicting, running_means, samples
+from outfold.aggregates.arithmetic import Value
+from outfold.checks.engines import AnyAudited, summarise
+from outfold.checks.leaks import level_means, predicting, running_means
 from outfold.checks.leaks.samples import RowSample
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import listed
-from outfold.spark.engine.columns import PREFIX, col
-from outfold.spark.inputs import time_columns
-from outfold.spark.inputs.labels import Labels
-from outfold.spark.inputs.rows import Rows
+from outfold.core.progress import step
 from outfold.spec.plan import Grouping
 from outfold.spec.sources import Source
 
+_SAMPLED_ROWS, _EARLIEST_ROWS = 20_000, 5_000
+_MOST_CELLS = 2_000_000
 _MOST_ORDERS = 8
 _RUNNING_SINGLES, _RUNNING_IN_PAIRS = 40, 6  # how many of the categories are tried in each order
 _LISTED = 10
 
 
-def scan_other_columns(rows: Rows, source: Source, ignored: Collection[str]) -> tuple[list[Check], Table]:
+def scan_other_columns(rows: AnyAudited, source: Source, ignored: Collection[str]) -> tuple[list[Check], Table]:
     """A failed check for each column that leaks, or one that says what was tried; and the most predictive columns."""
-    scan, plan = Scan.start(rows, rows.labels(source)), rows.plan
+    scan, plan = Scan(rows, source), rows.plan
     # The id, the weight and the scheme's columns are there for outfold, and a model is not given them.
     settings = {name for name, role in plan.input_columns.items() if role != "features"}
     columns = [name for name in scan.columns if name not in settings and name not in ignored]
@@ -42,8 +41,10 @@ def scan_other_columns(rows: Rows, source: Source, ignored: Collection[str]) -> 
                 "Drop it, or if no model is given it, name it in `ignore` (in a job file, `audit_ignore`)"
             )
     numeric = [name for name in columns if name in scan.sample.numbers]
-    leaks |= scan.find_level_means([name for name in numeric if name not in leaks])
-    leaks |= scan.find_running_means([name for name in numeric if name not in leaks])
+    with step("looking for means of the label"):
+        leaks |= scan.find_level_means([name for name in numeric if name not in leaks])
+    with step("looking for running means of the label"):
+        leaks |= scan.find_running_means([name for name in numeric if name not in leaks])
 
     checks = [Check(f"column {name}", False, detail) for name, detail in leaks.items()]
     if not leaks:
@@ -54,46 +55,45 @@ def scan_other_columns(rows: Rows, source: Source, ignored: Collection[str]) -> 
     return checks, Table("The most predictive other columns", ["column", measure, "flagged"], lines)
 
 
-@dataclass(frozen=True)
 class Scan:
-    rows: Rows
-    labels: Labels
-    columns: Sequence[str]  # all that can be read, apart from the target
-    priors: Sequence[float]  # the plain mean label, for each class
-    sample: RowSample
+    def __init__(self, rows: AnyAudited, source: Source) -> None:
+        self.rows, self.source = rows, source
+        self.columns = [name for name in rows.readable if name != source.target]
+        self.of_classes = source.task != "regression" and not source.trials  # whether each label is 0 or 1
 
-    @classmethod
-    def start(cls, rows: Rows, labels: Labels) -> "Scan":
-        columns = []
-        for field in rows.df.schema:
-            readable = isinstance(field.dataType, samples.READABLE) or field.name in rows.plan.input_columns
-            is_array = isinstance(field.dataType, T.ArrayType)
-            if readable and not is_array and field.name != labels.source.target and not field.name.startswith(PREFIX):
-                columns.append(field.name)
-        count, *priors = rows.df.agg(F.count(labels.y[0]), *map(F.avg, labels.y)).collect()[0]
-        return cls(rows, labels, columns, priors, samples.collect_sample(rows, labels, columns, count, priors))
+        y = {f"y{index}": values for index, values in enumerate(rows.labels(source).y)}
+        means = [nw.col(name).cast(nw.Float64).mean() for name in y]
+        count, *self.priors = summarise(rows.frame_of(y), nw.col("y0").count(), *means)
+        self._affordable = _MOST_CELLS // (len(self.columns) + len(y))
+        size = min(_SAMPLED_ROWS, self._affordable)
+        chance = None if count <= size else self._chance([*y.values()], size / count)
+        self.sample = RowSample(rows.collect_labelled(source, self.columns, 2 * size, chance), self.columns)
 
-    @property
-    def of_classes(self) -> bool:
-        return self.labels.target.has_classes
+    def _chance(self, y: list[Value], share: float) -> Value:
+        """Of each row being in the sample. Each class has an equal part in it, so that a rare one is seen."""
+        if not self.of_classes:
+            return share
+        priors = self.priors
+        if len(y) == 1:
+            y, priors = [y[0], 1 - y[0]], [priors[0], 1 - priors[0]]
+        chances = [is_it * (share / len(y) / prior) for is_it, prior in zip(y, priors, strict=True) if prior]
+        return self.rows.ops.total(chances)
 
-    @property
+    @cached_property
     def categories(self) -> list[str]:
         """The columns that rows could have been grouped by: the spec's own, then text and times, then integers."""
         found = []
         for name in self.columns:
-            varies = len(np.unique(self.sample.hashes[name])) > 1
-            if varies and (name not in self.sample.numbers or self._is_whole(name)):
+            if self.sample.distinct[name] > 1 and (name not in self.sample.numbers or self._is_whole(name)):
                 found.append(name)
         features = self.rows.plan.level_columns
         return sorted(found, key=lambda name: (name not in features, name in self.sample.numbers))
 
-    @property
+    @cached_property
     def orders(self) -> list[Grouping]:
         """The columns that rows could have been sorted by: the spec's own, then times, then the finest numbers."""
-        spec, sample = self.rows.spec, self.sample
-        distinct = {name: len(np.unique(sample.hashes[name])) for name in sample.numbers}
-        numbers = [name for name, count in distinct.items() if count >= 10 and name not in self.rows.plan.level_columns]
+        spec, sample, distinct = self.rows.plan.spec, self.sample, self.sample.distinct
+        numbers = [name for name in sample.numbers if distinct[name] >= 10 and name not in self.rows.plan.level_columns]
         numbers.sort(key=lambda name: (self._is_whole(name), distinct[name]), reverse=True)
         orders: list[Grouping] = [(spec.scheme.sequence,)] if spec.scheme.sequence else []
         if spec.id:
@@ -111,27 +111,32 @@ class Scan:
         )
         if not suspected:
             return {}
-        totals = level_means.sum_levels(self.rows, self.labels, self.sample, list(suspected))
+        totals = self.rows.sum_levels(self.source, level_means.commonest_levels(self.sample, suspected))
         found = level_means.matches(self.sample, suspected, totals, self.priors, self.of_classes)
         details = {}
         for name, (statistic, grouping) in found.items():
             by = "a category that is not in the table" if grouping == (name,) else ", ".join(grouping)
-            details[name] = f"it is a {statistic} of {self.labels.source.target!r} by {by}"
+            details[name] = f"it is a {statistic} of {self.source.target!r} by {by}"
         return details
 
     def find_running_means(self, columns: Sequence[str]) -> dict[str, str]:
-        spec, target = self.rows.spec, self.labels.source.target
-        categories = [name for name in self.categories if self._repeats(name)][:_RUNNING_SINGLES]
-        groupings = [*self._groupings(categories), *combinations(categories[:_RUNNING_IN_PAIRS], 2), ()]
+        spec, target = self.rows.plan.spec, self.source.target
+        categories = [name for name in self.categories if self.sample.distinct[name] < len(self.sample)]
+        groupings = [
+            *self._groupings(categories[:_RUNNING_SINGLES]),
+            *combinations(categories[:_RUNNING_IN_PAIRS], 2),
+            (),
+        ]
         details: dict[str, str] = {}
         for order in [*self.orders, ()]:
-            if len(details) == len(columns):
-                break
-            sort_keys = [self._sort_key(name) for name in (*order, *spec.id)] if order else []
-            earliest = samples.collect_earliest(self.rows, self.labels, self.columns, sort_keys)
-            left = [name for name in columns if name not in details and name in earliest.numbers]
+            left = [name for name in columns if name not in details]
             if not left:
-                continue
+                break
+            sorted_by = {name: self._read_as(name) for name in (*order, *spec.id)} if order else {}
+            most = min(_EARLIEST_ROWS, self._affordable)
+            earliest = RowSample(
+                self.rows.collect_labelled(self.source, self.columns, most, None, sorted_by), self.columns
+            )
             found = running_means.matches(earliest, order, left, groupings, self.priors, self.of_classes)
             for name, grouping in found.items():
                 details[name] = (
@@ -151,8 +156,8 @@ class Scan:
                 f", and no numeric one matches a naive, leave-one-out or expanding statistic of it "
                 f"({len(numeric)} tried; categories: {len(self.categories)}, with crosses; orders: {listed(orders)})"
             )
-        unread = [name for name in self.rows.df.columns if name not in self.columns and not name.startswith(PREFIX)]
-        skipped = [name for name in [*ignored, *unread] if name != self.labels.source.target]
+        unread = [name for name in self.rows.names if name not in self.columns and name not in self.rows.stored]
+        skipped = [name for name in [*ignored, *unread] if name != self.source.target]
         if skipped:
             said += f". Not tried: {listed(skipped)}"
         return f"{said}. Other kinds of leak are not looked for"
@@ -163,13 +168,5 @@ class Scan:
     def _is_whole(self, name: str) -> bool:
         return not np.any(self.sample.numbers[name] % 1 > 0)
 
-    def _repeats(self, name: str) -> bool:
-        return len(np.unique(self.sample.hashes[name])) < len(self.sample)
-
-    def _sort_key(self, name: str) -> Column:
-        field = self.rows.df.schema[name]
-        if name in self.sample.times:
-            return time_columns.micros(field).asc_nulls_last()
-        is_text = field.dataType.typeName() == "string"
-        key = samples.as_number(field) if is_text and name in self.sample.numbers else col(name)
-        return key.asc_nulls_last()
+    def _read_as(self, name: str) -> str:
+        return "times" if name in self.sample.times else "numbers" if name in self.sample.numbers else "values"
