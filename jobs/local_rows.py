@@ -185,7 +185,7 @@ def _are_same(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
 
 
 def _comparable(values: pa.Array) -> pa.Array:
-    """A value that stays the same when later rows turn its column from dates to times. A list is Spark's text of it."""
+    """A value that stays the same when later rows turn its column from dates to times. A list counts as its text."""
     if kind_of(values.type) in ("date", "time"):
         return values.cast(pa.timestamp("us"))
     if pa.types.is_decimal(values.type):
@@ -193,7 +193,9 @@ def _comparable(values: pa.Array) -> pa.Array:
     if is_list(values.type):
         texts = []
         for items in values.cast(pa.list_(pa.string())).to_pylist():
-            texts.append(None if items is None else f"[{', '.join('null' if i is None else i for i in items)}]")
+            texts.append(
+                None if items is None else f"[{', '.join('NULL' if item is None else item for item in items)}]"
+            )
         return pa.array(texts, pa.string())
     return values
 

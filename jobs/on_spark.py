@@ -57,7 +57,10 @@ class SparkRows:
         return self.df.columns
 
     def type_of(self, name: str) -> pa.DataType:
-        return to_arrow_type(self.df.schema[name].dataType)
+        dtype = self.df.schema[name].dataType
+        if not isinstance(dtype, T.AtomicType | T.NullType):  # Spark merges nested types itself, so one stands for all
+            return pa.struct([])
+        return csv_times.INSTANT if dtype == T.TimestampType() else to_arrow_type(dtype)
 
     def has_values(self, name: str, beyond: int | None = None) -> bool:
         is_value = ~col(name).between(-beyond, beyond) if beyond else col(name).isNotNull()
@@ -94,7 +97,7 @@ class SparkRows:
             for name in types.keys() & part.columns:
                 if isinstance(part.df.schema[name].dataType, _TIMES) and types[name] == csv_times.INSTANT:
                     changes[name] = F.timestamp_micros(part._micros(name))  # a cast would use the session's zone
-                elif not pa.types.is_nested(types[name]):  # the union merges the fields of structs
+                elif not pa.types.is_nested(types[name]):
                     changes[name] = col(name).cast(from_arrow_type(types[name], prefer_timestamp_ntz=True))
             frames.append(part.df.withColumns(changes) if changes else part.df)
         return SparkRows(stacked(frames), sum(part.count for part in parts))
@@ -171,7 +174,7 @@ class SparkReader:
         SparkTable(source, self.session).refuse_relative()
         root, uris, on_driver = _as_pattern(str(source)), [], []
         try:
-            uris = self._load("binaryFile", [root]).inputFiles()
+            uris += self._load("binaryFile", [root]).inputFiles()
         except AnalysisException as error:
             if error_condition(error) != "PATH_NOT_FOUND":
                 raise
@@ -182,7 +185,7 @@ class SparkReader:
             return uris + [uri for uri in on_driver if re.search(listing.HIDDEN, files.name(uri))]
         ending, folder = uris[0].rpartition(".")[2], patterns.escaped(patterns.fixed_part(str(source)))
         for _ in range(max(files.name(uri).count("/") for uri in files.uris) + 1):
-            uris = [*uris, *filter(self._finds, [f"{folder}/_*.{ending}", f"{folder}/*/_delta_log/"])]
+            uris += filter(self._finds, [f"{folder}/_*.{ending}", f"{folder}/*/_delta_log/*"])
             folder += "/*"
         return uris
 
