@@ -17,7 +17,6 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.metrics import log_loss, mean_squared_error, r2_score, roc_auc_score
 
 from outfold import Spec, fit, tune
-from outfold.jobs import session
 
 from .quality import Split, data_sets, splits_of
 
@@ -81,7 +80,6 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    session.get(engine="embedded")
     losses = {}
     for name, levels, y in [*data_sets(args.folder), diamonds()]:
         splits = islice(splits_of(levels, y), 1 if name in _SCORED_ONCE else None)
