@@ -1,7 +1,7 @@
 """outfold as a scikit-learn transformer. It needs no engine."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import outfold
@@ -18,12 +17,13 @@ from outfold.core import keys
 from outfold.core.arrays import as_array
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.local_frames import LocalFrame
-from outfold.local import raw_tables
-from outfold.local.raw_tables import SortedColumns
+from outfold.local.raw_tables import RawColumn, draw_rows, raw_columns, read_numbers
 from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
 from outfold.spec import Spec
 from outfold.spec.plan import OutputColumn, Plan
+from outfold.suggesting.roles import feature_of, free_prefix, role_of
+from outfold.suggesting.signals import Signals
 
 __all__ = ["OutfoldEncoder"]
 
@@ -38,8 +38,8 @@ class _RefusalError(OutfoldError, ValueError):
 class OutfoldEncoder(TransformerMixin, BaseEstimator):
     """Target encoding that gives the training rows their leak-free values, and new rows the serving rates.
 
-    With no `features`, it takes a raw table: it encodes text, categories and whole numbers, passes fractional columns
-    through, and leaves out the rest. With `features`, the result holds the encoded columns alone.
+    With no `features`, it takes a raw table as `outfold.suggest` does: it encodes codes and lists, passes quantities
+    through, and leaves out times and unique ids. With `features`, the result holds the encoded columns alone.
 
     Parameters
     ----------
@@ -58,8 +58,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
-    lookup_ : Lookup
-        The fitted rates. Its `spec` is the one that the parameters stood for.
+    lookup_ : Lookup or None
+        The fitted rates, if any column is encoded. Its `spec` is the one that the parameters stood for.
     n_features_in_ : int
     feature_names_in_ : array of str
 
@@ -165,7 +165,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         Raises
         ------
         OutfoldError
-            If these are the training rows, reordered so that those which are alike cannot be told apart.
+            If these are training rows, and those that are alike cannot be told apart.
 
         Examples
         --------
@@ -177,10 +177,12 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "lookup_")
         frame = self._frame_to_serve(X)
         with _as_value_errors():
-            levels = pa.table({name: frame.column(name) for name in Plan.of(self.lookup_.spec).level_columns})
+            if self.lookup_ is None:
+                return self._with_passed([], frame)
+            levels = pa.table({name: frame.column(name) for name in self._level_columns})
             served = self._matrix(self.lookup_.apply(levels))
             encoded = self._training.restore(frame, served) if self._training else served
-            return self._with_passed(encoded, frame)
+            return self._with_passed([encoded], frame)
 
     def forget_training_rows(self) -> "OutfoldEncoder":
         """Keep the serving rates alone, so that a pickle does not grow with the training rows.
@@ -223,8 +225,13 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         if len(names) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to number of features ({self.n_features_in_})")
         renamed = dict(zip(self._columns, names, strict=True))
-        added = [renamed.get(feature, feature) + name.removeprefix(feature) for name, feature in self._added.items()]
-        return np.asarray([*added, *(renamed[name] for name in self._passed)], dtype=object)
+        added, passed = [], [renamed[name] for name in self._passed]
+        for name, feature in self._added.items():
+            output = renamed.get(feature, feature) + name.removeprefix(self._prefix + feature)
+            while output in passed or output in added:
+                output += "_"
+            added.append(output)
+        return np.asarray([*added, *passed], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -236,7 +243,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         return super().__getstate__() | {"format": _PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"bins": None, "_passed": [], **state}
+        state = {"bins": None, "_passed": [], "_decimal_marks": {}, "_prefix": "", **state}
         if state.pop("format", None) is None:
             state = _from_format_2(state)
         super().__setstate__(state)
@@ -249,24 +256,28 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         given = {_TARGET: y, _WEIGHT: sample_weight, _GROUPS: groups}
         per_row = {name: _vector(values) for name, values in given.items() if values is not None}
         check_consistent_length(range(len(frame)), *per_row.values())
-        self._columns = frame.names
+        self._columns, self._passed, self._added = frame.names, [], {}
+        self.lookup_: Lookup | None = None
         with _as_value_errors():
             spec = self._spec(frame, per_row)
+            if spec is None:
+                return self._with_passed([], frame)
             with outfold.fit(_table(frame, spec, per_row), spec) as fitted:
-                self.lookup_: Lookup = fitted.rates.lookup()
+                self.lookup_ = fitted.rates.lookup()
                 added = fitted.rates.header.columns
                 self._added = {column.name: column.aggregate.feature.name for column in added}
                 self._blanks = _blanks(added, spec)
                 leak_free = self._matrix(fitted.train)
-        self._training = LocalTraining(frame, self.lookup_.spec, leak_free)
-        return self._with_passed(leak_free, frame)
+            self._training = LocalTraining(frame, self.lookup_.spec, leak_free)
+            return self._with_passed([leak_free], frame)
 
-    def _spec(self, frame: LocalFrame, per_row: Mapping[str, pd.Series]) -> Spec:
+    def _spec(self, frame: LocalFrame, per_row: Mapping[str, pd.Series]) -> Spec | None:
+        """None if there is nothing to encode."""
         settings = {key: value for key, value in self.get_params(deep=False).items() if value is not None}
         if settings.pop("bins", None) and self.features is not None:
             raise OutfoldError("`bins` is for a table with no `features`. Give each of those features its own `bins`.")
-        if self.task is None:
-            settings["task"] = self._find_task(per_row[_TARGET])
+        label = RawColumn(_TARGET, as_array(per_row[_TARGET]), draw_rows(frame))
+        settings["task"] = self.task or self._find_task(label)
         if _WEIGHT in per_row:
             if self.weight:
                 raise OutfoldError("both `weight` and `sample_weight` give the rows' weights. Keep one.")
@@ -275,51 +286,60 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             settings["weight"] = _WEIGHT
         if settings["task"] == "binary" and self.positive is None and not self.trials:
             settings["positive"] = _positive_label(per_row[_TARGET])
-        self._passed: list[str] = []
         if self.features is None:
             named = Plan.of(Spec(target=_TARGET, features=_ANY_FEATURE, **settings)).input_columns
-            settings["features"] = self._choose_features(frame, [name for name in self._columns if name not in named])
+            signals = Signals(label, is_regression=settings["task"] == "regression")
+            settings["features"] = self._choose_features(frame, named, signals)
+            if not settings["features"]:
+                return None
         spec = Spec(target=_TARGET, **settings)
         if _GROUPS in per_row:
             spec = _grouped(spec)
-        if missing := [name for name in Plan.of(spec).input_columns if name not in (*self._columns, *per_row)]:
+        used = Plan.of(spec).input_columns
+        if missing := [name for name in used if name not in (*self._columns, *per_row)]:
             raise OutfoldError(f"X lacks {listed(missing)}. Its columns are {listed(self._columns)}.")
-        return spec
+        # A feature may be called `fold`, or like another's output. The prefix shows only in `lookup_`.
+        prefix = free_prefix(spec, used)
+        self._prefix = f"{prefix}_" if prefix else ""
+        return spec.replace(prefix=prefix)
 
-    def _find_task(self, y: pd.Series) -> str:
+    def _find_task(self, label: RawColumn) -> str:
         if self.trials or self.positive is not None:
             return "binary"
         if self.classes:
             return "multiclass"
-        labels = pd.Series(y.dropna().unique()).infer_objects()
-        if not pd.api.types.is_numeric_dtype(labels):
-            return "binary" if len(labels) <= 2 else "multiclass"
-        kind = type_of_target(labels)
-        if kind == "multiclass":
+        if label.kind == "fraction":
+            return "regression"
+        if len(label.distinct) <= 2:
+            return "binary"
+        if label.kind == "whole":
             raise OutfoldError(
-                f"y holds {len(labels):,} whole numbers, which may be classes or a quantity. "
+                f"y holds {len(label.distinct):,} whole numbers, which may be classes or a quantity. "
                 "Set `task` to 'multiclass' or 'regression'."
             )
-        return "regression" if kind == "continuous" else "binary"
+        return "multiclass"
 
-    def _choose_features(self, frame: LocalFrame, names: Sequence[str]) -> list[Any]:
-        """It also notes which columns pass through."""
+    def _choose_features(self, frame: LocalFrame, named: Collection[str], signals: Signals) -> list[Any]:
+        """Among the columns that no parameter has `named`. It also notes which of them pass through."""
         bins = {str(name): binning for name, binning in (self.bins or {}).items()}
-        found = SortedColumns.of(frame, [name for name in names if name not in bins])
-        self._passed = found.fractions
-        has_only_levels = self.task is not None and not (found.fractions or found.others)
-        encoded = {*found.levels, *(found.times if has_only_levels else ())}
-        if not (encoded or bins):
-            raise OutfoldError(
-                "X has no column of text, categories or whole numbers. To encode a fractional one, give it `bins`."
-            )
-        binned = [{"column": name, "bins": binning} for name, binning in bins.items()]
-        return [*(name for name in names if name in encoded), *binned]
+        columns = raw_columns(frame, [name for name in frame.names if name not in (*named, *bins)])
+        roles = {name: role_of(column, signals) for name, column in columns.items()}
+        self._passed = [name for name in columns if roles[name].use == "passed"]
+        self._decimal_marks = {name: columns[name].decimal_mark for name in self._passed}
+        features: list[Any] = [feature_of(columns[name]) for name in columns if roles[name].use == "encoded"]
+        features += [{"column": name, "bins": binning} for name, binning in bins.items()]
+        if not (features or self._passed):
+            reasons = "".join(f"\n  {name}: {role.reason}" for name, role in roles.items())
+            raise OutfoldError(f"X has no column to encode or to pass through. Name one in `features`.{reasons}")
+        return features
 
-    def _with_passed(self, encoded: np.ndarray, frame: LocalFrame) -> np.ndarray:
-        if not self._passed:
-            return encoded
-        return np.column_stack([encoded, *(raw_tables.numbers(frame, name) for name in self._passed)])
+    @property
+    def _level_columns(self) -> list[str]:
+        return Plan.of(self.lookup_.spec).level_columns if self.lookup_ else []
+
+    def _with_passed(self, encoded: list[np.ndarray], frame: LocalFrame) -> np.ndarray:
+        passed = [read_numbers(name, frame.column(name), self._decimal_marks.get(name)) for name in self._passed]
+        return np.column_stack([*encoded, *passed])
 
     def _frame(self, X: Any, reset: bool) -> LocalFrame:
         frame = LocalFrame.of(X)
@@ -334,12 +354,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
     def _frame_to_serve(self, X: Any) -> LocalFrame:
         """By position, as scikit-learn does, unless the frame only lacks columns that serving does not read."""
         frame = LocalFrame.of(X)
-        is_named = hasattr(self, "feature_names_in_")
-        if (
-            frame is not None
-            and is_named
-            and {*Plan.of(self.lookup_.spec).level_columns, *self._passed} <= {*frame.names} < {*self._columns}
-        ):
+        needed = {*self._level_columns, *self._passed}
+        if frame is not None and hasattr(self, "feature_names_in_") and needed <= {*frame.names} < {*self._columns}:
             return frame
         return self._frame(X, reset=False).renamed(self._columns)
 

@@ -75,7 +75,7 @@ def _comment(text: str) -> str:
 def _flow(value: Any) -> str:
     """A value on one line of YAML, of which JSON is a part."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_flow(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_flow(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
     if isinstance(value, str) and _NEEDS_NO_QUOTES(value) and value.lower() not in _WORDS_OF_YAML:

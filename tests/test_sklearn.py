@@ -28,7 +28,8 @@ WEIGHTS = RNG.choice([0.0, 0.5, 2.0], 300)
 
 BY_FRAME = "a training row is known only among its fellows, since alone it looks like a new row of its levels"
 FRACTIONS = "it fits on fractions, which are no levels"
-CANNOT_APPLY = {
+CANNOT_APPLY = {  # with a feature named. On a raw table every check passes
+    "check_sample_weights_pandas_series": "its frame has no column of that name",
     "check_positive_only_tag_during_fit": FRACTIONS,
     "check_sample_weight_equivalence_on_dense_data": FRACTIONS,
     "check_methods_subset_invariance": BY_FRAME,
@@ -37,7 +38,7 @@ CANNOT_APPLY = {
 
 
 def test_it_gives_what_fit_gives_by_position_with_names_index_and_weights():
-    encoder = OutfoldEncoder(task="binary").set_output(transform="pandas")
+    encoder = OutfoldEncoder("binary", [*X]).set_output(transform="pandas")
     found = encoder.fit_transform(X, Y.map({True: "yes", False: "no"}), sample_weight=WEIGHTS)
     spec = Spec(target="y", task="binary", features=[*X], weight="w", outputs=["te", "freq"])
     fitted = fit(X.assign(y=Y.to_numpy(), w=WEIGHTS), spec)
@@ -54,7 +55,7 @@ def serving_rates(encoder, rows):
 
 
 def test_a_pipeline_scores_its_training_rows_honestly_even_from_a_pickle():
-    columns = ColumnTransformer([("encode", OutfoldEncoder(task="binary", smoothing=1, outputs="te"), ["noise"])])
+    columns = ColumnTransformer([("encode", OutfoldEncoder("binary", "noise", smoothing=1, outputs="te"), ["noise"])])
     model = pickle.loads(pickle.dumps(make_pipeline(columns, LogisticRegression()).fit(X, Y)))
     assert roc_auc_score(Y, model[0].transform(X)) < 0.6
     assert model.score(X, Y) < 0.6
@@ -65,7 +66,7 @@ def test_a_pipeline_scores_its_training_rows_honestly_even_from_a_pickle():
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_copies_of_the_training_rows_get_their_leak_free_values_and_rows_of_the_same_levels_do_not():
     rows = X.reset_index(drop=True)
-    encoder = OutfoldEncoder(task="binary", smoothing=1)
+    encoder = OutfoldEncoder("binary", [*X], smoothing=1)
     leak_free = encoder.fit_transform(rows, Y)
     encoder.fit(rows, Y)
     for whole in (
@@ -164,7 +165,7 @@ def test_an_encoder_of_95e4616_still_knows_its_training_rows(name):
 
 def test_the_next_days_of_a_panel_are_new_though_they_repeat_its_first():
     panel = pd.DataFrame({"shop": np.tile(np.repeat(range(30), 2), 5)})
-    encoder = OutfoldEncoder(task="binary", smoothing=1).fit(panel, Y)
+    encoder = OutfoldEncoder("binary", "shop", smoothing=1).fit(panel, Y)
     for new in (panel[:120], panel.set_axis(range(300, 600)), pd.concat([panel, panel[:60]], ignore_index=True)):
         assert encoder.transform(new).tolist() == serving_rates(encoder, new).tolist()
     leak_free = encoder.transform(panel)
@@ -282,11 +283,15 @@ def test_a_slip_is_named_in_an_error_of_both_kinds(keys, weights, words):
 
 
 @pytest.mark.slow
-def test_scikit_learns_own_checks():
-    encoder = OutfoldEncoder(task="regression", smoothing=2)
+@pytest.mark.parametrize("features", [None, "x0"], ids=["raw table", "named feature"])
+def test_scikit_learns_own_checks(features):
+    encoder = OutfoldEncoder("regression", features, smoothing=2)
     results = estimator_checks.check_estimator(encoder, expected_failed_checks=CANNOT_APPLY, on_fail=None)
     assert [(each["check_name"], str(each["exception"])[:300]) for each in results if each["status"] == "failed"] == []
-    assert {each["check_name"] for each in results if each["status"] == "xfail"} == {*CANNOT_APPLY}
+    assert {each["check_name"] for each in results if each["status"] == "xfail"} == {
+        *(CANNOT_APPLY if features else ())
+    }
+    encoder.set_params(features=None)
     for check in (
         estimator_checks.check_dataframe_column_names_consistency,
         estimator_checks.check_transformer_get_feature_names_out,

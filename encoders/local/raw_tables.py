@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from outfold.core import arrays, instants, time_arrays
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
+from outfold.guards import refusals
 from outfold.local.columns import NO_TIME, Coded, Column
 from outfold.serving import arrow_keys
 from outfold.serving.arrow_items import Pieces
@@ -26,7 +27,7 @@ _MOST_CELLS = 5_000_000
 _JUDGED_TEXTS = 1_000
 _NEARLY_ALL = 0.9  # of the texts, since a few may be words such as `unknown`
 
-_CODE_NAME = r"(^| )(id|uuid|guid|key|index|unnamed|no|nbr|zip|sku|category|type|\w*code)$"
+_CODE_NAME = r"\b(id|uuid|guid|key|no|nbr|zip|sku|category|type|\w*code)$|^(index|unnamed)$"
 _TIME_NAME = r"\b(time|timestamp|ts|at|date|epoch)\b"
 _EPOCH_SECONDS = (5e8, 4e9)  # from 1985 to 2096
 _OTHER_DATE = (
@@ -58,7 +59,7 @@ class RawColumn:
     """Its `values` are those of a sample. What a single odd row could change is taken from the `whole` column."""
 
     def __init__(self, name: str, whole: pa.Array, drawn: np.ndarray) -> None:
-        self.name, self._whole = name, whole
+        self.name, self.whole = name, whole
         self.values = _plain(whole.take(drawn))
         self.sampled_share = len(drawn) / len(whole)
 
@@ -71,7 +72,7 @@ class RawColumn:
     def kind(self) -> Kind:
         kind = arrays.kind_of(self.values.type)
         if kind in ("whole", "float"):
-            return "fraction" if np.any(Column.of(self.name, self._whole).is_inexact()) else "whole"
+            return "fraction" if np.any(Column.of(self.name, self.whole).is_inexact()) else "whole"
         if kind == "text":
             if _share_that_match(self._texts, instants.ISO) == 1:
                 return "time"
@@ -100,7 +101,7 @@ class RawColumn:
     @property
     def is_declared_a_code(self) -> bool:
         """By its type or by its name."""
-        return pa.types.is_dictionary(self._whole.type) or self.is_named(_CODE_NAME)
+        return pa.types.is_dictionary(self.whole.type) or self.is_named(_CODE_NAME)
 
     @cached_property
     def items(self) -> RawItems | None:
@@ -143,11 +144,11 @@ class RawColumn:
     @cached_property
     def distinct(self) -> pa.Array:
         """Without null."""
-        return pc.unique(_plain(self._whole)).drop_null()
+        return pc.unique(_plain(self.whole)).drop_null()
 
     @property
     def has_nulls(self) -> bool:
-        return _plain(self._whole).null_count > 0
+        return _plain(self.whole).null_count > 0
 
     @property
     def is_constant(self) -> bool:
@@ -155,7 +156,7 @@ class RawColumn:
 
     @property
     def never_repeats(self) -> bool:
-        return len(self.distinct) == len(self._whole)
+        return len(self.distinct) == len(self.whole)
 
     @property
     def is_known(self) -> np.ndarray:
@@ -204,10 +205,16 @@ def sample_size(columns: int) -> int:
     return min(_MOST_ROWS, _MOST_CELLS // max(columns, 1))
 
 
-def raw_columns(frame: LocalFrame, names: Iterable[str]) -> dict[str, RawColumn]:
-    """All with the same sample of the rows, which is shuffled, since neighbours in a file are alike in everything."""
+def draw_rows(frame: LocalFrame) -> np.ndarray:
+    """The positions of a sample. They are shuffled, since neighbours in a file are alike in everything."""
+    if not len(frame):
+        raise OutfoldError(refusals.NO_ROWS)
     size = min(len(frame), sample_size(len(frame.names)))
-    drawn = np.random.default_rng(0).choice(len(frame), size, replace=False)
+    return np.random.default_rng(0).choice(len(frame), size, replace=False)
+
+
+def raw_columns(frame: LocalFrame, names: Iterable[str]) -> dict[str, RawColumn]:
+    drawn = draw_rows(frame)
     columns = {}
     for name in names:
         try:
@@ -255,36 +262,3 @@ def _share_that_match(texts: pa.Array, shape: str) -> float:
 def _mean(values: pa.Array | np.ndarray) -> float:
     """0 if there are none."""
     return pc.mean(values).as_py() or 0.0
-
-
-class SortedColumns(NamedTuple):
-    levels: list[str]  # text, categories, booleans and whole numbers
-    times: list[str]
-    fractions: list[str]
-    others: list[str]
-
-    @classmethod
-    def of(cls, frame: LocalFrame, names: Iterable[str]) -> "SortedColumns":
-        found = cls([], [], [], [])
-        for name in names:
-            try:
-                column = Column.of(name, frame.chunks(name))
-            except OutfoldError:
-                found.others.append(name)
-                continue
-            if column.kind in ("date", "time"):
-                found.times.append(name)
-            elif np.any(column.is_inexact()):
-                found.fractions.append(name)
-            else:
-                found.levels.append(name)
-        return found
-
-
-def numbers(frame: LocalFrame, name: str) -> np.ndarray:
-    """With NaN for null."""
-    column = Column.of(name, frame.chunks(name))
-    values = column.numbers()
-    if np.any(column.is_word(values)):
-        raise OutfoldError(f"column {name!r} held numbers in the fit, and now holds text. Correct it.")
-    return values

@@ -39,5 +39,13 @@ class Sampler:
         placed = self._df.where(position.isNotNull())
         return self._collect(placed.orderBy(position.desc() if latest else position).limit(most))
 
+    def distinct(self, name: str, most: int) -> pa.Array:
+        """Up to so many of a column's values, however rare they are."""
+        return collect_arrow(self._df.select(col(name)).distinct().limit(most))[0].combine_chunks()
+
+    def never_repeats(self, name: str) -> bool:
+        """Nor is it ever null."""
+        return self._df.agg(F.count_distinct(col(name))).collect()[0][0] == self.count
+
     def _collect(self, drawn: DataFrame) -> pa.Table:
         return collect_arrow(drawn.select(*map(col, self._columns)))

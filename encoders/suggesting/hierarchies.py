@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from outfold.suggesting.columns import Column
+from outfold.local.raw_tables import RawColumn
 
 _MOST_COLUMNS = 30  # those with the most levels, whose pairs are all tried
 _MOST_PARENTS = 3
@@ -14,7 +14,7 @@ _EXCEPTIONS = 0.02  # as a share of how often two rows differ at random
 
 
 class Hierarchies:
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[RawColumn]) -> None:
         self._given = [column.name for column in columns]
         self._finest_first = sorted(columns, key=lambda column: -column.levels)[:_MOST_COLUMNS]
         self._determined = set()
@@ -23,33 +23,33 @@ class Hierarchies:
             if _agree(coarse, *neighbours[fine.name]):
                 self._determined.add((fine.name, coarse.name))
 
-    def twin_of(self, column: Column) -> str | None:
+    def twin_of(self, column: RawColumn) -> str | None:
         """An earlier column that splits the rows in the same way."""
         for name in self._given[: self._given.index(column.name)]:
             if {(name, column.name), (column.name, name)} <= self._determined:
                 return name
         return None
 
-    def parents_of(self, column: Column) -> list[str]:
+    def parents_of(self, column: RawColumn) -> list[str]:
         """From nearest to farthest. Each has at most half the levels of the one before it."""
         chain = [column]
         for other in self._finest_first:
             is_coarser = 2 * other.levels <= chain[-1].levels
-            is_determined = all((each.name, other.name) in self._determined for each in chain)
+            is_determined = all((finer.name, other.name) in self._determined for finer in chain)
             if is_coarser and is_determined and not self.twin_of(other):
                 chain.append(other)
-        return [each.name for each in chain[1 : 1 + _MOST_PARENTS]]
+        return [parent.name for parent in chain[1 : 1 + _MOST_PARENTS]]
 
 
-def _pairs_within_levels(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of rows that share a value. They are shuffled, since neighbours in a file are alike in everything."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(column.values.is_valid().to_numpy(zero_copy_only=False)))
+def _pairs_within_levels(column: RawColumn) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of rows that share a value."""
+    rows = np.flatnonzero(column.is_known)
     rows = rows[np.argsort(column.level[rows], kind="stable")]
     is_pair = column.level[rows[1:]] == column.level[rows[:-1]]
     return rows[1:][is_pair], rows[:-1][is_pair]
 
 
-def _agree(column: Column, rows: np.ndarray, partners: np.ndarray) -> bool:
+def _agree(column: RawColumn, rows: np.ndarray, partners: np.ndarray) -> bool:
     if len(rows) < _FEWEST_PAIRS:
         return False
     shares = np.bincount(column.level[rows]) / len(rows)

@@ -4,20 +4,28 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from outfold.core import limits
+from outfold.checks.later_rows import check_later_rows
+from outfold.core import instants, limits
 from outfold.core.errors import OutfoldError, suggestion
+from outfold.local.raw_tables import RawColumn, find_time
 from outfold.spec import Spec
-from outfold.suggesting.columns import Column
+from outfold.spec.plan import Plan
+from outfold.spec.schemes import AsOf
 from outfold.suggesting.hierarchies import Hierarchies
+from outfold.suggesting.roles import FEWEST_LEARNING, feature_of, free_prefix, role_of
 from outfold.suggesting.samples import Sample
 from outfold.suggesting.signals import Signals
-from outfold.suggesting.tasks import Task, find_task, labels_of
+from outfold.suggesting.tasks import Task, find_task
 
-_FEWEST_REPEATING = 0.1  # the share of rows that can learn from another row of their level
-_FEWEST_CODES = 16  # with fewer values, a tree can split a number into all of them
 _FEWEST_GROUPS = 50
 _POOLS = 3  # a list gets the mean, the least and the greatest of each output
+_DELAY = "`delay`, how long after its row a label is known, such as 7d or 0s"
+_REFRESH = "`refresh`, how often the served rates are rebuilt, such as 1d, or 0s for every event"
+
+Columns = dict[str, RawColumn]
 
 
 class Known(NamedTuple):
@@ -28,6 +36,7 @@ class Known(NamedTuple):
     time: str | None = None
     delay: str | None = None
     refresh: str | None = None
+    later_rows: bool = True
 
 
 class Choice(NamedTuple):
@@ -50,107 +59,114 @@ class Proposal:
 
 
 def propose(sample: Sample, target: str, known: Known) -> Proposal:
-    columns = {name: Column(sample, name) for name in sample.table.column_names}
+    columns = dict(sample.columns)  # each step takes out those that it has settled
     for role, name in {"target": target, "id": known.id, "time": known.time}.items():
         if name is not None and name not in columns:
             raise OutfoldError(f"the {role} is {name!r}, which the input lacks. {suggestion(name, columns)}")
     label = columns.pop(target)
     task = find_task(label, known.task)
-    signals = Signals(*labels_of(label, task), has_classes=task.name != "regression")
+    signals = Signals(label, is_regression=task.name == "regression")
 
     proposal = Proposal({"target": Choice(target, ""), "task": Choice(task.name, task.reason)})
     if task.positive is not None:
         proposal.settings["positive"] = Choice(task.positive, "The encodings are the rates of this label.")
-    _choose_id(proposal, columns, sample, known, signals)
-    _set_aside_giveaways(proposal, columns, signals, known)
-    _choose_scheme(proposal, columns, known, signals)
+    _choose_id(proposal, columns, [name for name in sample.ids if name != target], known, signals)
+    for name, column in columns.items():
+        if name != known.time and signals.gives_away(column):
+            proposal.giveaways.append(name)
+            proposal.left_out[name] = "It gives the label away, so keep it from the model too."
+
+    time = columns[known.time] if known.time else find_time(columns.values())
+    if known.time or known.delay or known.refresh:
+        _follow_time(proposal, columns, time, known, signals)
+    else:
+        _choose_group(proposal, columns, signals)
     _choose_features(proposal, columns, signals, task)
-    _choose_prefix(proposal, sample.table.column_names)
+    if prefix := free_prefix(proposal.spec, sample.columns):
+        proposal.settings["prefix"] = Choice(prefix, "Without it, an added column would take the name of one of yours.")
+    if time and known.later_rows and not known.delay:
+        _refuse_false_promise(proposal.spec, sample.columns, time)
+        proposal.time = _time_keys(time)
     return proposal
 
 
-def _choose_id(proposal: Proposal, columns: dict[str, Column], sample: Sample, known: Known, signals: Signals) -> None:
-    usable = [name for name in sample.ids if name in columns and columns[name].kind in ("text", "whole")]
-    usable = [name for name in usable if not columns[name].has_nulls]  # in a CSV, `NA` was only now read as null
-    if known.id is not None and known.id not in usable:
+def _choose_id(proposal: Proposal, columns: Columns, ids: list[str], known: Known, signals: Signals) -> None:
+    if known.id is not None and known.id not in ids:
         raise OutfoldError(f"the id {known.id!r} is at times null, repeated or a fraction. Name another column.")
-    if not usable:
+    if not ids:
         return
-    column = columns.pop(known.id or usable[0])
+    column = columns[known.id or ids[0]]
     reason = "It differs in every row, and decides each row's fold."
     if signals.gives_away(column):
         reason += " It follows the label, so no model may see it."
         proposal.giveaways.append(column.name)
     proposal.settings["id"] = Choice(column.name, reason)
+    if column.name != known.time:
+        del columns[column.name]
 
 
-def _set_aside_giveaways(proposal: Proposal, columns: dict[str, Column], signals: Signals, known: Known) -> None:
-    for name, column in columns.items():
-        is_plain = column.kind not in ("list", "other")
-        by_value = is_plain and name != known.time and signals.gives_away(column)
-        if by_value or (column.items and signals.an_item_decides(column.items)):
-            proposal.giveaways.append(name)
-            proposal.left_out[name] = "It gives the label away, so keep it from the model too."
-
-
-def _choose_scheme(proposal: Proposal, columns: dict[str, Column], known: Known, signals: Signals) -> None:
-    time = known.time or _find_time(columns)
-    if known.time or known.delay or known.refresh:
-        proposal.settings["scheme"] = _in_time(columns.pop(time or "", None), known)
-        return
-    if time:
-        proposal.time = _time_keys(columns[time])
-        proposal.left_out[time] = "It is the time, which the scheme `as_of` can use."
-    groups = [columns[name] for name in proposal.giveaways if name in columns and _is_group(columns[name], signals)]
+def _choose_group(proposal: Proposal, columns: Columns, signals: Signals) -> None:
+    groups = [columns[name] for name in proposal.left_out if _is_group(columns[name], signals)]
     if groups:
         group = min(groups, key=lambda column: column.levels).name
         reason = f"Rows with the same {group} have the same label, so they stay in one fold."
         proposal.settings["scheme"] = Choice({"kind": "kfold", "group": group}, reason)
 
 
-def _find_time(columns: dict[str, Column]) -> str | None:
-    """Every row has the time of its event, and it is seldom coarser than a column such as a date of birth."""
-    times = [column for column in columns.values() if column.is_time and not column.is_constant]
-    complete = [column for column in times if not column.has_nulls]
-    return max(complete, key=lambda column: column.levels).name if complete else None
+def _refuse_false_promise(spec: Spec, columns: Columns, time: RawColumn) -> None:
+    table = pa.table({name: columns[name].values for name in Plan.of(spec).input_columns})
+    check = check_later_rows(table, spec, time.micros, time.name)
+    if check and not check.passed:
+        raise OutfoldError(
+            f"{check.detail}. So the rows need the scheme `as_of`: give {_DELAY}; and {_REFRESH}. "
+            "If the model will not score later rows, say so with `later_rows=False` (--no-later-rows)."
+        )
 
 
-def _in_time(time: Column | None, known: Known) -> Choice:
-    lacking = []
-    if time is None:
-        lacking.append("`time`, the column that says when each row happened")
-    if not known.delay:
-        lacking.append("`delay`, how long after its row a label is known, such as 7d or 0s")
-    if not known.refresh:
-        lacking.append("`refresh`, how often the served rates are rebuilt, such as 1d, or 0s for every event")
+def _follow_time(proposal: Proposal, columns: Columns, time: RawColumn | None, known: Known, signals: Signals) -> None:
+    """Chooses `as_of`, and leaves out the levels that are over before any row may see them."""
+    needed = {"`time`, the column that says when each row happened": time, _DELAY: known.delay, _REFRESH: known.refresh}
+    lacking = [setting for setting, value in needed.items() if not value]
     if lacking or time is None:
         raise OutfoldError(f"the scheme `as_of` also needs {'; and '.join(lacking)}.")
     if not (time.kind == "time" or time.time_unit) or time.has_nulls:
         raise OutfoldError(f"column {time.name!r} does not hold a time in every row. Parse it, or name another.")
     scheme = {"kind": "as_of", **_time_keys(time), "delay": known.delay, "refresh": known.refresh}
-    return Choice(scheme, "A row sees only earlier labels.")
+    AsOf(**scheme)  # which refuses a bad duration
+    proposal.settings["scheme"] = Choice(scheme, "A row sees only earlier labels.")
+    del columns[time.name]
+
+    micros, wait = pd.Series(time.micros), instants.duration(known.delay) + instants.duration(known.refresh)
+    for name, column in columns.items():
+        if column.kind in ("text", "whole") and not column.items:
+            by_level = micros[column.is_known].groupby(column.level[column.is_known])
+            seeing = np.sum(micros[column.is_known] > by_level.transform("min") + wait)
+            repeats = column.is_known.sum() - by_level.ngroups
+            if seeing < FEWEST_LEARNING * repeats and role_of(column, signals).use == "encoded":
+                proposal.left_out.setdefault(name, "Its rows come together, so none may see another's label.")
 
 
-def _time_keys(time: Column) -> dict[str, str]:
+def _time_keys(time: RawColumn) -> dict[str, str]:
     return {"time": time.name, "time_unit": time.time_unit} if time.time_unit else {"time": time.name}
 
 
-def _is_group(column: Column, signals: Signals) -> bool:
+def _is_group(column: RawColumn, signals: Signals) -> bool:
     """Such as an order whose lines are all returned together."""
-    is_key = column.kind == "text" or (column.kind == "whole" and column.is_declared_a_code)
+    if column.kind != "text" and not (column.kind == "whole" and column.is_declared_a_code):
+        return False
     is_fine = np.bincount(column.level).max() * _FEWEST_GROUPS / 2 <= len(column.level)
-    return is_key and is_fine and not column.has_nulls and signals.level_decides(column)
+    return is_fine and not column.has_nulls and signals.level_decides(column)
 
 
-def _choose_features(proposal: Proposal, columns: dict[str, Column], signals: Signals, task: Task) -> None:
+def _choose_features(proposal: Proposal, columns: Columns, signals: Signals, task: Task) -> None:
     worthy = []
     for name, column in columns.items():
         if name not in proposal.left_out:
-            objection = _objection(column, signals)
-            if objection:
-                proposal.left_out[name] = objection
-            else:
+            role = role_of(column, signals)
+            if role.use == "encoded":
                 worthy.append(column)
+            else:
+                proposal.left_out[name] = role.reason
 
     hierarchies = Hierarchies([column for column in worthy if not column.items])
     room = limits.ADDED_COLUMNS - 1
@@ -170,39 +186,10 @@ def _choose_features(proposal: Proposal, columns: dict[str, Column], signals: Si
         raise OutfoldError("\n".join(["no column holds categories that are worth encoding.", *reasons[:20]]))
 
 
-def _objection(column: Column, signals: Signals) -> str | None:
-    """Why the column should not be encoded."""
+def _feature(column: RawColumn, hierarchies: Hierarchies) -> Choice:
     if column.items:
-        return None
-    if column.kind in ("list", "other"):
-        return "It holds no levels that repeat."
-    if column.is_constant:
-        return "It is constant."
-    if column.is_time or column.kind == "date_text":
-        return "It is a time, and new rows will bring new ones."
-    if column.kind == "truth":
-        return "It is true or false, which a model takes as it is."
-    if column.kind == "fraction":
-        return "It is a quantity, which a model takes as it is."
-    if column.repeating_share < _FEWEST_REPEATING:
-        return "Nearly every value is unique, so no row could learn from another."
-    if column.kind == "whole" and not column.is_declared_a_code:
-        if column.is_part_of_a_time:
-            return "It is a part of a time, which a model takes as it is."
-        if column.levels < _FEWEST_CODES:
-            return "It is a number with few values, which a model takes as it is."
-        if not signals.acts_as_a_code(column):
-            return "It acts as a quantity, which a model takes as it is."
-    return None
-
-
-def _feature(column: Column, hierarchies: Hierarchies) -> Choice:
-    if column.items:
-        split, count = column.items.split, column.items.distinct
-        if split is None:
-            return Choice(column.name, f"Lists of {count:,} items.")
-        reason = f"Free text, with {count:,} words." if split == "words" else f"Lists of {count:,} items."
-        return Choice({"column": column.name, "split": split}, reason)
+        kind = "words" if column.items.split == "words" else "items"
+        return Choice(feature_of(column), f"Lists of {column.items.distinct:,} {kind}.")
     parents = hierarchies.parents_of(column)
     reason = f"{column.levels:,} levels"
     if column.kind == "whole":
@@ -213,15 +200,3 @@ def _feature(column: Column, hierarchies: Hierarchies) -> Choice:
         return Choice(column.name, f"{reason}.")
     value = {"column": column.name, "parent": parents if len(parents) > 1 else parents[0]}
     return Choice(value, f"{reason}, each within one {parents[0]}.")
-
-
-def _choose_prefix(proposal: Proposal, names: list[str]) -> None:
-    """The table may have a `fold` of its own, or encodings from elsewhere."""
-    taken = {name.lower() for name in names}
-    stems = [f"{feature.name}_{output}".lower() for feature in proposal.spec.features for output in ("te", "freq")]
-    if taken.isdisjoint(["fold", "label_known"]) and not any(name.startswith(tuple(stems)) for name in taken):
-        return
-    prefix = "new"
-    while any(name.startswith(f"{prefix}_") for name in taken):
-        prefix += "er"
-    proposal.settings["prefix"] = Choice(prefix, "Without it, an added column would take the name of one of yours.")

@@ -1,103 +1,111 @@
 """What a column of the sample says about the label. Every row is predicted without its own label."""
 
-import math
-
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from outfold.suggesting.columns import Column
-from outfold.suggesting.items import Items
+from outfold.checks import metrics
+from outfold.local import encoding
+from outfold.local.raw_tables import RawColumn, RawItems
+from outfold.local.rows import read_and_check
+from outfold.spec import Spec
+from outfold.spec.plan import Plan
 
 _FEWEST_ROWS = 30  # below which a column may match the label by chance
+_FEWEST_OF_A_CLASS = 5  # since a handful of rare labels can all fall in one level
+_JUDGED_CLASSES = 10  # the commonest, of which the last stands for all others
 _NEARLY_ALL = 0.98  # of the label's variance
 _NEARLY_SORTED = 0.995  # the AUC of a number that all but separates two classes
+_ROWS_BY_CHANCE = 16  # chance explains no more variance than so many rows hold: four standard errors, squared
 _FOLDS = 5
-_SMOOTHING = 5
 
 
 class Signals:
-    def __init__(self, is_labelled: np.ndarray, y: np.ndarray, has_classes: bool) -> None:
-        """`y` holds the labelled rows by classes."""
-        self._is_labelled, self._y, self._has_classes = is_labelled, y, has_classes
-        self._fold = np.random.default_rng(0).integers(0, _FOLDS, len(y))
+    def __init__(self, label: RawColumn, is_regression: bool) -> None:
+        self._rows = np.flatnonzero(label.is_known)
+        self._keys: dict[str, object] = {"task": "regression"}
+        level = pd.Series(label.level[self._rows])
+        if is_regression:  # by rank, so that no outlier decides
+            self._label = level.rank().to_numpy()
+            self._y = self._label[:, None]
+            return
+        commonest_first = level.value_counts().index
+        self._label = np.minimum(commonest_first.get_indexer(level), _JUDGED_CLASSES - 1)
+        classes = [*range(self._label.max(initial=1) + 1)]
+        self._keys = {"task": "multiclass", "classes": classes}
+        self._y = (self._label[:, None] == classes).astype(float)
 
-    def level_decides(self, column: Column) -> bool:
+    def level_decides(self, column: RawColumn) -> bool:
         """Whether rows that share a value nearly always share their label."""
-        return self._decides(column.level[self._is_labelled])
+        return column.repeating_share >= 0.5 and self._decides(column.level)
 
-    def gives_away(self, column: Column) -> bool:
-        """Whether the label can be read from the column's value, from its size, or from its being null."""
-        is_null = column.values.is_null().to_numpy(zero_copy_only=False)
-        if self._decides(is_null[self._is_labelled].astype(np.int64)):
+    def gives_away(self, column: RawColumn) -> bool:
+        """Whether the label can be read from the column's being null, its value, its size or an item of its list."""
+        if column.items and self._decides(self._has_likeliest_item(column.items, len(column.values))):
+            return True
+        if column.kind in ("list", "other"):
+            return False
+        if column.values.null_count and self._decides(column.is_known):
             return True
         return self.level_decides(column) or (column.is_number and self._size_decides(column))
 
-    def an_item_decides(self, items: Items) -> bool:
-        """Whether the label can be read from one item's being in the list. The likeliest item is tried."""
-        centred = np.zeros(len(self._is_labelled))
-        centred[self._is_labelled] = self._y[:, 0] - self._y[:, 0].mean()
-        pull = np.bincount(items.item, centred[items.row], minlength=items.distinct)
-        has_item = np.zeros(len(centred), np.int64)
-        has_item[items.row[items.item == np.abs(pull).argmax()]] = 1
-        return self._decides(has_item[self._is_labelled])
+    def acts_as_a_code(self, column: RawColumn) -> bool:
+        """Whether a number's own rows tell far more than its size does, or the rows of the numbers beside it."""
+        level = column.level[self._rows]
+        if len(level) < _FEWEST_ROWS or np.ptp(level) < _FOLDS:
+            return False
+        by_own_rows = self._explained(level, np.arange(len(level)) % _FOLDS)
+        if by_own_rows < max(_ROWS_BY_CHANCE / len(level), 2 * self._explained_by_a_threshold(level)):
+            return False
+        # Five neighbouring numbers make one level, and each is a fold of it, so a row sees only the other four.
+        return by_own_rows > 2 * self._explained(level // _FOLDS, level % _FOLDS)
 
-    def acts_as_a_code(self, column: Column) -> bool:
-        """Whether a number's own rows tell far more than those of the numbers beside it, unlike a quantity's."""
-        level = column.level[self._is_labelled]
+    def follows_size(self, column: RawColumn) -> bool:
+        return self._explained_by_a_threshold(column.level[self._rows]) * len(self._rows) > _ROWS_BY_CHANCE
+
+    def _encode(self, level: np.ndarray, fold: np.ndarray, smoothing: float | str) -> tuple[np.ndarray, np.ndarray]:
+        """Each labelled row's rates from the other folds, and how many rows of its level it sees."""
+        keys = {"scheme": {"column": "fold"}, "smoothing": smoothing, "outputs": ["te", "n"], **self._keys}
+        plan = Plan.of(Spec(target="y", features="level", **keys))
+        rows = read_and_check(pa.table({"y": self._label, "level": level, "fold": fold}), plan)
+        encoded = encoding.without_time(rows, encoding.assign_folds(rows))
+        visible = encoded.pop("level_n")
+        return np.column_stack([*encoded.values()]), visible
+
+    def _explained(self, level: np.ndarray, fold: np.ndarray) -> float:
+        return metrics.r2(self._y, self._encode(level, fold, "auto")[0]) or 0.0
+
+    def _explained_by_a_threshold(self, level: np.ndarray) -> float:
+        """By the best one. That is most of what a skewed count tells, whose zeros differ from all the rest."""
         centred = self._y - self._y.mean(axis=0)
-        own, beside = np.zeros_like(centred), np.zeros_like(centred)
-        for fold in range(_FOLDS):
-            is_held = self._fold == fold
-            seen, held = level[~is_held], level[is_held]
-            count = np.bincount(seen, minlength=column.levels)
-            for at, y in enumerate(centred.T):
-                summed = np.bincount(seen, y[~is_held], minlength=column.levels)
-                own[is_held, at] = (summed / (count + _SMOOTHING))[held]
-                beside[is_held, at] = (_of_neighbours(summed) / (_of_neighbours(count) + _SMOOTHING))[held]
-        by_own, by_neighbours = _correlation(own, centred), _correlation(beside, centred)
-        chance = 4 / math.sqrt(len(level))
-        return by_own > chance and by_own**2 > 2 * max(by_neighbours, 0) ** 2
+        rows_below = np.bincount(level).cumsum()
+        sums_below = np.array([np.bincount(level, of_class).cumsum() for of_class in centred.T])
+        spread = np.maximum(rows_below * (1 - rows_below / len(level)), 1)
+        between_sides = (sums_below**2).sum(axis=0) / spread
+        return between_sides.max() / max((centred**2).sum(), 1)
 
     def _decides(self, level: np.ndarray) -> bool:
-        count = np.bincount(level)
-        has_twin = count[level] > 1
-        level, y = level[has_twin], self._y[has_twin]
-        # A few repeated rows, such as copies, say nothing of the column.
-        if len(y) < max(_FEWEST_ROWS, len(has_twin) / 2):
+        if len(self._rows) < _FEWEST_ROWS:
             return False
-        missed = 0.0
-        for each in y.T:
-            of_others = (np.bincount(level, each)[level] - each) / (count[level] - 1)
-            missed += ((each - of_others) ** 2).sum()
-        spread = ((y - y.mean(axis=0)) ** 2).sum()
-        return missed < (1 - _NEARLY_ALL) * spread and self._has_enough_of_each(y)
+        rates, visible = self._encode(level[self._rows], np.arange(len(self._rows)) % _FOLDS, smoothing=1e-3)
+        return self._is_enough(visible > 0) and (metrics.r2(self._y, rates, visible > 0) or 0) > _NEARLY_ALL
 
-    def _size_decides(self, column: Column) -> bool:
-        numbers = column.numbers[self._is_labelled]
-        is_known = np.isfinite(numbers)
-        y, rank = self._y[is_known], pd.Series(numbers[is_known]).rank().to_numpy()
-        if len(y) < max(_FEWEST_ROWS, len(numbers) / 2) or not self._has_enough_of_each(y):
-            return False
-        if not self._has_classes:
-            return _correlation(rank, pd.Series(y[:, 0]).rank().to_numpy()) ** 2 > _NEARLY_ALL
-        if y.shape[1] > 1:
-            return self._decides(pd.Series(numbers).rank(na_option="top").to_numpy(np.int64) * 500 // len(numbers))
-        positives = y[:, 0].sum()
-        auc = (rank @ y[:, 0] - positives * (positives + 1) / 2) / positives / (len(y) - positives)
-        return max(auc, 1 - auc) > _NEARLY_SORTED
+    def _has_likeliest_item(self, items: RawItems, rows: int) -> np.ndarray:
+        """For each row. It is the item whose rows stray most from the mean label."""
+        centred = np.zeros(rows)
+        centred[self._rows] = self._y[:, 0] - self._y[:, 0].mean()
+        likeliest = np.abs(np.bincount(items.item, centred[items.row])).argmax()
+        return np.bincount(items.row, items.item == likeliest, rows)
 
-    def _has_enough_of_each(self, y: np.ndarray) -> bool:
-        """A handful of rare labels can all fall in one level by chance."""
-        return not self._has_classes or min(y[:, 0].sum(), len(y) - y[:, 0].sum()) >= 5
+    def _size_decides(self, column: RawColumn) -> bool:
+        ranks = pd.Series(column.numbers).rank(na_option="top", pct=True).to_numpy()
+        if self._y.shape[1] != 2:
+            return self._decides((ranks * min(500, len(ranks) / 10)).astype(int))
+        is_known = column.is_known[self._rows]
+        auc = metrics.auc(self._label, ranks[self._rows], is_known) or 0.5
+        return max(auc, 1 - auc) > _NEARLY_SORTED and self._is_enough(is_known)
 
-
-def _of_neighbours(by_level: np.ndarray) -> np.ndarray:
-    """The sum over the two levels on each side."""
-    padded = np.pad(by_level, 2)
-    return padded[:-4] + padded[1:-3] + padded[3:-1] + padded[4:]
-
-
-def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    one, other = one - one.mean(axis=0), other - other.mean(axis=0)
-    lengths = np.linalg.norm(one) * np.linalg.norm(other)
-    return float((one * other).sum() / lengths) if lengths else 0.0
+    def _is_enough(self, is_judged: np.ndarray) -> bool:
+        """A few repeated rows, such as copies, say nothing of a column."""
+        judged = self._label[is_judged]
+        return len(judged) >= max(_FEWEST_ROWS, len(is_judged) / 2) and np.count_nonzero(judged) >= _FEWEST_OF_A_CLASS

@@ -2,17 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import keys, limits
 from outfold.core.errors import OutfoldError, listed
-from outfold.suggesting.columns import Column
+from outfold.local.raw_tables import RawColumn
 
 _YES = ("true", "t", "yes", "y", "1")
 _MOST_WHOLE_CLASSES = 10
-_JUDGED_CLASSES = 10  # the commonest
 
 
 class Task(NamedTuple):
@@ -22,7 +19,7 @@ class Task(NamedTuple):
     classes: int = 1  # how many columns each feature gets for `te`
 
 
-def find_task(target: Column, asked: str | None) -> Task:
+def find_task(target: RawColumn, asked: str | None) -> Task:
     if target.kind not in ("text", "whole", "fraction", "truth"):
         raise OutfoldError(f"target {target.name!r} holds neither numbers nor classes. Name another column.")
     labels = sorted(target.distinct[: limits.CLASSES + 1].to_pylist())
@@ -44,7 +41,7 @@ def find_task(target: Column, asked: str | None) -> Task:
     return Task(name, f"It has {len(labels)} labels.{doubt}", classes=len(labels))
 
 
-def _guess(target: Column, labels: int) -> str:
+def _guess(target: RawColumn, labels: int) -> str:
     if target.kind == "fraction":
         return "regression"
     if labels == 2:
@@ -52,7 +49,7 @@ def _guess(target: Column, labels: int) -> str:
     return "regression" if target.kind == "whole" and labels > _MOST_WHOLE_CLASSES else "multiclass"
 
 
-def _binary(target: Column, labels: list[Any]) -> Task:
+def _binary(target: RawColumn, labels: list[Any]) -> Task:
     reason = f"It holds {listed(labels)}."
     if labels == [0, 1]:  # False and True too
         return Task("binary", reason)
@@ -61,15 +58,3 @@ def _binary(target: Column, labels: list[Any]) -> Task:
     meaning_yes = [label for label in labels if label.strip().lower() in _YES]
     rarer = min(labels, key=lambda label: pc.sum(pc.equal(target.values, label), min_count=0).as_py())
     return Task("binary", reason, keys.text(meaning_yes[0] if meaning_yes else rarer))
-
-
-def labels_of(target: Column, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows have a label, and those labels as numbers: rows by classes."""
-    is_labelled = target.values.is_valid().to_numpy(zero_copy_only=False)
-    if task.name == "regression":
-        numbers = target.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        is_labelled &= np.isfinite(numbers)
-        return is_labelled, numbers[is_labelled, None]
-    level = target.level[is_labelled]
-    commonest = np.argsort(-np.bincount(level), kind="stable")[: min(task.classes, _JUDGED_CLASSES)]
-    return is_labelled, (level[:, None] == commonest).astype(float)

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from outfold.core.progress import step
 from outfold.spec import Spec
 from outfold.suggesting.proposal import Known, propose
-from outfold.suggesting.samples import draw_from_frame
+from outfold.suggesting.samples import draw
 
 
+@step("Suggesting a spec")
 def suggest(
     frame: Any,
     target: str,
@@ -16,6 +18,7 @@ def suggest(
     time: str | None = None,
     delay: str | None = None,
     refresh: str | None = None,
+    later_rows: bool = True,
 ) -> Spec:
     """A spec for a raw table, from a sample of up to 100,000 of its rows.
 
@@ -40,6 +43,9 @@ def suggest(
         How long after its row a label is known, such as `7d`.
     refresh : str, optional
         How often the served rates are rebuilt, such as `1d`.
+    later_rows : bool, default True
+        Whether the model will score rows that come later than these. If so, and the table has a time column, folds
+        are tried against its latest rows.
 
     Returns
     -------
@@ -48,7 +54,8 @@ def suggest(
     Raises
     ------
     OutfoldError
-        If the target is missing or constant, or no column is worth encoding.
+        If the target is missing or constant, or no column is worth encoding. Also if folds promise much more than the
+        latest rows get, and then it asks for `delay` and `refresh`.
 
     Examples
     --------
@@ -56,5 +63,5 @@ def suggest(
     >>> spec.task, spec.id, [feature.name for feature in spec.features]
     ('binary', ('id',), ['shop'])
     """
-    sample = draw_from_frame(frame, target, id)
-    return propose(sample, target, Known(task, id, time, delay, refresh)).spec
+    sample = draw(frame, target, id)
+    return propose(sample, target, Known(task, id, time, delay, refresh, later_rows)).spec

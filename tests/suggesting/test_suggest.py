@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import deltalake
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,8 +14,9 @@ import pytest
 import outfold
 from outfold import OutfoldError, Spec
 from outfold.jobs import cli
+from outfold.local import raw_tables
 from outfold.storage.yaml_files import read_yaml
-from outfold.suggesting import samples, suggest
+from outfold.suggesting import suggest
 
 
 def orders(count=4_000):
@@ -60,6 +62,14 @@ def test_a_spark_frame_gets_the_same_spec(spark):
     assert suggest(spark.createDataFrame(orders()), "returned") == suggest(orders(), "returned")
 
 
+def test_on_spark_a_rare_label_and_a_repeated_id_are_seen_although_the_sample_lacks_them(spark, monkeypatch):
+    monkeypatch.setattr(raw_tables, "_MOST_ROWS", 200)
+    rows = orders()[["line_id", "state", "returned"]]
+    rows.loc[3_999, ["line_id", "returned"]] = [0, 2]
+    spec = suggest(spark.createDataFrame(rows), "returned")
+    assert (spec.task, spec.id) == ("multiclass", ())
+
+
 def test_a_column_is_left_out_for_its_tie_to_the_label_and_not_for_its_kind():
     rows = orders()[["state", "returned"]].assign(outcome=lambda rows: rows["returned"].map({0: "kept", 1: "back"}))
     assert paths(suggest(rows, "returned")) == [("state",)]
@@ -89,7 +99,7 @@ def test_the_task_follows_from_the_labels(labels, task, positive):
 
 
 def test_what_only_one_row_shows_is_seen_although_the_sample_lacks_it(monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_ROWS", 200)
+    monkeypatch.setattr(raw_tables, "_MOST_ROWS", 200)
     rows = orders()[["line_id", "state", "returned"]].assign(zip=lambda rows: rows["line_id"] % 150 * 1.0)
     sound = suggest(rows, "returned")
     assert (sound.task, sound.id, paths(sound)) == ("binary", ("line_id",), [("state",), ("zip",)])
@@ -115,6 +125,43 @@ def test_lists_free_text_and_times_in_seconds_are_found():
     assert (spec.scheme.time, spec.scheme.time_unit) == ("paid_at", "seconds")
 
 
+def ratings(drifts, count=6_000):
+    """Each seller has a rate, which is drawn anew every ten days if it `drifts`. Five lines make a basket."""
+    rng = np.random.default_rng(0)
+    basket = np.arange(count) // 5
+    day, seller = basket * 100 // basket.max(), rng.integers(0, 300, count)
+    seller = seller // 10 + 30 * (day // 10) if drifts else seller
+    is_bad = rng.random(count) < rng.beta(0.5, 0.5, 400)[seller]
+    at = pd.Timestamp("2026-01-01") + pd.to_timedelta(basket * 7_200 + np.arange(count) % 5, "s")
+    return pd.DataFrame({"at": at, "seller_id": seller, "basket_id": basket, "bad": is_bad})
+
+
+def test_folds_that_promise_more_than_later_rows_get_are_not_written():
+    assert suggest(ratings(drifts=False), "bad").scheme.kind == "kfold"
+    with pytest.raises(OutfoldError, match=r"folds promise an AUC of 0\.[89].*`delay`.*`refresh`.*later_rows=False"):
+        suggest(ratings(drifts=True), "bad")
+    assert suggest(ratings(drifts=True), "bad", later_rows=False).scheme.kind == "kfold"
+    assert suggest(ratings(drifts=True), "bad", delay="0s", refresh="1d").scheme.kind == "as_of"
+
+
+def test_init_asks_for_the_delay_unless_the_model_will_score_no_later_rows(command):
+    ratings(drifts=True).to_parquet("ratings.parquet")
+    assert "--no-later-rows" in command("init ratings.parquet --target bad", status=1)
+    assert not Path("job.yml").exists()
+    assert "FILL_IN" not in command("init ratings.parquet --target bad --no-later-rows")
+    assert read_yaml("job.yml")["later_rows"] is False
+    command("fit job.yml")
+
+
+def test_under_as_of_a_basket_that_no_later_row_sees_is_left_out():
+    rows = ratings(drifts=False)
+    assert paths(suggest(rows, "bad")) == [("seller_id",), ("basket_id",)]
+    assert paths(suggest(rows, "bad", delay="0s", refresh="1h")) == [("seller_id",)]
+    assert paths(suggest(rows, "bad", delay="0s", refresh="0s")) == [("seller_id",), ("basket_id",)]
+    with pytest.raises(OutfoldError, match="Write a duration"):
+        suggest(rows, "bad", delay="a week", refresh="1d")
+
+
 def test_as_of_needs_the_delay_and_the_refresh_and_finds_the_time():
     assert suggest(orders(), "returned", delay="7d", refresh="1d").scheme.time == "placed"
     with pytest.raises(OutfoldError, match=r"also needs `delay`.* and `refresh`"):
@@ -136,9 +183,8 @@ def test_a_table_with_nothing_to_encode_is_refused_with_the_reason(columns, targ
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_ROWS", 300)
+    monkeypatch.setattr(raw_tables, "_MOST_ROWS", 300)
     lines = ["Export of sales", "région;zip code;true;price;paid at;Late"]
     for at in range(900):
         late = "Yes" if at % 7 == 0 else "no"
@@ -146,7 +192,7 @@ def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
     lines.append("NA;;01;NA;29/1/2026;NA")
     Path("sales.csv").write_bytes("\r\n".join(lines).encode("windows-1252"))
 
-    command("init sales.csv --target late")
+    command("init sales.csv --target Late")
     assert '# scheme: {kind: as_of, time: "paid at", delay: FILL_IN' in Path("job.yml").read_text()
     command("fit job.yml")
     train = pd.read_parquet(read_yaml("job.yml")["train"])
@@ -159,18 +205,15 @@ def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
     command("fit job.yml --version timed")
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_a_folder_and_a_table_are_sampled_through_the_engine(spark, command):
+def test_a_folder_and_a_table_are_read_in_process(command):
     Path("parts").mkdir()
     orders().to_parquet("parts/all.parquet")
-    spark.createDataFrame(orders()).write.format("delta").save(str(Path("table").resolve()))
+    deltalake.write_deltalake("table", pa.table(orders()))
     for source in ("parts", "table"):
         command(f"init {source} --target returned --output {source}.yml")
         assert Spec.from_yaml(f"{source}.yml") == suggest(orders(), "returned")
 
 
-@pytest.mark.embedded_only
 def test_init_and_the_version_need_no_pyspark(tmp_path):
     orders().to_csv(tmp_path / "orders.csv")
     orders().to_parquet(tmp_path / "orders.parquet")
@@ -180,17 +223,14 @@ sys.modules["pyspark"] = None
 from outfold.jobs.cli import main
 assert main("init orders.csv --target returned --output csv.yml".split()) == 0
 assert main("init orders.parquet --target returned --output parquet.yml".split()) == 0
-assert main("show --rates out".split()) == 1
 main(["--version"])
 """
     ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert ran.stdout.endswith(f"outfold {outfold.__version__}\n"), ran.stderr
-    assert "needs an engine" in ran.stderr
     for name in ("csv.yml", "parquet.yml"):
         assert Spec.from_yaml(tmp_path / name) == suggest(orders(), "returned")
 
 
-@pytest.mark.embedded_only
 def test_all_the_mistakes_of_a_job_file_are_reported_at_once(tmp_path, capsys):
     (tmp_path / "job.yml").write_text("{input: a.csv, target: y, features: [a], smothing: 1, min_count: 0, format: x}")
     assert cli.main(["fit", str(tmp_path / "job.yml")]) == 1
