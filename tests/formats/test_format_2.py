@@ -4,9 +4,8 @@ import pickle
 import shutil
 from pathlib import Path
 
-import pytest
-
 from outfold import Lookup, RateTable, update
+from outfold.sessions import EMBEDDED
 from tests.frames import assert_close, day, frame, table
 from tests.oracle import WholeOracle
 
@@ -38,10 +37,9 @@ def test_an_export_and_a_pickled_lookup_serve():
         assert_close([*map(lookup.encode, ASKED)], expected(8))
 
 
-@pytest.mark.slow
-def test_a_table_serves_and_updates(spark, tmp_path):
+def test_a_table_serves_and_updates(tmp_path):
     stored = shutil.copytree(STORED / "format_2", tmp_path / "rates")
-    asked = frame(spark, "id int, k string", [(at, row["k"]) for at, row in enumerate(ASKED)])
-    assert_close(table(RateTable.load(spark, stored, "sixth").apply(asked)), expected(6))
-    batch = frame(spark, SCHEMA, ROWS[16:])
-    assert_close(table(update(RateTable.load(spark, stored), batch, as_of=day(10)).apply(asked)), expected(10))
+    asked = frame(EMBEDDED, "id int, k string", [(at, row["k"]) for at, row in enumerate(ASKED)])
+    assert_close(table(RateTable.load(stored, "sixth").apply(asked)), expected(6))
+    batch = frame(EMBEDDED, SCHEMA, ROWS[16:])
+    assert_close(table(update(RateTable.load(stored), batch, as_of=day(10)).apply(asked)), expected(10))

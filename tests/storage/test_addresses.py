@@ -1,11 +1,13 @@
 """Spellings of one place, and the files that the driver opens itself."""
 
+import ntpath
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from outfold import OutfoldError
-from outfold.storage import files
+from outfold.storage import addresses, files
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
@@ -90,3 +92,14 @@ def test_a_store_out_of_reach_is_refused_and_makes_no_local_folder(where, words,
         files.write_text(where, "text")
     assert "hunter2" not in str(refusal.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_on_databricks_a_bare_path_is_also_the_same_path_in_dbfs(monkeypatch):
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "15.4")
+    assert Location.of("dbfs:/mnt/rows/train").is_within(Location.of("/mnt/rows"))
+
+
+def test_on_windows_a_path_has_one_spelling(monkeypatch):
+    monkeypatch.setattr(addresses, "os", SimpleNamespace(path=ntpath, sep="\\", fspath=os.fspath))
+    spellings = [r"C:\data\rates", "C:/data/old/../rates/", "file:///C:/data/rates"]
+    assert {addresses.Address.of(written) for written in spellings} == {("file", "", "C:/data/rates")}

@@ -3,31 +3,77 @@
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit, update
-from tests.frames import day, frame
+from tests.frames import day, frame, table
+from tests.store.engines import in_process, stored, wide_on_spark
 
-pytestmark = pytest.mark.slow
 
-
-def batch(spark, today, levels):
+def batch(engine, today, levels):
     rows = [(f"{today}{level}", level, day(today), at % 2) for at, level in enumerate(levels)]
-    return frame(spark, "id string, k string, t timestamp, y int", rows)
+    return frame(engine, "id string, k string, t timestamp, y int", rows)
 
 
+@wide_on_spark
 @pytest.mark.parametrize(
     "scheme",
     [{"kind": "ordered", "order": "t"}, {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s"}],
     ids=str,
 )
-def test_an_update_that_was_read_before_a_forget_cannot_undo_it(spark, tmp_path, scheme):
+def test_an_update_that_was_read_before_a_forget_cannot_undo_it(engine, tmp_path, scheme):
     spec = Spec(target="y", task="binary", id="id", features="k", scheme=scheme)
     cuts = [{"as_of": day(today)} if "time" in scheme else {} for today in (1, 2)]
-    fit(batch(spark, 0, ["a", "secret"]), spec, **cuts[0]).rates.save(tmp_path)
-    loaded = RateTable.load(spark, tmp_path)
-    stale = update(loaded, batch(spark, 1, "ab"), **cuts[1])
+    fit(batch(engine, 0, ["a", "secret"]), spec, **cuts[0]).rates.save(tmp_path)
+    loaded = RateTable.load(engine, tmp_path)
+    stale = update(loaded, batch(engine, 1, "ab"), **cuts[1])
 
-    RateTable.forget(spark, tmp_path, {"k": "secret"})
+    RateTable.forget(engine, tmp_path, {"k": "secret"})
     with pytest.raises(OutfoldError, match="would bring those back"):
         stale.save(tmp_path, promote=True, force=True)
 
-    update(loaded, batch(spark, 1, "ab"), **cuts[1]).save(tmp_path, promote=True)
-    assert dict(RateTable.load(spark, tmp_path).levels.select("level", "n").collect()) == {"a": 2, "b": 1}
+    update(loaded, batch(engine, 1, "ab"), **cuts[1]).save(tmp_path, promote=True)
+    levels = table(RateTable.load(engine, tmp_path).levels, by=None)
+    assert {row["level"]: row["n"] for row in levels} == {"a": 2, "b": 1}
+
+
+CARD, PAYMENTS = "4111|1111", "card string, seq int, shop string, t timestamp, y int, known timestamp"
+LATE = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "label_time": "known"}
+ROWS = [(card, seq, "s", day(seq), seq % 2, day(seq, 1)) for card in (CARD, "other") for seq in range(4)]
+
+
+def test_forget_takes_a_value_out_of_the_ids_and_its_rows_are_still_found(engine, tmp_path):
+    spec = Spec(target="y", task="binary", id=["card", "seq"], features=["card", "shop"], scheme=LATE, smoothing=0)
+    fit(frame(EMBEDDED, PAYMENTS, ROWS), spec, as_of=day(5)).rates.save(tmp_path, "fit")
+    assert "4111" in str(stored(tmp_path, "state"))
+    RateTable.forget(engine, tmp_path, {"card": CARD})
+    assert "4111" not in str(stored(tmp_path))
+
+    def shop(rates):
+        (level,) = table(rates.evidence("shop", "s"), by=None)
+        return level["n"], level["sum"]
+
+    again = frame(engine, PAYMENTS, [(CARD, 0, "s", day(0), 1, day(5, 1))])
+    update(RateTable.load(engine, tmp_path), again, as_of=day(6)).save(tmp_path, "again", promote=True)
+    feed = frame(engine, "card string, seq int, y int, known timestamp", [(CARD, 2, 1, day(6, 1))])
+    assert shop(update(RateTable.load(engine, tmp_path), feed, as_of=day(7))) == (8, 6)
+
+
+@in_process
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        ({"id": ["card", "seq"], "features": ["shop"]}, CARD),
+        ({"id": ["seq", "card"], "features": [{"columns": ["shop", "card"]}]}, CARD),
+        ({"id": ["card", "seq"], "features": [{"column": "card", "normalize": True}]}, f" {CARD} "),
+        ({"id": "card", "features": ["card", "shop"]}, CARD),
+    ],
+    ids=["in the id alone", "in a cross", "normalized", "the whole id"],
+)
+def test_no_current_file_holds_a_forgotten_value(engine, tmp_path, keys, value):
+    rows = [(value if card == CARD else card, *rest) for card, *rest in (ROWS[0], ROWS[5])]
+    spec = Spec(target="y", task="binary", scheme=LATE, **keys)
+    fit(frame(engine, PAYMENTS, rows), spec, as_of=day(5)).rates.save(tmp_path, "fit")
+    update(RateTable.load(tmp_path), frame(engine, PAYMENTS, [(*rows[0][:4], 1, day(5, 1))]), as_of=day(6)).save(
+        tmp_path
+    )
+    assert RateTable.forget(tmp_path, {"card": value}) > 0
+    assert "4111" not in str(stored(tmp_path))
+    assert RateTable.forget(tmp_path, {"card": value}) == 0

@@ -9,44 +9,43 @@ import pytest
 from outfold import OutfoldError, RateTable, Spec, fit, update
 from outfold.store import commits
 from tests.frames import day, frame
-
-pytestmark = pytest.mark.slow
+from tests.store.engines import in_process
 
 SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "window": "30d"}
 SPEC = Spec(target="y", task="binary", id="id", features=["k"], scheme=SCHEME)
 
 
-def batch(spark, number, level="a"):
+def batch(engine, number, level="a"):
     rows = [(f"{level}{number}-{hour}", level, day(number, hour), hour % 2, 1) for hour in range(0, 24, 5)]
-    return frame(spark, "id string, k string, t timestamp, y int, other int", rows)
+    return frame(engine, "id string, k string, t timestamp, y int, other int", rows)
 
 
-def current(spark, location):
-    return next(each.name for each in RateTable.versions(spark, location) if each.current)
+def current(engine, location):
+    return next(each.name for each in RateTable.versions(engine, location) if each.current)
 
 
 @pytest.fixture
-def location(spark, tmp_path):
-    fit(batch(spark, 0), SPEC, as_of=day(1)).rates.save(tmp_path / "rates", "base")
+def location(engine, tmp_path):
+    fit(batch(engine, 0), SPEC, as_of=day(1)).rates.save(tmp_path / "rates", "base")
     return tmp_path / "rates"
 
 
-@pytest.mark.embedded_only
-def test_a_skipped_day_warns_and_a_wrong_year_or_another_target_is_refused(spark, location):
-    base = RateTable.load(spark, location)
+@in_process
+def test_a_skipped_day_warns_and_a_wrong_year_or_another_target_is_refused(engine, location):
+    base = RateTable.load(engine, location)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*skipped")
-        assert update(base, batch(spark, 1), as_of=day(2)).changes == (5, 0, 0)
+        assert update(base, batch(engine, 1), as_of=day(2)).changes == (5, 0, 0)
     with pytest.warns(UserWarning, match="a day may have been skipped"):
-        next_year = update(base, batch(spark, 1), as_of=day(367))
+        next_year = update(base, batch(engine, 1), as_of=day(367))
     assert next_year.changes == (5, 0, 10)
     with pytest.raises(OutfoldError, match="has no levels"):
         next_year.save(location, promote=True)
 
-    other = fit(batch(spark, 0), SPEC.replace(target="other")).rates
+    other = fit(batch(engine, 0), SPEC.replace(target="other")).rates
     with pytest.raises(OutfoldError, match="its target is 'other', and the table serves 'y'"):
         other.save(location)
-    assert [each.name for each in RateTable.versions(spark, location)] == ["base"]
+    assert [each.name for each in RateTable.versions(engine, location)] == ["base"]
     assert other.save(location, "forced", promote=True, force=True).current
 
 
@@ -64,26 +63,28 @@ def writers_meet(monkeypatch):
     monkeypatch.setattr(commits, "_write", write_together)
 
 
-def test_of_two_updates_of_one_base_only_one_goes_live(spark, location, writers_meet):
-    base = RateTable.load(spark, location)
-    updates = {level: update(base, batch(spark, 1, level), as_of=day(2)) for level in "bc"}
+def test_of_two_updates_of_one_base_only_one_goes_live(engine, location, writers_meet):
+    base = RateTable.load(engine, location)
+    updates = {level: update(base, batch(engine, 1, level), as_of=day(2)) for level in "bc"}
     with ThreadPoolExecutor() as pool:
         saves = {name: pool.submit(rates.save, location, name, promote=True) for name, rates in updates.items()}
     (winner,) = [name for name, save in saves.items() if not save.exception()]
     (loser,) = {*saves} - {winner}
     assert "its base is no longer current" in str(saves[loser].exception())
-    assert current(spark, location) == winner
+    assert current(engine, location) == winner
 
     updates[loser].save(location, loser)
     with pytest.raises(OutfoldError, match="a batch would be lost"):
-        RateTable.promote(spark, location, loser)
-    assert RateTable.promote(spark, location, "base") == winner  # a rollback is no slip
+        RateTable.promote(engine, location, loser)
+    assert RateTable.promote(engine, location, "base") == winner  # a rollback is no slip
 
 
-def test_two_first_writers_both_land_whole(spark, tmp_path, writers_meet):
-    both = {level: fit(batch(spark, 0, level), SPEC, as_of=day(1)).rates for level in "ab"}
+def test_two_first_writers_both_land_whole(engine, tmp_path, writers_meet):
+    both = {level: fit(batch(engine, 0, level), SPEC, as_of=day(1)).rates for level in "ab"}
     with ThreadPoolExecutor() as pool:
         saved = [*pool.map(lambda name: both[name].save(tmp_path / "rates", name), both)]
-    assert [each.version for each in saved if each.current] == [current(spark, tmp_path / "rates")]
+    assert [each.version for each in saved if each.current] == [current(engine, tmp_path / "rates")]
     for name in both:
-        assert RateTable.load(spark, tmp_path / "rates", name).levels.select("level", "n").collect() == [(name, 5)]
+        assert RateTable.load(engine, tmp_path / "rates", name).levels_as("arrow").select(
+            ["level", "n"]
+        ).to_pylist() == [{"level": name, "n": 5}]

@@ -1,0 +1,17 @@
+"""Marks for tests that take `engine`. The rules of versions are written once, so CI holds most of them in process."""
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable
+
+in_process = pytest.mark.parametrize("engine", ["embedded"], indirect=True)
+on_spark = pytest.mark.parametrize("engine", [pytest.param("spark", marks=pytest.mark.spark)], indirect=True)
+wide_on_spark = pytest.mark.parametrize(
+    "engine", ["embedded", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.wide])], indirect=True
+)
+
+
+def stored(location, kind=None):
+    """The table's rows as delta-rs reads them, which it must be able to whoever wrote them."""
+    rows = pa.table(DeltaTable(location).scan()).to_pylist()
+    return [row for row in rows if kind in (None, row["kind"])]
