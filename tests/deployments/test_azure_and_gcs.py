@@ -1,6 +1,6 @@
 """The commands against Azurite and fake-gcs-server, with nothing but each store's own variables.
 
-An engine reads those as it starts, so every command runs in another process.
+Spark reads those as it starts, so its commands run in another process.
 """
 
 import io
@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
-from outfold import Lookup, OutfoldError, Spec, fit
+from outfold import Lookup, OutfoldError, RateTable, Spec, fit, load
 from outfold.jobs import cli
 from outfold.storage import files
 from tests.deployments import azurite, fake_gcs
@@ -156,7 +156,8 @@ def test_a_local_spark_fetches_its_connector_and_the_engines_take_turns(store):
 @pytest.mark.parametrize(("engine", "saves"), [("embedded", 4), ("spark", 2)], ids=["embedded", "spark"])
 def test_two_writers_lose_nothing(store, engine, saves):
     place = f"{store.root}/raced-on-{engine}"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment(), "cwd": azurite.ROOT}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": azurite.ROOT}
+    pipes["env"] = environment(OUTFOLD_ENGINE=engine)
     with ExitStack() as stack:
         writers = []
         for name in "ab":
@@ -174,6 +175,18 @@ def test_two_writers_lose_nothing(store, engine, saves):
     names = [f"{name}{at}" for name in "ab" for at in range(saves)]
     assert rows.query("kind == 'level'").groupby("version")["n"].sum().to_dict() == dict.fromkeys(names, 60)
     assert len(rows.query("kind == 'current'")) == 1
+
+
+def test_rates_are_kept_on_the_store_with_no_change_to_the_environment(store):
+    place, variables = f"{store.root}/kept in process", dict(os.environ)
+    rates = fit(ROWS, Spec(**SPEC)).rates
+    for number in range(4):
+        rates.save(place, f"day {number}", promote=True)
+    DeltaTable(place, storage_options=store.for_deltalake).create_checkpoint()  # from which the log is then listed
+    assert RateTable.forget(place, {"shop": "c"}) == 4
+    assert len(RateTable.prune(place, keep=0)) == 3
+    assert sorted(load(place, "day 3").levels["level"]) == ["a", "b"]
+    assert dict(os.environ) == variables
 
 
 def test_a_reader_never_finds_half_of_a_file_that_is_being_replaced(store):

@@ -3,6 +3,7 @@
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit, update
+from outfold.sessions import EMBEDDED
 from tests.frames import day, frame, table
 from tests.store.engines import in_process, stored, wide_on_spark
 

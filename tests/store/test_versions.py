@@ -177,7 +177,7 @@ def test_updated_rates_outlive_their_save_onto_a_commit_that_is_past_time_travel
 
 
 @pytest.mark.parametrize(
-    ("setting", "words"), [("delta.appendOnly", "append-only"), ("delta.enableRowTracking", "(?i)rowTracking")]
+    ("setting", "words"), [("delta.appendOnly", "append-only"), ("delta.enableRowTracking", "[rR]owTracking")]
 )
 def test_a_table_that_deltalake_cannot_write_is_not_blamed_on_other_writers(tmp_path, setting, words):
     rates_of(EMBEDDED, 0).save(tmp_path, "first")
@@ -196,7 +196,6 @@ def test_a_table_that_deltalake_cannot_write_is_not_blamed_on_other_writers(tmp_
 def test_versions_are_kept_with_no_session_no_pyspark_and_no_socket(tmp_path):
     program = """
 import sys
-sys.modules["pyspark"] = None
 sys.addaudithook(lambda event, _: event in ("socket.bind", "socket.connect") and sys.exit(event))
 import pyarrow as pa, outfold
 from outfold import RateTable
@@ -205,11 +204,11 @@ rates = outfold.fit(pa.table({"k": ["a", "b"], "f": [0, 1], "y": [1, 0]}), outfo
 for name in "xyz":
     rates.save("rates", name)
 print(RateTable.promote("rates", "y"), RateTable.prune(location="rates", keep=0), RateTable.forget("rates", {"k": "a"}))
-print(RateTable.timeline("rates"), outfold.load("rates").levels["level"].tolist())
+print(RateTable.timeline("rates"), outfold.load("rates").levels["level"].tolist(), "pyspark" in sys.modules)
 """.replace("SPEC", repr({"target": "y", "task": "binary", "features": "k", "scheme": {"column": "f"}}))
     variables = {name: value for name, value in os.environ.items() if name not in ("OUTFOLD_ENGINE", "SPARK_REMOTE")}
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert re.fullmatch(r"x \['[xz]', '[xz]'\] 1\n\['y'\] \['b'\]\n", done.stdout), done.stderr
+    assert re.fullmatch(r"x \['[xz]', '[xz]'\] 1\n\['y'\] \['b'\] False\n", done.stdout), done.stderr
 
 
 @on_spark
