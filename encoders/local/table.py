@@ -1,9 +1,8 @@
 """A Delta table in this process, through deltalake. Its queries run in the DataFusion that deltalake holds."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,17 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import clouds, files
-from outfold.storage.tables import NO_DELETION_VECTORS, Frame, LostRaceError, Table, for_delta, is_within_reach, quoted
+from outfold.storage.tables import (
+    NO_DELETION_VECTORS,
+    Commit,
+    Frame,
+    LostRaceError,
+    Names,
+    Properties,
+    Table,
+    for_delta,
+    is_within_reach,
+)
 
 # deltalake makes a URL of a table's real path, and fails on these characters or reads them as an escape.
 _BREAKS_A_URL = r"[\[\]|\\^]|%[0-9A-Fa-f]{2}"
@@ -26,18 +35,13 @@ class LocalTable(Table):
     def text(self, value: str) -> str:
         return "'" + value.replace("'", "''") + "'"
 
-    def commit(self) -> int | None:
+    def commit(self) -> Commit:
         log = self._find()
         return None if log is None else log.version()
 
-    def columns(self, commit: int | None = None) -> list[str]:
-        return [] if commit is None and self._find() is None else self.schema(commit).names
-
-    def schema(self, commit: int | None = None) -> pa.Schema:
-        return pa.schema(self._open(commit).schema().to_arrow())
-
-    def count(self, commit: int | None = None) -> int:
-        return self.collect(commit, ["count(*)"], "true")[0][0].as_py()
+    def columns(self, commit: Commit = None) -> list[str]:
+        log = self._find() if commit is None else self._open(commit)
+        return [field.name for field in log.schema().fields] if log else []
 
     def properties(self) -> dict[str, str]:
         log = self._find()
@@ -51,23 +55,20 @@ class LocalTable(Table):
     def files(self) -> list[str]:
         return self._open().file_uris()
 
-    def read(self, commit: int | None = None, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
-        """The rows as of a commit, in the same order each time."""
-        return self.batches(commit, ["*"] if columns is None else [*map(quoted, columns)], "true")
-
-    def collect(self, commit: int | None, columns: Sequence[str] = ("*",), where: str = "true") -> pa.Table:
+    def collect(self, commit: Commit, columns: Names = ("*",), where: str = "true") -> pa.Table:
         return self.batches(commit, columns, where).read_all()
 
     select = collect
 
-    def batches(self, commit: int | None, columns: Sequence[str], where: str) -> pa.RecordBatchReader:
+    def batches(self, commit: Commit, columns: Names, where: str) -> pa.RecordBatchReader:
+        """A commit's rows come in the same order each time."""
         return self.query(commit, f"SELECT {', '.join(columns)} FROM delta WHERE {where}")
 
-    def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
+    def count_by(self, commit: Commit, column: str, where: str) -> dict[Any, int]:
         counts = self.query(commit, f"SELECT {column}, count(*) FROM delta WHERE {where} GROUP BY 1").read_all()
         return dict(zip(*counts.to_pydict().values(), strict=True))
 
-    def query(self, commit: int | None, sql: str) -> pa.RecordBatchReader:
+    def query(self, commit: Commit, sql: str) -> pa.RecordBatchReader:
         with self._explained("read"):
             stream = QueryBuilder(_IN_ORDER).register("delta", self._open(commit)).execute(sql)
         rows = pa.RecordBatchReader.from_stream(stream)
@@ -80,22 +81,22 @@ class LocalTable(Table):
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
-    def set_properties(self, properties: Mapping[str, str]) -> None:
+    def set_properties(self, properties: Properties) -> None:
         if properties:
             with self._explained("write"):
                 self._open().alter.set_table_properties(dict(properties), raise_if_not_exists=False)
 
-    def _unset_properties(self, keys: Sequence[str]) -> None:
+    def _unset_properties(self, keys: Names) -> None:
         self.set_properties(dict.fromkeys(keys, ""))  # deltalake can only empty them
 
-    def create(self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str]) -> None:
+    def create(self, rows: Frame, properties: Properties, partitions: Names) -> None:
         self.refuse_other_files()
         self._commit_after(None, rows, mode="error", configuration=properties, partition_by=[*partitions])
 
     def change(self, commit: int, rows: Frame, where: str | None) -> None:
         self._commit_after(commit, rows, mode="overwrite", predicate=where, schema_mode=None if where else "overwrite")
 
-    def _commit_after(self, commit: int | None, rows: Frame, **options: Any) -> None:
+    def _commit_after(self, commit: Commit, rows: Frame, **options: Any) -> None:
         try:
             log = None if commit is None else self._open(commit)
             self._write(log, rows, commit_properties=_NEXT_COMMIT_OR_NONE, **options)
@@ -112,20 +113,14 @@ class LocalTable(Table):
     def replace_where(self, rows: Frame, where: str) -> None:
         self._write(self._open(), rows, mode="overwrite", predicate=where)
 
-    def _field_names(self, rows: Frame) -> Iterator[str]:
-        fields = [*rows.schema]
-        while fields:
-            field = fields.pop()
-            fields += map(field.type.field, range(field.type.num_fields))
-            yield field.name
+    def replace(self, rows: Frame, properties: Properties, partitions: Names = ()) -> None:
+        def overwrite() -> None:
+            # deltalake takes only Delta's own properties with the rows, and only for a new table.
+            layout = {"configuration": NO_DELETION_VECTORS | for_delta(properties), "partition_by": [*partitions]}
+            self._write(self._find(), rows, mode="overwrite", schema_mode="overwrite", **layout)
 
-    def _replace(
-        self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str], present: Mapping[str, str]
-    ) -> None:
-        # deltalake takes only Delta's own properties with the rows, and only for a new table.
-        options = {"schema_mode": "overwrite", "configuration": for_delta(properties), "partition_by": [*partitions]}
-        write = partial(self._write, mode="overwrite", **options)
-        self._overwrite_in_steps(lambda: write(self._find(), rows), properties, present)
+        self.refuse_other_files()
+        self._overwrite_in_steps(overwrite, properties)
 
     def _write(self, log: DeltaTable | None, rows: Frame, **options: Any) -> None:
         """`log` is the table as the write builds on it, or None for a new one."""
@@ -168,7 +163,7 @@ class LocalTable(Table):
             except TableNotFoundError:
                 return None
 
-    def _open(self, commit: int | None = None) -> DeltaTable:
+    def _open(self, commit: Commit = None) -> DeltaTable:
         with self._explained("read"):
             return DeltaTable(self._uri, version=commit, storage_options=self._storage_options)
 

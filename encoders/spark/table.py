@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
@@ -25,9 +25,20 @@ from outfold.spark.engine.differences import (
     setting,
 )
 from outfold.storage.addresses import on_databricks
-from outfold.storage.tables import NO_DELETION_VECTORS, Frame, LostRaceError, Table, for_delta, quoted
+from outfold.storage.tables import (
+    NO_DELETION_VECTORS,
+    Commit,
+    Frame,
+    LostRaceError,
+    Names,
+    Properties,
+    Table,
+    for_delta,
+    quoted,
+)
 
 CHANGED = "OUTFOLD_TABLE_CHANGED"  # what a write's own rows raise if the table is no longer as it was read
+_COLUMN_MAPPING = "delta.columnMapping.mode"
 _RACES = (
     CHANGED,
     "DELTA_CONCURRENT",
@@ -59,7 +70,7 @@ class SparkTable(Table):
     def text(self, value: str) -> str:
         return text_literal(value)
 
-    def commit(self) -> int | None:
+    def commit(self) -> Commit:
         self.refuse_relative()
         if self.location.local and self.location.local.is_file():
             return None
@@ -74,7 +85,7 @@ class SparkTable(Table):
             return None
         return history[0].version if history else None
 
-    def columns(self, commit: int | None = None) -> list[str]:
+    def columns(self, commit: Commit = None) -> list[str]:
         return [] if commit is None and self.commit() is None else self.select(commit).columns
 
     def properties(self) -> dict[str, str]:
@@ -118,14 +129,14 @@ class SparkTable(Table):
             return self.read()
         return pinned
 
-    def select(self, commit: int | None, columns: Sequence[str] = ("*",), where: str = "true") -> DataFrame:
+    def select(self, commit: Commit, columns: Names = ("*",), where: str = "true") -> DataFrame:
         rows = self.read() if commit is None else self.read(versionAsOf=commit)
         return rows.where(where).selectExpr(*columns)
 
-    def collect(self, commit: int | None, columns: Sequence[str], where: str) -> pa.Table:
+    def collect(self, commit: Commit, columns: Names, where: str) -> pa.Table:
         return collect_arrow(self.select(commit, columns, where))
 
-    def batches(self, commit: int | None, columns: Sequence[str], where: str) -> pa.RecordBatchReader:
+    def batches(self, commit: Commit, columns: Names, where: str) -> pa.RecordBatchReader:
         """The pieces are told apart by `level` in a rate table, and otherwise by the first column."""
         rows = self.select(commit, columns, where)
         spread_by = "level" if "level" in rows.columns else quoted(rows.columns[0])
@@ -138,20 +149,20 @@ class SparkTable(Table):
         pinned = f"SELECT * FROM {self.location.sql} VERSION AS OF {commit}"
         return self.session.sql(f"WITH delta AS ({pinned}) SELECT * FROM ({sql})")
 
-    def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
+    def count_by(self, commit: Commit, column: str, where: str) -> dict[Any, int]:
         return dict(map(tuple, self.select(commit, where=where).groupBy(column).count().collect()))
 
-    def set_properties(self, properties: Mapping[str, str]) -> None:
+    def set_properties(self, properties: Properties) -> None:
         if properties:
             pairs = [f"{text_constant(key)} = {text_constant(value)}" for key, value in properties.items()]
             self.session.sql(f"ALTER TABLE {self.location.sql} SET TBLPROPERTIES ({', '.join(pairs)})")
 
-    def _unset_properties(self, keys: Sequence[str]) -> None:
+    def _unset_properties(self, keys: Names) -> None:
         if keys:
             listed = ", ".join(map(text_constant, keys))
             self.session.sql(f"ALTER TABLE {self.location.sql} UNSET TBLPROPERTIES ({listed})")
 
-    def create(self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str]) -> None:
+    def create(self, rows: Frame, properties: Properties, partitions: Names) -> None:
         self.refuse_other_files()
         with _naming_races():
             self._save(self._frame(rows).write.mode("error").options(**properties).partitionBy(*partitions))
@@ -178,18 +189,12 @@ class SparkTable(Table):
     def replace_rows(self, rows: Frame) -> None:
         self._writer_to(rows).option("mergeSchema", "true").overwrite(F.lit(True))
 
-    def _field_names(self, rows: Frame) -> Iterator[str]:
-        kinds = [self._frame(rows).schema]
-        while kinds:
-            kind = kinds.pop()
-            kinds += [getattr(kind, part) for part in ("elementType", "keyType", "valueType") if hasattr(kind, part)]
-            for field in getattr(kind, "fields", ()):
-                kinds.append(field.dataType)
-                yield field.name
-
-    def _replace(
-        self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str], present: Mapping[str, str]
-    ) -> None:
+    def replace(self, rows: Frame, properties: Properties, partitions: Names = ()) -> None:
+        self.refuse_other_files()
+        rows, present = self._frame(rows), self.properties()
+        properties = {**NO_DELETION_VECTORS, **properties}
+        if _needs_mapping(rows.schema) or _COLUMN_MAPPING in present:
+            properties[_COLUMN_MAPPING] = "name"
         writer = self._writer_to(rows).using("delta")
         for key, value in properties.items():
             writer = writer.tableProperty(key, value)
@@ -206,11 +211,11 @@ class SparkTable(Table):
             return
 
         def overwrite() -> None:
-            whole = self._frame(rows).write.options(overwriteSchema=True, partitionOverwriteMode="static")
+            whole = rows.write.options(overwriteSchema=True, partitionOverwriteMode="static")
             whole.save(self.folder(), format="delta", mode="overwrite", partitionBy=list(partitions))
 
         self.set_properties(dict(for_delta(properties).items() - present.items()))
-        self._overwrite_in_steps(overwrite, properties, present)
+        self._overwrite_in_steps(overwrite, properties)
 
     def _frame(self, rows: Frame) -> DataFrame:
         return from_arrow(self.session, rows) if isinstance(rows, pa.Table) else rows
@@ -289,3 +294,13 @@ def _naming_races() -> Iterator[None]:
         if any(race in str(error) for race in _RACES):
             raise LostRaceError from error
         raise
+
+
+def _needs_mapping(kind: Any) -> bool:
+    """Without column mapping, Spark's Delta does not take these characters in a name, at any depth of a type."""
+    inner = [getattr(kind, part) for part in ("elementType", "keyType", "valueType") if hasattr(kind, part)]
+    for field in getattr(kind, "fields", ()):
+        if re.search(r"[ ,;{}()\n\t=]", field.name):
+            return True
+        inner.append(field.dataType)
+    return any(map(_needs_mapping, inner))

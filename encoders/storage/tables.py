@@ -5,7 +5,6 @@ Columns and conditions are given in SQL that both read alike. A name goes throug
 """
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -21,10 +20,12 @@ from outfold.storage import clouds
 from outfold.storage.location import Location, Where
 
 Frame: TypeAlias = Any  # an Arrow table in process, and a DataFrame on Spark
+Commit = int | None  # None is the latest one, or as a result, that there is none
+Names = Sequence[str]
+Properties = Mapping[str, str]
 
 # A workspace may turn them on for new tables. Deleted rows would then stay in the files, which few readers open.
 NO_DELETION_VECTORS = {"delta.enableDeletionVectors": "false"}
-_COLUMN_MAPPING = "delta.columnMapping.mode"
 
 
 class LostRaceError(Exception):
@@ -87,11 +88,11 @@ class Table(ABC):
         return any_of(tests)
 
     @abstractmethod
-    def commit(self) -> int | None:
+    def commit(self) -> Commit:
         """The latest commit. None if there is no Delta table here, or only a view or one that hides its history."""
 
     @abstractmethod
-    def columns(self, commit: int | None = None) -> list[str]:
+    def columns(self, commit: Commit = None) -> list[str]:
         """By default as of the latest commit, and then none if there is no table."""
 
     @abstractmethod
@@ -103,15 +104,15 @@ class Table(ABC):
         """The URIs of the files that hold the rows."""
 
     @abstractmethod
-    def select(self, commit: int | None, columns: Sequence[str] = ("*",), where: str = "true") -> Frame:
+    def select(self, commit: Commit, columns: Names = ("*",), where: str = "true") -> Frame:
         """Rows as of a commit, in the engine's own kind of frame."""
 
     @abstractmethod
-    def collect(self, commit: int | None, columns: Sequence[str], where: str) -> pa.Table:
+    def collect(self, commit: Commit, columns: Names, where: str) -> pa.Table:
         """The same in this process. The caller has bounded their number."""
 
     @abstractmethod
-    def batches(self, commit: int | None, columns: Sequence[str], where: str) -> pa.RecordBatchReader:
+    def batches(self, commit: Commit, columns: Names, where: str) -> pa.RecordBatchReader:
         """The same for any number, of which only some are in memory at a time."""
 
     @abstractmethod
@@ -119,18 +120,18 @@ class Table(ABC):
         """Any SELECT over the name `delta`, as a Spark frame or an Arrow stream."""
 
     @abstractmethod
-    def count_by(self, commit: int | None, column: str, where: str) -> dict[Any, int]:
+    def count_by(self, commit: Commit, column: str, where: str) -> dict[Any, int]:
         """How many rows have each of a column's few values."""
 
     @abstractmethod
-    def set_properties(self, properties: Mapping[str, str]) -> None:
+    def set_properties(self, properties: Properties) -> None:
         """In one commit, or in none if there are none."""
 
     @abstractmethod
-    def _unset_properties(self, keys: Sequence[str]) -> None: ...
+    def _unset_properties(self, keys: Names) -> None: ...
 
     @abstractmethod
-    def create(self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str]) -> None:
+    def create(self, rows: Frame, properties: Properties, partitions: Names) -> None:
         """Make the first commit. Raises `LostRaceError` if another writer has made it."""
 
     @abstractmethod
@@ -155,30 +156,13 @@ class Table(ABC):
         """Give a table other rows, perhaps with more columns. It keeps its primary key and its owner's properties."""
         self.replace(rows, {})
 
-    def replace(self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str] = ()) -> None:
+    @abstractmethod
+    def replace(self, rows: Frame, properties: Properties, partitions: Names = ()) -> None:
         """The rows, the schema and outfold's properties. A reader sees the old rows or the new ones."""
-        self.refuse_other_files()
-        present = self.properties()
-        properties = {**NO_DELETION_VECTORS, **properties}
-        if _needs_mapping(self._field_names(rows)) or _COLUMN_MAPPING in present:
-            properties[_COLUMN_MAPPING] = "name"
-        self._replace(rows, properties, partitions, present)
 
-    @abstractmethod
-    def _field_names(self, rows: Frame) -> Iterable[str]:
-        """At every depth of the rows' types."""
-
-    @abstractmethod
-    def _replace(
-        self, rows: Frame, properties: Mapping[str, str], partitions: Sequence[str], present: Mapping[str, str]
-    ) -> None:
-        """`present` are the properties that the table has now."""
-
-    def _overwrite_in_steps(
-        self, overwrite: Callable[[], None], properties: Mapping[str, str], present: Mapping[str, str]
-    ) -> None:
+    def _overwrite_in_steps(self, overwrite: Callable[[], None], properties: Properties) -> None:
         """Our properties describe the rows, so the old ones go before the rows change and the new ones come after."""
-        ours = {key: value for key, value in present.items() if key.startswith("outfold.")}
+        ours = {key: value for key, value in self.properties().items() if key.startswith("outfold.")}
         self._unset_properties(list(ours))
         before = self.commit()
         try:
@@ -211,11 +195,6 @@ def any_of(conditions: Iterable[str]) -> str:
     return f"({' OR '.join(conditions) or '1 = 0'})"
 
 
-def for_delta(properties: Mapping[str, str]) -> dict[str, str]:
+def for_delta(properties: Properties) -> dict[str, str]:
     """The properties that Delta itself acts on."""
     return {key: value for key, value in properties.items() if key.startswith("delta.")}
-
-
-def _needs_mapping(names: Iterable[str]) -> bool:
-    """Without column mapping, Delta does not take these characters in a name."""
-    return any(re.search(r"[ ,;{}()\n\t=]", name) for name in names)

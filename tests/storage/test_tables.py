@@ -61,8 +61,10 @@ def test_old_rows_keep_their_properties_if_the_new_ones_fail_and_the_failure_is_
     target = tables.at(tmp_path)
     target.replace(pa.table({"id": [0, 1]}), {"outfold.version": "one"})
     with pytest.raises(OutfoldError, match=r"^broken$"):
-        target.replace(pa.RecordBatchReader.from_batches(target.schema(), failing()), {"outfold.version": "two"})
-    assert (target.count(), ours(target)) == (2, {"outfold.version": "one"})
+        target.replace(
+            pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), failing()), {"outfold.version": "two"}
+        )
+    assert (len(target.select(None)), ours(target)) == (2, {"outfold.version": "one"})
 
 
 def test_a_commit_is_read_in_one_order_whichever_columns_are_asked_for(tmp_path):
@@ -72,7 +74,7 @@ def test_a_commit_is_read_in_one_order_whichever_columns_are_asked_for(tmp_path)
         target.append(pa.table({"id": ids, "the tags": [[f"t{number}"] for number in ids]}))
     commit = target.commit()
     target.append(target.select(commit).slice(0, 1))
-    ids, tags = (target.read(commit, [name]).read_all()[name] for name in ("id", "the tags"))
+    ids, tags = (target.batches(commit, [tables.quoted(name)], "true").read_all()[name] for name in ("id", "the tags"))
     assert (len(ids), tags.type.value_type) == (60_000, pa.string())
     assert tags.to_pylist() == [[f"t{number}"] for number in ids.to_pylist()]
 
@@ -94,7 +96,7 @@ def test_spark_reads_the_names_that_deltalake_wrote_and_deltalake_heeds_sparks_d
 
     spark.range(4).coalesce(1).write.option("delta.enableDeletionVectors", True).save(str(tmp_path / "dv"), "delta")
     spark.sql(f"DELETE FROM delta.`{tmp_path}/dv` WHERE id = 2")
-    assert tables.at(tmp_path / "dv", EMBEDDED).read().read_all()["id"].to_pylist() == [0, 1, 3]
+    assert tables.at(tmp_path / "dv", EMBEDDED).select(None)["id"].to_pylist() == [0, 1, 3]
 
 
 @pytest.mark.slow
