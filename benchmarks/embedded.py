@@ -1,115 +1,111 @@
-"""The embedded engine, as ratios within one run: `python -m benchmarks.embedded [SCENARIO ...]`.
+"""Work in one process against an earlier release, as ratios within one run.
 
-Run nothing beside it. Each method has a process of its own, because one process holds one engine.
+    python -m benchmarks.embedded /path/to/earlier/.venv/bin/python [WORK ...]
+
+Run nothing beside it. Each release has a process of its own, and the two take turns.
 """
 
 import argparse
-import resource
-import shutil
+import os
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from outfold import fit
-from outfold.jobs import session
+import numpy as np
+import pandas as pd
 
-from . import make_transactions, rivals
-from .bench import FEATURES, PLAIN, Bench
+import outfold
 
-_REPEATS = 7  # of work that takes seconds
-
-
-def start(args: argparse.Namespace) -> None:
-    """From a new interpreter to the answer of a first query."""
-    engine = "from outfold.jobs import session; session.get(engine='embedded').range(1).collect()"
-    programs = {"import sklearn": "import sklearn", "starting the engine": engine}
-    _compare(
-        {
-            name: lambda code=code: subprocess.run([sys.executable, "-c", code], check=True)
-            for name, code in programs.items()
-        }
-    )
+_LEVELS = {"merchant": 5_000, "card": 20_000, "zip": 500, "channel": 5}
+_ROUNDS = {"fit": 9, "apply": 9, "save": 3, "update": 3, "tune": 1, "audit": 1}
+_DAYS = 60
+_START = pd.Timestamp("2026-01-01", tz="UTC")
+_SECONDS = "seconds:"  # marks the worker's answer among whatever else a release prints
 
 
-def kfold(args: argparse.Namespace) -> None:
-    source = make_transactions.stored(args.rows, args.folder)
-    seconds, peak = apart(_embedded, source, args.folder)
-    print(f"| embedded | {seconds:.1f} s | {peak:.1f} GB |")
-    for name, method in {"local Spark": _on_spark, "scikit-learn": _scikit_learn}.items():
-        other = apart(method, source, args.folder, args.rows)
-        print(f"| {name} | {other:.1f} s | {other / seconds:.2f} × embedded |", flush=True)
+def payments(count: int) -> pd.DataFrame:
+    """In the order of their times, with skewed levels and a label that depends on the merchant."""
+    rng = np.random.default_rng(0)
+    codes = {name: (levels * rng.random(count) ** 2).astype(int) for name, levels in _LEVELS.items()}
+    risk = rng.beta(1, 9, _LEVELS["merchant"])[codes["merchant"]]
+    times = _START + pd.to_timedelta(np.arange(count) * _DAYS * 86_400 // count, "s")
+    levels = {name: pd.Series(numbers).map(f"{name}{{}}".format) for name, numbers in codes.items()}
+    return pd.DataFrame({"id": np.arange(count), **levels, "time": times, "y": (rng.random(count) < risk).astype(int)})
 
 
-def scale(args: argparse.Namespace) -> None:
-    seconds, peak = apart(_embedded, make_transactions.stored(10 * args.rows, args.folder), args.folder)
-    print(f"| embedded, {10 * args.rows:,} rows | {seconds:.1f} s | {peak:.1f} GB |")
+def prepare(work: str, rows: pd.DataFrame, place: Path) -> Callable[[], object]:
+    """Does what is not to be timed, and returns what is. `place` is new."""
+    folds = outfold.Spec(target="y", task="binary", id="id", features=[*_LEVELS])
+    timeless = rows.drop(columns="time")
+    if work == "fit":
+        return lambda: (fitted := outfold.fit(timeless, folds)).train is fitted.rates
+    if work == "tune":
+        return lambda: outfold.tune(timeless, folds)
+    if work == "audit":
+        return lambda: outfold.audit(timeless, folds)
+    if work == "update":  # the last day, on the stored days before it
+        daily = folds.replace(scheme={"kind": "as_of", "time": "time", "delay": "1d", "refresh": "1d"})
+        last_day, end = (_START + pd.Timedelta(days=days) for days in (_DAYS - 1, _DAYS))
+        outfold.fit(rows[rows["time"] < last_day], daily, as_of=last_day).rates.save(place)
+        batch = rows[rows["time"] >= last_day]
+        return lambda: outfold.update(outfold.load(place), batch, as_of=end).save(place, promote=True)
+    rates, features = outfold.fit(timeless, folds).rates, rows[[*_LEVELS]]
+    return (lambda: rates.save(place)) if work == "save" else lambda: rates.apply(features)
 
 
-def _embedded(source: Path, folder: Path) -> tuple[float, float]:
-    """The seconds, and the process's peak memory in GB. The files are compressed as Spark and pandas do it."""
-    spark = session.get(engine="embedded")
-
-    def work() -> None:
-        with fit(spark.read.parquet(str(source)), PLAIN) as fitted:
-            fitted.train.write.parquet(_emptied(folder), compression="snappy")
-
-    return _timed(work), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def _on_spark(source: Path, folder: Path, rows: int) -> float:
-    bench = Bench(folder, rows, "8g")
-    return _timed(lambda: bench.train(PLAIN, bench.read(source)))
+def serve(count: int) -> None:
+    """Times each work that is named on a line of the input. An engine's start is not counted."""
+    warnings.simplefilter("ignore")
+    rows = payments(count)
+    with tempfile.TemporaryDirectory() as folder:
+        prepare("update", payments(600), Path(folder, "warming"))()
+        for turn, line in enumerate(sys.stdin):
+            timed = prepare(line.strip(), rows, Path(folder, str(turn)))
+            started = time.perf_counter()
+            timed()
+            print(_SECONDS, time.perf_counter() - started, flush=True)
 
 
-def _scikit_learn(source: Path, folder: Path, rows: int) -> float:
-    return _timed(lambda: rivals.scikit_learn(source, FEATURES, Path(_emptied(folder))))
-
-
-def _emptied(folder: Path) -> str:
-    shutil.rmtree(out := folder / "written", ignore_errors=True)
-    out.mkdir()
-    return str(out / "table")
-
-
-def _timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def _compare(methods: dict[str, Callable[[], object]]) -> None:
-    """Two methods take turns. The first round only warms them up."""
-    rounds = [[_timed(work) for work in methods.values()] for _ in range(_REPEATS + 1)][1:]
-    ratios = [ours / theirs for theirs, ours in rounds]
-    for name, seconds in zip(methods, zip(*rounds, strict=True), strict=True):
-        print(f"| {name} | {median(seconds):.2f} s |")
-    print(f"median ratio {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
-
-
-def apart(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
+def ask(worker: "subprocess.Popen[str]", work: str) -> float:
+    assert worker.stdin
+    assert worker.stdout
+    print(work, file=worker.stdin, flush=True)
+    for line in worker.stdout:
+        if line.startswith(_SECONDS):
+            return float(line.split()[1])
+    raise SystemExit(f"a release failed at {work}")
 
 
 def main() -> None:
-    scenarios = {each.__name__: each for each in (start, kfold, scale)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=[*scenarios], metavar="SCENARIO", help=", ".join(scenarios))
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("earlier", help="a Python that has the earlier release, with its extra `local`")
+    parser.add_argument("works", nargs="*", default=[*_ROUNDS], metavar="WORK", help=", ".join(_ROUNDS))
+    parser.add_argument("--rows", type=int, default=60_000)
     args = parser.parse_args()
-    args.folder = args.folder.resolve()
-    if unknown := {*args.scenarios} - {*scenarios}:
-        parser.error(f"no scenario {unknown.pop()}")
-    for name in args.scenarios:
-        print(f"\n## {name}", flush=True)
-        scenarios[name](args)
+    if unknown := {*args.works} - {*_ROUNDS}:
+        parser.error(f"no work {unknown.pop()}")
+
+    program = f"import runpy; runpy.run_path({__file__!r})['serve']({args.rows})"
+    variables = os.environ | {"OUTFOLD_ENGINE": "embedded"}
+    with ExitStack() as stack:
+        workers = []
+        for python in (args.earlier, sys.executable):
+            command = [python, "-I", "-c", program]
+            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=variables)
+            workers.append(stack.enter_context(worker))
+        for worker in workers:
+            ask(worker, "fit")  # which waits until both are warm
+        print("| work | earlier | now | ratio |\n| --- | --- | --- | --- |")
+        for work in args.works:
+            rounds = [[ask(worker, work) for worker in workers] for _ in range(_ROUNDS[work])]
+            earlier, now = map(median, zip(*rounds, strict=True))
+            print(f"| {work} | {earlier:.3f} s | {now:.3f} s | {now / earlier:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
