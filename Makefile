@@ -63,13 +63,14 @@ docs: $(VENV)/.docs
 	cp -R encoders build/manual/source/outfold && cp -R jobs build/manual/source/outfold
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
+# EARLIER is a Python that has an earlier release, against which the work of one process is timed.
 bench: $(VENV)/.dev
 	$(INSTALL) '.[benchmarks]'
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.lookup
 	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.embedded
+	$(if $(EARLIER),$(BIN)/python -m benchmarks.embedded $(EARLIER))
 	$(BIN)/python -m benchmarks.publishing
 	$(BIN)/python -m benchmarks.versions
 	$(MAKE) bench-comet

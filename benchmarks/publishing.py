@@ -4,17 +4,29 @@ import argparse
 import resource
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from outfold import RateTable, Spec, fit
 from outfold.jobs import session
 from tests import postgres
 
-from .embedded import apart
+
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """In a process of its own, whose peak memory is then that of the work."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
 
 
 def write_rates(folder: str, levels: int) -> None:
-    rows = session.get(engine="embedded").range(levels).selectExpr("id", "concat('d_', id) AS device", "id % 3 AS y")
+    ids = np.arange(levels)
+    rows = pa.table({"id": ids, "device": np.char.add("d_", ids.astype(str)), "y": ids % 3})
     spec = Spec(
         target="y",
         task="regression",

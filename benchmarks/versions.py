@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from outfold import RateTable, Spec, fit, update
-from outfold.jobs import session
 from outfold.jobs.flights import flights
 from outfold.spec.plan import Plan
 
@@ -24,14 +23,14 @@ def bytes_beside_levels(folder: Path) -> int:
 
 def measure(first_cut: str) -> tuple[int, int]:
     """The bytes of one version, and of thirty."""
-    spark, table = session.get(engine="embedded"), flights()[[*Plan.of(SPEC).input_columns]]
+    table = flights()[[*Plan.of(SPEC).input_columns]]
     first, *later = pd.date_range(first_cut, periods=30, tz="UTC")
     with tempfile.TemporaryDirectory() as folder:
         fit(table[table["time_hour"] < first], SPEC, as_of=first).rates.save(folder)
         one = bytes_beside_levels(Path(folder))
         for cut in later:
             batch = table[table["time_hour"].between(cut - pd.Timedelta(days=1), cut, inclusive="left")]
-            update(RateTable.load(spark, folder), batch, as_of=cut).save(folder, promote=True)
+            update(RateTable.load(folder), batch, as_of=cut).save(folder, promote=True)
         return one, bytes_beside_levels(Path(folder))
 
 

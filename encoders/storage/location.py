@@ -7,12 +7,10 @@ import re
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Union
-
-import pyarrow.fs
+from typing import Union
 
 from outfold.core.errors import OutfoldError
-from outfold.storage import files, patterns, row_files
+from outfold.storage import patterns
 from outfold.storage.addresses import Address, for_every_engine, is_uri, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
@@ -75,50 +73,9 @@ class Location:
                 return True
         return False
 
-    def on_driver(self) -> tuple[pyarrow.fs.FileSystem, str]:
-        """The driver's own client for the store, and the path that the place has there."""
-        return files.file_system(str(self))
-
-    def list_on_driver(self) -> list[str]:
-        """The paths below this folder of the files that the driver sees."""
-        return [file.name for file in files.list_files(str(self))]
-
     def draft_beside(self) -> Location:
         """A hidden folder of a new name, on the same store."""
         return Location(f"{str(self.path).rpartition('/')[0]}/.outfold_{uuid.uuid4().hex}")
-
-    def _on(self, spark: Any) -> Any:
-        from outfold.storage import tables
-
-        return tables.at(self, spark)
-
-    def read(self, spark: Any, **options: Any) -> Any:
-        if not row_files.exists(self.path):
-            return self._on(spark).read(**options)
-        if row_files.format_of(self.path) == "csv":
-            return spark.createDataFrame(row_files.read_csv(str(self.path)))
-        return spark.read.parquet(self.as_pattern)
-
-    def holds_rows(self, spark: Any) -> bool:
-        return row_files.exists(self.path) or self.commit(spark) is not None
-
-    def read_pinned(self, spark: Any) -> Any:
-        return self.read(spark) if row_files.exists(self.path) else self._on(spark).read_pinned()
-
-    def commit(self, spark: Any) -> int | None:
-        return self._on(spark).commit()
-
-    def write(self, writer: Any) -> None:
-        self._on(writer._spark)._save(writer)
-
-    def replace_where(self, rows: Any, where: str) -> None:
-        self._on(rows.sparkSession).replace_where(rows, where)
-
-    def refuse_relative(self, spark: Any) -> None:
-        self._on(spark).refuse_relative()
-
-    def refuse_other_files(self, spark: Any) -> None:
-        self._on(spark).refuse_other_files()
 
 
 def _name_parts(written: str) -> tuple[str, ...]:
