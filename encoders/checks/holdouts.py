@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from outfold.aggregates.sums import Visible
 from outfold.checks import metrics
+from outfold.checks.held_out import Encodings
 from outfold.checks.sections import Check
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
 from outfold.local import by_folds, by_sequence, encoding, fits, folds, views
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows, read_and_check
-from outfold.local.served import Serving
 from outfold.local.timeline import Timeline
 from outfold.spec import Horizon, Spec
 from outfold.spec.plan import Aggregate, Plan
@@ -100,18 +100,12 @@ class HeldSample:
     def score(self, plain: Spec) -> dict[str, HoldoutScore]:
         """By the feature's name, with the target's after it if there are several. A list has the mean of its items."""
         rows = self._read(Plan.of(plain))
-        if rows.latest is None:
-            early = rows.hiding(self.holdout.is_held)
-            encoded = views.encode(early, Serving.of(early, None).view_of, has_noise=False)
-        else:  # the rates keep moving through the later period, as they will in production
-            encoded = encoding.in_time(rows, rows.latest)
-
+        # Under `as_of` nothing is hidden: the rates keep moving through the later period, as they will in production.
+        encodings = Encodings.by_aggregate(rows, self.holdout.is_held & (rows.latest is None), rows.latest)
         best: dict[str, HoldoutScore] = {}
-        for aggregate in rows.plan.aggregates.values():
+        for aggregate, (_, te) in encodings.items():
             source, feature = aggregate.source, aggregate.feature.name
             labels, (_, weight) = rows.labels[source], self.weights(source)
-            columns = [column for column in aggregate.columns(labels.classes) if column.pool in (None, "mean")]
-            te = np.column_stack([encoded[column.name] for column in columns])
             is_scored = (weight > 0) & ~np.isnan(te[:, 0])
             scored = np.column_stack(labels.y)[is_scored], te[is_scored], weight[is_scored]
             score = HoldoutScore(feature, metrics.squared_errors(*scored), metrics.r2(*scored))

@@ -1,18 +1,19 @@
 """Least squares on one response, to which predictors are added a few at a time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 _ROUNDING = 1e-3  # of a predictor's length, in single precision
 
 
+@dataclass
 class Remainder:
     """What some predictors hold beyond the first so many `directions` of a regression."""
 
-    def __init__(self, predictors: Sequence[np.ndarray], weight: np.ndarray) -> None:
-        self.values = np.array([_standardised(values, weight) for values in predictors], np.float32)
-        self.directions = 0
+    values: np.ndarray  # predictors by rows
+    directions: int = 0
 
 
 class Regression:
@@ -20,9 +21,12 @@ class Regression:
 
     def __init__(self, y: np.ndarray, weight: np.ndarray) -> None:
         self.weight = (weight / weight.sum()).astype(np.float32)
-        self.residual = _standardised(y, self.weight).astype(np.float32)
+        self.residual = self._standardised(y)
         self._count = np.count_nonzero(weight)
         self._directions = np.empty((0, len(y)), np.float32)
+
+    def remainder(self, predictors: Sequence[np.ndarray]) -> Remainder:
+        return Remainder(np.array([self._standardised(values) for values in predictors]))
 
     def add(self, remainder: Remainder) -> None:
         directions = self._new_directions(remainder)
@@ -31,7 +35,7 @@ class Regression:
 
     def add_as_one(self, remainder: Remainder) -> None:
         """Only the sum of the predictors that fits best, which leaves later ones less to be held against."""
-        self.add(Remainder([self._fitted(self._new_directions(remainder))], self.weight))
+        self.add(self.remainder([self._fitted(self._new_directions(remainder))]))
 
     def judge(self, remainder: Remainder) -> tuple[np.ndarray, np.ndarray]:
         """For each predictor, the share of the variance that it explains beyond those before it, and its z-score.
@@ -45,6 +49,12 @@ class Regression:
         usual_error = np.sqrt(weighted @ self.residual / self._count)
         errors = np.maximum(usual_error, np.linalg.norm(products, axis=1))
         return along**2, along / np.maximum(errors, _ROUNDING**2)
+
+    def _standardised(self, values: np.ndarray) -> np.ndarray:
+        """One row's value is taken off first, so that a constant becomes exactly 0."""
+        centred = np.subtract(values, values[self.weight.argmax()], dtype=float)
+        centred -= self.weight @ centred
+        return (centred / (np.sqrt(self.weight @ centred**2) or 1.0)).astype(np.float32)
 
     def _fitted(self, directions: np.ndarray) -> np.ndarray:
         return (directions @ (self.weight * self.residual)) @ directions
@@ -74,10 +84,3 @@ def broken_line(numbers: np.ndarray, pieces: int) -> list[np.ndarray]:
     filled = np.where(is_known, numbers, knots[0])
     lines = [np.clip(filled, knot, knots[-1]) for knot in knots[:-1]]
     return lines if lines and is_known.all() else [*lines, is_known]
-
-
-def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    centred = values - np.average(values, weights=weight.astype(float))
-    spread = np.sqrt(weight @ centred**2)
-    is_constant = spread <= 1e-12 * np.abs(values).max()
-    return np.zeros(len(values)) if is_constant else centred / spread

@@ -16,16 +16,17 @@ import numpy as np
 from outfold.aggregates import outputs
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Visible
-from outfold.checks import metrics
 from outfold.checks.holdouts import HeldSample
 from outfold.checks.regression import Regression, Remainder, broken_line
 from outfold.checks.variants import standing_alone, varied
 from outfold.core.progress import step
 from outfold.local.columns import Column
 from outfold.local.levels import Levels
+from outfold.local.raw_tables import RawColumn
 from outfold.spec import Feature, Horizon
 from outfold.spec.plan import Aggregate, Plan
 from outfold.spec.sources import Source
+from outfold.suggesting.signals import Signals
 
 MOST_CLASSES = 6  # the commonest, of each target
 _MOST_COLUMNS = 40  # the most predictive, whose pairs are all tried
@@ -37,8 +38,7 @@ _SMOOTHINGS = (1.0, 4.0, 16.0, 64.0)
 _MOST_NUMBERS = 20  # the most predictive
 _MOST_PIECES = 12  # of a number's curve
 _ROWS_FOR_A_PIECE = 50  # of all the curves together
-# The label was made from a number that explains this share of it, or sorts it with this AUC. No model gets that.
-_GIVEAWAY, _GIVEAWAY_AUC = 0.95, 0.995
+_ROWS_TO_TELL_A_GIVEAWAY = 10_000
 
 # The first addition must beat what noise gives the best of all the candidates once in a hundred times. Each one that
 # is found makes more of them likelier, and a tree model gains from many weak ones, so the bar then falls.
@@ -76,13 +76,6 @@ class _Response:
             if "freq" in aggregate.outputs:  # a bare count would also tell a row's fold, or how late it is
                 share = outputs.compute("freq", formula, [sums], 0)
                 yield np.log(np.maximum(share, 0) + 0.25 / len(share)), False
-
-    def is_given_away_by(self, numbers: np.ndarray, explained: float) -> bool:
-        if self.source.task == "regression":
-            return explained >= _GIVEAWAY
-        y = np.nan_to_num(self.labels.y[self.class_index])
-        area = metrics.auc(y, np.nan_to_num(numbers), self.weight) or 0.5
-        return explained >= _GIVEAWAY or max(area, 1 - area) >= _GIVEAWAY_AUC
 
 
 class _Candidate(NamedTuple):
@@ -122,7 +115,7 @@ class Search:
             self._add(candidate)
         for regression in self._regressions:
             for numbers in self.numbers.values():
-                regression.add_as_one(Remainder(broken_line(numbers, self._pieces), regression.weight))
+                regression.add_as_one(regression.remainder(broken_line(numbers, self._pieces)))
 
     def run(self, most: int) -> list[Addition]:
         """In the order in which they were chosen."""
@@ -159,18 +152,22 @@ class Search:
                     yield response
 
     def _choose_numbers(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        """The most predictive, without those that give a label away."""
-        numbers, strengths = {}, {}
-        for name in names:
-            numbers[name] = Column.of(name, self._sample.table[name]).numbers()
-            line = broken_line(numbers[name], _MOST_PIECES)
-            explained = [
-                regression.judge(Remainder(line, regression.weight))[0].sum() for regression in self._regressions
-            ]
-            if not any(map(_Response.is_given_away_by, self._responses, [numbers[name]] * len(explained), explained)):
-                strengths[name] = sum(explained)
-        strongest = sorted(strengths, key=strengths.__getitem__, reverse=True)[:_MOST_NUMBERS]
-        return {name: numbers[name] for name in strongest}
+        """The most predictive, without those that give a label away, since no model is given these."""
+        table = self._sample.table
+        numbers = {name: Column.of(name, table[name]).numbers() for name in names}
+        early = np.random.default_rng(0).permutation(np.flatnonzero(~self._sample.holdout.is_held))
+
+        def raw(name: str) -> RawColumn:
+            return RawColumn(name, table[name].combine_chunks(), early[:_ROWS_TO_TELL_A_GIVEAWAY])
+
+        def strength(name: str) -> float:
+            line = broken_line(numbers[name], self._pieces)
+            return sum(regression.judge(regression.remainder(line))[0].sum() for regression in self._regressions)
+
+        signals = [Signals(raw(str(source.target)), source.task == "regression") for source in self._plan.targets]
+        by_strength = sorted(names, key=strength, reverse=True)
+        honest = (name for name in by_strength if not any(signal.gives_away(raw(name)) for signal in signals))
+        return {name: numbers[name] for name in islice(honest, _MOST_NUMBERS)}
 
     def _cross(self, columns: Sequence[str], parent: Sequence[str] = ()) -> Feature:
         return Feature(columns=columns, parent=parent, smoothing=1, outputs=self._outputs)
@@ -191,7 +188,7 @@ class Search:
         remainders, are_rates = [], []
         for response, regression in zip(self._responses, self._regressions, strict=True):
             predictors, are_its_rates = zip(*response.predictors(visible), strict=True)
-            remainders.append(Remainder(predictors, regression.weight))
+            remainders.append(regression.remainder(predictors))
             are_rates += are_its_rates
         is_unseen = ~(next(iter(visible.values())).levels[-1].n > 0)
         addition = Addition(feature, levels.count, float(self._regressions[0].weight @ is_unseen))

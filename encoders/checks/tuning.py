@@ -115,8 +115,13 @@ def tune(
 
     searched = additions.Searched(spec)
     if most_added:
-        rows_to_search = min(additions.rows_to_search(plan), most_rows)
-        table = sample.table if sampler.count <= rows_to_search else sampler.rows(rows_to_search)
+        table, rows_to_search = sample.table, min(additions.rows_to_search(plan), most_rows)
+        if sampler.count > rows_to_search:
+            first = plan.targets[0]
+            has_two_labels = first.task == "binary" and not first.trials
+            table = (
+                sampler.evenly(rows_to_search, str(first.target)) if has_two_labels else sampler.rows(rows_to_search)
+            )
         searched = additions.search(table, spec, most_added, numeric, names)
     crossed = searched.spec
     samples = [*_samples_by_feature(df, sample, crossed, most_rows / max(sampler.count, 1))]

@@ -20,6 +20,13 @@ class Sampler:
         drawn = np.random.default_rng(0).choice(self.count, min(most, self.count), replace=False)
         return self._take(np.sort(drawn))
 
+    def evenly(self, most: int, label: str) -> pa.Table:
+        """About so many rows at most, with up to an equal part of the places for each value of a column of labels."""
+        codes = self._column(label).coded().codes
+        sizes = np.bincount(codes)
+        chance = most / len(sizes) / sizes[codes]
+        return self._take(np.flatnonzero(np.random.default_rng(0).random(self.count) < chance))
+
     def whole_levels(self, most: int, grouping: Sequence[str]) -> pa.Table:
         """Every row of some random levels, up to `most` rows. A level with more than that is never drawn."""
         levels = Levels.whole(self.count)

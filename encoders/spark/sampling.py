@@ -23,6 +23,13 @@ class Sampler:
         fraction = most / max(self.count, most)
         return self._collect(self._df.sample(fraction=fraction, seed=0).limit(2 * most))
 
+    def evenly(self, most: int, label: str) -> pa.Table:
+        """About so many rows at most, with up to an equal part of the places for each value of a column of labels."""
+        value = F.xxhash64(col(label))  # which null has too
+        sizes = self._df.groupBy(value).count().collect()
+        chances = {hashed: min(most / len(sizes) / size, 1.0) for hashed, size in sizes}
+        return self._collect(self._df.sampleBy(value, chances, seed=0))
+
     def whole_levels(self, most: int, grouping: Sequence[str]) -> pa.Table:
         """Every row of some random levels, up to `most` rows. A level with more than that is never drawn."""
         # Each level draws a ticket, and the lowest tickets are taken for as long as their rows fit.

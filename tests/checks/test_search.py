@@ -12,7 +12,8 @@ from outfold import Spec, fit, tune
 from outfold.checks import additions, tuning
 from outfold.checks.holdouts import HeldSample
 from outfold.checks.search import Search
-from tests.frames import START
+from outfold.sampling import sampler_of
+from tests.frames import START, sent
 
 SIZES = {"a": 6, "b": 6, "c": 2, "d": 40, "e": 900}
 BASE = {"target": "y", "task": "binary", "id": "id", "features": [*SIZES]}
@@ -108,3 +109,9 @@ def test_the_command_samples_a_large_input_and_writes_a_job_that_fits(command, m
     tuned = Spec.from_yaml("tuned.yml")
     encoded = fit(rows, tuned).train[f"{tuned.features[-1].name}_te"]
     assert np.corrcoef(encoded, rows["y"])[0, 1] > 0.5
+
+
+def test_the_rarer_label_gets_up_to_half_of_a_large_inputs_sample(engine):
+    rows = pa.table({"y": [1] * 30 + [0] * 5_000})
+    drawn = sampler_of(sent(engine, rows), ["y"]).evenly(400, "y")["y"].to_pylist()
+    assert drawn.count(1) == 30 and 150 < drawn.count(0) < 250

@@ -188,7 +188,8 @@ def test_a_spec_with_no_target_is_nested_audited_and_monitored():
     assert column(fitted.train, "k_since_last", by="t") == [None, 2.5, None, 1.5]
     assert column(nested(rows, spec, outer=["1970-01-01T00:00:13"]), "role", by="t") == ["train"] * 2 + ["valid"] * 2
     assert audit(fitted.train, spec, fitted.rates).passed
-    assert ["k_rows_last1", "prior_share", 0.0] in [line[:3] for line in monitor(rows, fitted.rates).tables[0].rows]
+    measured = monitor(rows.select(["k"]), fitted.rates).tables[0].rows
+    assert ["k_rows_last1", "prior_share", 0.0] in [line[:3] for line in measured]
     assert update(fitted.rates, rows).changes.added == 0
 
 
