@@ -70,7 +70,8 @@ def _draw_samples(sampler: Any, spec: Spec) -> Iterator[tuple[pa.Table, Spec]]:
         sample = any_rows
         if Plan.of(spec).lists.keys().isdisjoint(feature.columns):
             whole = sampler.whole_levels(_MOST_ROWS, feature.columns)
-            if len(whole.select(feature.columns).group_by(feature.columns).aggregate([])) >= _FEWEST_LEVELS:
+            levels = len(whole.group_by([*feature.columns]).aggregate([]))
+            if levels >= _FEWEST_LEVELS and len(whole) > _MOST_ROWS / 2:  # or else a few huge levels were left out
                 sample = whole
         yield sample, spec.replace(features=[standing_alone(feature, Plan.of(spec))])
 
