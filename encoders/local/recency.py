@@ -37,7 +37,7 @@ def sum_latest(
     first = of_rows[0]
     begun = track.passed(first.begins)
     counts = track.once(_counts, first.measures["n"])
-    if len(of_rows) == 1 and begun.units is track.rows:
+    if len(of_rows) == 1 and begun.units is track.rows:  # this saves two fifths of a fit with `last_5`
         left_behind = _left_behind(track, begun, counts, times, time)
         return [track.sum_between(first.measures, names, begun, left_behind)]
     pushed_out = _pushed_out(track, of_rows[-1].begins, counts, times, time)

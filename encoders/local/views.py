@@ -14,7 +14,6 @@ from outfold.guards import hashing
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows
 from outfold.local.work import each_block, each_feature
-from outfold.serving.arrow_items import Items
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
 
 Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
@@ -48,10 +47,10 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[st
             columns += aggregate.columns(rows.labels[aggregate.source].classes)
         unpooled = [*dict.fromkeys(column.unpooled for column in columns)]
         outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
-        if view.levels.items is None:
-            of_rows = _in_full(unpooled, outputs_of, rows.count)
-            return {column.name: of_rows[column.unpooled] for column in columns}
-        return _pooled(columns, outputs_of, view.levels.items)
+        values, items = _in_full(unpooled, outputs_of, len(view.levels.codes)), view.levels.items
+        if items is None:
+            return {column.name: values[column.unpooled] for column in columns}
+        return {column.name: items.pooled(values[column.unpooled], column.pool) for column in columns}
 
     features = [[each for each in aggregates if each.outputs] for aggregates in by_feature(rows.plan.longest_first)]
     most_items = max(len(levels.codes) for levels in rows.levels.values())
@@ -78,23 +77,6 @@ def _in_full(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int)
             encoded[column][block] = values
 
     each_block(fill, count)
-    return encoded
-
-
-def _pooled(columns: Sequence[OutputColumn], outputs_of: OutputsOf, items: Items) -> dict[str, np.ndarray]:
-    encoded = {column.name: np.empty(len(items.sizes)) for column in columns}
-
-    def fill(block: slice) -> None:
-        """For the rows whose first item is in the block."""
-        rows = slice(*items.starts.searchsorted([block.start, block.stop]))
-        if rows.start == rows.stop:
-            return
-        values, its_items = outputs_of(items.span(rows)), items.within(rows)
-        for column in columns:
-            assert column.pool is not None
-            encoded[column.name][rows] = its_items.pooled(values[column.unpooled], column.pool)
-
-    each_block(fill, items.starts[-1])
     return encoded
 
 

@@ -11,15 +11,13 @@ import pyarrow.compute as pc
 
 from outfold.core.arrays import AnyColumn, as_array, is_list, plain
 from outfold.core.errors import OutfoldError
-from outfold.core.sort_keys import high, low, sorted_with_index
-from outfold.guards.refusals import NOT_A_LIST
+from outfold.guards.refusals import NOT_A_LIST, WrongValue
 from outfold.serving import arrow_keys
 from outfold.serving.matching import Matcher
 from outfold.spec import lists
 from outfold.spec.lists import Pool
 
 _WORD_BREAK = "[" + "".join(rf"\x{ord(character):02x}" for character in lists.WORD_BREAKS) + "]+"
-_SHORT = 40  # up to so many pieces, comparing each with all before it in its row is faster than a sort
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +43,6 @@ class Items:
         """For each item, what its row has."""
         return np.repeat(of_row, self.sizes)
 
-    def span(self, rows: slice) -> slice:
-        """The items of a stretch of rows."""
-        return slice(int(self.starts[rows.start]), int(self.starts[rows.stop]))
-
-    def within(self, rows: slice) -> "Items":
-        """Those of a stretch of rows, as if there were no others."""
-        return Items(self.starts[rows.start : rows.stop + 1] - self.starts[rows.start])
-
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
         """The items of these rows, in their order."""
         chosen = Items.of_sizes(self.sizes.take(rows))
@@ -60,7 +50,7 @@ class Items:
         items += np.arange(len(items), dtype=np.int32)
         return items
 
-    def pooled(self, values: np.ndarray, pool: Pool) -> np.ndarray:
+    def pooled(self, values: np.ndarray, pool: Pool | None) -> np.ndarray:
         """One value for each row, which has at least one item. NaN is passed over, unless the row has nothing else."""
         firsts = self.starts[:-1]
         if not len(firsts):
@@ -68,12 +58,9 @@ class Items:
         if pool in ("min", "max"):
             return (np.fmin if pool == "min" else np.fmax).reduceat(values, firsts)
         is_null = np.isnan(values)
-        if is_null.any():
-            sums = np.add.reduceat(np.where(is_null, 0.0, values), firsts)
-            counts = np.add.reduceat(~is_null, firsts, dtype=np.int64)
-            sums[counts == 0] = np.nan
-        else:
-            sums, counts = np.add.reduceat(values, firsts), self.sizes
+        sums = np.add.reduceat(np.where(is_null, 0.0, values), firsts)
+        counts = self.sizes - np.bincount(self.row[is_null], minlength=len(firsts))
+        sums[counts == 0] = np.nan
         return sums if pool == "sum" else sums / counts
 
 
@@ -96,9 +83,6 @@ class Pieces(NamedTuple):
         sizes = pc.list_value_length(column).fill_null(0).to_numpy()
         return cls(plain(pc.list_flatten(column)), Items.of_sizes(sizes))
 
-    def of_rows(self, rows: slice) -> "Pieces":
-        return Pieces(self.values[self.layout.span(rows)], self.layout.within(rows))
-
     def as_items(self, text_of: Callable[[pa.Array], pa.Array]) -> "CodedItems":
         """In the order of each row's list. `text_of` gets distinct pieces."""
         pieces = pc.dictionary_encode(self.values, null_encoding="encode")
@@ -107,7 +91,7 @@ class Pieces(NamedTuple):
         codes = texts.indices.fill_null(null).take(pieces.indices).to_numpy()
 
         layout = self.layout
-        is_dropped = (codes == null) | _repeats(codes, layout)
+        is_dropped = (codes == null) | _repeats(codes, layout.row)
         dropped = np.bincount(layout.row.take(np.flatnonzero(is_dropped)), minlength=len(layout.sizes))
         sizes = layout.sizes - dropped
         codes = codes[~is_dropped]
@@ -126,37 +110,26 @@ def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items
         pieces = Pieces.of(as_array(column), split)
     except OutfoldError as error:
         raise matcher.refusal(error) from None
-    sizes, distinct, codes = pieces.as_items(lambda values: arrow_keys.stored_text(values, matcher))
-    items, texts = Items.of_sizes(sizes), distinct.take(codes)
-    too_long = np.flatnonzero(sizes > lists.MOST_ITEMS)
+    coded = pieces.as_items(lambda values: arrow_keys.stored_text(values, matcher))
+    refuse_long_lists(matcher.column, coded)
+    return Items.of_sizes(coded.sizes), coded.distinct.take(coded.codes)
+
+
+def refuse_long_lists(column: str, coded: CodedItems) -> None:
+    too_long = np.flatnonzero(coded.sizes > lists.MOST_ITEMS)
     if len(too_long):
-        raise matcher.refusal(f"a list holds {texts[items.starts[too_long[0]]].as_py()!r}, {lists.TOO_MANY}.")
-    return items, texts
+        first_items = coded.distinct.take(coded.codes[coded.sizes[: too_long[0]].sum() :][:40])
+        wrong = WrongValue("feature", column, str(first_items.to_pylist()), len(too_long), lists.TOO_MANY)
+        raise OutfoldError(str(wrong))
 
 
-def _repeats(codes: np.ndarray, layout: Items) -> np.ndarray:
-    """Whether each piece's row has had its code before."""
-    longest = layout.sizes.max(initial=0)
+def _repeats(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether each piece's row has had its code before. The pieces stand by row, so the sort has little to do."""
+    pairs = rows.astype(np.int64) << 32 | codes
+    order = np.argsort(pairs, kind="stable")
     is_repeat = np.zeros(len(codes), bool)
-    if longest <= _SHORT:
-        for back in range(1, longest):
-            is_repeat[back:] |= _repeats_earlier(codes, layout.row, back)
-        return is_repeat
-
-    # By code and then by position, a repeat stands right after what it repeats.
-    by_code = sorted_with_index(codes)
-    pieces = low(by_code)
-    follows_its_like = _repeats_earlier(high(by_code), layout.row.take(pieces), back=1)
-    repeats = pieces[1:][follows_its_like]
-    is_repeat[repeats] = True
+    is_repeat[order[1:][np.diff(pairs.take(order)) == 0]] = True
     return is_repeat
-
-
-def _repeats_earlier(codes: np.ndarray, rows: np.ndarray, back: int) -> np.ndarray:
-    """For each piece after the first `back`, whether it repeats the one so many places before it."""
-    has_same_code = codes[back:] == codes[:-back]
-    is_in_same_row = rows[back:] == rows[:-back]
-    return has_same_code & is_in_same_row
 
 
 def _cut(texts: pa.Array, split: str) -> pa.Array:

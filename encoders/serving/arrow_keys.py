@@ -16,11 +16,6 @@ from outfold.serving.matching import Matcher, Rule
 
 def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
     """Each value's text, as the fit stored it."""
-    if isinstance(column, pd.Series):
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            return _of_categories(column, matcher)
-        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
-            return pa.array(map(matcher.text, column), pa.string())
     try:
         array = as_array(column)
         if matcher.edges is not None:
@@ -45,13 +40,6 @@ def _binned(array: pa.Array, matcher: Matcher) -> pa.Array:
 
 def bin_indices(numbers: np.ndarray, edges: Sequence[float]) -> pa.Array:
     return pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers))
-
-
-def _of_categories(column: pd.Series, matcher: Matcher) -> pa.Array:
-    """Categories may be of mixed types, which Arrow would not take."""
-    used = column.cat.remove_unused_categories()
-    codes = used.cat.codes.to_numpy()
-    return stored_text(pd.Series(used.cat.categories), matcher).take(pa.array(codes, mask=codes < 0))
 
 
 def plain_text(array: pa.Array) -> pa.Array:

@@ -470,10 +470,8 @@ def _indexed(
 
 def _rows_by_tier(levels: pa.Table) -> dict[tuple[str, int], np.ndarray]:
     """The positions of each feature's rows at each depth."""
-    numbered = levels.select(["feature", "depth"]).append_column("row", pa.array(np.arange(len(levels))))
-    grouped = numbered.group_by(["feature", "depth"], use_threads=False).aggregate([("row", "list")])
-    tiers = zip(grouped["feature"].to_pylist(), grouped["depth"].to_pylist(), strict=True)
-    return {tier: rows.values.to_numpy() for tier, rows in zip(tiers, grouped["row_list"], strict=True)}
+    tiers = levels.select(["feature", "depth"]).to_pandas(strings_to_categorical=True)
+    return tiers.groupby(["feature", "depth"], observed=True).indices
 
 
 def _rows_by_class(classes: Sequence[str] | None, rows: pa.Table) -> list[pa.Table]:

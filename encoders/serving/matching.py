@@ -215,7 +215,7 @@ class Matcher:
 
     def __init__(self, fit: Fit, stored: Stored) -> None:
         self._fit, self._stored = fit, stored
-        self.edges, self.bin_labels = fit.edges, bins.labels(fit.edges or ())
+        self.column, self.edges, self.bin_labels = fit.column, fit.edges, bins.labels(fit.edges or ())
         self._by_kind: dict[str, Rule] = {}
         self._unchanged_types: set[type] = set()  # the short way, which a model server takes for nearly every value
 

@@ -13,9 +13,9 @@ from outfold.core.errors import OutfoldError
 from outfold.core.names import SQL_DIALECTS
 from outfold.sinks import sql, sql_lists
 from outfold.sinks.sql import SqlRates, Tables
-from outfold.sinks.sql_values import has
+from outfold.sinks.sql_values import filled, has
 from outfold.storage import files, sql_names
-from outfold.storage.sql_names import column
+from outfold.storage.sql_names import identifier
 
 _PROJECT = "dbt_project.yml"
 _ADAPTERS = [dialect for dialect in SQL_DIALECTS if dialect != "postgresql"]  # by dbt's names for them
@@ -25,6 +25,12 @@ _NAMES_TOO_LONG = (
     "Give its feature a shorter `name`, and fit again.') }}"
 )
 _NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool these lists.') }}"
+_CHECKS = {
+    "every_row_is_kept": "(SELECT COUNT(*) FROM input_rows) = (SELECT COUNT(*) FROM encoded)",
+    "current_version_has_every_feature": (
+        """(SELECT COUNT(DISTINCT "r"."feature") FROM rates WHERE "r"."kind" = 'prior' AND is_asked) = asked"""
+    ),
+}
 
 
 def write(folder: Path, serving: SqlRates, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -93,22 +99,21 @@ def _by_target(queries: dict[str, str]) -> str:
 
 
 def _checks(serving: SqlRates) -> list[str]:
-    return ["every_row_is_kept", "current_version_has_every_feature"][: 1 if serving.version else 2]
+    return [*_CHECKS][: 1 if serving.version else 2]
 
 
 def _checking(serving: SqlRates, rates: exp.Table, rows: exp.Table, encoded: exp.Table) -> exp.Select:
     """One row, whose columns are null where a check fails."""
 
-    def count(table: exp.Table) -> exp.Expr:
-        return exp.select(exp.Count(this=exp.Star())).from_(table.copy()).subquery()
-
-    features = [*serving.header.m]
-    found = exp.select(exp.Count(this=exp.Distinct(expressions=[column("r", "feature")])))
-    found = found.from_(sql.rows_of_version(rates, None).subquery(sql_names.identifier("r")))
-    found = found.where(has("r", "kind", "prior"), has("r", "feature", *features))
-    passes = [count(rows).eq(count(encoded)), found.subquery().eq(len(features))]
-    checks = zip(_checks(serving), passes, strict=False)
-    return exp.select(*(exp.alias_(exp.case().when(holds, "1"), name) for name, holds in checks))
+    parts: dict[str, exp.Expr]
+    parts = {
+        "input_rows": rows,
+        "encoded": encoded,
+        "rates": sql.rows_of_version(rates, None).subquery(identifier("r")),
+    }
+    parts |= {"is_asked": has("r", "feature", *serving.header.m), "asked": exp.Literal.number(len(serving.header.m))}
+    checks = [f"CASE WHEN {_CHECKS[name]} THEN 1 END AS {name}" for name in _checks(serving)]
+    return filled(f"SELECT {', '.join(checks)}", None, **parts)
 
 
 def _source(name: str, key: str, written: str, keep_case: bool) -> dict[str, Any]:

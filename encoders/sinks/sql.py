@@ -12,7 +12,7 @@ from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Stored
 from outfold.sinks import sql_bins, sql_keys, sql_lists, sql_timeline, sql_values
-from outfold.sinks.sql_values import has, named
+from outfold.sinks.sql_values import call, filled, has, named
 from outfold.spec import Tier
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
 from outfold.storage import sql_names
@@ -120,10 +120,13 @@ def _refuse_long_names(names: Sequence[str], way_out: str) -> None:
 
 def rows_of_version(rates: exp.Table, version: str | None) -> exp.Select:
     """The current one's, unless one is named."""
-    pointer = exp.select(column("c", "version")).from_(aliased(rates, "c")).where(has("c", "kind", "current"))
-    chosen = column("r", "version").eq(pointer.subquery() if version is None else text(version))
-    rows = exp.select(every_column("r")).from_(aliased(rates, "r"))
-    return rows.where(chosen, has("r", "kind", *SERVED_KINDS))
+    current = filled("""(SELECT "c"."version" FROM rates WHERE "c"."kind" = 'current')""", rates=aliased(rates, "c"))
+    return filled(
+        'SELECT "r".* FROM rates WHERE "r"."version" = chosen AND is_served',
+        rates=aliased(rates, "r"),
+        chosen=current if version is None else text(version),
+        is_served=has("r", "kind", *SERVED_KINDS),
+    )
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,7 @@ class _Join:
         if timeline and time:
             scheme = plan.spec.scheme
             unit = scheme.micros_per_unit if time == scheme.sequence else None
-            is_live = sql_timeline.is_live("v", users_column("i", time), unit, self.dialect)
+            is_live = sql_timeline.is_live(users_column("i", time), unit, self.dialect)
             query = query.join(aliased(timeline, "v"), on=is_live, join_type="inner")
 
         texts = {}
@@ -165,7 +168,7 @@ class _Join:
         for at, name in enumerate([listed, *plan.beside(listed)] if listed else plain):
             query, texts[name] = self._with_text(query, name, at)
         if listed:
-            texts[listed] = exp.Nullif(this=texts[listed], expression=text(""))
+            texts[listed] = filled("NULLIF(x, '')", x=texts[listed])
         for tier in plan.tiers:
             level = sql_keys.key([texts[name].copy() for name in tier.columns])
             query = self._with_levels(query, tier, level, whole_plan.tier_indices[tier])
@@ -281,16 +284,12 @@ class _Join:
         def stored(tier: Tier) -> exp.Expr:
             alias = f"t{header.plan.tier_indices[tier]}"
             if self._uses_index(tally):
-                return exp.Coalesce(
-                    this=column(f"{alias}_{added.class_index}", name), expressions=[column(alias, name)]
-                )
+                return call("COALESCE", column(f"{alias}_{added.class_index}", name), column(alias, name))
             return column(alias, name)
 
-        zero: exp.Expr = exp.Literal.number(0)
-        if self.serving.time:  # with no version, not even a count is known
-            zero = exp.case().when(column(priors, "version").is_(exp.null()).not_(), zero)
-        first, *others = header.fallback(added, stored, column(priors, name), zero)
-        value = exp.Coalesce(this=first, expressions=others)
+        # With no version, not even a count is known.
+        zero = filled("CASE WHEN x IS NOT NULL THEN 0 END" if self.serving.time else "0", x=column(priors, "version"))
+        value = call("COALESCE", *header.fallback(added, stored, column(priors, name), zero))
         unlike = self.serving.versions_without(added)
         return exp.case().when(has("v", "version", *unlike).not_(), value) if unlike else value
 

@@ -11,15 +11,22 @@ from sqlglot import exp
 from outfold.core import keys, normalizing
 from outfold.serving import matching
 from outfold.serving.matching import Fit, Stored
-from outfold.sinks.sql_values import call
+from outfold.sinks.sql_values import call, filled
 from outfold.storage.sql_names import text as literal
 
-_DATE_LENGTH = 10
-# What follows the date when a warehouse, or a person, writes midnight as text.
-_MIDNIGHTS = (
-    *(" 00:00:00", " 00:00:00+00", " 00:00:00.000", " 00:00:00.000 Z"),
-    *("T00:00:00", "T00:00:00Z", matching.MIDNIGHT),
-)
+# A midnight is its date, however a warehouse or a person writes it. Any other time of day gives `otherwise`.
+_DATE = f"""CASE
+  WHEN SUBSTRING(x, 11) IN (
+    ' 00:00:00', ' 00:00:00+00', ' 00:00:00.000', ' 00:00:00.000 Z', 'T00:00:00', 'T00:00:00Z', '{matching.MIDNIGHT}'
+  ) THEN SUBSTRING(x, 1, 10)
+  WHEN x LIKE '____-__-_____:__%' THEN otherwise
+  ELSE x END"""
+# NaN is null. A fraction keeps its text, which matches no level.
+_WHOLE = """CASE
+  WHEN LOWER(written) = 'nan' THEN NULL
+  WHEN CAST(x AS DOUBLE) - FLOOR(CAST(x AS DOUBLE)) > 0 THEN written
+  ELSE COALESCE(CAST(CAST(x AS DECIMAL(38, 0)) AS TEXT), written) END"""
+_PADDED = "CASE WHEN LENGTH(x) < width THEN padded ELSE x END"
 _RAISES = {"spark": "RAISE_ERROR", "databricks": "RAISE_ERROR", "duckdb": "ERROR", "bigquery": "ERROR"}
 
 
@@ -27,16 +34,17 @@ def stored_text(column: exp.Column, written: exp.Expr, fit: Fit, stored: Stored,
     """The text under which the fit stored the column's value, from the text that the warehouse has `written`."""
     rule = matching.rule_for(fit, "text", stored)
     if matching.holds_only_dates(fit, stored):
-        written = _date(written, otherwise=_failure(fit.column, written, dialect))
+        written = filled(_DATE, x=written, otherwise=_failure(fit.column, written, dialect))
     if rule.normalize and not rule.number:
         written = _normalized(written, dialect)
     text = written
     if rule.width is not None:
-        text = _padded(written, rule.width)
+        trimmed, width = call("RTRIM", written), exp.Literal.number(rule.width)
+        text = filled(_PADDED, x=trimmed, width=width, padded=call("RPAD", trimmed, width, " "))
     elif rule.number:
         # Snowflake drops digits when it writes a float as text. It will not cast a boolean to a float, not even in a
         # branch that is never taken, but it casts a variant that holds one.
-        text = _whole(call("TO_VARIANT", column) if dialect == "snowflake" else written, written)
+        text = filled(_WHOLE, x=call("TO_VARIANT", column) if dialect == "snowflake" else written, written=written)
     if not rule.renames:
         return text
     cases = exp.case()
@@ -54,31 +62,9 @@ def _normalized(written: exp.Expr, dialect: str) -> exp.Expr:
         everywhere = ["g"] if dialect in ("postgres", "duckdb") else []
         decomposed = call("REGEXP_REPLACE", decomposed, pattern, replacement, *everywhere)
     size = call("STRLEN" if dialect == "duckdb" else "OCTET_LENGTH", written)
-    swapped = exp.case().when(size.eq(call("LENGTH", written)), call("TRANSLATE", written, *normalizing.ASCII_SWAP))
+    of_ascii = call("TRANSLATE", written, *normalizing.ASCII_SWAP)
+    swapped = exp.case().when(size.eq(call("LENGTH", written)), of_ascii)
     return call("TRIM", swapped.else_(call("TRANSLATE", decomposed, *normalizing.SWAP)))
-
-
-def _padded(written: exp.Expr, width: int) -> exp.Expr:
-    trimmed = call("RTRIM", written)
-    padded = call("RPAD", trimmed, exp.Literal.number(width), " ")
-    return exp.case().when(call("LENGTH", trimmed) < width, padded).else_(trimmed)
-
-
-def _whole(number: exp.Expr, written: exp.Expr) -> exp.Expr:
-    """NaN is null. A fraction keeps its text, which matches no level."""
-    double = exp.cast(number, "double")
-    is_fraction = exp.paren(double - call("FLOOR", double)) > 0
-    digits = exp.cast(exp.cast(number, "decimal(38, 0)"), "text")
-    cases = exp.case().when(call("LOWER", written).eq(literal("nan")), exp.null()).when(is_fraction, written)
-    return cases.else_(exp.Coalesce(this=digits, expressions=[written.copy()]))
-
-
-def _date(written: exp.Expr, otherwise: exp.Expr) -> exp.Expr:
-    """A midnight is its date, and any other time of day gives `otherwise`."""
-    date = exp.Substring(this=written.copy(), start=exp.Literal.number(1), length=exp.Literal.number(_DATE_LENGTH))
-    clock = exp.Substring(this=written.copy(), start=exp.Literal.number(_DATE_LENGTH + 1))
-    cases = exp.case().when(clock.isin(*map(literal, _MIDNIGHTS)), date)
-    return cases.when(written.like(literal("____-__-_____:__%")), otherwise).else_(written)
 
 
 def _failure(name: str, written: exp.Expr, dialect: str) -> exp.Expr:
@@ -101,13 +87,13 @@ def key(parts: Sequence[exp.Expr]) -> exp.Expr:
 
 def comparable(level: exp.Expr) -> exp.Expr:
     """Null matches null, by a plain equality: not every warehouse can hash IS NOT DISTINCT FROM."""
-    return exp.Coalesce(this=_joined(literal("="), level), expressions=[literal("")])
+    return filled("COALESCE('=' || x, '')", x=level)
 
 
 def _escaped(part: exp.Expr) -> exp.Expr:
     for character, escape in keys.ESCAPES:
-        part = exp.func("REPLACE", part, literal(character), literal(escape))
-    return exp.Coalesce(this=part, expressions=[literal(keys.NULL)])
+        part = call("REPLACE", part, character, escape)
+    return call("COALESCE", part, keys.NULL)
 
 
 def _joined(left: exp.Expr, right: exp.Expr) -> exp.Expr:

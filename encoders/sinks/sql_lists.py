@@ -8,16 +8,15 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import SPARK_DIALECTS
 from outfold.serving.header import Header
 from outfold.sinks import sql_values
-from outfold.sinks.sql_values import call, named
+from outfold.sinks.sql_values import call, filled, named
 from outfold.spec import lists
 from outfold.spec.plan import OutputColumn
-from outfold.storage.sql_names import aliased, as_users, column, identifier, text, users_column
+from outfold.storage.sql_names import aliased, as_users, column, identifier, users_column
 
 WHOLE_LIST = "__outfold_list"  # beside each item: its list, as one text
 _ITEM = "__outfold_item"
 
 _SPLIT = {"duckdb": "STRING_SPLIT", "postgres": "STRING_TO_ARRAY"}
-_POOLS = {"mean": exp.Avg, "min": exp.Min, "max": exp.Max, "sum": exp.Sum}
 
 
 def lacking(header: Header, dialect: str) -> list[str]:
@@ -46,7 +45,7 @@ def whole_list(value: exp.Column, dialect: str) -> exp.Expr:
         as_json = call("TO_JSON", call("TO_VARIANT", value))
     else:
         as_json = call("TO_JSON_STRING" if dialect == "bigquery" else "TO_JSON", value)
-    return exp.Coalesce(this=exp.cast(as_json, "text"), expressions=[text("")])
+    return call("COALESCE", exp.cast(as_json, "text"), "")
 
 
 def items(source: exp.Table, name: str, split: str, carried: Sequence[str], dialect: str) -> exp.Query:
@@ -79,10 +78,11 @@ def _each_of(pieces: exp.Expr, dialect: str) -> tuple[exp.Expr, exp.Expr | None]
 
 def pooled(by_item: exp.Select, keys: Sequence[str], values: Mapping[OutputColumn, str]) -> exp.Select:
     """`by_item` has the `keys`, each `item` once, and the columns that `values` name."""
-    item, pools = column("e", "item"), []
+    pools = []
     for added, name in values.items():
-        of_items = _POOLS[str(added.pool)](this=exp.case().when(item.is_(exp.null()).not_(), column("e", name)))
-        of_row = exp.case().when(exp.Count(this=item.copy()) > 0, of_items).else_(exp.Max(this=column("e", name)))
+        pool = "AVG" if added.pool == "mean" else added.pool
+        of_items = f'{pool}(CASE WHEN "e"."item" IS NOT NULL THEN x END)'
+        of_row = filled(f'CASE WHEN COUNT("e"."item") > 0 THEN {of_items} ELSE MAX(x) END', x=column("e", name))
         pools.append(as_users(of_row, added.name))
     grouped = exp.select(*(column("e", key) for key in keys), *pools).from_(by_item.subquery(identifier("e")))
     return grouped.group_by(*(column("e", key) for key in keys))

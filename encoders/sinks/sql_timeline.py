@@ -2,8 +2,8 @@
 
 from sqlglot import exp
 
-from outfold.sinks.sql_values import filled, has, named
-from outfold.storage.sql_names import aliased, column, identifier, text
+from outfold.sinks.sql_values import filled, has
+from outfold.storage.sql_names import aliased, column, text
 from outfold.store.snapshot import Snapshot
 
 # Microseconds since 1970, in which a date or a time without a zone is UTC, whatever the session's zone is.
@@ -29,6 +29,22 @@ _MICROS = {
         "ELSE TIMESTAMP(x) END)"
     ),
 }
+_TIMELINE = """
+SELECT "s"."version", "s"."valid_from",
+  LEAD("s"."valid_from") OVER (ORDER BY "s"."valid_from" NULLS FIRST, "s"."fit" NULLS FIRST) AS "valid_until"
+FROM (
+  SELECT "r"."version", COALESCE(cut + its_lag, fitted_at) AS "valid_from", fitted_at AS "fit"
+  FROM rates WHERE "r"."kind" = 'version' AND (has_entered)
+  UNION ALL SELECT NULL, NULL, NULL
+) AS "s"
+"""
+_RECORDED = """ "r"."version" IN (SELECT "l"."version" FROM rates WHERE "l"."kind" = 'live')"""
+# A table in an earlier format records no timeline, so the SQL is told which versions are on it.
+_RECORDED_OR_TOLD = _RECORDED + """ OR ((SELECT COUNT(*) FROM rates WHERE "l"."kind" = 'live') = 0 AND is_told)"""
+_IS_LIVE = """
+("v"."valid_from" IS NULL OR micros >= "v"."valid_from")
+AND ("v"."valid_until" IS NULL OR micros < "v"."valid_until" OR x IS NULL)
+"""
 
 
 def query(rates: exp.Table, lag: int, snapshot: Snapshot | None, dialect: str) -> exp.Select:
@@ -37,43 +53,22 @@ def query(rates: exp.Table, lag: int, snapshot: Snapshot | None, dialect: str) -
     The version is null before the first one. Of two for one instant, the later fit stands. A version has this `lag`,
     unless the snapshot knows better.
     """
-    cut, fitted_at = (_micros(column("r", name), dialect) for name in ("cut", "fitted_at"))
-    version = column("r", "version")
     its_lag: exp.Expr = exp.Literal.number(lag)
     if snapshot and (others := [name for name in snapshot.versions if snapshot.header(name).lag != lag]):
         cases = [exp.If(this=text(name), true=exp.Literal.number(snapshot.header(name).lag)) for name in others]
-        its_lag = exp.Case(this=version.copy(), ifs=cases, default=its_lag)
-    valid_from = exp.Coalesce(this=cut + its_lag, expressions=[fitted_at])
-    stored = exp.select(version, named(valid_from, "valid_from"), named(fitted_at, "fit")).from_(aliased(rates, "r"))
-    stored = stored.where(has("r", "kind", "version"), _has_entered(rates, snapshot))
-    every = exp.union(stored, exp.select(exp.null(), exp.null(), exp.null()), distinct=False)
-
-    in_order = [exp.Ordered(this=column("s", name), nulls_first=True) for name in ("valid_from", "fit")]
-    until = exp.Window(this=exp.Lead(this=column("s", "valid_from")), order=exp.Order(expressions=in_order))
-    columns = [column("s", "version"), column("s", "valid_from"), named(until, "valid_until")]
-    return exp.select(*columns).from_(every.subquery(identifier("s")))
+        its_lag = exp.Case(this=column("r", "version"), ifs=cases, default=its_lag)
+    has_entered = filled(_RECORDED, rates=aliased(rates, "l"))
+    if snapshot and snapshot.is_earlier_format:
+        is_told = has("r", "version", *snapshot.timeline)
+        has_entered = filled(_RECORDED_OR_TOLD, rates=aliased(rates, "l"), is_told=is_told)
+    times = {name: filled(_MICROS[dialect], dialect, x=column("r", name)) for name in ("cut", "fitted_at")}
+    return filled(_TIMELINE, None, rates=aliased(rates, "r"), its_lag=its_lag, has_entered=has_entered, **times)
 
 
-def _has_entered(rates: exp.Table, snapshot: Snapshot | None) -> exp.Expr:
-    """Whether the version is on the timeline. A table in an earlier format records none, so the SQL is told it."""
-    live = exp.select(column("l", "version")).from_(aliased(rates, "l")).where(has("l", "kind", "live"))
-    is_recorded = column("r", "version").isin(query=live)
-    if not (snapshot and snapshot.is_earlier_format):
-        return is_recorded
-    records_none = live.select(exp.Count(this=exp.Star()), append=False).subquery().eq(0)
-    return exp.or_(is_recorded, exp.and_(records_none, has("r", "version", *snapshot.timeline)))
-
-
-def is_live(timeline: str, time: exp.Column, unit: int | None, dialect: str) -> exp.Expr:
-    """True for exactly one row of the timeline. A null time belongs before the first version.
+def is_live(time: exp.Column, unit: int | None, dialect: str) -> exp.Expr:
+    """True for exactly one row of the timeline `v`. A null time belongs before the first version.
 
     With a `unit`, the time is a number, each of which is so many microseconds.
     """
-    micros = exp.cast(time.copy(), "double") * unit if unit else _micros(time, dialect)
-    start, end = column(timeline, "valid_from"), column(timeline, "valid_until")
-    has_begun = exp.or_(start.is_(exp.null()), micros >= start)
-    return exp.and_(has_begun, exp.or_(end.is_(exp.null()), micros < end, time.is_(exp.null())))
-
-
-def _micros(time: exp.Column, dialect: str) -> exp.Expr:
-    return filled(_MICROS[dialect], time, dialect)
+    micros = exp.cast(time, "double") * unit if unit else filled(_MICROS[dialect], dialect, x=time)
+    return filled(_IS_LIVE, micros=micros, x=time)

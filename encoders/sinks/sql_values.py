@@ -5,6 +5,9 @@ The query is written without seeing the table, so each template asks for the typ
 for all the types that `x` can have.
 """
 
+from functools import cache
+from typing import Any
+
 import sqlglot
 from sqlglot import exp
 
@@ -93,7 +96,7 @@ def as_text(
     """The query, with whatever must be joined to it under the `alias`, and the value's text. Times are in UTC."""
     if dialect == "postgres":
         return _computed_once(query, _POSTGRES_TEXT, value, alias)
-    written = filled(_IN_UTC[dialect], value, dialect) if holds_dates else exp.cast(value, "text")
+    written = filled(_IN_UTC[dialect], dialect, x=value) if holds_dates else exp.cast(value, "text")
     return query, exact(written, dialect)
 
 
@@ -102,10 +105,10 @@ def as_number(query: exp.Select, value: exp.Column, alias: str, dialect: str) ->
     written: exp.Expr = exp.cast(value, "text")
     if dialect == "postgres":
         query, number = _computed_once(query, _POSTGRES_NUMBER, value, alias)
-        return query, exp.Nullif(this=number, expression=exp.cast(text("NaN"), "double"))
+        return query, filled("NULLIF(x, CAST('NaN' AS DOUBLE))", x=number)
     # By way of its text, a short float is read as it prints. These two have none, and drop digits from the text.
     number = exp.cast(value if dialect in ("snowflake", "bigquery") else written, "double")
-    return query, exp.case().when(exp.Lower(this=written.copy()).neq(text("nan")), number)
+    return query, filled("CASE WHEN LOWER(written) <> 'nan' THEN x END", written=written, x=number)
 
 
 def exact(written: exp.Expr, dialect: str) -> exp.Expr:
@@ -119,10 +122,19 @@ def exact(written: exp.Expr, dialect: str) -> exp.Expr:
     return exp.cast(exp.cast(written, "binary"), "text")
 
 
-def filled(template: str, value: exp.Column, dialect: str) -> exp.Expr:
-    """The template, with the value in place of `x`."""
-    tree = sqlglot.parse_one(template, dialect)
-    return tree.transform(lambda node: value.copy() if isinstance(node, exp.Column) else node)
+def filled(template: str, dialect: str | None = None, **parts: exp.Expr) -> Any:
+    """The template's tree, with a copy of each part in the place of its bare name. Other names are in quotes."""
+
+    def fill(node: exp.Expr) -> exp.Expr:
+        is_bare = isinstance(node, exp.Column | exp.Table) and not node.this.args.get("quoted") and node.name in parts
+        return parts[node.name].copy() if is_bare else node
+
+    return _parsed(template, dialect).transform(fill)
+
+
+@cache
+def _parsed(template: str, dialect: str | None) -> exp.Expr:
+    return sqlglot.parse_one(template, dialect)
 
 
 def _computed_once(query: exp.Select, template: str, value: exp.Column, alias: str) -> tuple[exp.Select, exp.Expr]:

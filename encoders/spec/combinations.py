@@ -196,21 +196,21 @@ def _check_feature_names(spec: Spec) -> None:
         raise OutfoldError(f"`features` holds {listed(twice)} twice, so its columns collide. Give one another `name`.")
 
 
-def _check_bins(plan: Plan) -> None:
-    """A cross takes a column's bins from the feature that has them. A feature of that column alone must say so."""
-    spec, bins = plan.spec, plan.bins
-    for feature in spec.features:
-        own = dict(feature.bins)
-        checked = list(own)
-        if len(feature.columns) == 1:
-            checked += feature.columns
-        for column in checked:
-            if own.get(column) != bins.get(column):
+def _check_agreement(plan: Plan, key: str, of_spec: Mapping[str, object]) -> None:
+    """A cross takes a column's `bins` or `split` from the feature that has it. One of that column alone must say so."""
+    for feature in plan.spec.features:
+        own = dict(getattr(feature, key))
+        for column in {*own, *feature.columns} if len(feature.columns) == 1 else own:
+            if own.get(column) != of_spec.get(column):
                 raise OutfoldError(
-                    f"the features give {column!r} different `bins`, or only some give it any. "
+                    f"the features give {column!r} different `{key}`, or only some give it any. "
                     "Make them the same, or copy the column under another name."
                 )
-    if hashed := [name for name in _hashed_columns(spec) if name in bins]:
+
+
+def _check_bins(plan: Plan) -> None:
+    _check_agreement(plan, "bins", plan.bins)
+    if hashed := [name for name in _hashed_columns(plan.spec) if name in plan.bins]:
         raise OutfoldError(f"{listed(hashed)} tells rows or folds apart, so it cannot have `bins`. Bin a copy of it.")
 
 
@@ -237,20 +237,14 @@ def _hashed_columns(spec: Spec) -> list[str]:
 
 
 def _check_lists(plan: Plan) -> None:
-    """As with bins, a cross follows the feature that splits its column, and a feature of that column says so."""
-    spec, lists = plan.spec, plan.lists
-    for feature in spec.features:
-        own, held = dict(feature.split), [column for column in feature.path if column in lists]
-        for column in held:
-            if (column in own or len(feature.columns) == 1) and own.get(column) != lists[column]:
-                raise OutfoldError(
-                    f"the features give {column!r} different `split`, or only some give it any. "
-                    "Make them the same, or copy the column under another name."
-                )
-            if column in feature.parent:
-                raise OutfoldError(f"{column!r} holds lists, and a level has one `parent`. Cross it in `columns`.")
+    lists = plan.lists
+    for feature in plan.spec.features:
+        held = [column for column in feature.path if column in lists]
+        if parents := [column for column in held if column in feature.parent]:
+            raise OutfoldError(f"{listed(parents)} holds lists, and a level has one `parent`. Cross it in `columns`.")
         if len(held) > 1:
             raise OutfoldError(f"feature {feature.name!r} crosses the lists {listed(held)}. Keep one of them in it.")
+    _check_agreement(plan, "split", lists)
     if binned := [column for column in lists if column in plan.bins]:
         raise OutfoldError(f"{listed(binned)} holds lists, whose items cannot have `bins`. Drop those.")
     if taken := [column for column in lists if plan.input_columns[column] != "features"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import Field, StrictBool, model_validator
@@ -9,7 +10,7 @@ from pydantic import Field, StrictBool, model_validator
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
-from outfold.spec import binning, horizons, lists
+from outfold.spec import horizons
 from outfold.spec.binning import Bins
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.horizons import HalfLives, Horizon, Windows
@@ -23,6 +24,22 @@ class Tier(NamedTuple):
     feature: str
     depth: int
     columns: tuple[str, ...]
+
+
+def _by_column(columns: Sequence[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`bins` and `split` as mappings, however they were written: so, for a lone column, or inside `columns`."""
+    inline = [column for column in columns if isinstance(column, Mapping)]
+    if any({*column} not in ({"column", "bins"}, {"column", "split"}) for column in inline):
+        raise OutfoldError("one of a cross's `columns` is a name, or has `column` with `bins` or with `split`.")
+    mappings = {}
+    for key, example in {"bins": "{amount: 16}", "split": "{genres: '|'}"}.items():
+        given = settings.get(key)
+        if given is not None and not isinstance(given, Mapping):
+            if len(columns) != 1 or inline:
+                raise OutfoldError(f"a cross must say which column its `{key}` is for. Write `{key}: {example}`.")
+            given = {columns[0]: given}
+        mappings[key] = {column["column"]: column[key] for column in inline if key in column} | dict(given or {})
+    return mappings
 
 
 class Feature(CheckedCopies):
@@ -45,11 +62,12 @@ class Feature(CheckedCopies):
         if ("column" in settings) == ("columns" in settings):
             raise OutfoldError("a feature needs `column` or `columns`.")
         columns = one_or_many(settings.pop("column", settings.get("columns")))
-        columns, split = lists.by_column(columns, settings.get("split"))
-        columns, bins = binning.by_column(columns, settings.get("bins"))
-        settings |= {"columns": columns, "bins": bins, "split": split}
-        if settings.get("name") is None and isinstance(columns, list | tuple):
-            settings["name"] = "_".join(str(as_name(column)) for column in columns)
+        if not isinstance(columns, list | tuple):
+            return settings | {"columns": columns}
+        names = [column.get("column") if isinstance(column, Mapping) else column for column in columns]
+        settings |= {"columns": names} | _by_column(columns, settings)
+        if settings.get("name") is None:
+            settings["name"] = "_".join(str(as_name(name)) for name in names)
         return settings
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
@@ -72,23 +73,15 @@ def _as_tuple(lengths: Lengths) -> tuple[str, ...]:
     return (lengths,) if isinstance(lengths, str) else lengths or ()
 
 
-def _windows(value: Any) -> Any:
-    if isinstance(value, list | tuple) and value:
-        return tuple(_length(ALL_TIME if each is None else each, may_be_all=True) for each in value)
-    return None if value is None else _length(value, may_be_all=True)
+def _lengths(may_be_all: bool, value: Any) -> Any:
+    """In a list of windows, a null stands for all time."""
+    is_list = isinstance(value, list | tuple) and value
+    lengths = tuple(ALL_TIME if length is None else length for length in value) if is_list else (value,)
+    for length in lengths:
+        if not (may_be_all and length == ALL_TIME):
+            instants.duration(length)
+    return lengths if is_list else value
 
 
-def _half_lives(value: Any) -> Any:
-    if isinstance(value, list | tuple) and value:
-        return tuple(_length(each or "") for each in value)
-    return None if value is None else _length(value)
-
-
-def _length(text: Any, may_be_all: bool = False) -> Any:
-    if not (may_be_all and text == ALL_TIME):
-        instants.duration(text)
-    return text
-
-
-Windows = Annotated[Lengths, BeforeValidator(_windows)]
-HalfLives = Annotated[Lengths, BeforeValidator(_half_lives)]
+Windows = Annotated[Lengths, BeforeValidator(partial(_lengths, True))]
+HalfLives = Annotated[Lengths, BeforeValidator(partial(_lengths, False))]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from outfold.core.errors import OutfoldError
 from outfold.core.normalizing import normalized
-from outfold.spec.values import Name, as_mapping, one_or_many
+from outfold.spec.values import Name, as_mapping, as_pairs, one_or_many
 
 # Any other `split` is the text that stands between the items.
 ARRAY = "array"  # the column holds lists already. A fit notes this of every such column
@@ -44,27 +43,6 @@ def literally(text: str) -> str:
     return "".join(f"\\x{{{ord(character):X}}}" for character in text)
 
 
-def by_column(columns: Any, split: Any) -> tuple[Any, Any]:
-    """A feature's `columns` and `split`, with the split as a mapping however it was written."""
-    if not isinstance(columns, list | tuple):
-        return columns, split
-    if isinstance(split, str):
-        if len(columns) != 1:
-            raise OutfoldError("a cross must say which column its `split` is for. Write `split: {genres: '|'}`.")
-        split = {columns[0]: split}
-    names, inline = [], {}
-    for each in columns:
-        if isinstance(each, Mapping) and {*each} == {"column", "split"}:
-            inline[each["column"]] = each["split"]
-            each = each["column"]
-        names.append(each)
-    return names, inline | dict(split or {}) if inline else split
-
-
-def _pairs(split: Any) -> Any:
-    return tuple(split.items()) if isinstance(split, Mapping) else split or ()
-
-
 _Separator = Annotated[str, Field(min_length=1)]
-Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(_pairs), PlainSerializer(as_mapping)]
+Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(as_pairs), PlainSerializer(as_mapping)]
 Pools = Annotated[tuple[Pool, ...], BeforeValidator(one_or_many)]

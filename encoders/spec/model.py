@@ -17,16 +17,10 @@ from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature
 from outfold.spec.schemes import AnyScheme, KFold
 from outfold.spec.targets import Targets, Task
-from outfold.spec.values import Label, Name, Names, Outputs, Smoothing, as_name, one_or_many
+from outfold.spec.values import Label, Name, Names, Outputs, Smoothing, listed_settings
 from outfold.storage.yaml_files import read_yaml
 
-
-def _features(features: Any) -> Any:
-    features = one_or_many(features)
-    if not isinstance(features, list | tuple):
-        return features
-    limits.at_most(limits.FEATURES, len(features), "features", "Split them between jobs.")
-    return [{"column": each} if isinstance(as_name(each), str) else each for each in features]
+_features = partial(listed_settings, "column", "features", limits.FEATURES)
 
 
 class Spec(CheckedCopies):
@@ -165,7 +159,7 @@ class Spec(CheckedCopies):
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """A pickle is built anew from its keys, since an earlier release's lacks those that were added later."""
         keys = dict(state["__dict__"])
-        keys["features"] = [vars(each) | {"bins": dict(getattr(each, "bins", ()))} for each in keys["features"]]
+        keys["features"] = [_as_keys(feature) for feature in keys["features"]]
         keys["targets"] = [target.model_dump() for target in keys.get("targets", ())]
         keys["scheme"] = vars(keys["scheme"])
         super().__setstate__(Spec(**keys).__getstate__())
@@ -199,6 +193,10 @@ class Spec(CheckedCopies):
         ['te', 'freq']
         """
         return self.model_dump(mode="json")
+
+
+def _as_keys(feature: Feature) -> dict[str, Any]:
+    return {key: dict(value) if key in ("bins", "split") else value for key, value in vars(feature).items()}
 
 
 class _Keys(Spec):

@@ -58,7 +58,7 @@ class SchemeSettings(CheckedCopies):
     @property
     def fold_rule(self) -> FoldRule:
         """Every scheme has one, because the prior, `auto` smoothing and `nested` can all need folds."""
-        return FoldRule()
+        return FoldRule(**{key: value for key, value in self if key in FoldRule._fields})
 
     @property
     def markers(self) -> list[str]:
@@ -97,10 +97,6 @@ class KFold(SchemeSettings):
 
     column_keys = ("group", "column")
     hides_own_fold = True
-
-    @property
-    def fold_rule(self) -> FoldRule:
-        return FoldRule(self.folds, self.seed, self.group, self.column, self.stratify)
 
     @property
     def markers(self) -> list[str]:
@@ -181,10 +177,6 @@ class Ordered(SchemeSettings):
     def sequence(self) -> str | None:
         return self.order
 
-    @property
-    def fold_rule(self) -> FoldRule:
-        return FoldRule(seed=self.seed)
-
     @model_validator(mode="after")
     def _one_order(self) -> Ordered:
         if self.order and self.permutations > 1:
@@ -198,10 +190,6 @@ class LeaveOneOut(SchemeSettings):
     seed: int = 0
 
     known_leak = "a tree can read a row's label back from `leave_one_out`"
-
-    @property
-    def fold_rule(self) -> FoldRule:
-        return FoldRule(seed=self.seed)
 
     @model_validator(mode="after")
     def _opted_in(self) -> LeaveOneOut:

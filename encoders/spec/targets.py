@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from outfold.core import limits
 from outfold.spec.copies import CheckedCopies
-from outfold.spec.values import Duration, Label, Name, Provisional, as_name, one_or_many
+from outfold.spec.values import Duration, Label, Name, Provisional, listed_settings
 
 Task = Literal["binary", "regression", "multiclass"]
 
@@ -35,12 +36,5 @@ class TargetSettings(CheckedCopies):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
-def _targets(targets: Any) -> Any:
-    targets = one_or_many(targets)
-    if not isinstance(targets, list | tuple):
-        return targets
-    limits.at_most(limits.TARGETS, len(targets), "targets", "Split them between jobs.")
-    return [{"target": each} if isinstance(as_name(each), str) else each for each in targets]
-
-
+_targets = partial(listed_settings, "target", "targets", limits.TARGETS)
 Targets = Annotated[tuple[TargetSettings, ...], BeforeValidator(_targets)]

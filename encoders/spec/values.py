@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from outfold.aggregates.outputs import MOST_TIMES, OUTPUTS
-from outfold.core import instants, keys
+from outfold.core import instants, keys, limits
 from outfold.core.errors import OutfoldError, suggestion
 
 
@@ -34,6 +34,20 @@ def one_or_many(value: Any) -> Any:
         return list(value)
     value = as_name(value)
     return [value] if isinstance(value, str) else value
+
+
+def as_pairs(mapping: Any) -> Any:
+    """Which can be hashed."""
+    return tuple(dict(mapping or {}).items())
+
+
+def listed_settings(key: str, what: str, most: int, given: Any) -> Any:
+    """One or many, of which a bare name stands for the settings with only that `key`."""
+    given = one_or_many(given)
+    if not isinstance(given, list | tuple):
+        return given
+    limits.at_most(most, len(given), what, "Split them between jobs.")
+    return [{key: entry} if isinstance(as_name(entry), str) else entry for entry in given]
 
 
 def as_mapping(pairs: Any) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def test_a_value_and_a_column_read_text_alike(unit):
     assert {text: instants.parse(text, unit) for text in expected} == expected
     for column in (pa.array([*expected]), pa.chunked_array([pa.array([*expected]).dictionary_encode()])):
         assert time_arrays.micros(column, unit).to_pylist() == [*expected.values()]
+    for text, micros in expected.items():  # alone, it may take Arrow's own cast
+        assert time_arrays.micros(pa.array([text]), unit).to_pylist() == [micros]
 
 
 @pytest.mark.parametrize("unit", [None, MILLISECONDS])

@@ -43,7 +43,9 @@ class AdbcWarehouse(Warehouse):
 
     def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
         with self._connection.cursor() as cursor:
-            cursor.adbc_ingest(table.name, rows, mode="append", db_schema_name=table.db or None)
+            cursor.adbc_ingest(
+                table.name, rows, "append", catalog_name=table.catalog or None, db_schema_name=table.db or None
+            )
 
     def _index(self, table: exp.Table) -> None:
         """Add the indexes that the table lacks, where a warehouse has some that need not fit in its memory."""

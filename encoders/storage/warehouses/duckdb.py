@@ -4,7 +4,6 @@ import string
 from typing import Any
 from urllib.parse import urlsplit
 
-import pyarrow as pa
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
@@ -50,8 +49,3 @@ class DuckDb(AdbcWarehouse):
         if self.is_same(table.db, view.db):
             return exp.Table(this=table.this.copy())
         return table if table.db else exp.Table(this=table.this.copy(), db=sql_names.identifier("main"))
-
-    def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
-        place = {"catalog_name": table.catalog or None, "db_schema_name": table.db or None}
-        with self._connection.cursor() as cursor:
-            cursor.adbc_ingest(table.name, rows, mode="append", **place)
