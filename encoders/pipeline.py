@@ -151,7 +151,7 @@ class OutfoldModel(Model, MLReadable, MLWritable):
             return training.leak_free
         rates = self.rates.spark_rates(dataset.sparkSession)
         try:
-            identity = training.find_identity(dataset, ids_may_vary=False)
+            identity = training.find_identity(dataset)
         except Exception:  # its class differs under Connect. The training files may be gone, and serving goes on
             served = self.rates.apply(dataset, allow_leakage=allow_leakage)
             warnings.warn(_NOT_COMPARED, LeakWarning, stacklevel=3)

@@ -1,11 +1,11 @@
 """Strict settings from keywords or YAML, whose every fault is an OutfoldError."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from outfold.core.errors import OutfoldError, suggestion
 
@@ -47,6 +47,18 @@ class Settings(BaseModel):
             return [line for fault in faults for line in _described(type(self).__name__, fault)]
         lines = [f"unknown key {key!r}. {suggestion(key, type(self).model_fields)}" for key in unknown]
         return lines + self._fill({key: value for key, value in keys.items() if key not in unknown})
+
+
+def before(check: Callable[[Any], Any]) -> BeforeValidator:
+    """A check of one key, whose refusal lets pydantic go on to the others."""
+
+    def validate(value: Any) -> Any:
+        try:
+            return check(value)
+        except OutfoldError as refusal:
+            raise _NestedError(refusal) from None
+
+    return BeforeValidator(validate)
 
 
 def _described(owner: str, fault: Any) -> list[str]:

@@ -92,7 +92,7 @@ class _Rates(NamedTuple):
         training: list[TrainingRows],
         stands_at: int | None,
     ) -> _Rates:
-        stored = partial(_stored_texts, _tiers_by_column(features))
+        stored = partial(_stored_texts, features)
         matchers = {fit.column: Matcher(fit, stored) for fit in fits}
         for matcher in matchers.values():
             matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
@@ -132,7 +132,11 @@ class Lookup:
     """
 
     def __init__(self, path: PathOrUri | _Exportable, max_age: str | None = None) -> None:
-        self._max_age = _checked_age(max_age)
+        try:
+            instants.duration(max_age)
+        except ValueError as error:
+            raise OutfoldError(f"`max_age` is {max_age!r}. {error}.") from None
+        self._max_age = max_age
         self._path: str | None = None
         self._stamp: object = None
         if isinstance(path, _Exportable):
@@ -374,14 +378,6 @@ class _BatchTexts(NamedTuple):
         return of_items | {feature.listed: self.texts[feature.listed]}
 
 
-def _checked_age(max_age: str | None) -> str | None:
-    try:
-        instants.duration(max_age)
-    except ValueError as error:
-        raise OutfoldError(f"`max_age` is {max_age!r}. {error}.") from None
-    return max_age
-
-
 def _age_of(rates: _Rates) -> timedelta | None:
     return None if rates.stands_at is None else timedelta(microseconds=instants.now() - rates.stands_at)
 
@@ -492,31 +488,16 @@ def _values_of(
     return block
 
 
-def _tiers_by_column(features: Sequence[_Feature]) -> dict[str, list[_Tier]]:
-    by_column: dict[str, list[_Tier]] = {}
-    for tier in chain.from_iterable(feature.tiers for feature in features):
-        for column in tier.columns:
-            by_column.setdefault(column, []).append(tier)
-    return by_column
-
-
-def _stored_texts(tiers_by_column: Mapping[str, Sequence[_Tier]], column: str, pattern: str) -> list[str]:
+def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> list[str]:
     """Answers `matching`'s questions about the levels."""
-    tiers = tiers_by_column[column]
-    alone = [tier for tier in tiers if len(tier.columns) == 1]
-    texts: Collection[str | None] = alone[0].rows if alone else _parts(tiers, column)
+    tiers = [tier for feature in features for tier in feature.tiers if column in tier.columns]
+    texts: Collection[str | None] | None = next((tier.rows for tier in tiers if len(tier.columns) == 1), None)
+    if texts is None:  # the column stands only in the keys of several columns
+        parts = {str(key).split(keys.SEPARATOR)[tier.columns.index(column)] for tier in tiers for key in tier.rows}
+        texts = set(map(keys.unescaped, parts))
     if pattern == matching.TRUTHS:
         return [word for word in pattern.split("|") if word in texts]
     return [*islice(filter(re.compile(pattern).fullmatch, filter(None, texts)), 2)]
-
-
-def _parts(tiers: Sequence[_Tier], column: str) -> set[str | None]:
-    """One column's texts, from the keys of several columns."""
-    escaped: set[str] = set()
-    for tier in tiers:
-        at = tier.columns.index(column)
-        escaped.update(str(level).split(keys.SEPARATOR)[at] for level in tier.rows)
-    return set(map(keys.unescaped, escaped))
 
 
 def _find_rows(tiers: Sequence[_Tier], texts: Mapping[str, pa.Array]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,22 +29,17 @@ def refuse_unsound(spec: Spec) -> None:
         checks.append(partial(_check_label_is_hidden, plan, source))
         if spec.scheme.has_cut:
             checks.append(partial(_check_label_arrives, source))
-    for check in (_check_scheme, _check_horizons, _check_bins, _check_normalize, _check_lists):
-        checks.append(partial(check, plan))
-    if lines := refusals_of(checks):
-        raise OutfoldError("\n".join(lines))
-    _check_names(plan)  # which would only repeat the others' findings
-
-
-def refusals_of(checks: Iterable[Callable[[], object]]) -> list[str]:
-    """Each line once."""
+    of_plan = _check_scheme, _check_horizons, _check_bins, _check_normalize, _check_lists
+    checks += [partial(check, plan) for check in of_plan]
     lines = []
     for check in checks:
         try:
             check()
         except OutfoldError as refusal:
             lines += str(refusal).splitlines()
-    return list(dict.fromkeys(lines))
+    if lines:
+        raise OutfoldError("\n".join(dict.fromkeys(lines)))
+    _check_names(plan)  # which would only repeat the others' findings
 
 
 def lacking(keys: Mapping[str, Any]) -> list[str]:

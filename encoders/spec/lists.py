@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from outfold.core.normalizing import normalized
+from outfold.core.settings import before
 from outfold.spec.values import Name, as_mapping, as_pairs, one_or_many
 
 # Any other `split` is the text that stands between the items.
@@ -45,4 +46,4 @@ def literally(text: str) -> str:
 
 _Separator = Annotated[str, Field(min_length=1)]
 Splits = Annotated[tuple[tuple[Name, _Separator], ...], BeforeValidator(as_pairs), PlainSerializer(as_mapping)]
-Pools = Annotated[tuple[Pool, ...], BeforeValidator(one_or_many)]
+Pools = Annotated[tuple[Pool, ...], before(one_or_many)]

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
 from outfold.core.job_files import spec_keys
+from outfold.core.settings import before
 from outfold.spec import combinations, lists, summaries
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature
@@ -81,7 +82,7 @@ class Spec(CheckedCopies):
 
     target: Name = ""  # empty with `targets`, or with no target at all
     task: Task | None = None
-    features: Annotated[tuple[Feature, ...], BeforeValidator(_features)]
+    features: Annotated[tuple[Feature, ...], before(_features)]
     targets: Targets = ()
     positive: Label | None = None
     classes: tuple[Label, ...] | None = Field(None, min_length=2, max_length=limits.CLASSES)
@@ -101,10 +102,7 @@ class Spec(CheckedCopies):
         try:
             super().__init__(**keys)
         except OutfoldError as refusal:
-            of_single_keys = _refusals_of_each(keys)
-            if not of_single_keys:
-                raise
-            lines = [*str(refusal).splitlines(), *of_single_keys, *combinations.lacking(keys)]
+            lines = [*str(refusal).splitlines(), *combinations.lacking(keys)]
             raise OutfoldError("\n".join(dict.fromkeys(lines))) from None
 
     def _repr_html_(self) -> str:
@@ -173,11 +171,8 @@ class Spec(CheckedCopies):
 
     @model_validator(mode="after")
     def _sound(self) -> Spec:
-        self._refuse_unsound()
-        return self
-
-    def _refuse_unsound(self) -> None:
         combinations.refuse_unsound(self)
+        return self
 
     def stored(self) -> dict[str, Any]:
         """Every key, so that a default which changes later cannot change what a stored spec means.
@@ -197,26 +192,6 @@ class Spec(CheckedCopies):
 
 def _as_keys(feature: Feature) -> dict[str, Any]:
     return {key: dict(value) if key in ("bins", "split") else value for key, value in vars(feature).items()}
-
-
-class _Keys(Spec):
-    """A spec's keys, each of which is checked alone."""
-
-    def __init__(self, /, **keys: Any) -> None:
-        CheckedCopies.__init__(self, **{"features": ()} | keys)
-
-    def _refuse_unsound(self) -> None:
-        pass
-
-
-def _refusals_of_each(keys: Mapping[str, Any]) -> list[str]:
-    """Checking stops at the first key or feature that is refused, so each is tried again by itself."""
-    checks = []
-    for key, value in keys.items():
-        is_list = key in ("features", "targets") and isinstance(value, list | tuple)
-        parts = [[each] for each in value[: limits.FEATURES]] if is_list else [value]
-        checks += [partial(_Keys, **{key: part}) for part in parts]
-    return combinations.refusals_of(checks)
 
 
 def with_arrays(spec: Spec, arrays: Collection[str]) -> Spec:

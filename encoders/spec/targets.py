@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from outfold.core import limits
+from outfold.core.settings import before
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.values import Duration, Label, Name, Provisional, listed_settings
 
@@ -37,4 +38,4 @@ class TargetSettings(CheckedCopies):
 
 
 _targets = partial(listed_settings, "target", "targets", limits.TARGETS)
-Targets = Annotated[tuple[TargetSettings, ...], BeforeValidator(_targets)]
+Targets = Annotated[tuple[TargetSettings, ...], before(_targets)]

@@ -7,11 +7,12 @@ from collections.abc import KeysView
 from datetime import date
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from outfold.aggregates.outputs import MOST_TIMES, OUTPUTS
 from outfold.core import instants, keys, limits
 from outfold.core.errors import OutfoldError, suggestion
+from outfold.core.settings import before
 
 
 def as_name(value: Any) -> Any:
@@ -87,10 +88,10 @@ def _outputs(outputs: Any) -> Any:
     return outputs
 
 
-Outputs = Annotated[tuple[str, ...], BeforeValidator(_outputs)]
-Name = Annotated[str, Field(min_length=1), BeforeValidator(as_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(one_or_many)]
-Label = Annotated[str, BeforeValidator(keys.text)]
-Provisional = Annotated[str, BeforeValidator(_provisional)]
-Smoothing = Annotated[float | Literal["auto"], BeforeValidator(_smoothing)]
-Duration = Annotated[str, BeforeValidator(_duration)]
+Outputs = Annotated[tuple[str, ...], before(_outputs)]
+Name = Annotated[str, Field(min_length=1), before(as_name)]
+Names = Annotated[tuple[Name, ...], before(one_or_many)]
+Label = Annotated[str, before(keys.text)]
+Provisional = Annotated[str, before(_provisional)]
+Smoothing = Annotated[float | Literal["auto"], before(_smoothing)]
+Duration = Annotated[str, before(_duration)]

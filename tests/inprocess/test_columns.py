@@ -9,7 +9,6 @@ import pytest
 
 import outfold
 from outfold.core import instants
-from outfold.local import items
 from outfold.local.columns import NO_TIME, Column
 from outfold.local.levels import Levels
 
@@ -77,8 +76,7 @@ def test_an_order_keeps_every_difference(array):
     assert has_none.tolist() == [False, True, False]
 
 
-def test_lists_are_coded_alike_in_every_block_of_rows(monkeypatch):
-    monkeypatch.setattr(items, "_ROWS_AT_ONCE", 2)
+def test_an_item_counts_once_in_a_row_and_a_row_with_none_has_the_null_level():
     tags = [["a", "b"], ["b", "b"], None, [], ["c", "b"], ["a"], ["", "c"]]
     rows = pa.table({"tags": tags, "y": [1, 0, 1, 0, 1, 0, 0], "part": [0, 0, 0, 1, 1, 1, 0]})
     features = [{"column": "tags", "pool": ["sum"]}]

@@ -19,7 +19,7 @@ from outfold.spark.engine import joins
 from outfold.spark.engine.assertions import failing_where
 from outfold.spark.engine.columns import col, index_in, mean, own, pick, require
 from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs import bin_columns, fingerprint, key_columns, list_columns, time_columns
+from outfold.spark.inputs import bin_columns, fingerprint, key_columns, level_columns, list_columns, time_columns
 from outfold.spark.inputs.target import number
 from outfold.spark.inputs.validation import survey
 from outfold.spark.serving import conforming
@@ -43,8 +43,9 @@ class JoinedLevels(NamedTuple):
     def of(cls, df: DataFrame, header: Header, plan: Plan, levels: DataFrame, workspace: Workspace) -> "JoinedLevels":
         """For a plan with a list, the rows are its items."""
         columns = list(dict.fromkeys(name for grouping in plan.groupings for name in grouping))
-        df, rewritten = conforming.match_levels(df, header, levels, columns)
+        df, rewritten = conforming.rewrite_columns(df, header, levels, columns)
         texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in columns} | rewritten
+        texts |= {name: level_columns.normalized(texts[name]) for name in plan.normalized.intersection(columns)}
         sides = []
         for tier in plan.tiers:
             key = key_columns.joined([texts[column] for column in tier.columns])
@@ -101,12 +102,8 @@ def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
                 class_index = F.when(of_source, class_index_of(classes)).otherwise(class_index)
         in_order = F.struct(class_index.alias("class_index"), *outputs)
         rows = rows.groupBy("tier", "level").agg(F.array_sort(F.collect_list(in_order)).alias("by_class"))
-        rows = rows.withColumns({name: _field_of_each("by_class", name) for name in outputs})
+        rows = rows.withColumns({name: F.col("by_class").getField(name) for name in outputs})
     return rows.select("tier", "level", *outputs)
-
-
-def _field_of_each(structs: str, field: str) -> Column:
-    return F.transform(structs, lambda struct: struct[field])
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:

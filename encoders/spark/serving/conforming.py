@@ -1,6 +1,5 @@
 """The rules of `matching.py`, carried out in Spark: a frame's level columns, written as a version stored them."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -12,6 +11,7 @@ from outfold.core.instants import DAY
 from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Rule
+from outfold.spark.engine.assertions import failing_where
 from outfold.spark.engine.columns import col, index_in, one_of
 from outfold.spark.engine.timestamps import iso_micros, iso_text
 from outfold.spark.inputs import bin_columns, key_columns, level_columns
@@ -57,12 +57,7 @@ class StoredTexts:
     def _texts(self, levels: DataFrame) -> DataFrame:
         """A row for each `column` of each level, with its `text`."""
         level = F.col("level")
-        one_column = [
-            (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
-            for tier in self._header.plan.tiers
-            if len(tier.columns) == 1
-        ]
-        is_joined = ~F.array_contains(F.array(F.lit(False), *one_column), True)
+        is_joined = F.size(self._paths) - F.col("depth") > 1
         split = F.transform(F.split(level, r"\|"), lambda part: key_columns.unescaped(part))
         parts = F.when(is_joined, split).otherwise(F.array(level))
         placed = levels.select(self._paths.alias("path"), F.posexplode(parts).alias("at", "text"))
@@ -81,27 +76,14 @@ def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
     """
     plan = header.plan
     columns = [column for column in plan.level_columns if column in df.columns and column not in plan.lists]
-    checked, changed = _rewrite_columns(df, header, levels, columns)
-    if not changed:
-        return checked
+    checked, changed = rewrite_columns(df, header, levels, columns)
     return checked.select(*(changed[name].alias(name) if name in changed else col(name) for name in df.columns))
 
 
-def match_levels(
-    df: DataFrame, header: Header, levels: DataFrame, columns: Iterable[str]
-) -> tuple[DataFrame, dict[str, Column]]:
-    """The checked frame, and the stored text of each column whose own text is not that already."""
-    columns = list(columns)
-    checked, texts = _rewrite_columns(df, header, levels, columns)
-    for name in header.plan.normalized.intersection(columns):
-        texts[name] = level_columns.normalized(texts.get(name, key_columns.text(df.schema[name])))
-    return checked, texts
-
-
-def _rewrite_columns(
+def rewrite_columns(
     df: DataFrame, header: Header, levels: DataFrame, columns: list[str]
 ) -> tuple[DataFrame, dict[str, Column]]:
-    """`match_levels`, short of normalizing."""
+    """The checked frame, and the stored text of each column whose own is not that already, short of normalizing."""
     schema, stored = df.schema, StoredTexts(header, levels)
     faults = bin_columns.faults(schema, columns, header.edges)
     texts = {}
@@ -151,6 +133,5 @@ def refuse_faults(df: DataFrame, faults: list[Fault]) -> DataFrame:
             survey(df, faults, {})
         return df
     for fault in faults:
-        refusal = F.raise_error(f"feature {fault.column!r} holds a value, {fault.rule}.")
-        df = df.where(F.when(fault.where, refusal.isNull()).otherwise(True))
+        df = failing_where(df, [fault.where], f"feature {fault.column!r} holds a value, {fault.rule}.")
     return df

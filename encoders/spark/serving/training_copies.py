@@ -32,25 +32,19 @@ class Training(NamedTuple):
     def encoded_columns(self) -> list[str]:
         return self.leak_free.columns[len(self.given.columns) :]
 
-    def find_identity(self, df: DataFrame, ids_may_vary: bool) -> list[str] | None:
+    def find_identity(self, df: DataFrame) -> list[str] | None:
         """The columns that tell which training row a row is, or None if the frame holds no training rows."""
         spec, plan = self.spec, Plan.of(self.spec)
         shared = [field.name for field in df.schema if field.name in self.given.columns and self._is_plain(field)]
         unlabelled = [name for name in shared if name not in plan.label_columns]
         label = [name for name in shared if any(name == source.target for source in plan.targets)]
-        has_id = bool(spec.id) and all(name in shared for name in spec.id)
-        if has_id:
+        if spec.id and all(name in shared for name in spec.id):
             identity = [name for name in unlabelled if name in (*spec.id, *plan.level_columns, spec.scheme.sequence)]
-            if _is_copy_by_id(self._compare(df, spec.id, [*identity, *label])):
-                return identity
-            if not ids_may_vary:
-                return None
-        drawn = (*spec.id, spec.scheme.fold_rule.column)
-        identity = [name for name in unlabelled if not (ids_may_vary and name in drawn)]
+            return identity if _is_copy_by_id(self._compare(df, spec.id, [*identity, *label])) else None
         # Features alone say nothing: they are all that new rows need, and new rows repeat them.
-        is_telling = bool(label) or any(name not in (*plan.level_columns, *drawn) for name in identity)
-        if is_telling and _is_copy_by_values(self._compare(df, identity, [*identity, *label])):
-            return identity
+        is_telling = label or {*unlabelled} - {*plan.level_columns, *spec.id, spec.scheme.fold_rule.column}
+        if is_telling and _is_copy_by_values(self._compare(df, unlabelled, [*unlabelled, *label])):
+            return unlabelled
         return None
 
     def _is_plain(self, field: T.StructField) -> bool:

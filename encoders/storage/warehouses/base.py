@@ -48,8 +48,8 @@ class Warehouse(ABC):
     @abstractmethod
     def _fetch(self, statement: str) -> list[tuple[Any, ...]]: ...
 
-    @abstractmethod
-    def _execute(self, statement: str) -> None: ...
+    def _execute(self, statement: str) -> None:
+        self._fetch(statement)
 
     def _driver(self, module: str) -> Any:
         try:

@@ -63,9 +63,6 @@ class Snowflake(UploadingWarehouse):
 
         return within(self._timeout, fetch)
 
-    def _execute(self, statement: str) -> None:
-        self._fetch(statement)
-
     def resolve(self, name: str) -> exp.Table:
         """Always with its schema, since a view would look for a bare name in its own."""
         table = super().resolve(name)
