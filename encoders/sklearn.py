@@ -256,7 +256,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         given = {_TARGET: y, _WEIGHT: sample_weight, _GROUPS: groups}
         per_row = {name: _vector(values) for name, values in given.items() if values is not None}
         check_consistent_length(range(len(frame)), *per_row.values())
-        self._columns, self._passed, self._added = frame.names, [], {}
+        self._columns, self._added = frame.names, {}
+        self._passed: list[str] = []
         self.lookup_: Lookup | None = None
         with _as_value_errors():
             spec = self._spec(frame, per_row)

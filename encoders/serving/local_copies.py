@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.special import betaln
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
@@ -138,10 +137,11 @@ class _Finder:
         """The shorter of the two frames is a slice or a filter of the longer."""
         short, long = sorted([rows, self.rows], key=len)
         earliest = _earliest_places(short, long) if len(short) >= _FEWEST_ROWS else None
-        if earliest is None:
+        from_the_end = None if earliest is None else _earliest_places(short[::-1], long[::-1])
+        if earliest is None or from_the_end is None:
             return None
         # New rows fit into a sorted or a repeating frame too, but loosely: in many places.
-        latest = len(long) - 1 - np.flip(_earliest_places(short[::-1], long[::-1]))
+        latest = len(long) - 1 - from_the_end[::-1]
         has_one_place = earliest == latest
         if has_one_place.mean() < 0.5:
             # If a sorted frame has rare levels, new rows would bring new ones, or more rows of one than it has.
@@ -155,9 +155,9 @@ class _Finder:
             positions = np.full(len(rows), _NEW)
             positions[earliest] = np.arange(len(short))
         # Chance has one try for each slice of this length, or for each choice of so many rows.
+        bits_of_choices = np.log2(1 + (len(long) - len(short)) / np.arange(1, len(short) + 1)).sum()
         is_slice = np.ptp(earliest) < len(short)
-        log_of_tries = math.log(len(long)) if is_slice else -betaln(len(long) - len(short) + 1, len(short))
-        bits = self._bits[positions[positions >= 0]].sum() - log_of_tries / math.log(2)
+        bits = self._bits[positions[positions >= 0]].sum() - (math.log2(len(long)) if is_slice else bits_of_choices)
         return positions if bits >= _ENOUGH_BITS else None
 
     def match_values(self, rows: np.ndarray, only_levels: bool, has_labels: bool) -> np.ndarray | None:

@@ -108,4 +108,4 @@ class Signals:
     def _is_enough(self, is_judged: np.ndarray) -> bool:
         """A few repeated rows, such as copies, say nothing of a column."""
         judged = self._label[is_judged]
-        return len(judged) >= max(_FEWEST_ROWS, len(is_judged) / 2) and np.count_nonzero(judged) >= _FEWEST_OF_A_CLASS
+        return len(judged) >= max(_FEWEST_ROWS, len(is_judged) / 2) and len(judged.nonzero()[0]) >= _FEWEST_OF_A_CLASS
