@@ -3,24 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from outfold.core.arrays import is_list
-from outfold.core.errors import OutfoldError
-from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
-from outfold.core.names import refuse_collisions, refuse_missing, refuse_repeats
-from outfold.guards import copies, local_fingerprint, stray_cuts
+from outfold.core.names import refuse_collisions
+from outfold.guards import copies, local_fingerprint
 from outfold.guards.oversampling import refuse_oversampled
-from outfold.guards.stray_cuts import Day
-from outfold.local import encoding, headers
+from outfold.local import encoding, headers, stray_rows
 from outfold.local.folds import Folds
 from outfold.local.rates import LocalRates
-from outfold.local.rows import Rows, read_and_check
+from outfold.local.rows import Rows, read_and_check, select
 from outfold.local.served import Serving
 from outfold.local.state import State
 from outfold.local.timeline import refuse_telling_label_times
@@ -40,7 +35,7 @@ class LocalFit:
         """Whatever can be refused is refused here. The columns and the rates are worked out when they are asked for."""
         rows = check(frame, plan, plan.markers)
         if asked_cut is None and plan.spec.scheme.has_cut:
-            _refuse_stray_cut(rows)
+            stray_rows.refuse(rows)
         return cls(frame, rows, encoding.assign_folds(rows), asked_cut)
 
     @property
@@ -88,10 +83,7 @@ class LocalFit:
 
 def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | None = None) -> Rows:
     """For a frame that is to gain the plan's columns and these `markers`. `outer` names a column of outer folds."""
-    needed = plan.input_columns | ({outer: "outer"} if outer else {})
-    refuse_repeats(name for name in frame.names if name in needed)
-    refuse_missing(frame.names, needed)
-    table = pa.table({name: frame.chunks(name) for name in needed})
+    table = select(frame, plan.input_columns | ({outer: "outer"} if outer else {}))
     plan = Plan.of(with_arrays(plan.spec, [name for name in plan.level_columns if is_list(table[name].type)]))
     refuse_collisions([*(column.name for column in plan.columns()), *markers], frame.names)
     rows = read_and_check(table, plan, outer)
@@ -110,31 +102,3 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
 
 def _find_first_copies(frame: LocalFrame, plan: Plan) -> np.ndarray:
     return copies.first_copies(local_fingerprint.plain_columns(frame, frame.names, plan.level_columns), plan.spec)
-
-
-def _refuse_stray_cut(rows: Rows) -> None:
-    time = rows.sequence
-
-    def has_rows(start: int, length: int) -> bool:
-        return bool(np.any((time >= start) & (time < start + length)))
-
-    if not stray_cuts.has_late_pause(int(time.min()), int(time.max()), has_rows):
-        return
-    days = _count_days(time)
-    first_stray = stray_cuts.first_stray(days, rows.count, earlier_cut=None)
-    if first_stray is None:
-        return
-    spec, last_sound = rows.plan.spec, days[first_stray - 1].last
-    ids = []
-    if spec.id:
-        of_strays = rows.key(spec.id, slice(0, rows.count)).filter(time > last_sound)
-        ids = of_strays.sort()[: stray_cuts.NAMED_IDS].to_pylist()
-    raise OutfoldError(stray_cuts.describe(str(spec.scheme.sequence), rows.count, last_sound, days[first_stray:], ids))
-
-
-def _count_days(time: np.ndarray) -> list[Day]:
-    """The latest days that have rows, in order."""
-    rising = np.sort(time)
-    starts = np.flatnonzero(np.diff(rising // DAY)) + 1
-    bounds = [0, *starts.tolist(), len(rising)][-stray_cuts.MOST_DAYS - 1 :]
-    return [Day(int(rising[start]), int(rising[end - 1]), end - start) for start, end in pairwise(bounds)]

@@ -1,6 +1,6 @@
 """What the header of a version says about rows that were fitted in process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -17,24 +17,14 @@ from outfold.local.served import ServedLevels, Serving
 from outfold.local.work import each_block
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header, SourceFacts, TallyFacts
-from outfold.spec.plan import Tally
+from outfold.spec.plan import Plan, Tally
 
 
 def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int | None, is_cut_chosen: bool) -> Header:
     rows = serving.rows
     plan = rows.plan
-    remembered = [*plan.spec.id, *plan.label_columns] if plan.spec.id else frame.names
-    plain = local_fingerprint.plain_columns(frame, remembered, plan.level_columns)
-    sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
-    for source in plan.witnesses:
-        sources[source.name] = _remember(rows, rows.labels[source], plain)
-
-    tallies = []
-    for tally in plan.tallies:
-        size_of = {tier.columns: served.sizes[tier] for tier in tally.tiers}
-        sizes = tuple(size_of[grouping] for grouping in tally.groupings)
-        m = {aggregate.name: served.m[aggregate.name] for aggregate in tally.aggregates}
-        tallies.append(TallyFacts(tuple(served.priors[tally]), sizes, m, _null_shares(serving, tally)))
+    sources = source_facts(frame, rows)
+    null_shares = [_null_shares(serving, tally) for tally in plan.tallies]
     return Header(
         spec=plan.spec,
         fitted_at=instants.now(),
@@ -43,10 +33,30 @@ def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int |
         kinds={name: rows.columns[name].kind for name in plan.level_columns},
         batches=sources[plan.witnesses[0].name].batches,
         sources=sources,
-        tallies=tuple(tallies),
+        tallies=tally_facts(plan, served, null_shares),
         edges=dict(rows.edges),
         latest=rows.latest,
     )
+
+
+def source_facts(frame: LocalFrame, rows: Rows) -> dict[str, SourceFacts]:
+    plan = rows.plan
+    remembered = [*plan.spec.id, *plan.label_columns] if plan.spec.id else frame.names
+    plain = local_fingerprint.plain_columns(frame, remembered, plan.level_columns)
+    sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
+    for source in plan.witnesses:
+        sources[source.name] = _remember(rows, rows.labels[source], plain)
+    return sources
+
+
+def tally_facts(plan: Plan, served: ServedLevels, null_shares: Sequence[dict[str, float]]) -> tuple[TallyFacts, ...]:
+    tallies = []
+    for tally in plan.tallies:
+        size_of = {tier.columns: served.sizes[tier] for tier in tally.tiers}
+        sizes = tuple(size_of[grouping] for grouping in tally.groupings)
+        m = {aggregate.name: served.m[aggregate.name] for aggregate in tally.aggregates}
+        tallies.append(TallyFacts(tuple(served.priors[tally]), sizes, m, null_shares[tally.index]))
+    return tuple(tallies)
 
 
 def _remember(rows: Rows, labels: Labels, plain: Mapping[str, pa.Array]) -> SourceFacts:

@@ -17,6 +17,7 @@ from outfold.local.arithmetic import NUMPY
 from outfold.local.columns import Column
 from outfold.local.faults import Faults, not_finite
 from outfold.serving import arrow_keys
+from outfold.serving.header import SourceFacts
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
 
@@ -33,7 +34,9 @@ class Labels:
     origin: float  # squares are taken about it
 
     @classmethod
-    def read(cls, source: Source, columns: Mapping[str, Column], rows: int, faults: Faults) -> "Labels":
+    def read(
+        cls, source: Source, columns: Mapping[str, Column], rows: int, faults: Faults, fitted: SourceFacts | None
+    ) -> "Labels":
         if source.target is None:
             return cls(source, (), [np.ones(rows, np.float32)], np.ones(rows, bool), None, 0.0)
         target = columns[source.target]
@@ -43,14 +46,14 @@ class Labels:
             trials = columns[source.trials].numbers()
             y = [_shares(target, columns[source.trials], trials, faults)]
         elif source.task == "multiclass" or source.positive is not None:
-            texts, y = _named_classes(source, target, faults)
+            texts, y = _named_classes(source, target, faults, fitted.labels if fitted else ())
         else:
             y = [_numbers(source, target, faults)]
 
         weight = ~np.isnan(y[0])
         if source.weight:
             weight = np.where(weight, _weights(columns[source.weight], faults), 0.0)
-        origin = _origin(y[0]) if source.task == "regression" else 0.0
+        origin = fitted.origin if fitted else _origin(y[0]) if source.task == "regression" else 0.0
         return cls(source, texts, y, weight, trials, origin)
 
     @property
@@ -102,15 +105,19 @@ def _numbers(source: Source, target: Column, faults: Faults) -> np.ndarray:
     return np.clip(y, 0, 1).astype(np.float32)
 
 
-def _named_classes(source: Source, target: Column, faults: Faults) -> tuple[tuple[str, ...], list[np.ndarray]]:
+def _named_classes(
+    source: Source, target: Column, faults: Faults, known: tuple[str, ...]
+) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """`known` are the labels of an earlier fit."""
     faults.note_inexact("target", target)
     if target.kind == "whole":  # a decimal with a fraction has no text
         faults.refuse()
     distinct, codes = target.coded()
     texts = arrow_keys.plain_text(distinct)
-    found = sorted(texts.drop_null()[: limits.CLASSES + 1].to_pylist())
+    found = sorted({*known, *texts.drop_null()[: limits.CLASSES + 1].to_pylist()})
     if source.task == "multiclass":
-        labels = wanted = source.classes or refusals.checked_classes(source, found, target.kind in ("whole", "float"))
+        are_numbers = target.kind in ("whole", "float")
+        labels = wanted = source.classes or known or refusals.checked_classes(source, found, are_numbers)
         is_stranger = pc.and_(texts.is_valid(), pc.invert(pc.is_in(texts, pa.array(labels))))
         faults.note("target", target, np.asarray(is_stranger).take(codes), refusals.not_among(labels))
     else:

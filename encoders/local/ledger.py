@@ -22,11 +22,10 @@ from outfold.local.levels import Levels
 from outfold.local.rows import Rows
 from outfold.local.timeline import Timeline
 from outfold.serving import arrow_keys, entries
-from outfold.serving.entries import OPEN_ROW, RELABELLED, REPLACED, SPAN
+from outfold.serving.entries import OPEN_ROW, RELABELLED, REPLACED, SPAN, TIMES
 from outfold.serving.levels import KEY, SUMS, stored_sums
 from outfold.spec.plan import Tally
 
-TIMES = ("visible_after", "visible_until", "moment", "time")
 COLUMNS = pa.schema(
     KEY
     | dict.fromkeys(["entry", "row_id", "entity"], pa.string())
@@ -43,12 +42,11 @@ class Ledger:
     table: pa.Table
 
     @classmethod
-    def of_rows(cls, rows: Rows, tally: Tally, cut: int | None) -> "Ledger":
+    def of_rows(cls, rows: Rows, tally: Tally, cut: int | None, ids: pa.Array | None) -> "Ledger":
         """Each row's entries, once for each level that it is in."""
-        of_rows = whole_table_entries(rows, tally, cut)
+        of_rows = _whole_table_entries(rows, tally, cut, ids)
         parts = [of_rows]
-        if cut is not None:  # what has expired stays in the whole table, where it is counted
-            of_rows = of_rows.filter(_is_unexpired(tally, cut))
+        of_rows = of_rows.filter(_is_unexpired(tally, cut))  # the others stay in the whole table, to be counted
         row = of_rows["row"].to_numpy()
         for grouping, (feature, depth) in zip(tally.groupings, entries.homes(tally), strict=False):
             levels, part, item = rows.levels[grouping], of_rows, row
@@ -76,6 +74,11 @@ class Ledger:
         return cls(tally, table.filter(~is_void))
 
     @property
+    def open_rows(self) -> pa.Table:
+        """Rows whose label may still arrive or change, at each of their levels."""
+        return self.table.filter(pc.field("entry") == OPEN_ROW)
+
+    @property
     def replaceable_ids(self) -> pa.Array:
         """The ids that a batch may bring again."""
         return self.table.filter(IS_WHOLE_TABLE)["row_id"].drop_null().unique()
@@ -85,9 +88,7 @@ class Ledger:
         return Ledger.restored(self.tally, pa.concat_tables([self.table, later.table]), place)
 
     def trimmed_to(self, cut: int | None) -> "Ledger":
-        is_kept = ~pc.field("entry").isin([REPLACED, RELABELLED])
-        if cut is not None:
-            is_kept &= _is_unexpired(self.tally, cut)
+        is_kept = ~pc.field("entry").isin([REPLACED, RELABELLED]) & _is_unexpired(self.tally, cut)
         return replace(self, table=self.table.filter(is_kept))
 
     def read_at(self, cut: int | None, origin: float) -> pa.Table:
@@ -108,17 +109,18 @@ class Ledger:
         moment = sums["moment"].to_numpy()
         return _scaled(sums, decay.fading(moment, moment.max(), cut, self._half_life))
 
-    def count_expired(self, cut: int | None, first_class: str | None) -> int:
+    def count_expired(self, cut: int | None) -> int:
         """The labelled rows that are out of the window at this cut."""
         if cut is None or not self.tally.horizon.window:
             return 0
-        spans = self.table.filter(IS_SPAN & IS_WHOLE_TABLE & is_value("class", first_class))
+        spans = self.table.filter(IS_SPAN & IS_WHOLE_TABLE)
+        classes = len(spans["class"].unique()) or 1  # each of which has all the rows
         ended = spans.filter(pc.field("visible_until") < cut)
         without_id = pc.sum(ended.filter(pc.field("row_id").is_null())["rows"], min_count=0).as_py()
         # A row that has its id may have two spans, its provisional label's and its own. It leaves with the later.
         ids = ended["row_id"].drop_null().unique()
         staying = spans.filter(_is_unexpired(self.tally, cut))["row_id"]
-        return round(without_id) + len(ids) - pc.is_in(ids, staying).true_count
+        return round(without_id / classes) + len(ids) - pc.is_in(ids, staying).true_count
 
     def entries(self, cut: int) -> pa.Table:
         """What a later cut can need, with the spans summed that no later cut or batch can tell apart."""
@@ -149,8 +151,6 @@ class Ledger:
 
     def _summed(self, spans: pa.Table, keys: Sequence[str]) -> pa.Table:
         """One span for each of the `keys`, at the newest of their moments."""
-        if not len(spans):
-            return spans
         groups = grouped(spans, keys)
         summed: dict[str, np.ndarray] = {}
         if not spans["moment"].null_count:
@@ -158,24 +158,24 @@ class Ledger:
             summed["moment"] = moment.take(groups.example)
             np.maximum.at(summed["moment"], groups.codes, moment)
             if self._half_life:
-                spans = _scaled(spans, np.exp2((moment - summed["moment"].take(groups.codes)) / self._half_life))
+                spans = _scaled(spans, pc.power(2.0, (moment - summed["moment"].take(groups.codes)) / self._half_life))
         for name in SUMS:
             summed[name] = np.bincount(groups.codes, spans[name].to_numpy())
         return with_columns(spans.take(groups.example), summed)
 
 
-def row_ids(rows: Rows) -> pa.Array:
-    """The text by which the state knows each row."""
-    return rows.key(rows.plan.spec.id, slice(0, rows.count))
+def counting_rows(rows: Rows, tally: Tally, cut: int | None) -> np.ndarray:
+    """The positions of those that count at this cut, or will at a later one."""
+    return _whole_table_entries(rows, tally, cut, None).filter(IS_SPAN & _is_unexpired(tally, cut))["row"].to_numpy()
 
 
-def whole_table_entries(rows: Rows, tally: Tally, cut: int | None) -> pa.Table:
+def _whole_table_entries(rows: Rows, tally: Tally, cut: int | None, ids: pa.Array | None) -> pa.Table:
     """Each row's spans and its open row, with its position in `row`."""
     source, is_open = tally.source, entries.keeps_open_rows(rows.plan)
     of_row: dict[str, Any] = {"row": np.arange(rows.count)}
     # A later batch may bring a row again: with its late label, or because the row lay past this cut.
-    if cut is not None and rows.plan.spec.id:
-        of_row["row_id"] = pc.if_else(is_open | (rows.sequence >= cut), row_ids(rows), None)
+    if cut is not None and ids is not None:
+        of_row["row_id"] = pc.if_else(is_open | (rows.sequence >= cut), ids, None)
     if source.entity and rows.entities is not None:
         of_row["entity"] = _digests(rows.entities)
     each_row = pa.table(of_row)
@@ -230,17 +230,17 @@ def _has_begun(cut: int) -> pc.Expression:
     return pc.field("visible_after").is_null() | (pc.field("visible_after") < cut)
 
 
-def _is_unexpired(tally: Tally, cut: int) -> pc.Expression:
+def _is_unexpired(tally: Tally, cut: int | None) -> pc.Expression:
     """A span that counts at this cut or a later one, or an open row that is still in the window."""
     reach, last_cut = entries.reach(tally), pc.field("visible_until")
     if reach:
         last_cut = pc.coalesce(last_cut, pc.field("time") + reach)
-    return last_cut.is_null() | (last_cut >= cut)
+    return last_cut.is_null() | (last_cut >= pa.scalar(cut, pa.int64()))
 
 
 def _scaled(spans: pa.Table, factor: np.ndarray) -> pa.Table:
     """The count of rows does not decay."""
-    return with_columns(spans, {name: spans[name].to_numpy() * factor for name in SUMS if name != "rows"})
+    return with_columns(spans, {name: pc.multiply(spans[name], factor) for name in SUMS if name != "rows"})
 
 
 def is_value(name: str, value: object) -> pc.Expression:
@@ -250,7 +250,7 @@ def is_value(name: str, value: object) -> pc.Expression:
 
 def grouped(table: pa.Table, keys: Sequence[str]) -> Levels:
     """A code for each row, which those share that agree in the `keys`."""
-    groups = Levels.whole(len(table))
+    groups = replace(Levels.whole(len(table)), count=min(len(table), 1))
     for name in keys:
         if table[name].null_count < len(table):
             groups = groups.crossed(Levels.of(Coded.of(table[name])))

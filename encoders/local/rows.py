@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from outfold.core import bins
 from outfold.core.errors import OutfoldError
+from outfold.core.local_frames import LocalFrame
+from outfold.core.names import refuse_missing, refuse_repeats
 from outfold.guards import hashing, refusals
 from outfold.local import items
 from outfold.local.columns import NO_TIME, Coded, Column
@@ -17,6 +19,7 @@ from outfold.local.levels import Levels, binned, normalized, quantile_edges
 from outfold.local.work import MANY_ROWS, each_block, in_parallel
 from outfold.serving import arrow_keys
 from outfold.serving.arrow_items import Pieces
+from outfold.serving.header import Header
 from outfold.spec.plan import Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
 
@@ -71,24 +74,38 @@ class Rows:
         return hashes
 
 
-def read_and_check(table: pa.Table, plan: Plan, outer: str | None = None, edges: bins.Edges | None = None) -> Rows:
-    """`outer` names a column of outer folds. `edges` stand in for those that these rows would give."""
+def select(frame: LocalFrame, needed: Mapping[str, str]) -> pa.Table:
+    """Each `needed` column comes with the setting that names it."""
+    refuse_repeats(name for name in frame.names if name in needed)
+    refuse_missing(frame.names, needed)
+    return pa.table({name: frame.chunks(name) for name in needed})
+
+
+def read_and_check(
+    table: pa.Table, plan: Plan, outer: str | None = None, edges: bins.Edges | None = None, fitted: Header | None = None
+) -> Rows:
+    """`outer` names a column of outer folds. `edges` stand in for those that these rows would give.
+
+    A batch takes its classes and origins from the header that was `fitted`, and may lack rows or labels.
+    """
     count = table.num_rows
     pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
     columns = {
         name: Column.of(name, pieces[name].values if name in pieces else table[name]) for name in table.column_names
     }
-    if not count:
+    if not (count or fitted):
         raise OutfoldError(refusals.NO_ROWS)
 
     faults = Faults()
-    labels = {source: Labels.read(source, columns, count, faults) for source in plan.sources}
+    labels = {
+        source: Labels.read(source, columns, count, faults, fitted and fitted.of(source)) for source in plan.sources
+    }
     numbers = _check_level_columns(plan, columns, faults)
     _check_keys(plan, columns, outer, faults)
     positions = _read_positions(plan, columns, faults)
     faults.refuse()
     for source in plan.targets:
-        if not labels[source].weight.any():
+        if not (fitted or labels[source].weight.any()):
             raise OutfoldError(refusals.no_label(source))
 
     edges = dict(edges or {})

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from outfold.core.instants import DAY
 from outfold.guards import hashing
-from outfold.local.ledger import TIMES, Ledger, is_value, stacked, with_columns
+from outfold.local.ledger import Ledger, is_value, stacked, with_columns
 from outfold.local.rows import Rows
 from outfold.serving import entries
 from outfold.serving.header import Header
@@ -27,7 +27,8 @@ class State:
 
     @classmethod
     def of_rows(cls, rows: Rows, cut: int | None) -> "State":
-        ledgers = {tally.index: Ledger.of_rows(rows, tally, cut) for tally in rows.plan.tallies}
+        ids = plain_ids(rows) if rows.plan.spec.id else None
+        ledgers = {tally.index: Ledger.of_rows(rows, tally, cut, ids) for tally in rows.plan.tallies}
         return cls(ledgers, counted_ids(rows, rows.plan.sources))
 
     @classmethod
@@ -89,9 +90,13 @@ class State:
         return self.ids if cut is None else self.ids.filter(until.is_null() | (until >= cut))
 
 
+def plain_ids(rows: Rows) -> pa.Array:
+    return rows.key(rows.plan.spec.id, slice(0, rows.count))
+
+
 def id_hashes(rows: Rows) -> np.ndarray:
     """Spark's `xxhash64` of each row's id."""
-    ids = rows.key(rows.plan.spec.id, slice(0, rows.count))
+    ids = plain_ids(rows)
     return hashing.of_texts(ids, hashing.first_seeds(rows.count)).view(np.int64)
 
 
@@ -110,4 +115,6 @@ def counted_ids(rows: Rows, sources: Sequence[Source]) -> pa.Table:
 
 def _with_timestamps(table: pa.Table) -> pa.Table:
     timestamp = pa.timestamp("us", "UTC")
-    return table.cast(pa.schema(each.with_type(timestamp) if each.name in TIMES else each for each in table.schema))
+    return table.cast(
+        pa.schema(each.with_type(timestamp) if each.name in entries.TIMES else each for each in table.schema)
+    )

@@ -1,7 +1,8 @@
 """The levels of a state, by the code that makes those of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow.compute as pc
 
 from outfold.aggregates.measures import measure_names
 from outfold.core import keys
+from outfold.local import headers
 from outfold.local.labels import Labels, Measures
 from outfold.local.ledger import is_value
 from outfold.local.levels import Levels
+from outfold.local.rates import LocalRates
 from outfold.local.recency import MICROS_IN_A_SECOND
 from outfold.local.rows import Rows
-from outfold.local.served import ServedLevels, Serving
+from outfold.local.served import Serving
 from outfold.local.splits import Splits, TierSums
 from outfold.local.state import State
 from outfold.local.units import Units
@@ -57,8 +60,15 @@ class _StoredSplits(Splits):
         return TierSums(levels, Units({}), self.sums[levels])
 
 
-def build(header: Header, state: State) -> ServedLevels:
-    """At the header's cut."""
+def read_rates(header: Header, state: State) -> LocalRates:
+    """At the cut of a header whose tallies' facts are still those of an earlier version."""
+    with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
+        served = _serving(header, state).build_levels()
+    tallies = headers.tally_facts(header.plan, served, [facts.null_shares for facts in header.tallies])
+    return LocalRates(replace(header, tallies=tallies), served.table, partial(state.trimmed_to, header.cut))
+
+
+def _serving(header: Header, state: State) -> Serving:
     plan, stored = header.plan, {}
     for tally, sums in zip(plan.tallies, state.read_at(header), strict=True):
         for grouping, (feature, depth) in zip([*tally.groupings, ()], entries.homes(tally), strict=True):
@@ -84,7 +94,7 @@ def build(header: Header, state: State) -> ServedLevels:
             by_levels[levels[grouping]] = _measures(header, tally, stored[tally, grouping], levels[grouping].texts)
         overall = {name: sums[:, 0] for name, sums in by_levels[levels[()]].items()}
         splits[tally] = _StoredSplits(rows, tally, labels[tally.source], None, {}, overall, by_levels)
-    return Serving(rows, splits).build_levels()
+    return Serving(rows, splits)
 
 
 def _measures(header: Header, tally: Tally, sums: pa.Table, texts: pa.Array) -> Measures:

@@ -61,7 +61,7 @@ def each_block(work: Callable[[slice], object], count: int, size: int = BLOCK) -
 def gathered(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """In blocks, because NumPy first copies an index of ints to longs."""
     found = np.empty(len(index), values.dtype)
-    if not values.strides[0]:  # one value for all
+    if len(values) and not values.strides[0]:  # one value for all
         found[:] = values[0]
         return found
     each_block(lambda block: values.take(index[block], out=found[block], mode="wrap"), len(index))

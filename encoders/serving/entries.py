@@ -13,6 +13,7 @@ REPLACED = "replaced"  # an id that a batch brought again, whole
 RELABELLED = "relabelled"  # or with only a new label
 ID = "id"
 SAMPLE = "sample"
+TIMES = ("visible_after", "visible_until", "moment", "time")  # the columns that hold one
 VOIDED_BY = {REPLACED: [SPAN, OPEN_ROW], RELABELLED: [SPAN]}  # the same row's entries in earlier segments
 
 Home = tuple[str | None, int | None]  # a feature and a depth

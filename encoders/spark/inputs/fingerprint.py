@@ -1,6 +1,6 @@
 """A short text that tells one set of rows from another, whatever their order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -85,6 +85,11 @@ def _label_hash(field: T.StructField) -> Column:
     if key_columns.kind(field) != "text":
         return _value_hash(field)
     return F.when(number(field).isNull(), _value_hash(field)).otherwise(F.xxhash64(number(field) + 0.0))
+
+
+def of_columns(schema: T.StructType, names: Sequence[str]) -> Column:
+    """An aggregate over these columns, which a local frame of the same values shares."""
+    return _summed(_hashed([_widened(schema[name]) for name in names]))
 
 
 def of_everything(schema: T.StructType) -> Column:

@@ -15,7 +15,7 @@ from outfold.aggregates.measures import is_weighted
 from outfold.aggregates.sums import Sums, Visible
 from outfold.core import instants
 from outfold.serving.header import Header, Prior, SourceFacts, TallyFacts
-from outfold.serving.levels import encodings_among
+from outfold.serving.levels import encodings_among, stored_sums
 from outfold.spark.engine.columns import mean, named, pick, stacked
 from outfold.spark.engine.differences import from_arrow
 from outfold.spark.engine.workspace import Workspace
@@ -24,13 +24,13 @@ from outfold.spark.inputs.labels import formula_of
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.rates import shrinking
 from outfold.spark.rates.rates import Rates
-from outfold.spark.state import counted_ids
 from outfold.spark.state.state import State
 from outfold.spark.stats import smoothing
 from outfold.spark.stats.aggregation import Statistics
-from outfold.spark.stats.classes import class_of, each_class, of_class, stored_sums
+from outfold.spark.stats.classes import class_of, each_class, of_class
 from outfold.spec import Tier
 from outfold.spec.plan import Tally
+from outfold.spec.sources import Source
 
 M = Mapping[str, float]  # by aggregate
 
@@ -51,16 +51,16 @@ def of_fit(
     null_shares = [_measure_null_shares(rows, of_tally) for of_tally in statistics]
     header, levels = finished(_begin_header(rows, cut, is_cut_chosen), statistics, null_shares, m)
 
-    read_state = partial(state_of_fit, rows, header, levels)
+    read_state = partial(State.of_fit, rows, header, levels)
     return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(refuse_changed, statistics))
 
 
-def state_of_fit(rows: Rows, header: Header, levels: DataFrame) -> State:
-    rows.refuse_changed()
-    if header.cut is not None:
-        return State.of_rows(rows, header.cut).trimmed_to(header.cut)
-    ids = counted_ids.of_rows(rows, rows.plan.sources) if counted_ids.are_kept(rows.plan) else None
-    return State.of_levels(header, levels, ids)
+def read_rates(header: Header, state: State, workspace: Workspace) -> Rates:
+    """At the cut of a header whose tallies' facts are still those of an earlier version."""
+    statistics = state.read_at(header.cut, workspace)
+    header, levels = finished(header, statistics, [facts.null_shares for facts in header.tallies])
+    read_state = partial(state.trimmed_to, header.cut)
+    return Rates(header, levels, read_state, refuse_changed=partial(refuse_changed, statistics))
 
 
 def finished(
@@ -90,13 +90,18 @@ def refuse_changed(statistics: Sequence[Statistics]) -> None:
         of_tally.refuse_changed()
 
 
+def source_facts(rows: Rows, source: Source) -> SourceFacts:
+    """With the hashes by which `apply` and `update` know these rows again."""
+    labels = rows.labels(source)
+    outlines = {labels.fingerprint: labels.outline} if labels.outline else {}
+    return SourceFacts(labels.target.labels, labels.origin, (labels.fingerprint,), outlines, labels.sample)
+
+
 def _begin_header(rows: Rows, cut: int | None, is_cut_chosen: bool) -> Header:
     plan = rows.plan
     sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
     for source in plan.witnesses:
-        labels, (fingerprint, outline) = rows.labels(source), rows.remembered_as(source)
-        outlines = {fingerprint: outline} if outline else {}
-        sources[source.name] = SourceFacts(labels.target.labels, labels.origin, (fingerprint,), outlines, labels.sample)
+        sources[source.name] = source_facts(rows, source)
     kinds = {}
     for name in plan.level_columns:
         kind_of = list_columns.item_kind if name in plan.lists else key_columns.stored_kind

@@ -1,5 +1,7 @@
 """Rates on their way from one engine to the other, as levels and entries. The state follows only when it is read."""
 
+from functools import partial
+
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -9,9 +11,8 @@ from outfold.local import state as local_state
 from outfold.local.rates import LocalRates
 from outfold.serving.levels import LEVELS
 from outfold.serving.lineage import Base
-from outfold.spark.engine import engine_of
 from outfold.spark.engine.columns import stacked
-from outfold.spark.engine.differences import collect_in_pieces
+from outfold.spark.engine.differences import collect_in_pieces, from_arrow
 from outfold.spark.rates.rates import Rates
 from outfold.spark.serving import stored_rows
 from outfold.spark.state.state import State
@@ -20,7 +21,7 @@ _SEGMENT = "whole"
 
 
 def to_spark(rates: LocalRates, spark: SparkSession) -> Rates:
-    header, send = rates.header, engine_of(spark).send
+    header, send = rates.header, partial(from_arrow, spark)
     levels = send(rates.levels)
 
     def read_state() -> State:

@@ -1,99 +1,229 @@
-"""A ledger: one tally's part of the state."""
+"""A ledger: one tally's part of the state, as a frame of its entries.
+
+The frame has the stored columns, with each time as microseconds since 1970. But a span has the measures of all classes
+side by side, and `grouping` stands for a feature and a depth: it is an index into the tally's `homes`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.aggregates.measures import measure_names
+from outfold.aggregates.sums import Sums
+from outfold.serving import entries
+from outfold.serving.entries import OPEN_ROW, REPLACED, SPAN, TIMES
 from outfold.serving.header import Header
-from outfold.spark.engine.columns import index_in, own, stacked
+from outfold.serving.levels import stored_sums
+from outfold.spark.engine.columns import index_in, named, one_row_each, pick, stacked
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.state import groupings, open_rows
-from outfold.spark.state.entries import OPEN_ROW, RELABELLED, REPLACED, SPAN, as_entries, entries_of
-from outfold.spark.state.spans import Spans
+from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spark.stats import ages, decay, entity_sums, latest_times
+from outfold.spark.stats.classes import class_index_of, class_of, each_class, of_class
+from outfold.spark.stats.decay import Decay
+from outfold.spark.stats.groupings import in_each_level
 from outfold.spec.plan import Tally
 
-HELD_ID = own("held_id")  # a column that no input has
+_LEVEL = ["grouping", "level"]
 
 
 @dataclass(frozen=True)
 class Ledger:
-    spans: Spans
-    open_rows: DataFrame | None = None
+    tally: Tally
+    frame: DataFrame
+    classes: Sequence[str] | None
+    origin: float
     again: DataFrame | None = None  # each `row_id` that stands in for an earlier self, and in `entry` how
 
     @classmethod
-    def of_rows(cls, rows: Rows, tally: Tally, cut: int | None) -> "Ledger":
-        still_open = open_rows.of_rows(rows, tally) if open_rows.are_kept(rows.plan) else None
-        return cls(Spans.of_rows(rows, tally, cut), still_open)
+    def of_rows(cls, rows: Rows, tally: Tally, cut: int | None, row_id: Column) -> "Ledger":
+        """Each row's entries, once for each level that it is in. Without a cut, every labelled row counts for good."""
+        source, labels, is_open = tally.source, rows.labels(tally.source), entries.keeps_open_rows(rows.plan)
+        of_row = {"row_id": F.lit(None).cast("string")}
+        # A later batch may bring a row again: with its late label, or because the row lay past this cut.
+        if cut is not None and rows.spec.id:
+            of_row["row_id"] = F.when(F.lit(is_open) | (time_of(rows) >= cut), row_id)
+        if source.entity:  # a digest, so that the rate table holds no card numbers
+            of_row["entity"] = F.substring(F.sha2(rows.key([source.entity]), 256), 1, 32)
+        has_moment = tally.horizon.half_life or tally.horizon.times
+
+        def spans(df: DataFrame, keys: Column) -> DataFrame:
+            carried = named(of_row | ({"moment": time_of(rows)} if has_moment else {}))
+            if cut is None:
+                return df.select(keys, *carried, *named(rows.measures(tally)))
+            records = [
+                {"visible_after": span.after, "visible_until": span.until, **span.measures}
+                for span in Timeline(rows, tally).spans
+            ]
+            return one_row_each(df, records, keys, *carried).where(F.col("visible_after").isNotNull())
+
+        def open_rows(df: DataFrame, keys: Column) -> DataFrame:
+            trials = F.lit(None).cast("double") if labels.trials is None else labels.trials
+            return df.select(
+                keys, *named(of_row | {"time": time_of(rows), "weight": labels.given_weight, "trials": trials})
+            )
+
+        groupings = [*tally.groupings, ()]
+        parts = [as_entries(in_each_level(rows, groupings, spans).where(F.col("n") > 0), SPAN)]
+        if is_open:
+            parts.append(as_entries(in_each_level(rows, groupings, open_rows), OPEN_ROW))
+        return cls(tally, stacked(parts), labels.classes, labels.origin)
 
     @classmethod
-    def restored(cls, header: Header, tally: Tally, entries: DataFrame, segments: Sequence[str]) -> "Ledger":
-        """From the entries of a version that has a cut."""
-        entries = _less_replaced(entries.where(F.col("tally") == tally.index), segments)
-        source = tally.source
-        spans = Spans.restored(entries_of(entries, SPAN), tally, header.classes(source), header.of(source).origin)
-        are_open = open_rows.are_kept(header.plan)
-        return cls(spans, open_rows.restored(tally, entries_of(entries, OPEN_ROW)) if are_open else None)
+    def restored(cls, header: Header, tally: Tally, stored: DataFrame) -> "Ledger":
+        """From rows in the table's columns: entries, or else levels, and priors without their feature."""
+        classes = header.classes(tally.source)
+
+        def from_class(column: str, index: int) -> Column:
+            return F.when(class_index_of(classes) == index, F.col(column)).otherwise(0.0)
+
+        # The counts stand on the row of every class, so they are taken from the first alone.
+        columns = {"rows": from_class("rows", 0), "n": from_class("n", 0)}
+        for index in header.class_indices(tally.source):
+            columns |= {f"{name}{index}": from_class(name, index) for name in ("sum", "squares")}
+        columns = {name: columns[name] for name in measure_names(tally, classes)}
+
+        groupings = []
+        for index, (feature, depth) in enumerate(entries.homes(tally)):
+            is_at_home = F.col("feature").eqNullSafe(F.lit(feature)) & F.col("depth").eqNullSafe(F.lit(depth))
+            groupings.append(F.when(is_at_home, index))
+        columns["grouping"] = F.coalesce(*groupings)  # null on a tier that repeats an earlier one
+        columns["level"] = F.when(F.col("feature").isNull(), "").otherwise(F.col("level"))
+        columns |= {name: F.unix_micros(name) for name in TIMES}
+        frame = stored.select("entry", "row_id", "entity", "weight", "trials", *named(columns))
+        return cls(tally, frame.where(F.col("grouping").isNotNull()), classes, header.of(tally.source).origin)
 
     @property
-    def tally(self) -> Tally:
-        return self.spans.tally
+    def is_whole_table(self) -> Column:
+        """In which each row stands once."""
+        return F.col("grouping") == len(self.tally.groupings)
 
     @property
-    def replaceable_ids(self) -> DataFrame:
-        """The ids that a batch may bring again, as `HELD_ID`."""
-        frames = [self.spans.frame] if self.open_rows is None else [self.spans.frame, self.open_rows]
-        once_each = groupings.is_whole_table(self.tally)
-        ids = stacked(frame.where(once_each).select("row_id") for frame in frames)
-        return ids.where(F.col("row_id").isNotNull()).toDF(HELD_ID)
+    def spans(self) -> DataFrame:
+        return entries_of(self.frame, SPAN)
 
-    def among_replaceable(self, ids: DataFrame) -> DataFrame:
-        """The rows whose `row_id` has an earlier self here."""
-        return ids.join(self.replaceable_ids, F.col("row_id") == F.col(HELD_ID), how="left_semi")
+    @property
+    def open_rows(self) -> DataFrame:
+        """Rows whose label may still arrive or change, at each of their levels."""
+        entity = ["entity"] if self.tally.source.entity else []
+        return entries_of(self.frame, OPEN_ROW).select("row_id", *_LEVEL, *entity, "time", "weight", "trials")
+
+    @property
+    def measures_read(self) -> list[str]:
+        """Those that `read_at` gives."""
+        return [*self._sums.measures, "age"] if self.tally.horizon.times else [*self._sums.measures]
 
     def merged(self, later: "Ledger") -> "Ledger":
         """The rows that come `again` take the place of their earlier selves."""
-        spans, still_open = self.spans.frame, self.open_rows
-        if later.again is not None:
-            spans = spans.join(later.again.select("row_id"), "row_id", how="left_anti")
-        if later.again is not None and still_open is not None:
-            whole_rows = entries_of(later.again, REPLACED).select("row_id")
-            still_open = still_open.join(whole_rows, "row_id", how="left_anti")
-        all_spans = replace(self.spans, frame=stacked([spans, later.spans.frame]))
-        return Ledger(all_spans, _both(still_open, later.open_rows), _both(self.again, later.again))
+        frame = self.frame if later.again is None else less_replaced(self.frame, later.again)
+        both = [ids for ids in (self.again, later.again) if ids is not None]
+        return replace(self, frame=stacked([frame, later.frame]), again=stacked(both) if both else None)
 
-    def trimmed_to(self, cut: int | None) -> "Ledger":
-        if cut is None or self.open_rows is None:
-            return Ledger(self.spans.unexpired(cut))
-        return Ledger(self.spans.unexpired(cut), open_rows.in_window(self.tally, self.open_rows, cut))
+    def unexpired(self, cut: int | None) -> "Ledger":
+        """The spans that count at this cut or a later one, and the open rows that are still in the window."""
+        if cut is None:
+            return self
+        reach, last_cut = entries.reach(self.tally), F.col("visible_until")
+        if reach and "time" in self.frame.columns:
+            last_cut = F.coalesce(last_cut, F.col("time") + reach)
+        return replace(self, frame=self.frame.where(last_cut.isNull() | (last_cut >= cut)))
+
+    def read_at(self, cut: int | None) -> DataFrame:
+        """Sums by `grouping` and `level` that add up to what the spans give at the cut."""
+        if cut is None:
+            return self.spans
+        counting = self.unexpired(cut).spans.where(_has_begun(cut))
+        if self.tally.horizon.times:
+            age = ages.age(F.max("moment"), F.lit(cut)).alias("age")
+            return latest_times.within_times(counting, self.tally, _LEVEL).groupBy(*_LEVEL).agg(*self._totals, age)
+        if self.tally.source.entity:
+            once = entity_sums.once(self.tally, self._sums, self._class_indices, self.origin)
+            return self._summed(counting, [*_LEVEL, "entity"]).select(*_LEVEL, *named(once))
+        if self.tally.horizon.half_life:
+            newest = F.lit(counting.agg(F.max("moment")).collect()[0][0]).cast("long")
+            faded = Decay.of(self.tally).at_cut(self._sums.measures, F.col("moment"), newest, F.lit(cut))
+            return self._summed(counting, _LEVEL).select(*_LEVEL, *named(faded))
+        return counting
+
+    def count_expired(self, cut: int | None) -> int:
+        """The labelled rows that are out of the window at this cut."""
+        if cut is None or not self.tally.horizon.window:
+            return 0
+        # A row that has its id may have two spans, its provisional label's and its own. It leaves with the later.
+        has_ended = F.col("visible_until") < cut
+        ended = F.sum(F.when(has_ended, self._sums.rows)).alias("ended")
+        by_id = self.spans.where(self.is_whole_table).groupBy("row_id")
+        last = by_id.agg(ended, F.max("visible_until").alias("visible_until"))
+        expired = F.when(F.col("row_id").isNull(), F.col("ended")).when(has_ended, 1)
+        return round(last.agg(F.sum(expired)).collect()[0][0] or 0)
 
     def entries(self, cut: int) -> DataFrame:
-        """In the table's columns."""
-        parts = [as_entries(self.spans.stored(cut), SPAN)]
-        if self.open_rows is not None:
-            parts.append(as_entries(open_rows.stored(self.tally, self.open_rows, cut), OPEN_ROW))
-        if self.again is not None:
-            parts.append(self.again)
-        return stacked(parts).withColumn("tally", F.lit(self.tally.index))
+        """What a later cut can need, in the table's columns, with the spans summed that it cannot tell apart."""
+        tally, unexpired = self.tally, self.unexpired(cut)
+        # No later cut cares when a span began, if it began before this one.
+        spans = unexpired.spans.withColumn("visible_after", F.when(~_has_begun(cut), F.col("visible_after")))
+        keys = [*_LEVEL, "visible_after", "visible_until", "row_id", *(["entity"] if tally.source.entity else [])]
+        if tally.horizon.times:
+            # Only a span that counts for good, and cannot be replaced, pushes an older one out for good.
+            is_settled = F.coalesce("visible_after", "visible_until").isNull() & F.col("row_id").isNull()
+            spans = stacked(
+                [latest_times.within_times(spans.where(is_settled), tally, _LEVEL), spans.where(~is_settled)]
+            )
+            keys.append("moment")
+        of_each_class = stored_sums(of_class(self._sums, self._class_indices)) | {"class": class_of(self.classes)}
+        spans = each_class(self._summed(spans, keys), self._class_indices).withColumns(of_each_class)
+        parts = [as_entries(spans, SPAN)]
+        if "time" in self.frame.columns:
+            parts.append(as_entries(unexpired.open_rows, OPEN_ROW))
+        frame = stacked(parts)
+
+        features, depths = zip(*entries.homes(tally), strict=True)
+        columns = {name: F.timestamp_micros(name) for name in TIMES if name in frame.columns}
+        columns |= {"feature": pick([*features], F.col("grouping")), "depth": pick([*depths], F.col("grouping"))}
+        columns["level"] = F.when(~self.is_whole_table, F.col("level"))
+        stored = frame.withColumns(columns)
+        return (stored if self.again is None else stacked([stored, self.again])).withColumn("tally", F.lit(tally.index))
+
+    @property
+    def _class_indices(self) -> range:
+        return range(len(self.classes or [None]))
+
+    @property
+    def _sums(self) -> Sums:
+        return Sums({name: F.col(name) for name in measure_names(self.tally, self.classes)})
+
+    @property
+    def _totals(self) -> list[Column]:
+        return [F.sum(name).alias(name) for name in self._sums.measures]
+
+    def _summed(self, spans: DataFrame, keys: Sequence[str]) -> DataFrame:
+        if self.tally.horizon.half_life:
+            decays = {name: (name, Decay.of(self.tally)) for name in self._sums.measures}
+            return decay.merged(spans, keys, "moment", decays)
+        return spans.groupBy(*keys).agg(*self._totals)
 
 
-def _both(one: DataFrame | None, other: DataFrame | None) -> DataFrame | None:
-    frames = [frame for frame in (one, other) if frame is not None]
-    return stacked(frames) if frames else None
+def as_entries(rows: DataFrame, entry: str) -> DataFrame:
+    return rows.withColumn("entry", F.lit(entry))
 
 
-def _less_replaced(entries: DataFrame, segments: Sequence[str]) -> DataFrame:
-    """A later segment's row takes the place of its earlier spans, and unless it is only a label, of its open row."""
-    if len(segments) == 1:
-        return entries
-    entries = entries.withColumn("place", index_in(segments, F.col("segment")))
-    again = entries_of(entries, REPLACED, RELABELLED).select("row_id", "entry", "place")
-    is_replaced = [
-        F.col("row_id") == F.col("again_id"),
-        F.col("place") < F.col("again_in"),
-        (F.col("entry") == SPAN) | (F.col("again_as") == REPLACED),
-    ]
-    held = entries_of(entries, SPAN, OPEN_ROW)
-    return held.join(again.toDF("again_id", "again_as", "again_in"), is_replaced, how="left_anti")
+def entries_of(stored: DataFrame, *wanted: str) -> DataFrame:
+    return stored.where(F.col("entry").isin(*wanted))
+
+
+def less_replaced(held: DataFrame, again: DataFrame, segments: Sequence[str] = ()) -> DataFrame:
+    """A row that came `again` takes the place of its spans, and unless it is only a label, of its open row.
+
+    Among the entries of some `segments`, it does so in the earlier ones.
+    """
+    place = index_in(segments, F.col("segment")) if segments else F.lit(None)
+    comings = again.select("row_id", "entry", place).toDF("again_id", "again_as", "again_in")
+    is_replaced = [F.col("row_id") == F.col("again_id"), (F.col("entry") != OPEN_ROW) | (F.col("again_as") == REPLACED)]
+    if segments:
+        is_replaced.append(place < F.col("again_in"))
+    return held.join(comings, is_replaced, how="left_anti")
+
+
+def _has_begun(cut: int) -> Column:
+    return F.col("visible_after").isNull() | (F.col("visible_after") < cut)

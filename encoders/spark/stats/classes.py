@@ -23,16 +23,6 @@ def of_class(sums: Sums, class_indices: range) -> Sums:
     return Sums(chosen)
 
 
-def stored_sums(of_one_class: Sums) -> dict[str, Column]:
-    """Under the names that the rate table stores them by."""
-    return {
-        "rows": of_one_class.rows,
-        "n": of_one_class.n,
-        "sum": of_one_class.sum(0),
-        "squares": of_one_class.squares(0),
-    }
-
-
 def class_of(classes: Sequence[str] | None) -> Column:
     """The stored column `class`."""
     return pick([*classes], F.col("class_index")) if classes else F.lit(None).cast("string")

@@ -1,13 +1,17 @@
-"""The verb itself: its arguments, and the workspace that it runs in."""
+"""The verb itself: its arguments, and the engine that it runs on."""
+
+from functools import partial
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.local import batch as local
+from outfold.local import state_levels
 from outfold.rate_table import RateTable
-from outfold.spark.inputs.local_rows import AnyFrame, Input
-from outfold.spark.scratch import workspace_for
-from outfold.spark.state.state import why_unmergeable
-from outfold.spark.updating.merging import add_batch
+from outfold.serving.entries import why_unmergeable
 from outfold.storage.location import Where
+from outfold.storage.parquet_input import read_if_path
+from outfold.updating.merging import add_batch
 
 
 def update(
@@ -27,15 +31,15 @@ def update(
     rates : RateTable
         The rates to add to, which do not change.
     batch : DataFrame
-        New rows in any kind of frame, with the columns of the fit. With an `id` and a `label_time`, a row that
-        comes again replaces its earlier self, and a feed of late labels needs only the id, the target and the
-        label time.
+        New rows with the columns of the fit. A Spark frame is added on Spark, and any other in this process. With
+        an `id` and a `label_time`, a row that comes again replaces its earlier self, and a feed of late labels needs
+        only the id, the target and the label time.
     as_of : str, date or datetime, optional
         Under the `as_of` scheme, the new cut: by default the latest time seen.
     force : bool
         Add the batch even if some of its ids have been counted before.
     scratch : str or path, optional
-        Where to store working tables, on a platform with no cache. `close` the result to remove them.
+        Where Spark stores working tables, on a platform with no cache. `close` the result to remove them.
 
     Returns
     -------
@@ -62,11 +66,19 @@ def update(
     if reason := why_unmergeable(rates.header.plan):
         raise OutfoldError(reason)
     asked_cut = rates.spec.scheme.parse_cut(as_of)
-    earlier = rates.value
-    given = Input.of(batch, rates.spec, earlier.spark)
-    workspace = workspace_for(earlier.spark, None, scratch)
+    if not is_spark_frame(batch):
+        frame = LocalFrame.demand(read_if_path(batch)).copy()
+        engine = local.Batch, state_levels.read_rates
+        return RateTable(*add_batch(rates.local_rates(), frame, frame.names, *engine, asked_cut, force))
+
+    from outfold.spark.batch import Batch
+    from outfold.spark.rates import build  # which needs pyspark
+    from outfold.spark.scratch import workspace_for
+
+    earlier, workspace = rates.spark_rates(batch.sparkSession), workspace_for(batch.sparkSession, None, scratch)
     with workspace.released_on_failure():
-        updated, changes = add_batch(earlier, given, asked_cut, force, workspace)
+        read_rates = partial(build.read_rates, workspace=workspace)
+        updated, changes = add_batch(earlier, batch, batch.columns, Batch, read_rates, asked_cut, force)
     if scratch is None:
         workspace.close()  # the result is usually read once, by `save`, and a daily loop would pile caches up
     return RateTable(updated, changes, workspace)

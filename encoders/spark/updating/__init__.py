@@ -1,1 +1,0 @@
-"""Adding a batch to the state on Spark."""
