@@ -94,11 +94,9 @@ def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
 def test_as_of_shuffles_once_for_each_feature_and_never_into_one_partition(rows, options, shuffles):
     scheme = {"kind": "as_of", "time": "t", "delay": "1d", "window": "5d"} | options
     found = plan(fit(rows, Spec(**BASE, scheme=scheme)).train)
-    assert found.count("Exchange hashpartitioning") == found.count("Window [") == shuffles
-    assert found.count("Sort [(shiftleft(") == shuffles
-    assert found.count("FileScan") == (
-        2 if options["refresh"] == "0s" else 1
-    )  # the prior is split, so its events move apart
+    assert found.count("Window [") == found.count("Sort [(shiftleft(") == shuffles
+    # A prior that moves with every event is split into buckets: some events move apart, and each bucket gets an offset.
+    assert (found.count("FileScan"), found.count("Exchange hashpartitioning")) == ((3, 5) if shuffles == 4 else (1, 3))
     assert "SinglePartition" not in found
 
 

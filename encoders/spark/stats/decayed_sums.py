@@ -19,7 +19,7 @@ from outfold.spark.stats.decay import Decay
 from outfold.spark.stats.events import Event
 from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION, so_far
 from outfold.spark.stats.packing import Packing, ReadAccumulator
-from outfold.spark.stats.running_sums import AddSums, Shuffle
+from outfold.spark.stats.running_sums import Shuffle
 
 _HALF_LIVES_IN_AN_EPOCH = 150  # two epochs' growth still leaves room for the square of a label of 1e100
 
@@ -40,9 +40,6 @@ class DecayedSums:
     def accumulators(self) -> list[str]:
         return [_MOMENT, *self._decays]
 
-    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
-        return [partial(self._added_to, shuffle) for shuffle in shuffles]
-
     def sums(self, at: int, of_level: ReadAccumulator, of_all: ReadAccumulator, cut: Column) -> Sums:
         packing, its_decay = self.packings[at]
         return Sums(its_decay.at_cut(packing.unpack(of_level).measures, of_level(_MOMENT), of_all(_MOMENT), cut))
@@ -55,7 +52,7 @@ class DecayedSums:
             decays |= {slot.accumulator: (measure, its_decay) for measure, (slot,) in packing.slots.items()}
         return decays
 
-    def _added_to(self, shuffle: Shuffle, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
+    def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
         amounts = {own(accumulator): each for accumulator, each in self._decays.items()}
         merge = partial(decay.merged, keys=[LEVEL, BUCKET], moment=_TIME, sums=amounts)
         together = interleaving.interleaved(frame, self._event_rows(shuffle), shuffle, merge)

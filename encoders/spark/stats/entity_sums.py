@@ -6,7 +6,6 @@ to the level is an event for a second one. Both are in whole numbers, so an enti
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, Window
@@ -15,14 +14,14 @@ from pyspark.sql import functions as F
 from outfold.aggregates.measures import measures_of
 from outfold.aggregates.sums import Sums
 from outfold.spark.engine.arithmetic import SPARK
-from outfold.spark.engine.columns import named, one_row_each, own
+from outfold.spark.engine.columns import named, own
 from outfold.spark.engine.differences import ratio
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.stats import interleaving
-from outfold.spark.stats.events import Event
-from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION, so_far
+from outfold.spark.stats.events import Event, as_rows
+from outfold.spark.stats.interleaving import LEVEL, POSITION, merging, so_far
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of
-from outfold.spark.stats.running_sums import AddSums, Shuffle
+from outfold.spark.stats.running_sums import Shuffle
 from outfold.spec.plan import Tally
 
 _ENTITY = own("entity")
@@ -57,23 +56,18 @@ class EntitySums:
     def accumulators(self) -> list[str]:
         return accumulators_of(each.of_entities for each in self.packings)
 
-    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
-        return [partial(self._added_to, shuffle) for shuffle in shuffles]
-
-    def _added_to(self, shuffle: Shuffle, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
-        def merge(changes: DataFrame) -> DataFrame:
-            return changes.groupBy(LEVEL, BUCKET).agg(*(F.sum(own(each)).alias(own(each)) for each in names))
-
-        together = interleaving.interleaved(frame, self._changes(shuffle), shuffle, merge)
+    def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
+        together = interleaving.interleaved(
+            frame, self._changes(shuffle), shuffle, merging({own(name): name for name in names})
+        )
         sums = {name: F.sum(own(accumulator)).over(so_far()) for accumulator, name in names.items()}
         return interleaving.rows_of(frame, together, sums)
 
     def _changes(self, shuffle: Shuffle) -> DataFrame:
         """How each `LEVEL`'s sums change at each `POSITION` where one of its entities does."""
         of_rows = accumulators_of(each.of_rows for each in self.packings)
-        records = [{POSITION: event.at} | {each: event.amount(each) for each in of_rows} for event in self.events]
-        events = one_row_each(shuffle.rows.df, records, shuffle.level.alias(LEVEL), self.entity.alias(_ENTITY))
-        steps = events.where(F.col(POSITION).isNotNull()).groupBy(LEVEL, _ENTITY, POSITION)
+        events = as_rows(shuffle.rows.df, self.events, of_rows, shuffle.level.alias(LEVEL), self.entity.alias(_ENTITY))
+        steps = events.groupBy(LEVEL, _ENTITY, F.col("at").alias(POSITION))
         steps_taken = Window.partitionBy(LEVEL, _ENTITY).orderBy(POSITION)
         summed = steps.agg(*(F.sum(each).alias(each) for each in of_rows))
         summed = summed.withColumns({f"{each}_after": F.sum(each).over(steps_taken) for each in of_rows})

@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import col, named, own, stacked
-from outfold.spark.stats.buckets import Buckets
+from outfold.spark.stats.events import accumulated
 from outfold.spark.stats.running_sums import Shuffle
 
 LEVEL, BUCKET, POSITION = own("key"), own("bucket"), own("position")
@@ -15,13 +15,19 @@ _IS_EVENT = own("is_event")
 Merge = Callable[[DataFrame], DataFrame]  # to one event for each `LEVEL` and `BUCKET`, which stands for all of theirs
 
 
+def merging(accumulator_of: Mapping[str, str]) -> Merge:
+    """The usual `Merge`, from the accumulator that each of the events' columns adds to."""
+    totals = [accumulated(accumulator, name).alias(name) for name, accumulator in accumulator_of.items()]
+    return lambda events: events.groupBy(LEVEL, BUCKET).agg(*totals)
+
+
 def interleaved(frame: DataFrame, events: DataFrame, shuffle: Shuffle, merge: Merge) -> DataFrame:
     """The frame's rows together with the `events`, which have a `LEVEL` and a `POSITION`."""
     bucket = shuffle.bucket_of(LEVEL, POSITION)
     readers = frame.withColumns({LEVEL: shuffle.level, POSITION: shuffle.position}).withColumn(BUCKET, bucket)
     events = events.withColumn(BUCKET, bucket)
     if shuffle.has_hot_levels:
-        events = stacked([events, offsets(events, shuffle.buckets, shuffle.grouping, merge)])
+        events = stacked([events, offsets(events, shuffle, merge)])
     return stacked([readers.withColumn(_IS_EVENT, F.lit(False)), events.withColumn(_IS_EVENT, F.lit(True))])
 
 
@@ -37,9 +43,9 @@ def rows_of(frame: DataFrame, together: DataFrame, sums: Mapping[str, Column]) -
     return summed.where(~F.col(_IS_EVENT)).drop(_IS_EVENT)
 
 
-def offsets(events: DataFrame, buckets: Buckets, grouping: int, merge: Merge) -> DataFrame:
+def offsets(events: DataFrame, shuffle: Shuffle, merge: Merge) -> DataFrame:
     """A hot level's merged events, once for each later bucket. They have no position, and so sort first there."""
-    last = len(buckets) - 1
-    is_hot = buckets.is_hot(grouping, F.col(LEVEL))
+    last = len(shuffle.buckets) - 1
+    is_hot = shuffle.buckets.is_hot(shuffle.grouping, F.col(LEVEL))
     merged = merge(events.where(is_hot & (F.col(BUCKET) < last)))
     return merged.withColumn(BUCKET, F.explode(F.sequence(F.col(BUCKET) + 1, F.lit(last))))

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from outfold.aggregates.outputs import EARLIEST
 from outfold.aggregates.sums import Sums
 from outfold.spark.engine.columns import named, one_row_each
-from outfold.spark.stats.events import Event
+from outfold.spark.stats.events import Event, as_rows
 from outfold.spark.stats.packing import Packing, ReadAccumulator
 from outfold.spark.stats.running_sums import Shuffle
 from outfold.spec.plan import Tally
@@ -38,16 +38,12 @@ class LatestTimes:
     def sums(self, tally: Tally, read: ReadAccumulator) -> Sums:
         return self.packing.unpack(lambda accumulator: read(of_tally(accumulator, tally)))
 
-    def rows_in(self, shuffle: Shuffle) -> DataFrame | None:
-        """Those that the shuffle places in a level of one of the tallies, if any."""
-        return shuffle.rows_for([each.feature.path for tally in self.tallies for each in tally.aggregates])
-
-    def changes(self, shuffle: Shuffle) -> DataFrame:
-        """How the accumulators of a `level` change `at` each position."""
-        rows = self.rows_in(shuffle)
-        assert rows is not None
-        steps = self._steps(rows, shuffle)
-        may_be_late = self.tallies[0].source.label_time
+    def changes(self, shuffle: Shuffle) -> DataFrame | None:
+        """How the accumulators of a `level` change `at` each position. None if no tally reads the shuffle's levels."""
+        rows = shuffle.rows_for([aggregate.feature.path for tally in self.tallies for aggregate in tally.aggregates])
+        if rows is None:
+            return None
+        steps, may_be_late = self._steps(rows, shuffle), self.tallies[0].source.label_time
         changes = self._in_any_order(steps) if may_be_late else self._in_turn(steps)
         return changes.groupBy("level", "at").agg(*_sums(self.accumulators))
 
@@ -76,11 +72,8 @@ class LatestTimes:
 
     def _steps(self, rows: DataFrame, shuffle: Shuffle) -> DataFrame:
         """The events' amounts by `level`, by their rows' `moment` and by where they are `at`."""
-        records = [{"at": event.at, **event.amounts} for event in self.events]
-        events = one_row_each(
-            rows, records, shuffle.level.alias("level"), F.when(self.counts, self.time).alias(_MOMENT)
-        )
-        events = events.where(F.col("at").isNotNull() & F.col(_MOMENT).isNotNull())
+        carried = shuffle.level.alias("level"), F.when(self.counts, self.time).alias(_MOMENT)
+        events = as_rows(rows, self.events, self.packing.accumulators, *carried).where(F.col(_MOMENT).isNotNull())
         if not shuffle.has_hot_levels:  # one shuffle then serves all the steps
             events = events.repartition("level")
         return events.groupBy("level", _MOMENT, "at").agg(*_sums(self.packing.accumulators))

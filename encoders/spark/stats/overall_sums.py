@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.measures import reads_overall
 from outfold.spark.engine.columns import own
-from outfold.spark.engine.differences import beside_few, from_arrow
+from outfold.spark.engine.differences import from_arrow
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.stats.events import EventTotals
+from outfold.spark.stats.events import accumulated, advanced, as_rows
 from outfold.spark.stats.packing import ReadAccumulator
 from outfold.spark.stats.running_sums import ROOT, RunningSums
 from outfold.spark.stats.running_window import PlainSums
@@ -36,18 +36,27 @@ def add_with_overall(
 
     frame, readers = running.add_sums(frame, groupings, workspace)
     if needs_overall and all_positions:
-        totals = EventTotals(rows.once_each, summer.events, summer.accumulators)
-        frame = _join_overall(frame, totals, position, all_positions)
+        frame = _join_overall(frame, rows.once_each.df, summer, position, all_positions)
     return frame, readers | {ROOT: lambda accumulator: F.col(_overall(accumulator))}
 
 
-def _join_overall(frame: DataFrame, events: EventTotals, position: Column, positions: Sequence[int]) -> DataFrame:
+def _join_overall(
+    frame: DataFrame, rows: DataFrame, summer: PlainSums, position: Column, positions: Sequence[int]
+) -> DataFrame:
     """With few positions, the sums over all levels make a small table, and need no shuffle of the rows."""
-    key, table = own("position"), []
-    for each, totals in events.collect_before(positions):
-        table.append({key: each} | {_overall(accumulator): value for accumulator, value in totals.items()})
+    names, key = summer.accumulators, own("position")
+    by_position = as_rows(rows, summer.events, names).groupBy("at")
+    changes = by_position.agg(*(accumulated(name, name).alias(name) for name in names)).collect()
+    changes.sort(key=lambda change: change.at, reverse=True)
+
+    table, totals = [], dict.fromkeys(names, 0)
+    for place in positions:
+        while changes and changes[-1].at < place:
+            change = changes.pop()
+            totals = {name: advanced(name, totals[name], change[name]) for name in names}
+        table.append({key: place} | {_overall(name): totals[name] for name in names})
     overall = from_arrow(frame.sparkSession, pa.Table.from_pylist(table))
-    return beside_few(frame, overall, position == F.col(key)).drop(key)
+    return frame.join(overall.hint("broadcast"), position == F.col(key), how="left").drop(key)
 
 
 def _overall(accumulator: str) -> str:

@@ -4,7 +4,7 @@ This module plans the shuffles. What happens in each is up to a `Summer`: `runni
 `decayed_sums` and `entity_sums` the others.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -53,15 +53,12 @@ class Shuffle(NamedTuple):
         return self.buckets.within(self.grouping, F.col(level), position)
 
 
-# Given a frame that holds the shuffle's rows, and a name for each accumulator, it adds their running sums.
-AddSums = Callable[[DataFrame, Mapping[str, str]], DataFrame]
-
-
 class Summer(Protocol):
     @property
     def accumulators(self) -> Sequence[str]: ...
 
-    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]: ...
+    def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
+        """`frame`, which holds the shuffle's rows, with each accumulator's running sum under its name in `names`."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +91,10 @@ class RunningSums:
     def _add_in_turn(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
         rows = self.rows
         buckets = Buckets.estimate(rows, self.position, groupings, workspace.partitions)
-        shuffles = []
-        for at, columns in enumerate(groupings):
-            shuffles.append(Shuffle(rows, rows.key(columns), self.position, buckets, at, [columns]))
-        adders = self.summer.prepare(shuffles)
         for grouping, columns in enumerate(groupings):
             workspace.steps.append(f"{', '.join(columns) or 'the prior'}: {buckets.described(grouping)}")
-
-        for grouping, add in enumerate(adders):
-            frame = workspace.chained(add(frame, self._column_names(grouping)), operators=10)
+            shuffle = Shuffle(rows, rows.key(columns), self.position, buckets, grouping, [columns])
+            frame = workspace.chained(self.summer.added_to(frame, shuffle, self._column_names(grouping)), operators=10)
         return frame
 
     def _add_in_long_form(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
@@ -118,8 +110,7 @@ class RunningSums:
         buckets = replace(by_grouping, hot=[hot])
 
         shuffle = Shuffle(replace(self.rows, df=pieces), F.col(level), self.position, buckets, 0, groupings)
-        [add] = self.summer.prepare([shuffle])
-        summed = add(pieces, self._column_names(0))
+        summed = self.summer.added_to(pieces, shuffle, self._column_names(0))
         workspace.steps.append(f"all {len(groupings)} in long form: {buckets.described(0)}")
 
         sums = {f"{self.name}_{accumulator}": F.col(name) for accumulator, name in self._column_names(0).items()}

@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import Passengers, named, one_row_each, own, stacked
-from outfold.spark.engine.differences import from_arrow
 from outfold.spark.stats import interleaving, trailing_sums
-from outfold.spark.stats.events import BucketOffset, Event, EventTotals, accumulators_in
+from outfold.spark.stats.events import Event, accumulators_in, as_rows
 from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION
 from outfold.spark.stats.latest_times import LatestTimes
-from outfold.spark.stats.running_sums import AddSums, Shuffle
+from outfold.spark.stats.running_sums import Shuffle
 from outfold.spark.stats.trailing_sums import HASH, Frame
 
 _IS_INPUT = own("is_input")
@@ -35,15 +33,10 @@ class PlainSums:
     discrete: bool = True  # whether positions are longs
     latest_times: Sequence[LatestTimes] = ()  # whose accumulators change by events of the level, and not of a row
 
-    def prepare(self, shuffles: Sequence[Shuffle]) -> list[AddSums]:
-        """One pass finds the offsets for all the shuffles."""
-        totals = EventTotals(shuffles[0].rows, self.events, self.accumulators)
-        offsets = totals.collect_offsets([shuffle.level for shuffle in shuffles], shuffles[0].buckets)
-        adders: list[AddSums] = []
-        for shuffle, its_offsets in zip(shuffles, offsets, strict=True):
-            changes = [latest.changes(shuffle) for latest in self.latest_times if latest.rows_in(shuffle) is not None]
-            adders.append(RunningWindow(shuffle, self.events, self.discrete, its_offsets, changes).added_to)
-        return adders
+    def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
+        changes = [latest.changes(shuffle) for latest in self.latest_times]
+        of_levels = [events for events in changes if events is not None]
+        return RunningWindow(shuffle, self.events, self.discrete, of_levels).added_to(frame, names)
 
 
 @dataclass(frozen=True)
@@ -51,12 +44,10 @@ class RunningWindow:
     shuffle: Shuffle
     events: Sequence[Event]  # the first has an `ahead`, and its window frame also sums the rows of other kinds
     discrete: bool  # whether positions are longs
-    offsets: Sequence[BucketOffset]
     changes: Sequence[DataFrame]  # more events, each with a `level`, where it is `at`, and some accumulators
 
     def added_to(self, frame: DataFrame, names: Mapping[str, str]) -> DataFrame:
-        """`frame`, which holds the shuffle's rows, with each accumulator's running sum under its name in `names`."""
-        passengers, others = self._passengers(frame), self._other_rows()
+        passengers, others = self._passengers(frame), self._other_rows([*names])
         rows = self._presorted(stacked([self._input_rows(frame, passengers), *others]))
 
         frames = [*trailing_sums.events_by_frame(self.events)]
@@ -78,15 +69,15 @@ class RunningWindow:
         added |= trailing_sums.inline_amounts(self._on_their_rows)
         return self._placed(frame).select(*passengers.packed, LEVEL, POSITION, *named(added))
 
-    def _other_rows(self) -> list[DataFrame]:
+    def _other_rows(self, accumulators: Sequence[str]) -> list[DataFrame]:
         looks_ahead = any(ahead for event in self.events for ahead in event.ahead)
         may_cross_buckets = looks_ahead and self.shuffle.has_hot_levels
-        kinds = []
+        kinds = [self._posed(changes).drop("at") for changes in self.changes]
         if may_cross_buckets or any(event.may_detach for event in self.events):
             kinds.append(self._detached_rows())
-        if self.offsets:
-            kinds.append(self._offset_rows())
-        return [*kinds, *map(self._changing_rows, self.changes)]
+        if self.shuffle.has_hot_levels:
+            kinds.append(self._offset_rows(accumulators))
+        return kinds
 
     def _placed(self, df: DataFrame) -> DataFrame:
         """With the level, the position and each event's place as working columns."""
@@ -123,29 +114,19 @@ class RunningWindow:
         detached = one_row_each(self._placed(self.shuffle.rows.df), rows, LEVEL)
         return detached.where(F.col(POSITION).isNotNull())
 
-    def _changing_rows(self, changes: DataFrame) -> DataFrame:
-        """They pose as detached events do. A hot level's are also summed into an offset for each later bucket."""
-        shuffle, accumulators = self.shuffle, changes.drop("level", "at").columns
-        amounts = {self._first_frame(name).amount: F.col(name) for name in accumulators}
-        placed = changes.select(F.col("level").alias(LEVEL), "at", *named(amounts))
-        placed = placed.withColumns({BUCKET: self._bucket_of("at"), POSITION: F.col("at") - self._first_distance})
-        if not shuffle.has_hot_levels:
-            return placed.drop("at")
+    def _posed(self, events: DataFrame) -> DataFrame:
+        """Events with a `level` and where they are `at`, posing as detached ones do."""
+        amounts = {self._first_frame(name).amount: F.col(name) for name in events.drop("level", "at").columns}
+        places = {BUCKET: self._bucket_of("at"), POSITION: F.col("at") - self._first_distance}
+        return events.select(F.col("level").alias(LEVEL), "at", *named(amounts)).withColumns(places)
 
-        def merge(events: DataFrame) -> DataFrame:
-            return events.groupBy(LEVEL, BUCKET).agg(*(F.sum(name).alias(name) for name in amounts))
-
-        return stacked([placed.drop("at"), interleaving.offsets(placed, shuffle.buckets, shuffle.grouping, merge)])
-
-    def _offset_rows(self) -> DataFrame:
-        """They have no position, so each sorts before all the rows of its bucket."""
-        columns = {
-            LEVEL: pa.array([offset.level for offset in self.offsets], pa.string()),
-            BUCKET: pa.array([offset.bucket for offset in self.offsets], pa.int32()),
-        }
-        for name in accumulators_in(self.events):
-            columns[self._first_frame(name).amount] = pa.array([offset.totals[name] for offset in self.offsets])
-        return from_arrow(self.shuffle.rows.df.sparkSession, pa.table(columns))
+    def _offset_rows(self, accumulators: Sequence[str]) -> DataFrame:
+        """For each bucket of a hot level, the totals of all its events in the earlier ones."""
+        shuffle = self.shuffle
+        of_rows = as_rows(shuffle.rows.df, self.events, accumulators, shuffle.level.alias("level"))
+        events = stacked([of_rows, *self.changes])
+        accumulator_of = {self._first_frame(name).amount: name for name in accumulators}
+        return interleaving.offsets(self._posed(events), shuffle, interleaving.merging(accumulator_of))
 
     def _presorted(self, df: DataFrame) -> DataFrame:
         """Nearly in the window's order, by one long, which Spark sorts by radix without reading the rows.
