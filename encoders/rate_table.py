@@ -201,7 +201,6 @@ class RateTable:
         """
         if not is_spark_frame(df):
             return self._cached_lookup().apply(read_if_path(df), allow_leakage=allow_leakage)
-        from outfold.spark.inputs.local_rows import Input
         from outfold.spark.serving import applying, stored_rows
 
         rates = self.spark_rates(df.sparkSession)
@@ -210,7 +209,7 @@ class RateTable:
         if allow_leakage:
             return rates.look_up(df, broadcast_mb)
         encoded = rates.look_up(applying.failing_on_old_rows(df, self.header), broadcast_mb)
-        if rates.find_training_rows(Input(df)):
+        if rates.find_training_rows(df):
             raise OutfoldError(LEAKS)
         return encoded
 

@@ -16,12 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold import OutfoldError, Spec
-from outfold.core import time_arrays
+from outfold.core import machine, time_arrays
 from outfold.core.arrays import as_array, doubles, is_list, kind_of
 from outfold.guards import hashing, local_fingerprint
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles, file_key
 from outfold.jobs.readers.row_ids import Stretch
-from outfold.spark.sessions import defaults
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 
@@ -201,7 +200,7 @@ def _comparable(values: pa.Array) -> pa.Array:
 
 
 def _refuse_too_large(size: float) -> None:
-    memory = defaults.memory() if hasattr(os, "sysconf") else math.inf  # Windows does not say
+    memory = machine.memory() if hasattr(os, "sysconf") else math.inf  # Windows does not say
     if size > memory:
         raise OutfoldError(
             f"in this process the job would need about {size / 2**30:,.1f} GB, and the machine has "

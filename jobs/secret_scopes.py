@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from outfold import OutfoldError
-from outfold.spark.engine import variables
+from outfold.core import machine
 
 _OF_A_WAREHOUSE = r"PG[A-Z]+|(SNOWFLAKE|GOOGLE)_[A-Z_]+"
 # The secret holds the content of the file that such a variable names.
@@ -30,7 +30,7 @@ def as_variables(scope: str | None) -> Iterator[None]:
                 values[name] = str(file)
             else:
                 values[name] = secret.decode().rstrip("\r\n")  # the line break that `echo` adds
-        with variables.set_briefly(values):
+        with machine.set_briefly(values):
             yield
 
 

@@ -16,9 +16,8 @@ from outfold.core.local_frames import is_spark_frame
 from outfold.core.names import refuse_missing
 from outfold.live.stores import Store
 from outfold.live.writing import Model
-from outfold.spark.engine import engine_of
 from outfold.spark.engine.columns import col, quoted
-from outfold.spark.engine.differences import collect_in_pieces
+from outfold.spark.engine.differences import collect_in_pieces, is_connect
 from outfold.storage import files
 from outfold.storage.location import Location
 
@@ -83,7 +82,7 @@ class Follower:
     def start(self, stream: DataFrame, checkpoint: str, once: bool, replayable: bool) -> Any:
         if not is_spark_frame(stream) or not stream.isStreaming:
             raise OutfoldError("this frame is no stream. Read it with `spark.readStream`, or pass it to `observe`.")
-        if engine_of(stream).is_remote:
+        if is_connect(stream):
             raise OutfoldError("a stream cannot feed live rates through Spark Connect. Run it on the cluster.")
         if not self.model.setup.header.spec.id:
             raise OutfoldError("a stream needs an `id` in the spec, or a restart would count some rows twice. Add one.")

@@ -17,7 +17,3 @@ def failing_where(df: DataFrame, conditions: Sequence[Column], message: str) -> 
     for condition in reversed(conditions):
         failure = F.when(condition, failure)
     return df.where(failure.isNull())
-
-
-def without_empty_batches(df: DataFrame) -> DataFrame:
-    return df

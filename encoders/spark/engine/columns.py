@@ -15,7 +15,6 @@ from outfold.core.names import refuse_missing, refuse_repeats
 from outfold.spark.engine.differences import is_dataframe, position_in_array, ratio
 
 PREFIX = "__outfold_"
-ROW_POSITION = f"{PREFIX}row_position"  # of a row in a pandas, Polars or Arrow frame, counted from 0
 BUNDLE = f"{PREFIX}bundle"
 _LONGEST_SUM = 16
 
@@ -132,7 +131,7 @@ def require(df: DataFrame, needed: Mapping[str, str]) -> None:
     """Refuse a frame that lacks a needed column (mapped to the setting naming it) or has unusable names."""
     if not is_dataframe(df):
         raise OutfoldError(not_a_frame(df))
-    present = [name for name in df.columns if name != ROW_POSITION]
+    present = df.columns
     refuse_repeats(present)
     reserved = [name for name in present if name.lower().startswith(PREFIX)]
     if reserved:

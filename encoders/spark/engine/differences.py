@@ -73,19 +73,9 @@ def position_in_array(array: Column, value: Column) -> Column:
     return F.call_function("array_position", array, value)
 
 
-def count_distinct_closely(df: DataFrame, value: Column) -> Column:
-    """An aggregate, right to within about 2%."""
-    return F.approx_count_distinct(value, 0.02)
-
-
 def high_bits(number: Column, count: int) -> Column:
     """The top bits of a long, without a sign."""
     return F.shiftrightunsigned(number, 64 - count)
-
-
-def beside_few(rows: DataFrame, few: DataFrame, on: Column) -> DataFrame:
-    """A left join that holds only the `few` in memory."""
-    return rows.join(few.hint("broadcast"), on, how="left")
 
 
 def ratio(dividend: Column, divisor: Column) -> Column:

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.spark.engine import broadcasts
-from outfold.spark.engine.columns import BUNDLE, ROW_POSITION, Passengers, by_name, named, own, view_of
+from outfold.spark.engine.columns import BUNDLE, Passengers, by_name, named, own, view_of
 from outfold.spark.engine.long_form import AT, KEY, LongForm
 from outfold.spark.engine.workspace import Workspace
 
@@ -169,4 +169,4 @@ def _working_names(levels: DataFrame) -> list[str]:
 
 
 def _working_columns(df: DataFrame) -> list[str]:
-    return [name for name in df.columns if name.startswith(own()) and name != ROW_POSITION]
+    return [name for name in df.columns if name.startswith(own())]

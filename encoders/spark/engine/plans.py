@@ -10,7 +10,6 @@ from contextlib import redirect_stdout, suppress
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
-from outfold.spark.engine.columns import ROW_POSITION
 from outfold.spark.engine.differences import is_connect
 
 # These give other values in every query.
@@ -31,8 +30,6 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def may_vary(df: DataFrame) -> bool:
     """Whether the plan holds one of the usual causes of other rows. False is no proof that it holds none."""
-    if _is_own_copy(df):
-        return False
     # The extended plan shortens long lists of columns, and the formatted one has the clock's values filled in.
     plan = _explained(df, "extended", "formatted")
     seeded = _SEEDED.search(plan)
@@ -43,17 +40,10 @@ def may_vary(df: DataFrame) -> bool:
 
 def list_files(df: DataFrame) -> str | None:
     """A digest of the names of the files that the frame would read now, or None where the platform does not say."""
-    if _is_own_copy(df):
-        return None
     with suppress(PySparkException):
         names = df.alias("afresh").inputFiles()  # a frame remembers the files of its own first query
         return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()
     return None
-
-
-def _is_own_copy(df: DataFrame) -> bool:
-    """The rows of a local frame cannot change. Connect's client would also keep for ever a frame that it explains."""
-    return ROW_POSITION in df.columns
 
 
 def _explained(df: DataFrame, *modes: str) -> str:

@@ -16,7 +16,7 @@ from outfold.spark.engine.columns import col, require
 from outfold.spark.inputs import bin_columns, fingerprint, first_pass, key_columns, list_columns
 from outfold.spark.inputs.first_pass import Measure
 from outfold.spark.inputs.labels import Labels
-from outfold.spark.inputs.rows import Rows, id_of
+from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.stability import Tripwire
 from outfold.spark.inputs.target import Target, not_finite, number
 from outfold.spark.inputs.validation import Fault
@@ -33,7 +33,6 @@ def check_columns(df: DataFrame, spec: Spec, is_batch: bool = False) -> Plan:
     require(df, plan.input_columns)
     if not is_batch:
         plan = plan_for(df, spec)
-    if not (is_batch or id_of(df, spec)):
         combinations.refuse_lack_of_id(plan)
     if df.isStreaming:
         raise OutfoldError("a stream has no end to fit on. Fit on a batch, and `apply` to the stream.")

@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.guards.local_fingerprint import PIECE_BITS, Outline
-from outfold.spark.engine.columns import ROW_POSITION, col
+from outfold.spark.engine.columns import col
 from outfold.spark.inputs import key_columns, list_columns, time_columns
 from outfold.spark.inputs.target import number
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 from outfold.spec.sources import Source
-
-# The engine never gets a local frame's unused columns. So one with no id is outlined, for each target, as it is sent.
-OUTLINES_AS_SENT: WeakKeyDictionary[DataFrame, dict[str, Outline]] = WeakKeyDictionary()
 
 
 def of_rows(schema: T.StructType, spec: Spec, source: Source) -> Column:
@@ -33,7 +29,6 @@ def id_hash(schema: T.StructType, spec: Spec) -> Column:
 def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
     """With an id, the id and the label tell a row; without one, it takes every plain column."""
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
-    plain = [name for name in plain if name != ROW_POSITION]
     arrays = [name for name in Plan.of(spec).lists if name in schema.names and list_columns.is_array(schema[name])]
     others = source.label_columns if spec.id else sorted([*plain, *arrays])
     return _hashed(
@@ -70,7 +65,7 @@ def needs_outline(plan: Plan, source: Source) -> bool:
 
 def _outlined_others(schema: T.StructType, plan: Plan, source: Source) -> list[str]:
     plain = {field.name for field in schema if key_columns.has_text(field)}
-    return [] if plan.spec.id else sorted(plain - {*plan.level_columns, str(source.target), ROW_POSITION})
+    return [] if plan.spec.id else sorted(plain - {*plan.level_columns, str(source.target)})
 
 
 def _value_hash(field: T.StructField) -> Column:

@@ -39,7 +39,7 @@ class Folds:
     @classmethod
     def draw(cls, rows: Rows, count: int, purpose: str) -> "Folds":
         spec = rows.spec
-        bits = hashed(rows.key(rows.unit), purpose, spec.scheme.fold_rule.seed)
+        bits = hashed(rows.key(rows.plan.unit), purpose, spec.scheme.fold_rule.seed)
         stratify = spec.scheme.fold_rule.stratify
         index = _stratify(rows, bits, count) if stratify else F.pmod(bits, F.lit(count)).cast("int")
         folds = cls(index, [str(fold) for fold in range(count)])

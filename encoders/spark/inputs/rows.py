@@ -10,20 +10,14 @@ from pyspark.sql import functions as F
 from outfold.aggregates.measures import measures_of
 from outfold.core.bins import Edges
 from outfold.core.errors import OutfoldError, listed
-from outfold.guards.local_fingerprint import Outline
 from outfold.spark.engine import plans
 from outfold.spark.engine.arithmetic import SPARK
-from outfold.spark.engine.columns import ROW_POSITION, col
 from outfold.spark.inputs import fingerprint, level_columns, list_columns, time_columns
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.stability import CHANGED
 from outfold.spec import Spec
 from outfold.spec.plan import OutputColumn, Plan, Tally
 from outfold.spec.sources import Source
-
-# A local frame's row is hashed by so many low bits of its `ROW_POSITION`. In a copy of an earlier row they hold that
-# row's position, and its own stands above them.
-POSITION_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -54,8 +48,6 @@ class Rows:
         return self.plan.columns({name: labels.classes for name, labels in self.by_source.items()})
 
     def key(self, columns: Sequence[str]) -> Column:
-        if [*columns] == [ROW_POSITION]:
-            return col(ROW_POSITION).bitwiseAND(2**POSITION_BITS - 1).cast("string")
         if whole := [name for name in columns if name in self.plan.lists and name != self.exploded]:
             raise OutfoldError(f"{listed(whole)} holds lists, and this step takes one level a row. Leave it out.")
         return level_columns.key(self.df.schema, columns, self.plan, self.edges)
@@ -90,27 +82,10 @@ class Rows:
         """In a frame that holds all the items: whether a row is one of these."""
         return F.col(list_columns.IS_FIRST_ITEM) if self.is_first_items else F.lit(True)
 
-    @property
-    def id(self) -> tuple[str, ...]:
-        """The columns that a row's own hashes come from."""
-        return id_of(self.df, self.spec)
-
-    @property
-    def unit(self) -> tuple[str, ...]:
-        """The columns whose text is hashed into folds."""
-        return self.plan.unit or self.id
-
     def measures(self, tally: Tally, y: Sequence[Column] | None = None) -> dict[str, Column]:
         """What each row adds to its level, with its own label or with `y` in its place."""
         labels = self.labels(tally.source)
         return measures_of(SPARK, tally, y or labels.y, labels.unit_weight, labels.origin, labels.trials)
-
-    def remembered_as(self, source: Source) -> tuple[str, Outline | None]:
-        """The fingerprint and the outline by which a version remembers the rows, with one target's labels."""
-        as_sent = None if self.given is None else fingerprint.OUTLINES_AS_SENT.get(self.given)
-        if as_sent and source.name in as_sent:
-            return as_sent[source.name].fingerprint, as_sent[source.name]
-        return self.labels(source).fingerprint, self.labels(source).outline
 
     def refuse_changed(self) -> None:
         """If the frame reads other files by now, read it again, and refuse it unless the rows are the same."""
@@ -120,8 +95,3 @@ class Rows:
         now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
         if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:
             raise OutfoldError(CHANGED)
-
-
-def id_of(df: DataFrame, spec: Spec) -> tuple[str, ...]:
-    """A row's position says nothing of which row it is in another batch, so it serves for hashing alone."""
-    return spec.id or ((ROW_POSITION,) if ROW_POSITION in df.columns else ())

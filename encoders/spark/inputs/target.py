@@ -38,11 +38,6 @@ class Target:
     def classes(self) -> tuple[str, ...] | None:
         return self.labels if self.source.task == "multiclass" else None
 
-    @property
-    def has_classes(self) -> bool:
-        """Whether each of a row's values is 0 or 1."""
-        return self.source.task != "regression" and not self.source.trials
-
     def values(self, schema: T.StructType) -> list[Column]:
         """Doubles, null where the row has no label. With `trials`, it is the share of them that succeeded."""
         if self.source.target is None:

@@ -7,10 +7,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from outfold.serving.header import Header
 from outfold.serving.lineage import Base
-from outfold.serving.training_rows import TrainingRows
 from outfold.spark.engine.columns import same_frame
 from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs.local_rows import Input, is_local
 from outfold.spark.serving import applying
 from outfold.spark.state.state import State
 
@@ -35,17 +33,13 @@ class Rates:
     def spark(self) -> SparkSession:
         return self.levels.sparkSession
 
-    def find_training_rows(self, given: Input) -> bool:
+    def find_training_rows(self, df: DataFrame) -> bool:
         """Whether these are rows that the rates were fitted on, with the labels of any target."""
         header, targets = self.header, self.header.plan.targets
-        if given.local is not None:
-            return any(TrainingRows.of(header, source).are_in(given.local) for source in targets)
-        if self.trained_on is not None and same_frame(given.df, self.trained_on):
+        if self.trained_on is not None and same_frame(df, self.trained_on):
             return True
-        return any(applying.scan_for_training_rows(given.df, header, source) for source in targets)
+        return any(applying.scan_for_training_rows(df, header, source) for source in targets)
 
     def look_up(self, df: DataFrame, broadcast_mb: float | None = None) -> DataFrame:
         """The rows with the encoded columns, for callers that know whether these are the training rows."""
-        workspace = Workspace.of(self.spark, broadcast_mb)
-        workspace.outlives_frames = not is_local(df)
-        return applying.apply(df, self.header, self.levels, workspace)
+        return applying.apply(df, self.header, self.levels, Workspace.of(self.spark, broadcast_mb))

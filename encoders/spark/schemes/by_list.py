@@ -28,5 +28,5 @@ def for_rows_and_items(rows: Rows, positions: Sequence[Column], find: Callable[[
 def digest_of(rows: Rows, column: str, positions: Sequence[Column]) -> Column:
     standpoint = [*positions, *(rows.key([name]) for name in rows.plan.beside(column))]
     if rows.spec.noise:
-        standpoint.append(rows.key(rows.id))
+        standpoint.append(rows.key(rows.spec.id))
     return pooling.digest_of(rows.df.schema[column], standpoint)

@@ -9,7 +9,6 @@ from pyspark.sql import Column, DataFrame
 
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
-from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.validation import Fault
 from outfold.spark.schemes.cross_fitting import CrossFitting
@@ -59,12 +58,6 @@ class Scheme(ABC, Generic[Settings]):
     @abstractmethod
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         """The sums that each row sees. `cut` is the one that the caller asked for."""
-
-    def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
-        """The sums from which `tune` predicts each row."""
-        folds = Folds.assign(rows)
-        fitting = CrossFitting.fit(rows, folds, workspace)
-        return fitting.visible_sums(folds.index, workspace, splits=len(folds))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting | None:
         """None if the scheme has no way of its own. Each outer fold is then a fit of the other rows."""

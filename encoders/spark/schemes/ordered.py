@@ -47,11 +47,6 @@ class OrderedScheme(Scheme[Ordered]):
         find = partial(_sum_by_permutation, positions=positions, workspace=workspace)
         return Encoding(fitting.for_rows_and_items(folds.index, positions, find), fitting=fitting)
 
-    def validation_sums(self, rows: Rows, workspace: Workspace) -> VisibleSums:
-        if order := self.settings.order:
-            return _sum_by_column(rows, order, workspace)
-        return super().validation_sums(rows, workspace)
-
 
 def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
@@ -101,7 +96,7 @@ def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], work
 
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
     """A row's position in one seeded permutation, which depends on its id alone."""
-    return high_bits(hashed(rows.key(rows.id), f"order{draw}", scheme.seed), 63)
+    return high_bits(hashed(rows.key(rows.spec.id), f"order{draw}", scheme.seed), 63)
 
 
 def position_of(field: T.StructField) -> Column:

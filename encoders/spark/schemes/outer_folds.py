@@ -13,7 +13,7 @@ from outfold.guards.refusals import Outer
 from outfold.spark.engine.columns import require
 from outfold.spark.inputs import key_columns
 from outfold.spark.inputs.folds import Folds
-from outfold.spark.inputs.rows import Rows, id_of
+from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.validation import Fault
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
@@ -48,7 +48,7 @@ def outer_folds(df: DataFrame, spec: Spec, outer: Outer, check: CheckRows) -> tu
     if isinstance(outer, str):
         return _given(df, spec, outer, check)
     outer = refusals.checked_outer_count(outer)
-    if not (Plan.of(spec).unit or id_of(df, spec)):
+    if not Plan.of(spec).unit:
         raise OutfoldError("a count in `outer` hashes each row's `id`. Set `id`, or name a column of folds.")
     rows = check([])
     return rows, Folds.draw(rows, outer, "outer"), range(outer)

@@ -44,7 +44,7 @@ def _gaussian(rows: Rows, purpose: str) -> Column:
     """A standard normal value that depends on the id alone, by the Box-Muller transform."""
 
     def uniform(draw: int) -> Column:
-        bits = hashed(rows.key(rows.id), f"{purpose}:{draw}", rows.spec.scheme.fold_rule.seed)
+        bits = hashed(rows.key(rows.spec.id), f"{purpose}:{draw}", rows.spec.scheme.fold_rule.seed)
         return (high_bits(bits, 52) + 0.5) / 2.0**52
 
     return F.sqrt(-2 * F.log(uniform(0))) * F.cos(2 * math.pi * uniform(1))

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from outfold.core.machine import GB, memory
+
 _QUIET = Path(__file__).with_name("quiet-log4j2.properties")
-_GB = 2**30
 
 # Files as pandas and Windows save them.
 FILES = {"spark.sql.legacy.parquet.nanosAsLong": "true", "spark.sql.legacy.javaCharsets": "true"}
@@ -25,7 +26,7 @@ def local(verbose: bool = False) -> dict[str, str]:
     java = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseParallelGC", "-XX:+UseTransparentHugePages"]
     if not verbose:
         java.append(f"-Dlog4j2.configurationFile={_QUIET.as_uri()}")
-    heap_gb = min(max(memory() // 3 // _GB, 1), 32)
+    heap_gb = min(max(memory() // 3 // GB, 1), 32)
     chosen = ANYWHERE | {
         "spark.master": f"local[{cores}]",
         "spark.app.name": "outfold",
@@ -47,12 +48,3 @@ def local(verbose: bool = False) -> dict[str, str]:
     given = os.environ.get("PYSPARK_SUBMIT_ARGS", "")
     given = given.replace("--driver-memory", "spark.driver.memory").replace("--master", "spark.master")
     return {key: value for key, value in chosen.items() if key not in given}
-
-
-def memory() -> int:
-    """The machine's memory, or its container's if that is less."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 6 * _GB]
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and limit.read_text().strip().isdigit():
-        sizes.append(int(limit.read_text()))
-    return min(sizes)

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from pyspark.sql import SparkSession
 
+from outfold.core import machine
 from outfold.core.errors import OutfoldError
-from outfold.spark.engine import variables
 from outfold.spark.sessions import connectors, defaults, delta_jars, java
 from outfold.storage import azure
 
@@ -40,7 +40,7 @@ def start(
             ours |= delta_jars.only_from(repository, Path(folder))
         chosen = delta_jars.combined(ours, given)
         try:
-            with variables.set_briefly(inherited):
+            with machine.set_briefly(inherited):
                 return SparkSession.builder.config(map=_authenticated(chosen)).getOrCreate()
         except RuntimeError:
             output.seek(0)

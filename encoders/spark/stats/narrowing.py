@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.spark.engine import joins, long_form
-from outfold.spark.engine.columns import ROW_POSITION, col, own
+from outfold.spark.engine.columns import col, own
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import key_columns
 from outfold.spark.inputs.rows import Rows
@@ -28,7 +28,7 @@ def on_narrow_rows(
     rows: Rows, positions: Sequence[Column], find: Callable[[Rows], VisibleSums], workspace: Workspace
 ) -> VisibleSums:
     """What `find` gives for the rows, which depends on their `positions` and their levels."""
-    kept = [name for name in rows.df.columns if name in rows.plan.input_columns or name == ROW_POSITION]
+    kept = [name for name in rows.df.columns if name in rows.plan.input_columns]
     others = [field for field in rows.df.schema if field.name not in kept]
     width = sum(1 if key_columns.has_text(field) else _COLUMNS_IN_A_NESTED_ONE for field in others)
     shuffles = len(rows.plan.groupings) * len(positions)
