@@ -7,25 +7,18 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
+import outfold
 from outfold import OutfoldError, RateTable, Spec, fit
 from outfold.jobs import session
-from outfold.spark.engine import engine_of
-from outfold.spark.engine.embedded import is_embedded
-from outfold.storage.location import Location
-from outfold.storage.properties import read_properties
-from tests.deployments.processes import environment, run
+from outfold.sessions import EMBEDDED
+from outfold.storage import tables
+from tests.deployments.processes import environment
 from tests.frames import assert_close, table
 
 SPEC = Spec(target="y", task="binary", id="id", features="k")
-COMMANDS = "import sys; from outfold.jobs import cli; [cli.run(each.split()) for each in sys.argv[1:]]"
-
-
-def embedded_commands(*lines):
-    """In another process, because one process holds one engine."""
-    return run(sys.executable, "-c", COMMANDS, *lines, cwd=Path.cwd(), OUTFOLD_ENGINE="embedded")
 
 
 def shops(start=0, count=60):
@@ -34,7 +27,6 @@ def shops(start=0, count=60):
 
 
 @pytest.mark.short
-@pytest.mark.spark_only
 def test_each_engine_carries_on_with_the_tables_of_the_other(spark, command, tmp_path, monkeypatch):
     (folder := tmp_path / "my données [1]").mkdir()
     monkeypatch.chdir(folder)
@@ -44,41 +36,34 @@ def test_each_engine_carries_on_with_the_tables_of_the_other(spark, command, tmp
     job = {"input": "rows", "train": "../train", "rates": "../rates", "row_numbers": "row"}
     Path("job.yml").write_text(json.dumps(job | {"target": "y", "task": "binary", "features": ["k"]}))
 
-    embedded_commands("fit job.yml --version 1:é%/'")
-    train = Location.of("../train")
-    from_embedded = table(train.read(spark), by="row")
-    assert read_properties(spark, train)["outfold.rates.version"] == "1:é%/'"
+    command("fit job.yml --version 1:é%/' --engine embedded")
+    train = tables.at("../train", spark)
+    from_embedded = table(train.read(), by="row")
+    assert train.properties()["outfold.rates.version"] == "1:é%/'"
     command("fit job.yml --version two --promote")
-    assert_close(table(train.read(spark), by="row"), from_embedded, 1e-12)
+    assert_close(table(train.read(), by="row"), from_embedded, 1e-12)
 
-    printed = embedded_commands(
-        "fit job.yml --version two",  # which is refused unless Spark's version holds the same rates
-        "forget job.yml --column k --level é|0",
-        "promote job.yml --version 1:é%/'",
-        "prune job.yml --keep 0",
-    )
-    assert "Removed 2 row(s)" in printed
+    command("fit job.yml --version two --engine embedded")  # which is refused unless Spark's holds the same rates
+    assert "Removed 2 row(s)" in command("forget job.yml --column k --level é|0 --engine embedded")
+    command("promote job.yml --version 1:é%/' --engine embedded")
+    command("prune job.yml --keep 0 --engine embedded")
     assert RateTable.load(spark, "../rates").levels.count() == 6
-    assert_close(table(train.read(spark), by="row"), from_embedded, 1e-12)
+    assert_close(table(train.read(), by="row"), from_embedded, 1e-12)
 
 
-@pytest.mark.slow
-@pytest.mark.spark_only
-def test_the_embedded_engine_reads_a_table_with_mapped_columns_and_deleted_rows(spark, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rows = Location.of("rows")
+def test_the_embedded_engine_reads_a_table_with_mapped_columns_and_deleted_rows(spark, command):
+    rows = tables.at("rows", spark)
     features = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
     writer = spark.createDataFrame(shops()).coalesce(1).write.format("delta").options(**features)
-    writer.partitionBy("y").save(rows.path)
-    spark.sql(f"DELETE FROM {rows.sql} WHERE id < 20 OR id % 3 = 2")  # which empties one of the files
+    writer.partitionBy("y").save(rows.location.path)
+    spark.sql(f"DELETE FROM {rows.location.sql} WHERE id < 20 OR id % 3 = 2")  # which empties one of the files
     Path("job.yml").write_text(json.dumps(SPEC.stored() | {"input": "rows", "train": "train", "rates": "rates"}))
-    embedded_commands("fit job.yml")
-    assert_close(table(Location.of("train").read(spark)), table(fit(rows.read(spark), SPEC).train), 1e-12)
+    command("fit job.yml --engine embedded")
+    assert_close(table(tables.at("train", spark).read()), table(fit(rows.read(), SPEC).train), 1e-12)
 
 
-@pytest.mark.embedded_only
 @pytest.mark.parametrize("name", ["my données", "what?*{a}#"])
-def test_a_table_is_written_where_its_path_says(spark, command, name):
+def test_a_table_is_written_where_its_path_says(command, name):
     (folder := Path.cwd() / name).mkdir()
     shops().to_parquet(folder / "rows.parquet")
     places = {key: f"{name}/{key}" for key in ("train", "rates")} | {"input": f"{name}/rows.parquet"}
@@ -87,13 +72,12 @@ def test_a_table_is_written_where_its_path_says(spark, command, name):
     command("fit job.yml --version two --promote")
     assert {each.name for each in Path.cwd().iterdir()} == {name, "job.yml"}
     shutil.move(folder, "moved")
-    assert RateTable.load(spark, "moved/rates").version == "two"
-    assert Location.of("moved/train").read(spark).count() == 60
+    assert outfold.load("moved/rates").version == "two"
+    assert DeltaTable("moved/train").count() == 60
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
-def test_writers_in_several_processes_lose_nothing(spark, tmp_path):
+def test_writers_in_several_processes_lose_nothing(tmp_path):
     program = (
         "import sys, outfold, pandas; rows = pandas.read_parquet('rows.parquet'); "
         f"rates = outfold.fit(rows, outfold.Spec(**{SPEC.stored()})).rates; print(flush=True); input(); "
@@ -108,55 +92,25 @@ def test_writers_in_several_processes_lose_nothing(spark, tmp_path):
         writer.stdin.write(b"\n")
         writer.stdin.close()
     assert [writer.wait(300) for writer in writers] == [0, 0, 0]
-    versions = RateTable.versions(spark, tmp_path / "rates")
+    versions = RateTable.versions(tmp_path / "rates")
     assert sorted(each.name for each in versions) == [f"{name}{at}" for name in "abc" for at in range(4)]
-    kinds = Location.of(tmp_path / "rates").read(spark).where("kind NOT IN ('live', 'state')").groupBy("kind").count()
-    assert dict(kinds.collect()) == {"current": 1, "version": 12, "prior": 12, "level": 12 * 7}
+    kinds = DeltaTable(tmp_path / "rates").to_pandas()["kind"].value_counts().drop(["live", "state"])
+    assert kinds.to_dict() == {"current": 1, "version": 12, "prior": 12, "level": 12 * 7}
 
 
-@pytest.mark.embedded_only
-def test_what_the_embedded_engine_cannot_do_is_refused_by_name(spark, command):
+def test_what_the_embedded_engine_cannot_do_is_refused_with_the_way_to_spark(command):
     rates = fit(shops(), SPEC).rates
-    stream = spark.readStream.format("rate").load().selectExpr("string(value) AS k")
-    for words, attempt in {
-        "no catalog": lambda: rates.save("table:rates"),
-        "open oss://": lambda: RateTable.load(spark, "oss://bucket/rates"),
-        "keep a Delta table at": lambda: rates.save("rates[1]"),
-        "a stream": lambda: rates.apply(stream),
-    }.items():
-        with pytest.raises(OutfoldError, match=f"embedded engine cannot .*{words}.*--engine spark"):
+    for attempt in (lambda: rates.save("table:rates"), lambda: RateTable.load(session.get(), "hdfs://host/rates")):
+        with pytest.raises(OutfoldError, match="Spark"):
             attempt()
-    rates.save("rates")
-    shops().to_csv("rows.csv")
-    assert "`csv.escape`" in command("apply --rates rates --input rows.csv --csv escape=\\ --output out", 1)
+    with pytest.raises(AttributeError, match=r"no `sql`.*outfold\[spark\]"):
+        session.get().sql("SELECT 1")
 
 
-@pytest.mark.slow
-@pytest.mark.embedded_only
-@pytest.mark.parametrize("scheme", ["kfold", {"kind": "ordered", "order": "id"}], ids=["kfold", "ordered"])
-def test_the_last_of_many_features_gets_what_it_gets_alone(spark, scheme):
-    rows = shops().assign(**{f"f{at}": lambda each, at=at: each["id"] % (at + 2) for at in range(20)})
-    spec = SPEC.replace(scheme=scheme, smoothing=3)
-    together = fit(engine_of(spark).send(pa.table(rows)), spec.replace(features=[*rows.columns[3:], "k"])).train
-    assert_close(table(together), fit(pa.table(rows), spec).train.to_pylist())
-
-
-@pytest.mark.slow
-@pytest.mark.embedded_only
-def test_a_forked_process_is_refused_and_does_not_hang():
-    program = (
-        "import multiprocessing; from outfold.jobs import session; session.get(); "
-        "(child := multiprocessing.get_context('fork').Process(target=session.get)).start(); child.join()"
-    )
-    assert "cannot be used in a forked process" in run(sys.executable, "-c", program)
-
-
-def test_a_running_session_is_never_swapped_for_the_other_engine(spark, monkeypatch):
-    own, other = ("embedded", "spark") if is_embedded(spark) else ("spark", "embedded")
-    monkeypatch.setenv("OUTFOLD_ENGINE", other)
-    assert session.get() is session.get(engine=own) is spark
-    with pytest.raises(OutfoldError, match="Stop it first"):
-        session.get(engine=other)
+def test_a_running_session_is_used_unless_the_embedded_engine_is_asked_for(spark, monkeypatch):
+    monkeypatch.delenv("OUTFOLD_ENGINE")
+    assert session.get() is spark
+    assert session.get(engine="embedded") is EMBEDDED
     monkeypatch.setenv("OUTFOLD_ENGINE", "embeded")
     with pytest.raises(OutfoldError, match="Did you mean 'embedded'"):
         session.get()

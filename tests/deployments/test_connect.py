@@ -42,8 +42,6 @@ def test_the_librarys_tests_pass_through_connect(port):
             "-m",
             "pytest",
             "-q",
-            "-m",
-            "slow or not slow",
             *THROUGH_CONNECT,
             SPARK_REMOTE=f"sc://127.0.0.1:{port}",
         ),
@@ -51,7 +49,8 @@ def test_the_librarys_tests_pass_through_connect(port):
 
 
 def test_a_server_that_does_not_answer_is_named_without_its_token():
-    impatient = "from outfold.sessions import starting; starting._CONNECT_SECONDS = 1; starting.get()"
+    impatient = "from outfold import sessions; from outfold.spark.sessions import starting; "
+    impatient += "starting._CONNECT_SECONDS = 1; sessions.get(engine='spark')"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

@@ -20,7 +20,7 @@ IN_TIME = SPEC.replace(scheme={"kind": "as_of", "time": "t", "delay": "1h", "win
 
 WITH_NO_ENGINE = """
 import os, sys, tempfile
-sys.modules.update(dict.fromkeys(["pyspark", "pysail", "deltalake", "grpc"]))  # so that importing one fails
+sys.modules.update(dict.fromkeys(["pyspark", "deltalake"]))  # so that importing one fails
 import pandas, outfold
 from outfold.sklearn import OutfoldEncoder
 
@@ -38,10 +38,15 @@ assert fitted.rates.apply(rows[["k"]]).equals(outfold.Lookup(sys.argv[1]).apply(
 assert fitted.rates.coverage(pandas.DataFrame({"k": ["a", "new"]})) == {"k": (0.5, 0, 0.5)}
 encoded = OutfoldEncoder(task="binary").fit_transform(rows[["k"]], rows["y"])
 assert encoded.tolist() == fitted.train[fitted.columns].values.tolist()
-for attempt in (lambda: fitted.rates.save("rates"), lambda: fitted.rates.levels, lambda: outfold.update):
+assert outfold.update(fitted.rates, rows[:7]).changes.added == 7
+assert outfold.audit(fitted.train, spec, fitted.rates).passed
+assert outfold.tune(rows, spec).spec.features
+assert len(fitted.rates.levels) == len(fitted.rates.evidence("k")) == 3
+assert fitted.rates.live().encode({"k": "a"}) == fitted.rates.lookup().encode({"k": "a"})
+for attempt in (lambda: fitted.rates.save("rates"), lambda: outfold.load("rates")):
     try:
         attempt()
-    except (outfold.OutfoldError, ImportError) as error:
+    except outfold.OutfoldError as error:
         print(error)
 """
 
@@ -57,7 +62,7 @@ def test_a_fit_needs_no_engine_port_or_temporary_file_and_the_rest_say_what_to_i
     command = [sys.executable, "-c", WITH_NO_ENGINE, str(tmp_path / "rates.parquet")]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("pip install 'outfold[local]'") == 3
+    assert done.stdout.count("pip install 'outfold[local]'") == 2
 
 
 def encoded_sum(count):
