@@ -26,7 +26,7 @@ plugins:
             docstring_style: numpy
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "!^(held|local|spark)_rates$", "!^snapshot$"]
             members_order: source
             separate_signature: true
             show_bases: false

@@ -1,13 +1,11 @@
 """Leak-free target encoding on Spark.
 
-Each name is imported when first used, so that `Spec`, `fit` and `Lookup` work where pyspark is not installed.
+Each name is imported when first used, so that a model server which needs only `Lookup` starts quickly.
 """
 
 import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from outfold.core.installs import lack_of_engine
 
 if TYPE_CHECKING:
     from outfold.checks.auditing import audit
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 # pyspark says this at every start. It concerns its own conversions to pandas, and outfold moves rows as Arrow.
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Fitted",
@@ -77,12 +75,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    try:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    except ModuleNotFoundError as error:
-        if not str(error.name).startswith("pyspark"):
-            raise
-        raise ModuleNotFoundError(lack_of_engine(f"outfold.{name}"), name="pyspark") from None
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -33,7 +33,6 @@ def test_the_readme_and_the_mlflow_example_run(spark, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_every_step_of_the_tutorial_runs(command, monkeypatch):
     read_csv = pd.read_csv
     monkeypatch.setattr(pd, "read_csv", lambda path: read_csv(path)[::20])  # for speed
@@ -57,7 +56,7 @@ def test_the_readmes_first_example_prints_what_it_shows(capsys):
     assert capsys.readouterr().out == blocks(ROOT / "README.md", "text")[0]
 
 
-def test_the_scikit_learn_example_runs(spark):
+def test_the_scikit_learn_example_runs():
     exec(*blocks(ROOT / "docs/scikit-learn.md", "python"), names := {})
     assert names["predicted"].tolist() == [True, False]
 

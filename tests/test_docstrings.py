@@ -12,6 +12,7 @@ from outfold.jobs import session
 
 PUBLIC = {name: getattr(module, name) for module in (outfold, pipeline) for name in module.__all__}
 PUBLIC |= {"session.get": session.get, "sklearn.OutfoldEncoder": sklearn.OutfoldEncoder}
+FOR_OUTFOLD = ("held_rates", "local_rates", "spark_rates", "snapshot")  # which mkdocs.yml leaves out too
 
 
 def is_method(value):
@@ -24,13 +25,12 @@ def members(name, public):
     for method in vars(public) if inspect.isclass(public) else ():
         is_generated = method.startswith("set_") and method.endswith("_request")  # by scikit-learn
         is_generated |= method == "model_post_init"  # by pydantic
-        if not method.startswith("_") and not is_generated and is_method(getattr(public, method, None)):
+        is_for_users = not (method.startswith("_") or is_generated or method in FOR_OUTFOLD)
+        if is_for_users and is_method(getattr(public, method, None)):
             yield f"{name}.{method}", getattr(public, method)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
-@pytest.mark.embedded_only
 def test_the_examples_run(name, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     payments = spark.createDataFrame(

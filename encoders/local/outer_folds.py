@@ -97,7 +97,8 @@ def _walk_forward(rows: Rows, cuts: list[int], freeze: bool) -> LocalNesting:
         is_valid = time >= start
         known = encoding.labels_known(rows, start)
         columns = encoding.in_time(rows, start if freeze else end, has_noise=~is_valid)
-        is_kept = np.logical_or.reduce([is_valid & (time < end), *known.values()])
+        may_train = known.values() or [~is_valid]  # with no target, every earlier row does
+        is_kept = np.logical_or.reduce([is_valid & (time < end), *may_train])
         return _Encoded(columns | known, is_valid, is_kept)
 
     return LocalNesting(range(len(cuts)), encode)

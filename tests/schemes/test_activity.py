@@ -180,8 +180,8 @@ def test_the_audit_recomputes_them_and_the_monitor_watches_them():
     assert ["tags", "prior_share", 0.5] in [line[:3] for line in monitor(batch, fitted.rates).tables[0].rows]
 
 
-def test_a_spec_with_no_target_is_nested_audited_and_monitored():
-    rows = frame(EMBEDDED, "k string, t long", [("a", 10_000), ("a", 12_500), ("b", 13_000), ("a", 14_000)])
+def test_a_spec_with_no_target_is_nested_audited_and_monitored(engine):
+    rows = frame(engine, "k string, t long", [("a", 10_000), ("a", 12_500), ("b", 13_000), ("a", 14_000)])
     scheme = {"kind": "as_of", "time": "t", "time_unit": "milliseconds", "refresh": "0s"}
     spec = Spec(features="k", scheme=scheme, outputs="since_last")
     fitted = fit(rows, spec)
@@ -200,7 +200,7 @@ def test_an_item_is_forgotten_and_has_a_row_in_a_feature_table(tmp_path):
     fit(rows, spec, as_of=day(3)).rates.save(tmp_path / "rates")
     RateTable.forget(EMBEDDED, tmp_path / "rates", {"tags": "B"})
     rates = update(RateTable.load(EMBEDDED, tmp_path / "rates"), rows[:0])
-    assert column(rates.apply(rows.drop("y")), "tags_count_min") == [0, 2]
+    assert column(rates.apply(rows.select(["id", "tags"])), "tags_count_min") == [0, 2]
     RateTable.export_feature_table(EMBEDDED, tmp_path / "rates", "tags", tmp_path / "features")
     found = DeltaTable(tmp_path / "features").to_pyarrow_table().to_pylist()
     assert [(row["tags_key"], row["tags_last"], row["tags_count"]) for row in found] == [("a", 0, 2)]
