@@ -175,7 +175,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         [1.0, 0.75, 1.0, 0.25]
         """
         check_is_fitted(self, "lookup_")
-        frame = self._frame_to_serve(X)
+        frame = self._frame(X, reset=False)
         with _as_value_errors():
             if self.lookup_ is None:
                 return self._with_passed([], frame)
@@ -263,12 +263,11 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             spec = self._spec(frame, per_row)
             if spec is None:
                 return self._with_passed([], frame)
-            with outfold.fit(_table(frame, spec, per_row), spec) as fitted:
-                self.lookup_ = fitted.rates.lookup()
-                added = fitted.rates.header.columns
-                self._added = {column.name: column.aggregate.feature.name for column in added}
-                self._blanks = _blanks(added, spec)
-                leak_free = self._matrix(fitted.train)
+            fitted = outfold.fit(_table(frame, spec, per_row), spec)
+            self.lookup_, added = fitted.rates.lookup(), fitted.rates.header.columns
+            self._added = {column.name: column.aggregate.feature.name for column in added}
+            self._blanks = _blanks(added, spec)
+            leak_free = self._matrix(fitted.train)
             self._training = LocalTraining(frame, self.lookup_.spec, leak_free)
             return self._with_passed([leak_free], frame)
 
@@ -343,22 +342,18 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         return np.column_stack([*encoded, *passed])
 
     def _frame(self, X: Any, reset: bool) -> LocalFrame:
+        """By position, as scikit-learn does, unless a frame to serve only lacks columns that serving does not read."""
         frame = LocalFrame.of(X)
         if frame is None:
             # NumPy would turn the numbers in a list into text, if there were text beside them.
             X = check_array(X, dtype=object if isinstance(X, list) else None, ensure_all_finite=False)
-            frame = LocalFrame.of(pd.DataFrame(X).add_prefix("x"))
+            frame = LocalFrame.demand(pd.DataFrame(X).add_prefix("x"))
+        elif not reset and hasattr(self, "feature_names_in_"):
+            needed = {*self._level_columns, *self._passed}
+            if needed <= {*frame.names} < {*self._columns}:
+                return frame
         validate_data(self, X, reset=reset, skip_check_array=True)
-        assert frame is not None
-        return frame
-
-    def _frame_to_serve(self, X: Any) -> LocalFrame:
-        """By position, as scikit-learn does, unless the frame only lacks columns that serving does not read."""
-        frame = LocalFrame.of(X)
-        needed = {*self._level_columns, *self._passed}
-        if frame is not None and hasattr(self, "feature_names_in_") and needed <= {*frame.names} < {*self._columns}:
-            return frame
-        return self._frame(X, reset=False).renamed(self._columns)
+        return frame if reset else frame.renamed(self._columns)
 
     def _matrix(self, encoded: pa.Table) -> np.ndarray:
         matrix = np.column_stack([encoded[name].to_numpy() for name in self._added])
@@ -374,20 +369,19 @@ def _as_value_errors() -> Iterator[None]:
 
 
 def _vector(values: Any) -> pd.Series:
-    as_objects = np.asarray(values, dtype=object) if isinstance(values, list) else np.asarray(values)
-    return pd.Series(column_or_1d(as_objects, warn=True))
+    return pd.Series(column_or_1d(np.asarray(values, object if isinstance(values, list) else None), warn=True))
 
 
 def _table(frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> pa.Table:
     """Unused columns show the fit which rows are copies. They get names that no added column can have."""
     columns = {name: as_array(values) for name, values in per_row.items()}
     used = Plan.of(spec).input_columns
-    for at, name in enumerate(frame.names):
+    for name in frame.names:
         if name in used:
             columns[name] = frame.column(name)
         else:
             with suppress(OutfoldError):
-                columns[f"<unused {at}>"] = frame.column(name)
+                columns[f"<unused {name}>"] = frame.column(name)
     # A ColumnTransformer passes the features alone, and then only the index shows what was oversampled.
     if {*frame.names} <= {*used} and frame.index is not None and frame.index.has_duplicates:
         columns["<index>"] = pa.array(pd.factorize(frame.index)[0])

@@ -29,7 +29,7 @@ _NEARLY_ALL = 0.9  # of the texts, since a few may be words such as `unknown`
 
 _CODE_NAME = r"\b(id|uuid|guid|key|no|nbr|zip|sku|category|type|\w*code)$|^(index|unnamed)$"
 _TIME_NAME = r"\b(time|timestamp|ts|at|date|epoch)\b"
-_EPOCH_SECONDS = (5e8, 4e9)  # from 1985 to 2096
+_EARLIEST_SECOND, _LATEST_SECOND = 5e8, 4e9  # from 1985 to 2096
 _OTHER_DATE = (
     r"^(\d{1,4}[./-]\d\d?[./-]\d{4}|\d{1,4}[/-]\d\d?[/-]\d\d?|\d\d\.\d\d\.\d\d"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d\d?:\d\d.*)?$"
@@ -59,9 +59,8 @@ class RawColumn:
     """Its `values` are those of a sample. What a single odd row could change is taken from the `whole` column."""
 
     def __init__(self, name: str, whole: pa.Array, drawn: np.ndarray) -> None:
-        self.name, self.whole = name, whole
+        self.name, self.whole, self.rows = name, whole, len(whole)
         self.values = _plain(whole.take(drawn))
-        self.sampled_share = len(drawn) / len(whole)
 
     def is_named(self, pattern: str) -> bool:
         """The names `CustomerID` and `customer_id` are both searched as `customer id`."""
@@ -74,9 +73,9 @@ class RawColumn:
         if kind in ("whole", "float"):
             return "fraction" if np.any(Column.of(self.name, self.whole).is_inexact()) else "whole"
         if kind == "text":
-            if _share_that_match(self._texts, instants.ISO) == 1:
+            if self._share_like(instants.ISO) == 1:
                 return "time"
-            if _share_that_match(self._texts, _OTHER_DATE) >= _NEARLY_ALL:
+            if self._share_like(_OTHER_DATE) >= _NEARLY_ALL:
                 return "date_text"
             return "fraction" if self.decimal_mark else "text"
         if kind is None:
@@ -88,7 +87,7 @@ class RawColumn:
         """If it holds amounts as text, such as `263,70` or `$57,381.00`. Bare digits are left as the text they are."""
         if arrays.kind_of(self.values.type) != "text" or len(self._texts) < FEW_VALUES or self.is_declared_a_code:
             return None
-        if _share_that_match(self._texts, r"[.,%\p{Sc}]") < 1 - _NEARLY_ALL:
+        if self._share_like(r"[.,%\p{Sc}]") < 1 - _NEARLY_ALL:
             return None
         missed = {mark: _parse(self._texts, mark).null_count for mark in _NUMBERS}
         mark = min(missed, key=missed.__getitem__)
@@ -110,7 +109,7 @@ class RawColumn:
             return self._cut(lists.ARRAY)
         if self.kind != "text":
             return None
-        if _share_that_match(self._texts, _IN_BRACKETS) >= _NEARLY_ALL:
+        if self._share_like(_IN_BRACKETS) >= _NEARLY_ALL:
             return self._cut(lists.WORDS)  # the one split that drops brackets and quotes
         for separator in _SEPARATORS:
             if _mean(pc.match_substring(self.values, separator)) >= _FEWEST_SEPARATED:
@@ -124,11 +123,11 @@ class RawColumn:
     @cached_property
     def time_unit(self) -> str | None:
         """If its numbers could be times since 1970."""
-        numbers = self.numbers[self.is_known] if self.is_number else []
-        for unit, in_a_second in {"seconds": 1, "milliseconds": 1_000}.items():
-            seconds = np.divide(numbers, in_a_second)
-            if len(seconds) and _EPOCH_SECONDS[0] < seconds.min() and seconds.max() < _EPOCH_SECONDS[1]:
-                return unit
+        if self.is_number:
+            numbers = pd.Series(self.numbers)
+            for unit, in_a_second in {"seconds": 1, "milliseconds": 1_000}.items():
+                if numbers.min() / in_a_second > _EARLIEST_SECOND and numbers.max() / in_a_second < _LATEST_SECOND:
+                    return unit
         return None
 
     @property
@@ -154,7 +153,7 @@ class RawColumn:
     def is_constant(self) -> bool:
         return self.levels == 1 and len(self.distinct) + self.has_nulls < 2
 
-    @property
+    @cached_property
     def never_repeats(self) -> bool:
         return len(self.distinct) == len(self.whole)
 
@@ -182,11 +181,14 @@ class RawColumn:
         """Of the rows that are not null, about how many share their value with another row of the whole table."""
         has_twin = np.bincount(self.level)[self.level] > 1
         in_sample = _mean(has_twin[self.is_known])
-        return 1 - (1 - in_sample) ** (1 / self.sampled_share)
+        return 1 - (1 - in_sample) ** (self.rows / len(self.values))
 
     @cached_property
     def _texts(self) -> pa.Array:
         return pc.unique(self.values).drop_null()[:_JUDGED_TEXTS]
+
+    def _share_like(self, shape: str) -> float:
+        return _mean(pc.match_substring_regex(self._texts, shape))
 
     def _cut(self, split: str) -> RawItems | None:
         """None unless most items recur, and a fit would take the lists."""
@@ -253,10 +255,6 @@ def _plain(values: pa.Array) -> pa.Array:
     """With null for NaN."""
     values = arrays.plain(values)
     return pc.if_else(pc.is_nan(values), None, values) if pa.types.is_floating(values.type) else values
-
-
-def _share_that_match(texts: pa.Array, shape: str) -> float:
-    return _mean(pc.match_substring_regex(texts, shape))
 
 
 def _mean(values: pa.Array | np.ndarray) -> float:

@@ -9,7 +9,8 @@ each of which halves that chance. Pickled encoders hold `LocalTraining` by this 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,51 +38,52 @@ _TWINS = (
     "If they are new rows, give them an index of their own."
 )
 
-Hashes = dict[
-    str, np.ndarray
-]  # of each row's `levels`, and of its `id`, `sequence`, `others` and `index` if it has any
+# Of each row's `levels`, and of its `id`, `sequence`, `others` and `index` if it has any.
+Hashes = dict[str, np.ndarray]
 
 
 class LocalTraining:
     """The training rows as hashes, with their leak-free values. It holds no value of the frame itself."""
 
     def __init__(self, frame: LocalFrame, spec: Spec, leak_free: np.ndarray) -> None:
-        self._columns = _columns_by_part(frame, spec)
-        self._hashes = _hash_parts(frame, self._columns)
-        self._leak_free = leak_free.copy()
+        plan, sequence = Plan.of(spec), spec.scheme.sequence
+        self._columns = {"levels": plan.level_columns, "id": [*spec.id], "sequence": [sequence] if sequence else []}
+        # What comes with a label is left out: it may be gone or filled in by the time that a row is scored.
+        named = {*plan.label_columns, spec.weight, spec.trials, *chain(*self._columns.values())}
+        self._columns["others"] = [
+            name for name in frame.names if name not in named and row_hashes.can_hash(frame, name)
+        ]
+        self._hashes, self._leak_free = self._hash(frame), leak_free.copy()
         self._finders: dict[tuple[str, ...], _Finder] = {}
 
     def restore(self, frame: LocalFrame, served: np.ndarray) -> np.ndarray:
         """The `served` values, in which each training row has its leak-free ones."""
         if len(frame) <= 1 and not self._columns["id"]:  # a model server's request, which could never show enough
             return served
-        positions = self._find(_hash_parts(frame, self._columns))
-        if (positions == _AMBIGUOUS).any():
+        hashes = self._hash(frame)
+        label = "index"
+        if "id" in hashes:  # such a row stays the same row if its other columns are edited
+            label = "id"
+            hashes.pop("others", None)
+        labels, parts = hashes.get(label), tuple(part for part in hashes if part != "index")
+        if parts not in self._finders:
+            self._finders[parts] = _Finder(
+                _combined(self._hashes, parts), self._hashes.get(label), self._leak_free, parts
+            )
+        positions = self._finders[parts].find(_combined(hashes, parts), labels)
+        if _AMBIGUOUS in positions:
             raise OutfoldError(_TWINS)
         return np.where((positions == _NEW)[:, None], served, self._leak_free[positions])
 
-    def _find(self, hashes: Hashes) -> np.ndarray:
-        """Each row's position in the training frame."""
-        label = "id" if "id" in hashes else "index"
-        # A row with an id stays the same row if its other columns are edited.
-        parts = [part for part in hashes if part not in ("index", "others" if label == "id" else "")]
-        rows, labels = row_hashes.combined([hashes[part] for part in parts]), hashes.get(label)
-        key = (label, *parts)
-        if key not in self._finders:
-            own_rows = row_hashes.combined([self._hashes[part] for part in parts])
-            self._finders[key] = _Finder(own_rows, self._hashes.get(label), self._leak_free)
-        finder = self._finders[key]
-
-        if np.array_equal(rows, finder.rows) and (labels is None or np.array_equal(labels, finder.labels)):
-            return np.arange(len(rows))
-        matches = [
-            finder.match_labels(rows, labels, are_ids=label == "id"),
-            finder.match_order(rows, has_labels=labels is not None),
-            finder.match_values(rows, only_levels=parts == ["levels"], has_labels=labels is not None),
-        ]
-        # The match that places the most rows wins. A frame that is numbered anew agrees in its labels only at first.
-        made = [positions for positions in matches if positions is not None]
-        return max(made, key=lambda positions: np.sum(positions >= 0), default=np.full(len(rows), _NEW))
+    def _hash(self, frame: LocalFrame) -> Hashes:
+        """A part that the frame lacks is absent, and so is an index that only numbers the rows from 0."""
+        hashes = {}
+        for part, names in self._columns.items():
+            if names and {*names} <= {*frame.names}:
+                hashes[part] = row_hashes.of_columns(frame, names)
+        if frame.index is not None and not frame.index.equals(pd.RangeIndex(len(frame))):
+            hashes["index"] = row_hashes.of_index(frame.index)
+        return hashes
 
     def __getstate__(self) -> dict[str, Any]:
         """As Parquet, in which a value that many rows share takes a byte or two."""
@@ -98,10 +100,12 @@ class LocalTraining:
 
 
 class _Finder:
-    """Three ways to find rows among the training `rows`. Each gives their positions, or None if chance would do."""
+    """Three ways to find rows among the training `rows`, whose hashes are of these `parts`."""
 
-    def __init__(self, rows: np.ndarray, labels: np.ndarray | None, leak_free: np.ndarray) -> None:
-        self.rows, self._leak_free = rows, leak_free
+    def __init__(
+        self, rows: np.ndarray, labels: np.ndarray | None, leak_free: np.ndarray, parts: Sequence[str]
+    ) -> None:
+        self.rows, self._leak_free, self._parts = rows, leak_free, parts
         self.labels = row_hashes.of_positions(len(rows)) if labels is None else labels
         self._known_labels = pd.Index(pd.unique(self.labels))
         self._by_label = self._index_by(row_hashes.combined([self.labels, rows]))
@@ -118,58 +122,60 @@ class _Finder:
         # A new row repeats a training row about as often as the training rows repeat each other.
         self._bits_of_a_repeat = -math.log2(1 - np.sum(_occurrences(rows) == 1) / (len(rows) + 1))
 
-    def match_labels(self, rows: np.ndarray, labels: np.ndarray | None, are_ids: bool) -> np.ndarray | None:
+    def find(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        """Each row's position in the training frame. The `labels` are its ids, or its index."""
+        if np.array_equal(rows, self.rows) and (labels is None or np.array_equal(labels, self.labels)):
+            return np.arange(len(rows))
+        ways = self._match_labels, self._match_order, self._match_values  # each gives None if chance would do
+        matches = [positions for match in ways if (positions := match(rows, labels)) is not None]
+        # The match that places the most rows wins. A filter that is numbered anew agrees in its labels only at first.
+        return max(matches, key=lambda positions: np.sum(positions >= 0), default=np.full(len(rows), _NEW))
+
+    def _match_labels(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray | None:
         """Rows that agree with a training row in their id or index too. New rows are often numbered from 0 again."""
-        numberings = [row_hashes.of_positions(len(rows), first) for first in (0, 1)]
-        labels = numberings[0] if labels is None else labels
+        if labels is None:
+            labels = row_hashes.of_positions(len(rows))
+        is_numbered = any(np.array_equal(labels, row_hashes.of_positions(len(rows), first)) for first in (0, 1))
         positions = _look_up(self._by_label, row_hashes.combined([labels, rows]))
-        contradicted = np.sum((self._known_labels.get_indexer(labels) >= 0) & (positions == _NEW))
-        is_numbered = any(np.array_equal(labels, numbering) for numbering in numberings)
-        if are_ids and not is_numbered and not contradicted:
+        contradicted = np.sum(self._known_labels.get_indexer(labels[positions == _NEW]) >= 0)
+        if "id" in self._parts and not is_numbered and not contradicted:
             return positions
 
         matched = np.unique(positions[positions >= 0])
-        bits = (self._bits if is_numbered else self._bits_in_a_sample)[matched]
-        is_sure = len(matched) >= _FEWEST_ROWS and bits.sum() - _BITS_AGAINST * contradicted >= _ENOUGH_BITS
+        bits = (self._bits if is_numbered else self._bits_in_a_sample)[matched].sum() - _BITS_AGAINST * contradicted
+        is_sure = len(matched) >= _FEWEST_ROWS and bits >= _ENOUGH_BITS
         return positions if is_sure or len(matched) == len(self.rows) == len(rows) else None
 
-    def match_order(self, rows: np.ndarray, has_labels: bool) -> np.ndarray | None:
+    def _match_order(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray | None:
         """The shorter of the two frames is a slice or a filter of the longer."""
         short, long = sorted([rows, self.rows], key=len)
-        earliest = _earliest_places(short, long) if len(short) >= _FEWEST_ROWS else None
-        from_the_end = None if earliest is None else _earliest_places(short[::-1], long[::-1])
-        if earliest is None or from_the_end is None:
+        if len(short) < _FEWEST_ROWS or len(earliest := _earliest_places(short, long)) < len(short):
             return None
         # New rows fit into a sorted or a repeating frame too, but loosely: in many places.
-        latest = len(long) - 1 - from_the_end[::-1]
-        has_one_place = earliest == latest
-        if has_one_place.mean() < 0.5:
+        latest = len(long) - 1 - _earliest_places(short[::-1], long[::-1])[::-1]
+        with_one_place = np.sum(earliest == latest)
+        if with_one_place < len(short) / 2:
             # If a sorted frame has rare levels, new rows would bring new ones, or more rows of one than it has.
-            is_filter = has_one_place.sum() >= _FEWEST_ROWS and len(short) * self._bits_of_a_repeat >= _ENOUGH_BITS
-            may_be_new = has_labels or pd.Index(short).is_unique  # such as the next day's row of each known shop
+            is_filter = with_one_place >= _FEWEST_ROWS and len(short) * self._bits_of_a_repeat >= _ENOUGH_BITS
+            may_be_new = labels is not None or pd.Index(short).is_unique  # as the next day's row of each known shop is
             return np.full(len(rows), _AMBIGUOUS) if is_filter and not may_be_new else None
 
-        if short is rows:
-            positions = earliest
-        else:
-            positions = np.full(len(rows), _NEW)
-            positions[earliest] = np.arange(len(short))
+        positions = earliest if short is rows else pd.Index(earliest).get_indexer(range(len(rows)))  # or `_NEW`
         # Chance has one try for each slice of this length, or for each choice of so many rows.
         bits_of_choices = np.log2(1 + (len(long) - len(short)) / np.arange(1, len(short) + 1)).sum()
         is_slice = np.ptp(earliest) < len(short)
         bits = self._bits[positions[positions >= 0]].sum() - (math.log2(len(long)) if is_slice else bits_of_choices)
         return positions if bits >= _ENOUGH_BITS else None
 
-    def match_values(self, rows: np.ndarray, only_levels: bool, has_labels: bool) -> np.ndarray | None:
+    def _match_values(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray | None:
         """Rows in any order, if they are all training rows or hold all of those."""
         positions = _look_up(self._by_value, rows)
         matched = len(pd.unique(rows[positions != _NEW]))
-        holds_all = matched == len(self._by_value)
-        is_shuffle = holds_all and matched >= _FEWEST_ROWS and np.array_equal(np.sort(rows), np.sort(self.rows))
-        if only_levels:  # which new rows repeat, though hardly each just as often
-            return positions if is_shuffle and not has_labels else None
-        is_sure = (holds_all or _NEW not in positions) and matched * self._bits_of_a_repeat >= _ENOUGH_BITS
-        return positions if is_shuffle or is_sure else None
+        is_shuffle = matched >= _FEWEST_ROWS and np.array_equal(np.sort(rows), np.sort(self.rows))
+        if len(self._parts) == 1:  # new rows repeat the levels, though hardly each just as often
+            return positions if is_shuffle and labels is None else None
+        is_either = matched == len(self._by_value) or _NEW not in positions
+        return positions if is_shuffle or (is_either and matched * self._bits_of_a_repeat >= _ENOUGH_BITS) else None
 
     def _index_by(self, keys: np.ndarray) -> pd.Series:
         """The position of each key's first row."""
@@ -183,41 +189,25 @@ def _look_up(index: pd.Series, keys: np.ndarray) -> np.ndarray:
     return index.reindex(keys, fill_value=_NEW).to_numpy()
 
 
-def _earliest_places(short: np.ndarray, long: np.ndarray) -> np.ndarray | None:
-    """Where the `short` rows stand among the `long` ones: in one run if they can, and else each as early as it can."""
+def _earliest_places(short: np.ndarray, long: np.ndarray) -> np.ndarray:
+    """Where the `short` rows stand among the `long` ones: in one run if they can, and else each as early as it can.
+
+    The places end at the first row that has none.
+    """
     # A row of nulls hashes to 0, whose bytes a search would also find across the edge of a hash.
-    short, long = short ^ row_hashes.ODD, long ^ row_hashes.ODD
-    within, width = long.tobytes(), long.itemsize
-    start = within.find(short.tobytes())
-    if start >= 0:
-        return start // width + np.arange(len(short))
-    places = [-width]
+    short, within, width = short ^ row_hashes.ODD, (long ^ row_hashes.ODD).tobytes(), long.itemsize
+    place, places = max(within.find(short.tobytes()), 0), []
     for row in short:
-        places.append(within.find(row.tobytes(), places[-1] + width))
-        if places[-1] < 0:
-            return None
-    return np.array(places[1:]) // width
+        place = within.find(row.tobytes(), place)
+        if place < 0:
+            break
+        places.append(place // width)
+        place += width
+    return np.array(places)
 
 
-def _hash_parts(frame: LocalFrame, columns: Mapping[str, Sequence[str]]) -> Hashes:
-    """A part that the frame lacks is absent, and so is an index that only numbers the rows from 0."""
-    hashes = {}
-    for part, names in columns.items():
-        if names and {*names} <= {*frame.names}:
-            hashes[part] = row_hashes.of_columns(frame, names)
-    if frame.index is not None and not frame.index.equals(pd.RangeIndex(len(frame))):
-        hashes["index"] = row_hashes.of_index(frame.index)
-    return hashes
-
-
-def _columns_by_part(frame: LocalFrame, spec: Spec) -> dict[str, list[str]]:
-    """What comes with a label is left out: it may be gone or filled in by the time that a row is scored."""
-    with_label = (*Plan.of(spec).label_columns, spec.weight, spec.trials)
-    levels = Plan.of(spec).level_columns
-    sequence = [spec.scheme.sequence] if spec.scheme.sequence else []
-    named = {*with_label, *levels, *spec.id, *sequence}
-    others = [name for name in frame.names if name not in named and row_hashes.can_hash(frame, name)]
-    return {"levels": levels, "id": [*spec.id], "sequence": sequence, "others": others}
+def _combined(hashes: Hashes, parts: Sequence[str]) -> np.ndarray:
+    return row_hashes.combined([hashes[part] for part in parts])
 
 
 def _occurrences(hashes: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ A value hashes alike in every kind of frame, and as a number of any type, becaus
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -27,31 +28,27 @@ def combined(hashes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def can_hash(frame: LocalFrame, name: str) -> bool:
-    try:
-        _of_values(frame.column(name)[:1])
-    except (OutfoldError, pa.ArrowException):
-        return False
-    return True
+    with suppress(OutfoldError, pa.ArrowException):
+        return _of_values(frame.column(name)[:1]) is not None
+    return False
 
 
 def of_columns(frame: LocalFrame, names: Sequence[str]) -> np.ndarray:
     """A column that has no plain values, such as one of dicts, counts for nothing."""
     hashes = [np.zeros(len(frame), np.uint64)]
     for name in names:
-        try:
+        with suppress(OutfoldError, pa.ArrowException):
             hashes.append(_of_values(frame.column(name)))
-        except (OutfoldError, pa.ArrowException):
-            continue
     return combined(hashes)
 
 
 def of_index(index: pd.Index) -> np.ndarray:
-    frame = LocalFrame.demand(index.to_frame(index=False, name=[*range(index.nlevels)] if index.nlevels > 1 else 0))
+    frame = LocalFrame.demand(index.set_names([*range(index.nlevels)]).to_frame(index=False))
     return of_columns(frame, frame.names)
 
 
 def of_positions(count: int, first: int = 0) -> np.ndarray:
-    return _of_values(pa.array(np.arange(first, first + count)))
+    return hash_array(np.arange(first, first + count, dtype=float))
 
 
 def _of_values(values: pa.Array) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 
 from outfold.local.raw_tables import RawColumn
 
@@ -42,11 +43,9 @@ class Hierarchies:
 
 
 def _pairs_within_levels(column: RawColumn) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of rows that share a value."""
-    rows = np.flatnonzero(column.is_known)
-    rows = rows[np.argsort(column.level[rows], kind="stable")]
-    is_pair = column.level[rows[1:]] == column.level[rows[:-1]]
-    return rows[1:][is_pair], rows[:-1][is_pair]
+    """Each row with the one before it that has its value."""
+    before = pd.Series(range(len(column.level))).groupby(column.level).shift()[column.is_known].dropna()
+    return before.index.to_numpy(), before.to_numpy(int)
 
 
 def _agree(column: RawColumn, rows: np.ndarray, partners: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from outfold.spec.plan import Plan
 from outfold.spec.schemes import AsOf
 from outfold.suggesting.hierarchies import Hierarchies
 from outfold.suggesting.roles import FEWEST_LEARNING, feature_of, free_prefix, role_of
-from outfold.suggesting.samples import Sample
+from outfold.suggesting.samples import is_id
 from outfold.suggesting.signals import Signals
 from outfold.suggesting.tasks import Task, find_task
 
@@ -58,8 +58,8 @@ class Proposal:
         return Spec(**settings, features=[choice.value for choice in self.features])
 
 
-def propose(sample: Sample, target: str, known: Known) -> Proposal:
-    columns = dict(sample.columns)  # each step takes out those that it has settled
+def propose(sample: Columns, target: str, known: Known) -> Proposal:
+    columns = dict(sample)  # each step takes out those that it has settled
     for role, name in {"target": target, "id": known.id, "time": known.time}.items():
         if name is not None and name not in columns:
             raise OutfoldError(f"the {role} is {name!r}, which the input lacks. {suggestion(name, columns)}")
@@ -70,7 +70,7 @@ def propose(sample: Sample, target: str, known: Known) -> Proposal:
     proposal = Proposal({"target": Choice(target, ""), "task": Choice(task.name, task.reason)})
     if task.positive is not None:
         proposal.settings["positive"] = Choice(task.positive, "The encodings are the rates of this label.")
-    _choose_id(proposal, columns, [name for name in sample.ids if name != target], known, signals)
+    _choose_id(proposal, columns, known, signals)
     for name, column in columns.items():
         if name != known.time and signals.gives_away(column):
             proposal.giveaways.append(name)
@@ -82,15 +82,16 @@ def propose(sample: Sample, target: str, known: Known) -> Proposal:
     else:
         _choose_group(proposal, columns, signals)
     _choose_features(proposal, columns, signals, task)
-    if prefix := free_prefix(proposal.spec, sample.columns):
+    if prefix := free_prefix(proposal.spec, sample):
         proposal.settings["prefix"] = Choice(prefix, "Without it, an added column would take the name of one of yours.")
     if time and known.later_rows and not known.delay:
-        _refuse_false_promise(proposal.spec, sample.columns, time)
+        _refuse_false_promise(proposal.spec, sample, time)
         proposal.time = _time_keys(time)
     return proposal
 
 
-def _choose_id(proposal: Proposal, columns: Columns, ids: list[str], known: Known, signals: Signals) -> None:
+def _choose_id(proposal: Proposal, columns: Columns, known: Known, signals: Signals) -> None:
+    ids = [name for name, column in columns.items() if is_id(column, known.id)]
     if known.id is not None and known.id not in ids:
         raise OutfoldError(f"the id {known.id!r} is at times null, repeated or a fraction. Name another column.")
     if not ids:
@@ -106,6 +107,7 @@ def _choose_id(proposal: Proposal, columns: Columns, ids: list[str], known: Know
 
 
 def _choose_group(proposal: Proposal, columns: Columns, signals: Signals) -> None:
+    """Such as an order whose lines are all returned together. Of several, the coarsest holds the others."""
     groups = [columns[name] for name in proposal.left_out if _is_group(columns[name], signals)]
     if groups:
         group = min(groups, key=lambda column: column.levels).name
@@ -136,13 +138,12 @@ def _follow_time(proposal: Proposal, columns: Columns, time: RawColumn | None, k
     proposal.settings["scheme"] = Choice(scheme, "A row sees only earlier labels.")
     del columns[time.name]
 
-    micros, wait = pd.Series(time.micros), instants.duration(known.delay) + instants.duration(known.refresh)
+    wait = instants.duration(known.delay) + instants.duration(known.refresh)
     for name, column in columns.items():
-        if column.kind in ("text", "whole") and not column.items:
-            by_level = micros[column.is_known].groupby(column.level[column.is_known])
-            seeing = np.sum(micros[column.is_known] > by_level.transform("min") + wait)
-            repeats = column.is_known.sum() - by_level.ngroups
-            if seeing < FEWEST_LEARNING * repeats and role_of(column, signals).use == "encoded":
+        if not column.items and role_of(column, signals).use == "encoded":
+            micros = pd.Series(time.micros)[column.is_known]
+            by_level = micros.groupby(column.level[column.is_known])
+            if np.sum(micros > by_level.transform("min") + wait) < FEWEST_LEARNING * (len(micros) - by_level.ngroups):
                 proposal.left_out.setdefault(name, "Its rows come together, so none may see another's label.")
 
 
@@ -151,7 +152,6 @@ def _time_keys(time: RawColumn) -> dict[str, str]:
 
 
 def _is_group(column: RawColumn, signals: Signals) -> bool:
-    """Such as an order whose lines are all returned together."""
     if column.kind != "text" and not (column.kind == "whole" and column.is_declared_a_code):
         return False
     is_fine = np.bincount(column.level).max() * _FEWEST_GROUPS / 2 <= len(column.level)
@@ -194,7 +194,7 @@ def _feature(column: RawColumn, hierarchies: Hierarchies) -> Choice:
     reason = f"{column.levels:,} levels"
     if column.kind == "whole":
         reason += " of a code"
-    if column.sampled_share < 1:
+    if len(column.values) < column.rows:
         reason += " in the sample"
     if not parents:
         return Choice(column.name, f"{reason}.")

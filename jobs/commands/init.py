@@ -53,9 +53,9 @@ def run(context: Context) -> None:
     spec = proposal.spec
     places = _places(args, context.job.format or preview.format, preview.is_table, spec, spelt)
     csv = preview.options(Plan.of(spec).level_columns, [*spec.id, *filter(None, [spec.scheme.fold_rule.group])])
-    drawn = len(sample.columns[target].values)
-    drawn_from = "all" if drawn == sample.rows else f"a sample of {drawn:,} out of"
-    text = job_text(f"Written by `outfold init` from {drawn_from} {sample.rows:,} rows.", places, csv, proposal)
+    drawn, rows = len(sample[target].values), sample[target].rows
+    drawn_from = "all" if drawn == rows else f"a sample of {drawn:,} out of"
+    text = job_text(f"Written by `outfold init` from {drawn_from} {rows:,} rows.", places, csv, proposal)
     files.write_text(args.output, text)
     say(text)
     log(f"Wrote {args.output}. Read it, and then run: outfold fit {shlex.quote(args.output)}")
