@@ -135,17 +135,14 @@ class Audited:
         return {name: np.bincount(level, values, count) for name, values in added.items()} | {"time": newest}
 
     def collect_labelled(
-        self, source: Source, names: Sequence[str], most: int, chance: Any = None, order: Mapping[str, str] = {}
+        self, source: Source, names: Sequence[str], most: int, chance: Any, order: Mapping[str, str] = {}
     ) -> pa.Table:
         """Labelled rows, each by its `chance`, or the first in an order. Each has labels, values and their hashes.
 
-        `order` says of each column whether it is read as `times`, as `numbers` or as it is.
+        `order` says of each column whether it is read as `times`, as `numbers` or as `text`.
         """
         labels = self.labels(source)
-        is_drawn = labels.has_label
-        if chance is not None:
-            is_drawn &= np.random.default_rng(0).random(self.count) < chance
-        rows = np.flatnonzero(is_drawn)
+        rows = np.flatnonzero(labels.has_label & (np.random.default_rng(0).random(self.count) < chance))
         if order:
             keys = [self._sort_key(name, read_as) for name, read_as in order.items()]
             table = pa.table([*keys, np.arange(self.count)], [*map(str, range(len(keys) + 1))]).take(rows)
@@ -156,13 +153,13 @@ class Audited:
             columns |= {f"value{at}": self.train[name].take(rows), f"hash{at}": self._hash(name)[rows]}
         return pa.table(columns)
 
-    def sum_levels(self, source: Source, asked: Mapping[Grouping, np.ndarray]) -> list[pd.DataFrame]:
+    def sum_levels(self, source: Source, asked: Mapping[Grouping, pd.Index]) -> dict[Grouping, pd.DataFrame]:
         """For each grouping, the count and the sums of the labels in some of its levels, which go by their hashes."""
-        labels, by_grouping = self.labels(source), []
+        labels, by_grouping = self.labels(source), {}
         y = pd.DataFrame({f"sum{index}": y for index, y in enumerate(labels.y)}, dtype=float).assign(n=1)
         for grouping, hashes in asked.items():
-            level = pd.Series(reduce(np.bitwise_xor, map(self._hash, grouping)), name="level")
-            by_grouping.append(y[level.isin(hashes) & labels.has_label].groupby(level).sum())
+            level = pd.Series(reduce(np.bitwise_xor, map(self._hash, grouping)))
+            by_grouping[grouping] = y[level.isin(hashes) & labels.has_label].groupby(level).sum()
         return by_grouping
 
     def levels_of(self, rates: "RateTable") -> pa.Table:

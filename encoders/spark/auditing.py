@@ -135,12 +135,10 @@ class Audited:
         return pairs.groupBy(*keys).agg(*_sums(rule.at_newest(added, time, F.col("newest"))), F.max(time).alias("time"))
 
     def collect_labelled(
-        self, source: Source, names: Sequence[str], most: int, chance: Any = None, order: Mapping[str, str] = {}
+        self, source: Source, names: Sequence[str], most: int, chance: Any, order: Mapping[str, str] = {}
     ) -> pa.Table:
         y = self.labels(source).y
-        drawn = self.rows.df.where(y[0].isNotNull())
-        if chance is not None:
-            drawn = drawn.where(F.rand(seed=0) < chance)
+        drawn = self.rows.df.where(y[0].isNotNull() & (F.rand(seed=0) < chance))
         if order:
             drawn = drawn.orderBy(*(self._sort_key(name, read_as).asc_nulls_last() for name, read_as in order.items()))
         columns = {f"y{index}": values for index, values in enumerate(y)}
@@ -148,7 +146,7 @@ class Audited:
             columns |= {f"value{at}": col(name), f"hash{at}": _level_hash((name,))}
         return collect_arrow(drawn.limit(most).select(*named(columns)))
 
-    def sum_levels(self, source: Source, asked: Mapping[Grouping, np.ndarray]) -> list[pd.DataFrame]:
+    def sum_levels(self, source: Source, asked: Mapping[Grouping, pd.Index]) -> dict[Grouping, pd.DataFrame]:
         y = {f"sum{index}": values for index, values in enumerate(self.labels(source).y)}
         # One pass and one table serve all the groupings, since only those of the same columns share a hash.
         hashes = F.array(*map(_level_hash, {*map(frozenset, asked)}))
@@ -156,7 +154,7 @@ class Audited:
         wanted = from_arrow(self.train.sparkSession, pa.table({"level": np.concatenate([*asked.values()])}))
         by_level = levels.join(F.broadcast(wanted), "level", how="left_semi").groupBy("level")
         sums = by_level.agg(F.count("*").alias("n"), *_sums({name: F.col(name) for name in y}))
-        return [collect_arrow(sums).to_pandas().set_index("level")] * len(asked)
+        return dict.fromkeys(asked, collect_arrow(sums).to_pandas().set_index("level"))
 
     def levels_of(self, rates: "RateTable") -> DataFrame:
         return rates.spark_rates(self.train.sparkSession).levels
