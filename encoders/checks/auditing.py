@@ -119,9 +119,8 @@ def audit(
             with step("sizing the leak"):
                 size, plot = measure_leak(_sampler(rows), plan, source)
             checks += [replace(check, name=check.name + of_target) for check in column_checks]
-            predictive.append(replace(columns, title=columns.title + of_target))
-            sizes.append(replace(size, title=size.title + of_target))
-            plots.append(replace(plot, title=plot.title + of_target))
+            for sections, section in (predictive, columns), (sizes, size), (plots, plot):
+                sections.append(replace(section, title=section.title + of_target))
 
     leak = spec.scheme.known_leak or thin_folds.leak_of(spec, rows.fold_count)
     if leak:

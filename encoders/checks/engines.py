@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 
-from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.core.local_frames import AnyFrame, is_spark_frame
 from outfold.local import auditing as in_process
 
 if TYPE_CHECKING:
@@ -31,10 +31,6 @@ def alike(*frames: AnyFrame) -> list[AnyFrame]:
     if on_spark is None:
         return [*frames]
     return [engine_for(on_spark).sent(frame, on_spark.sparkSession) for frame in frames]
-
-
-def names_of(frame: AnyFrame) -> list[str]:
-    return frame.columns if is_spark_frame(frame) else LocalFrame.demand(frame).names
 
 
 def records(frame: Frame) -> list[dict[str, Any]]:

@@ -8,12 +8,12 @@ from html import escape
 from typing import Any
 
 from outfold.checks.sections import Check, Plot, Table
-from outfold.core.display import shown
+from outfold.core.display import summary_html
 from outfold.core.errors import OutfoldError
 from outfold.spec import Spec
 from outfold.storage.files import write_text
 
-_SHOWN_IN_A_NOTEBOOK = 10  # failed checks, and rows of the first table
+_SHOWN_IN_A_NOTEBOOK = 10  # failed checks
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,7 @@ class Report:
         failed = [check for check in self.checks if not check.passed]
         parts = [f"<p><b>{escape(self.title)}</b><br>{escape(self.verdict)}</p>"]
         parts += [f"<div>{escape(str(check))}</div>" for check in failed[1:_SHOWN_IN_A_NOTEBOOK]]
-        for table in self.tables[:1]:
-            rows = [_html_row("th", table.columns)]
-            rows += [_html_row("td", row) for row in table.rows[:_SHOWN_IN_A_NOTEBOOK]]
-            parts.append(f"<table>{''.join(rows)}</table>")
+        parts += [summary_html(table.title, table.columns, table.rows) for table in self.tables[:1]]
         parts.append("<p><code>print</code> shows all of the report, and <code>write_html</code> adds charts.</p>")
         return "".join(parts)
 
@@ -174,7 +171,3 @@ class Report:
         plots = [self.chart] if self.chart else []
         plots += [plot for plot in self.plots if plot is not self.chart]
         return render(self.title, self.verdict, self.checks, self.tables, plots)
-
-
-def _html_row(tag: str, cells: Sequence[Any]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(shown(cell))}</{tag}>" for cell in cells) + "</tr>"

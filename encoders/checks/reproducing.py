@@ -10,6 +10,7 @@ from outfold.checks.sections import Check
 from outfold.core import keys
 from outfold.core.local_frames import AnyFrame
 from outfold.rate_table import RateTable
+from outfold.sampling import sampler_of
 from outfold.serving.header import Header
 from outfold.serving.levels import KEY, encodings_among
 from outfold.spec import Horizon
@@ -60,7 +61,8 @@ def _fault_of_update(rates: RateTable, saved: Frame, rows: AnyAudited, fresh: He
             return f"it holds no more rows than the training table, yet {compared.differing:,} levels differ"
 
     # An update by no rows works every output out afresh from the stored sums.
-    from_sums = _compare(saved, nw.from_native(rows.levels_of(update(rates, rows.no_rows()))), header.plan)
+    no_rows = sampler_of(rows.train, [*rows.plan.input_columns]).rows(0)
+    from_sums = _compare(saved, nw.from_native(rows.levels_of(update(rates, no_rows))), header.plan)
     if from_sums.differing:
         return f"{from_sums.differing:,} of {from_sums.levels:,} levels do not follow from the stored sums"
     unbalanced = _count_unbalanced_tiers(saved, header)

@@ -1,17 +1,18 @@
 """`audit_served`: compare the values that a scorer logged with those that the history gives the same rows."""
 
-from contextlib import closing
+import sys
 from typing import TYPE_CHECKING
 
 import narwhals.stable.v2 as nw
 
-from outfold.checks.engines import alike, count_if, differ, engine_for, names_of, summarise
+from outfold.checks.engines import alike, count_if, differ, engine_for, summarise
 from outfold.checks.report import Report
 from outfold.checks.sections import Check, Table
 from outfold.core.errors import OutfoldError, listed
-from outfold.core.local_frames import AnyFrame
+from outfold.core.local_frames import AnyFrame, column_names
 from outfold.core.names import refuse_missing
 from outfold.core.progress import step
+from outfold.fitting import fit
 from outfold.guards import refusals
 from outfold.rate_table import RateTable
 from outfold.spec import Spec
@@ -68,17 +69,23 @@ def audit_served(
     refusals.plan_of(spec)
     if not (spec.id and spec.scheme.has_cut):
         raise OutfoldError("served values can be recomputed only with an `id` and the scheme `as_of`. Set both.")
-    logged = names_of(log)
+    logged = column_names(log)
     refuse_missing(logged, dict.fromkeys(spec.id, "id"))
 
-    engine, edges = engine_for(history), rates.header.edges if rates else None
-    with step("Recomputing the served values"), closing(engine.fit_in_time(history, spec, edges, scratch)) as fitting:
-        names = [name for name in fitting.columns if name in logged]
+    edges = rates.header.edges if rates else {}
+    # A column with no edge has one bin, as it does with an edge below every number.
+    pinned = {name: its_edges or [-sys.float_info.max] for name, its_edges in edges.items()}
+    features = [each.replace(bins={name: pinned.get(name, bins) for name, bins in each.bins}) for each in spec.features]
+    with (
+        step("Recomputing the served values"),
+        fit(history, spec.replace(features=features), scratch=scratch) as fitted,
+    ):
+        names = [name for name in fitted.columns if name in logged]
         if not names:
-            encoded = listed(fitting.columns, 3)
+            encoded = listed(fitted.columns, 3)
             raise OutfoldError(f"the log has none of the encoded columns, such as {encoded}. Log them.")
         served = engine_for(log).by_id(log, spec, {f"served{at}": name for at, name in enumerate(names)})
-        due = engine.by_id(fitting.build_train(), spec, {f"due{at}": name for at, name in enumerate(names)})
+        due = engine_for(fitted.train).by_id(fitted.train, spec, {f"due{at}": name for at, name in enumerate(names)})
         served, due = map(nw.from_native, alike(served, due))
         pairs = served.join(due.with_columns(found=nw.lit(1)), "id", how="left")
         rows, found, any_differs, *by_column = summarise(pairs, *_measures(len(names), tolerance))

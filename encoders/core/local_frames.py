@@ -133,6 +133,10 @@ def is_spark_frame(value: Any) -> bool:
     return any(kind.__module__.startswith("pyspark") for kind in type(value).__mro__)
 
 
+def column_names(frame: AnyFrame) -> list[str]:
+    return frame.columns if is_spark_frame(frame) else LocalFrame.demand(frame).names
+
+
 def not_a_frame(value: Any) -> str:
     kind = f"{type(value).__module__}.{type(value).__name__}"
     return f"the input is a {kind}. Pass a Spark DataFrame, or a pandas, Polars or Arrow frame."

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ import pyarrow.compute as pc
 from outfold.aggregates import outputs
 from outfold.aggregates.sums import Visible
 from outfold.core.arrays import is_list, kind_of, plain
-from outfold.core.bins import Edges
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.core.names import refuse_missing
@@ -165,9 +163,6 @@ class Audited:
     def levels_of(self, rates: "RateTable") -> pa.Table:
         return rates.local_rates().levels
 
-    def no_rows(self) -> pa.Table:
-        return self.rows.table[:0]
-
     def refit(self, batches: Sequence[AnyFrame], cut: int | None) -> fits.LocalFit:
         """Of the rows with some batches, and with the rows' own bins. Under a cut, a row replaces its earlier self."""
         spec, every_row = self.plan.spec, self.rows.table
@@ -234,11 +229,6 @@ class Chosen:
     def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
         """With each item's `row`."""
         return self._audited.frame_of({"row": self._rows, **values})
-
-
-def fit_in_time(history: AnyFrame, spec: Spec, edges: Edges | None, scratch: object) -> fits.LocalFit:
-    fitting = fits.LocalFit.of(LocalFrame.demand(history), refusals.plan_of(spec), None)
-    return replace(fitting, rows=read_and_check(fitting.rows.table, fitting.rows.plan, edges=edges))
 
 
 def by_id(rows: AnyFrame, spec: Spec, numbers: Mapping[str, str]) -> pa.Table:

@@ -15,7 +15,6 @@ from pyspark.sql import functions as F
 from outfold.aggregates.outputs import EARLIEST
 from outfold.aggregates.sums import Visible
 from outfold.core.arrays import plain
-from outfold.core.bins import Edges
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.local.columns import NO_TIME
 from outfold.spark.engine.arithmetic import SPARK
@@ -159,9 +158,6 @@ class Audited:
     def levels_of(self, rates: "RateTable") -> DataFrame:
         return rates.spark_rates(self.train.sparkSession).levels
 
-    def no_rows(self) -> DataFrame:
-        return self.train.select(*map(col, self.plan.input_columns)).limit(0)
-
     def refit(self, batches: Sequence[DataFrame], cut: int | None) -> FrameFit:
         spec, row_id = self.plan.spec, own("id")
         every_row = self.rows.df.select(*map(col, self.plan.input_columns))
@@ -213,13 +209,6 @@ class Chosen:
 
     def frame_of(self, values: Mapping[str, Column]) -> Any:
         return nw.from_native(self._frame.select(*named({"row": F.col(_ROW), **values})))
-
-
-def fit_in_time(rows: DataFrame, spec: Spec, edges: Edges | None, scratch: "Where | None") -> FrameFit:
-    check_columns(rows, spec)
-    workspace = workspace_for(rows.sparkSession, None, scratch)
-    with workspace.released_on_failure():
-        return fit_frame(rows, spec, None, workspace, edges=edges)
 
 
 def by_id(rows: DataFrame, spec: Spec, numbers: Mapping[str, str]) -> DataFrame:

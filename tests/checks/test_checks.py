@@ -143,7 +143,7 @@ def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_wit
 
 
 def test_late_labels_replace_their_rows_and_the_cut_of_the_table_is_found(engine):
-    spec = SPEC.replace(features=["k"], scheme=LATE)
+    spec = SPEC.replace(features=["k"], scheme=LATE | {"window": "30d"})
     every_row = random_frame(EMBEDDED, random_rows(1)).select([*Plan.of(spec).input_columns]).to_pandas()
     fitted = fit(every_row.assign(known=every_row["known"].where(every_row["id"] > 9)), spec)
     late = every_row[:10].assign(y=1, known=every_row["t"].max() + pd.Timedelta("1h"))[["id", "y", "known"]]
