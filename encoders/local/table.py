@@ -27,6 +27,7 @@ from outfold.storage.tables import (
 _BREAKS_A_URL = r"[\[\]|\\^]|%[0-9A-Fa-f]{2}"
 # With one partition, two reads of a commit give its rows in the same order.
 _IN_ORDER = {"datafusion.execution.target_partitions": "1"}
+_PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 # By default a writer that loses a race builds on the winner's commit, without looking at what that changed.
 _NEXT_COMMIT_OR_NONE = CommitProperties(max_commit_retries=0)
 
@@ -69,10 +70,15 @@ class LocalTable(Table):
         return dict(zip(*counts.to_pydict().values(), strict=True))
 
     def query(self, commit: Commit, sql: str) -> pa.RecordBatchReader:
+        log = self._open(commit)
         with self._explained("read"):
-            stream = QueryBuilder(_IN_ORDER).register("delta", self._open(commit)).execute(sql)
-        rows = pa.RecordBatchReader.from_stream(stream)
-        schema = pa.schema(map(_without_views, rows.schema))
+            rows = pa.RecordBatchReader.from_stream(QueryBuilder(_IN_ORDER).register("delta", log).execute(sql))
+        # DataFusion gives text as views, which few of Arrow's functions take.
+        declared, types = pa.schema(log.schema().to_arrow()), {}
+        for field in rows.schema:
+            is_nested = pa.types.is_nested(field.type)
+            types[field.name] = declared.field(field.name).type if is_nested else _PLAIN.get(field.type, field.type)
+        schema = pa.schema(types)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._explained("read"):
@@ -198,16 +204,3 @@ class LocalTable(Table):
                 f"deltalake cannot {doing} {self.location}: {files.cause(error)}. If the table has a feature that "
                 "only Spark knows, run on Spark: pip install 'outfold[spark]'"
             ) from None
-
-
-def _without_views(field: pa.Field) -> pa.Field:
-    """DataFusion gives text as views, which few of Arrow's functions take."""
-    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
-    kind = field.type
-    if pa.types.is_struct(kind):
-        kind = pa.struct(map(_without_views, kind))
-    elif pa.types.is_map(kind):
-        kind = pa.map_(_without_views(kind.key_field), _without_views(kind.item_field))
-    elif pa.types.is_list(kind):
-        kind = pa.list_(_without_views(kind.value_field))
-    return pa.field(field.name, plain.get(kind, kind), field.nullable)

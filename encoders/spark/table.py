@@ -34,7 +34,6 @@ from outfold.storage.tables import (
     Properties,
     Table,
     for_delta,
-    quoted,
 )
 
 CHANGED = "OUTFOLD_TABLE_CHANGED"  # what a write's own rows raise if the table is no longer as it was read
@@ -137,16 +136,15 @@ class SparkTable(Table):
         return collect_arrow(self.select(commit, columns, where))
 
     def batches(self, commit: Commit, columns: Names, where: str) -> pa.RecordBatchReader:
-        """The pieces are told apart by `level` in a rate table, and otherwise by the first column."""
+        """Of a rate table, whose `level` tells the pieces apart."""
         rows = self.select(commit, columns, where)
-        spread_by = "level" if "level" in rows.columns else quoted(rows.columns[0])
-        pieces = collect_in_pieces(rows, rows.count(), spread_by)
+        pieces = collect_in_pieces(rows, rows.count(), spread_by="level")
         first = next(pieces)
         later = chain.from_iterable(piece.to_batches() for piece in pieces)
         return pa.RecordBatchReader.from_batches(first.schema, chain(first.to_batches(), later))
 
-    def query(self, commit: int, sql: str) -> DataFrame:
-        pinned = f"SELECT * FROM {self.location.sql} VERSION AS OF {commit}"
+    def query(self, commit: Commit, sql: str) -> DataFrame:
+        pinned = f"SELECT * FROM {self.location.sql}" + ("" if commit is None else f" VERSION AS OF {commit}")
         return self.session.sql(f"WITH delta AS ({pinned}) SELECT * FROM ({sql})")
 
     def count_by(self, commit: Commit, column: str, where: str) -> dict[Any, int]:

@@ -36,7 +36,7 @@ def at(where: Where, session: "sessions.Session | None" = None) -> "Table":
     """The table at a place, whether or not it exists yet. Without a session, Spark starts only if it has to."""
     location = Location.of(where)
     if session is None:
-        session = session_for(location)
+        session = sessions.EMBEDDED if needs_no_session(location) else sessions.get()
     if not isinstance(session, sessions.Embedded):
         from outfold.spark.table import SparkTable
 
@@ -48,12 +48,10 @@ def at(where: Where, session: "sessions.Session | None" = None) -> "Table":
     return LocalTable(location, session)
 
 
-def session_for(location: Location) -> "sessions.Session":
-    """This process, unless an engine is asked for, a Spark session is there already, or only Spark will do."""
+def needs_no_session(location: Location) -> bool:
+    """Whether deltalake will do, and no engine is asked for, nor a Spark session there already."""
     is_settled = os.environ.get("OUTFOLD_ENGINE") or sessions.is_spark_provided()
-    if not is_settled and is_within_reach(location) and find_spec("deltalake"):
-        return sessions.EMBEDDED
-    return sessions.get()
+    return not is_settled and is_within_reach(location) and find_spec("deltalake") is not None
 
 
 def is_within_reach(location: Location) -> bool:
@@ -116,7 +114,7 @@ class Table(ABC):
         """The same for any number, of which only some are in memory at a time."""
 
     @abstractmethod
-    def query(self, commit: int, sql: str) -> Frame:
+    def query(self, commit: Commit, sql: str) -> Frame:
         """Any SELECT over the name `delta`, as a Spark frame or an Arrow stream."""
 
     @abstractmethod

@@ -16,16 +16,14 @@ from outfold.store.snapshot import STATE, Snapshot
 _PARTITIONS = ("version", "kind")  # as in every format: a catalog does not survive a change of them
 # Delta copies each file's least and greatest values into its log, out of `forget`'s reach. `level` comes later.
 _PROPERTIES = NO_DELETION_VECTORS | {"delta.dataSkippingNumIndexedCols": "3"}
-_ATTEMPTS = 8
+_ATTEMPTS = 12
 
 
 class Rewrite(NamedTuple):
     """A change, as the rows that give way and the rows that take their place."""
 
     where: str  # SQL, on the partitions alone
-    parts: Sequence[Part]
-    # It is void if one of these versions, or the current one, has changed. None is all of them, with any new one.
-    relies_on: Sequence[str] | None
+    parts: Sequence[Part] = ()
 
 
 def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]]) -> Snapshot:
@@ -40,7 +38,8 @@ def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]]) -> Sn
             return snapshot
         try:
             if not snapshot.is_earlier_format:
-                _write(snapshot, rewrites)
+                parts = [part for rewrite in rewrites for part in rewrite.parts]
+                _write(snapshot, parts, any_of(rewrite.where for rewrite in rewrites))
                 return snapshot
             _upgrade(snapshot)
         except LostRaceError:
@@ -48,23 +47,17 @@ def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]]) -> Sn
     raise OutfoldError(f"other writers kept changing {table.location}, and nothing was written. Run this again.")
 
 
-def _write(snapshot: Snapshot, rewrites: Sequence[Rewrite]) -> None:
-    table, engine = snapshot.table, snapshot.engine
-    rows = engine.stacked_parts(table, [part for rewrite in rewrites for part in rewrite.parts])
+def _write(snapshot: Snapshot, parts: Sequence[Part], where: str | None) -> None:
+    rows = snapshot.engine.for_writing(snapshot, parts)
     if snapshot.commit is None:
-        table.create(rows, _PROPERTIES, _PARTITIONS)
-        return
-    relies_on = None
-    if all(rewrite.relies_on is not None for rewrite in rewrites):
-        relies_on = [name for rewrite in rewrites for name in rewrite.relies_on or ()]
-    where = any_of(rewrite.where for rewrite in rewrites)
-    table.change(snapshot.commit, engine.guarded(rows, snapshot, relies_on), where)
+        snapshot.table.create(rows, _PROPERTIES, _PARTITIONS)
+    else:
+        snapshot.table.change(snapshot.commit, rows, where)
 
 
 def _upgrade(snapshot: Snapshot) -> None:
     """Write a table of an earlier format anew in today's, in one commit."""
-    assert snapshot.commit is not None
-    table, engine = snapshot.table, snapshot.engine
+    table = snapshot.table
     if lacking := dict(_PROPERTIES.items() - table.properties().items()):
         table.set_properties(lacking)  # first, or the new files' levels would be copied into the log
         return
@@ -75,28 +68,26 @@ def _upgrade(snapshot: Snapshot) -> None:
         *pointing_at(snapshot.resolve(None), snapshot.forgetting).parts,
         *on_timeline(snapshot, snapshot.timeline).parts,
     ]
-    table.change(snapshot.commit, engine.guarded(engine.stacked_parts(table, parts), snapshot, None), None)
+    _write(snapshot, parts, None)
 
 
 def removing(snapshot: Snapshot, versions: Sequence[str], spared: Collection[str] = ()) -> Rewrite:
     """Removes versions, with the segments that only they list and that are not `spared`."""
     unlisted = snapshot.only_listed_by(versions) - {*spared}
     where = any_of([snapshot.rows_of(versions, "version", "prior", "level", "bin"), snapshot.rows_of(unlisted, STATE)])
-    # A version that is saved meanwhile could list a segment that is being removed.
-    return Rewrite(where, [], None if unlisted else versions)
+    return Rewrite(where)
 
 
 def pointing_at(version: str, forgetting: Mapping[str, Any]) -> Rewrite:
     """Replaces the one row that names the current version."""
     pointer = {"version": version, "kind": "current", "details": compact_json(forgetting)}
-    return Rewrite("kind = 'current'", [Part(as_table([pointer]))], [version])
+    return Rewrite("kind = 'current'", [Part(as_table([pointer]))])
 
 
 def on_timeline(snapshot: Snapshot, entering: Mapping[str, str], leaving: Collection[str] = ()) -> Rewrite:
     """`entering` says how each version enters."""
     rows = [{"version": name, "kind": "live", "details": how} for name, how in entering.items()]
-    names = [*entering, *leaving]
-    return Rewrite(snapshot.rows_of(names, "live"), [Part(as_table(rows))], names)
+    return Rewrite(snapshot.rows_of([*entering, *leaving], "live"), [Part(as_table(rows))])
 
 
 def own_row(version: str, header: Header, segments: Sequence[str]) -> dict[str, Any]:
@@ -108,7 +99,7 @@ def own_row(version: str, header: Header, segments: Sequence[str]) -> dict[str, 
 def stored_row(snapshot: Snapshot, version: str, header: Header) -> dict[str, Any]:
     """A stored version's own row with this header. A later release's spec stays as that release wrote it."""
     row = own_row(version, header, snapshot.segments(version))
-    return row | {"spec": snapshot.versions[version].spec} if header.unknown_keys else row
+    return row | {"spec": snapshot.versions[version]["spec"]} if header.unknown_keys else row
 
 
 def on_every_row(version: str, header: Header) -> dict[str, Any]:

@@ -42,8 +42,8 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
             return []
 
         where = snapshot.rows_of(held, "level", STATE)
-        kept = table.select(snapshot.commit, ["*", f"{in_id} AS is_masked"], f"{where} AND NOT {in_level}")
-        removal = Rewrite(where, [Part(snapshot.engine.with_masked_ids(kept))], relies_on=None)
+        kept = f"SELECT *, {in_id} AS is_masked FROM delta WHERE {where} AND NOT {in_level}"
+        removal = Rewrite(where, [Part(snapshot.engine.with_masked_ids(table.query(snapshot.commit, kept)))])
         # Counting it tells every other writer, and any update that was read before it, that the levels have changed.
         counting = commits.pointing_at(snapshot.resolve(None), snapshot.forgetting | {"forgets": snapshot.forgets + 1})
         return [removal, counting, _noting_masks(snapshot, masked)]
@@ -64,7 +64,7 @@ def _noting_masks(snapshot: Snapshot, masked: Mapping[str, set[str]]) -> Rewrite
             header = snapshot.header(version)
             noted = replace(header, masked=tuple(sorted({*header.masked, *digests})))
             rows[version] = commits.stored_row(snapshot, version, noted)
-    return Rewrite(snapshot.rows_of(rows, "version"), [Part(as_table([*rows.values()]))], relies_on=None)
+    return Rewrite(snapshot.rows_of(rows, "version"), [Part(as_table([*rows.values()]))])
 
 
 def _as_list(values: Any) -> list[Any]:

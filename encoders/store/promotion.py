@@ -16,24 +16,14 @@ from outfold.store.snapshot import BACKFILL, PROMOTED, Snapshot
 _FORCE = "If you mean it, pass `force` (--force)."
 
 
-def promote(table: Table, version: str, force: bool, ancestors: Sequence[Header] = ()) -> str | None:
-    """Returns the version that was current before."""
+def promote(table: Table, version: str, force: bool, backfill: bool) -> str | None:
+    """Returns the version that was current before. A `backfill` goes on the timeline without being served."""
 
     def draw_up(snapshot: Snapshot) -> list[Rewrite]:
-        if snapshot.resolve(version) == snapshot.current:
-            return []
-        return promoting(snapshot, version, snapshot.header(version), force, ancestors)
-
-    return commits.commit(table, draw_up).current
-
-
-def admit(table: Table, version: str, force: bool) -> str | None:
-    """Put a version on the timeline without serving it. Returns the current version."""
-
-    def draw_up(snapshot: Snapshot) -> list[Rewrite]:
-        if snapshot.resolve(version) in snapshot.timeline:
-            return []
-        return admitting(snapshot, version, snapshot.header(version), force)
+        header = snapshot.header(snapshot.resolve(version))
+        if backfill:
+            return [] if version in snapshot.timeline else admitting(snapshot, version, header, force)
+        return [] if version == snapshot.current else promoting(snapshot, version, header, force, ancestors=())
 
     return commits.commit(table, draw_up).current
 
@@ -50,11 +40,7 @@ def prune(table: Table, keep: int, spare: Sequence[str]) -> list[str]:
 
     def draw_up(snapshot: Snapshot) -> list[Rewrite]:
         names = unwanted(snapshot)
-        if not names:
-            return []
-        # Of two prunes at once, each could otherwise leave a segment to a version that the other removes.
-        removal = commits.removing(snapshot, names)._replace(relies_on=None)
-        return [removal, commits.on_timeline(snapshot, {}, leaving=names)]
+        return [commits.removing(snapshot, names), commits.on_timeline(snapshot, {}, leaving=names)] if names else []
 
     return unwanted(commits.commit(table, draw_up))
 

@@ -7,19 +7,23 @@ last version that lists it.
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.serving.entries import SAMPLE, why_unmergeable
 from outfold.serving.header import Header
+from outfold.serving.levels import KEY, SUMS
 from outfold.serving.lineage import Base
 from outfold.storage.tables import Table
 from outfold.store import columns, commits, promotion
 from outfold.store.columns import Part, as_table
 from outfold.store.commits import Rewrite
-from outfold.store.snapshot import STATE, Snapshot
+from outfold.store.snapshot import STATE, Snapshot, engine_of
 from outfold.store.stored_version import AnyRates
 
 # An update reads all of its base's segments. Past this many it writes one anew, without what has expired or merged.
@@ -50,15 +54,12 @@ class Saving:
     force: bool
     _segment: str = field(default_factory=lambda: f"segment-{uuid.uuid4().hex}")
 
-    def save(self) -> Snapshot:
-        """Store the version in one commit. Returns the table as it was before."""
-        return commits.commit(self.table, self._draw_up)
+    def save(self, alongside: Callable[[str], None] | None) -> Snapshot:
+        """Store the version, and return the table as it was before the last commit.
 
-    def save_around(self, step: Callable[[str], None]) -> Snapshot:
-        """The same, with a `step` that must succeed before anything that is served or stored is replaced.
-
-        Delta commits one table at a time. A new version is stored first, so that what the step writes never names
-        a version that does not exist. One that exists is overwritten last.
+        `alongside` must succeed before anything that is served or stored is replaced, and Delta commits one table at a
+        time. So a new version is stored before that step, which then never names a version that does not exist. It
+        goes live, or overwrites one of its name, after it.
         """
 
         def add_if_new(snapshot: Snapshot) -> list[Rewrite]:
@@ -67,22 +68,13 @@ class Saving:
                 return rewrites
             return [] if self.version in snapshot.versions else self._storing(snapshot)
 
-        before = commits.commit(self.table, add_if_new)
-        step(self.version)
-        if self.version in before.versions:
-            return self.save()
-        if before.current is not None and self.promote:
-            promotion.promote(self.table, self.version, self.force, self._ancestors)
-        elif before.current is not None and self.backfill:
-            promotion.admit(self.table, self.version, self.force)
-        return before
+        if alongside:
+            commits.commit(self.table, add_if_new)
+            alongside(self.version)
+        return commits.commit(self.table, self._draw_up)
 
     def will_be_current(self, before: Snapshot) -> bool:
         return self.promote or before.current in (None, self.version)
-
-    @property
-    def _ancestors(self) -> Sequence[Header]:
-        return self.rates.ancestors if self.rates.version is None else ()
 
     def _draw_up(self, snapshot: Snapshot) -> list[Rewrite]:
         if self.version in snapshot.versions and self._matches_stored(snapshot):
@@ -109,7 +101,8 @@ class Saving:
         if self.will_be_current(snapshot):
             if is_stored and snapshot.current == version:
                 return []
-            return promotion.promoting(snapshot, version, header, self.force, self._ancestors)
+            ancestors = () if self.rates.version else self.rates.ancestors
+            return promotion.promoting(snapshot, version, header, self.force, ancestors)
         if is_stored and version in snapshot.timeline:
             return []
         if self.backfill:
@@ -121,32 +114,15 @@ class Saving:
     def _storing(self, snapshot: Snapshot) -> list[Rewrite]:
         """It replaces any version of this name, with the segments that only that version listed."""
         header, base = self.rates.header, self.rates.base
-        sharer = self._find_sharer(snapshot)
-        shared = base.segments if base and sharer else ()
-        own_rows = [commits.own_row(self.version, header, [*shared, self._segment]), *columns.bin_rows(header)]
-        parts = [
-            Part(as_table(own_rows), commits.on_every_row(self.version, header)),
-            *self._sums(),
-            *self._segment_parts(is_whole=not shared),
-        ]
-        adding = Rewrite(snapshot.rows_of([self._segment], STATE), parts, [sharer or self.version])
+        shared = base.segments if base and len(base.segments) < MOST_SEGMENTS else ()
+        if not snapshot.segments_of(snapshot.versions).issuperset(shared):  # the base was pruned, or lies elsewhere
+            shared = ()
+        own_row = commits.own_row(self.version, header, [*shared, self._segment])
+        few = as_table([own_row, *columns.priors(header), *columns.bin_rows(header)])
+        named = commits.on_every_row(self.version, header)
+        parts = [Part(few, named), Part(self.rates.levels, named | {"kind": "level"}), *self._segment_parts(not shared)]
+        adding = Rewrite(snapshot.rows_of([self._segment], STATE), parts)
         return [commits.removing(snapshot, [self.version], spared=shared), adding]
-
-    def _find_sharer(self, snapshot: Snapshot) -> str | None:
-        """A stored version that lists all the segments that these rates build on."""
-        base = self.rates.base
-        if base is None or len(base.segments) >= MOST_SEGMENTS:
-            return None
-        for version in reversed(snapshot.versions):
-            if {*base.segments} <= {*snapshot.segments(version)}:
-                return version
-        return None
-
-    def _sums(self) -> list[Part]:
-        """The priors and the levels."""
-        named = commits.on_every_row(self.version, self.rates.header)
-        priors = as_table(columns.priors(self.rates.header))
-        return [Part(priors, named), Part(self.rates.levels, named | {"kind": "level"})]
 
     def _segment_parts(self, is_whole: bool) -> list[Part]:
         rates, header = self.rates, self.rates.header
@@ -166,6 +142,8 @@ class Saving:
 
     def _matches_stored(self, snapshot: Snapshot) -> bool:
         """Sums of floats differ in their last digits from run to run, and that is no change."""
+        if self._segment in snapshot.segments(self.version):  # this very call has stored it
+            return True
         new, old = self.rates.header, snapshot.header(self.version)
         if (old.spec, old.cut, old.known_labels, old.edges) != (new.spec, new.cut, new.known_labels, new.edges):
             return False
@@ -174,8 +152,24 @@ class Saving:
         # Rows that do not count yet leave no trace in the levels, so the batches behind them are compared.
         if new.cut is not None and any(old.of(source).batches != new.of(source).batches for source in new.plan.sources):
             return False
-        drafted = snapshot.engine.stacked_parts(self.table, self._sums())
-        return snapshot.engine.compare_sums(snapshot.part(self.version, "prior", "level"), drafted, _ROUNDING)
+        if not _have_same_sums(as_table(columns.priors(old)), as_table(columns.priors(new))):
+            return False
+        # Only levels on Spark can be too many to compare at once.
+        count = 0 if isinstance(self.rates.levels, pa.Table) else new.level_count
+        both = (snapshot.part(self.version, "level"), self.rates.levels)
+        return all(map(_have_same_sums, *(engine_of(levels).in_pieces(levels, count) for levels in both)))
+
+
+def _have_same_sums(one: pa.Table, other: pa.Table) -> bool:
+    """Whether the two hold the same rows with the same sums, but for rounding."""
+    one, other = (columns.conformed(rows).sort_by([(name, "ascending") for name in KEY]) for rows in (one, other))
+    if not one.select(KEY).equals(other.select(KEY)):
+        return False
+    sums = {name: np.stack([one[name], other[name]]) for name in SUMS}
+    scale = {name: np.abs(pair) for name, pair in sums.items()}
+    # Positive and negative targets cancel in `sum`, whose rounding is still that of its terms.
+    scale["sum"] += np.sqrt(scale["squares"] * scale["n"])
+    return not any(np.any(np.ptp(sums[name], axis=0) > _ROUNDING * scale[name].max(axis=0)) for name in SUMS)
 
 
 def _is_home_of(base: Base, snapshot: Snapshot) -> bool:

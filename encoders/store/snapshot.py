@@ -1,11 +1,12 @@
 """The rate table as of one Delta commit. A table of an earlier format reads as one of today's."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 
@@ -25,28 +26,20 @@ PROMOTED, BACKFILL = "promoted", "backfill"  # how a version entered the timelin
 _OF_CATALOGUE = ("format", "version", "kind", "fitted_at", "spec", "details")
 _SERVED = [*map(quoted, SERVED.names)]
 
-
-class VersionText(NamedTuple):
-    """The JSON on a version's own row."""
-
-    spec: str
-    details: str
+CatalogueRow = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Snapshot:
     table: Table
     commit: int | None = None  # None where there is no table yet
-    catalogue: tuple[dict[str, Any], ...] = ()
+    catalogue: Sequence[CatalogueRow] = ()
     _headers: dict[str, Header] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, table: Table) -> "Snapshot":
-        return cls.as_of(table, table.commit())
-
-    @classmethod
-    def as_of(cls, table: Table, commit: int | None) -> "Snapshot":
-        """With one query, which is for the rows that say which versions there are."""
+    def read(cls, table: Table, commit: int | None = None) -> "Snapshot":
+        """As of the latest commit, if the caller has not just asked for that. One query finds the versions."""
+        commit = commit or table.commit()
         if commit is None:
             return cls(table)
         columns, catalogue = table.columns(commit), []
@@ -56,7 +49,7 @@ class Snapshot:
         refuse_newer(max((row["format"] for row in catalogue), default=None), table.location)
         if not is_rate_table(columns):
             raise OutfoldError(f"{table.location} is a Delta table, but not a rate table. Check the location.")
-        return cls(table, commit, tuple(catalogue))
+        return cls(table, commit, catalogue)
 
     @property
     def location(self) -> Location:
@@ -71,10 +64,9 @@ class Snapshot:
         return any(row["format"] < FORMAT for row in self.catalogue)
 
     @cached_property
-    def versions(self) -> dict[str, VersionText]:
-        """Oldest first."""
-        rows = sorted(self._of_kind("version"), key=lambda row: row["fitted_at"])
-        return {row["version"]: VersionText(row["spec"], row["details"]) for row in rows}
+    def versions(self) -> dict[str, CatalogueRow]:
+        """Each one's own row, oldest first."""
+        return {row["version"]: row for row in sorted(self._of_kind("version"), key=itemgetter("fitted_at"))}
 
     @cached_property
     def current(self) -> str | None:
@@ -112,7 +104,7 @@ class Snapshot:
     def header(self, version: str) -> Header:
         """Without the samples, which lie in its segments."""
         if version not in self._headers:
-            header = Header.read(json.loads(self.versions[version].spec), self._details(version))
+            header = Header.read(json.loads(self.versions[version]["spec"]), self._details(version))
             self._headers[version] = header.with_samples({})
         return self._headers[version]
 
@@ -134,9 +126,7 @@ class Snapshot:
     def segments(self, version: str) -> tuple[str, ...]:
         """Those that hold its state, oldest first."""
         details = self._details(version)
-        if self.is_earlier_format:
-            return earlier_headers.segments(version, details)
-        return tuple(details["segments"])
+        return earlier_headers.segments(version, details) if self.is_earlier_format else tuple(details["segments"])
 
     def segments_of(self, versions: Iterable[str]) -> set[str]:
         return {segment for version in versions for segment in self.segments(version)}
@@ -144,8 +134,6 @@ class Snapshot:
     def only_listed_by(self, versions: Iterable[str]) -> set[str]:
         """The segments that no version would list, if these were gone."""
         gone = self.versions.keys() & {*versions}
-        if not gone:
-            return set()
         return self.segments_of(gone) - self.segments_of(self.versions.keys() - gone)
 
     def rows_of(self, names: Iterable[str], *kinds: str) -> str:
@@ -154,10 +142,6 @@ class Snapshot:
 
     def part(self, version: str, *kinds: str) -> Frame:
         return self.table.select(self.commit, _SERVED, self.rows_of([version], *kinds))
-
-    def batches(self, version: str, *kinds: str) -> pa.RecordBatchReader:
-        """The same rows in this process, a few at a time."""
-        return self.table.batches(self.commit, _SERVED, self.rows_of([version], *kinds))
 
     def count_levels(self) -> dict[str, int]:
         """The rows of each version that has any."""
@@ -170,11 +154,11 @@ class Snapshot:
         parts = earlier_state.entries(self.table, self.commit, self._earlier(versions))
         return self.engine.stacked_parts(self.table, [Part(rows, {"kind": STATE}) for rows in parts])
 
-    def _of_kind(self, kind: str) -> list[dict[str, Any]]:
+    def _of_kind(self, kind: str) -> list[CatalogueRow]:
         return [row for row in self.catalogue if row["kind"] == kind]
 
     def _details(self, version: str) -> dict[str, Any]:
-        return json.loads(self.versions[version].details)
+        return json.loads(self.versions[version]["details"])
 
     def _earlier(self, versions: Iterable[str]) -> list[earlier_state.EarlierVersion]:
         return [earlier_state.EarlierVersion(name, self._details(name), self.header(name).plan) for name in versions]
@@ -191,6 +175,10 @@ class Snapshot:
             elif header.is_cut_chosen:
                 timeline[name] = BACKFILL
         return timeline
+
+
+def engine_of(rows: Frame) -> Any:
+    return stored_rows(isinstance(rows, pa.Table))
 
 
 def stored_rows(in_process: bool) -> Any:

@@ -43,7 +43,7 @@ class StoredVersion:
         """The table's latest commit that holds the version, so that later commits do not move its frames."""
         commit = self.table.commit()
         if commit != self._snapshot.commit:
-            latest = Snapshot.as_of(self.table, commit)
+            latest = Snapshot.read(self.table, commit)
             if self.name in latest.versions and latest.header(self.name).fitted_at == self.header.fitted_at:
                 self._snapshot, self._rates = latest, None
         return self._snapshot

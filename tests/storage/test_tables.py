@@ -48,7 +48,7 @@ def test_a_table_takes_one_partition_after_another(target, request):
     for note in ("replaced", "second"):
         target.replace_partition(pa.table({"note": [note], "fold": [ODD]}), "fold", ODD)
     target.append(pa.table({"note": ["third"], "fold": ["z"]}))
-    rows = table(target.batches(None, ["fold", "note"], "true").read_all(), by="note")
+    rows = table(target.select(None), by="note")
     assert [(row["fold"], row["note"]) for row in rows] == [("a", "first"), (ODD, "second"), ("z", "third")]
     assert ours(target) == {"outfold.stamp": "one"}
 
