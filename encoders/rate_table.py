@@ -28,10 +28,11 @@ from outfold.sessions import Session
 from outfold.sinks import export
 from outfold.spec import Spec
 from outfold.storage import tables
+from outfold.storage.files import PathOrUri
 from outfold.storage.location import Location, Where
 from outfold.storage.parquet_input import read_if_path
 from outfold.store import evidence, forgetting, promotion, saving
-from outfold.store.snapshot import Snapshot, stored_rows
+from outfold.store.snapshot import Snapshot, engine_of
 from outfold.store.stored_version import AnyRates, StoredVersion
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from outfold.spark.rates.rates import Rates
 
 Result = TypeVar("Result")
+AnySession = Session | None
 
 
 class Saved(NamedTuple):
@@ -125,18 +127,10 @@ class RateTable:
         return self._loaded.read_snapshot() if self._loaded else None
 
     @property
-    def value(self) -> Any:
-        return self.held_rates()
-
-    @property
-    def in_process(self) -> LocalRates | None:
-        rates = self.held_rates()
-        return rates if isinstance(rates, LocalRates) else None
-
-    @property
     def levels(self) -> AnyFrame:
         """A row for each feature, depth, level and class, with its sums and encodings. In process it is pandas."""
-        return _in_kind(self.held_rates().levels, None)
+        levels = self.held_rates().levels
+        return levels if is_spark_frame(levels) else as_kind(levels, "pandas")
 
     @property
     def spec(self) -> Spec:
@@ -281,7 +275,8 @@ class RateTable:
         Raises
         ------
         OutfoldError
-            If there is no such feature, or the level has too few or too many values.
+            If there is no such feature, or the level has too few or too many values. Also if Spark would have to
+            bring over two million rows here.
 
         Examples
         --------
@@ -289,7 +284,13 @@ class RateTable:
         [Row(n=2.0, sum=2.0, shrinks_to=0.75, te=0.875)]
         """
         values = level if level is None or isinstance(level, list | tuple) else [level]
-        return _in_kind(evidence.of(self.header, self.held_rates().levels, feature, values), kind)
+        levels = self.held_rates().levels
+        rows = evidence.of(self.header, levels, feature, values)
+        if kind or not is_spark_frame(levels):
+            return as_kind(rows, kind or "pandas")
+        from outfold.spark.engine.differences import from_arrow
+
+        return from_arrow(levels.sparkSession, rows)
 
     def save(
         self,
@@ -350,7 +351,7 @@ class RateTable:
         with _unchanged(rates):
             table = tables.at(location, getattr(rates, "spark", None))
             writing = saving.Saving(table, version, rates, overwrite, promote, backfill, force)
-            before = writing.save_around(alongside) if alongside else writing.save()
+            before = writing.save(alongside)
         if rates.base and not rates.version and not isinstance(rates, LocalRates):
             # Their frames read the base at an earlier commit, which Delta may refuse now that there is a later one.
             self._held = StoredVersion(version, self.header, (*rates.ancestors, self.header), before, rates)
@@ -358,7 +359,7 @@ class RateTable:
 
     @staticmethod
     @_session_optional
-    def load(spark: Session | None, location: Where, version: str | None = None) -> "RateTable":
+    def load(spark: AnySession, location: Where, version: str | None = None) -> "RateTable":
         """Load one version. It stays that version when another is promoted, for as long as the table holds it.
 
         Parameters
@@ -387,7 +388,7 @@ class RateTable:
         """
         return RateTable(StoredVersion.load(tables.at(location, spark), version))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: PathOrUri) -> None:
         """Write the rates as one Parquet file, which `Lookup` serves without Spark.
 
         Parameters
@@ -497,7 +498,7 @@ class RateTable:
 
     def dbt(
         self,
-        folder: str | os.PathLike[str],
+        folder: PathOrUri,
         rates: str,
         source: str,
         *,
@@ -586,7 +587,7 @@ class RateTable:
 
     @staticmethod
     @_session_optional
-    def versions(spark: Session | None, location: Where) -> list[Version]:
+    def versions(spark: AnySession, location: Where) -> list[Version]:
         """List the stored versions.
 
         Parameters
@@ -616,7 +617,7 @@ class RateTable:
 
     @staticmethod
     @_session_optional
-    def timeline(spark: Session | None, location: Where) -> list[str]:
+    def timeline(spark: AnySession, location: Where) -> list[str]:
         """List the versions that point-in-time SQL and feature tables use.
 
         Parameters
@@ -643,7 +644,7 @@ class RateTable:
     @staticmethod
     @_session_optional
     def promote(
-        spark: Session | None, location: Where, version: str, *, force: bool = False, backfill: bool = False
+        spark: AnySession, location: Where, version: str, *, force: bool = False, backfill: bool = False
     ) -> str | None:
         """Make a version current, which is also how to roll back.
 
@@ -676,12 +677,11 @@ class RateTable:
         >>> outfold.RateTable.promote("rates", "monday")
         'monday'
         """
-        change = promotion.admit if backfill else promotion.promote
-        return change(tables.at(location, spark), version, force)
+        return promotion.promote(tables.at(location, spark), version, force, backfill)
 
     @staticmethod
     @_session_optional
-    def prune(spark: Session | None, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
+    def prune(spark: AnySession, location: Where, keep: int, spare: Sequence[str] = ()) -> list[str]:
         """Remove old versions. The current one always stays.
 
         Parameters
@@ -714,7 +714,7 @@ class RateTable:
 
     @staticmethod
     @_session_optional
-    def forget(spark: Session | None, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
+    def forget(spark: AnySession, location: Where, levels: Mapping[str, Iterable[Any] | Any]) -> int:
         """Remove values from every version, with the crosses and children that hold them, and from the stored ids.
 
         Delta keeps the old files until you VACUUM the table. docs/rate-table.md lists what else remains.
@@ -747,7 +747,7 @@ class RateTable:
 
     @staticmethod
     @_session_optional
-    def export_feature_table(spark: Session | None, location: Where, feature: str | None, output: Where) -> list[str]:
+    def export_feature_table(spark: AnySession, location: Where, feature: str | None, output: Where) -> list[str]:
         """Write a feature's versions as a time series feature table, keyed by `<feature>_key` and `valid_from`.
 
         Parameters
@@ -810,7 +810,7 @@ class RateTable:
         from outfold.sinks.sql import SqlRates
 
         levels = self.held_rates().levels
-        stored = stored_rows(in_process=not is_spark_frame(levels)).StoredTexts(self.header, levels)
+        stored = engine_of(levels).StoredTexts(self.header, levels)
         return SqlRates(self.header, stored, self.version if pinned else None, time, self.snapshot() if time else None)
 
 
@@ -854,15 +854,6 @@ def _unchanged(rates: AnyRates) -> Iterator[None]:
     rates.refuse_changed()
     with refusing_changes():
         yield
-
-
-def _in_kind(rows: tables.Frame, kind: FrameKind | None) -> AnyFrame:
-    """With no `kind`, a Spark frame stays one."""
-    if not is_spark_frame(rows):
-        return as_kind(rows, kind or "pandas")
-    from outfold.spark.engine.differences import collect_arrow
-
-    return as_kind(collect_arrow(rows), kind) if kind else rows
 
 
 def _utc(micros: int | None) -> datetime | None:

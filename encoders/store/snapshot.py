@@ -104,7 +104,7 @@ class Snapshot:
     def header(self, version: str) -> Header:
         """Without the samples, which lie in its segments."""
         if version not in self._headers:
-            header = Header.read(json.loads(self.versions[version]["spec"]), self._details(version))
+            header = Header.read(json.loads(self.versions[version]["spec"]), self._details[version])
             self._headers[version] = header.with_samples({})
         return self._headers[version]
 
@@ -125,7 +125,7 @@ class Snapshot:
 
     def segments(self, version: str) -> tuple[str, ...]:
         """Those that hold its state, oldest first."""
-        details = self._details(version)
+        details = self._details[version]
         return earlier_headers.segments(version, details) if self.is_earlier_format else tuple(details["segments"])
 
     def segments_of(self, versions: Iterable[str]) -> set[str]:
@@ -157,11 +157,12 @@ class Snapshot:
     def _of_kind(self, kind: str) -> list[CatalogueRow]:
         return [row for row in self.catalogue if row["kind"] == kind]
 
-    def _details(self, version: str) -> dict[str, Any]:
-        return json.loads(self.versions[version]["details"])
+    @cached_property
+    def _details(self) -> dict[str, Any]:
+        return {version: json.loads(row["details"]) for version, row in self.versions.items()}
 
     def _earlier(self, versions: Iterable[str]) -> list[earlier_state.EarlierVersion]:
-        return [earlier_state.EarlierVersion(name, self._details(name), self.header(name).plan) for name in versions]
+        return [earlier_state.EarlierVersion(name, self._details[name], self.header(name).plan) for name in versions]
 
     def _infer_timeline(self) -> dict[str, str]:
         """Earlier formats recorded no promotions. Whatever can have been served, or was saved for a cut, is kept."""

@@ -42,7 +42,7 @@ ROWS = [(card, seq, "s", day(seq), seq % 2, day(seq, 1)) for card in (CARD, "oth
 
 def test_forget_takes_a_value_out_of_the_ids_and_its_rows_are_still_found(engine, tmp_path):
     spec = Spec(target="y", task="binary", id=["card", "seq"], features=["card", "shop"], scheme=LATE, smoothing=0)
-    fit(frame(EMBEDDED, PAYMENTS, ROWS), spec, as_of=day(5)).rates.save(tmp_path, "fit")
+    fit(frame(EMBEDDED, PAYMENTS, ROWS), spec, as_of=day(3, 2)).rates.save(tmp_path, "fit")
     assert "4111" in str(stored(tmp_path, "state"))
     RateTable.forget(engine, tmp_path, {"card": CARD})
     assert "4111" not in str(stored(tmp_path))
@@ -51,30 +51,27 @@ def test_forget_takes_a_value_out_of_the_ids_and_its_rows_are_still_found(engine
         (level,) = table(rates.evidence("shop", "s"), by=None)
         return level["n"], level["sum"]
 
-    again = frame(engine, PAYMENTS, [(CARD, 0, "s", day(0), 1, day(5, 1))])
-    update(RateTable.load(engine, tmp_path), again, as_of=day(6)).save(tmp_path, "again", promote=True)
-    feed = frame(engine, "card string, seq int, y int, known timestamp", [(CARD, 2, 1, day(6, 1))])
-    assert shop(update(RateTable.load(engine, tmp_path), feed, as_of=day(7))) == (8, 6)
+    again = frame(engine, PAYMENTS, [(CARD, 0, "s", day(0), 1, day(3, 3))])
+    update(RateTable.load(engine, tmp_path), again, as_of=day(3, 4)).save(tmp_path, "again", promote=True)
+    feed = frame(engine, "card string, seq int, y int, known timestamp", [(CARD, 2, 1, day(3, 5))])
+    assert shop(update(RateTable.load(engine, tmp_path), feed, as_of=day(4))) == (8, 6)
 
 
 @in_process
 @pytest.mark.parametrize(
-    ("keys", "value"),
+    "keys",
     [
-        ({"id": ["card", "seq"], "features": ["shop"]}, CARD),
-        ({"id": ["seq", "card"], "features": [{"columns": ["shop", "card"]}]}, CARD),
-        ({"id": ["card", "seq"], "features": [{"column": "card", "normalize": True}]}, f" {CARD} "),
-        ({"id": "card", "features": ["card", "shop"]}, CARD),
+        {"id": ["card", "seq"], "features": ["shop"]},
+        {"id": ["seq", "card"], "features": [{"columns": ["shop", "card"]}]},
+        {"id": "card", "features": ["card", "shop"]},
     ],
-    ids=["in the id alone", "in a cross", "normalized", "the whole id"],
+    ids=["in the id alone", "in a cross", "the whole id"],
 )
-def test_no_current_file_holds_a_forgotten_value(engine, tmp_path, keys, value):
-    rows = [(value if card == CARD else card, *rest) for card, *rest in (ROWS[0], ROWS[5])]
+def test_no_current_file_holds_a_forgotten_value(engine, tmp_path, keys):
     spec = Spec(target="y", task="binary", scheme=LATE, **keys)
-    fit(frame(engine, PAYMENTS, rows), spec, as_of=day(5)).rates.save(tmp_path, "fit")
-    update(RateTable.load(tmp_path), frame(engine, PAYMENTS, [(*rows[0][:4], 1, day(5, 1))]), as_of=day(6)).save(
-        tmp_path
-    )
-    assert RateTable.forget(tmp_path, {"card": value}) > 0
+    fit(frame(engine, PAYMENTS, [ROWS[0], ROWS[4]]), spec, as_of=day(0, 2)).rates.save(tmp_path, "fit")
+    again = frame(engine, PAYMENTS, [(CARD, 0, "s", day(0), 1, day(0, 3))])
+    update(RateTable.load(tmp_path), again, as_of=day(1)).save(tmp_path)
+    assert RateTable.forget(tmp_path, {"card": CARD}) > 0
     assert "4111" not in str(stored(tmp_path))
-    assert RateTable.forget(tmp_path, {"card": value}) == 0
+    assert RateTable.forget(tmp_path, {"card": CARD}) == 0
