@@ -8,23 +8,49 @@ import pyarrow as pa
 
 from outfold.aggregates.sums import Visible
 from outfold.checks import metrics
-from outfold.checks.held_out import Encodings
+from outfold.checks.held_out import Encodings, scored_rows
 from outfold.checks.sections import Check
+from outfold.checks.variants import only
 from outfold.core.errors import OutfoldError
-from outfold.core.local_frames import LocalFrame
+from outfold.core.local_frames import AnyFrame, LocalFrame
+from outfold.core.progress import step
 from outfold.local import by_folds, by_sequence, encoding, fits, folds, views
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.timeline import Timeline
+from outfold.sampling import sampler_of
 from outfold.spec import Horizon, Spec
 from outfold.spec.plan import Aggregate, Plan
 from outfold.spec.sources import Source
 
 _HELD_OUT = 5  # one part in this many
+_FEWEST_LEVELS = 50  # that a sample of whole ones can be expected to have
 
 
 def targets_of(spec: Spec) -> str:
     return " and ".join(source.name or str(source.target) for source in Plan.of(spec).targets) or "the rows"
+
+
+def samples_by_feature(df: AnyFrame, count: int, random_rows: pa.Table, spec: Spec) -> Iterator[tuple[pa.Table, Spec]]:
+    """Of a frame of `count` rows, each with the part of the spec that it serves.
+
+    A level that has lost most of its rows leaks more and asks for a longer window than it would. So of a large frame,
+    a feature of many levels has a sample of whole ones, as large as that of the `random_rows`.
+    """
+    plan, size, on_random_rows = Plan.of(spec), len(random_rows), []
+    for feature in spec.features:
+        columns = [name for name in feature.path if name not in plan.lists and name not in plan.bins]
+        levels = len(random_rows.group_by(columns).aggregate([])) if columns and size < count else 0
+        if levels * size >= _FEWEST_LEVELS * count:
+            alone = only(spec, [feature.name])
+            with step(f"drawing whole levels of {feature.name}"):
+                whole = sampler_of(df, [*Plan.of(alone).input_columns]).whole_levels(size, columns)
+            if len(whole) > size / 2:  # or else a few huge levels were left out
+                yield whole, alone
+                continue
+        on_random_rows.append(feature.name)
+    if on_random_rows:
+        yield random_rows, only(spec, on_random_rows)
 
 
 class Holdout(NamedTuple):
@@ -105,9 +131,7 @@ class HeldSample:
         best: dict[str, HoldoutScore] = {}
         for aggregate, (_, te) in encodings.items():
             source, feature = aggregate.source, aggregate.feature.name
-            labels, (_, weight) = rows.labels[source], self.weights(source)
-            is_scored = (weight > 0) & ~np.isnan(te[:, 0])
-            scored = np.column_stack(labels.y)[is_scored], te[is_scored], weight[is_scored]
+            scored = scored_rows(rows.labels[source], te, self.holdout.is_held)
             score = HoldoutScore(feature, metrics.squared_errors(*scored), metrics.r2(*scored))
             name = f"{feature}_{source.name}" if source.name else feature
             if name not in best or score.errors.sum() < best[name].errors.sum():

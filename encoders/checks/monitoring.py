@@ -14,7 +14,7 @@ from outfold.checks.variants import plain
 from outfold.core import instants
 from outfold.core.display import shown
 from outfold.core.errors import OutfoldError
-from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
+from outfold.core.local_frames import AnyFrame, LocalFrame, column_names, is_spark_frame
 from outfold.core.names import refuse_missing
 from outfold.core.progress import step
 from outfold.guards import hashing
@@ -165,7 +165,7 @@ def _draw_rows(batch: AnyFrame, plan: Plan) -> tuple[pa.Table, int]:
     """A bounded sample with those of the spec's columns that the batch has, and the count of all its rows."""
     if getattr(batch, "isStreaming", None) is True:
         raise OutfoldError("a stream has no end to measure at. Monitor each of its batches, in `foreachBatch`.")
-    names = batch.columns if is_spark_frame(batch) else LocalFrame.demand(batch).names
+    names = column_names(batch)
     trials = {source.trials: "trials" for source in plan.targets if source.trials and source.target in names}
     refuse_missing(names, dict.fromkeys(plan.level_columns, "features") | trials)
     columns = [name for name in plan.input_columns if name in names]
@@ -215,8 +215,9 @@ def _read_labels(table: pa.Table, header: Header, source: Source) -> BatchLabels
     }
     y = np.full((len(table), len(header.class_indices(source))), np.nan)
     if source.target in columns:
-        faults, as_fitted = Faults(), source._replace(weight=None, classes=header.classes(source))
-        y[:] = np.column_stack(Labels.read(as_fitted, columns, len(table), faults).y)
+        faults = Faults()
+        read = Labels.read(source._replace(weight=None), columns, len(table), faults, header.of(source))
+        y[:] = np.column_stack(read.y)
         faults.refuse()
     return BatchLabels(y, columns[source.trials].numbers() if source.trials in columns else np.ones(len(table)))
 

@@ -1,7 +1,7 @@
 """`tune`: choose the settings by how well rows are predicted from what they may see."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from outfold.aggregates.left_out import GRID
 from outfold.checks import additions
 from outfold.checks.curves import Curves, Errors, curves_by_feature, measure_errors
-from outfold.checks.holdouts import HeldSample, HoldoutScore, no_harm, targets_of
+from outfold.checks.holdouts import HeldSample, HoldoutScore, no_harm, samples_by_feature, targets_of
 from outfold.checks.report import Report
 from outfold.checks.sections import Plot, Table
-from outfold.checks.variants import plain, standing_alone, varied
+from outfold.checks.variants import only, plain, varied
 from outfold.core import limits
 from outfold.core.arrays import kind_of
 from outfold.core.display import shown
@@ -35,7 +35,6 @@ _LEAST_GAIN = 0.001  # of R², that is worth a word
 _MOST_ROWS = 500_000  # in one sample
 _MOST_CELLS = 50_000_000
 _MOST_NUMERIC = 100  # of the other columns, that the search reads
-_FEWEST_LEVELS = 100  # in a sample of whole levels
 _SPARK_NUMBER = re.compile(r"(tiny|small|big)?int|float|double|boolean|decimal\(.*")
 
 
@@ -124,13 +123,16 @@ def tune(
             )
         searched = additions.search(table, spec, most_added, numeric, names)
     crossed = searched.spec
-    samples = [*_samples_by_feature(df, sample, crossed, most_rows / max(sampler.count, 1))]
+    samples = []
+    for table, part in samples_by_feature(df, sampler.count, sample.table, crossed):
+        its_sample = sample if table is sample.table else HeldSample(table, part)
+        samples.append((its_sample, [feature.name for feature in part.features]))
 
     keeps_all = len(spec.scheme.horizons) > 1 and not (windows or half_lives)
     tried = _with_m(varied(crossed, crossed.features, None if keeps_all else horizons[0]), {})
     errors: Errors = {}
     for its_sample, its_names in samples:
-        errors |= measure_errors(its_sample, _only(tried, its_names), grid, horizons)
+        errors |= measure_errors(its_sample, plain(only(tried, its_names)), grid, horizons)
     curves = curves_by_feature(errors)
 
     following = [curves[feature.name] for feature in crossed.features if not feature.horizons]
@@ -165,33 +167,6 @@ def _sort_columns(df: AnyFrame, plan: Plan) -> tuple[list[str], list[str], list[
     return frame.names, [] if plan.unit or plan.spec.scheme.sequence else [*heads], numeric
 
 
-def _samples_by_feature(
-    df: AnyFrame, sample: HeldSample, spec: Spec, share: float
-) -> Iterator[tuple[HeldSample, list[str]]]:
-    """Each with the features that it serves. The random `sample` has this `share` of the rows.
-
-    A level that has lost most of its rows asks for a longer window than it needs. So of a large input, a feature of
-    many levels has a sample of whole ones.
-    """
-    plan, on_random_rows = Plan.of(spec), []
-    for feature in spec.features:
-        columns = [name for name in feature.path if name not in plan.lists and name not in plan.bins]
-        if share < 1 and columns and share * len(sample.table.group_by(columns).aggregate([])) >= _FEWEST_LEVELS:
-            alone = _only(spec, [feature.name])
-            with step(f"drawing whole levels of {feature.name}"):
-                table = sampler_of(df, [*Plan.of(alone).input_columns]).whole_levels(sample.rows.count, columns)
-            yield HeldSample(table, alone), [feature.name]
-        else:
-            on_random_rows.append(feature.name)
-    if on_random_rows:
-        yield sample, on_random_rows
-
-
-def _only(spec: Spec, names: Sequence[str]) -> Spec:
-    features = [standing_alone(feature, Plan.of(spec)) for feature in spec.features if feature.name in names]
-    return plain(varied(spec, features))
-
-
 def _score(samples: Sequence[tuple[HeldSample, list[str]]], spec: Spec) -> dict[str, HoldoutScore]:
     """In the order of the spec's features."""
     order = [feature.name for feature in spec.features]
@@ -199,7 +174,7 @@ def _score(samples: Sequence[tuple[HeldSample, list[str]]], spec: Spec) -> dict[
     with step("scoring the holdout"):
         for sample, names in samples:
             if names[0] in order:
-                scores |= sample.score(_only(spec, names))
+                scores |= sample.score(plain(only(spec, names)))
     return dict(sorted(scores.items(), key=lambda item: order.index(item[1].feature)))
 
 

@@ -1,6 +1,6 @@
 """Specs that are made from the caller's, to be tried on a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from outfold.spec import Feature, Horizon, Spec
 from outfold.spec.plan import Plan
@@ -21,6 +21,12 @@ def varied(spec: Spec, features: Sequence[Feature], horizon: Horizon | None = No
         shared = spec.scheme.horizons if horizon is None else [horizon]
         scheme["shrink_to_longer"] &= any(len(feature.horizons or shared) > 1 for feature in features)
     return spec.replace(features=features, scheme=scheme)
+
+
+def only(spec: Spec, names: Collection[str]) -> Spec:
+    """The spec with the features of these names."""
+    features = [standing_alone(feature, Plan.of(spec)) for feature in spec.features if feature.name in names]
+    return varied(spec, features)
 
 
 def standing_alone(feature: Feature, plan: Plan) -> Feature:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, Spec, fit, tune
-from outfold.checks import tuning
+from outfold.checks import holdouts, tuning
 from outfold.checks.holdouts import HeldSample
 from tests.frames import START, sent
 from tests.specs import DAILY
@@ -100,7 +100,7 @@ def test_it_says_what_it_gained_and_takes_a_list_beside_the_crossed_columns():
 def test_a_large_input_is_tuned_on_whole_levels_whose_rows_still_fill_a_short_window(engine, monkeypatch):
     """The control has as many rows, drawn at random."""
     monkeypatch.setattr(tuning, "_MOST_ROWS", 3_000)
-    monkeypatch.setattr(tuning, "_FEWEST_LEVELS", 5)
+    monkeypatch.setattr(holdouts, "_FEWEST_LEVELS", 5)
     rows = drifting(count=60_000, shops=200)
     spec = Spec(target="y", task="binary", features="shop", scheme=DAILY)
 
