@@ -6,7 +6,7 @@ import sys
 import warnings
 from argparse import ArgumentParser
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 
 from outfold import OutfoldError, __version__
@@ -102,6 +102,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     verbose = "--verbose" in argv
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = not verbose
+    with suppress(AttributeError):  # a pipe on Windows, or the C locale, could not take every level
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     pythons_format, warnings.formatwarning = warnings.formatwarning, _plain_warning
     try:
         run(argv)

@@ -29,7 +29,7 @@ from outfold.jobs.readers import csv_text, csv_times, csv_types, listing, parque
 from outfold.jobs.readers.csv_types import Conversion, Witnesses
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles, file_key
 from outfold.jobs.readers.row_ids import Stretch
-from outfold.jobs.roles import Roles
+from outfold.jobs.roles import Roles, respelt
 from outfold.spark.engine import timestamps
 from outfold.spark.engine.columns import col, stacked
 from outfold.spark.engine.differences import collect_arrow, error_condition, from_arrow, has_rows
@@ -311,7 +311,7 @@ def _check_records(
             )
         if not layout.is_header(first.split(_BETWEEN_CELLS)):
             raise csv_text.header_error(f"the first line of {names[key]}", layout)
-        cells = dict(zip(layout.names, last.split(_BETWEEN_CELLS), strict=False))
+        cells = dict(zip(respelt(layout.names, roles.all), last.split(_BETWEEN_CELLS), strict=False))
         lacks_levels = {cells.get(name) for name in (*roles.levels, *roles.keys)} - {None} == {""}
         if last != first and (lacks_levels or any(re.search(shapes.TOTAL, cell) for cell in cells.values())):
             raise csv_text.totals_error(f"the last row of {names[key]}", layout.separator.join(cells.values()))

@@ -84,7 +84,7 @@ def choose_layout(top: Sequence[str], options: Csv, columns: Sequence[str]) -> L
             f"no line at the top of the input names any of {listed(columns)}; the first is {top[0][:_SHOWN]!r}. "
             "Add a header, correct the names, or set `csv.separator`."
         )
-    return layout._replace(names=respelt(layout.names, columns))
+    return layout
 
 
 def _bare(text: str) -> str:
@@ -236,7 +236,7 @@ class CsvText:
             return [cells[index] for _, cells in self._records(uri) if cells[index]][:-1]
 
         has_new_word = bool(words) and last[words[0]] not in read_above(words[0])
-        for index, name in enumerate(self.layout.names):
+        for index, name in enumerate(respelt(self.layout.names, self.roles.all)):
             value = _number(last[index])
             if value is None or name not in (*self.roles.targets, *self.roles.numbers):
                 continue

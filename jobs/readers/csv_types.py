@@ -108,7 +108,7 @@ def _first_that_is_no_time(values: pa.Array, time_format: str | None) -> str | N
 
 def profile(gather: Callable[[Csv], list[Witnesses]], layout: Layout, options: Csv, roles: Roles) -> list["CsvColumn"]:
     """Each column of the header. If the times are not ISO, `gather` runs again with the pattern that they show."""
-    names = [name or f"column_{place}" for place, name in enumerate(layout.names, start=1)]
+    names = [name or f"column_{place}" for place, name in enumerate(respelt(layout.names, roles.all), start=1)]
     refuse_repeats(names)
     by_option = {key: respelt(getattr(options, key), names) for key in ("text", "whole", "numbers")}
     options = options.model_copy(update=by_option)

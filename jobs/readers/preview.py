@@ -54,7 +54,7 @@ class Preview:
         if isinstance(place, InputFiles) and place.format == "csv" and isinstance(reader, LocalReader):
             table, columns = _read_csv(place, job.csv, target, reader)
             return cls(table, found_format, False, target, job.csv, columns)
-        rows = reading.read_located(reader, place, job, Roles(keys=[target]))
+        rows = reading.read_located(reader, place, job, Roles())
         most = min(_MOST_ROWS, _MOST_CELLS // len(rows.columns))
         first = rows.head(rows.columns, most) if isinstance(rows, LocalRows) else rows.df
         return cls(first, found_format, not isinstance(place, InputFiles), target, job.csv)
@@ -64,17 +64,17 @@ class Preview:
         chosen = {key: Choice(value, "") for key, value in self.given.model_dump(exclude_unset=True).items()}
         doubtful, whole, text, numbers = set(), [], [], []
         for column in self.columns:
-            name = column.name
+            name, is_target = column.name, column.name.lower() == self.target.lower()
             if column.options.encoding != self.given.encoding:
                 chosen["encoding"] = Choice(column.options.encoding, "It is not UTF-8. Check an accented level.")
-            if name not in (*levels, *keys, self.target):
+            if not is_target and name not in (*levels, *keys):
                 if _is_number(column) and column.is_inexact_number and not column.example(rf"^\+|{shapes.ROUNDED}"):
                     numbers.append(name)
                 continue
             doubtful |= {*column.missing_words} & {*shapes.DOUBTFUL}
             if name in levels and column.example(shapes.ZERO_FRACTION):
                 (whole if _is_number(column) else text).append(name)
-            if name != self.target and column.example(shapes.ROUNDED):
+            if not is_target and column.example(shapes.ROUNDED):
                 text.append(name)
         if doubtful:
             chosen.setdefault("null_values", Choice(sorted(doubtful), "Write [] if it is a value."))
@@ -89,9 +89,8 @@ class Preview:
 
 
 def _read_csv(files: InputFiles, given: Csv, target: str, reader: LocalReader) -> tuple[pa.Table, list[CsvColumn]]:
-    roles = Roles(keys=[target])
     try:
-        text = CsvText(files, given, roles, reader.open_file)
+        text = CsvText(files, given, Roles(keys=[target]), reader.open_file)
         batches = [cells for *_, cells in islice(text.batches(), _MOST_BATCHES)]
     except WrongEncodingError:
         if "encoding" in given.model_fields_set:
@@ -102,11 +101,11 @@ def _read_csv(files: InputFiles, given: Csv, target: str, reader: LocalReader) -
         return _read_csv(files, options, target, reader)
 
     names = text.layout.names
-    columns = csv_types.profile(partial(csv_types.gather_witnesses, batches, len(names)), text.layout, given, roles)
+    columns = csv_types.profile(partial(csv_types.gather_witnesses, batches, len(names)), text.layout, given, Roles())
     typed = {}
     for index, column in enumerate(columns):
         if names[index]:
-            conversion = _likeliest(column, is_target=column.name == target)
+            conversion = _likeliest(column, is_target=column.name.lower() == target.lower())
             typed[column.name] = pa.chunked_array([conversion.of(cells[index]) for cells in batches], conversion.type)
     return pa.table(typed), columns
 
