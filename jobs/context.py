@@ -1,6 +1,5 @@
 """What every command starts from: its settings, its engine, its input and its rates."""
 
-import os
 from argparse import Namespace
 from contextlib import suppress
 from functools import cached_property
@@ -35,8 +34,7 @@ class Context:
         args, job = self.args, self.job
         if args.command in _LIGHT and not args.engine:
             location = job.inputs[0] if args.command == "init" else job.location("rates")
-            is_settled = os.environ.get("OUTFOLD_ENGINE") or sessions.is_spark_provided()
-            if not is_settled and tables.is_within_reach(location) and find_spec("deltalake"):
+            if tables.needs_no_session(location):
                 return sessions.EMBEDDED
         if sessions.choose_engine(args.engine, bool(job.jars)) == "embedded":
             return sessions.EMBEDDED

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,10 +10,10 @@ import pyarrow as pa
 
 from outfold import OutfoldError
 from outfold.jobs.job import Csv
-from outfold.jobs.local_rows import CHANGED, LocalRows, with_origins
+from outfold.jobs.local_rows import CHANGED, LocalRows
 from outfold.jobs.readers import csv_types, listing, parquet_files
 from outfold.jobs.readers.csv_text import CsvText
-from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.listing import FILE, ROW, InputFiles
 from outfold.jobs.roles import Roles
 from outfold.sessions import EMBEDDED
 from outfold.storage import files as storage
@@ -62,7 +63,7 @@ class LocalReader:
         schema = table.batches(commit, ["*"], "false").schema
         return LocalRows(schema, lambda: map(pa.table, table.batches(commit, ["*"], where)), count)
 
-    def read_csv(self, files: InputFiles, options: Csv, roles: Roles, has_origins: bool) -> LocalRows:
+    def read_csv(self, files: InputFiles, options: Csv, roles: Roles, is_numbered: bool) -> LocalRows:
         return read_csv(files, options, roles, self.open_file)
 
     def read_parquet(self, files: InputFiles) -> dict[str, LocalRows]:
@@ -75,34 +76,20 @@ class LocalReader:
 
 
 def read_csv(files: InputFiles, options: Csv, roles: Roles, open_file: Callable[[str], Any]) -> LocalRows:
-    """One pass checks the lines and settles the types."""
     text = CsvText(files, options, roles, open_file)
-    kept: list[tuple[str, pa.Array, list[pa.Array]]] = []
-    count, size, is_checked = 0, 0, False
-
-    def batches() -> Iterator[tuple[str, pa.Array, list[pa.Array]]]:
-        nonlocal count, size, is_checked
-        if is_checked:
-            yield from kept or text.batches()
-            return
-        for uri, places, cells in text.batches(is_checking=True):
-            count += len(places)
-            size += sum(column.nbytes for column in cells)
-            kept.append((uri, places, cells))
-            if size > _MOST_KEPT:
-                kept.clear()
-            yield uri, places, cells
-        is_checked = True
-
-    def gather(options: Csv) -> list[csv_types.Witnesses]:
-        return csv_types.gather_witnesses((cells for *_, cells in batches()), len(text.layout.names), options)
-
+    kept: list[pa.Table] = []
+    count, size = 0, 0
+    for batch in text.batches(is_checking=True):
+        count, size = count + len(batch), size + batch.nbytes
+        kept = [*kept, batch] if size <= _MOST_KEPT else []
+    names = text.layout.names
+    schema = pa.schema([*((name, pa.string()) for name in [*names, FILE]), (ROW, pa.int64())])
+    cells = LocalRows(schema, partial(iter, kept) if kept else text.batches, count)
+    gather = partial(csv_types.gather_witnesses, cells.batches, len(names))
     conversions = csv_types.settle(csv_types.profile(gather, text.layout, options, roles), roles)
 
-    def typed() -> Iterator[pa.Table]:
-        for uri, places, cells in batches():
-            columns = [*map(csv_types.Conversion.of, conversions.values(), cells)]
-            yield with_origins(pa.table(columns, names=[*conversions]), uri, places)
+    def typed(batch: pa.Table) -> pa.Table:
+        columns = map(csv_types.Conversion.of, conversions.values(), batch.columns)
+        return pa.table([*columns, batch[FILE], batch[ROW]], [*conversions, FILE, ROW])
 
-    empty = pa.schema({name: conversion.type for name, conversion in conversions.items()}).empty_table()
-    return LocalRows(with_origins(empty, "", pa.array([], pa.int64())).schema, typed, count)
+    return cells.mapped(typed)

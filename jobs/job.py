@@ -31,14 +31,13 @@ def _split_at_commas(texts: Any) -> Any:
     return texts
 
 
-def _one_plainly(texts: Any) -> Any:
-    is_one = isinstance(texts, list) and len(texts) == 1
-    return texts[0] if is_one else texts
+def _as_list(texts: Any) -> Any:
+    return [texts] if isinstance(texts, str) else texts or []
 
 
 def _as_spark_writes_it(value: Any) -> Any:
     """YAML reads `true` and `200` as a boolean and a number, and Spark takes only text."""
-    return str(value).lower() if isinstance(value, bool | int | float) else value
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 def _known_encoding(name: str) -> str:
@@ -71,7 +70,7 @@ class Csv(Settings):
 
 
 class Job(Settings):
-    input: Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_plainly)] = None
+    input: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     train: str | None = None
     rates: str | None = None
     format: Literal["delta", "parquet", "csv"] | None = None
@@ -123,10 +122,9 @@ class Job(Settings):
 
     @property
     def inputs(self) -> list[Location]:
-        written = [self.input] if isinstance(self.input, str) else self.input
-        if not written:
+        if not self.input:
             raise _not_set("input")
-        return [Location.of(each) for each in written]
+        return [*map(Location.of, self.input)]
 
     def location(self, key: Literal["train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:

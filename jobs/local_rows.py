@@ -66,15 +66,15 @@ class LocalRows:
         return rows[:most]
 
     def renamed(self, names: Sequence[str]) -> "LocalRows":
-        return self._mapped(lambda batch: batch.rename_columns(names))
+        return self.mapped(lambda batch: batch.rename_columns(names))
 
     def with_nulls(self, name: str) -> "LocalRows":
-        return self._mapped(lambda batch: _with(batch, name, pa.nulls(len(batch))))
+        return self.mapped(lambda batch: _with(batch, name, pa.nulls(len(batch))))
 
     def with_file_values(self, files: InputFiles, values: Mapping[str, Any]) -> "LocalRows":
         """Adds columns, each given as one value for each of the files."""
         keys, by_file = pa.array(map(file_key, files.uris)), pa.table(values)
-        return self._mapped(lambda batch: _beside(batch, by_file.take(pc.index_in(batch[FILE], keys))))
+        return self.mapped(lambda batch: _beside(batch, by_file.take(pc.index_in(batch[FILE], keys))))
 
     def with_row_numbers(self, name: str) -> "LocalRows":
         """Ends each value of a column with a colon and the row's place in its file."""
@@ -82,12 +82,12 @@ class LocalRows:
         def numbered(batch: pa.Table) -> pa.Table:
             return _with(batch, name, pc.binary_join_element_wise(batch[name], batch[ROW].cast(pa.string()), ":"))
 
-        return self._mapped(numbered)
+        return self.mapped(numbered)
 
     def without_origins(self) -> "LocalRows":
-        return self._mapped(lambda batch: batch.drop_columns([FILE, ROW]))
+        return self.mapped(lambda batch: batch.drop_columns([FILE, ROW]))
 
-    def _mapped(self, change: Callable[[pa.Table], pa.Table]) -> "LocalRows":
+    def mapped(self, change: Callable[[pa.Table], pa.Table]) -> "LocalRows":
         return LocalRows(change(self.schema.empty_table()).schema, lambda: map(change, self.batches()), self.count)
 
     @staticmethod
@@ -190,12 +190,9 @@ def _comparable(values: pa.Array) -> pa.Array:
     if pa.types.is_decimal(values.type):
         return doubles(values)
     if is_list(values.type):
-        texts = []
-        for items in values.cast(pa.list_(pa.string())).to_pylist():
-            texts.append(
-                None if items is None else f"[{', '.join('NULL' if item is None else item for item in items)}]"
-            )
-        return pa.array(texts, pa.string())
+        items = values.cast(pa.list_(pa.string()))
+        joined = pc.binary_join(pa.ListArray.from_arrays(items.offsets, items.values.fill_null("NULL")), ", ")
+        return pc.if_else(values.is_valid(), pc.binary_join_element_wise("[", joined, "]", ""), None)
     return values
 
 

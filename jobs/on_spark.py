@@ -260,7 +260,7 @@ class SparkReader:
                 columns[name] = F.timestamp_micros(F.call_function("div", whole_micros, F.lit(1000)))
         return SparkRows(df.withColumns(columns), group.rows)
 
-    def read_csv(self, files: InputFiles, options: Csv, roles: Roles, has_origins: bool) -> LocalRows | SparkRows:
+    def read_csv(self, files: InputFiles, options: Csv, roles: Roles, is_numbered: bool) -> LocalRows | SparkRows:
         if open_file := self._fetch_if_small(files.uris):
             return in_process.read_csv(files, options, roles, open_file)
         encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")  # Java knows few of Python's aliases
@@ -281,7 +281,7 @@ class SparkReader:
         records = records.select(F.array(*fields).alias("cells"), _file_key().alias(FILE))
         with suppress(PySparkException):  # a platform may have no cache
             records.unpersist().persist()  # Spark finds a cache by its plan, and the files may have changed
-        body, count = _check_records(records, files, layout, options, roles, has_origins)
+        body, count = _check_records(records, layout, options, roles, is_numbered)
         columns = csv_types.profile(partial(_gather_witnesses, body, len(fields)), layout, options, roles)
         typed = []
         for index, (name, conversion) in enumerate(csv_types.settle(columns, roles).items()):
@@ -290,37 +290,44 @@ class SparkReader:
 
 
 def _check_records(
-    records: DataFrame, files: InputFiles, layout: csv_text.Layout, options: Csv, roles: Roles, has_origins: bool
+    records: DataFrame, layout: csv_text.Layout, options: Csv, roles: Roles, is_numbered: bool
 ) -> tuple[DataFrame, int]:
     """The rows below the headers, and their count. What the driver's reader would have to judge is refused."""
     text = F.array_join("cells", _BETWEEN_CELLS, "")
     if len(layout.names) > 1:
         records = records.where(text.rlike(rf'[^\s"{_BETWEEN_CELLS}]'))
+    as_names = F.lower(F.regexp_replace(text, f"^\ufeff? *| *$| *({_BETWEEN_CELLS}) *", "$1"))
+    is_header = as_names == _BETWEEN_CELLS.join(layout.names).lower()
+    is_doubtful = text.rlike("[\ufffd\x00]" if options.multiline else "[\ufffd\x00\r\n]")
     placed = records.withColumn("place", F.monotonically_increasing_id())  # one task reads a whole file
-    doubtful = "[\ufffd\x00]" if options.multiline else "[\ufffd\x00\r\n]"
-    ends = placed.groupBy(FILE).agg(
-        F.min_by(text, "place"), F.max_by(text, "place"), F.min(F.when(text.rlike(doubtful), text.substr(1, 200)))
+    by_file = placed.groupBy(FILE).agg(
+        F.min(F.when(is_doubtful, F.array_join("cells", layout.separator, "").substr(1, 200))),
+        F.min_by(is_header, "place"),
+        F.max_by("cells", "place"),
+        F.count_if(~is_header),
     )
-    headers, names = set(), {file_key(uri): files.name(uri) for uri in files.uris}
-    for key, first, last, odd in ends.collect():
-        if odd:
+    count, names = 0, respelt(layout.names, roles.all)
+    identifying = [names.index(name) for name in (*roles.levels, *roles.keys) if name in names]
+    for key, doubtful, begins_with_header, last, rows in by_file.collect():
+        name = unquote(key).rpartition("/")[2]
+        if doubtful:
             raise OutfoldError(
-                f"{names[key]} holds bytes that are not {options.encoding}, or a quote that takes in a line break: "
-                f"{odd.replace(_BETWEEN_CELLS, layout.separator)!r}. Correct it, or set `csv.encoding`, "
-                "`csv.quote: none`, or `csv.multiline: true` if fields do span lines."
+                f"{name} holds bytes that are not {options.encoding}, or a quote that takes in a line break: "
+                f"{doubtful!r}. Correct it, or set `csv.encoding`, `csv.quote: none`, or `csv.multiline: true` if "
+                "fields do span lines."
             )
-        if not layout.is_header(first.split(_BETWEEN_CELLS)):
-            raise csv_text.header_error(f"the first line of {names[key]}", layout)
-        cells = dict(zip(respelt(layout.names, roles.all), last.split(_BETWEEN_CELLS), strict=False))
-        lacks_levels = {cells.get(name) for name in (*roles.levels, *roles.keys)} - {None} == {""}
-        if last != first and (lacks_levels or any(re.search(shapes.TOTAL, cell) for cell in cells.values())):
-            raise csv_text.totals_error(f"the last row of {names[key]}", layout.separator.join(cells.values()))
-        headers |= {first.removeprefix("\ufeff"), "\ufeff" + first.removeprefix("\ufeff")}
-    is_row = ~text.isin(*headers)
-    numbered = records.withColumn(ROW, F.lit(0))
-    if has_origins:  # this shuffles each file, so it is done only for `row_numbers`
-        numbered = placed.withColumn(ROW, F.row_number().over(Window.partitionBy(FILE).orderBy("place")) - 1)
-    return numbered.where(is_row), records.where(is_row).count()
+        if not begins_with_header:
+            raise csv_text.header_error(f"the first line of {name}", layout)
+        cells = [cell or "" for cell in last]
+        has_word = any(re.search(shapes.TOTAL, cell) for cell in cells)
+        names_nothing = not any(last[index] for index in identifying)
+        if rows and (has_word or (identifying and names_nothing)):
+            raise csv_text.totals_error(f"the last row of {name}", layout.separator.join(cells))
+        count += rows
+    # Numbering shuffles each file, so it is done only for `row_numbers`.
+    number = F.row_number().over(Window.partitionBy(FILE).orderBy("place")) - 1
+    numbered = placed.withColumn(ROW, number) if is_numbered else records.withColumn(ROW, F.lit(0))
+    return numbered.where(~is_header), count
 
 
 def _gather_witnesses(body: DataFrame, width: int, options: Csv) -> list[Witnesses]:

@@ -91,7 +91,7 @@ def read_located(
 def _read_files(reader: Reader, files: InputFiles, job: Job, roles: Roles) -> Rows:
     by_schema: dict[str, Rows] = {}
     if files.format == "csv":
-        by_schema[files.uris[0]] = reader.read_csv(files, job.csv, roles, has_origins=bool(job.row_numbers))
+        by_schema[files.uris[0]] = reader.read_csv(files, job.csv, roles, is_numbered=bool(job.row_numbers))
     else:
         by_schema |= reader.read_parquet(files)
     filled = {uri: rows for uri, rows in by_schema.items() if rows.count} or dict([by_schema.popitem()])

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
-
-import pyarrow as pa
 
 from outfold import OutfoldError, sessions
 from outfold.jobs import reading
 from outfold.jobs.job import Job
 from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.readers import stacking
 from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
 from outfold.storage import row_files, tables
@@ -50,13 +48,15 @@ class Output:
 
     def read(self) -> Rows:
         if self.is_file() and row_files.format_of(self.location.path) == "csv":
-            return reading.reader_of(self.session).adopt(LocalRows.of(row_files.read(str(self.location)).read_all()))
+            return reading.reader_of(self.session).adopt(LocalRows.of(row_files.read_csv(str(self.location))))
         return reading.read(self.session, self.location, Job(), Roles())
 
     def distinct(self, column: str) -> set[Any]:
+        """Of a column with few values. The driver reads a file itself, as it wrote it."""
         if not self.is_file():
             return set(self.table.count_by(None, column, "true"))
-        return set().union(*(batch[column].unique().to_pylist() for batch in row_files.read(str(self.location))))
+        batches = Output(self.location, sessions.EMBEDDED).read().batches()  # type: ignore[union-attr]
+        return {value for batch in batches for value in batch[column].unique().to_pylist()}
 
     def replace(self, rows: Rows, properties: Mapping[str, str], partitions: Sequence[str] = ()) -> None:
         if not self.is_named_as_file:
@@ -68,11 +68,7 @@ class Output:
     def append(self, rows: Rows, partition: tuple[str, int | str] | None = None) -> None:
         """A `partition` names a column and the rows' one value there. Two jobs that write it do not double it."""
         if self.is_file():
-            with rows.streamed(self.location) as added:
-                earlier = row_files.read(str(self.location))
-                alike = chain.from_iterable(pa.table(batch).cast(earlier.schema).to_batches() for batch in added)
-                together = pa.RecordBatchReader.from_batches(earlier.schema, chain(earlier, alike))
-                row_files.write(str(self.location), together, self.properties())
+            self.replace(stacking.stack({"earlier": self.read(), "added": rows}, Roles()), self.properties())
         elif self.is_named_as_file and not self.exists():
             self.replace(rows, {})
         elif partition:

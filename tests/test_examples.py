@@ -14,7 +14,7 @@ from outfold.jobs import cli, flights
 from outfold.storage.yaml_files import read_yaml
 from tests.deployments.processes import ROOT, delta
 
-pytestmark = [pytest.mark.slow, pytest.mark.embedded_only]
+pytestmark = pytest.mark.slow
 
 CLAIMS = {
     "1_leakage": [
@@ -26,7 +26,7 @@ CLAIMS = {
 
 
 @pytest.fixture
-def prepared(spark, tmp_path, monkeypatch):
+def prepared(tmp_path, monkeypatch):
     """Every twentieth flight, beside a copy of conf/."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "conf", "conf")

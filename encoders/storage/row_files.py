@@ -5,8 +5,9 @@ for its properties and its types.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -43,8 +44,8 @@ def read_properties(path: str) -> dict[str, str]:
     return {key.decode(): value.decode() for key, value in stored.items() if key.startswith(b"outfold.")}
 
 
-def read(path: str) -> pa.RecordBatchReader:
-    """The very rows that were written, with their types. In a CSV, text is always in quotes, so only a null is bare."""
+def read_csv(path: str) -> pa.Table:
+    """The very rows that were written, with their types. Text is always in quotes, so only a null is bare."""
     schema = _read_schema(path)
     if not schema.names:
         raise OutfoldError(f"{path} has lost {_companion(path)}, which holds its types. Write it again.")
@@ -53,43 +54,29 @@ def read(path: str) -> pa.RecordBatchReader:
         column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
     )
     store, in_store = files.file_system(path)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        with files.explained("read", path), store.open_input_file(in_store) as file:
-            if format_of(path) == "parquet":
-                yield from pq.ParquetFile(file).iter_batches()
-            else:
-                text = pa.input_stream(file, codec_of(path))
-                yield from pyarrow.csv.open_csv(text, parse_options=parsing, convert_options=typing)
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
+    with files.explained("read", path), store.open_input_stream(in_store, codec_of(path)) as stream:
+        return pyarrow.csv.read_csv(stream, parse_options=parsing, convert_options=typing)
 
 
 def write(path: str, rows: pa.RecordBatchReader, properties: Mapping[str, str]) -> None:
     """What was there stays until the new file is complete."""
     schema = rows.schema.with_metadata({**(rows.schema.metadata or {}), **_MARK, **properties})
-    if format_of(path) == "parquet":
-        with files.replacing(path, even_a_folder=True) as draft, pq.ParquetWriter(draft, schema) as writer:
-            for batch in rows:
-                writer.write_batch(batch)
-        return
-    with files.replacing(path, even_a_folder=True) as draft:
-        _write_csv(draft, path, rows)
-        _write_companion(path, schema.with_metadata(_MARK))  # the old properties must never describe the new rows
-    _write_companion(path, schema)
-
-
-def _write_csv(draft: Path, path: str, rows: pa.RecordBatchReader) -> None:
-    for field in rows.schema:
-        if pa.types.is_nested(field.type) or pa.types.is_binary(field.type):
+    is_csv = format_of(path) == "csv"
+    for field in schema:
+        if is_csv and (pa.types.is_nested(field.type) or pa.types.is_binary(field.type)):
             raise OutfoldError(f"column {field.name!r} is a {field.type}, which CSV cannot hold. Name a .parquet file.")
-    options = pyarrow.csv.WriteOptions(delimiter=_separator(path))
+    as_csv = partial(pyarrow.csv.CSVWriter, write_options=pyarrow.csv.WriteOptions(delimiter=_separator(path)))
     with (
+        files.replacing(path, even_a_folder=True) as draft,
         pa.output_stream(draft, compression=codec_of(path)) as stream,
-        pyarrow.csv.CSVWriter(stream, rows.schema, write_options=options) as writer,
+        (as_csv if is_csv else pq.ParquetWriter)(stream, schema) as writer,
     ):
         for batch in rows:
             writer.write_batch(batch)
+        if is_csv:
+            _write_companion(path, schema.with_metadata(_MARK))  # the old properties must never describe the new rows
+    if is_csv:
+        _write_companion(path, schema)
 
 
 def _write_companion(path: str, schema: pa.Schema) -> None:

@@ -20,6 +20,7 @@ from outfold import OutfoldError
 from outfold.core.errors import listed
 from outfold.core.progress import log
 from outfold.jobs.job import Csv
+from outfold.jobs.local_rows import with_origins
 from outfold.jobs.readers import shapes
 from outfold.jobs.readers.listing import InputFiles
 from outfold.jobs.roles import Roles, respelt
@@ -108,18 +109,17 @@ class CsvText:
         top = [line.rstrip("\r\n") for line in top]
         self.layout = choose_layout(top, self.options, self.roles.all)
 
-    def batches(self, is_checking: bool = False) -> Iterator[tuple[str, pa.Array, list[pa.Array]]]:
-        """Some rows of one file at a time: its URI, their numbers there, and their cells by column."""
-        width = len(self.layout.names)
+    def batches(self, is_checking: bool = False) -> Iterator[pa.Table]:
+        """Some rows of one file at a time, with their origins."""
+        names = self.layout.names
         for uri in self.files.uris:
-            records, last = self._records(uri, is_checking), None
-            while piece := [*islice(records, _CELLS_AT_A_TIME // width)]:
+            records = self._records(uri, is_checking)
+            while piece := [*islice(records, _CELLS_AT_A_TIME // len(names))]:
                 numbers, rows = zip(*piece, strict=True)
                 cells = pa.array(rows, pa.list_(pa.string()))
-                yield uri, pa.array(numbers), [pc.list_element(cells, index) for index in range(width)]
-                last = piece[-1]
-            if is_checking and last and self._is_totals(uri, last[1]):
-                raise totals_error(f"row {last[0]:,} of {self.files.name(uri)}", self.layout.separator.join(last[1]))
+                yield with_origins(
+                    pa.table([pc.list_element(cells, n) for n in range(len(names))], names), uri, numbers
+                )
 
     @contextmanager
     def _lines(self, uri: str) -> Iterator[Iterator[str]]:
@@ -137,7 +137,7 @@ class CsvText:
         with self._lines(uri) as lines:
             header, header_line = self._find_header(lines, name, is_checking)
             reader = layout.split(self._with_doubled_quotes(lines), strict=True)
-            number, lines_read = 0, 0
+            number, lines_read, last = 0, 0, header
             try:
                 for cells in reader:
                     if reader.line_num > lines_read + 1 and self._has_stray_quote(cells):
@@ -156,9 +156,12 @@ class CsvText:
                             "separator, or set `csv.separator`, `csv.quote` or `csv.escape`."
                         )
                     if cells != header:
+                        last = cells
                         yield number, cells
             except csv.Error as error:
                 raise self._explain_quote(uri, header_line + lines_read + 1, error) from None
+        if is_checking and last != header and self._is_totals(uri, last):
+            raise totals_error(f"row {number:,} of {name}", layout.separator.join(last))
 
     def _find_header(self, lines: Iterator[str], name: str, is_checking: bool) -> tuple[list[str], int]:
         """Its cells and its line. What stands above it is a title, and a file with no text at all has no rows."""

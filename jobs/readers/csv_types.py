@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold import OutfoldError
+from outfold.core.arrays import as_array
 from outfold.core.errors import listed, suggestion
 from outfold.core.names import refuse_repeats
 from outfold.core.progress import log
@@ -54,8 +55,8 @@ class Conversion(NamedTuple):
     type: pa.DataType = pa.string()
     time_format: str | None = None
 
-    def of(self, cells: pa.Array) -> pa.Array:
-        distinct = pc.dictionary_encode(cells)
+    def of(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+        distinct = pc.dictionary_encode(as_array(cells))
         values = _without(distinct.dictionary, ["", *self.null_values])
         if self.is_trimmed:
             values = _trimmed(values)
@@ -74,12 +75,12 @@ def _trimmed(texts: pa.Array) -> pa.Array:
     return _without(pc.utf8_trim(texts, " "), shapes.MISSING)
 
 
-def gather_witnesses(batches: Iterable[Sequence[pa.Array]], width: int, options: Csv) -> list[Witnesses]:
-    """From the cells by column. What has been witnessed once is not looked for again."""
+def gather_witnesses(batches: Callable[[], Iterable[pa.Table]], width: int, options: Csv) -> list[Witnesses]:
+    """What has been witnessed once is not looked for again."""
     columns = [Witnesses() for _ in range(width)]
     sought = [dict.fromkeys(COMMON_SHAPES, False) | dict.fromkeys(SIGNS, True) for _ in range(width)]
-    for batch in batches:
-        for witnesses, still_sought, cells in zip(columns, sought, batch, strict=True):
+    for batch in batches():
+        for witnesses, still_sought, cells in zip(columns, sought, batch.columns, strict=False):
             written = Conversion(options.null_values or ()).of(pc.unique(cells)).drop_null()
             values = _trimmed(written)
             padded = written.filter(pc.not_equal(written, values))

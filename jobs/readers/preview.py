@@ -91,7 +91,7 @@ class Preview:
 def _read_csv(files: InputFiles, given: Csv, target: str, reader: LocalReader) -> tuple[pa.Table, list[CsvColumn]]:
     try:
         text = CsvText(files, given, Roles(keys=[target]), reader.open_file)
-        batches = [cells for *_, cells in islice(text.batches(), _MOST_BATCHES)]
+        batches = [*islice(text.batches(), _MOST_BATCHES)]
     except WrongEncodingError:
         if "encoding" in given.model_fields_set:
             raise
@@ -101,12 +101,14 @@ def _read_csv(files: InputFiles, given: Csv, target: str, reader: LocalReader) -
         return _read_csv(files, options, target, reader)
 
     names = text.layout.names
-    columns = csv_types.profile(partial(csv_types.gather_witnesses, batches, len(names)), text.layout, given, Roles())
+    columns = csv_types.profile(
+        partial(csv_types.gather_witnesses, lambda: batches, len(names)), text.layout, given, Roles()
+    )
     typed = {}
     for index, column in enumerate(columns):
         if names[index]:
             conversion = _likeliest(column, is_target=column.name.lower() == target.lower())
-            typed[column.name] = pa.chunked_array([conversion.of(cells[index]) for cells in batches], conversion.type)
+            typed[column.name] = pa.chunked_array([conversion.of(batch[index]) for batch in batches], conversion.type)
     return pa.table(typed), columns
 
 

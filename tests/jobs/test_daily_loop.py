@@ -42,6 +42,7 @@ def test_daily_files_of_one_name_all_count_and_each_only_once(command):
     assert counts("tuesday") == counts("again") == {"a": 10, "b": 10}
 
 
+@pytest.mark.wide
 def test_a_grown_history_and_a_failed_write_leave_the_current_version_as_it_was(spark, command):
     Path("job.yml").write_text(json.dumps(JOB | {"input": "rows.parquet", "id": "id"}))
     history(40).to_parquet("rows.parquet")

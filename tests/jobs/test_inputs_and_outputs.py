@@ -15,6 +15,12 @@ def write_job(**keys):
     Path("job.yml").write_text(json.dumps(JOB | {"smoothing": 2} | keys))
 
 
+def later_rows():
+    """A batch that no version holds."""
+    ROWS.assign(id=ROWS["id"] + 100).to_parquet("later.parquet")
+    return "--input later.parquet"
+
+
 def sums(version):
     levels = DeltaTable("rates").to_pandas().query("kind == 'level' and version == @version")
     return {row.level: (row.n, row.sum) for row in levels.itertuples()}
@@ -32,16 +38,19 @@ def test_all_inputs_are_read_and_a_refit_replaces_the_file(command):
     train = pd.read_parquet("train.parquet")
     assert sorted(train["id"].astype(int)) == [*range(12)]
     assert train["price"].value_counts().to_dict() == {"1.5": 8, "NA": 4}
-    assert "built with 'two', and this is 'one'" in command("monitor job.yml", 1)
+    assert "built with 'two', and this is 'one'" in command(f"monitor job.yml {later_rows()}", 1)
 
 
-def test_every_command_writes_and_reads_an_output_named_as_csv(command):
+@pytest.mark.parametrize(
+    "engine", ["embedded", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.wide])], indirect=True
+)
+def test_every_command_writes_and_reads_an_output_named_as_csv(engine, command):
     write_job(input="rows.parquet", train="train.csv", history="history.csv")
     ROWS.to_parquet("rows.parquet")
     command("fit job.yml --version one")
     assert "12 rows equal a literal recomputation" in command("audit job.yml --all-levels")
     for _ in range(2):
-        assert "built with 'one'" in command("monitor job.yml")
+        assert "built with 'one'" in command(f"monitor job.yml {later_rows()}")
     assert pd.read_csv("history.csv")["measure"].value_counts()["prior_share"] == 2
 
     ROWS[["shop"]].to_parquet("new.parquet")
@@ -98,5 +107,5 @@ def test_a_training_table_that_names_no_version_fails_the_version_check(command)
     ROWS.to_parquet("rows.parquet")
     command("fit job.yml")
     DeltaTable("train").alter.set_table_properties({"outfold.rates.version": ""}, raise_if_not_exists=False)
-    assert "FAIL  version: the training table names no version" in command("monitor job.yml", 1)
-    assert "no training table" in command("monitor job.yml --train trian", 1)
+    assert "FAIL  version: the training table names no version" in command(f"monitor job.yml {later_rows()}", 1)
+    assert "no training table" in command(f"monitor job.yml {later_rows()} --train trian", 1)

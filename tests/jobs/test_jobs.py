@@ -1,7 +1,10 @@
 """The commands, run in this process on the tests' own session."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -94,7 +97,7 @@ def test_a_backfill_leaves_the_training_table_and_the_current_version_alone(outf
 
 
 def test_a_job_that_would_not_fit_in_memory_is_refused_with_the_way_to_spark(outfold, monkeypatch):
-    monkeypatch.setattr("outfold.spark.sessions.defaults.memory", lambda: 20_000)
+    monkeypatch.setattr("outfold.core.machine.memory", lambda: 20_000)
     ROWS.assign(note="x" * 10_000).to_parquet("rows.parquet")
     outfold("fit job.yml")  # a column that only passes through does not count
     assert len(delta("train")[39]["note"]) == 10_000
@@ -169,6 +172,35 @@ def test_a_bad_job_says_why_in_a_few_lines_and_writes_nothing(outfold, line, wor
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
+def test_every_command_but_stream_runs_with_no_pyspark_and_no_temporary_folder(outfold):
+    ROWS.to_csv("rows.csv", index=False)
+    ROWS.assign(id=ROWS["id"] + 100).to_parquet("new.parquet")
+    lines = [
+        "init rows.csv --target y --output made.yml",
+        "fit job.yml --input rows.csv --version one",
+        "audit job.yml",
+        "tune job.yml --grid 1,2",
+        "nested job.yml --outer 2 --output nested",
+        "apply job.yml --input new.parquet --output out.parquet",
+        "monitor job.yml --input new.parquet --history history",
+        "update job.yml --input new.parquet --version two",
+        "promote job.yml --version two",
+        "show job.yml --feature shop",
+        "export job.yml --output rates.parquet",
+        "publish job.yml --to duckdb:///warehouse.db --table rates",
+        "forget job.yml --column shop --level s0",
+        "prune job.yml --keep 1",
+    ]
+    program = (
+        "import sys, tempfile; sys.modules['pyspark'] = None; tempfile.tempdir = 'absent'; "
+        "from outfold.jobs import cli; [cli.run(line.split()) for line in sys.argv[1:]]"
+    )
+    variables = {name: value for name, value in os.environ.items() if name not in ("OUTFOLD_ENGINE", "SPARK_REMOTE")}
+    ran = subprocess.run([sys.executable, "-c", program, *lines], env=variables, capture_output=True, text=True)
+    assert ran.stdout.endswith("Removed 1 version(s)\n  one\n"), ran.stderr
+
+
 def test_a_job_file_is_a_spec_file_too(tmp_path):
     assert {*JOB_KEYS, "spec_keys"} == {*Job.model_fields}
     keys = {"input": "a.csv", "row_numbers": "row", "target": "y", "task": "binary", "features": ["k"]}
@@ -188,6 +220,7 @@ def test_audit_and_monitor_pass_a_fit_and_fail_the_command_on_a_fault(outfold):
     ROWS.assign(id=ROWS["id"] + 100).to_parquet("new.parquet")
     outfold("update job.yml --input new.parquet --version two --promote")
     assert "4 levels reproduce" in outfold("audit job.yml --version two --batch new.parquet --ignore refund")
+    ROWS.assign(id=ROWS["id"] + 200).to_parquet("new.parquet")
     assert "same_version: false" in outfold("monitor job.yml --input new.parquet --history history", 1)
     measures = DeltaTable("history").to_pandas().set_index("measure")["value"]
     assert (measures["prior_share"], measures["other_version"]) == (0, 1)

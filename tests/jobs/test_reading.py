@@ -17,6 +17,7 @@ from deltalake import write_deltalake
 from outfold import OutfoldError, Spec
 from outfold.jobs import reading, writing
 from outfold.jobs.job import Job
+from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.roles import Numbering, Roles, respelt
 from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
@@ -270,6 +271,25 @@ def test_only_the_specs_columns_are_held_and_the_others_pass_through(tmp_path):
     kept = np.array([3, 70_000, 99_999])
     written = rows.completed(frame, pa.table({"te": kept / 2}), kept).storable().read_all()
     assert written.select(["note", "te"]).to_pydict() == {"note": ["n3", "n70000", "n99999"], "te": [*kept / 2]}
+
+
+@pytest.mark.parametrize("name", ["rows [1].parquet", "rows.csv", "rows.tsv.gz"])
+def test_a_file_gives_back_its_rows_and_outlives_a_failed_write(engine, tmp_path, name):
+    output = writing.Output(Location.of(tmp_path / name), engine)
+    columns = {"id": [1, 2, 3, 4], "the shop": ["007", "", None, 'a,\n"b"'], "te": [1 / 3] * 4, "t": [MARCH] * 4}
+    written = pa.table(columns | {"day": [MARCH.date()] * 4})
+    rows = reading.reader_of(engine).adopt(LocalRows.of(written))
+    output.replace(rows, {"outfold.version": "one"})
+
+    def broken():
+        yield written
+        raise OutfoldError("broken")
+
+    with pytest.raises(OutfoldError, match="broken"):
+        output.replace(LocalRows(written.schema, broken, 8), {})
+    assert table(output.read().frame()) == written.to_pylist()
+    assert output.properties()["outfold.version"] == "one"
+    assert not any(path.is_dir() for path in tmp_path.iterdir())
 
 
 def test_an_input_that_changes_between_the_passes_is_refused(tmp_path):
