@@ -121,7 +121,7 @@ def is_spark_provided() -> bool:
     """Whether the caller or the platform has a session for us, so that using Spark starts no JVM of our own."""
     if on_databricks() or any(sign in os.environ for sign in _SIGNS_OF_SPARK):
         return True
-    if "pyspark" not in sys.modules:
+    if not sys.modules.get("pyspark"):
         return False
     from outfold.spark.sessions import starting
 

@@ -71,7 +71,7 @@ class LocalReader:
         groups = parquet_files.group_by_schema(files.uris, self.open_file)
         return {group.uris[0]: parquet_files.read(group, self.open_file) for group in groups}
 
-    def adopt(self, rows: LocalRows) -> LocalRows:
+    def adopt(self, rows: Any) -> LocalRows:
         return rows
 
 

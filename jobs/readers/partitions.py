@@ -29,7 +29,8 @@ def values_in(folders: Iterable[str]) -> dict[str, str | None]:
 
 def columns_of(files: InputFiles, held: Iterable[str], roles: Roles) -> dict[str, pa.Array]:
     """A value for each file, in each partition column that is not among those which the files hold themselves."""
-    by_file, names = {}, {}
+    by_file = {}
+    names: dict[str, str | None] = {}
     for file in map(files.name, files.uris):
         values = values_in(file.split("/")[:-1])
         by_file[file] = dict(zip(respelt([*values], roles.all), values.values(), strict=True))

@@ -62,7 +62,9 @@ class Preview:
     def options(self, levels: Collection[str], keys: Collection[str]) -> dict[str, Choice]:
         """For a job that uses these columns as levels, and these as its id or group."""
         chosen = {key: Choice(value, "") for key, value in self.given.model_dump(exclude_unset=True).items()}
-        doubtful, whole, text, numbers = set(), [], [], []
+        doubtful, numbers = set(), []
+        whole: list[str] = []
+        text: list[str] = []
         for column in self.columns:
             name, is_target = column.name, column.name.lower() == self.target.lower()
             if column.options.encoding != self.given.encoding:
