@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -59,7 +60,7 @@ def test_tune_writes_a_job_file_that_fit_takes_and_a_failed_check_fails_the_comm
     keys = {key: value for key, value in read_yaml("tuned.yml").items() if key in Spec.model_fields}
     assert {feature.smoothing for feature in Spec(**keys).features} <= {1, 30}
     assert Path("tune.html").read_text().count("<img") == 3
-    batch = prepared.assign(shop="new", state="TX", t=prepared["time_hour"])
+    batch = prepared.assign(shop="new", state="TX", t=prepared["time_hour"] + pd.DateOffset(years=13))
     batch.to_parquet("batch.parquet")
     assert (
         cli.main(["monitor", "--rates", f"{ROOT}/tests/format_1", "--input", "batch.parquet", "--json", "monitor.json"])

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from outfold import OutfoldError
-from outfold.core.arrays import plain
+from outfold.core.arrays import as_array, plain
 from outfold.jobs.local_rows import LocalRows, with_origins
 
 THREADS = 16
@@ -82,5 +82,5 @@ def _storable(column: pa.ChunkedArray, is_instant: bool) -> pa.ChunkedArray:
         return column.cast(pa.int64())
     if dtype == pa.uint64():
         return column.cast(pa.decimal128(20, 0))
-    values = plain(column)
+    values = plain(as_array(column))  # which makes text of a UUID or of one of pandas' periods
     return values.cast(_STAND_INS.get(str(values.type), values.type))

@@ -127,6 +127,20 @@ def test_parquet_from_pandas_with_nanoseconds_categories_and_times_of_day(engine
     ]
 
 
+def test_types_that_delta_lacks_pass_through_with_their_values(tmp_path):
+    columns = {
+        "id": [1],
+        "big": pa.array([2**63], pa.uint64()),
+        "key": pa.array([bytes(16)], pa.uuid()),
+        "none": [None],
+    }
+    output = writing.Output(Location.of(tmp_path / "output"), EMBEDDED)
+    output.replace(
+        reading.read(EMBEDDED, Location.of(save(tmp_path / "in", {"a.parquet": columns})), Job(), Roles()), {}
+    )
+    assert table(output.read().frame()) == [{"id": 1, "big": 2**63, "key": str(uuid.UUID(int=0)), "none": None}]
+
+
 def test_parquet_files_get_common_types(engine, tmp_path, request):
     if engine is not EMBEDDED:
         request.getfixturevalue("setting")("spark.sql.session.timeZone", "America/New_York")
