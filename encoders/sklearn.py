@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -343,6 +344,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
 
     def _frame(self, X: Any, reset: bool) -> LocalFrame:
         """By position, as scikit-learn does, unless a frame to serve only lacks columns that serving does not read."""
+        if is_polars_lazyframe(X):  # whose columns scikit-learn cannot count
+            X = X.collect()
         frame = LocalFrame.of(X)
         if frame is None:
             # NumPy would turn the numbers in a list into text, if there were text beside them.

@@ -96,6 +96,7 @@ def shops(count, levels, seed):
 KINDS = {
     "pandas": lambda rows: rows.reset_index(drop=True),
     "polars": pl.from_pandas,
+    "lazy": lambda rows: pl.from_pandas(rows).lazy(),
     "arrow": lambda rows: pa.table(rows.to_dict("list")),
     "numpy": pd.DataFrame.to_numpy,
 }

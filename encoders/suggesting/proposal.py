@@ -76,7 +76,7 @@ def propose(sample: Columns, target: str, known: Known) -> Proposal:
             proposal.giveaways.append(name)
             proposal.left_out[name] = "It gives the label away, so keep it from the model too."
 
-    time = columns[known.time] if known.time else find_time(columns.values())
+    time = sample[known.time] if known.time else find_time(columns.values())
     if known.time or known.delay or known.refresh:
         _follow_time(proposal, columns, time, known, signals)
     else:
@@ -102,8 +102,7 @@ def _choose_id(proposal: Proposal, columns: Columns, known: Known, signals: Sign
         reason += " It follows the label, so no model may see it."
         proposal.giveaways.append(column.name)
     proposal.settings["id"] = Choice(column.name, reason)
-    if column.name != known.time:
-        del columns[column.name]
+    del columns[column.name]
 
 
 def _choose_group(proposal: Proposal, columns: Columns, signals: Signals) -> None:
@@ -136,7 +135,7 @@ def _follow_time(proposal: Proposal, columns: Columns, time: RawColumn | None, k
     scheme = {"kind": "as_of", **_time_keys(time), "delay": known.delay, "refresh": known.refresh}
     AsOf(**scheme)  # which refuses a bad duration
     proposal.settings["scheme"] = Choice(scheme, "A row sees only earlier labels.")
-    del columns[time.name]
+    columns.pop(time.name, None)
 
     wait = instants.duration(known.delay) + instants.duration(known.refresh)
     for name, column in columns.items():

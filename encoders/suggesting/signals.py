@@ -102,8 +102,8 @@ class Signals:
         if self._y.shape[1] != 2:
             return self._decides((ranks * min(500, len(ranks) / 10)).astype(int))
         is_known = column.is_known[self._rows]
-        auc = metrics.auc(self._label, ranks[self._rows], is_known) or 0.5
-        return max(auc, 1 - auc) > _NEARLY_SORTED and self._is_enough(is_known)
+        auc = metrics.auc(self._label, ranks[self._rows], is_known)
+        return auc is not None and max(auc, 1 - auc) > _NEARLY_SORTED and self._is_enough(is_known)
 
     def _is_enough(self, is_judged: np.ndarray) -> bool:
         """A few repeated rows, such as copies, say nothing of a column."""

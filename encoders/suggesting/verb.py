@@ -4,6 +4,7 @@ from typing import Any
 
 from outfold.core.progress import step
 from outfold.spec import Spec
+from outfold.storage.parquet_input import read_if_path
 from outfold.suggesting.proposal import Known, propose
 from outfold.suggesting.samples import draw
 
@@ -29,7 +30,7 @@ def suggest(
     Parameters
     ----------
     frame : DataFrame
-        A pandas, Polars, Arrow or Spark frame.
+        A pandas, Polars, Arrow or Spark frame, or a path to Parquet.
     target : str
         The label column.
     task : {"binary", "regression", "multiclass"}, optional
@@ -63,5 +64,6 @@ def suggest(
     >>> spec.task, spec.id, [feature.name for feature in spec.features]
     ('binary', ('id',), ['shop'])
     """
-    sample = draw(frame, target, id)
+    target = str(target)  # a pandas column's label may be a number
+    sample = draw(read_if_path(frame), target, id)
     return propose(sample, target, Known(task, id, time, delay, refresh, later_rows)).spec

@@ -13,6 +13,8 @@ from sklearn.pipeline import make_pipeline
 
 from outfold import suggest
 from outfold.sklearn import OutfoldEncoder
+from outfold.suggesting.samples import draw
+from outfold.suggesting.signals import Signals
 
 ROWS = 3_000
 RNG = np.random.default_rng(0)
@@ -125,6 +127,15 @@ def test_columns_may_be_named_like_what_a_fit_adds():
     assert encoded["shop_te"].equals(X["shop_te"])
     assert encoded["shop_te_"].equals(encoded["fold_te"])
     assert [*encoder.transform(X[:1])] == names
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("y", [Y > 3, np.digitize(Y, [2, 4]), Y], ids=["binary", "classes", "regression"])
+def test_a_number_gives_the_label_away_whether_it_rises_or_falls_with_it(y, sign):
+    columns = draw(pd.DataFrame({"y": y, "score": sign * Y, "area": sign * AREA}), "y")
+    signals = Signals(columns["y"], is_regression=y is Y)
+    assert signals.gives_away(columns["score"])
+    assert not signals.gives_away(columns["area"])
 
 
 def test_decimal_labels_are_numbers():

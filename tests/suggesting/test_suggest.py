@@ -70,6 +70,12 @@ def test_on_spark_a_rare_label_and_a_repeated_id_are_seen_although_the_sample_la
     assert (spec.task, spec.id) == ("multiclass", ())
 
 
+def test_it_takes_a_path_and_a_label_that_is_a_number_as_fit_does(tmp_path):
+    orders().to_parquet(tmp_path / "orders.parquet")
+    assert suggest(tmp_path / "orders.parquet", "returned") == suggest(orders(), "returned")
+    assert suggest(orders()[["state", "returned"]].set_axis([0, 1], axis=1), 1).target == "1"
+
+
 def test_a_column_is_left_out_for_its_tie_to_the_label_and_not_for_its_kind():
     rows = orders()[["state", "returned"]].assign(outcome=lambda rows: rows["returned"].map({0: "kept", 1: "back"}))
     assert paths(suggest(rows, "returned")) == [("state",)]
@@ -166,6 +172,8 @@ def test_as_of_needs_the_delay_and_the_refresh_and_finds_the_time():
     assert suggest(orders(), "returned", delay="7d", refresh="1d").scheme.time == "placed"
     with pytest.raises(OutfoldError, match=r"also needs `delay`.* and `refresh`"):
         suggest(orders(), "returned", time="placed")
+    with pytest.raises(OutfoldError, match="does not hold a time"):
+        suggest(orders(), "returned", time="returned", delay="7d", refresh="1d")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +200,7 @@ def test_fit_runs_the_job_of_an_untidy_csv_as_it_is(command, monkeypatch):
     lines.append("NA;;01;NA;29/1/2026;NA")
     Path("sales.csv").write_bytes("\r\n".join(lines).encode("windows-1252"))
 
-    command("init sales.csv --target Late")
+    command("init sales.csv --target late")
     assert '# scheme: {kind: as_of, time: "paid at", delay: FILL_IN' in Path("job.yml").read_text()
     command("fit job.yml")
     train = pd.read_parquet(read_yaml("job.yml")["train"])
