@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from outfold.checks import later_rows as later
 from outfold.checks import recomputing
@@ -109,18 +109,21 @@ def audit(
         if rates:
             with step("fitting the rates afresh"):
                 checks.append(check_rates(rates, rows, rates_cut, batches))
+        # With no id, folds keep a row's copies together, and it takes every column to know those.
+        fitted_on = [*dict.fromkeys([*plan.input_columns, *([] if spec.id else rows.readable)])]
         if later_rows and not spec.scheme.sequence:
-            checks += _check_later_rows(rows)
+            checks += _check_later_rows(rows, fitted_on)
 
         sizes, plots, predictive = [], [], []
         for source in plan.targets:
             of_target = f", for {source.name}" if source.name else ""
             column_checks, columns = scan_other_columns(rows, source, ignore)
             with step("sizing the leak"):
-                size, plot = measure_leak(_sampler(rows), plan, source)
+                size, plot = measure_leak(rows.train, fitted_on, plan, source)
             checks += [replace(check, name=check.name + of_target) for check in column_checks]
-            for sections, section in (predictive, columns), (sizes, size), (plots, plot):
-                sections.append(replace(section, title=section.title + of_target))
+            predictive.append(replace(columns, title=columns.title + of_target))
+            sizes.append(replace(size, title=size.title + of_target))
+            plots.append(replace(plot, title=plot.title + of_target))
 
     leak = spec.scheme.known_leak or thin_folds.leak_of(spec, rows.fold_count)
     if leak:
@@ -139,20 +142,14 @@ def _find_cuts(rows: AnyAudited, rates: RateTable | None, asked: int | None) -> 
     return cut, cut
 
 
-def _sampler(rows: AnyAudited, *also: str) -> Any:
-    """With no id, folds keep a row's copies together, and it takes every column to know those."""
-    telling = [] if rows.plan.spec.id else rows.readable
-    return sampler_of(rows.train, [*dict.fromkeys([*rows.plan.input_columns, *telling, *also])])
-
-
-def _check_later_rows(rows: AnyAudited) -> list[Check]:
+def _check_later_rows(rows: AnyAudited, fitted_on: list[str]) -> list[Check]:
     others = [name for name in rows.readable if name not in rows.plan.label_columns]
     some_rows = LocalFrame.demand(sampler_of(rows.train, others).rows(_ROWS_FOR_TYPES))
     time = find_time(raw_columns(some_rows, others).values())
     if time is None:
         return []
     with step("scoring the latest rows"):
-        latest = _sampler(rows, time.name).first(later.MOST_ROWS, time.name, latest=True)
+        latest = sampler_of(rows.train, sorted({*fitted_on, time.name})).first(later.MOST_ROWS, time.name, latest=True)
         times = Column.of(time.name, latest[time.name]).micros(1)  # only their order is read
         check = later.check_later_rows(latest, rows.plan.spec, times, time.name)
     if check is None or check.passed:

@@ -3,17 +3,14 @@
 An engine hands its columns back as a Narwhals frame, so that they are compared and added up by one piece of code.
 """
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 
 from outfold.core.local_frames import AnyFrame, is_spark_frame
 from outfold.local import auditing as in_process
 
-if TYPE_CHECKING:
-    from outfold.spark import auditing as on_spark
-
-AnyAudited: TypeAlias = "in_process.Audited | on_spark.Audited"
+AnyAudited: TypeAlias = Any  # either engine's `Audited`, whose values are NumPy arrays or Spark columns
 Frame: TypeAlias = Any  # a Narwhals frame over Arrow or Spark
 
 

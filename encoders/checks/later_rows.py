@@ -42,7 +42,7 @@ def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) 
     checks = []
     for source, labels in rows.labels.items():
         # The features together are scored by the sum of their encodings, so no model has to be fitted.
-        together = sum(its.leak_free for aggregate, its in encodings.items() if aggregate.source == source)
+        together = np.sum([its.leak_free for aggregate, its in encodings.items() if aggregate.source == source], axis=0)
         (promised_auc, promised_error), (given_auc, given_error) = (
             _score(labels, together, part) for part in (~is_later, is_later)
         )

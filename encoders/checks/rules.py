@@ -6,10 +6,10 @@ A row stands at a *viewpoint*: its fold, its position in an order, or its cut. T
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from outfold.aggregates.arithmetic import Value
 from outfold.aggregates.measures import measures_of
+from outfold.checks.engines import AnyAudited
 from outfold.core.instants import duration
 from outfold.guards import refusals
 from outfold.local.columns import NO_TIME
@@ -17,9 +17,6 @@ from outfold.spec import AsOf, KFold, Ordered
 from outfold.spec.plan import Tally
 from outfold.spec.schemes import SchemeSettings
 from outfold.spec.sources import Source
-
-if TYPE_CHECKING:
-    from outfold.checks.engines import AnyAudited
 
 
 def places_of(scheme: SchemeSettings) -> tuple[list[str], str]:
@@ -36,14 +33,14 @@ def places_of(scheme: SchemeSettings) -> tuple[list[str], str]:
 class Rule:
     """For one tally."""
 
-    rows: "AnyAudited"
+    rows: AnyAudited
     tally: Tally
     place: str
     viewpoint: Value  # of each row
     facts: Mapping[str, Value]  # all that the rule reads of a row that may be seen
 
     @classmethod
-    def of(cls, rows: "AnyAudited", tally: Tally, place: str, cut: int | None) -> "Rule":
+    def of(cls, rows: AnyAudited, tally: Tally, place: str, cut: int | None) -> "Rule":
         source, scheme = tally.source, rows.plan.spec.scheme
         labels = rows.labels(source)
         facts = {f"y{index}": y for index, y in enumerate(labels.y)} | {"weight": rows.weight(source)}
@@ -98,7 +95,7 @@ class Rule:
         return {name: value * (counts if name == "rows" else left) for name, value in added.items()}
 
 
-def label_known_at(rows: "AnyAudited", source: Source) -> Value:
+def label_known_at(rows: AnyAudited, source: Source) -> Value:
     """Under `as_of`, when each row's label became known. It is `NO_TIME` if it never did."""
     ops, y = rows.ops, rows.labels(source).y[0]
     known = matured = rows.micros(str(rows.plan.spec.scheme.sequence)) + duration(source.delay)

@@ -110,6 +110,32 @@ def test_every_planted_fault_is_found(engine, rows):
         assert re.search(statistic, found[f"column {name}"])
 
 
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+def test_planted_faults_are_found_for_other_tasks_and_their_honest_twins_are_not(rows, task):
+    quantity = rows["amount"] + rows["signal"] / 20
+    label = quantity if task == "regression" else pd.cut(quantity, [-9, 0.5, 2, 9], labels=False)
+    y = label if task == "regression" else (label == 2) * 1.0
+    lane, city = y.groupby(rows["lane"]), y.groupby(rows["city"])
+    leaks = {
+        "mean": city.transform("mean"),
+        "left out": (city.transform("sum") - y) / (city.transform("size") + 4),
+        "moving": city.transform(lambda y: y.ewm(alpha=0.3).mean()),
+        "so far": lane.cumsum(),
+        "as text": (label * 3 + 1).astype(str),
+    }
+    honest = {"moved": leaks["moving"].groupby(rows["city"]).shift(), "before": lane.cumsum() - y}
+    spec = SPEC.replace(task=task, classes=[0, 1, 2] if task == "multiclass" else None)
+    train = train_of(rows.drop(columns="amount").assign(y=label, **leaks, **honest), spec)
+    found = failed(audit(train, spec))
+    assert {*found} == {f"column {name}" for name in leaks}
+
+
+def test_a_label_that_bands_or_a_flag_give_away_is_found(rows):
+    y = rows["amount"].abs() > 1.5
+    train = train_of(rows.assign(y=y, flag=np.where(y, "held", None)), SPEC)
+    assert {*failed(audit(train, SPEC))} == {"column amount", "column flag"}
+
+
 def test_a_large_table_is_searched_by_a_sample_that_sees_its_rare_class():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"id": range(60_000), "signal": 0, "noise": 0, "city": rng.integers(0, 500, 60_000)})
@@ -149,7 +175,7 @@ def test_late_labels_replace_their_rows_and_the_cut_of_the_table_is_found(engine
     late = every_row[:10].assign(y=1, known=every_row["t"].max() + pd.Timedelta("1h"))[["id", "y", "known"]]
     rates = update(fitted.rates, late, as_of=every_row["t"].max() + pd.Timedelta("2h"))
     assert failed(audit(on(engine, fitted.train), spec, rates, batches=[late])) == {}
-    assert check_of_rates(on(engine, fitted.train), spec, rates).passed
+    assert check_of_rates(fitted.train, spec, rates).passed
 
 
 LATE = {

@@ -5,7 +5,7 @@ and a column is flagged if it is a known statistic of the sums.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations, compress, product
+from itertools import combinations, compress, product, repeat
 
 import numpy as np
 import pandas as pd
@@ -40,10 +40,10 @@ def find(
             elif pairs > 1 and name not in grouping and not any(map(set(grouping).issuperset, suspects[name])):
                 suspects[name][grouping] = pairs
 
-    tried = []
+    tried: list[tuple[str, Grouping]] = []
     for name, pairs_in in suspects.items():
         best_first = sorted(pairs_in, key=pairs_in.__getitem__, reverse=True)
-        tried += product([name], best_first[: len(pairs_in.keys() & groupings) + _CROSSES_FOR_COLUMN])
+        tried += zip(repeat(name), best_first[: len(pairs_in.keys() & groupings) + _CROSSES_FOR_COLUMN])
         # The rows that share a value of a plain mean have that mean, even if its category has left the table.
         if name not in categories and sample.distinct[name] < 0.9 * len(values):
             tried.append((name, (name,)))

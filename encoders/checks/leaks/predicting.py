@@ -34,7 +34,7 @@ def predict(sample: RowSample, name: str, unit: Grouping) -> tuple[float, bool]:
         lookups.append(np.nan_to_num(np.ceil(pd.Series(values).rank(pct=True) * bins)).astype(int))
     by_class = []
     for labels in y.T:
-        scores = [score_of(labels, _means_of_other_half(labels, cells, half)) for cells in lookups]
+        scores = [score_of(labels, _means_of_other_half(labels, cells, half)) or 0 for cells in lookups]
         by_class.append(max(*scores, 0 if values is None else _score_by_rank(labels, values, of_classes)))
     score = float(np.mean(by_class))
 
@@ -68,8 +68,8 @@ def _score_by_rank(y: np.ndarray, values: np.ndarray, of_classes: bool) -> float
     if not of_classes:
         ranks = pd.DataFrame({"y": y, "values": values})[present].rank().to_numpy()
         return metrics.correlations(ranks[:, :1], ranks[:, 1])[0] ** 2
-    area = metrics.auc(y[present], values[present]) if _rarer_side(y[present]) >= _FEWEST_ROWS else 0.5
-    return max(area, 1 - area)
+    area = metrics.auc(y[present], values[present])
+    return 0.5 if area is None or _rarer_side(y[present]) < _FEWEST_ROWS else max(area, 1 - area)
 
 
 def _falls_into_bands(y: np.ndarray, values: np.ndarray) -> bool:

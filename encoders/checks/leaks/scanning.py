@@ -60,14 +60,16 @@ def scan_other_columns(rows: AnyAudited, source: Source, ignored: Collection[str
     repeating = [name for name in categories if sample.distinct[name] < len(sample.y)]
     groupings = [*groupings_of(repeating[:_RUNNING_SINGLES]), *combinations(repeating[:_RUNNING_IN_PAIRS], 2), ()]
     for order in [*orders, ()]:
-        if not unexplained():
-            break
+        # Sorted or grouped by a leak, an honest column may follow the label too.
+        honest = [grouping for grouping in groupings if leaks.keys().isdisjoint(grouping)]
+        if not unexplained() or leaks.keys() & order:
+            continue
         in_order = f"in the order of {', '.join(order) or 'the table'}"
         with step(f"looking for running means {in_order}"):
             sorted_by = {name: sample.kinds[name] for name in order and (*order, *plan.spec.id)}
             table = rows.collect_labelled(source, readable, min(_EARLIEST_ROWS, affordable), 1, sorted_by)
             earliest = RowSample(table, readable, sample.priors, sample.of_classes)
-            for name, grouping in running_means.find(earliest, order, unexplained(), groupings).items():
+            for name, grouping in running_means.find(earliest, order, unexplained(), honest).items():
                 leaks[name] = (
                     f"it is an expanding or moving statistic of {target!r} that includes the row itself, "
                     f"by {', '.join(grouping) or 'no category'} {in_order}"
@@ -116,6 +118,6 @@ def _find_categories_and_orders(sample: RowSample, plan: Plan) -> tuple[list[str
             times.append(name)
         elif is_number and sample.distinct[name] >= 10 and not is_feature:
             numbers[name] = has_fractions, -sample.distinct[name]  # integers first, and the finest of each kind
-    sequence = plan.spec.scheme.sequence
-    orders = [sequence and (sequence,), plan.spec.id, *combinations([*times, *sorted(numbers, key=numbers.get)], 1)]
-    return sorted(categories, key=categories.get), [*dict.fromkeys(filter(None, orders))][:_MOST_ORDERS]
+    sequence = tuple(filter(None, [plan.spec.scheme.sequence]))
+    orders = [sequence, plan.spec.id, *combinations([*times, *sorted(numbers, key=numbers.__getitem__)], 1)]
+    return sorted(categories, key=categories.__getitem__), [*dict.fromkeys(filter(None, orders))][:_MOST_ORDERS]
