@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from narwhals.dependencies import is_polars_lazyframe
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -25,6 +25,7 @@ from outfold.spec import Spec
 from outfold.spec.plan import OutputColumn, Plan
 from outfold.suggesting.roles import feature_of, free_prefix, role_of
 from outfold.suggesting.signals import Signals
+from outfold.suggesting.tasks import guess_task
 
 __all__ = ["OutfoldEncoder"]
 
@@ -220,11 +221,9 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         ['shop_te']
         """
         check_is_fitted(self, "lookup_")
-        names = self._columns if input_features is None else [*input_features]
-        if hasattr(self, "feature_names_in_") and names != self._columns:
-            raise ValueError("input_features is not equal to feature_names_in_")
-        if len(names) != self.n_features_in_:
-            raise ValueError(f"input_features should have length equal to number of features ({self.n_features_in_})")
+        names = self._columns
+        if input_features is not None:
+            names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # which checks them
         renamed = dict(zip(self._columns, names, strict=True))
         added, passed = [], [renamed[name] for name in self._passed]
         for name, feature in self._added.items():
@@ -309,16 +308,12 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             return "binary"
         if self.classes:
             return "multiclass"
-        if label.kind == "fraction":
-            return "regression"
-        if len(label.distinct) <= 2:
-            return "binary"
-        if label.kind == "whole":
+        if label.kind == "whole" and len(label.distinct) > 2:
             raise OutfoldError(
                 f"y holds {len(label.distinct):,} whole numbers, which may be classes or a quantity. "
                 "Set `task` to 'multiclass' or 'regression'."
             )
-        return "multiclass"
+        return guess_task(label)
 
     def _choose_features(self, frame: LocalFrame, named: Collection[str], signals: Signals) -> list[Any]:
         """Among the columns that no parameter has `named`. It also notes which of them pass through."""

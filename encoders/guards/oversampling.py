@@ -6,7 +6,7 @@ label keep bringing new levels to the end.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
@@ -24,37 +24,42 @@ _RARE = 10  # rows of the label in a level, past which its own label is a small 
 _ENOUGH_LEVELS = 16
 _NEARLY_ALL = 0.9
 
+_OVERSAMPLED = (
+    "the rows end in a run of {copies:,} with one label, whose rare levels of {column!r} have all stood with that "
+    "label before. That is how oversampling ends, and each row would see its own label in its copies. "
+    "Encode first and oversample the encoded rows, or name an `id` or a `group` that a row shares with its copies."
+)
+
 
 def refuse_oversampled(
     frame: LocalFrame, plan: Plan, y: Sequence[np.ndarray], find_first_copies: Callable[[], np.ndarray]
 ) -> None:
     """`y` has a 0 or 1 for each row in each class, and NaN for a row with no label."""
-    labelled = np.flatnonzero(~np.isnan(y[0]))
-    label = (y[0] if len(y) == 1 else np.argmax(y, axis=0))[labelled].astype(np.intp)
-    starts = np.flatnonzero(label[1:] != label[:-1]) + 1
-    bounds = [*starts[-max(len(y) - 1, 1) :], len(label)]  # every class but the commonest may have a run
+    rows_by_class = [np.flatnonzero(of_class == 1) for of_class in y]
+    if len(y) == 1:
+        rows_by_class.append(np.flatnonzero(y[0] == 0))
+    # Bins have too few levels to tell, and an oversampler may draw new numbers for them.
+    names = [name for name in plan.level_columns if name not in plan.bins]
 
-    for start, end in pairwise(bounds):
-        if end - start < _LONG_RUN:
+    for its_rows in rows_by_class:
+        before_run = np.flatnonzero(np.diff(its_rows, prepend=-2) > 1).max(initial=0)
+        if len(its_rows) - before_run < _LONG_RUN:
             continue
-        its_rows = labelled[np.flatnonzero(label[:end] == label[start])]
-        before_run = len(its_rows) - (end - start)
-        most_of_a_label = np.bincount(label[:start]).max()
-        if before_run >= most_of_a_label:  # no one oversamples the commonest label
+        # No one oversamples the commonest label, so its rows all stand before the run. Other runs may follow.
+        start = its_rows[before_run]
+        commonest = max(rows_by_class, key=methodcaller("searchsorted", start))
+        if not len(commonest) or commonest[-1] >= start:
             continue
-        # Bins have too few levels to tell, and an oversampler may draw new numbers for them.
-        names = [name for name in plan.level_columns if name not in plan.bins]
-        columns = plain_columns(frame, names, names)
-        levels = [_numbered(values.take(its_rows)) for values in columns.values()]
+        levels = {name: _numbered(values, its_rows) for name, values in plain_columns(frame, names, names).items()}
         # The originals reach to the last row that brings the label a new level in any column.
-        originals = max([before_run, *(int(level.argmax()) + 1 for level in levels)])
-        if len(its_rows) - originals < _LONG_RUN or originals >= most_of_a_label:
-            continue
-        for name, level in zip(columns, levels, strict=True):
-            if _are_copied(level, originals, before_run):
-                ties = _find_ties(frame, plan, find_first_copies)
-                if not _are_tied(level, [values.take(its_rows) for values in ties], originals):
-                    raise OutfoldError(_describe(name, len(its_rows) - originals))
+        originals = max([before_run, *(level.argmax() + 1 for level in levels.values())])
+        most_originals = min(len(commonest), len(its_rows) - _LONG_RUN)
+        for name, level in levels.items():
+            if originals <= most_originals and _are_copied(level, originals, before_run):
+                ties = [_numbered(values, its_rows) for values in _find_ties(frame, plan, find_first_copies)]
+                keys = pd.MultiIndex.from_arrays([level, *ties])
+                if keys[originals:].isin(keys[:originals]).mean() < _NEARLY_ALL:
+                    raise OutfoldError(_OVERSAMPLED.format(copies=len(its_rows) - originals, column=name))
 
 
 def _are_copied(level: np.ndarray, originals: int, before_run: int) -> bool:
@@ -81,20 +86,6 @@ def _find_ties(frame: LocalFrame, plan: Plan, find_first_copies: Callable[[], np
     return [*plain_columns(frame, names).values()] or [pa.array(find_first_copies())]
 
 
-def _are_tied(level: np.ndarray, ties: Sequence[pa.Array], originals: int) -> bool:
-    """Whether nearly every copy agrees with an original of its level in the `ties`."""
-    keys = pd.MultiIndex.from_arrays([level, *map(_numbered, ties)])
-    return keys[originals:].isin(keys[:originals]).mean() >= _NEARLY_ALL
-
-
-def _numbered(values: pa.Array) -> np.ndarray:
-    """From 0, in the order in which they first stand."""
-    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy()
-
-
-def _describe(column: str, copies: int) -> str:
-    return (
-        f"the rows end in a run of {copies:,} with one label, whose rare levels of {column!r} have all stood with that "
-        "label before. That is how oversampling ends, and each row would see its own label in its copies. "
-        "Encode first and oversample the encoded rows, or name an `id` or a `group` that a row shares with its copies."
-    )
+def _numbered(values: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """These rows' values as numbers from 0, in the order in which they first stand."""
+    return pc.dictionary_encode(values.take(rows), null_encoding="encode").indices.to_numpy()

@@ -25,7 +25,7 @@ def find_task(target: RawColumn, asked: str | None) -> Task:
     labels = sorted(target.distinct[: limits.CLASSES + 1].to_pylist())
     if len(labels) < 2:
         raise OutfoldError(f"target {target.name!r} holds {listed(labels)}, so there is nothing to learn from it.")
-    name = asked or _guess(target, len(labels))
+    name = asked or guess_task(target)
     if name == "regression":
         if target.kind == "text":
             raise OutfoldError(f"target {target.name!r} holds {listed(labels, 3)}, and a regression needs numbers.")
@@ -41,10 +41,11 @@ def find_task(target: RawColumn, asked: str | None) -> Task:
     return Task(name, f"It has {len(labels)} labels.{doubt}", classes=len(labels))
 
 
-def _guess(target: RawColumn, labels: int) -> str:
+def guess_task(target: RawColumn) -> str:
     if target.kind == "fraction":
         return "regression"
-    if labels == 2:
+    labels = len(target.distinct)
+    if labels <= 2:
         return "binary"
     return "regression" if target.kind == "whole" and labels > _MOST_WHOLE_CLASSES else "multiclass"
 
