@@ -1,11 +1,10 @@
 """Verdicts on a batch for `update`. Each engine measures the batch, and the rules and their words are here."""
 
 import warnings
-from collections.abc import Sequence
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.guards.stray_cuts import Day
+from outfold.guards.stray_cuts import AnyCalendar, Day
 
 TRUTHS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))  # the usual words for the labels 1 and 0
 _BUSY = 100  # rows in a day, among which a pause of 24 hours is no accident
@@ -39,9 +38,14 @@ def check_feed(labels: int, ids: int, unmatched: int, example: str, not_kept: in
     warnings.warn(f"{unknown}. They are left out: their rows have left the window, or were never added.", stacklevel=6)
 
 
-def warn_of_skipped_days(days: Sequence[Day], latest: int, period: int) -> None:
-    """If no row lies in some `period` between the rates' `latest` row and the last of the batch's later `days`."""
-    for day in days:
+def warn_of_skipped_days(calendar: AnyCalendar, latest: int, cut: int) -> None:
+    """If no row lies in some day between the rates' `latest` row and the end of the batch, or the cut.
+
+    Rates that are refreshed less often than daily are judged by their own period.
+    """
+    period = max(instants.DAY, instants.duration(calendar.rows.plan.spec.scheme.refresh))
+    days = calendar.count_days(latest, period) if calendar.rows.count and calendar.latest > latest else []
+    for day in [*days, Day(cut, cut, 0)]:
         is_empty = day.first // period - latest // period > 1
         # A local day that was skipped lies across two days of UTC, and leaves neither empty.
         is_long_pause = day.first - latest > period and day.rows >= _BUSY

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import batches, local_fingerprint
-from outfold.guards.stray_cuts import MOST_DAYS, Day
-from outfold.local import headers, stray_rows
+from outfold.local import headers
+from outfold.local.calendar import Calendar
 from outfold.local.columns import Column
 from outfold.local.faults import Faults
 from outfold.local.ledger import IS_SPAN, IS_WHOLE_TABLE, Ledger, counting_rows, grouped, stacked, with_columns
@@ -88,11 +88,11 @@ class Batch:
         return stored_ids(plain_ids(self.rows), self.header)
 
     @property
-    def latest(self) -> int | None:
-        return self.rows.latest if self.rows.count else None
+    def calendar(self) -> Calendar:
+        return Calendar(self.rows)
 
-    def describe(self, source: Source) -> SourceFacts:
-        return headers.source_facts(self.frame, self.rows)[source.name]
+    def remember(self) -> dict[Source, SourceFacts]:
+        return headers.remember(self.frame, self.rows)
 
     def compute_digest(self) -> str:
         """Any changed value in a column that the spec names changes it."""
@@ -141,15 +141,6 @@ class Batch:
         is_gained = ~np.isin(as_sent, as_held) & np.isin(sent_slots, held_slots)
         is_back_in_window = ~pc.is_in(later["row_id"], held.replaceable_ids).to_numpy()
         return bool(is_lost.any() or is_gained.any() or is_back_in_window.any())
-
-    def refuse_stray_cut(self, earlier_cut: int) -> None:
-        if self.rows.count:
-            stray_rows.refuse(self.rows, earlier_cut)
-
-    def count_days(self, after: int, period: int) -> list[Day]:
-        """The first few days, or other periods, of the rows that lie `after` a time."""
-        time = self.rows.sequence
-        return stray_rows.count_days(time[time > after], period)[:MOST_DAYS]
 
     def build_state(self, sources: Sequence[Source], cut: int | None, force: bool) -> tuple[State, int]:
         """What the batch brings to these sources, and how many rows take an earlier one's place in the first."""

@@ -10,9 +10,10 @@ import numpy as np
 from outfold.core.arrays import is_list
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions
-from outfold.guards import copies, local_fingerprint
+from outfold.guards import copies, local_fingerprint, stray_cuts
 from outfold.guards.oversampling import refuse_oversampled
-from outfold.local import encoding, headers, stray_rows
+from outfold.local import encoding, headers
+from outfold.local.calendar import Calendar
 from outfold.local.folds import Folds
 from outfold.local.rates import LocalRates
 from outfold.local.rows import Rows, read_and_check, select
@@ -35,7 +36,7 @@ class LocalFit:
         """Whatever can be refused is refused here. The columns and the rates are worked out when they are asked for."""
         rows = check(frame, plan, plan.markers)
         if asked_cut is None and plan.spec.scheme.has_cut:
-            stray_rows.refuse(rows)
+            stray_cuts.refuse(Calendar(rows))
         return cls(frame, rows, encoding.assign_folds(rows), asked_cut)
 
     @property
@@ -63,11 +64,10 @@ class LocalFit:
         rows = self.rows
         with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
             serving = Serving.of(rows, self.cut)
-            served = serving.build_levels()
-        header = headers.of_fit(self.frame, serving, served, self.cut, self.asked_cut is not None)
+            header, levels = serving.build_levels(headers.of_fit(self.frame, serving, self.asked_cut))
         if not rows.plan.spec.id and self.cut is None:  # the rates then need not keep the rows in memory
-            return LocalRates(header, served.table, partial(State.of_levels, header, served.table))
-        return LocalRates(header, served.table, partial(State.of_fit, rows, header, served.table))
+            return LocalRates(header, levels, partial(State.of_levels, header, levels))
+        return LocalRates(header, levels, partial(State.of_fit, rows, header, levels))
 
     def explain(self) -> list[str]:
         plan = self.rows.plan

@@ -1,62 +1,38 @@
 """What the header of a version says about rows that were fitted in process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from itertools import chain, zip_longest
 
 import numpy as np
 import pyarrow as pa
 
-from outfold.aggregates.sums import Sums
-from outfold.core import instants
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import hashing, local_fingerprint
 from outfold.guards.local_fingerprint import SAMPLED, Sample
+from outfold.local import header_facts
 from outfold.local.labels import Labels
 from outfold.local.rows import Rows
-from outfold.local.served import ServedLevels, Serving
+from outfold.local.served import Serving
 from outfold.local.work import each_block
 from outfold.serving import arrow_keys
-from outfold.serving.header import Header, SourceFacts, TallyFacts
-from outfold.spec.plan import Plan, Tally
+from outfold.serving.header import Header, SourceFacts
+from outfold.spec.plan import Tally
+from outfold.spec.sources import Source
 
 
-def of_fit(frame: LocalFrame, serving: Serving, served: ServedLevels, cut: int | None, is_cut_chosen: bool) -> Header:
+def of_fit(frame: LocalFrame, serving: Serving, asked_cut: int | None) -> Header:
     rows = serving.rows
-    plan = rows.plan
-    sources = source_facts(frame, rows)
-    null_shares = [_null_shares(serving, tally) for tally in plan.tallies]
-    return Header(
-        spec=plan.spec,
-        fitted_at=instants.now(),
-        cut=cut,
-        is_cut_chosen=is_cut_chosen,
-        kinds={name: rows.columns[name].kind for name in plan.level_columns},
-        batches=sources[plan.witnesses[0].name].batches,
-        sources=sources,
-        tallies=tally_facts(plan, served, null_shares),
-        edges=dict(rows.edges),
-        latest=rows.latest,
-    )
+    kinds = {name: rows.columns[name].kind for name in rows.plan.level_columns}
+    null_shares = partial(_measure_null_shares, rows)
+    return header_facts.of_fit(rows, rows.latest, asked_cut, kinds, remember(frame, rows), serving.totals, null_shares)
 
 
-def source_facts(frame: LocalFrame, rows: Rows) -> dict[str, SourceFacts]:
+def remember(frame: LocalFrame, rows: Rows) -> dict[Source, SourceFacts]:
     plan = rows.plan
     remembered = [*plan.spec.id, *plan.label_columns] if plan.spec.id else frame.names
     plain = local_fingerprint.plain_columns(frame, remembered, plan.level_columns)
-    sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
-    for source in plan.witnesses:
-        sources[source.name] = _remember(rows, rows.labels[source], plain)
-    return sources
-
-
-def tally_facts(plan: Plan, served: ServedLevels, null_shares: Sequence[dict[str, float]]) -> tuple[TallyFacts, ...]:
-    tallies = []
-    for tally in plan.tallies:
-        size_of = {tier.columns: served.sizes[tier] for tier in tally.tiers}
-        sizes = tuple(size_of[grouping] for grouping in tally.groupings)
-        m = {aggregate.name: served.m[aggregate.name] for aggregate in tally.aggregates}
-        tallies.append(TallyFacts(tuple(served.priors[tally]), sizes, m, null_shares[tally.index]))
-    return tuple(tallies)
+    return {source: _remember(rows, rows.labels[source], plain) for source in plan.witnesses}
 
 
 def _remember(rows: Rows, labels: Labels, plain: Mapping[str, pa.Array]) -> SourceFacts:
@@ -96,15 +72,8 @@ def _sample(labels: Labels, id_hashes: np.ndarray, row_hashes: np.ndarray) -> Sa
     return tuple(filter(None, in_turn))[:SAMPLED]
 
 
-def _null_shares(serving: Serving, tally: Tally) -> dict[str, float]:
-    """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
-    rows, source = serving.rows, tally.source
-    if rows.plan.targets and (source.target is None or tally.horizon.times):  # a target's other tallies tell it
-        return {}
-    counted = Sums(serving.splits[tally].overall).rows[0]
-    counts_rows = not (source.entity or source.trials or rows.plan.lists or tally.horizon.times)
-    if counted == rows.count and source.min_count == 1 and counts_rows:
-        return {}
+def _measure_null_shares(rows: Rows, tally: Tally) -> dict[str, float]:
+    """Each feature's share of rows with a null."""
     shares = {}
     for aggregate in tally.aggregates:
         levels = rows.levels[aggregate.feature.path]
@@ -112,5 +81,5 @@ def _null_shares(serving: Serving, tally: Tally) -> dict[str, float]:
         has_null = np.logical_or.reduce([np.asarray(part.distinct.is_null()).take(part.codes) for part in own_parts])
         if levels.items is not None:  # the items of a row agree in this
             has_null = has_null.take(levels.items.starts[:-1])
-        shares[aggregate.name] = float(np.average(has_null, weights=rows.labels[source].trials))
+        shares[aggregate.name] = float(np.average(has_null, weights=rows.labels[tally.source].trials))
     return shares

@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.aggregates import outputs
-from outfold.aggregates.arithmetic import Value
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Sums, Visible
+from outfold.local import header_facts
 from outfold.local.arithmetic import NUMPY
 from outfold.local.labels import Labels
 from outfold.local.rows import Rows
@@ -20,23 +19,9 @@ from outfold.local.splits import LevelSums, Splits, picked
 from outfold.local.timeline import Timeline
 from outfold.local.views import View, by_feature
 from outfold.local.work import in_parallel
-from outfold.serving.header import Prior
-from outfold.serving.levels import LEVELS, stored_sums
-from outfold.spec.features import Tier
-from outfold.spec.plan import Aggregate, Grouping, Tally
-
-
-class ServedLevels(NamedTuple):
-    table: pa.Table
-    m: dict[str, float]  # by the aggregate's name
-    priors: dict[Tally, list[Prior]]  # for each class: the sums and the outputs over all rows
-    sizes: dict[Tier, tuple[int, int]]  # the stored levels, and the bytes of their text
-
-
-class _TierRates(NamedTuple):
-    tier: Tier
-    tables: list[pa.Table]  # one for each class
-    m: float
+from outfold.serving.header import Header
+from outfold.serving.levels import LEVELS, encodings_among, stored_sums
+from outfold.spec.plan import Aggregate, Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,93 +45,75 @@ class Serving:
         sights = {aggregate: self._sum_levels(aggregate).visible for aggregate in aggregates}
         return View(levels, sights, levels.count, lambda block: levels.codes[block])
 
-    def build_levels(self) -> ServedLevels:
+    @property
+    def totals(self) -> list[Sums]:
+        """Each tally's, over all levels."""
+        return [picked(splits.overall, 0) for splits in self.splits.values()]
+
+    def build_levels(self, header: Header) -> tuple[Header, pa.Table]:
+        """The header with the facts of its tallies, and the levels."""
         plan, count = self.rows.plan, self.rows.count
         texts = in_parallel(lambda grouping: self.rows.levels[grouping].text(), plan.groupings, count)
-        build = partial(self._build_feature, dict(zip(plan.groupings, texts, strict=True)))
+        text_of = dict(zip(plan.groupings, texts, strict=True))
+        m, sizes = {}, {}
 
-        tables, m, sizes = [], {}, {}
-        for of_feature in in_parallel(build, by_feature(plan.longest_first), count):
-            for tier, its_tables, its_m in of_feature:
-                tables += its_tables
-                m[tier.feature] = its_m
-                text = its_tables[0]["level"]
-                sizes[tier] = len(text), pc.sum(pc.binary_length(text), min_count=0).as_py()
-        levels = pa.concat_tables(tables, promote_options="default")
-        priors = {tally: self._compute_priors(tally) for tally in plan.tallies}
-        levels = levels.select([name for name in LEVELS.names if name in levels.column_names])
-        return ServedLevels(levels, {name: m[name] for name in plan.aggregates}, priors, sizes)
+        def build_feature(aggregates: Sequence[Aggregate]) -> list[pa.Table]:
+            """An aggregate that shrinks toward a longer one stores every level of that, so serving it is a look-up."""
+            sums = {aggregate: self._sum_levels(aggregate) for aggregate in aggregates}
+            tables = []
+            for _, depth, columns in aggregates[0].tiers:
+                toward: dict[Aggregate, Visible] = {}
+                kept: dict[Aggregate, np.ndarray] = {}
+                for aggregate in aggregates:
+                    tally, labels = plan.tally_of[aggregate.name], self.rows.labels[aggregate.source]
+                    of_tier, longer = sums[aggregate].up_to(depth), aggregate.longer
+                    is_common = Sums(of_tier.tiers[-1].sums).rows[0] >= labels.source.min_count
+                    kept[aggregate] = kept[longer] if longer else np.flatnonzero(is_common)
+                    (visible,) = of_tier.visible(kept[aggregate])
+                    toward[aggregate] = _toward_longer(labels, visible, toward[longer], depth) if longer else visible
+
+                    level = text_of[columns].take(kept[aggregate])
+                    tables += _tables(tally, aggregate.name, depth, labels, level, visible, toward[aggregate])
+                    m[aggregate.name] = float(of_tier.m[0])
+                    sizes[tally, columns] = len(level), pc.sum(pc.binary_length(level), min_count=0).as_py()
+            return tables
+
+        by_tier = chain.from_iterable(in_parallel(build_feature, by_feature(plan.longest_first), count))
+        levels = pa.concat_tables(by_tier, promote_options="default")
+        by_tally = [[sizes[tally, grouping] for grouping in tally.groupings] for tally in plan.tallies]
+        header = header_facts.with_tallies(header, self.totals, by_tally, m)
+        return header, levels.select([name for name in LEVELS.names if name in levels.column_names])
 
     def _sum_levels(self, aggregate: Aggregate) -> LevelSums:
         return self.splits[self.rows.plan.tally_of[aggregate.name]].sum_levels(aggregate)
 
-    def _compute_priors(self, tally: Tally) -> list[Prior]:
-        """The outputs of a level that was never seen, beside the sums over all levels."""
-        labels, longer = self.rows.labels[tally.source], tally.aggregates[0].longer
-        overall = picked(self.splits[tally].overall, 0)
-        unseen = Visible([_absent(overall)], overall, 1.0)
-        of_longer = self._compute_priors(self.rows.plan.tally_of[longer.name]) if longer else None
-
-        priors = []
-        for class_index in labels.class_indices:
-            values = _outputs(tally.outputs, labels, unseen, unseen, class_index)
-            values |= stored_sums(overall, class_index) | {"freq": 1.0}
-            prior = {name: None if np.isnan(value) else float(value) for name, value in values.items()}
-            if of_longer:
-                for name in ("te", *tally.outputs):
-                    if OUTPUTS[name].from_te:
-                        prior[OUTPUTS[name].stored_in] = of_longer[class_index][OUTPUTS[name].stored_in]
-            priors.append(prior)
-        return priors
-
-    def _build_feature(self, text_of: Mapping[Grouping, pa.Array], aggregates: Sequence[Aggregate]) -> list[_TierRates]:
-        """An aggregate that shrinks toward a longer one stores every level of that, so that serving it is a look-up."""
-        sums = {aggregate: self._sum_levels(aggregate) for aggregate in aggregates}
-        built = []
-        for at, (_, depth, columns) in enumerate(aggregates[0].tiers):
-            text = text_of[columns]
-            toward: dict[Aggregate, Visible] = {}
-            kept: dict[Aggregate, np.ndarray] = {}
-            for aggregate in aggregates:
-                labels, of_tier = self.rows.labels[aggregate.source], sums[aggregate].up_to(depth)
-                is_common = Sums(of_tier.tiers[-1].sums).rows[0] >= labels.source.min_count
-                kept[aggregate] = kept[aggregate.longer] if aggregate.longer else np.flatnonzero(is_common)
-                (visible,) = of_tier.visible(kept[aggregate])
-                toward[aggregate] = visible
-                if aggregate.longer:
-                    toward[aggregate] = _toward_longer(labels, visible, toward[aggregate.longer], depth)
-                tier, level = aggregate.tiers[at], text.take(kept[aggregate])
-                tables = _tables(
-                    self.rows.plan.tally_of[aggregate.name], tier, labels, level, visible, toward[aggregate]
-                )
-                built.append(_TierRates(tier, tables, float(of_tier.m[0])))
-        return built
-
 
 def _toward_longer(labels: Labels, visible: Visible, of_longer: Visible, depth: int) -> Visible:
     """A parent has the longer horizon's rate as it is."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        longer = labels.formula.as_longer(of_longer, labels.class_indices)
-    levels = [_absent(visible.overall)] if depth else visible.levels
-    return replace(visible, levels=levels, longer=longer)
+    levels = [header_facts.absent(visible.overall)] if depth else visible.levels
+    with np.errstate(all="ignore"):
+        return replace(visible, levels=levels, longer=labels.formula.as_longer(of_longer, labels.class_indices))
 
 
 def _tables(
-    tally: Tally, tier: Tier, labels: Labels, level: pa.Array, visible: Visible, toward: Visible
+    tally: Tally, feature: str, depth: int, labels: Labels, level: pa.Array, visible: Visible, toward: Visible
 ) -> list[pa.Table]:
+    """One for each class. The outputs that follow from `te` read `toward`."""
     formula, count = labels.formula, len(level)
-    own = formula.unless_rare(visible.levels[-1])
+    own = Sums({name: NUMPY.or_zero(sums) for name, sums in formula.unless_rare(visible.levels[-1]).measures.items()})
     tables = []
     for class_index, label in enumerate(labels.classes or [None]):
-        numbers = {name: NUMPY.or_zero(value) for name, value in stored_sums(own, class_index).items()}
-        numbers |= _outputs(tally.outputs, labels, visible, toward, class_index)
+        numbers = stored_sums(own, class_index) | {"m": visible.m}
+        with np.errstate(all="ignore"):
+            for column, output in encodings_among(tally.outputs).items():
+                seen = toward if OUTPUTS[output].from_te else visible
+                numbers[column] = outputs.compute(output, formula, [seen], class_index)
         numbers["prior"] = (
             toward.longer.te[class_index] if toward.longer else formula.prior(visible.overall, class_index)
         )
-        numbers["m"] = visible.m
         columns = {
-            "feature": pa.repeat(tier.feature, count),
-            "depth": pa.repeat(pa.scalar(tier.depth, pa.int32()), count),
+            "feature": pa.repeat(feature, count),
+            "depth": pa.repeat(pa.scalar(depth, pa.int32()), count),
             "level": level,
             "class": pa.repeat(pa.scalar(label, pa.string()), count),
         }
@@ -154,19 +121,3 @@ def _tables(
             columns[name] = pa.array(np.broadcast_to(values, count), pa.float64(), from_pandas=True)
         tables.append(pa.table(columns))
     return tables
-
-
-def _outputs(
-    names: Sequence[str], labels: Labels, visible: Visible, toward: Visible, class_index: int
-) -> dict[str, Value]:
-    """`te` always, and the others that the spec asks for. Those that follow from `te` read `toward`."""
-    values = {}
-    for name in dict.fromkeys(["te", *names]):
-        seen = toward if OUTPUTS[name].from_te else visible
-        with np.errstate(divide="ignore", invalid="ignore"):
-            values[OUTPUTS[name].stored_in] = outputs.compute(name, labels.formula, [seen], class_index)
-    return values
-
-
-def _absent(like: Sums) -> Sums:
-    return Sums(dict.fromkeys(like.measures, NUMPY.constant(None)))

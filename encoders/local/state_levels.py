@@ -1,7 +1,7 @@
 """The levels of a state, by the code that makes those of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from outfold.aggregates.measures import measure_names
 from outfold.core import keys
-from outfold.local import headers
 from outfold.local.labels import Labels, Measures
 from outfold.local.ledger import is_value
 from outfold.local.levels import Levels
@@ -63,9 +62,8 @@ class _StoredSplits(Splits):
 def read_rates(header: Header, state: State) -> LocalRates:
     """At the cut of a header whose tallies' facts are still those of an earlier version."""
     with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
-        served = _serving(header, state).build_levels()
-    tallies = headers.tally_facts(header.plan, served, [facts.null_shares for facts in header.tallies])
-    return LocalRates(replace(header, tallies=tallies), served.table, partial(state.trimmed_to, header.cut))
+        header, levels = _serving(header, state).build_levels(header)
+    return LocalRates(header, levels, partial(state.trimmed_to, header.cut))
 
 
 def _serving(header: Header, state: State) -> Serving:

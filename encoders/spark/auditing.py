@@ -60,7 +60,7 @@ class Audited:
         with self.workspace.released_on_failure():
             self.train = self.workspace.keep(train.withColumn(_ROW, F.monotonically_increasing_id()))
             self.rows = scheme_of(self.plan).scan_and_check(self.train)
-            self.count, self.latest = self.rows.count, scheme_of(self.plan).cut(self.rows, None)
+            self.count, self.latest = self.rows.count, self.rows.found.get("latest")
             self.fold_count = len(self.folds) if spec.scheme.hides_own_fold else 0
 
     def close(self) -> None:

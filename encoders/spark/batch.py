@@ -9,7 +9,6 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from outfold.guards import batches
-from outfold.guards.stray_cuts import MOST_DAYS, Day
 from outfold.serving import entries
 from outfold.serving.entries import RELABELLED, REPLACED
 from outfold.serving.header import Header, SourceFacts
@@ -25,9 +24,10 @@ from outfold.spark.rates.rates import Rates
 from outfold.spark.schemes import scheme_of
 from outfold.spark.serving.conforming import conform
 from outfold.spark.serving.stored_rows import stored_ids
+from outfold.spark.state.calendar import Calendar
 from outfold.spark.state.ledger import Ledger, as_entries
 from outfold.spark.state.state import State, counted_ids
-from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spark.state.timeline import Timeline
 from outfold.spec.plan import Plan, Tally
 from outfold.spec.sources import Source
 
@@ -94,11 +94,11 @@ class Batch:
         return stored_ids(self.rows.key(self.rows.spec.id), self.header)
 
     @property
-    def latest(self) -> int | None:
-        return self.rows.found.get("latest")
+    def calendar(self) -> Calendar:
+        return Calendar(self.rows)
 
-    def describe(self, source: Source) -> SourceFacts:
-        return build.source_facts(self.rows, source)
+    def remember(self) -> dict[Source, SourceFacts]:
+        return build.remember(self.rows)
 
     def compute_digest(self) -> str:
         """Any changed value in a column that the spec names changes it."""
@@ -144,21 +144,6 @@ class Batch:
         gained = later.join(earlier, "digest", how="left_anti").join(earlier, ["row_id", "grouping"], how="left_semi")
         back_in_window = later.join(held.frame.where(held.is_whole_table), "row_id", how="left_anti")
         return has_rows(stacked([lost, gained, back_in_window]))
-
-    def refuse_stray_cut(self, earlier_cut: int) -> None:
-        scheme_of(self.rows.plan).refuse_stray_cut(self.rows, earlier_cut)
-
-    def count_days(self, after: int, period: int) -> list[Day]:
-        """The first few days, or other periods, of the rows that lie `after` a time."""
-        earliest, latest = self.rows.found["earliest"], self.latest
-        if latest is None or latest <= after:
-            return []
-        if earliest > after and latest - earliest < period:  # as on most nights, which so need no job
-            return [Day(earliest, latest, self.rows.count)]
-        time = time_of(self.rows)
-        by_day = self.rows.df.where(time > after).groupBy((time - F.pmod(time, F.lit(period))).alias("start"))
-        days = by_day.agg(F.min(time), F.max(time), F.count("*")).orderBy("start").limit(MOST_DAYS)
-        return [Day(*day[1:]) for day in days.collect()]
 
     def build_state(self, sources: Sequence[Source], cut: int | None, force: bool) -> tuple[State, int]:
         """What the batch brings to these sources, and how many rows take an earlier one's place in the first."""

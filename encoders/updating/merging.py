@@ -7,8 +7,7 @@ from typing import Any
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.guards import batches
-from outfold.guards.stray_cuts import MOST_DAYS, Day
+from outfold.guards import batches, stray_cuts
 from outfold.serving.header import Header, merged_sample
 from outfold.serving.lineage import Changes
 from outfold.updating import reading
@@ -35,8 +34,10 @@ def add_batch(
         parts = [batch_class.of_rows(frame, rates, held)]
     all_news = [reading.find_news(batch, header) for batch in parts]
     reported = max(all_news, key=lambda news: bool(news.sources))  # the first that is new, if any is
-    latest = _latest_of([batch.latest for batch in parts])
-    cut = _next_cut(header, reported, latest, asked_cut)
+    begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True)
+    if header.cut is not None:
+        begun = _with_next_cut(begun, header.cut, all_news, asked_cut)
+    cut = begun.cut
 
     states, replaced = [], 0
     for news in all_news:
@@ -48,10 +49,6 @@ def add_batch(
     brought = reduce(type(held).merged, states)
     state = held.merged(brought)
 
-    begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True)
-    begun = replace(begun, cut=cut, is_cut_chosen=asked_cut is not None)
-    if cut is not None:
-        begun = replace(begun, latest=_latest_of([_latest_time(header), latest]))
     result = replace(
         read_rates(begun, state),
         base=rates.base,
@@ -63,37 +60,22 @@ def add_batch(
     return result, Changes(added, replaced, state.ledgers[plan.longest(source).index].count_expired(cut))
 
 
-def _next_cut(header: Header, news: News, latest: int | None, asked: int | None) -> int | None:
-    if header.cut is None:
-        return None
-    if asked is not None and asked < header.cut:
+def _with_next_cut(header: Header, earlier: int, all_news: Sequence[News], asked: int | None) -> Header:
+    if asked is not None and asked < earlier:
         raise OutfoldError(
-            f"the cut {instants.iso(asked)} is before the rates' own, {instants.iso(header.cut)}. "
+            f"the cut {instants.iso(asked)} is before the rates' own, {instants.iso(earlier)}. "
             "Update an earlier version, or fit."
         )
+    # Where the latest time was not stored, the cut stands in for it. A chosen cut is usually just after the last day.
+    latest = earlier - header.is_cut_chosen if header.latest is None else header.latest
+    batch, sources, _ = all_news[0]
+    times = [news.batch.calendar.latest for news in all_news if news.batch.rows.count]
+    cut = max([earlier, *times]) if asked is None else asked
     if asked is None:
-        news.batch.refuse_stray_cut(header.cut)
-    cut = _latest_of([header.cut, latest]) if asked is None else asked
-    if not news.batch.is_feed and (news.sources or cut != header.cut):
-        # Rates that are refreshed less often than daily are judged by their own period.
-        period = max(instants.DAY, instants.duration(getattr(header.spec.scheme, "refresh", None)))
-        days = news.batch.count_days(_latest_time(header), period)
-        if len(days) < MOST_DAYS:
-            days.append(Day(cut, cut, 0))
-        batches.warn_of_skipped_days(days, _latest_time(header), period)
-    return cut
-
-
-def _latest_time(header: Header) -> int:
-    """Where it was not stored, the cut stands in for it. A chosen cut is usually just after the last day."""
-    assert header.cut is not None
-    if header.latest is not None:
-        return header.latest
-    return header.cut - 1 if header.is_cut_chosen else header.cut
-
-
-def _latest_of(times: Sequence[int | None]) -> Any:
-    return max((time for time in times if time is not None), default=None)
+        stray_cuts.refuse(batch.calendar, earlier)
+    if not batch.is_feed and (sources or cut != earlier):
+        batches.warn_of_skipped_days(batch.calendar, latest, cut)
+    return replace(header, cut=cut, is_cut_chosen=asked is not None, latest=max([latest, *times]))
 
 
 def _with_news(header: Header, all_news: Sequence[News]) -> Header:

@@ -37,7 +37,7 @@ def find_news(batch: Batch, header: Header) -> News:
     plan = batch.rows.plan
     if not batch.rows.count:
         return News(batch, [], {})
-    facts = {source: batch.describe(source) for source in plan.witnesses}
+    facts = batch.remember()
     repeated = [source for source in facts if _is_repeat(batch, source, facts[source], header.of(source))]
 
     is_open = entries.keeps_open_rows(plan)
@@ -80,7 +80,7 @@ def refuse_grown_history(news: News, header: Header) -> None:
         fitted = _rows_in(held.batches[0])
         for order in orders if batch.rows.count > fitted else ():
             first = batch.first(fitted, order)
-            if _is_repeat(first, source, first.describe(source), held):
+            if _is_repeat(first, source, first.remember()[source], held):
                 raise batches.overlap(None)
     if spec.id and news.sources:
         warnings.warn(

@@ -3,8 +3,10 @@
 import pytest
 
 from outfold import OutfoldError, Spec, fit, update
+from outfold.guards import stray_cuts
 from outfold.sessions import EMBEDDED
-from outfold.spark.schemes import scheme_of, stray_rows
+from outfold.spark.schemes import scheme_of
+from outfold.spark.state.calendar import Calendar
 from outfold.spec.plan import Plan
 from tests.frames import day, frame
 
@@ -73,7 +75,7 @@ def test_small_and_sparse_rows_keep_their_cut(days, earlier_cut):
 def test_only_rows_with_a_pause_near_their_end_are_read_again(spark):
     def is_read_again(days):
         rows = scheme_of(Plan.of(SPEC)).scan_and_check(rows_on(spark, days))
-        return stray_rows._has_late_pause(rows, rows.found["earliest"], rows.found["latest"])
+        return stray_cuts._has_late_pause(Calendar(rows), rows.found["earliest"])
 
     for end in range(1_000, 1_007):
         assert not is_read_again([number for number in range(end) if number % 7 < 5])

@@ -105,16 +105,6 @@ def test_a_whole_batch_with_one_value_corrected_replaces_its_rows(engine, tmp_pa
     assert update(rates, batch(corrected)).batches == rates.batches == 2
 
 
-def test_a_stray_row_cannot_move_the_cut_unless_the_cut_is_chosen(engine):
-    spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}, smoothing=1)
-    rows = [(at, "a", at % 2, day(13_514 if at == 990 else at // 10)) for at in range(991)]
-    df = frame(EMBEDDED, "id int, k string, y int, t timestamp", rows)
-    rates, batch = fit(df[:900], spec).rates, sent(engine, df[900:])
-    with pytest.raises(OutfoldError, match=r"1 of 91 rows .* id '990'"):
-        update(rates, batch)
-    assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5
-
-
 @pytest.mark.parametrize("name", ["an empty day", "a local day"])
 def test_a_day_that_was_skipped_is_told_of(engine, name):
     spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"})

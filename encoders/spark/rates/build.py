@@ -1,23 +1,18 @@
 """From statistics to the rows of a rate table, with every output worked out by the formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.aggregates import outputs
 from outfold.aggregates.formula import Formula
-from outfold.aggregates.measures import is_weighted
 from outfold.aggregates.sums import Sums, Visible
-from outfold.core import instants
-from outfold.serving.header import Header, Prior, SourceFacts, TallyFacts
-from outfold.serving.levels import encodings_among, stored_sums
+from outfold.local import header_facts
+from outfold.serving.header import Header, SourceFacts
+from outfold.serving.levels import stored_numbers
 from outfold.spark.engine.columns import mean, named, pick, stacked
-from outfold.spark.engine.differences import from_arrow
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import key_columns, list_columns
 from outfold.spark.inputs.labels import formula_of
@@ -36,112 +31,85 @@ M = Mapping[str, float]  # by aggregate
 
 
 def of_fit(
-    rows: Rows,
-    cut: int | None,
-    is_cut_chosen: bool,
-    workspace: Workspace,
-    summed: tuple[Sequence[Statistics], M] | None = None,
+    rows: Rows, asked_cut: int | None, workspace: Workspace, summed: tuple[Sequence[Statistics], M] | None = None
 ) -> Rates:
     """A scheme may have `summed` all the rows already, in its statistics' last split, and chosen m for them."""
+    latest = rows.found.get("latest")
+    cut = latest if asked_cut is None else asked_cut
     statistics: Sequence[Statistics]
     if cut is not None:
         statistics, m = State.of_rows(rows, cut).read_at(cut, workspace), None
     else:
         statistics, m = summed or (Statistics.aggregate_rows(rows, F.lit(0), 1, workspace), None)
-    null_shares = [_measure_null_shares(rows, of_tally) for of_tally in statistics]
-    header, levels = finished(_begin_header(rows, cut, is_cut_chosen), statistics, null_shares, m)
+    statistics = [of_tally.with_splits(of_tally.splits[-1:]) for of_tally in statistics]
 
+    kinds = {}
+    for name in rows.plan.level_columns:
+        kind_of = list_columns.item_kind if name in rows.plan.lists else key_columns.stored_kind
+        kinds[name] = kind_of(rows.df.schema[name])
+    null_shares = partial(_measure_null_shares, rows)
+    header = header_facts.of_fit(rows, latest, asked_cut, kinds, remember(rows), _totals(statistics), null_shares)
+    header, levels = _finished(header, statistics, m)
     read_state = partial(State.of_fit, rows, header, levels)
-    return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(refuse_changed, statistics))
+    return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(_refuse_changed, statistics))
 
 
 def read_rates(header: Header, state: State, workspace: Workspace) -> Rates:
     """At the cut of a header whose tallies' facts are still those of an earlier version."""
     statistics = state.read_at(header.cut, workspace)
-    header, levels = finished(header, statistics, [facts.null_shares for facts in header.tallies])
     read_state = partial(state.trimmed_to, header.cut)
-    return Rates(header, levels, read_state, refuse_changed=partial(refuse_changed, statistics))
+    return Rates(*_finished(header, statistics, None), read_state, refuse_changed=partial(_refuse_changed, statistics))
 
 
-def finished(
-    header: Header, statistics: Sequence[Statistics], null_shares: Sequence[dict[str, float]], m: M | None = None
-) -> tuple[Header, DataFrame]:
-    """The header with the facts of its tallies, and the levels. Each tally has its `statistics` and `null_shares`."""
-    facts, levels = [], []
-    for of_tally, its_null_shares in zip(statistics, null_shares, strict=True):
-        serving = of_tally.with_splits(of_tally.splits[-1:])
-        tally = serving.tally
-        formula = formula_of(tally.source, header.of(tally.source).origin)
-        classes, class_indices = header.classes(tally.source), header.class_indices(tally.source)
-        if m is None:
-            its_m = {name: chosen for name, (chosen,) in smoothing.choose(serving, formula, class_indices).items()}
-        else:
-            its_m = {aggregate.name: m[aggregate.name] for aggregate in tally.aggregates}
+def remember(rows: Rows) -> dict[Source, SourceFacts]:
+    """The hashes by which `apply` and `update` know these rows again."""
+    facts = {}
+    for source in rows.plan.witnesses:
+        labels = rows.labels(source)
+        outlines = {labels.fingerprint: labels.outline} if labels.outline else {}
+        facts[source] = SourceFacts(labels.target.labels, labels.origin, (labels.fingerprint,), outlines, labels.sample)
+    return facts
 
-        sizes = tuple((size.served, size.text_bytes) for size in serving.sizes)
-        facts.append(TallyFacts(_compute_priors(serving, formula, class_indices), sizes, its_m, its_null_shares))
+
+def _finished(header: Header, statistics: Sequence[Statistics], chosen: M | None) -> tuple[Header, DataFrame]:
+    """The header with the facts of its tallies, and the levels. The m may have been `chosen` already."""
+    m, sizes, levels = dict(chosen or {}), [], []
+    for of_tally in statistics:
+        tally, source = of_tally.tally, of_tally.tally.source
+        formula = formula_of(source, header.of(source).origin)
+        if chosen is None:
+            by_split = smoothing.choose(of_tally, formula, header.class_indices(source))
+            m |= {name: its_m for name, (its_m,) in by_split.items()}
+        sizes.append([(size.served, size.text_bytes) for size in of_tally.sizes])
         by_parents = _tiers_by_parents(tally).items()
-        levels.append(stacked(_levels(serving, formula, classes, its_m, *each) for each in by_parents))
-    return shrinking.toward_longer(replace(header, tallies=tuple(facts)), levels)
+        levels.append(stacked(_levels(of_tally, formula, header.classes(source), m, *each) for each in by_parents))
+
+    header = header_facts.with_tallies(header, _totals(statistics), sizes, m)
+    for tally in header.plan.longest_first:
+        if longer := tally.aggregates[0].longer:
+            of_longer = levels[header.plan.tally_of[longer.name].index]
+            levels[tally.index] = shrinking.toward_longer(header, tally, levels[tally.index], of_longer)
+    return header, stacked(levels)
 
 
-def refuse_changed(statistics: Sequence[Statistics]) -> None:
+def _totals(statistics: Sequence[Statistics]) -> list[Sums]:
+    totals = []
+    for of_tally in statistics:
+        totals.append(Sums({measure: of_tally.total(measure)[0] for measure in of_tally.packing.measures}))
+    return totals
+
+
+def _refuse_changed(statistics: Sequence[Statistics]) -> None:
     for of_tally in statistics:
         of_tally.refuse_changed()
 
 
-def source_facts(rows: Rows, source: Source) -> SourceFacts:
-    """With the hashes by which `apply` and `update` know these rows again."""
-    labels = rows.labels(source)
-    outlines = {labels.fingerprint: labels.outline} if labels.outline else {}
-    return SourceFacts(labels.target.labels, labels.origin, (labels.fingerprint,), outlines, labels.sample)
-
-
-def _begin_header(rows: Rows, cut: int | None, is_cut_chosen: bool) -> Header:
-    plan = rows.plan
-    sources = dict.fromkeys((source.name for source in plan.sources), SourceFacts())
-    for source in plan.witnesses:
-        sources[source.name] = source_facts(rows, source)
-    kinds = {}
-    for name in plan.level_columns:
-        kind_of = list_columns.item_kind if name in plan.lists else key_columns.stored_kind
-        kinds[name] = kind_of(rows.df.schema[name])
-    return Header(
-        spec=rows.spec,
-        fitted_at=instants.now(),
-        cut=cut,
-        is_cut_chosen=is_cut_chosen,
-        kinds=kinds,
-        batches=sources[plan.witnesses[0].name].batches,
-        sources=sources,
-        edges=dict(rows.edges),
-        latest=rows.found.get("latest"),
-    )
-
-
-def _compute_priors(statistics: Statistics, formula: Formula, class_indices: range) -> tuple[Prior, ...]:
-    """For each class, the outputs of a level that was never seen, beside the sums over all levels."""
-    overall = of_class(statistics.overall(F.lit(0)), class_indices)
-    unseen = Sums({measure: F.lit(None).cast("double") for measure in overall.measures})
-    prior = _encodings(statistics.tally, formula, Visible([unseen], overall, F.lit(1.0)))
-    prior |= stored_sums(overall) | {"freq": F.lit(1.0)}
-    classes = from_arrow(statistics.frame.sparkSession, pa.table({"class_index": [*class_indices]}))
-    return tuple(row.asDict() for row in classes.select(*named(prior)).collect())
-
-
-def _measure_null_shares(rows: Rows, statistics: Statistics) -> dict[str, float]:
-    """Each feature's share of rows with a null. Where the stored levels count every row, they tell it already."""
-    tally, source = statistics.tally, statistics.tally.source
-    if rows.plan.targets and (source.target is None or tally.horizon.times):  # a target's other tallies tell it
-        return {}
-    counted = statistics.total("rows" if is_weighted(tally) else "n")[-1]
-    counts_rows = not (source.entity or source.trials or rows.plan.lists or tally.horizon.times)
-    if counted == rows.count and source.min_count == 1 and counts_rows:
-        return {}
+def _measure_null_shares(rows: Rows, tally: Tally) -> dict[str, float]:
+    """Each feature's share of rows with a null."""
     shares = {}
     for aggregate in tally.aggregates:
         has_null = reduce(or_, (_is_null(rows, column) for column in aggregate.feature.columns))
-        shares[aggregate.name] = mean(has_null, rows.labels(source).trials)
+        shares[aggregate.name] = mean(has_null, rows.labels(tally.source).trials)
     return dict(zip(shares, rows.df.agg(*shares.values()).collect()[0], strict=True))
 
 
@@ -189,14 +157,8 @@ def _levels(
         "depth": pick([each.depth for each in tiers], tier),
         "level": F.col("level"),
         "class": class_of(classes),
-        **stored_sums(levels[-1]),
-        **_encodings(tally, formula, Visible(levels, overall, its_m)),
+        **stored_numbers(tally, formula, levels[-1], Visible(levels, overall, its_m)),
         "prior": formula.prior(overall, 0).cast("double"),
         "m": its_m,
     }
     return frame.where(levels[-1].rows >= tally.source.min_count).select(*named(columns))
-
-
-def _encodings(tally: Tally, formula: Formula, visible: Visible) -> dict[str, Column]:
-    stored = encodings_among(tally.outputs)
-    return {column: outputs.compute(output, formula, [visible], 0) for column, output in stored.items()}

@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame
 
 from outfold.core.bins import Edges
 from outfold.core.instants import Instant
+from outfold.guards import stray_cuts
 from outfold.spark.engine.workspace import MB, Workspace
 from outfold.spark.inputs.checking import check_columns, plan_for, refuse_taken_names
 from outfold.spark.inputs.folds import refuse_other_count
@@ -18,6 +19,7 @@ from outfold.spark.schemes import scheme_of
 from outfold.spark.schemes.interface import Encoding
 from outfold.spark.schemes.training import encoded
 from outfold.spark.scratch import workspace_for
+from outfold.spark.state.calendar import Calendar
 from outfold.spec import Spec
 from outfold.storage.location import Where
 
@@ -80,8 +82,8 @@ def fit_frame(
     scheme = scheme_of(plan_for(df, spec))
     with refusing_changes():
         rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
-        if cut is None:
-            scheme.refuse_stray_cut(rows)
+        if cut is None and spec.scheme.has_cut:
+            stray_cuts.refuse(Calendar(rows))
         rows = replace(rows, edges={**rows.edges, **(edges or {})})
         encoding = scheme.encode(rows, cut, workspace)
     train = encoded(rows, encoding.visible, encoding.markers if with_markers else {})
@@ -92,5 +94,4 @@ def rates_of(rows: Rows, encoding: Encoding, asked_cut: int | None, workspace: W
     summed = None
     if fitting := encoding.fitting:
         summed = fitting.statistics, {name: by_split[-1] for name, by_split in fitting.m.items()}
-    cut = scheme_of(rows.plan).cut(rows, asked_cut)
-    return build.of_fit(rows, cut, asked_cut is not None, workspace, summed)
+    return build.of_fit(rows, asked_cut, workspace, summed)

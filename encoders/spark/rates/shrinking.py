@@ -3,45 +3,26 @@
 It gets a row for every level of the longer horizon, so that serving it is a plain look-up like any other.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates import outputs
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Longer, Sums, Visible
-from outfold.serving.header import Header, TallyFacts
+from outfold.serving.header import Header
 from outfold.serving.levels import KEY, SUMS, encodings_among
-from outfold.spark.engine.columns import index_in, named, pick, stacked
+from outfold.spark.engine.columns import index_in, named, pick
 from outfold.spark.inputs.labels import formula_of
 from outfold.spark.stats.classes import class_index_of
 from outfold.spec.plan import Tally
 
 
-def toward_longer(header: Header, by_tally: Sequence[DataFrame]) -> tuple[Header, DataFrame]:
-    """From the levels of tallies that were each built as if they stood alone."""
-    plan, facts, levels = header.plan, [*header.tallies], [*by_tally]
-    for tally in plan.longest_first:
-        longer = tally.aggregates[0].longer
-        if longer:
-            at, longer_at = tally.index, plan.tally_of[longer.name].index
-            facts[at] = _with_priors_of(facts[at], facts[longer_at])
-            levels[at] = _shrunk(header, tally, facts[at], levels[at], levels[longer_at])
-    return replace(header, tallies=tuple(facts)), stacked(levels)
+def toward_longer(header: Header, tally: Tally, own: DataFrame, longer: DataFrame) -> DataFrame:
+    """From the tally's `own` levels, which were built as if it stood alone.
 
-
-def _with_priors_of(facts: TallyFacts, longer: TallyFacts) -> TallyFacts:
-    priors = []
-    for its_own, of_longer in zip(facts.priors, longer.priors, strict=True):
-        inherited = {name: value for name, value in of_longer.items() if name in OUTPUTS and OUTPUTS[name].from_te}
-        priors.append(its_own | inherited)
-    return replace(facts, priors=tuple(priors), sizes=longer.sizes)
-
-
-def _shrunk(header: Header, tally: Tally, facts: TallyFacts, own: DataFrame, longer: DataFrame) -> DataFrame:
-    """`prior` becomes the rate that the level shrinks to. A parent has the longer horizon's rate as it is."""
+    `prior` becomes the rate that the level shrinks to. A parent has the longer horizon's rate as it is.
+    """
+    facts = header.tallies[tally.index]
     place = index_in([each.longer.name for each in tally.aggregates if each.longer], F.col("feature"))
     placed = {"feature": pick([*facts.m], place), "m": pick([*facts.m.values()], place), "prior": F.col("te")}
     every_level = longer.select("depth", "level", "class", *named(placed))

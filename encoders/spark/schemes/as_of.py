@@ -11,14 +11,14 @@ from outfold.guards import late_labels, refusals
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import time_columns
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
-from outfold.spark.inputs.first_pass import Measure
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.validation import Fault
-from outfold.spark.schemes import point_in_time, stray_rows
+from outfold.spark.schemes import point_in_time
 from outfold.spark.schemes.cuts import Cuts
 from outfold.spark.schemes.interface import Encoding, Scheme
 from outfold.spark.schemes.outer_folds import Nesting, Outer, role
 from outfold.spark.schemes.training import encoded
+from outfold.spark.state import calendar
 from outfold.spark.state.timeline import Timeline, time_of
 from outfold.spec import AsOf
 
@@ -26,19 +26,13 @@ from outfold.spec import AsOf
 class AsOfScheme(Scheme[AsOf]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         time = time_columns.micros(df.schema[self.settings.time], self.settings.micros_per_unit)
-        extent = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
-        measures = extent | stray_rows.measures(time)
-        rows = scan_and_check(df, self.plan, faults=[*self._faults(df), *faults], measures=measures, known=known)
+        rows = scan_and_check(
+            df, self.plan, faults=[*self._faults(df), *faults], measures=calendar.measures(time), known=known
+        )
         for source in rows.plan.targets:
             if late_labels.is_judged(source, is_batch=known is not None):
                 _refuse_telling_label_times(Timeline(rows, rows.plan.longest(source)))
         return rows
-
-    def cut(self, rows: Rows, asked: int | None) -> int | None:
-        return rows.found["latest"] if asked is None else asked
-
-    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
-        stray_rows.refuse(rows, time_of(rows), earlier_cut)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         return Encoding(point_in_time.find_visible_sums(rows, cut, workspace), _labels_known(rows, cut))

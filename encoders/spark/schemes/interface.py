@@ -48,13 +48,6 @@ class Scheme(ABC, Generic[Settings]):
         """
         return scan_and_check(df, self.plan, faults=faults, known=known)
 
-    def cut(self, rows: Rows, asked: int | None) -> int | None:
-        """The moment at which the rates stand, given the one that the caller asked for."""
-        return None
-
-    def refuse_stray_cut(self, rows: Rows, earlier_cut: int | None = None) -> None:
-        """Refuse rows of which a few would set the default cut. A batch comes with the `earlier_cut` of its rates."""
-
     @abstractmethod
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         """The sums that each row sees. `cut` is the one that the caller asked for."""
