@@ -6,6 +6,7 @@ from typing import Any
 
 from outfold.core import instants
 from outfold.core.names import ENGINES
+from outfold.core.version_names import check_name
 
 LOCATION = "a path, a URI or table:catalog.schema.name"
 OUTPUT = f"a .parquet or .csv file, or else a Delta table at {LOCATION}"
@@ -51,6 +52,11 @@ def instant(text: str) -> str:
     return text
 
 
+def version_name(text: str) -> str:
+    check_name(text)
+    return text
+
+
 def conf(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "conf", metavar="CONF", nargs=None if required else "?", help="the job's YAML file: a path or a URI"
@@ -85,7 +91,10 @@ def rates(parser: ArgumentParser, version: str | None = "the version to use (def
 
 
 def new_version(parser: ArgumentParser) -> None:
-    rates(parser, "the new version's name (default: its cut, or the time of the fit)")
+    rates(parser, version=None)
+    parser.add_argument(
+        "--version", type=version_name, help="the new version's name (default: its cut, or the time of the fit)"
+    )
     parser.add_argument(
         "--as-of", type=instant, metavar="TIME", help="the cut, under the as_of scheme (default: the latest time)"
     )

@@ -4,7 +4,6 @@ from argparse import ArgumentParser
 
 from outfold import OutfoldError, fit
 from outfold.core.progress import step
-from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.roles import Roles
@@ -22,9 +21,7 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
-    spec.scheme.parse_cut(args.as_of)  # these two are refused before Spark takes its time to start
-    if args.version is not None:
-        check_name(args.version)
+    spec.scheme.parse_cut(args.as_of)  # which refuses before Spark takes its time to start
     # The training table belongs to the current version, which a backfill leaves as it is.
     is_backfill = args.backfill and not args.promote
     train = None if args.explain or is_backfill else Output(job.location("train"), context.session)

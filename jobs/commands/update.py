@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 from outfold import OutfoldError, update
 from outfold.core.progress import log, step
-from outfold.core.version_names import check_name
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
 from outfold.jobs.readers import stacking
@@ -25,8 +24,6 @@ def add(parser: ArgumentParser) -> None:
 
 def run(context: Context) -> None:
     args, job = context.args, context.job
-    if args.version is not None:
-        check_name(args.version)
     location, earlier = job.location("rates"), context.rates(args.base)
     if job.spec_keys and job.spec != earlier.spec:
         raise OutfoldError(
@@ -38,9 +35,8 @@ def run(context: Context) -> None:
         rates, changes = earlier, []
         with step(f"Adding the batch to version {earlier.version}", always=True):
             for batch in batches:
-                rates = update(
-                    rates, batch.frame(earlier.spec), as_of=args.as_of, force=args.force, scratch=job.scratch
-                )
+                frame = batch.frame(earlier.spec, "_change_type", "_commit_version")
+                rates = update(rates, frame, as_of=args.as_of, force=args.force, scratch=job.scratch)
                 workspaces.enter_context(rates)
                 changes.append(rates.changes or (0, 0, 0))
         workspaces.enter_context(step("Writing the rate table"))
