@@ -1,6 +1,6 @@
 """The text of a level or an id, in plain Python. It is part of the stored format and never changes.
 
-`inputs/key_columns.py` builds the same text in Spark, and `serving/sql.py` in SQL.
+`spark/inputs/key_columns.py` builds the same text in Spark, and `sinks/sql_keys.py` in SQL.
 """
 
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ rule is a fixed table of characters, which every engine applies exactly:
 2. A capital of those scripts becomes its small letter.
 3. Every kind of white space becomes a plain space, and spaces at either end are dropped.
 
-`inputs/level_columns.py` does the same in Spark, and `serving/sql_keys.py` in SQL.
+`spark/inputs/level_columns.py` does the same in Spark, and `sinks/sql_keys.py` in SQL.
 """
 
 import unicodedata

@@ -10,7 +10,7 @@ import numpy as np
 from outfold.aggregates.outputs import EARLIEST
 from outfold.local import exact
 from outfold.local.running import Events, Passed, Spans, Track, of_items
-from outfold.local.work import each_block, gathered
+from outfold.local.work import gathered
 
 MICROS_IN_A_SECOND = 1e6
 
@@ -18,16 +18,8 @@ MICROS_IN_A_SECOND = 1e6
 def ages(track: Track, begins: Events, times: int, time: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     """The seconds from the level's latest or `EARLIEST` row to each row's cut, from arrays along the track."""
     before_row, before_level = track.passed(begins).before_row, track.before_level()
-    found = np.empty(len(time))
-
-    def fill(block: slice) -> None:
-        moment = time.take(before_level[block] if times == EARLIEST else before_row[block] - 1)
-        seconds = (cuts[block] - moment) / MICROS_IN_A_SECOND
-        sees_any = before_row[block] > before_level[block]
-        found[track.items[block].astype(np.intp)] = np.where(sees_any, seconds, np.nan)
-
-    each_block(fill, len(found))
-    return found
+    moment = time.take(before_level if times == EARLIEST else before_row - 1)
+    return track.by_row(np.where(before_row > before_level, (cuts - moment) / MICROS_IN_A_SECOND, np.nan))
 
 
 def sum_latest(
@@ -62,30 +54,20 @@ def _opens_visit(level: np.ndarray, time: np.ndarray) -> np.ndarray:
 
 
 def _counts(track: Track, n: np.ndarray) -> np.ndarray:
-    return np.ones(len(track.rows), bool) if n.all() else gathered(n > 0, track.rows)
+    return gathered(n > 0, track.rows)
 
 
 def _left_behind(track: Track, begun: Passed, counts: np.ndarray, times: int, time: np.ndarray) -> Passed:
     """Where labels become known in the order of their rows, the latest visits are the last ones that have begun."""
     starts, latest_begun = track.once(_number_visits, begun, counts, time)
-    before_level = track.before_level()
-    before_oldest = np.empty_like(latest_begun)
-
-    def fill(block: slice) -> None:
-        oldest = latest_begun[block] - (times - 1)
-        np.maximum(starts.take(oldest, mode="clip"), before_level[block], out=before_oldest[block])
-
-    each_block(fill, len(before_oldest))
-    return Passed(begun.units, before_oldest)
+    before_oldest = starts.take(latest_begun - (times - 1), mode="clip")
+    return Passed(begun.units, np.maximum(before_oldest, track.before_level()))
 
 
 def _number_visits(track: Track, begun: Passed, counts: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where on the track each visit starts, and for each row the latest that has begun. Visit 0 stands for none."""
-    if counts.all():
-        opens_visit = _opens_visit(track.level, time)
-    else:
-        opens_visit = np.zeros(len(time), bool)
-        opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
+    opens_visit = np.zeros(len(time), bool)
+    opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
     starts = np.concatenate([[0], np.flatnonzero(opens_visit)], dtype=np.int32)
     return starts, gathered(exact.running_totals(opens_visit.view(np.int8)), begun.before_row)
 

@@ -153,12 +153,7 @@ class Track:
         keys = sorted_with_index(gathered(self.levels.codes, in_turn))
         by_level = gathered(in_turn, low(keys))
         if items is not None:
-            index_of_row = inverse(rows)
-
-            def point_to_rows(block: slice) -> None:
-                low(keys[block])[:] = index_of_row.take(items.row.take(by_level[block]))
-
-            each_block(point_to_rows, len(keys))
+            low(keys)[:] = gathered(inverse(rows), gathered(items.row, by_level))  # the low half orders a level's items
         return keys, by_level
 
     def _pass_rows(self, events: Events) -> Passed:

@@ -9,10 +9,11 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import count, islice, repeat
 from statistics import fmean
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -32,9 +33,9 @@ from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.serving.stored_spec import read_spec
 from outfold.serving.training_rows import LEAKS, OldRows, TrainingRows
-from outfold.spec import Spec, Tier
+from outfold.spec import Spec
 from outfold.spec.lists import Pool
-from outfold.spec.plan import Aggregate, OutputColumn, Plan
+from outfold.spec.plan import Aggregate, Plan
 from outfold.storage.files import PathOrUri
 
 Batch = TypeVar("Batch")
@@ -57,7 +58,8 @@ class _Feature(NamedTuple):
     pools: tuple[Pool, ...] = ()  # with lists: how each name combines the items
 
 
-class _Rates(NamedTuple):
+@dataclass
+class _Rates:
     """All that one request reads, so that `reload` can replace it in one step."""
 
     spec: Spec
@@ -66,40 +68,29 @@ class _Rates(NamedTuple):
     fits: list[Fit]
     training: list[TrainingRows]
     stands_at: int | None  # the cut, or else the time of the fit
-    matchers: dict[str, Matcher]
-    lists: dict[str, str]  # each column that holds lists, with its `split`
-    old_rows: OldRows | None
+
+    def __post_init__(self) -> None:
+        plan = Plan.of(self.spec)
+        self.lists, self.old_rows = plan.lists, OldRows.of(plan, self.stands_at)
+        self.matchers = {fit.column: Matcher(fit, partial(_stored_texts, self.features)) for fit in self.fits}
+        for matcher in self.matchers.values():
+            matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
 
     @classmethod
     def of(cls, export: export_file.Export) -> _Rates:
         header, version, levels = export
-        plan = header.plan
-        levels = levels.combine_chunks()
-        by_tier = _rows_by_tier(levels)
+        plan, levels = header.plan, levels.combine_chunks()
+        tiers = levels.select(["feature", "depth"]).to_pandas(strings_to_categorical=True)
+        by_tier = tiers.groupby(["feature", "depth"], observed=True).indices
         features = [_indexed(header, aggregate, levels, by_tier) for aggregate in plan.aggregates.values()]
         fits = [Fit.of(header, column) for column in plan.level_columns]
         training = [TrainingRows.of(header, source) for source in plan.targets]
         stands_at = header.fitted_at if header.cut is None else header.cut
-        return cls.prepared(header.spec, version, features, fits, training, stands_at)
+        return cls(header.spec, version, features, fits, training, stands_at)
 
-    @classmethod
-    def prepared(
-        cls,
-        spec: Spec,
-        version: str | None,
-        features: list[_Feature],
-        fits: list[Fit],
-        training: list[TrainingRows],
-        stands_at: int | None,
-    ) -> _Rates:
-        stored = partial(_stored_texts, features)
-        matchers = {fit.column: Matcher(fit, stored) for fit in fits}
-        for matcher in matchers.values():
-            matcher.rule("text")  # it may read all the levels, and a first request should not wait for that
-        plan = Plan.of(spec)
-        return cls(
-            spec, version, features, fits, training, stands_at, matchers, plan.lists, OldRows.of(plan, stands_at)
-        )
+    @property
+    def age(self) -> timedelta | None:
+        return None if self.stands_at is None else timedelta(microseconds=instants.now() - self.stands_at)
 
 
 @runtime_checkable
@@ -160,7 +151,7 @@ class Lookup:
     @property
     def age(self) -> timedelta | None:
         """The time since the rates' cut, or else since their fit. A pickle of the first releases has none."""
-        return _age_of(self._rates)
+        return self._rates.age
 
     def reload(self) -> bool:
         """Read the file again if it has been replaced. Other threads can go on encoding meanwhile.
@@ -213,7 +204,7 @@ class Lookup:
         >>> lookup.encode({"shop": "a"})
         {'shop_te': 0.875, 'shop_freq': 0.5}
         """
-        rates = self._rates if self._max_age is None else self._fresh_rates()
+        rates = self._fresh_rates()
         texts: dict[str, Any] = {}
         for column, matcher in rates.matchers.items():
             try:
@@ -266,7 +257,15 @@ class Lookup:
         if given is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = _encode_columns(rates, given)
+        encoded = {}
+        for feature, places, items in _find_places(
+            rates, given, [feature for feature in rates.features if feature.names]
+        ):
+            columns = feature.values[places].T
+            encoded |= dict(
+                zip(feature.names, map(items.pooled, columns, feature.pools) if items else columns, strict=True)
+            )
+        refuse_collisions([*encoded], given.names)
         if not allow_leakage:
             _refuse_leaks(rates, given)
         if isinstance(given, _PlainBatch):
@@ -275,8 +274,8 @@ class Lookup:
 
     def _fresh_rates(self) -> _Rates:
         rates = self._rates
-        age = None if self._max_age is None else _age_of(rates)
-        if age is not None and age > timedelta(microseconds=instants.duration(self._max_age)):
+        age = self._max_age and rates.age
+        if age and age > timedelta(microseconds=instants.duration(self._max_age)):
             raise OutfoldError(
                 f"these rates are {age.total_seconds() / 3_600:,.1f} hours old, and `max_age` is {self._max_age}. "
                 "Export newer ones and `reload` them, or raise `max_age`."
@@ -306,24 +305,8 @@ class Lookup:
         remembered = state.get("_training") or []
         by_target = [remembered] if isinstance(remembered, dict) else remembered  # it was once of one target alone
         training = [TrainingRows(**each) for each in by_target]
-        self._rates = _Rates.prepared(
-            spec, state["version"], state["_features"], fits, training, state.get("stands_at")
-        )
+        self._rates = _Rates(spec, state["version"], state["_features"], fits, training, state.get("stands_at"))
         self._max_age, self._path, self._stamp = state.get("max_age"), state.get("path"), None
-
-
-def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
-    """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
-    rates = lookup._rates
-    texts = _BatchTexts.of(rates, frame)
-    measured = []
-    for feature in rates.features:
-        found = _find_rows(feature.tiers, texts.for_feature(feature))
-        unseen = np.count_nonzero(found == _UNSEEN)
-        own = np.count_nonzero(found < len(feature.tiers[0].rows)) - unseen
-        counts = own, len(found) - own - unseen, unseen
-        measured.append(Coverage(*(int(count) / max(len(found), 1) for count in counts)))
-    return measured
 
 
 class _PlainBatch:
@@ -353,33 +336,40 @@ class _PlainBatch:
         return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
 
 
-class _BatchTexts(NamedTuple):
-    """Each level column of a batch, as the fit stored it. One of lists has a text for each item."""
-
-    texts: dict[str, pa.Array]
-    items: dict[str, Items]
-
-    @classmethod
-    def of(cls, rates: _Rates, batch: _PlainBatch | LocalFrame) -> _BatchTexts:
-        _refuse_missing(rates, batch.names)
-        texts, items = {}, {}
-        for name, matcher in rates.matchers.items():
-            if name in rates.lists:
-                items[name], texts[name] = arrow_items.stored_items(batch.column(name), rates.lists[name], matcher)
-            else:
-                texts[name] = arrow_keys.stored_text(batch.column(name), matcher)
-        return cls(texts, items)
-
-    def for_feature(self, feature: _Feature) -> Mapping[str, pa.Array]:
-        if feature.listed is None:
-            return self.texts
-        row = self.items[feature.listed].row
-        of_items = {name: self.texts[name].take(row) for name in feature.tiers[0].columns if name != feature.listed}
-        return of_items | {feature.listed: self.texts[feature.listed]}
+def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
+    """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
+    measured = []
+    for feature, places, _ in _find_places(lookup._rates, frame, lookup._rates.features):
+        unseen = np.count_nonzero(places == _UNSEEN)
+        own = np.count_nonzero(places < len(feature.tiers[0].rows)) - unseen
+        counts = own, len(places) - own - unseen, unseen
+        measured.append(Coverage(*(int(rows) / max(len(places), 1) for rows in counts)))
+    return measured
 
 
-def _age_of(rates: _Rates) -> timedelta | None:
-    return None if rates.stands_at is None else timedelta(microseconds=instants.now() - rates.stands_at)
+def _find_places(
+    rates: _Rates, batch: _PlainBatch | LocalFrame, features: Sequence[_Feature]
+) -> Iterator[tuple[_Feature, np.ndarray, Items | None]]:
+    """Each row's or item's place in each feature's `values`, from the nearest tier that holds its level."""
+    _refuse_missing(rates, batch.names)
+    texts, items = {}, {}
+    for name, matcher in rates.matchers.items():
+        if name in rates.lists:
+            items[name], texts[name] = arrow_items.stored_items(batch.column(name), rates.lists[name], matcher)
+        else:
+            texts[name] = arrow_keys.stored_text(batch.column(name), matcher)
+
+    for feature in features:
+        its_items, places = items.get(feature.listed), np.array(_UNSEEN)
+        for columns, rows in feature.tiers:
+            parts = [
+                texts[name] if name in items or not its_items else texts[name].take(its_items.row) for name in columns
+            ]
+            levels = pc.dictionary_encode(arrow_keys.key(parts), null_encoding="encode")  # so each is looked up once
+            distinct = levels.dictionary.to_numpy(zero_copy_only=False)
+            in_tier = np.fromiter(map(rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
+            places = np.where(places == _UNSEEN, in_tier, places) if places.ndim else in_tier
+        yield feature, places, its_items
 
 
 def _refuse_leaks(rates: _Rates, batch: _PlainBatch | LocalFrame) -> None:
@@ -390,20 +380,6 @@ def _refuse_leaks(rates: _Rates, batch: _PlainBatch | LocalFrame) -> None:
             raise OutfoldError(LEAKS)
     if rates.old_rows and batch.names.count(rates.old_rows.time) == 1:
         rates.old_rows.refuse(batch.column(rates.old_rows.time))
-
-
-def _encode_columns(rates: _Rates, batch: _PlainBatch | LocalFrame) -> dict[str, np.ndarray]:
-    texts = _BatchTexts.of(rates, batch)
-    refuse_collisions([*chain.from_iterable(feature.names for feature in rates.features)], batch.names)
-    encoded: dict[str, np.ndarray] = {}
-    for feature in rates.features:
-        if not feature.names:
-            continue
-        columns = [*feature.values[_find_rows(feature.tiers, texts.for_feature(feature))].T]
-        if feature.listed:
-            columns = list(map(texts.items[feature.listed].pooled, columns, feature.pools))
-        encoded |= dict(zip(feature.names, columns, strict=True))
-    return encoded
 
 
 def _find_row(tiers: Sequence[_Tier], texts: Mapping[str, Any]) -> int:
@@ -455,37 +431,19 @@ def _indexed(
     unseen = np.array([header.unseen(column) for column in added], dtype=float)
     tiers, blocks, start = [], [], 0
     for tier in reversed(aggregate.tiers):
-        by_class = _rows_by_class(classes, levels.take(by_tier.get((tier.feature, tier.depth), np.empty(0, np.int64))))
+        rows = levels.take(by_tier.get((tier.feature, tier.depth), np.empty(0, np.int64)))
+        by_class = [rows.filter(pc.field("class") == label).sort_by("level") for label in classes or ()] or [rows]
         texts = by_class[0]["level"].to_numpy()
-        tiers.append(_Tier(tier.columns, dict(zip(texts, range(start, start + len(texts)), strict=True))))
-        blocks.append(_values_of(tier, added, by_class, unseen))
+        tiers.append(_Tier(tier.columns, dict(zip(texts, count(start), strict=False))))
         start += len(texts)
+
+        # What a row gets if this is the nearest tier to hold its level, so that serving is one look-up.
+        blocks.append(np.tile(unseen, (len(texts), 1)))
+        for index, column in enumerate(added):
+            if tier in column.tiers:
+                blocks[-1][:, index] = by_class[column.class_index][column.stored_in].to_numpy()
     pools = tuple(column.pool for column in added if column.pool)
     return _Feature([column.name for column in added], tiers, np.vstack([*blocks, unseen]), aggregate.listed, pools)
-
-
-def _rows_by_tier(levels: pa.Table) -> dict[tuple[str, int], np.ndarray]:
-    """The positions of each feature's rows at each depth."""
-    tiers = levels.select(["feature", "depth"]).to_pandas(strings_to_categorical=True)
-    return tiers.groupby(["feature", "depth"], observed=True).indices
-
-
-def _rows_by_class(classes: Sequence[str] | None, rows: pa.Table) -> list[pa.Table]:
-    """A table for each class, with the same levels in the same order."""
-    if not classes:
-        return [rows]
-    return [rows.filter(pc.field("class") == label).sort_by("level") for label in classes]
-
-
-def _values_of(
-    tier: Tier, added: Sequence[OutputColumn], by_class: Sequence[pa.Table], unseen: np.ndarray
-) -> np.ndarray:
-    """What a row gets if this is the nearest tier to hold its level, so that serving is one look-up."""
-    block = np.tile(unseen, (len(by_class[0]), 1))
-    for at, column in enumerate(added):
-        if tier in column.tiers:
-            block[:, at] = by_class[column.class_index][column.stored_in].to_numpy()
-    return block
 
 
 def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> list[str]:
@@ -498,21 +456,6 @@ def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> li
     if pattern == matching.TRUTHS:
         return [word for word in pattern.split("|") if word in texts]
     return [*islice(filter(re.compile(pattern).fullmatch, filter(None, texts)), 2)]
-
-
-def _find_rows(tiers: Sequence[_Tier], texts: Mapping[str, pa.Array]) -> np.ndarray:
-    """Each row's place in its feature's `values`, from the nearest tier that holds its level."""
-    found, *of_parents = (_find_rows_in(tier, texts) for tier in tiers)
-    for of_parent in of_parents:
-        found = np.where(found == _UNSEEN, of_parent, found)
-    return found
-
-
-def _find_rows_in(tier: _Tier, texts: Mapping[str, pa.Array]) -> np.ndarray:
-    """Each distinct level is looked up once."""
-    levels = pc.dictionary_encode(arrow_keys.key([texts[column] for column in tier.columns]), null_encoding="encode")
-    distinct = levels.dictionary.to_numpy(zero_copy_only=False)
-    return np.fromiter(map(tier.rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
 
 
 def _as_arrow(encoded: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:

@@ -198,16 +198,11 @@ def _mismatch(fit: Fit) -> str:
     return f"and the rates were fitted on {_DESCRIBED[fit.kind]}. Cast it to those"
 
 
-def holds_dates(fit: Fit, stored: Stored) -> bool:
-    """Whether some of the column's levels are dates, with or without a time of day."""
-    return fit.kind == "date" or (fit.kind == "text" and bool(stored(fit.column, f"{_DATE}.*")))
-
-
-def holds_only_dates(fit: Fit, stored: Stored) -> bool:
-    """Whether it holds dates, and none of them has a time of day."""
-    if fit.kind != "text":
-        return fit.kind == "date"
-    return bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ Tt].*")
+def holds_dates(fit: Fit, stored: Stored) -> tuple[bool, bool]:
+    """Whether some of the column's levels are dates, and whether none of those has a time of day."""
+    if fit.kind != "text" or not stored(fit.column, f"{_DATE}.*"):
+        return fit.kind == "date", fit.kind == "date"
+    return True, bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ Tt].*")
 
 
 class Matcher:

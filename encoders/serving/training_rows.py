@@ -131,22 +131,17 @@ class TrainingRows(NamedTuple):
         if columns[self.target].is_null(nan_is_null=True).true_count == len(frame):
             return False
         try:
-            if self._is_past_the_cut(frame):  # a backtest is no leak
-                return False
+            if self.cut is not None and self.time in frame.names:
+                earliest = _earliest(frame.column(self.time), self.micros_per_unit)
+                if earliest is not None and earliest >= self.cut:  # a backtest is no leak
+                    return False
             if self._has_an_outline(frame):
                 return True
             if not self.id:
                 return local_fingerprint.is_among(frame, self.fingerprints)
-            has_every_label = all(name in columns for name in self.labels)
-            return has_every_label and (self._holds_sampled_rows(columns) or self._is_a_whole_batch(columns))
+            return len(columns) == len({*self.id, *self.labels}) and self._has_ids_with_their_labels(columns)
         except (OutfoldError, pa.ArrowException, OverflowError):  # values that no fit would have accepted
             return False
-
-    def _is_past_the_cut(self, frame: LocalFrame) -> bool:
-        if self.cut is None or self.time not in frame.names:
-            return False
-        earliest = _earliest(frame.column(str(self.time)), self.micros_per_unit)
-        return earliest is not None and earliest >= self.cut
 
     def _has_an_outline(self, frame: LocalFrame) -> bool:
         """An outline starts with its number of rows, so other batches are not hashed."""
@@ -156,21 +151,18 @@ class TrainingRows(NamedTuple):
         columns = local_fingerprint.plain_columns(frame, [*keys, self.target] if self.id else frame.names, keys)
         return {*keys} <= {*columns} and self.has_outline(local_fingerprint.outline(columns, keys, self.target))
 
-    def _holds_sampled_rows(self, columns: Mapping[str, pa.Array]) -> bool:
-        if len(self.sample) < ENOUGH_SAMPLED_ROWS:
-            return False
-        step = _STEP_IN_A_LARGE_BATCH if len(columns[self.target]) > _LARGE_BATCH else 1
-        ids = [arrow_keys.plain_text(columns[name][::step]) for name in self.id]
-        id_hashes = hashing.of_texts(arrow_keys.key(ids), hashing.first_seeds(len(ids[0])))
+    def _has_ids_with_their_labels(self, columns: Mapping[str, pa.Array]) -> bool:
+        """Of a whole batch, or of enough of the sampled rows."""
+        count = len(columns[self.target])
+        ids = [arrow_keys.plain_text(columns[name]) for name in self.id]
+        hashed = [*ids, *(columns[name] for name in self.labels)]
+        is_as_large = any(fingerprint.startswith(f"{count}-") for fingerprint in self.fingerprints)
+        if is_as_large and local_fingerprint.written(local_fingerprint.row_hashes(hashed)) in self.fingerprints:
+            return True
+        step = _STEP_IN_A_LARGE_BATCH if count > _LARGE_BATCH else 1
+        keys = arrow_keys.key([part[::step] for part in ids])
+        id_hashes = hashing.of_texts(keys, hashing.first_seeds(len(keys)))
         sampled = np.flatnonzero(np.isin(id_hashes, np.fromiter(self.sample, np.uint64)))
-        labels = [columns[name].take(sampled * step) for name in self.labels]
-        row_hashes = local_fingerprint.row_hashes([*(part.take(sampled) for part in ids), *labels])
+        row_hashes = local_fingerprint.row_hashes([values.take(sampled * step) for values in hashed])
         expected = np.array([self.sample[id_hash] for id_hash in id_hashes[sampled].tolist()], np.uint64)
         return are_training_rows(len(sampled), int((row_hashes == expected).sum()))
-
-    def _is_a_whole_batch(self, columns: Mapping[str, pa.Array]) -> bool:
-        if not any(each.startswith(f"{len(columns[self.target])}-") for each in self.fingerprints):
-            return False
-        ids = [arrow_keys.plain_text(columns[name]) for name in self.id]
-        hashes = local_fingerprint.row_hashes([*ids, *(columns[name] for name in self.labels)])
-        return local_fingerprint.written(hashes) in self.fingerprints

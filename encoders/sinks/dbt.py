@@ -3,6 +3,7 @@
 import io
 import re
 import uuid
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +12,13 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.core.names import SQL_DIALECTS
-from outfold.sinks import sql, sql_lists
-from outfold.sinks.sql import SqlRates, Tables
-from outfold.sinks.sql_values import filled, has
+from outfold.sinks import sql, sql_dialects
+from outfold.sinks.sql import SqlRates
 from outfold.storage import files, sql_names
-from outfold.storage.sql_names import identifier
 
 _PROJECT = "dbt_project.yml"
 _ADAPTERS = [dialect for dialect in SQL_DIALECTS if dialect != "postgresql"]  # by dbt's names for them
 _NOTICE = "Written by `outfold export --dbt`, which replaces this file."
-_NAMES_TOO_LONG = (
-    "{{ exceptions.raise_compiler_error('PostgreSQL would cut an encoded name short. "
-    "Give its feature a shorter `name`, and fit again.') }}"
-)
-_NO_LISTS = "{{ exceptions.raise_compiler_error('The SQL for ' ~ target.type ~ ' cannot pool these lists.') }}"
-_CHECKS = {
-    "every_row_is_kept": "(SELECT COUNT(*) FROM input_rows) = (SELECT COUNT(*) FROM encoded)",
-    "current_version_has_every_feature": (
-        """(SELECT COUNT(DISTINCT "r"."feature") FROM rates WHERE "r"."kind" = 'prior' AND is_asked) = asked"""
-    ),
-}
 
 
 def write(folder: Path, serving: SqlRates, rates: str, source: str, dialect: str | None, keep_case: bool) -> Path:
@@ -38,23 +26,26 @@ def write(folder: Path, serving: SqlRates, rates: str, source: str, dialect: str
     stem = re.sub(r"\W", "_", sql_names.table(source).name, flags=re.ASCII).lower()
     models = {name: f"{stem}_{name}" for name in ("rates", "encoded", "checks")}
     sources = {"rates": f"outfold_{stem}_rates", "rows": f"outfold_{stem}_rows"}
-    references = [f"source('{name}', '{key}')" for key, name in sources.items()]
-    references += [f"ref('{models[name]}')" for name in ("rates", "encoded")]
-
-    dialects = [sql.checked(dialect)] if dialect else _ADAPTERS
-    by_dialect = {}
-    for each in dialects:
-        if not dialect and each == "postgres" and sql_names.too_long_for_postgres(serving.added_names):
-            by_dialect[each] = [_NAMES_TOO_LONG] * len(models)  # which stops no project on another warehouse
-        elif not dialect and sql_lists.lacking(serving.header, each):
-            by_dialect[each] = [_NO_LISTS] * len(models)
-        else:
-            by_dialect[each] = _queries(serving, each, references, keep_case)
-    texts = {}
-    for at, model in enumerate(models.values()):
-        texts[f"{model}.sql"] = f"-- {_NOTICE}\n" + _by_target({each: by_dialect[each][at] for each in dialects})
+    references = {
+        "rates": f"source('{sources['rates']}', 'rates')",
+        "source": f"source('{sources['rows']}', 'rows')",
+        "served": f"ref('{models['rates']}')",
+        "encoded": f"ref('{models['encoded']}')",
+    }
+    checks = _checks(serving)
+    if dialect:
+        queries = _queries(serving, sql.checked(dialect), checks, references, keep_case)
+    else:
+        by_adapter = {}
+        for adapter in _ADAPTERS:
+            try:
+                by_adapter[adapter] = _queries(serving, adapter, checks, references, keep_case)
+            except OutfoldError as refusal:  # which must stop no project on another warehouse
+                by_adapter[adapter] = [f"{{{{ exceptions.raise_compiler_error({str(refusal)!a}) }}}}"] * len(models)
+        queries = [*map(_by_target, zip(*by_adapter.values(), strict=True))]
+    texts = {f"{model}.sql": f"-- {_NOTICE}\n{query}\n" for model, query in zip(models.values(), queries, strict=True)}
     described = [_source(sources["rates"], "rates", rates, False), _source(sources["rows"], "rows", source, keep_case)]
-    tests = [{"name": name, "data_tests": ["not_null"]} for name in _checks(serving)]
+    tests = [{"name": name, "data_tests": ["not_null"]} for name in checks]
     properties = {"version": 2, "sources": described, "models": [{"name": models["checks"], "columns": tests}]}
     texts[f"{stem}.yml"] = f"# {_NOTICE}\n" + _yaml(properties)
 
@@ -75,45 +66,39 @@ def _place_in_project(folder: Path) -> Path:
     return folder if is_inside and not (folder / _PROJECT).exists() else folder / "models" / "outfold"
 
 
-def _queries(serving: SqlRates, dialect: str, references: list[str], keep_case: bool) -> list[str]:
+def _queries(
+    serving: SqlRates, dialect: str, checks: Mapping[str, str], references: Mapping[str, str], keep_case: bool
+) -> list[str]:
     """The three models. Tables go in under made-up names, which give way to dbt's references at the very end."""
-    stand_ins = [f"T{uuid.uuid4().hex.upper()}" for _ in references]
-    rates, rows, view, encoded = map(exp.to_table, stand_ins)
+    stand_ins = {name: exp.to_table(f"T{uuid.uuid4().hex.upper()}") for name in references}
+    checking = ", ".join(f"CASE WHEN {holds} THEN 1 END AS {name}" for name, holds in checks.items())
     queries = []
-    for tree in (*serving.queries(dialect, Tables(rates, rows, view)), _checking(serving, rates, rows, encoded)):
-        query = sql.written(tree, dialect, keep_case).replace("{", "{{ '{' }}")  # users' text is never a template
-        for stand_in, reference in zip(stand_ins, references, strict=True):
-            query = query.replace(stand_in, f"{{{{ {reference} }}}}")
+    for statement in (*serving.queries(dialect), f"SELECT {checking}"):
+        # Users' text is never a template.
+        query = sql.written(statement, dialect, stand_ins, keep_case).replace("{", "{{ '{' }}")
+        for name, reference in references.items():
+            query = query.replace(stand_ins[name].name, f"{{{{ {reference} }}}}")
         queries.append(query)
     return queries
 
 
-def _by_target(queries: dict[str, str]) -> str:
-    if len(queries) == 1:
-        return f"{next(iter(queries.values()))}\n"
-    branches = "".join(f"{{% elif target.type == '{name}' %}}\n{query}\n" for name, query in queries.items())
-    otherwise = (
-        "{% else %}\n{{ exceptions.raise_compiler_error('outfold has no SQL for ' ~ target.type) }}\n{% endif %}\n"
-    )
-    return branches.replace("elif", "if", 1) + otherwise
+def _by_target(queries: Sequence[str]) -> str:
+    """From one for each of the adapters."""
+    branches = [f"if target.type == '{name}' %}}\n{query}\n" for name, query in zip(_ADAPTERS, queries, strict=True)]
+    refusal = "{{ exceptions.raise_compiler_error('outfold has no SQL for ' ~ target.type) }}"
+    return f"{{% {'{% el'.join(branches)}{{% else %}}\n{refusal}\n{{% endif %}}"
 
 
-def _checks(serving: SqlRates) -> list[str]:
-    return [*_CHECKS][: 1 if serving.version else 2]
-
-
-def _checking(serving: SqlRates, rates: exp.Table, rows: exp.Table, encoded: exp.Table) -> exp.Select:
-    """One row, whose columns are null where a check fails."""
-
-    parts: dict[str, exp.Expr]
-    parts = {
-        "input_rows": rows,
-        "encoded": encoded,
-        "rates": sql.rows_of_version(rates, None).subquery(identifier("r")),
-    }
-    parts |= {"is_asked": has("r", "feature", *serving.header.m), "asked": exp.Literal.number(len(serving.header.m))}
-    checks = [f"CASE WHEN {_CHECKS[name]} THEN 1 END AS {name}" for name in _checks(serving)]
-    return filled(f"SELECT {', '.join(checks)}", None, **parts)
+def _checks(serving: SqlRates) -> dict[str, str]:
+    """Each is a column of one row, which is null unless the condition holds."""
+    checks = {"every_row_is_kept": "(SELECT COUNT(*) FROM source) = (SELECT COUNT(*) FROM encoded)"}
+    features = serving.header.plan.aggregates
+    if not serving.version:
+        checks["current_version_has_every_feature"] = f"""(
+            SELECT COUNT(DISTINCT r.feature) FROM ({sql.rows_of_version()}) AS r
+            WHERE r.kind = 'prior' AND r.feature IN ({sql_dialects.texts(features)})
+        ) = {len(features)}"""
+    return checks
 
 
 def _source(name: str, key: str, written: str, keep_case: bool) -> dict[str, Any]:

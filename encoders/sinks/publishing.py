@@ -10,11 +10,10 @@ from sqlglot import exp
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.sinks import sql
-from outfold.sinks.sql_values import has, named
-from outfold.storage import sql_names, warehouses
+from outfold.sinks.sql import SERVED_KINDS, rows_of_version
+from outfold.sinks.sql_dialects import text, texts, tree
+from outfold.storage import warehouses
 from outfold.storage.location import Location
-from outfold.storage.sql_names import column, text
 from outfold.storage.tables import Table, quoted
 from outfold.storage.warehouses.base import Change, Warehouse
 from outfold.store.columns import SERVED
@@ -23,7 +22,7 @@ from outfold.store.snapshot import CATALOGUE, Snapshot
 _LEFT_OUT = ("format", "squares", "m", "spec")
 _COLUMNS = [field for field in SERVED if field.name not in _LEFT_OUT]
 _SQL_TYPES = {"int32": "int", "string": "text", "double": "double", "timestamp[us, tz=UTC]": "timestamptz"}
-_KINDS = ("version", *sql.SERVED_KINDS)
+_KINDS = ("version", *SERVED_KINDS)
 _OWNER = "publisher"  # the kind of the row that marks the table as outfold's, and names its source and its views
 
 
@@ -51,7 +50,8 @@ def publish(rates: Table, url: str, name: str, view: str | None, force: bool) ->
     location = rates.location
     Snapshot.read(rates).resolve(None)  # refused before a warehouse file is made
     with warehouses.connected(url) as warehouse:
-        view = view or ".".join(map(quoted, _default_view(name)))
+        *schema, last_part = Location.of(f"table:{name}").table
+        view = view or ".".join(map(quoted, [*schema, f"{last_part}_current"]))
         table, view_table = warehouse.resolve(name), warehouse.resolve(view)
         view = _dotted(view_table)
         if warehouse.is_same(view, _dotted(table)):
@@ -76,13 +76,19 @@ def publish(rates: Table, url: str, name: str, view: str | None, force: bool) ->
         if wanted == found and has_view:
             return published
 
-        owner = found.owner if found else _create_table(warehouse, table, wanted)
+        def statement(sql: str) -> exp.Expr:
+            return tree(sql, warehouse.dialect, rates=table)
+
+        owner = found.owner if found else _describe_owner(wanted)
+        if not found:  # it is made with the owner's row in it, so it is never taken for a stranger's
+            warehouse.execute(statement(_creating_table(owner)))
+        of_changed = f"version IN ({texts([*loaded, *removed])}) AND kind IN ({texts(_KINDS)})"
         change = Change(
             table=table,
-            last_writer=exp.and_(has(None, "kind", _OWNER), has(None, "details", owner)),
-            deleting=_deleting(table, [*loaded, *removed]),
+            last_writer=statement(f"kind = '{_OWNER}' AND details = {text(owner)}"),
+            deleting=[statement(f"DELETE FROM rates WHERE {of_changed}")] if loaded or removed else [],
             rows=_stream_versions(snapshot, loaded, digests, warehouse.holds_nul),
-            finishing=_pointing(table, wanted),
+            finishing=[*map(statement, _pointing(wanted))],
             creating_view=None if has_view else _creating_view(warehouse, table, view_table),
         )
         warehouse.apply(change)
@@ -93,21 +99,10 @@ def _dotted(table: exp.Table) -> str:
     return ".".join(filter(None, [table.db, table.name]))
 
 
-def _default_view(table: str) -> list[str]:
-    *schema, name = Location.of(f"table:{table}").table
-    return [*schema, f"{name}_current"]
-
-
 def _compute_digests(snapshot: Snapshot) -> dict[str, str]:
     """A version changes only by being overwritten with another fit, or by losing levels to `forget`."""
     counts = snapshot.count_levels()
-    return {
-        version: _digest(snapshot.header(version).fitted_at, counts.get(version, 0)) for version in snapshot.versions
-    }
-
-
-def _digest(fitted_at: int, levels: int) -> str:
-    return f"{fitted_at} {levels}"
+    return {version: f"{snapshot.header(version).fitted_at} {counts.get(version, 0)}" for version in snapshot.versions}
 
 
 def _read_mirror(warehouse: Warehouse, table: exp.Table, name: str) -> _Mirror | None:
@@ -116,15 +111,15 @@ def _read_mirror(warehouse: Warehouse, table: exp.Table, name: str) -> _Mirror |
         return None
     rows = []
     if columns == [field.name for field in _COLUMNS]:
-        asked = exp.select(*(column(None, each) for each in ("kind", "version", "fitted_at", "details"))).from_(table)
-        rows = warehouse.query(asked.where(has(None, "kind", *CATALOGUE, _OWNER)))
+        asked = f"SELECT kind, version, fitted_at, details FROM rates WHERE kind IN ({texts([*CATALOGUE, _OWNER])})"
+        rows = warehouse.query(tree(asked, warehouse.dialect, rates=table))
     owner = next((details for kind, *_, details in rows if kind == _OWNER), None)
     if owner is None:
         raise OutfoldError(f"{name} exists, and outfold did not publish it. Name another `table`, or drop that one.")
     digests, timeline, current = {}, set(), None
     for kind, version, fitted_at, details in rows:
         if kind == "version":  # in every format, its `details` end with the count of its levels
-            digests[version] = _digest(instants.micros(fitted_at), int(details.split()[-1]))
+            digests[version] = f"{instants.micros(fitted_at)} {details.split()[-1]}"
         elif kind == "live":
             timeline.add(version)
         elif kind == "current":
@@ -142,15 +137,11 @@ def _refuse_other_source(mirror: _Mirror, digests: Mapping[str, str], location: 
         )
 
 
-def _create_table(warehouse: Warehouse, table: exp.Table, mirror: _Mirror) -> str:
-    """It is made with the owner's row in it, so it is never taken for a stranger's. Returns that row's `details`."""
-    owner = _describe_owner(mirror)
-    texts, values = {"kind": text(_OWNER), "details": text(owner)}, []
+def _creating_table(owner: str) -> str:
+    values, columns = {"kind": text(_OWNER), "details": text(owner)}, []
     for field in _COLUMNS:
-        value = exp.cast(texts.get(field.name, exp.null()), _SQL_TYPES[str(field.type)])
-        values.append(named(value, field.name))
-    warehouse.execute(exp.Create(this=table.copy(), kind="TABLE", expression=exp.select(*values)))
-    return owner
+        columns.append(f'CAST({values.get(field.name, "NULL")} AS {_SQL_TYPES[str(field.type)]}) AS "{field.name}"')
+    return f"CREATE TABLE rates AS SELECT {', '.join(columns)}"
 
 
 def _describe_owner(mirror: _Mirror) -> str:
@@ -159,14 +150,8 @@ def _describe_owner(mirror: _Mirror) -> str:
 
 def _creating_view(warehouse: Warehouse, table: exp.Table, view: exp.Table) -> exp.Expr:
     """It never replaces, in case the warehouse hides from us a view of that name."""
-    served = sql.rows_of_version(warehouse.named_in_view(table, view), None)
-    return exp.Create(this=view, kind="VIEW", expression=served)
-
-
-def _deleting(table: exp.Table, versions: Sequence[str]) -> list[exp.Expr]:
-    if not versions:
-        return []
-    return [exp.delete(table, exp.and_(has(None, "version", *versions), has(None, "kind", *_KINDS)))]
+    creating = f"CREATE VIEW served AS {rows_of_version()}"
+    return tree(creating, warehouse.dialect, served=view, rates=warehouse.named_in_view(table, view))
 
 
 def _stream_versions(
@@ -184,14 +169,11 @@ def _stream_versions(
         yield table.batches(snapshot.commit, [*columns.values()], where)
 
 
-def _pointing(table: exp.Table, mirror: _Mirror) -> list[exp.Expr]:
+def _pointing(mirror: _Mirror) -> list[str]:
     """Two statements that replace the owner's row, and those that name the current version and the timeline."""
-    rows: list[tuple[exp.Expr, ...]] = [
-        (text(_OWNER), exp.null(), text(_describe_owner(mirror))),
-        (text("current"), text(str(mirror.current)), exp.null()),
+    rows = [f"('{_OWNER}', NULL, {text(_describe_owner(mirror))})", f"('current', {text(str(mirror.current))}, NULL)"]
+    rows += [f"('live', {text(version)}, NULL)" for version in sorted(mirror.timeline)]
+    return [
+        f"DELETE FROM rates WHERE kind IN ('{_OWNER}', 'current', 'live')",
+        f"INSERT INTO rates (kind, version, details) VALUES {', '.join(rows)}",
     ]
-    for version in sorted(mirror.timeline):
-        rows.append((text("live"), text(version), exp.null()))
-    names = [sql_names.identifier(name) for name in ("kind", "version", "details")]
-    deleting = exp.delete(table, has(None, "kind", _OWNER, "current", "live"))
-    return [deleting, exp.insert(exp.values(rows), table, columns=names)]

@@ -40,10 +40,6 @@ def identifier(name: str) -> exp.Identifier:
     return exp.to_identifier(name, quoted=True)
 
 
-def column(of: str | None, name: str) -> exp.Column:
-    return exp.column(name, of, quoted=True)
-
-
 def users(named: _Named) -> _Named:
     """Marks a name that `keep_case` is about: the user created it, or will read it, and `publish` did not."""
     for part in named.find_all(exp.Identifier):
@@ -51,27 +47,10 @@ def users(named: _Named) -> _Named:
     return named
 
 
-def users_column(of: str, name: str) -> exp.Column:
-    return exp.Column(this=users(identifier(name)), table=identifier(of))
-
-
-def as_users(value: exp.Expr, name: str) -> exp.Expr:
-    """The value under a name of the user's."""
-    return exp.alias_(value, users(identifier(name)))
-
-
 def verbatim(name: exp.Identifier) -> exp.Identifier:
     """Marks a name that the warehouse gave, and that is therefore as it is stored."""
     name.meta[_VERBATIM] = True
     return name
-
-
-def every_column(of: str) -> exp.Column:
-    return exp.Column(this=exp.Star(), table=identifier(of))
-
-
-def aliased(named: exp.Table, alias: str) -> exp.Expr:
-    return exp.alias_(named.copy(), alias, table=True, quoted=True)
 
 
 def text(value: str) -> exp.Literal:

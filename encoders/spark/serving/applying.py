@@ -1,14 +1,14 @@
 """Looking the rates up in Spark. No formula runs here: a row takes stored values, or their fallbacks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from itertools import starmap
 from operator import or_
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions
@@ -17,7 +17,7 @@ from outfold.serving.header import Header
 from outfold.serving.training_rows import ENOUGH_SAMPLED_ROWS, OldRows, TrainingRows, are_training_rows
 from outfold.spark.engine import joins
 from outfold.spark.engine.assertions import failing_where
-from outfold.spark.engine.columns import col, index_in, mean, own, pick, require
+from outfold.spark.engine.columns import col, index_in, own, pick, require
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import bin_columns, fingerprint, key_columns, level_columns, list_columns, time_columns
 from outfold.spark.inputs.target import number
@@ -65,21 +65,12 @@ class JoinedLevels(NamedTuple):
         prior = F.lit(self.header.prior(column)).cast("double")
         return F.coalesce(*self.header.fallback(column, stored, prior, F.lit(0.0)))
 
-    def source(self, aggregate: Aggregate) -> Column:
-        """Where the row's encoding comes from: its `level`, a `parent` or the `prior`."""
-        *parents, own_level = (self.plan.tier_indices[tier] for tier in aggregate.tiers)
-        return F.when(_found([own_level]), "level").when(_found(parents), "parent").otherwise("prior")
-
-
-def shares(source: Column, times: Column | None = None) -> Column:
-    """An aggregate: the fields of `Coverage`."""
-    means = [mean(source == each, times) for each in Coverage._fields]
-    return F.struct(*(F.coalesce(share, F.lit(0.0)) for share in means))
-
-
-def _found(tiers: Sequence[int]) -> Column:
-    """Whether any of these tiers holds the row's level."""
-    return reduce(or_, (F.col(own("found", at)) for at in tiers), F.lit(False))
+    def coverage(self, aggregate: Aggregate) -> Column:
+        """An aggregate: the shares of the rows that their own level, a parent and the prior serve."""
+        *parents, has_level = (F.col(own("found", self.plan.tier_indices[tier])) for tier in aggregate.tiers)
+        is_known = reduce(or_, parents, has_level)
+        shares = has_level, is_known & ~has_level, ~is_known
+        return F.array(*(F.coalesce(F.avg(share.cast("double")), F.lit(0.0)) for share in shares))
 
 
 def _has_classes(plan: Plan) -> bool:
@@ -145,10 +136,9 @@ def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Worksp
         if not plan.tallies:
             continue
         rows = df if name is None else list_columns.exploded(df, name, plan)
-        aggregates, joined = plan.aggregates, JoinedLevels.of(rows, header, plan, levels, workspace)
-        measures = {f"feature{at}": shares(joined.source(each)) for at, each in enumerate(aggregates.values())}
-        measured = survey(joined.frame, [], measures)
-        found |= {feature: Coverage(*measured[f"feature{at}"]) for at, feature in enumerate(aggregates)}
+        joined = JoinedLevels.of(rows, header, plan, levels, workspace)
+        measured = joined.frame.agg(*map(joined.coverage, plan.aggregates.values())).collect()[0]
+        found |= dict(zip(plan.aggregates, starmap(Coverage, measured), strict=True))
     return {feature: found[feature] for feature in header.plan.aggregates}
 
 
@@ -168,11 +158,17 @@ def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> boo
         return False
     target = schema[remembered.target]
     label = number(target) if key_columns.kind(target) == "float" else col(target.name)
-    is_labelled = label.isNotNull() & _is_before_the_cut(schema, header, remembered)
-    signs = {"rows": F.count("*"), "labelled": F.count_if(is_labelled)}
+    is_early, unit = F.lit(True), remembered.micros_per_unit  # rows at or past the cut are a backtest, which is no leak
+    if remembered.cut is not None and time_columns.is_time(schema, remembered.time, unit):
+        is_early = time_columns.micros(schema[str(remembered.time)], unit) < remembered.cut
+    signs = {"rows": F.count("*"), "labelled": F.count_if(label.isNotNull() & is_early)}
     if remembered.fingerprints and all(name in plain for name in remembered.labels):
         signs["fingerprint"] = fingerprint.of_rows(schema, header.spec, source)
-        signs |= _count_sampled(schema, header, source, remembered)
+        if len(sample := header.of(source).sample[:_MOST_SAMPLED_ROWS]) >= ENOUGH_SAMPLED_ROWS:  # for a part of a batch
+            id_hashes, row_hashes = zip(*sample, strict=True)
+            is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes) & is_early
+            agrees = fingerprint.row_hash(schema, header.spec, source).isin(*row_hashes)
+            signs |= {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
     if remembered.outlines:
         outlined = fingerprint.outline_sums(schema, plan, source, "outline")
         signs |= {name: F.sum(piece) for name, piece in outlined.items()}
@@ -186,22 +182,3 @@ def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> boo
         return True
     is_whole_batch = found.get("fingerprint") in remembered.fingerprints
     return is_whole_batch or are_training_rows(found.get("sampled", 0), found.get("agreeing", 0))
-
-
-def _count_sampled(schema: T.StructType, header: Header, source: Source, remembered: TrainingRows) -> dict[str, Column]:
-    """Aggregates that tell a part of a batch by the sampled rows."""
-    if len(header.of(source).sample) < ENOUGH_SAMPLED_ROWS:
-        return {}
-    id_hashes, row_hashes = zip(*header.of(source).sample[:_MOST_SAMPLED_ROWS], strict=True)
-    is_sampled = fingerprint.id_hash(schema, header.spec).isin(*id_hashes)
-    is_sampled &= _is_before_the_cut(schema, header, remembered)
-    agrees = fingerprint.row_hash(schema, header.spec, source).isin(*row_hashes)
-    return {"sampled": F.count_if(is_sampled), "agreeing": F.count_if(is_sampled & agrees)}
-
-
-def _is_before_the_cut(schema: T.StructType, header: Header, remembered: TrainingRows) -> Column:
-    """Rows at or past the cut are a backtest, which is no leak."""
-    unit = header.spec.scheme.micros_per_unit
-    if remembered.cut is None or not time_columns.is_time(schema, remembered.time, unit):
-        return F.lit(True)
-    return time_columns.micros(schema[str(remembered.time)], unit) < remembered.cut
