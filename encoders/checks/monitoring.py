@@ -102,6 +102,8 @@ def monitor(
     FAIL  prior_share of shop: 0.5, with a limit of 0.2, since 1 of 2 rows get the prior
     pass  null_rise of shop: 0, with a limit of 0.1
     """
+    if not isinstance(rates, RateTable):
+        raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass the batch first, and then a `RateTable`.")
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     header, plan, batch = rates.header, _watched(rates.header.plan), read_if_path(batch)
     table, count = _draw_rows(batch, plan)

@@ -149,11 +149,12 @@ class Traffic:
         while aggregate.longer:  # whose levels are the ones that it knows
             aggregate = aggregate.longer
         levels, *_ = self._stored(aggregate, aggregate.tiers[0].depth)
-        if aggregate.horizon.times or not levels:  # the latest times do not tell how common a level is
-            return 0.0
         weight, stays_known = levels["weight"].to_numpy(), levels["rows"].to_numpy() > aggregate.source.min_count
         # A level under `min_count` is in the overall count alone, and a list's items in that of the levels alone.
-        return 1 - weight @ stays_known / max(weight.sum(), self._header.priors(aggregate)[0]["rows"])
+        fitted_rows = max(weight.sum(), self._header.priors(aggregate)[0]["rows"] or 0)
+        if aggregate.horizon.times or fitted_rows < _STEADYING_ROWS:  # neither tells how common a level is
+            return 0.0
+        return 1 - weight @ stays_known / fitted_rows
 
     def _null_share(self, aggregate: Aggregate) -> float:
         """The levels count labelled rows only, so they stand in just where a version does not record the share."""

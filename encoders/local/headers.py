@@ -1,6 +1,7 @@
 """What the header of a version says about rows that were fitted in process."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
@@ -14,6 +15,7 @@ from outfold.local import header_facts
 from outfold.local.labels import Labels
 from outfold.local.rows import Rows
 from outfold.local.served import Serving
+from outfold.local.timeline import Timeline
 from outfold.local.work import each_block
 from outfold.serving import arrow_keys
 from outfold.serving.header import Header, SourceFacts
@@ -25,7 +27,11 @@ def of_fit(frame: LocalFrame, serving: Serving, asked_cut: int | None) -> Header
     rows = serving.rows
     kinds = {name: rows.columns[name].kind for name in rows.plan.level_columns}
     null_shares = partial(_measure_null_shares, rows)
-    return header_facts.of_fit(rows, rows.latest, asked_cut, kinds, remember(frame, rows), serving.totals, null_shares)
+    facts = remember(frame, rows)
+    for source in rows.plan.targets:
+        if source.label_time:
+            facts[source] = replace(facts[source], wait=Timeline.of(rows, source).usual_wait())
+    return header_facts.of_fit(rows, rows.latest, asked_cut, kinds, facts, serving.totals, null_shares)
 
 
 def remember(frame: LocalFrame, rows: Rows) -> dict[Source, SourceFacts]:

@@ -115,10 +115,8 @@ class Timeline:
         until_known = np.where(self.awaited.labels.has_label, self.awaited.wait, NO_TIME)
         return np.minimum(until_known, window) if window else until_known
 
-    def usual_wait(self) -> int | None:
-        """See `late_labels.usual_wait`."""
-        if self.arrived is None:
-            return None
+    def usual_wait(self) -> int:
+        """Of a source that has label times."""
         has_come = self.labels.has_label & (self.arrived != NO_TIME)
         by_class = pd.Series(self.wait).loc[has_come].groupby([y[has_come] > 0 for y in self.labels.y])
         return late_labels.usual_wait(zip(by_class.mean(), by_class.std(ddof=0), strict=True))

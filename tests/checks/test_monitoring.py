@@ -122,9 +122,10 @@ def test_a_wrong_batch_is_refused(batch, words):
 
 @pytest.mark.parametrize("columns", [["id", "shop", "t", "y"], ["id", "shop", "t"], ["id", "shop"]], ids=" ".join)
 @pytest.mark.parametrize("scheme", [{}, DAILY], ids=["kfold", "as_of"])
+@pytest.mark.filterwarnings("ignore:no row lies between")
 def test_a_version_that_has_absorbed_the_batch_is_refused(scheme, columns):
     history = drifting().assign(id=range(6_000))
-    renamed = later(drifting(1, 500)).assign(id=range(6_000, 6_500), shop=lambda rows: rows["shop"] + 100)
+    renamed = later(drifting(1, 500), 200).assign(id=range(6_000, 6_500), shop=lambda rows: rows["shop"] + 100)
     served = fit(history, Spec(target="y", task="binary", id="id", features="shop", scheme=scheme)).rates
     absorbed = update(served, renamed)
     assert "prior_share of shop" in failed(monitor(renamed[columns], served))
@@ -242,3 +243,8 @@ def test_spark_gives_a_sample_of_a_large_batch_and_of_a_large_version(spark, mon
     assert measures(report)["card", "prior_share"] == pytest.approx(expected["card", "prior_share"], abs=0.03)
     with pytest.raises(OutfoldError, match="a stream has no end"):
         monitor(spark.readStream.format("rate").load(), rates)
+
+
+def test_a_fit_of_a_few_rows_does_not_excuse_a_batch_of_unseen_levels():
+    rates = fit(pd.DataFrame({"id": range(9), "signal": range(9), "y": [1, 0, 0] * 3}), SPEC).rates
+    assert [*failed(monitor(pd.DataFrame({"signal": [-1] * 1_000}), rates))] == ["prior_share of signal"]

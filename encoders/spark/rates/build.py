@@ -1,6 +1,7 @@
 """From statistics to the rows of a rate table, with every output worked out by the formula."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 
@@ -9,6 +10,7 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.formula import Formula
 from outfold.aggregates.sums import Sums, Visible
+from outfold.guards import late_labels
 from outfold.local import header_facts
 from outfold.serving.header import Header, SourceFacts
 from outfold.serving.levels import stored_numbers
@@ -20,6 +22,7 @@ from outfold.spark.inputs.rows import Rows
 from outfold.spark.rates import shrinking
 from outfold.spark.rates.rates import Rates
 from outfold.spark.state.state import State
+from outfold.spark.state.timeline import known_at, time_of
 from outfold.spark.stats import smoothing
 from outfold.spark.stats.aggregation import Statistics
 from outfold.spark.stats.classes import class_of, each_class, of_class
@@ -48,7 +51,11 @@ def of_fit(
         kind_of = list_columns.item_kind if name in rows.plan.lists else key_columns.stored_kind
         kinds[name] = kind_of(rows.df.schema[name])
     null_shares = partial(_measure_null_shares, rows)
-    header = header_facts.of_fit(rows, latest, asked_cut, kinds, remember(rows), _totals(statistics), null_shares)
+    facts = remember(rows)
+    for source in rows.plan.targets:
+        if source.label_time:
+            facts[source] = replace(facts[source], wait=_measure_usual_wait(rows, source))
+    header = header_facts.of_fit(rows, latest, asked_cut, kinds, facts, _totals(statistics), null_shares)
     header, levels = _finished(header, statistics, m)
     read_state = partial(State.of_fit, rows, header, levels)
     return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(_refuse_changed, statistics))
@@ -102,6 +109,13 @@ def _totals(statistics: Sequence[Statistics]) -> list[Sums]:
 def _refuse_changed(statistics: Sequence[Statistics]) -> None:
     for of_tally in statistics:
         of_tally.refuse_changed()
+
+
+def _measure_usual_wait(rows: Rows, source: Source) -> int:
+    wait = known_at(rows, source) - time_of(rows)
+    has_come = wait.isNotNull() & rows.micros(str(source.label_time)).isNotNull()
+    by_class = rows.df.where(has_come).groupBy(F.array(*(y > 0 for y in rows.labels(source).y)))
+    return late_labels.usual_wait(moments for _, *moments in by_class.agg(F.avg(wait), F.stddev_pop(wait)).collect())
 
 
 def _measure_null_shares(rows: Rows, tally: Tally) -> dict[str, float]:
