@@ -122,7 +122,7 @@ def monitor(
         labels = _read_labels(table, header, source)
         labels_now = now if as_of else max(now, _latest(times.get(source.label_time)))
         is_young = ~_are_final(labels, header, source, times, labels_now)
-        young_labels += np.count_nonzero(is_young & ~np.isnan(labels.y[:, 0]))
+        young_labels += (is_young & ~np.isnan(labels.y[:, 0])).sum()
         labels.y[is_young] = np.nan
         for tally in plan.only(source).tallies:
             results += _judged(tally.name or None, {"prior_shift": prior_shift(header, tally, labels)}, limits)
@@ -181,7 +181,7 @@ def _read_times(table: pa.Table, plan: Plan) -> Times:
     times, faults, scheme = {}, Faults(), plan.spec.scheme
     roles = {scheme.columns.get("time"): "time"} | {source.label_time: "label_time" for source in plan.targets}
     for name in {*roles} & {*table.column_names}:
-        column = Column.of(name, table[name])
+        column = Column.of(str(name), table[name])
         times[name] = column.micros(scheme.micros_per_unit)
         faults.note_unreadable(roles[name], column, times[name], bool(scheme.micros_per_unit))
     faults.refuse()
@@ -196,7 +196,7 @@ def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray | None) -
     """Rows are known again by their times, or else by their labels, or after an update by their ids alone."""
     frame, plan = LocalFrame.demand(batch), header.plan
     if time is not None:
-        is_absorbed = np.mean((time < header.cut) & (time <= (header.latest or header.cut))) > 0.5
+        is_absorbed = float(np.mean((time < header.cut) & (time <= (header.latest or header.cut)))) > 0.5
     else:
         is_absorbed = any(TrainingRows.of(header, source).are_in(frame) for source in plan.targets)
     if time is None and header.updated and plan.spec.id and {*plan.spec.id} <= {*frame.names}:
@@ -213,7 +213,7 @@ def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray | None) -
 
 def _read_labels(table: pa.Table, header: Header, source: Source) -> BatchLabels:
     columns = {
-        name: Column.of(name, table[name]) for name in (source.target, source.trials) if name in table.column_names
+        name: Column.of(name, table[name]) for name in table.column_names if name in (source.target, source.trials)
     }
     y = np.full((len(table), len(header.class_indices(source))), np.nan)
     if source.target in columns:

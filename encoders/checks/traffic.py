@@ -133,7 +133,7 @@ class Traffic:
     def _serve(self, aggregate: Aggregate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's `te` for each class, whether its own level is known, and whether that or a parent is."""
         priors = np.array([prior["te"] for prior in self._header.priors(aggregate)], float)
-        te, has_rate = priors, np.False_
+        te, has_rate = priors, np.array(False)
         for _, depth, columns in aggregate.tiers:
             level = self._keys(columns, aggregate.listed)
             by_class = [
