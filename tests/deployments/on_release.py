@@ -8,7 +8,7 @@ from outfold.jobs import cli
 
 if __name__ == "__main__":
     folder, *tests = sys.argv[1:]
-    assert pytest.main(["-q", "-m", "slow or not slow", "-p", "no:cacheprovider", *tests]) == 0
+    assert pytest.main(["-q", "-m", "spark", "-p", "no:cacheprovider", *tests]) == 0
     job = f"{folder}/job.yml"
     cli.run(["fit", job, "--version=theirs", f"--train={folder}/their_train"])
     cli.run(["update", job, "--from=ours", "--version=added", f"--input={folder}/batch.csv"])

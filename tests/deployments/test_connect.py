@@ -10,7 +10,7 @@ from tests.deployments.gateway import refusing_gateway
 from tests.deployments.processes import OUTFOLD, connect_server, delta, run, write_job
 from tests.deployments.selection import THROUGH_CONNECT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.spark
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,7 @@ def assert_out_of_fold(train):
         assert row.shop_te == pytest.approx((labels.sum() + 2 * others["y"].mean()) / (len(labels) + 2))
 
 
+@pytest.mark.wide
 def test_the_librarys_tests_pass_through_connect(port):
     assert re.search(
         r"\d+ passed",
@@ -48,6 +49,7 @@ def test_the_librarys_tests_pass_through_connect(port):
     )
 
 
+@pytest.mark.wide
 def test_a_server_that_does_not_answer_is_named_without_its_token():
     impatient = "from outfold import sessions; from outfold.spark.sessions import starting; "
     impatient += "starting._CONNECT_SECONDS = 1; sessions.get(engine='spark')"
@@ -72,6 +74,7 @@ def test_a_file_is_fitted_where_caching_and_settings_are_refused_but_not_from_a_
     assert not (tmp_path / "here").exists()
 
 
+@pytest.mark.wide
 def test_a_refusal_that_comes_as_a_bare_grpc_error_is_reported_in_its_own_words(serverless, tmp_path):
     variables, _ = serverless
     write_job(tmp_path)
@@ -79,6 +82,7 @@ def test_a_refusal_that_comes_as_a_bare_grpc_error_is_reported_in_its_own_words(
     assert "[INSUFFICIENT_PERMISSIONS] This compute does not offer that." in printed
 
 
+@pytest.mark.wide
 def test_tables_that_hide_their_history_are_read_and_scratch_takes_the_place_of_the_cache(port, serverless, tmp_path):
     variables, refused = serverless
     write_job(tmp_path).to_csv(tmp_path / "rows.csv", index=False)

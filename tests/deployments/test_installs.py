@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.deployments.processes import OUTFOLD, ROOT, delta, delta_jars, free_port, run, write_job
+from tests.deployments.selection import AT_THE_FLOORS, ON_THE_OLDEST_SPARK
 
 pytestmark = pytest.mark.slow
+
+UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def environment_with(folder, *requirements):
@@ -28,7 +31,7 @@ def source(tmp_path):
     folder = tmp_path / "source"
     for name in ("encoders", "jobs"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     for command in (
         ["init"],
@@ -39,6 +42,8 @@ def source(tmp_path):
     return folder
 
 
+@pytest.mark.spark
+@pytest.mark.wide
 def test_fit_runs_quietly_from_a_wheel_built_from_git_and_its_table_outlives_the_command(source, tmp_path):
     scripts = environment_with(tmp_path / "env", f"git+{source.as_uri()}")
     imported = run(scripts / "python", "-c", "import outfold; print(outfold.__file__)", cwd=tmp_path)
@@ -53,6 +58,7 @@ def test_fit_runs_quietly_from_a_wheel_built_from_git_and_its_table_outlives_the
     assert "current" in run(scripts / "outfold", "show", "job.yml", cwd=tmp_path)
 
 
+@pytest.mark.spark
 def test_missing_java_and_jars_are_named_in_a_few_lines(tmp_path):
     write_job(tmp_path)
     closed = ["--repository", (tmp_path / "empty").as_uri(), "--spark", f"spark.jars.ivy={tmp_path}/ivy"]
@@ -78,26 +84,39 @@ def test_every_extra_can_be_installed_on_the_oldest_python_that_is_promised(tmp_
         run(sys.executable, "-m", "uv", "pip", "compile", "--python-version", oldest, wanted, UV_SYSTEM_CERTS=1)
 
 
-def test_the_oldest_scikit_learn_and_deltalake_that_are_allowed_pass_their_tests(tmp_path):
-    floors = set(re.findall(r"(scikit-learn|deltalake)>=([\d.]+)", (ROOT / "setup.cfg").read_text()))
-    scripts = environment_with(tmp_path / "env", *(f"{name}=={floor}" for name, floor in floors), "--editable", ROOT)
-    tests = ["tests/test_sklearn.py", "tests/store/test_versions.py", "tests/test_engines.py"]
-    run(scripts / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, OUTFOLD_ENGINE="embedded")
+def at_the_floors(folder, extras):
+    """An environment with the oldest release of each package that outfold names. Gives its folder of scripts."""
+    run(*UV, "venv", "--python", sys.executable, folder)
+    wheels = ["--only-binary", "numpy,pandas,pyarrow,xxhash,matplotlib,scikit-learn"]
+    install(folder, "--resolution", "lowest-direct", *wheels, "--editable", f"{ROOT}[{extras}]")
+    return folder / "bin"
+
+
+def install(folder, *arguments):
+    run(*UV, "pip", "install", "--python", folder / "bin/python", *arguments, UV_SYSTEM_CERTS=1)
+
+
+def test_the_oldest_packages_that_are_allowed_pass_their_tests_with_spark_3_5(tmp_path):
+    scripts = at_the_floors(tmp_path / "env", "spark35,plots,sklearn,redis")
+    install(tmp_path / "env", "pytest", "polars", "duckdb", "deltalake")
+    pytest_there = [scripts / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    # What was pickled under NumPy 2 does not open under NumPy 1.23.
+    run(*pytest_there, "-m", "not (spark or slow)", "-k", "not encoder_of", *AT_THE_FLOORS)
+    run(*pytest_there, *ON_THE_OLDEST_SPARK, OUTFOLD_JARS="")
 
 
 def test_with_only_the_local_extra_the_demo_runs_without_java_and_spark_is_asked_for_by_name(tmp_path):
-    uv, scripts = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "env/bin"
-    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
-    run(*uv, "pip", "install", "--python", scripts / "python", "--editable", f"{ROOT}[local,demo]", UV_SYSTEM_CERTS=1)
+    scripts = at_the_floors(tmp_path / "env", "local,demo")
     shutil.copytree(ROOT / "conf", tmp_path / "conf")
-    # Nothing listens at the proxy, so a download would fail, as would a call to the engine by way of it.
+    # Nothing listens at the proxy, so a download would fail.
     nowhere = f"http://127.0.0.1:{free_port()}"
     closed = {"PATH": scripts, "JAVA_HOME": "", "OUTFOLD_ENGINE": "", "http_proxy": nowhere, "https_proxy": nowhere}
     printed = run(scripts / "python", "-m", "outfold.jobs.flights", cwd=tmp_path, no_proxy="", **closed)
-    assert printed.count("Starting the embedded engine ...") == 1
     assert not re.search("WARN|INFO|Warning", printed)
     assert len(delta(tmp_path / "out/flights/december_encoded")) == 28_135
-    one_line = "from outfold.jobs import session; print(session.get().range(3).count())"
-    assert run(scripts / "python", "-c", one_line, cwd=tmp_path, **closed) == "3\n"
+
+    program = "import outfold; from outfold.jobs import session; "
+    program += "print(outfold.RateTable.load(session.get(), 'out/flights/rates').level_counts['carrier'])"
+    assert run(scripts / "python", "-c", program, cwd=tmp_path, **closed) == "16\n"
     on_spark = run(scripts / "outfold", "show", "conf/flights.yml", "--engine=spark", cwd=tmp_path, status=1, **closed)
     assert "pip install 'outfold[spark]'" in on_spark

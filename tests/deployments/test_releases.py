@@ -9,9 +9,9 @@ from outfold import RateTable
 from tests.deployments.processes import ROOT, delta, run, write_job
 from tests.deployments.selection import ON_EVERY_RELEASE, ON_SPARK_3_5
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.wide
 
-DATABRICKS_15_4 = ["pyarrow==14.0.1", "pandas==1.5.3", "numpy==1.23.5"]
+DATABRICKS_15_4 = ["pyarrow==14.0.1", "pandas==1.5.3", "numpy==1.23.5", "matplotlib==3.7.2"]
 RELEASES = {
     "3.5": ([*DATABRICKS_15_4, "pyspark==3.5.*", "delta-spark==3.3.2", "deltalake==0.18.2"], ON_SPARK_3_5),
     "4.0": (["pyspark==4.0.1", "delta-spark==4.0.1", "pandas<3", "deltalake"], ON_EVERY_RELEASE),
@@ -28,7 +28,7 @@ def platform_with(folder, packages):
         run(*uv, "pip", "install", "--python", python, *requirements, UV_SYSTEM_CERTS=1)
         return {*run(*uv, "pip", "freeze", "--python", python).splitlines()}
 
-    assert install(*packages, "pytest", "chispa", "polars", "duckdb") <= install("--editable", ROOT)
+    assert install(*packages, "pytest", "chispa", "polars", "duckdb") <= install("--editable", f"{ROOT}[plots]")
     return python
 
 
