@@ -69,6 +69,7 @@ def test_tune_writes_a_job_file_that_fit_takes_and_a_failed_check_fails_the_comm
     assert json.loads(Path("monitor.json").read_text())["passed"] is False
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_plots(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)

@@ -39,7 +39,6 @@ def test_each_task_calls_our_entry_point_with_flags_that_it_takes(task):
 
 
 @pytest.mark.slow
-@pytest.mark.embedded_only
 def test_the_daily_job_stops_at_a_batch_whose_ids_have_all_changed(command):
     def run(task, batch):
         parameters = task["python_wheel_task"]["named_parameters"]

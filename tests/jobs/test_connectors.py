@@ -77,7 +77,6 @@ def repository(tmp_path):
         server.shutdown()
 
 
-@pytest.mark.spark_only
 def test_a_jar_is_fetched_once_and_only_if_it_is_the_makers(repository, tmp_path):
     digest = hashlib.sha256(JAR).hexdigest()
     assert shaded_jars.fetch("org.example:good:1", digest, repository).read_bytes() == JAR
