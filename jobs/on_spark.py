@@ -213,7 +213,7 @@ class SparkReader:
     def read_table(self, table: Any, where: str) -> SparkRows:
         if table.location.table and not self.session.catalog.tableExists(table.location.sql):
             raise OutfoldError(f"input {table.location} does not exist. Check its name.")
-        df = table.read_pinned().where(where)
+        df = table.read_pinned()[0].where(where)
         return SparkRows(df.select(*map(_without_rules_for_writers, df.schema)), df.count())
 
     def read_parquet(self, files: InputFiles) -> Mapping[str, SparkRows]:

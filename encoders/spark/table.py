@@ -113,11 +113,11 @@ class SparkTable(Table):
             return reader.table(self.location.sql)
         return reader.format("delta").load(self.location.path)
 
-    def read_pinned(self) -> DataFrame:
-        """The rows as of the latest commit, whatever is committed later, or unpinned where a catalog refuses that."""
+    def read_pinned(self) -> tuple[DataFrame, Commit]:
+        """The rows as of the latest commit, and its number. Where a catalog refuses that, they are pinned to none."""
         commit = self.commit()
         if commit is None:
-            return self.read()
+            return self.read(), None
         try:
             pinned = self.read(versionAsOf=commit)
             if self.location.table:
@@ -125,8 +125,8 @@ class SparkTable(Table):
         except PySparkException as error:
             if not self._is_refusal(error):
                 raise
-            return self.read()
-        return pinned
+            return self.read(), None
+        return pinned, commit
 
     def select(self, commit: Commit, columns: Names = ("*",), where: str = "true") -> DataFrame:
         rows = self.read() if commit is None else self.read(versionAsOf=commit)

@@ -92,7 +92,7 @@ def test_spark_reads_the_names_that_deltalake_wrote_and_deltalake_heeds_sparks_d
     in_process, on_spark = (tables.at(tmp_path / "names", engine) for engine in (EMBEDDED, spark))
     for name in ("plain", "the shop"):
         in_process.replace(pa.table({name: ["x"]}), {})
-    assert table(on_spark.read_pinned(), by=None) == [{"the shop": "x"}]
+    assert table(on_spark.read_pinned()[0], by=None) == [{"the shop": "x"}]
 
     spark.range(4).coalesce(1).write.option("delta.enableDeletionVectors", True).save(str(tmp_path / "dv"), "delta")
     spark.sql(f"DELETE FROM delta.`{tmp_path}/dv` WHERE id = 2")
@@ -119,7 +119,7 @@ def test_a_view_has_no_commit_and_is_read_as_it_is(spark):
     spark.range(3).createOrReplaceTempView("three_rows")
     view = tables.at("table:three_rows", spark)
     assert view.commit() is None
-    assert view.read_pinned().count() == 3
+    assert view.read_pinned()[0].count() == 3
 
 
 def test_a_write_to_s3_warns_of_other_drivers_unless_the_log_store_locks(spark):
