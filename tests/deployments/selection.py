@@ -7,7 +7,8 @@ AT_THE_FLOORS = [
     "tests/spec/test_spec.py",
     "tests/inprocess/test_base_install.py",
     "tests/inprocess/test_property.py",
-    "tests/checks/test_reports.py",
+    "tests/checks/test_monitoring.py",
+    "tests/checks/test_tuning.py",
     "tests/test_sklearn.py",
 ]
 ON_EVERY_RELEASE = [f"{_ORACLE}[spark-as_of, provisional]"]
