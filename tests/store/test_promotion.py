@@ -9,7 +9,7 @@ import pytest
 from outfold import OutfoldError, RateTable, Spec, fit, update
 from outfold.store import commits
 from tests.frames import day, frame
-from tests.store.engines import in_process
+from tests.store.engines import in_process, wide_on_spark
 
 SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "window": "30d"}
 SPEC = Spec(target="y", task="binary", id="id", features=["k"], scheme=SCHEME)
@@ -79,6 +79,7 @@ def test_of_two_updates_of_one_base_only_one_goes_live(engine, location, writers
     assert RateTable.promote(engine, location, "base") == winner  # a rollback is no slip
 
 
+@wide_on_spark
 def test_two_first_writers_both_land_whole(engine, tmp_path, writers_meet):
     both = {level: fit(batch(engine, 0, level), SPEC, as_of=day(1)).rates for level in "ab"}
     with ThreadPoolExecutor() as pool:

@@ -40,7 +40,7 @@ def assert_serves(rates, rows, spec, cut):
         "trials in time",
         "entities in time",
     ],
-    on_spark=["windows that shrink"],
+    on_spark=[],
 )
 def test_stored_updates_equal_a_fit_of_all_the_rows(engine, tmp_path, name):
     spec = format_2_spec_of(name)

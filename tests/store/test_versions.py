@@ -87,6 +87,7 @@ def test_forget_removes_a_value_from_every_version_cross_and_span(engine, copy):
     assert gone.total() == removed == before.total() - held().total()
 
 
+@wide_on_spark
 @pytest.mark.filterwarnings("ignore:.*a day may have been skipped")
 def test_a_table_of_format_1_serves_and_updates(engine, copy):
     new = frame(engine, "id int, shop string, state string", [(0, "a|b", "NY"), (1, "new", "NY"), (2, None, "TX")])
