@@ -14,6 +14,8 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
@@ -44,11 +46,12 @@ def prepare(work: str, rows: pd.DataFrame, place: Path) -> Callable[[], object]:
     folds = outfold.Spec(target="y", task="binary", id="id", features=[*_LEVELS])
     timeless = rows.drop(columns="time")
     if work == "fit":
-        return lambda: (fitted := outfold.fit(timeless, folds)).train is fitted.rates
+        return lambda: attrgetter("train", "rates")(outfold.fit(timeless, folds))
     if work == "tune":
         return lambda: outfold.tune(timeless, folds)
     if work == "audit":
-        return lambda: outfold.audit(timeless, folds)
+        fitted = outfold.fit(timeless, folds)
+        return partial(outfold.audit, fitted.train, folds, fitted.rates)
     if work == "update":  # the last day, on the stored days before it
         daily = folds.replace(scheme={"kind": "as_of", "time": "time", "delay": "1d", "refresh": "1d"})
         last_day, end = (_START + pd.Timedelta(days=days) for days in (_DAYS - 1, _DAYS))

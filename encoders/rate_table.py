@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from outfold.sinks import publishing, sql
+    from outfold.sinks.sql import SqlRates
     from outfold.spark.engine.workspace import Workspace
     from outfold.spark.rates.rates import Rates
 
@@ -802,7 +803,7 @@ class RateTable:
             self._served = rates, Lookup(self)
         return self._served[1]
 
-    def _in_sql(self, pinned: bool, time: str | None) -> "sql.SqlRates":
+    def _in_sql(self, pinned: bool, time: str | None) -> "SqlRates":
         if pinned and self.version is None:
             raise OutfoldError("only a stored version can be `pinned`. Save it, and load it.")
         if pinned and time:

@@ -196,11 +196,13 @@ class LocalTable(Table):
 
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
-        try:
-            with files.explained(doing, self._uri):
+        with files.explained(doing, self._uri):
+            try:
                 yield
-        except (DeltaError, pa.ArrowInvalid) as error:
-            raise OutfoldError(
-                f"deltalake cannot {doing} {self.location}: {files.cause(error)}. If the table has a feature that "
-                "only Spark knows, run on Spark: pip install 'outfold[spark]'"
-            ) from None
+            except (DeltaError, pa.ArrowInvalid) as error:
+                if "File not found" in str(error):  # as it also reports a bucket that does not exist
+                    raise OSError(str(error)) from None
+                raise OutfoldError(
+                    f"deltalake cannot {doing} {self.location}: {files.cause(error)}. If the table has a feature "
+                    "that only Spark knows, run on Spark: pip install 'outfold[spark]'"
+                ) from None

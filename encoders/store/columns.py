@@ -9,34 +9,25 @@ from outfold.core import bins
 from outfold.serving.header import FORMAT, Header
 from outfold.serving.levels import LEVELS
 
-_TIME = pa.timestamp("us", "UTC")
+_TEXT, _INT, _REAL, _TIME = pa.string(), pa.int32(), pa.float64(), pa.timestamp("us", "UTC")
+_BEFORE_LEVELS = {"format": _INT, "version": _TEXT, "kind": _TEXT}
+_AFTER_LEVELS = {"cut": _TIME, "fitted_at": _TIME, "spec": _TEXT, "details": _TEXT}
 # Of the rows that bear a version's name. Every format has these, so SQL that was exported once goes on working.
-SERVED = pa.schema(
-    [
-        ("format", pa.int32()),
-        ("version", pa.string()),
-        ("kind", pa.string()),
-        *LEVELS,
-        ("cut", _TIME),
-        ("fitted_at", _TIME),
-        ("spec", pa.string()),
-        ("details", pa.string()),
-    ]
-)
+SERVED = pa.schema([*_BEFORE_LEVELS.items(), *LEVELS, *_AFTER_LEVELS.items()])
 _OF_STATE = {
-    "row_id": pa.string(),
+    "row_id": _TEXT,
     "visible_after": _TIME,
     "visible_until": _TIME,
-    "segment": pa.string(),
-    "entry": pa.string(),
-    "tally": pa.int32(),
-    "entity": pa.string(),
+    "segment": _TEXT,
+    "entry": _TEXT,
+    "tally": _INT,
+    "entity": _TEXT,
     "moment": _TIME,
     "time": _TIME,
-    "weight": pa.float64(),
-    "trials": pa.float64(),
+    "weight": _REAL,
+    "trials": _REAL,
     "id_hash": pa.int64(),
-    "sources": pa.int32(),
+    "sources": _INT,
 }
 SCHEMA = pa.schema([*SERVED, *_OF_STATE.items()])
 

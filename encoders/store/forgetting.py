@@ -28,7 +28,8 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
 
     def draw_up(snapshot: Snapshot) -> list[Rewrite]:
         nonlocal held
-        in_levels, in_ids, masked = [], [], {}
+        in_levels, in_ids = [], []
+        masked: dict[str, set[str]] = {}  # by version
         for versions in _group_alike(snapshot, values):
             header = snapshot.header(versions[-1])
             texts = _find_spellings(snapshot, versions, values)

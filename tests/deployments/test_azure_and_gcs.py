@@ -230,7 +230,7 @@ def test_a_sas_token_signs_in_and_shows_in_no_error(store, monkeypatch):
         refusals = [outfold("show --rates az://laek/signed/rates", 1)]
         refusals.append(outfold("export --rates az://lake/signed/rates --output az://laek/export.parquet", 1))
     for refusal in refusals:
-        assert "container does not exist" in refusal
+        assert "container does not exist" in refusal or "not found" in refusal
         assert "Check the container" in refusal
         assert signature not in refusal
         assert unquote(signature) not in refusal
