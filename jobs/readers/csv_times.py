@@ -39,7 +39,7 @@ def parsed(values: pa.Array, pattern: str | None) -> pa.Array:
         has_digits = pc.match_substring_regex(values, "[0-9]")  # pandas would read `now` as a time
         texts = pc.if_else(has_digits, values, None).to_pandas()
         own = pd.to_datetime(texts, format=_for_strptime(spelling), utc=True, errors="coerce")
-        times = pc.coalesce(pa.array(own).cast(INSTANT, safe=False), times)
+        times = pc.coalesce(pa.array(pd.DatetimeIndex(own)).cast(INSTANT, safe=False), times)
     return times
 
 
