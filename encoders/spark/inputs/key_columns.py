@@ -97,7 +97,7 @@ def joined(parts: Sequence[Column]) -> Column:
 
 
 def unescaped(part: Column) -> Column:
-    restored = F.nullif(part, F.lit(keys.NULL))
+    restored = F.when(part != keys.NULL, part)  # Spark 3.5.3 fails on `nullif` inside a lambda
     for character, escape in reversed(keys.ESCAPES):
         restored = F.replace(restored, F.lit(escape), F.lit(character))
     return restored
