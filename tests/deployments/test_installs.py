@@ -116,7 +116,7 @@ def test_with_only_the_local_extra_the_demo_runs_without_java_and_spark_is_asked
     assert len(delta(tmp_path / "out/flights/december_encoded")) == 28_135
 
     program = "import outfold; from outfold.jobs import session; "
-    program += "print(outfold.RateTable.load(session.get(), 'out/flights/rates').level_counts['dest'])"
-    assert run(scripts / "python", "-c", program, cwd=tmp_path, **closed) == "104\n"
+    program += "print(outfold.RateTable.load(session.get(), 'out/flights/rates').columns[0])"
+    assert run(scripts / "python", "-c", program, cwd=tmp_path, **closed) == "tailnum_te\n"
     on_spark = run(scripts / "outfold", "show", "conf/flights.yml", "--engine=spark", cwd=tmp_path, status=1, **closed)
     assert "pip install 'outfold[spark]'" in on_spark
