@@ -61,7 +61,8 @@ def as_table(columns: Columns) -> pa.Table:
 
 def _with_nulls(values: np.ndarray) -> pa.Array:
     """Arrow's own `from_pandas` takes ten times as long to find the NaNs."""
-    if values.dtype != np.float64:
+    if values.dtype.kind != "f":
         return pa.array(values)
+    dtype = pa.from_numpy_dtype(values.dtype)
     validity = np.packbits(~np.isnan(values), bitorder="little")
-    return pa.Array.from_buffers(pa.float64(), len(values), [pa.py_buffer(validity), pa.py_buffer(values)])
+    return pa.Array.from_buffers(dtype, len(values), [pa.py_buffer(validity), pa.py_buffer(values)])

@@ -317,3 +317,12 @@ def test_a_report_keeps_users_text_as_text(tmp_path):
     assert json.loads((tmp_path / "report.json").read_text())["tables"] == {odd: [{odd: odd}]}
     assert "<script" not in report.html()
     assert "&lt;script&gt;" in report.html()
+
+
+def test_a_leak_is_found_in_a_sample_of_a_large_table_in_which_some_labels_are_missing():
+    rng = np.random.default_rng(0)
+    y = rng.choice([0, 1, np.nan], 40_000)
+    rows = pd.DataFrame({"shop": rng.integers(0, 9, 40_000), "refund": y + rng.random(40_000) / 2, "y": y})
+    spec = Spec(target="y", task="binary", features="shop")
+    report = audit(fit(rows, spec).train, spec)
+    assert [check.name for check in report.checks if not check.passed] == ["column refund"]
