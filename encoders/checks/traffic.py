@@ -82,7 +82,7 @@ class Traffic:
         nulls = f"{null_share:.1%} of the rows have a null, and {null_share_of_fit:.1%} had one at the fit"
 
         level = self._keys(aggregate.feature.path)
-        levels, new_levels = len(level.unique()), len(level.filter(~is_known).unique())
+        levels, new_levels = len(level.unique()), len(level.filter(pa.array(~is_known)).unique())
 
         errors = metrics.squared_errors(y, te)
         if aggregate.source.trials:  # about their share, the trials are each 0 or 1

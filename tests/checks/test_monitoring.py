@@ -203,9 +203,7 @@ def test_labels_are_judged_only_once_the_slower_class_has_had_its_time(form):
 
 
 def test_a_version_notes_how_long_the_slower_class_takes(engine):
-    rows = pa.Table.from_pandas(
-        payments(0, 1, waits=(0, 3)).astype(dict.fromkeys(["t", "known"], "datetime64[us, UTC]"))
-    )
+    rows = pa.Table.from_pandas(payments(0, 1, waits=(0, 3)))
     spec = Spec(target="y", task="binary", features="shop", scheme=LATE)
     assert fit(sent(engine, rows), spec).rates.header.sources[""].wait == 3 * 86_400_000_000
 

@@ -28,7 +28,7 @@ def drifting(seed=0, count=6_000, shops=5):
     rate = rng.uniform(0, 1, (shops, 10))[shop, (days // 20).astype(int)]
     labels = {"y": rng.random(count) < rate, "cost": rate + rng.normal(0, 0.3, count)}
     time = START + pd.to_timedelta((days * 1_440).astype(int), "min")
-    return pd.DataFrame({"shop": shop, "t": time.astype("datetime64[us, UTC]"), **labels})
+    return pd.DataFrame({"shop": shop, "t": time, **labels})
 
 
 def held_out(rows, spec):
