@@ -43,7 +43,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - Tasks:
       - Start from a raw table: docs/init.md
-      - Fit a local frame: docs/local-frames.md
+      - Work on one machine: docs/local-frames.md
       - Use scikit-learn: docs/scikit-learn.md
       - Choose a scheme: docs/schemes.md
       - Run jobs: docs/jobs.md
@@ -66,7 +66,6 @@ nav:
       - The stored format: docs/format.md
       - Input files: docs/files.md
       - Storage: docs/storage.md
-      - The embedded engine: docs/embedded.md
       - Spark releases: docs/spark-releases.md
       - Changelog: CHANGELOG.md
   - Explanation:

@@ -1,6 +1,6 @@
 """Gives fake-gcs-server the calls of Google's XML API that it lacks. Run it with its own port and the emulator's.
 
-Sail and deltalake upload through that API. Each such upload is sent on through the JSON API, with its precondition,
+deltalake uploads through that API. Each such upload is sent on through the JSON API, with its precondition,
 so it is still the emulator that stores the objects and decides which of two commits wins.
 """
 
