@@ -3,11 +3,12 @@
 import math
 import operator
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Protocol
 
 from outfold.aggregates.arithmetic import Value
-from outfold.aggregates.measures import counts_only, is_weighted, measure_names
+from outfold.aggregates.measures import counts_only, is_weighted, measure_names, zero_or_one
 from outfold.aggregates.outputs import EARLIEST
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
@@ -17,11 +18,10 @@ from outfold.spec.plan import Tally
 Amount = Any
 
 _COUNT_BITS = 64
-_REAL_BITS = 320
-_FRACTION_BITS = 128
+_REAL = 448, 256  # the bits of a real number, and those of its fraction
+_FADED_COUNT = 208, 128
 _LARGEST = 2.0**150  # which leaves room for a million million such rows
-
-_SPARE_TIMES = 4
+SMALLEST = 2.0**-216  # which keeps twelve digits
 
 
 class Kind(Protocol):
@@ -48,34 +48,34 @@ class Exact:
     zero = 0
     add, negated = staticmethod(operator.add), staticmethod(operator.neg)
 
-    def __init__(self, tally: Tally, classes: Sequence[str] | None) -> None:
-        self.names = measure_names(tally, classes)
-        self._fields = []
-        offset = self._bias = 0
-        for name in self.names:
-            is_count = counts_only(tally) or name == ("rows" if is_weighted(tally) else "n")
-            bits = _COUNT_BITS if is_count else _REAL_BITS
-            self._fields.append((offset, bits, 1 if is_count else 2**_FRACTION_BITS))
-            offset += bits
-            if not is_count:  # a negative sum would otherwise borrow from its neighbour
-                self._bias += 1 << (offset - 1)
-        self.width = offset // 8
+    def __init__(self, names: Sequence[str], counts: Collection[str], real_bits: int, fraction: int) -> None:
+        self.names, self.counts = names, counts
+        self.fractions = [0 if name in counts else fraction for name in names]
+        self._bits = [_COUNT_BITS if name in counts else real_bits for name in names]
+        *self._offsets, bits = accumulate(self._bits, initial=0)
+        self.width = bits // 8
+        self._bias = self.packed(
+            2 ** (bits - 1) for bits in self._bits
+        )  # or a negative field would borrow from the next
 
     def of(self, measures: Sequence[float], time: int = 0) -> int:
-        amount = 0
-        for value, (offset, _, scale) in zip(measures, self._fields, strict=True):
-            if abs(value) > _LARGEST:
-                raise OutfoldError(f"a row adds {value:g} to its level, which is too much to keep live. Rescale it.")
-            amount += round(value * scale) << offset
-        return amount
+        if (largest := max(map(abs, measures))) > _LARGEST:
+            raise OutfoldError(f"a row adds {largest:g} to its level, which is too much to keep live. Rescale it.")
+        return self.packed(map(round, map(math.ldexp, measures, self.fractions)))
+
+    def packed(self, fields: Iterable[int]) -> int:
+        return sum(map(operator.lshift, fields, self._offsets))
+
+    def fields(self, amount: Value, may_be_negative: bool = True) -> list[Value]:
+        places = zip(self._offsets, self._bits, strict=True)
+        if not may_be_negative:  # which spares counts two steps each when a row is encoded
+            return [(amount >> offset) & (2**bits - 1) for offset, bits in places]
+        biased = amount + self._bias
+        return [((biased >> offset) & (2**bits - 1)) - 2 ** (bits - 1) for offset, bits in places]
 
     def measures(self, amount: Value) -> dict[str, Value]:
-        biased = amount + self._bias if self._bias else amount
-        measures = {}
-        for name, (offset, bits, scale) in zip(self.names, self._fields, strict=True):
-            field = (biased >> offset) & (2**bits - 1)
-            measures[name] = field if scale == 1 else (field - 2 ** (bits - 1)) * (1 / scale)
-        return measures
+        fields = zip(self.names, self.fields(amount, any(self.fractions)), self.fractions, strict=True)
+        return {name: field * 2.0**-fraction if fraction else field for name, field, fraction in fields}
 
     def to_bytes(self, amount: int) -> bytes:
         return amount.to_bytes(self.width, "little", signed=True)
@@ -85,69 +85,78 @@ class Exact:
 
 
 class Faded:
-    """Measures that halve with age, as they stand at the time of their newest row: that moment, and then each one."""
+    """Measures that halve with age: a count of half lives since 1970, and an `Exact` amount as it stands after those.
 
-    def __init__(self, tally: Tally, classes: Sequence[str] | None) -> None:
-        self.names = measure_names(tally, classes)
-        self._rows = 1 + self.names.index("rows")  # which does not fade
-        self._half_life = duration(tally.horizon.half_life)
-        self._struct = struct.Struct(f"<q{len(self.names)}d")
-        self.zero, self.width = (0, *[0.0] * len(self.names)), self._struct.size
+    Fading by whole half lives only shifts bits, so a row that is taken out again leaves none of its size behind.
+    """
+
+    zero = (0, 0)
+
+    def __init__(self, exact: Exact, half_life: int) -> None:
+        self._exact, self._half_life = exact, half_life
+        self.names, self.width = exact.names, 8 + exact.width
+        self._rows = exact.names.index("rows")  # which does not fade
 
     def of(self, measures: Sequence[float], time: int) -> Amount:
-        return time, *measures
+        halvings, past = divmod(time, self._half_life)
+        grown = [value * 2.0 ** (past / self._half_life) for value in measures]
+        grown[self._rows] = measures[self._rows]
+        return halvings, self._exact.of(grown)
 
     def negated(self, amount: Amount) -> Amount:
-        return amount[0], *(-value for value in amount[1:])
+        return amount[0], -amount[1]
 
     def add(self, one: Amount, other: Amount) -> Amount:
-        if not any(one[1:]) or not any(other[1:]):
-            return one if any(one[1:]) else other
-        older, newer = (one, other) if one[0] <= other[0] else (other, one)
-        factor = 2.0 ** ((older[0] - newer[0]) / self._half_life)
-        total = [new + old * factor for new, old in zip(newer, older, strict=True)]
-        total[0], total[self._rows] = newer[0], newer[self._rows] + older[self._rows]
-        return tuple(total)
+        if not (one[1] and other[1]):
+            return one if one[1] else other
+        (then, older), (now, newer) = sorted((one, other))
+        if then < now:
+            fields = self._exact.fields(older)
+            faded = [field >> (now - then) for field in fields]
+            faded[self._rows] = fields[self._rows]
+            older = self._exact.packed(faded)
+        return now, older + newer
 
-    def at_cut(self, amount: Amount, of_all_rows: Amount, cut: int) -> Sequence[float]:
-        if not amount[self._rows]:
-            return self.zero[1:]
+    def factor(self, amount: Amount, of_all_rows: Amount, cut: int) -> float:
+        """By which its measures have faded at the cut."""
+        if not self._exact.fields(amount[1])[self._rows]:
+            return 0.0
         newest = of_all_rows[0]
-        power = max((newest - cut) / self._half_life, -limits.HALVINGS_OF_ALL_ROWS)
-        factor = 2.0 ** max(power + (amount[0] - newest) / self._half_life, -limits.HALVINGS_OF_A_LEVEL)
-        faded = [value * factor for value in amount]
-        faded[self._rows] = amount[self._rows]
-        return faded[1:]
+        power = max((newest * self._half_life - cut) / self._half_life, -limits.HALVINGS_OF_ALL_ROWS)
+        return 2.0 ** max(power + amount[0] - newest, -limits.HALVINGS_OF_A_LEVEL)
 
-    def measures(self, faded: Value) -> Mapping[str, Value]:
-        return {name: faded[at] for at, name in enumerate(self.names)}
+    def measures(self, amount: Value, factor: Value) -> Mapping[str, Value]:
+        measures = self._exact.measures(amount[1])
+        return {name: value * factor for name, value in measures.items()} | {"rows": measures["rows"]}
 
     def to_bytes(self, amount: Amount) -> bytes:
-        return self._struct.pack(*amount)
+        return struct.pack("<q", amount[0]) + self._exact.to_bytes(amount[1])
 
     def from_bytes(self, written: bytes) -> Amount:
-        return self._struct.unpack(written)
+        return *struct.unpack_from("<q", written), self._exact.from_bytes(written[8:])
 
 
 class Outermost:
     """The measures at each of a level's latest few times, or at its earliest: pairs of a time and an `Exact` amount.
 
-    A label that is put off to a later label time leaves its time empty until then, so a few spare times are kept.
+    A row that is deleted, or whose label is put off to a later label time, leaves its time empty. So a few spare times
+    are kept.
     """
 
     zero = ()
+    spare = 4
 
-    def __init__(self, tally: Tally, classes: Sequence[str] | None) -> None:
+    def __init__(self, exact: Exact, tally: Tally, has_id: bool) -> None:
         source, times = tally.source, tally.horizon.times
-        self._exact, self._name = Exact(tally, classes), tally.outputs[0]
-        self._latest_first, self._read = times != EARLIEST, abs(times)
-        self._may_empty = bool(source.label_time) and source.provisional is None
-        self._kept = self._read + _SPARE_TIMES * self._may_empty
-        self._pair = struct.Struct(f"<q{self._exact.width}s")
+        self.exact, self._name = exact, tally.outputs[0]
+        self._latest_first, self.read = times != EARLIEST, abs(times)
+        self.may_be_put_off = bool(source.label_time) and source.provisional is None
+        self._kept = self.read + self.spare * has_id
+        self._pair = struct.Struct(f"<q{exact.width}s")
         self.width = 1 + self._kept * self._pair.size
 
     def of(self, measures: Sequence[float], time: int) -> Amount:
-        return ((time, self._exact.of(measures)),)
+        return ((time, self.exact.of(measures)),)
 
     def negated(self, amount: Amount) -> Amount:
         return tuple((time, -packed) for time, packed in amount)
@@ -160,27 +169,30 @@ class Outermost:
 
     def at_cut(self, amount: Amount, cut: int) -> tuple[int, float]:
         """The sum over the times that are read, and the seconds since the outermost."""
-        read = [pair for pair in amount if pair[1]][: self._read]
-        if self._may_empty and len(read) < self._read and len(amount) == self._kept:
+        read = [pair for pair in amount if pair[1]][: self.read]
+        if len(read) < self.read < len(amount) == self._kept:
             raise OutfoldError(
-                f"`{self._name}` cannot be told for this level now: too many of its latest labels were put off to "
-                "later label times. Give the target a `provisional` label."
+                f"`{self._name}` cannot be told for this level now: too many of its rows were deleted, or their labels "
+                "put off to later label times. Rebase on a new fit, or give the target a `provisional` label."
             )
         return sum(packed for _, packed in read), (cut - read[0][0]) / 1e6 if read else math.nan
 
     def measures(self, at_cut: Value) -> Mapping[str, Value]:
-        return self._exact.measures(at_cut[0]) | {"age": at_cut[1]}
+        return self.exact.measures(at_cut[0]) | {"age": at_cut[1]}
 
     def to_bytes(self, amount: Amount) -> bytes:
-        pairs = [self._pair.pack(time, self._exact.to_bytes(packed)) for time, packed in amount]
+        pairs = [self._pair.pack(time, self.exact.to_bytes(packed)) for time, packed in amount]
         return b"".join([bytes([len(pairs)]), *pairs]).ljust(self.width, b"\0")
 
     def from_bytes(self, written: bytes) -> Amount:
         pairs = self._pair.iter_unpack(written[1 : 1 + written[0] * self._pair.size])
-        return tuple((time, self._exact.from_bytes(packed)) for time, packed in pairs)
+        return tuple((time, self.exact.from_bytes(packed)) for time, packed in pairs)
 
 
-def kind_of(tally: Tally, classes: Sequence[str] | None) -> Exact | Faded | Outermost:
+def kind_of(tally: Tally, classes: Sequence[str] | None, has_id: bool) -> Exact | Faded | Outermost:
+    names, half_life = measure_names(tally, classes), duration(tally.horizon.half_life)
+    counts = names if counts_only(tally) else ["rows" if is_weighted(tally) else "n"]
+    exact = Exact(names, counts, *(_FADED_COUNT if zero_or_one(tally) and not tally.source.weight else _REAL))
     if tally.horizon.times:
-        return Outermost(tally, classes)
-    return Faded(tally, classes) if tally.horizon.half_life else Exact(tally, classes)
+        return Outermost(exact, tally, has_id)
+    return Faded(exact, half_life) if half_life else exact

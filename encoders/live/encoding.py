@@ -9,10 +9,9 @@ from outfold.aggregates.formula import Formula
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Longer, Sums, Visible
 from outfold.live.amounts import Amount, Exact, Faded, Outermost
-from outfold.live.series import Level
 from outfold.live.setups import Setup
 from outfold.live.tracing import Symbol, Trace
-from outfold.live.tracks import Tracks
+from outfold.live.tracks import Level, Tracks
 from outfold.spec.plan import Grouping, OutputColumn, Tally
 
 Totals = Sequence[Amount]  # of one level, for each of its grouping's probes
@@ -87,7 +86,7 @@ class Encoder:
         if tally not in tracks.tallies_in(grouping):  # no output depends on all the rows
             return Sums({})
         if isinstance(kind, Faded):
-            return Sums(kind.measures(trace.call(kind.at_cut, total(grouping), total(()), cut)))
+            return Sums(kind.measures(total(grouping), trace.call(kind.factor, total(grouping), total(()), cut)))
         if isinstance(kind, Outermost):
             return Sums(kind.measures(trace.call(kind.at_cut, total(grouping), cut)))
         assert isinstance(kind, Exact)

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from xxhash import xxh64_digest
 
 from outfold.core import bins, instants, keys, masking
+from outfold.core.changing_rows import CHANGE_TYPE, CHANGE_TYPES, COMMIT, REMOVALS, RESETS, standing
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.instants import DAY
 from outfold.core.local_frames import LocalFrame
@@ -27,8 +28,10 @@ Label = tuple[float | str, int | None]  # a number or a class, and its label tim
 Part = Any  # one column of a level: its text, with bins its number, the texts of a list, or FORGOTTEN
 
 FORGOTTEN = False
-OF_VERSION, OBSERVED, RELABELLED = range(3)
+OF_VERSION, OBSERVED, REPLACED, DELETED = range(4)  # an event's origin. Only a message is REPLACED
 
+_ORIGINS = dict.fromkeys(CHANGE_TYPES, OBSERVED) | dict.fromkeys(RESETS, REPLACED) | dict.fromkeys(REMOVALS, DELETED)
+_COMMIT_TIME = "_commit_timestamp"
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _FLOATS = (float, np.floating)
 _ROWS_AT_A_TIME = 10_000
@@ -43,37 +46,49 @@ class Event(NamedTuple):
     weight: float = 1.0
     trials: Sequence[float | None] = ()  # for each target, if any has them
     origin: int = OBSERVED
-    counted: int = 0  # a bit for each of the plan's sources whose sums in the version hold it for good
+    counted: int = 0  # a bit for each of the plan's sources whose sums in the version hold it, known only by its id
+    changed_at: int = 0  # by the table's commit or else by the clock, if it has changed or came from a change feed
+    confirmed: int = 0  # when the last version that held it was fitted
+    removals: Sequence["Event"] = ()  # the row as it stood each time that it was removed, oldest first
+    as_sent: "Event | None" = None  # what was observed of it, if the version says otherwise. A rollback needs that
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        """Those that a row brings."""
+        return self[:5]
+
+    def followed_by(self, later: "Event") -> "Event":
+        """The row that was sent last, with the labels that stand."""
+        row = self if later.parts is None else later
+        return Event(row.time, row.parts, list(map(standing, self.labels, later.labels)), row.weight, row.trials)
+
+    @property
+    def counting(self) -> "Event | None":
+        """Itself, if it is a row that stands."""
+        return None if self.parts is None or self.origin == DELETED else self
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.parts is None and self.origin != DELETED
 
     def to_json(self) -> bytes:
-        return _as_json(self).encode()
+        return _as_json(self if any(self[6:]) else self[:6]).encode()
 
     @classmethod
     def from_json(cls, written: bytes) -> "Event":
-        return cls(*json.loads(written))
+        return cls._with_tuples(json.loads(written))
 
-    def merged(self, again: "Event") -> "Event":
-        """Its time and its levels stay those that came first. Only a label can be news."""
-        labels = []
-        for at, (held, new) in enumerate(zip(self.labels, again.labels, strict=True)):
-            labels.append(held if self.counted >> at & 1 else _standing(held, new))
-        has_news = any(new is not held for new, held in zip(labels, self.labels, strict=True))
-        if self.parts is None and again.parts is not None and (has_news or not self.counted):
-            return again._replace(labels=labels, counted=self.counted, origin=RELABELLED)
-        return self._replace(labels=labels, origin=RELABELLED) if has_news else self
+    @classmethod
+    def _with_tuples(cls, fields: Any) -> "Event":
+        """JSON has only lists, and an event must equal its earlier self."""
+        event = cls(*fields)
+        labels = [label and (label[0], label[1]) for label in event.labels]
+        removals = tuple(map(cls._with_tuples, event.removals))
+        as_sent = event.as_sent and cls._with_tuples(event.as_sent)
+        return event._replace(labels=labels, trials=tuple(event.trials), removals=removals, as_sent=as_sent)
 
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
-
-
-def _standing(held: Label | None, new: Label | None) -> Label | None:
-    """The later label time wins, so that a message that is sent again cannot undo a correction."""
-    if held is None or new is None:
-        return held or new
-    (_, held_time), (_, new_time) = held, new
-    if new_time is None or tuple(held) == tuple(new):
-        return held
-    return new if held_time is None or new_time >= held_time else held
 
 
 def id_of(key: str) -> bytes:
@@ -90,12 +105,13 @@ class Reader:
         self._id, self._weight, self._matchers = spec.id, spec.weight, setup.matchers
         self._targets = [(source, header.of(source).labels) for source in plan.targets]
         self._has_trials = any(source.trials for source in plan.targets)
-        self._features = [name for name in plan.level_columns if name not in (*spec.id, *plan.label_columns)]
+        self._features = set(plan.level_columns) - {*spec.id, *plan.label_columns}
         self._masked = header.masked if entries.keeps_open_rows(plan) else {}  # a counted id's hash is never masked
         self._lists, self._unit = plan.lists, spec.scheme.micros_per_unit
         self._is_far_from_1970 = setup.start > _LONG_AFTER_1970  # unlike a clock that counts from its own start
         self.time = spec.scheme.columns["time"] if spec.scheme.has_cut else None
-        self.columns = list(dict.fromkeys([*spec.id, *plan.input_columns, *filter(None, [self.time])]))
+        self._values = [name for name in plan.input_columns if name not in spec.id]
+        self.columns = [*spec.id, *self._values, CHANGE_TYPE, COMMIT, _COMMIT_TIME]
 
     def parts(self, row: Row) -> list[Part]:
         parts: list[Part] = []
@@ -117,30 +133,52 @@ class Reader:
 
     def event(self, row: Row, now: int) -> tuple[bytes, Event]:
         """With its id, which is drawn at random if the spec has none."""
+        change = row.get(CHANGE_TYPE)
+        if _is_null(change):
+            return self._id_of(row), self._event(row, now)
+        if change not in _ORIGINS:
+            raise OutfoldError(f"{CHANGE_TYPE!r} holds {change!r}, which is not among {listed(_ORIGINS)}. Correct it.")
+        origin, changed_at = _ORIGINS[change], self._micros(row, _COMMIT_TIME) or 0
+        if origin != OBSERVED and not self._id:
+            raise OutfoldError(f"with no `id` in the spec, a row that is marked {change!r} cannot be found. Add one.")
+        no_labels = [None] * len(self._targets)
+        if origin == DELETED and all(_is_null(row.get(name)) for name in self._values):
+            return self._id_of(row), Event(now, None, no_labels, origin=DELETED, changed_at=changed_at)
+
+        event = self._event(row, now)._replace(changed_at=changed_at)
+        if event.parts is None and change == "delete":
+            raise OutfoldError("a label alone cannot be deleted. Send its row as an `update_postimage` without it.")
+        if event.parts is None:  # in a table of labels, a label's new value follows its old one
+            return self._id_of(row), event._replace(labels=no_labels) if origin == DELETED else event
+        return self._id_of(row), event._replace(origin=origin)
+
+    def _event(self, row: Row, now: int) -> Event:
         time = self.time_of(row)
         labels = [self._label(row, source, known) for source, known in self._targets]
         if self._is_only_a_label(row, time):
             self.refuse_misspelled(row)
             arrivals = [label[1] for label in labels if label and label[1] is not None]
-            return self._id_of(row), Event(max(arrivals, default=now), None, labels)
+            return Event(max(arrivals, default=now), None, labels)
 
         if self.time and time is None:
             raise OutfoldError(f"an event has no time in {self.time!r}, so it has no cut. Fill it in.")
         weight = _weight(row, self._weight) if self._weight else 1.0
-        trials = [_trials(row, source) for source, _ in self._targets] if self._has_trials else ()
-        return self._id_of(row), Event(now if time is None else time, self.parts(row), labels, weight, trials)
+        trials = tuple(_trials(row, source) for source, _ in self._targets) if self._has_trials else ()
+        return Event(now if time is None else time, self.parts(row), labels, weight, trials)
 
     def refuse_misspelled(self, names: Collection[str]) -> None:
         """A row that has none of the features is taken for a late label, so it must not look like a new row."""
-        if not self._features or any(name in names for name in self._features):
+        if not (self._features and self._features.isdisjoint(names)):
+            return
+        if CHANGE_TYPE in names and not any(name in names for name in self._values):  # ids to delete
             return
         unknown = [name.lower() for name in map(str, names) if name not in self.columns]
         has_label = any(source.target in names for source, _ in self._targets)
         could_be_new = not self.time or self.time in names
         is_near = any(get_close_matches(feature.lower(), unknown) for feature in self._features)
         if not has_label or is_near or (unknown and could_be_new):
-            alone = "If this is a late label, send only its id, its target and any label time."
-            raise OutfoldError(f"{_missing(self._features[0], names)} {alone}")
+            missing = _missing(min(self._features, key=self.columns.index), names)
+            raise OutfoldError(f"{missing} If this is a late label, send only its id, its target and any label time.")
 
     def _micros(self, row: Row, column: str) -> int | None:
         value = row.get(column)
@@ -173,7 +211,7 @@ class Reader:
             return False
         if self.time and time is None:
             return all(_is_null(row.get(name)) for name in self._features)
-        return not any(name in row for name in self._features)
+        return self._features.isdisjoint(row)
 
     def _id_of(self, row: Row) -> bytes:
         if not self._id:
@@ -182,6 +220,13 @@ class Reader:
         if None in texts:
             raise OutfoldError(f"an event has no id in {self._id[texts.index(None)]!r}. Fill it in.")
         return id_of(masking.stored_id(str(keys.key(texts)), self._id, self._masked))
+
+
+def in_order_of_commits(rows: Iterable[Row]) -> list[Row]:
+    """Within a commit the removals come first, and the others stay as they were sent. With no commit, all are one."""
+    return sorted(
+        rows, key=lambda row: (_number(COMMIT, row.get(COMMIT)) or 0, str(row.get(CHANGE_TYPE)) not in REMOVALS)
+    )
 
 
 def rows_of(frame: LocalFrame, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:

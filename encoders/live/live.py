@@ -1,5 +1,6 @@
 """`Live`: rates that take each event as it comes, and encode a row as the training table would have."""
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core import instants
+from outfold.core.changing_rows import CHANGE_TYPE
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.core.local_frames import LocalFrame, is_spark_frame
 from outfold.live import loading, rebasing, versions
-from outfold.live.events import Reader, Row, rows_of
-from outfold.live.series import LAST_CUT
-from outfold.live.setups import Progress
+from outfold.live.events import Reader, Row, in_order_of_commits, rows_of
+from outfold.live.setups import LAST_CUT, LAYOUT, Progress, Setup
 from outfold.live.stores import MemoryStore, Store
 from outfold.live.versions import Version
 from outfold.live.writing import Model, Observed, OnRefusal, Writer, raising
@@ -25,7 +26,7 @@ from outfold.spec import Spec
 
 Batch = TypeVar("Batch")
 
-_ROWS_IN_A_READ = 200
+_PROBES_IN_A_READ = 1_000  # which Redis answers in a few milliseconds
 
 
 class Live:
@@ -54,12 +55,15 @@ class Live:
     """
 
     def __init__(self, url: str, name: str, *, max_age: str | None = None) -> None:
-        from outfold.live.redis_store import RedisStore
+        self._attach(_redis_store(url, name), max_age)
 
-        self._attach(RedisStore.at(url, name), max_age)
+    def _attach(self, store: Any, max_age: str | None) -> None:
+        if (setup := store.read_setup()).layout != LAYOUT:
+            from outfold.live import first_layout
 
-    def _attach(self, store: Store, max_age: str | None) -> None:
-        self._store, self._model = store, Model.of(store.read_setup())
+            first_layout.migrate(store)
+            setup = store.read_setup()
+        self._store, self._model = store, Model.of(setup)
         self._max_age = None if max_age is None else _duration(max_age)
 
     @property
@@ -108,7 +112,7 @@ class Live:
         >>> live.encode({"shop": "a"})
         {'shop_te': 0.875}
         """
-        return self._encode([row if type(row) is dict else _as_row(row)])[0]
+        return self._encode([_as_row(row)])[0]
 
     def apply(self, batch: Batch, *, allow_leakage: bool = False) -> Batch:
         """Encode many rows, each as `encode` would.
@@ -149,7 +153,8 @@ class Live:
             raise OutfoldError(LEAKS)
         rows = rows_of(frame, [*header.plan.level_columns, *filter(None, [model.reader.time])])
         encoded = []
-        while some := list(islice(rows, _ROWS_IN_A_READ)):
+        at_a_time = 1 if header.plan.lists else _PROBES_IN_A_READ // sum(map(len, model.tracks.probes)) + 1
+        while some := list(islice(rows, at_a_time)):
             encoded += self._encode(some)
         if self._model.setup.generation != model.setup.generation:  # so that no batch holds two versions
             return self.apply(batch, allow_leakage=allow_leakage)
@@ -157,19 +162,20 @@ class Live:
         return frame.with_columns(pa.Table.from_pylist(encoded, schema))
 
     def observe(self, rows: Any, *, on_refusal: OnRefusal | None = None) -> Observed:
-        """Add new rows, labels that arrive late, or both. An id that comes again counts once.
+        """Add new rows, labels that arrive late, or the rows of a change feed. An id that comes again counts once.
 
         Parameters
         ----------
         rows : mapping, list of mappings, or a pandas, Polars, Arrow or Spark frame
-            A row may lack its label. A late label needs only the id, the target and any label time.
+            A row may lack its label. A late label needs only the id, the target and any label time. With
+            `_change_type`, a row may be deleted or replaced.
         on_refusal : callable, optional
             It is given the error of each event that is refused, and the other events are then added.
 
         Returns
         -------
         (added, relabelled, waiting, ignored)
-            How many events were new rows, new labels, labels whose rows have not come, and of no effect.
+            How many events were new rows, changes to a row or its label, labels ahead of their rows, and of no effect.
 
         Raises
         ------
@@ -231,23 +237,24 @@ class Live:
         return follower.start(stream, str(checkpoint), once, replayable)
 
     def rebase(self, rates: Version) -> None:
-        """Put a new version in place of the history before its cut. Later events stay, and no reader sees a mix.
+        """Put another version in place of the history. The events that it lacks stay, and no reader sees a mix.
 
         Parameters
         ----------
         rates : RateTable
-            It must read the same columns and targets.
+            It must read the same columns and targets. It may be an earlier one, as far back as the kept events reach.
 
         Raises
         ------
         OutfoldError
-            If it does not, if its cut is before the live version's, or if it cannot be kept live.
+            If it is not such a version, or cannot be kept live.
 
         Examples
         --------
         >>> live.rebase(outfold.fit(payments, spec).rates)
         """
-        self._rebase(versions.livable(rates), self._read_current().setup.history)
+        setup = self._read_current().setup
+        self._rebase(versions.livable(rates), setup.history, setup.keep)
 
     def forget(self, levels: Mapping[str, Iterable[Any] | Any]) -> int:
         """Remove values from the live rates and their events, with the crosses and children that hold them.
@@ -293,12 +300,12 @@ class Live:
         setup, reader, tracks, _, encoder = self._model
         version_cut, requests = setup.header.cut, []
         for row in rows:
-            cut = 0
+            cut = LAST_CUT
             if version_cut is not None:
                 time = reader.time_of(row)
                 time = instants.now() if time is None else time
                 cut = setup.cut_of(time)
-                if cut < setup.start and time >= version_cut:  # until its first refresh, a version stands as it is
+                if cut < setup.start <= time:  # until its first refresh, a version stands as it is
                     cut = setup.start
                 if not setup.start <= cut < LAST_CUT:
                     raise _out_of_reach(cut, setup.start)
@@ -329,50 +336,67 @@ class Live:
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
-        with self._store.turn() as (generation, progress):
+        with self._store.turn() as (generation, progress), _without_collecting():
             model = self._model
             if generation != model.setup.generation:
                 model = self._model = Model.of(self._store.read_setup())
             yield Writer(self._store, model, progress)
 
-    def _rebase(self, rates: LocalRates, history: int) -> None:
-        rebasing.refuse_other_rates(self._read_current().setup.header, rates.header)
-        with _drafted(self._store, rates, history) as draft, self._writing() as live:
+    def _rebase(self, rates: LocalRates, history: int, keep: int) -> None:
+        held = self._read_current().setup
+        rebasing.refuse_other_rates(held.header, rates.header)
+        with (
+            _drafted(self._store, rates, versions.setup_of(rates, history, keep, held)) as draft,
+            self._writing() as live,
+        ):
             rebasing.refuse_other_rates(live.model.setup.header, rates.header)
             rebasing.carry_over(live, draft)
             self._store.adopt(draft.store)
             self._model = draft.model
 
 
-def start(version: Version, url: str | None, name: str | None, max_age: str | None, history: str) -> Live:
+def start(version: Version, url: str | None, name: str | None, max_age: str | None, history: str, keep: str) -> Live:
     """What `RateTable.live` does."""
     _duration(max_age)
-    kept, rates, live = _duration(history), versions.livable(version), Live.__new__(Live)
-    store: Store = MemoryStore()
-    if url is not None:
-        from outfold.live.redis_store import RedisStore
-
-        store = RedisStore.at(url, name)
-    elif name is not None:
+    durations, rates, live = (_duration(history), _duration(keep)), versions.livable(version), Live.__new__(Live)
+    if url is None and name is not None:
         raise OutfoldError("`name` is for live rates in Redis. Give the server's URL too, or leave it out.")
+    store = MemoryStore() if url is None else _redis_store(url, name)
     if store.is_whole():
         live._attach(store, max_age)
-        live._rebase(rates, kept)
+        live._rebase(rates, *durations)
     else:
-        with _drafted(store, rates, kept) as draft:
+        with _drafted(store, rates, versions.setup_of(rates, *durations)) as draft:
             store.adopt(draft.store)
         live._attach(store, max_age)
     return live
 
 
+def _redis_store(url: str, name: str | None) -> Store:
+    from outfold.live.redis_store import RedisStore
+
+    return RedisStore.at(url, name)
+
+
 @contextmanager
-def _drafted(store: Store, rates: LocalRates, history: int) -> Iterator[Writer]:
-    setup = versions.setup_of(rates, history)
+def _drafted(store: Store, rates: LocalRates, setup: Setup) -> Iterator[Writer]:
     progress = Progress(setup.start, rates.header.fitted_at if rates.header.cut is None else setup.start)
     with store.draft(setup, progress) as draft, np.errstate(under="ignore"):  # old sums fade to nothing
         writer = Writer(draft, Model.of(setup), progress)
         loading.load(rates.read_state(), writer)
         yield writer
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A batch makes many small objects and no cycles. Looking for those took a quarter of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _duration(text: str | None) -> int:
@@ -392,18 +416,19 @@ def _out_of_reach(cut: int, horizon: int) -> OutfoldError:
 
 
 def _as_row(row: Any) -> Row:
+    if type(row) is dict:
+        return row
     if not hasattr(row, "keys") or LocalFrame.of(row) is not None:
         raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
     return {str(label): value for label, value in dict(row).items()}
 
 
 def _as_rows(rows: Any, reader: Reader) -> Iterable[Row]:
-    if type(rows) is dict:
-        return [rows]
     if isinstance(rows, list | tuple):
-        return [row if type(row) is dict else _as_row(row) for row in rows]
+        return in_order_of_commits(map(_as_row, rows))
     frame = LocalFrame.of(rows)
     if frame is None:
         return [_as_row(rows)]
     reader.refuse_misspelled(frame.names)
-    return rows_of(frame, reader.columns)
+    of_frame = rows_of(frame, reader.columns)
+    return in_order_of_commits(of_frame) if CHANGE_TYPE in frame.names else of_frame

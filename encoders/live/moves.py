@@ -1,5 +1,6 @@
 """What an event adds to each track, and from which cut. Its spans are those of `state/timeline.py`."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -8,12 +9,13 @@ from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
 from outfold.guards import refusals
-from outfold.live.amounts import Amount, Exact
+from outfold.live.amounts import SMALLEST, Amount, Exact
 from outfold.live.events import Event, Label, label_value
-from outfold.live.series import FIRST_CUT, LAST_CUT, Move
-from outfold.live.setups import Setup
+from outfold.live.series import Move
+from outfold.live.setups import FIRST_CUT, LAST_CUT, Setup
 from outfold.live.tracing import Trace
 from outfold.live.tracks import Tracks
+from outfold.serving import entries
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
 
@@ -26,44 +28,52 @@ class Moves:
         plan = setup.header.plan
         self._refresh, self._kinds = setup.refresh, tracks.kinds
         self._sources = [_OfSource(setup, tracks, source) for source in plan.sources]
-        self._targets = [each for each in self._sources if each.source.target]
-        self.reach: int | None = None  # how long after its time an event can count, unless that is for good
-        if all(tally.horizon.window for tally in plan.tallies):
-            self.reach = max(duration(tally.source.delay) + duration(tally.horizon.window) for tally in plan.tallies)
+        # The version's own cut may be no multiple of `refresh`, and then these are read beside the multiples.
+        self._odd_cuts = sorted({setup.start - back for back in (0, *tracks.looks_back.values())})
+
+        self.reach = entries.longest_reach(plan)  # how long after its time an event can count, unless that is for good
+        self._kept_for = self.reach
+        if not plan.spec.id:  # no event comes again, so only a rebase needs them
+            self._kept_for = min(setup.keep, self.reach or setup.keep)
+        elif self.reach is None:  # a row that came twice would not change a level's first or last time
+            counts_twice = plan.where(lambda aggregate: bool(aggregate.source.target or not aggregate.horizon.times))
+            reach = entries.longest_reach(counts_twice) if counts_twice.tallies else setup.keep
+            self._kept_for = reach and max(reach, setup.keep)
 
     def has_expired(self, event: Event, horizon: int) -> bool:
         return self.reach is not None and event.time + self.reach < horizon
 
+    def kept_from(self, horizon: int) -> int:
+        """Earlier events are swept away."""
+        return FIRST_CUT if self._kept_for is None else horizon - self._kept_for
+
+    def is_untraceable(self, event: Event, horizon: int) -> bool:
+        """Whether it may have been swept away while it still counts."""
+        return self.reach is None and event.time < self.kept_from(horizon)
+
     def first_cut(self, instant: int, horizon: int) -> int:
         """The first that lies after the instant. Cuts before the horizon need not be told apart."""
         cut = instant - instant % self._refresh + self._refresh
+        if instant < self._odd_cuts[-1]:
+            cut = min(cut, self._odd_cuts[bisect_right(self._odd_cuts, instant)])
         return horizon if cut < horizon else cut if cut < LAST_CUT else LAST_CUT
 
-    def check(self, event: Event) -> None:
-        for target in self._targets:
-            target.check(event)
+    def between(self, lost: Event | None, gained: Event | None, horizon: int) -> list[Move]:
+        """What turns a level's sums that hold one row into those that hold another."""
+        moves = self._of(gained, horizon)
+        for move in self._of(lost, horizon):
+            cut, amount, track = move
+            if move in moves:
+                moves.remove(move)
+            else:
+                moves.append((cut, self._kinds[track].negated(amount), track))
+        return moves
 
-    def between(self, held: Event | None, event: Event, horizon: int) -> list[Move]:
-        """What turns the sums that hold an event's earlier self, if it has one, into those that hold the event."""
+    def _of(self, event: Event | None, horizon: int) -> list[Move]:
         moves: list[Move] = []
-        if held is None:
+        if event and not self.has_expired(event, horizon):
             for source in self._sources:
                 source.add_moves(moves, event, self.first_cut, horizon)
-            return moves
-
-        earlier: list[Move] = []
-        for at, source in enumerate(self._sources):
-            was_counted = held.parts is not None or held.counted >> at & 1
-            if was_counted and source.label(held) == source.label(event):
-                continue
-            source.add_moves(moves, event, self.first_cut, horizon)
-            if was_counted:
-                source.add_moves(earlier, event._replace(labels=held.labels), self.first_cut, horizon)
-        for track, cut, amount in earlier:
-            if (track, cut, amount) in moves:
-                moves.remove((track, cut, amount))
-            else:
-                moves.append((track, cut, self._kinds[track].negated(amount)))
         return moves
 
 
@@ -94,22 +104,6 @@ class _OfSource:
             return None
         return event.labels[self._target]
 
-    def check(self, event: Event) -> None:
-        assert self._target is not None
-        label, source = event.labels[self._target], self.source
-        if label is None or event.parts is None:
-            return
-        if label[1] is not None and label[1] < event.time:
-            raise OutfoldError(
-                f"{source.label_time!r} is {instants.iso(label[1])}, which is before the row's time, "
-                f"{instants.iso(event.time)}. Correct it."
-            )
-        weight, trials = self._size(event)
-        if trials is not None and float(label[0]) > trials:
-            raise OutfoldError(f"target {source.target!r} holds {label[0]}, {refusals.more_than(str(source.trials))}.")
-        if self._shared is not None and trials != 0:
-            self._packed(label[0], weight, trials)  # which refuses a number that it cannot hold
-
     def add_moves(self, moves: list[Move], event: Event, first_cut: Callable[[int, int], int], horizon: int) -> None:
         weight, trials = self._size(event)
         for after, until, value in self._spans(event) if weight else ():
@@ -119,20 +113,20 @@ class _OfSource:
                 continue
             if self._shared is not None:
                 amount = self._packed(value, weight, trials)
-                moves.append((self._shared, begins, amount))
+                moves.append((begins, amount, self._shared))
                 if ends is not None:
-                    moves.append((self._shared, ends, -amount))
+                    moves.append((ends, -amount, self._shared))
                 for track, reach in self._windows:
                     leaves = max(begins, first_cut(event.time + reach, horizon))
                     if ends is None:
-                        moves.append((track, leaves, -amount))
+                        moves.append((leaves, -amount, track))
                     elif leaves < ends:
-                        moves += [(track, leaves, -amount), (track, ends, amount)]
+                        moves += [(leaves, -amount, track), (ends, amount, track)]
             for track, kind, measure in self._others:
                 amount = kind.of(measure(value, weight, trials), event.time)
-                moves.append((track, begins, amount))
+                moves.append((max(begins, horizon), amount, track))
                 if ends is not None:
-                    moves.append((track, ends, kind.negated(amount)))
+                    moves.append((ends, kind.negated(amount), track))
 
     def _size(self, event: Event) -> tuple[float, float | None]:
         """The weight and the trials."""
@@ -145,6 +139,11 @@ class _OfSource:
         label, matured = self.label(event), event.time + self._delay
         known = None
         if label is not None and label[1] is not None:
+            if label[1] < event.time:
+                raise OutfoldError(
+                    f"{self._awaited.label_time!r} is {instants.iso(label[1])}, which is before the row's time, "
+                    f"{instants.iso(event.time)}. Correct it."
+                )
             known = max(matured, label[1])
         elif label is not None and (self._awaited.delay or not self._awaited.label_time):
             known = matured if self._has_cut else FIRST_CUT
@@ -176,7 +175,12 @@ def _measuring(setup: Setup, tally: Tally) -> Measure:
         if classes:
             label_value(label, source, classes)  # after a rebase, the classes may be fewer
             return compiled(weight, trials, *(float(label == each) for each in classes))
-        return compiled(weight, trials, float(label) / (trials or 1))
+        if trials is not None and float(label) > trials:
+            raise OutfoldError(f"target {source.target!r} holds {label}, {refusals.more_than(str(source.trials))}.")
+        measures = compiled(weight, trials, float(label) / (trials or 1))
+        if (least := min(map(abs, filter(None, measures)))) < SMALLEST:
+            raise OutfoldError(f"a row adds {least:g} to its level, which is too little to keep live. Rescale it.")
+        return measures
 
     return measure
 

@@ -1,11 +1,10 @@
-"""A new version takes the place of the history before its cut, and the events that it cannot know stay."""
-
-from collections.abc import Iterator
+"""A new version takes the place of the history that it holds, and the events that it lacks stay."""
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
-from outfold.live.events import OF_VERSION, RELABELLED, Event, Label
-from outfold.live.writing import Writer
+from outfold.live.events import DELETED, OF_VERSION, Event
+from outfold.live.stores import EVENTS
+from outfold.live.writing import Change, Writer
 from outfold.serving.header import Header
 
 
@@ -14,11 +13,6 @@ def refuse_other_rates(live: Header, new: Header) -> None:
         raise OutfoldError(
             "the new version reads other columns or targets than the live rates do, so their events cannot be added "
             "to it. Load it under another name."
-        )
-    if live.cut is not None and new.cut is not None and new.cut < live.cut:
-        raise OutfoldError(
-            f"the new version's cut, {instants.iso(new.cut)}, is before that of the live one, "
-            f"{instants.iso(live.cut)}, and the events between are not kept. Update it first, or use another name."
         )
 
 
@@ -30,41 +24,84 @@ def _how_rows_are_read(header: Header) -> list[object]:
 
 
 def carry_over(live: Writer, draft: Writer) -> None:
-    header = draft.model.setup.header
+    """The events that the version holds are kept too, for a rebase on an earlier one."""
+    setup = draft.model.setup
+    horizon = max(live.progress.horizon, draft.progress.horizon)
+    _refuse_gap(live, draft, horizon)
+    newest = draft.progress.newest if setup.header.cut is None else max(live.progress.newest, draft.progress.newest)
+    draft.progress = draft.progress._replace(horizon=horizon, newest=newest)
+
+    observed = {}
+    for events in live.scan(EVENTS):
+        for event_id, event in events.items():
+            # No version that may still come can lack a row that is as old as this, unless it was deleted.
+            is_settled = event.confirmed and all(event.labels) and max(event.time, event.changed_at) < setup.kept_from
+            if event.origin != OF_VERSION and not (is_settled and event.counting):
+                observed[event_id] = event
+    held, changes = draft.find(EVENTS, observed), list[Change]()
+    for event_id, event in observed.items():
+        if event.as_sent:
+            event = event.as_sent._replace(
+                changed_at=event.changed_at, confirmed=event.confirmed, removals=event.removals
+            )
+        if event_id in held:
+            changes.append(_onto(held[event_id], event_id, event, draft))
+        elif not _was_deleted_from_the_table(event, live.model.setup.header, setup.header):
+            event = event._replace(counted=0)
+            is_lacking = setup.header.spec.id or _is_after_the_version(event, setup.header, live.progress.newest)
+            changes.append(Change(event_id, event, draft.moves_between(None, event.counting) if is_lacking else ()))
+    draft.write(changes)
+    draft.put({}, {})
+
+
+def _refuse_gap(live: Writer, draft: Writer, horizon: int) -> None:
+    header, reach = draft.model.setup.header, draft.model.moves.reach
+    needed_from = header.fitted_at if header.cut is None else header.cut
+    if reach is not None:
+        needed_from = max(needed_from, horizon - reach)
+    kept_from = max(live.model.setup.kept_from, live.model.moves.kept_from(live.progress.horizon))
+    if needed_from < kept_from:
+        raise OutfoldError(
+            f"this version needs the events from {instants.iso(needed_from)} on, and the live rates have only those "
+            f"from {instants.iso(kept_from)}. Update it first, or use another name. `keep` says how far back they go."
+        )
+
+
+def _onto(own: Event, event_id: bytes, event: Event, draft: Writer) -> Change:
+    """Where the version has its `own` record of a row, that stands, but for what has changed since the fit."""
+    fitted_at, row = draft.model.setup.header.fitted_at, Event(*event.values)
+    removals = [removal for removal in event.removals if removal.changed_at > fitted_at]
+    if event.origin == DELETED:  # however long ago
+        removals += event.removals[-1:]
+    # The first of these removals has the row as the version holds it.
+    change = draft.change(event_id, own, removals[0]._replace(changed_at=0)) if removals else Change(event_id, own)
+    if event.origin != DELETED:
+        is_news = event.changed_at > fitted_at or own.parts is None
+        change = draft.followed_by(change, row if is_news else row.followed_by(own))
+    as_sent = row if event.origin != DELETED and row.values != change.event.values else None
+    kept = change.event._replace(
+        changed_at=event.changed_at, confirmed=fitted_at, removals=event.removals, as_sent=as_sent
+    )
+    return change._replace(event=kept)
+
+
+def _was_deleted_from_the_table(event: Event, live: Header, new: Header) -> bool:
+    """Of a row that the new version lacks. One that no version has held yet has only been slow to reach the table."""
+    if event.counting is None or event.changed_at > new.fitted_at or (new.cut is not None and event.time >= new.cut):
+        return False
+    if live.masked or new.masked:  # the version may hold it under another id
+        return event.time <= (new.latest or 0)
+    return 0 < event.confirmed < new.fitted_at
+
+
+def _is_after_the_version(event: Event, header: Header, newest: int) -> bool:
+    """With no id to tell, the version is taken to hold every row up to its latest."""
     if header.cut is None:
-        newest = draft.progress.newest
-    else:
-        newest = max(live.progress.newest, draft.progress.newest)
-        draft.progress = draft.progress._replace(horizon=max(live.progress.horizon, draft.progress.horizon))
-    staying = []
-    for events in live.store.scan_events():
-        staying += [(key, kept) for key, event in events.items() for kept in _what_stays(event, header)]
-    held = draft.store.find_events([key for key, event in staying if event.origin == OF_VERSION])
-    draft.progress = draft.progress._replace(newest=newest)
-    draft.observe([(key, event) for key, event in staying if event.origin != OF_VERSION or key in held])
-    draft.store.add(draft.model.tracks, {}, {}, draft.progress)
-
-
-def _what_stays(event: Event, header: Header) -> Iterator[Event]:
-    """A label that is marked as the version's own stays only if the version holds its row."""
-    if event.origin == OF_VERSION:
-        return
-    event, cut = event._replace(counted=0), header.cut
-    if not header.spec.id:  # the version holds all rows up to its latest
-        held_until = header.fitted_at if cut is None else max(cut - 1, header.latest or cut - 1)
-        if event.time > held_until:
-            yield event
-    elif cut is None or event.time >= cut:
-        yield event
-    elif any(source.label_time for source in header.plan.targets):
-        labels = [_unless_known_before(cut, label) for label in event.labels]
-        yield event._replace(parts=None, labels=labels, origin=OF_VERSION)
-    elif event.origin == RELABELLED:
-        yield event
-
-
-def _unless_known_before(cut: int, label: Label | None) -> Label | None:
-    if label is None:
-        return None
-    _, known_at = label
-    return label if known_at is None or known_at >= cut else None
+        return event.time > header.fitted_at
+    latest = header.cut - 1 if header.latest is None else header.latest
+    if header.cut <= event.time and newest < latest:
+        raise OutfoldError(
+            f"this version has a row dated {instants.iso(latest)}, which is later than every live event. With no `id`, "
+            "nothing tells which of the events since its cut it holds. Fit it on the rows before its cut alone."
+        )
+    return event.time > latest

@@ -1,146 +1,183 @@
-"""The Lua scripts by which Redis reads and writes live rates, each in one step. They only move bytes.
+"""The Lua scripts by which Redis reads and writes live rates. They only move bytes, and each does a bounded amount.
 
-All take the keys `head`, `sums`, `events` and `turn`. A *frame* is four bytes of length and then so many bytes: many
-values cross in one argument, since the client spends far longer on an argument than on a byte.
+All take the `KEYS` below. A *frame* is four bytes of length and then so many bytes: many values cross in one argument,
+since the client spends far longer on an argument than on a byte.
+
+A *piece* of a write has, for each item, its table's number, two lengths, its field, and its value or none. A write
+of one piece is one script. The pieces of a longer one are first put in `journal`, and their nodes in `staged`, where
+nobody looks. One script then commits them all: from there on readers look in `staged` before `sums`, while the writer,
+or the next if that one is killed, drains the journal into the tables.
 """
 
+KEYS = ("head", "sums", "events", "turn", "journal", "staged")
 GONE = "OUTFOLD_GONE"
 OUT_OF_TURN = "OUTFOLD_OUT_OF_TURN"
 
 _WHOLE = f"""
-local head, sums, events, turn = unpack(KEYS)
-if redis.call('EXISTS', head, sums, events) < 3 then return redis.error_reply('ERR {GONE}') end
+local call, unpacked = redis.call, struct.unpack
+local head, sums, events, turn, journal, staged = unpack(KEYS)
+if call('EXISTS', head, sums, events) < 3 then return redis.error_reply('ERR {GONE}') end
 """
 
-# ARGV begins with the writer's token and its lease in milliseconds. A draft has no token, and the lease is its own.
+# ARGV begins with the writer's token, its lease in milliseconds, and the count of writes that it knows of. A replica
+# that has taken over may lack some of those. A draft has no token, and the lease is its own.
 _IN_TURN = f"""{_WHOLE}
-if ARGV[1] == '' then
-  for at = 1, 3 do redis.call('PEXPIRE', KEYS[at], ARGV[2]) end
-elseif redis.call('GET', turn) == ARGV[1] then
-  redis.call('PEXPIRE', turn, ARGV[2])
-else
+if (ARGV[1] ~= '' and call('GET', turn) ~= ARGV[1]) or call('HGET', head, 'writes') ~= ARGV[3] then
   return redis.error_reply('ERR {OUT_OF_TURN}')
+end
+local function renew()
+  for _, key in ipairs(ARGV[1] == '' and {{head, sums, events}} or {{turn}}) do call('PEXPIRE', key, ARGV[2]) end
+end
+local function each_item(piece, visit)
+  local place = 1
+  while place <= #piece do
+    local number, of_field, of_value, first = unpacked('>BI4I4', piece, place)
+    place = first + of_field + of_value
+    visit(KEYS[2 + number], piece:sub(first, first + of_field - 1), piece:sub(first + of_field, place - 1))
+  end
+end
+local function put(key, field, value)
+  if value == '' then call('HDEL', key, field) else call('HSET', key, field, value) end
 end
 """
 
+# The empty fields keep the tables in being, so that one that is absent has been lost.
 CREATE = """
-redis.call('HSET', KEYS[1], 'generation', ARGV[2], 'setup', ARGV[3], 'progress', ARGV[4])
-redis.call('ZADD', KEYS[2], 0, '')
-redis.call('HSET', KEYS[3], '', '')
-for at = 1, 3 do redis.call('PEXPIRE', KEYS[at], ARGV[1]) end
+redis.call('HSET', KEYS[1], 'generation', ARGV[2], 'setup', ARGV[3], 'progress', ARGV[4], 'writes', '0')
+for number = 2, 3 do redis.call('HSET', KEYS[number], '', '') end
+for number = 1, 3 do redis.call('PEXPIRE', KEYS[number], ARGV[1]) end
 """
 
-FIELD = _WHOLE + "return redis.call('HGET', head, ARGV[1])"
+COUNT_KEYS = "return redis.call('EXISTS', unpack(KEYS))"
+UNLINK = "redis.call('UNLINK', unpack(KEYS))"
+FIELD = _WHOLE + "return call('HGET', head, ARGV[1])"
 
-# ARGV: the generation, and for each level a frame of its key, the cut, and a frame of its probes.
+# ARGV: the generation, and for each level a frame of its key, the cut, and a frame of its probes. The reply has the
+# horizon and the newest time, and for each probe a count and so many amounts, which add up to its total.
 READ = f"""{_WHOLE}
-local found = redis.call('HMGET', head, 'generation', 'progress')
-if found[1] ~= ARGV[1] then return false end
-local call, unpacked, asked = redis.call, struct.unpack, ARGV[2]
-local reply, at = {{string.sub(found[2], 1, 16)}}, 1
-while at <= #asked do
+local generation, progress, undrained = unpack(call('HMGET', head, 'generation', 'progress', 'undrained'))
+if generation ~= ARGV[1] then return false end
+local nodes = {{}}
+local function node_at(field)
+  nodes[field] = nodes[field] or (undrained and call('HGET', staged, field)) or call('HGET', sums, field) or ''
+  return nodes[field]
+end
+
+local asked, reply, place = ARGV[2], {{string.sub(progress, 1, 16)}}, 1
+while place <= #asked do
   local level, of_row, probes
-  level, of_row, probes, at = unpacked('>I4c0I7I4c0', asked, at)
-  for place = 1, #probes, 14 do
-    local track, width, back = unpacked('>c2I4I8', probes, place)
-    local series, cut = level .. track, of_row - back
-    local bound = struct.pack('>I7', cut + 1)
-    local page = call('ZREVRANGEBYLEX', sums, '(' .. series .. bound, '[' .. series, 'LIMIT', '0', '1')[1]
-    if page then
-      local first, size = #series + 1, 7 + width
-      local low, high = 0, (#page - #series) / size - 1
-      if unpacked('>I7', page, first + high * size) <= cut then low = high end
+  level, of_row, probes, place = unpacked('>I4c0i8I4c0', asked, place)
+  for start = 1, #probes, 14 do
+    local track, width, back = unpacked('>c2I4I8', probes, start)
+    local root, cut, count, amounts = level .. track, of_row - back, 0, ''
+    local node = node_at(root)
+    -- A node has a byte of height and eight of `until`, then its cuts, and then their totals.
+    while node ~= '' and unpacked('>i8', node, 10) <= cut do
+      local size = (#node - 9) / (8 + width)
+      local low, high = 0, size - 1
+      if unpacked('>i8', node, 10 + 8 * high) <= cut then low = high end
       while low < high do
         local middle = math.ceil((low + high) / 2)
-        if unpacked('>I7', page, first + middle * size) <= cut then low = middle else high = middle - 1 end
+        if unpacked('>i8', node, 10 + 8 * middle) <= cut then low = middle else high = middle - 1 end
       end
-      reply[#reply + 1] = string.sub(page, first + low * size + 7, first + low * size + size - 1)
-    else
-      reply[#reply + 1] = string.rep('\\0', width)
+      local first, height = 10 + 8 * size + width * low, string.byte(node)
+      local amount = string.sub(node, first, first + width - 1)
+      if string.find(amount, '%Z') then count, amounts = count + 1, amounts .. amount end
+      if height == 0 then break end
+      node = node_at(root .. string.char(height - 1) .. string.sub(node, 10 + 8 * low, 17 + 8 * low))
     end
+    reply[#reply + 1] = string.char(count) .. amounts
   end
 end
 return table.concat(reply)
 """
 
 TAKE_TURN = f"""{_WHOLE}
-if not redis.call('SET', turn, ARGV[1], 'NX', 'PX', ARGV[2]) then return false end
-return redis.call('HMGET', head, 'generation', 'progress')
+if not call('SET', turn, ARGV[1], 'NX', 'PX', ARGV[2]) then return false end
+local generation, progress, writes = unpack(call('HMGET', head, 'generation', 'progress', 'writes'))
+if not writes then call('HSET', head, 'writes', '0') end
+local unfinished = call('EXISTS', journal, staged) + call('HEXISTS', head, 'undrained')
+return {{generation, progress, tonumber(writes or 0), unfinished}}
 """
 
-END_TURN = "if redis.call('GET', KEYS[4]) == ARGV[1] then redis.call('DEL', KEYS[4]) end"
+# ARGV: the token, and the lease that is left to it, where 0 ends the turn.
+LEASE = "if redis.call('GET', KEYS[4]) == ARGV[1] then redis.call('PEXPIRE', KEYS[4], ARGV[2]) end"
 
-# ARGV[3]: ids of eight bytes. The reply is a JSON list.
-FIND_EVENTS = f"""{_IN_TURN}
-local reply = {{}}
-for at = 1, #ARGV[3], 8 do
-  reply[#reply + 1] = redis.call('HGET', events, string.sub(ARGV[3], at, at + 7)) or 'null'
-end
-return '[' .. table.concat(reply, ',') .. ']'
-"""
-
-SCAN_EVENTS = _IN_TURN + "return redis.call('HSCAN', events, ARGV[3], 'COUNT', '1000')"
-
-SCAN_PAGES = _IN_TURN + "return redis.call('ZRANGEBYLEX', sums, '(' .. ARGV[3], '+', 'LIMIT', '0', '1000')"
-
-# ARGV[3]: for each series a frame of its key, and a bound. The reply has a frame of its entries from the page that
-# holds the last one before the bound.
-FIND_TAILS = f"""{_IN_TURN}
-local asked, at, reply = ARGV[3], 1, {{}}
-while at <= #asked do
-  local series, bound
-  series, bound, at = struct.unpack('>I4c0c7', asked, at)
-  local pages = redis.call('ZREVRANGEBYLEX', sums, '(' .. series .. bound, '[' .. series, 'LIMIT', '0', '1')
-  for _, page in ipairs(redis.call('ZRANGEBYLEX', sums, '[' .. series .. bound, '(' .. series .. '\\255')) do
-    pages[#pages + 1] = page
-  end
-  for place, page in ipairs(pages) do pages[place] = string.sub(page, #series + 1) end
-  local tail = table.concat(pages)
-  reply[#reply + 1] = struct.pack('>I4', #tail) .. tail
+# ARGV[4]: a table's number. ARGV[5]: frames of fields. The reply has frames of their values, up to ARGV[6] bytes.
+FIND = f"""{_IN_TURN}
+renew()
+local asked, place, reply, room = ARGV[5], 1, {{}}, tonumber(ARGV[6])
+while place <= #asked and room > 0 do
+  local field
+  field, place = unpacked('>I4c0', asked, place)
+  local value = call('HGET', KEYS[2 + ARGV[4]], field) or ''
+  reply[#reply + 1], room = struct.pack('>I4', #value) .. value, room - #value
 end
 return table.concat(reply)
 """
 
-# ARGV[3]: the progress, if it changes. ARGV[4]: for each series, frames of its key, of the key from which its pages are
-# removed, and of its new entries, and then the bytes of a page. ARGV[5]: ids, each with a frame of its event or none.
-# Redis looks at its memory only at a script's first write, so that must be one that it can refuse.
-WRITE = f"""
-if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'layout', '1') end
-{_IN_TURN}
-if ARGV[3] ~= '' then redis.call('HSET', head, 'progress', ARGV[3]) end
-local at, written = 1, ARGV[4]
-while at <= #written do
-  local series, from, entries, page
-  series, from, entries, page, at = struct.unpack('>I4c0I4c0I4c0I4', written, at)
-  if from ~= '' then redis.call('ZREMRANGEBYLEX', sums, '[' .. from, '(' .. series .. '\\255') end
-  for start = 1, #entries, page do
-    redis.call('ZADD', sums, '0', series .. string.sub(entries, start, start + page - 1))
-  end
-end
-at, written = 1, ARGV[5]
-while at <= #written do
-  local id, event
-  id, event, at = struct.unpack('>c8I4c0', written, at)
-  if event == '' then redis.call('HDEL', events, id) else redis.call('HSET', events, id, event) end
-end
+SCAN = _IN_TURN + "renew() return call('HSCAN', KEYS[2 + ARGV[4]], ARGV[5], 'COUNT', ARGV[6])"
+
+# ARGV[4]: a piece. Redis looks at its memory only at a script's first write, so that must be one that it can refuse.
+STAGE = f"""{_IN_TURN}
+call('HINCRBY', head, 'writes', '1')
+renew()
+call('RPUSH', journal, ARGV[4])
+each_item(ARGV[4], function(key, field, value) if key == sums then call('HSET', staged, field, value) end end)
 """
 
-MARK = _WHOLE + "redis.call('HSET', head, ARGV[1], ARGV[2])"
+# ARGV[4]: the last piece, which shares no item with the others. ARGV[5]: the progress. ARGV[6]: how many are staged.
+WRITE = f"""{_IN_TURN}
+if call('LLEN', journal) ~= tonumber(ARGV[6]) then return redis.error_reply('ERR {OUT_OF_TURN}') end
+call('HINCRBY', head, 'writes', '1')
+renew()
+each_item(ARGV[4], put)
+call('HSET', head, 'progress', ARGV[5])
+if ARGV[6] ~= '0' then call('HSET', head, 'undrained', ARGV[6]) end
+"""
 
-# KEYS go on with the draft's three. ARGV[1] is the token of the turn, or empty where there must be no whole rates yet.
+# It says whether more is left. What was never committed is dropped.
+DRAIN = f"""{_IN_TURN}
+renew()
+local left = tonumber(call('HGET', head, 'undrained') or 0)
+if left == 0 then
+  call('HDEL', head, 'undrained')
+  call('UNLINK', journal, staged)
+  return 0
+end
+local piece = call('LPOP', journal)
+if not piece then -- it was evicted, and the tables hold half a write
+  call('UNLINK', sums)
+  return redis.error_reply('ERR {GONE}')
+end
+each_item(piece, put)
+call('HSET', head, 'undrained', left - 1)
+return 1
+"""
+
+MARK = _WHOLE + "call('HSET', head, ARGV[1], ARGV[2])"
+
+# KEYS go on with the draft's three. ARGV: the token of the turn, or none where there must be no whole rates yet, and
+# the count of the draft's writes.
 ADOPT = f"""
-if redis.call('EXISTS', KEYS[5], KEYS[6], KEYS[7]) < 3 then return redis.error_reply('ERR {GONE}') end
-local is_whole = redis.call('EXISTS', KEYS[1], KEYS[2], KEYS[3]) == 3
+local call = redis.call
+if call('EXISTS', KEYS[7], KEYS[8], KEYS[9]) < 3 then return redis.error_reply('ERR {GONE}') end
+local is_whole = call('EXISTS', KEYS[1], KEYS[2], KEYS[3]) == 3
 if ARGV[1] ~= '' and not is_whole then return redis.error_reply('ERR {GONE}') end
-if is_whole and redis.call('GET', KEYS[4]) ~= ARGV[1] then return redis.error_reply('ERR {OUT_OF_TURN}') end
-redis.call('HSET', KEYS[5], 'layout', '1')
-if is_whole then
-  local fields = redis.call('HGETALL', KEYS[1])
-  for at = 1, #fields, 2 do redis.call('HSETNX', KEYS[5], fields[at], fields[at + 1]) end
+if (is_whole and call('GET', KEYS[4]) ~= ARGV[1]) or call('HGET', KEYS[7], 'writes') ~= ARGV[2] then
+  return redis.error_reply('ERR {OUT_OF_TURN}')
 end
-for at = 1, 3 do
-  redis.call('UNLINK', KEYS[at])
-  redis.call('RENAME', KEYS[at + 4], KEYS[at])
-  redis.call('PERSIST', KEYS[at])
+call('HINCRBY', KEYS[7], 'writes', '1')
+if is_whole then -- the streams' marks stay
+  local fields = call('HGETALL', KEYS[1])
+  for place = 1, #fields, 2 do call('HSETNX', KEYS[7], fields[place], fields[place + 1]) end
+end
+call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[5], KEYS[6])
+for number = 1, 3 do
+  call('RENAME', KEYS[number + 6], KEYS[number])
+  call('PERSIST', KEYS[number])
 end
 """
+
+# In the first layout `sums` was a sorted set. ARGV[4]: the member after which to go on.
+SCAN_FIRST_LAYOUT = _IN_TURN + "renew() return call('ZRANGEBYLEX', sums, '(' .. ARGV[4], '+', 'LIMIT', '0', '1000')"

@@ -1,6 +1,7 @@
 """What live rates take from their version, and how far their events have come. Any process can read both back."""
 
 import json
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,14 @@ from outfold.core.instants import duration
 from outfold.serving.header import FORMAT, Header, refuse_newer
 from outfold.serving.matching import Fit, Matcher
 
+# Cuts are microseconds since 1970. These bounds, 1827 and 2112, keep them exact as the doubles of Redis's scripts.
+FIRST_CUT = -(2**52)
+LAST_CUT = 2**52 - 2
+
+LAYOUT = 2
+SWEPT = -1  # in place of a cursor
+
+_NEEDS = "the second layout of live rates"  # by which an earlier release refuses them
 _RECENT = 31
 _LEAST_STEP = duration("1h")
 
@@ -23,17 +32,23 @@ class Setup:
     start: int  # the first cut that the version's state can answer
     history: int
     examples: dict[str, dict[str, list[str]]]  # by column and pattern: the levels that `matching` asks about
+    keep: int = duration("7d")
+    kept_from: int = FIRST_CUT  # the events that were observed are complete from this time on, until they expire
+    layout: int = 1  # which did not say so
+    is_migrated: bool = False  # from the first layout, and not rebased since
 
     @classmethod
     def from_json(cls, written: bytes) -> "Setup":
         fields = json.loads(written)
         refuse_newer(fields.pop("format"), "the live version")
-        header = Header.read(fields.pop("spec"), fields.pop("facts"))
-        return cls(header=header, **fields)
+        facts = fields.pop("facts")
+        facts["needs"] = set(facts.get("needs", ())) - {_NEEDS}
+        return cls(header=Header.read(fields.pop("spec"), facts), **fields)
 
     def to_json(self) -> str:
-        fields = {name: getattr(self, name) for name in ("generation", "version", "start", "history", "examples")}
-        return json.dumps(fields | {"format": FORMAT, "spec": self.header.spec.stored(), "facts": self.header.facts()})
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "header"}
+        facts = self.header.facts() | {"needs": [_NEEDS]}
+        return json.dumps(fields | {"format": FORMAT, "spec": self.header.spec.stored(), "facts": facts})
 
     @cached_property
     def matchers(self) -> dict[str, Matcher]:
@@ -58,14 +73,26 @@ class Setup:
 class Progress(NamedTuple):
     horizon: int  # no earlier cut can be answered
     newest: int  # the latest time of any event, or else the version's
+    cursors: Sequence[int] = (SWEPT, SWEPT)  # how far the sweep has come in each table
     recent: Sequence[int] = ()  # the times of the last few events
 
+    @classmethod
+    def from_bytes(cls, written: bytes) -> "Progress":
+        horizon, newest, *others = struct.unpack(f"<{len(written) // 8}q", written)
+        return cls(horizon, newest, others[:2], others[2:])
+
+    def to_bytes(self) -> bytes:
+        return struct.pack(f"<{4 + len(self.recent)}q", self.horizon, self.newest, *self.cursors, *self.recent)
+
     def after(self, times: Sequence[int], setup: Setup) -> "Progress":
-        """The horizon follows the median of the recent events, which no stray date can move, in steps of a history."""
+        """The horizon follows the median of the recent events, which no stray date can move, in steps of a history.
+
+        Each step starts a sweep, unless the last one is still under way.
+        """
         recent = [*self.recent, *times][-_RECENT:]
-        horizon = self.horizon
-        if setup.header.cut is not None and len(recent) == _RECENT:
+        horizon, cursors = self.horizon, self.cursors
+        if len(recent) == _RECENT:
             reached = setup.cut_of(median_low(recent) - setup.history)
             if reached >= horizon + max(setup.history, _LEAST_STEP):
-                horizon = reached
-        return Progress(horizon, max([self.newest, *times]), recent)
+                horizon, cursors = reached, [max(cursor, 0) for cursor in cursors]
+        return Progress(horizon, max([self.newest, *times]), cursors, recent)

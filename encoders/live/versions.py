@@ -8,8 +8,8 @@ from uuid import uuid4
 import pyarrow as pa
 
 from outfold.core.errors import OutfoldError
-from outfold.live.series import FIRST_CUT
-from outfold.live.setups import Setup
+from outfold.live.amounts import SMALLEST
+from outfold.live.setups import FIRST_CUT, LAYOUT, Setup
 from outfold.live.tracks import parts_of
 from outfold.local.ledger import is_value
 from outfold.local.rates import LocalRates
@@ -43,14 +43,20 @@ def livable(rates: Version) -> LocalRates:
         raise OutfoldError("rates with a `weight` and `smoothing: auto` keep no state. Fit with a number for it.")
     if spec.id and not header.has_every_id:
         raise OutfoldError("an earlier release stored these rates without their ids, which live rates need. Fit again.")
+    for facts in header.tallies:
+        if 0 < (facts.priors[0].get("squares") or 0) < SMALLEST * (facts.priors[0]["n"] or 0):
+            raise OutfoldError("these rates' labels are too small to keep live. Rescale them, and fit again.")
     return rates.local_rates()
 
 
-def setup_of(rates: LocalRates, history: int) -> Setup:
+def setup_of(rates: LocalRates, history: int, keep: int, live: Setup | None = None) -> Setup:
+    """The events that reach back from the `live` version stay, as far as `keep` before this one's cut."""
     header = rates.header
-    start = FIRST_CUT if header.cut is None else header.cut
+    start = kept_from = FIRST_CUT if header.cut is None else header.cut
+    if live:
+        start, kept_from = max(start, live.start), max(live.kept_from, start - keep)
     examples = {column: _find_examples(column, header, rates.levels) for column in header.plan.level_columns}
-    return Setup(uuid4().hex, header, rates.version, start, history, examples)
+    return Setup(uuid4().hex, header, rates.version, start, history, examples, keep, kept_from, LAYOUT)
 
 
 def _find_examples(column: str, header: Header, levels: pa.Table) -> dict[str, list[str]]:

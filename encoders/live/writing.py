@@ -1,26 +1,27 @@
 """Adding events to a store, and taking out of it what has expired or is to be forgotten. All within one turn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import DAY
+from outfold.live import merging
 from outfold.live.encoding import Encoder
-from outfold.live.events import FORGOTTEN, Event, Reader
+from outfold.live.events import DELETED, FORGOTTEN, REPLACED, Event, Reader
 from outfold.live.moves import Moves
-from outfold.live.series import FIRST_CUT, LAST_CUT, Level, Move
-from outfold.live.setups import Progress, Setup
-from outfold.live.stores import ByTrack, Store
-from outfold.live.tracks import Tracks, parts_of
+from outfold.live.series import Forest, Move
+from outfold.live.setups import FIRST_CUT, LAST_CUT, SWEPT, Progress, Setup
+from outfold.live.stores import EVENTS, IN_A_SCAN, NODES, TABLES, Items, Store
+from outfold.live.tracks import Level, Tracks, parts_of
 
 OnRefusal = Callable[[OutfoldError], object]
-Change = tuple[bytes, Event | None, Event]  # an id, its earlier self if it has one, and the event as it now stands
 
-_EVENTS_AT_A_TIME = 10_000
+_EVENTS_AT_A_TIME = 20_000
+_SWEPT_FOR_AN_EVENT = 20  # items of each table, which is far more than an event adds
 _YEAR = 366 * DAY
 
 
@@ -28,9 +29,16 @@ class Observed(NamedTuple):
     """What one `observe` did, in events."""
 
     added: int
-    relabelled: int
+    relabelled: int  # or otherwise changed, or deleted
     waiting: int  # labels whose rows have not come yet
     ignored: int  # they had come before, or have left every window
+
+
+class Change(NamedTuple):
+    event_id: bytes
+    event: Event  # as it now stands
+    moves: Sequence[tuple[Event, list[Move]]] = ()  # with the row whose levels they are for
+    is_new: bool = False  # a row that the sums did not hold
 
 
 class Model(NamedTuple):
@@ -58,36 +66,84 @@ class Writer:
     model: Model
     progress: Progress
 
-    def observe(self, events: Sequence[tuple[bytes, Event]], on_refusal: OnRefusal = raising) -> Observed:
-        """Every event is checked before any is written."""
-        held = self.store.find_events([event_id for event_id, _ in events])
-        standing: dict[bytes, Event] = {}
-        newest, now, refused = self.progress.newest, instants.now(), 0
-        for event_id, event in sorted(events, key=lambda each: each[1].time):
+    @property
+    def forest(self) -> Forest:
+        return Forest(partial(self.find, NODES), self.model.tracks, self.store.node_bytes)
+
+    def find(self, table: int, keys: Collection[object]) -> Items:
+        return self.store.find(self.model.tracks, table, keys)
+
+    def scan(self, table: int) -> Iterator[Items]:
+        cursor = None
+        while cursor != 0:
+            cursor, items = self.store.scan(self.model.tracks, table, cursor or 0)
+            yield items
+
+    def put(self, nodes: Items, events: Items) -> None:
+        self.store.write(self.model.tracks, nodes, events, self.progress)
+
+    def observe(self, messages: Sequence[tuple[bytes, Event]], on_refusal: OnRefusal = raising) -> Observed:
+        """In the order given. Every message is checked before any is written."""
+        standing = self.find(EVENTS, [event_id for event_id, _ in messages])
+        latest, changes, refused = self._find_latest_allowed(messages), [], 0
+        for event_id, sent in messages:
+            held = standing.get(event_id)
             try:
-                self._refuse_far_ahead(event, newest, now)
-                standing[event_id] = self._merged(standing.get(event_id) or held.get(event_id), event)
+                self._refuse_far_ahead(sent, *latest)
+                change = self.change(event_id, held, sent)
             except OutfoldError as refusal:
                 on_refusal(refusal)
                 refused += 1
                 continue
-            if event.parts is not None and event.time > newest:
-                newest = event.time
-
-        changes, added, waiting = [], 0, 0
-        for event_id, event in standing.items():
-            earlier = held.get(event_id)
-            if event is not earlier and not self.model.moves.has_expired(event, self.progress.horizon):
-                changes.append((event_id, earlier, event))
-                waiting += event.parts is None
-                added += event.parts is not None and (earlier is None or earlier.parts is None)
-        horizon = self.progress.horizon
+            if held and sent.origin == DELETED != held.origin and held.changed_at == sent.changed_at != 0:
+                # A stream has split a commit, and sent the row that it added before the one that it removed.
+                change = self.followed_by(change, held._replace(origin=REPLACED))
+            has_expired = self.model.moves.has_expired(change.event, self.progress.horizon)
+            if change.moves or not (has_expired or change.event is held):
+                changes.append(change)
+                standing[event_id] = change.event
         self.write(changes)
-        if self.progress.horizon > horizon:
-            self.sweep()
-        return Observed(added, len(changes) - added - waiting, waiting, len(events) - len(changes) - refused)
+        self._sweep(len(changes) * _SWEPT_FOR_AN_EVENT // IN_A_SCAN + 1)
 
-    def _refuse_far_ahead(self, event: Event, newest: int, now: int) -> None:
+        added = sum(change.is_new for change in changes)
+        relabelled = sum(bool(change.moves) and not change.is_new for change in changes)
+        waiting = sum(change.event.is_waiting for change in changes)
+        return Observed(added, relabelled, waiting, len(messages) - refused - added - relabelled - waiting)
+
+    def change(self, event_id: bytes, held: Event | None, sent: Event) -> Change:
+        setup, _, _, moves, _ = self.model
+        if held is None and sent.origin == DELETED and moves.is_untraceable(sent, self.progress.horizon):
+            raise OutfoldError(f"a row that has left every window cannot leave `since_first` too. {merging.REFIT}")
+        event, lost, gained = merging.merge(held, sent, setup)
+        try:
+            return Change(event_id, event, self.moves_between(lost, gained), bool(gained and not lost))
+        except OutfoldError:
+            if not (held and held.is_waiting and any(held.labels)):
+                raise
+            # A bad label that came first must not keep its row out.
+            return self.change(event_id, held._replace(labels=[None] * len(held.labels)), sent)
+
+    def followed_by(self, first: Change, sent: Event) -> Change:
+        second = self.change(first.event_id, first.event, sent)
+        return Change(first.event_id, second.event, [*first.moves, *second.moves])
+
+    def moves_between(self, lost: Event | None, gained: Event | None) -> list[tuple[Event, list[Move]]]:
+        """What turns the sums that hold one row into those that hold another."""
+        levels = self.model.tracks.levels
+        if lost and gained and lost.parts != gained.parts and {*levels(lost.parts)} != {*levels(gained.parts)}:
+            return self.moves_between(lost, None) + self.moves_between(None, gained)
+        row, moves = gained or lost, self.model.moves.between(lost, gained, self.progress.horizon)
+        return [(row, moves)] if row and moves else []
+
+    def _find_latest_allowed(self, messages: Sequence[tuple[bytes, Event]]) -> tuple[int, int]:
+        """The clock, and the newest time that the rows reach with no pause of over a year."""
+        newest, now = self.progress.newest, instants.now()
+        for time in sorted(event.time for _, event in messages if event.counting):
+            if newest < time <= newest + _YEAR:
+                newest = time
+        return now, newest
+
+    def _refuse_far_ahead(self, event: Event, now: int, newest: int) -> None:
         """A long pause is no fault if it ends now, since old rates may be put in front of today's events."""
         cut = self.model.setup.header.cut
         if cut is None:
@@ -96,86 +152,74 @@ class Writer:
         label_times = [label[1] for label in event.labels if label and label[1] is not None]
         if not FIRST_CUT < event.time < LAST_CUT:
             why = "an event is dated outside the years 1828 to 2111"
+        elif event.origin == DELETED:
+            return
         elif label_times and max(label_times) > present + _YEAR:
             why = "a label time is more than a year ahead of the clock"
         elif event.parts is not None and event.time > present + DAY:
             why = f"an event is dated {instants.iso(event.time)}, more than a day ahead of the clock"
-        elif event.parts is not None and newest + _YEAR < event.time and abs(event.time - now) > DAY:
+        elif event.parts is not None and newest < event.time and abs(event.time - now) > DAY:
             why = f"an event is dated {instants.iso(event.time)}, more than a year after all others"
         if why:
             raise OutfoldError(f"{why}. Correct it.")
 
-    def _merged(self, earlier: Event | None, event: Event) -> Event:
-        moves = self.model.moves
-        if earlier is not None and earlier.parts is None and event.parts is not None:
-            with suppress(OutfoldError):
-                merged = earlier.merged(event)
-                moves.check(merged)
-                return merged
-            earlier = earlier._replace(labels=[None] * len(event.labels))  # a bad label must not keep its row out
-        merged = event if earlier is None else earlier.merged(event)
-        if merged is not earlier:
-            moves.check(merged)
-        return merged
-
-    def write(self, changes: Sequence[Change], are_new: bool = True) -> None:
-        """Some thousands at a time, so that no reader waits for long. Events that `are_new` move the horizon."""
-        setup, _, tracks, moves, _ = self.model
-        horizon, in_order = self.progress.horizon, sorted(changes, key=lambda change: change[2].time)
-        for start in range(0, len(in_order), _EVENTS_AT_A_TIME):
+    def write(self, changes: Sequence[Change]) -> None:
+        """Some thousands at a time, each of which a reader sees at once."""
+        for start in range(0, len(changes), _EVENTS_AT_A_TIME):
+            some = changes[start : start + _EVENTS_AT_A_TIME]
             by_level: dict[Level, list[Move]] = defaultdict(list)
-            events, times = {}, []
-            for event_id, earlier, event in in_order[start : start + _EVENTS_AT_A_TIME]:
-                events[event_id] = event
-                if event.parts is None:
-                    continue
-                if are_new and (earlier is None or earlier.parts is None):
-                    times.append(event.time)
-                if its_moves := moves.between(earlier, event, horizon):
-                    for level in tracks.levels(event.parts):
-                        by_level[level] += its_moves
-            if times:
-                self.progress = self.progress.after(times, setup)
-            self.store.add(tracks, by_level, events, self.progress)
+            for change in some:
+                for row, moves in change.moves:
+                    levels = self.model.tracks.levels(row.parts)
+                    if row.counted:  # its values are the sender's, and one that was forgotten must not come back
+                        levels = list({level for level, _ in self.find(NODES, self.model.tracks.roots(levels))})
+                    for level in levels:
+                        by_level[level] += moves
+            times = sorted(change.event.time for change in some if change.is_new)
+            self.progress = self.progress.after(times, self.model.setup)
+            self.put(self.forest.add(by_level), {change.event_id: change.event for change in some})
 
-    def sweep(self) -> None:
-        """Drops what no cut from the horizon on can need."""
-        tracks, moves, horizon = self.model.tracks, self.model.moves, self.progress.horizon
-        for levels in self.store.scan_levels(tracks):
-            changed: dict[Level, ByTrack] = {}
-            for level, held in levels.items():
-                kept = {track: series.trimmed_to(horizon - tracks.depths[track]) for track, series in held.items()}
-                if tracks.is_spent(level, held, horizon):
-                    changed[level] = {}
-                elif kept != held:
-                    changed[level] = kept
-            self.store.replace_levels(tracks, changed)
-        for events in self.store.scan_events() if moves.reach is not None else ():
-            expired = [event_id for event_id, event in events.items() if moves.has_expired(event, horizon)]
-            self.store.add(tracks, {}, dict.fromkeys(expired), self.progress)
+    def _sweep(self, scans: int) -> None:
+        """Drops a little of what no cut from the horizon on can need, so that no one write has to look at it all."""
+        cursors, horizon = list(self.progress.cursors), self.progress.horizon
+        if max(cursors) == SWEPT:
+            return
+        nodes, events = scanned = Items(), Items()
+        for table in TABLES * scans:
+            if cursors[table] != SWEPT:
+                cursor, items = self.store.scan(self.model.tracks, table, cursors[table])
+                cursors[table] = cursor or SWEPT
+                scanned[table].update(items)
+        self.progress, kept_from = self.progress._replace(cursors=cursors), self.model.moves.kept_from(horizon)
+        expired = [event_id for event_id, event in events.items() if event.time < kept_from]
+        self.put(self.forest.swept(nodes, horizon), dict.fromkeys(expired))
 
     def forget(self, texts: Mapping[str, Collection[str | None]]) -> int:
         """An event keeps its id, so that it still counts once in the levels that remain."""
-        tracks, columns = self.model.tracks, self.model.setup.header.plan.level_columns
-        for events in self.store.scan_events():
-            changed = {}
+        changed_events, keys = {}, []
+        for events in self.scan(EVENTS):
             for event_id, event in events.items():
-                parts = list(event.parts or ())
-                for at, text in enumerate(tracks.texts(parts) if parts else ()):
-                    unwanted = texts.get(columns[at], ())
-                    is_list = isinstance(text, list)
-                    if any(item in unwanted for item in (text if is_list else [text])):
-                        parts[at] = [item for item in text if item not in unwanted] if is_list else FORGOTTEN
-                        changed[event_id] = event._replace(parts=parts)
-            self.store.add(tracks, {}, changed, self.progress)
-
-        removed = 0
-        for levels in self.store.scan_levels(tracks):
-            holding = []
-            for level in levels:
-                parts = parts_of(tracks.groupings[level[0]], level[1])
+                if (without := self._without(event, texts)) != event:
+                    changed_events[event_id] = without
+        for nodes in self.scan(NODES):
+            for key in nodes:
+                grouping, level = key[0]
+                parts = parts_of(self.model.tracks.groupings[grouping], level)
                 if any(text in texts.get(column, ()) for column, text in parts.items()):
-                    holding.append(level)
-            self.store.replace_levels(tracks, {level: {} for level in holding})
-            removed += len(holding)
-        return removed
+                    keys.append(key)
+        self.put(dict.fromkeys(keys), changed_events)
+        return len({key[0] for key in keys})
+
+    def _without(self, event: Event, texts: Mapping[str, Collection[str | None]]) -> Event:
+        removals = tuple(self._without(removal, texts) for removal in event.removals)
+        event = event._replace(removals=removals, as_sent=event.as_sent and self._without(event.as_sent, texts))
+        if event.parts is None:
+            return event
+        parts, columns = list(event.parts), self.model.setup.header.plan.level_columns
+        for index, text in enumerate(self.model.tracks.texts(event.parts)):
+            unwanted = texts.get(columns[index], ())
+            if isinstance(text, list):
+                parts[index] = [FORGOTTEN if item in unwanted else item for item in text]
+            elif text in unwanted:
+                parts[index] = FORGOTTEN
+        return event._replace(parts=parts)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import DataFrame, SparkSession
 
+from outfold.core.changing_rows import CHANGE_TYPE, COMMIT
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import is_spark_frame
 from outfold.core.names import refuse_missing
@@ -21,14 +22,16 @@ from outfold.spark.engine.differences import collect_in_pieces, is_connect
 from outfold.storage import files
 from outfold.storage.location import Location
 
+FEED = "delta.enableChangeDataFeed"
+
 _ROWS_IN_A_TURN = 100_000
 _IN_A_BATCH = "64m"  # of a table's files, which bounds what the driver holds
 _REFUSAL = "Error: "
 
 
-def read_table(spark: SparkSession, source: Location) -> DataFrame:
-    # A MERGE of late labels sends whole files again. Their ids keep the other rows from counting twice.
-    reader = spark.readStream.format("delta").options(ignoreChanges="true", maxBytesPerTrigger=_IN_A_BATCH)
+def read_table(spark: SparkSession, source: Location, has_feed: bool) -> DataFrame:
+    """Without its change feed, Delta stops at the first commit that does more than append."""
+    reader = spark.readStream.format("delta").options(readChangeFeed=has_feed, maxBytesPerTrigger=_IN_A_BATCH)
     return reader.table(source.sql) if source.table else reader.load(str(source))
 
 
@@ -38,6 +41,11 @@ def wait_for(query: Any) -> None:
         query.awaitTermination()
     except StreamingQueryException as failure:
         ours = [line for line in str(failure).splitlines() if line.startswith("outfold.") and _REFUSAL in line]
+        if "DELTA_SOURCE_IGNORE_DELETE" in str(failure) or "DELTA_SOURCE_TABLE_IGNORE_CHANGES" in str(failure):
+            raise OutfoldError(
+                f"a commit has changed or deleted rows, and only a change feed can say which. Set the table's property "
+                f"`{FEED}` to true. Then make a new fit live under another name, and stream into that."
+            ) from None
         if ours:
             raise OutfoldError(ours[-1].partition(_REFUSAL)[2]) from None
         raise
@@ -46,23 +54,24 @@ def wait_for(query: Any) -> None:
 
 
 def collect_events(df: DataFrame, model: Model) -> pa.Table:
-    """The columns that the rates read, in order of time."""
+    """The columns that the rates read, in order of their commits and their times."""
     if df.isStreaming:
         raise OutfoldError("this frame is a stream, which has no end to observe. Pass it to `follow`.")
     _refuse_missing(df, model)
     present = [name for name in model.reader.columns if name in df.columns]  # the id first
     events = df.select(*map(col, present))
     table = pa.concat_tables(collect_in_pieces(events, events.count(), spread_by=quoted(present[0])))
-    return table.sort_by([(model.reader.time, "ascending")]) if model.reader.time in present else table
+    order = [(name, "ascending") for name in (COMMIT, model.reader.time) if name in present]
+    return table.sort_by(order) if order else table
 
 
 def _refuse_missing(df: DataFrame, model: Model) -> None:
-    """A feed of labels has no features, and new rows need no labels."""
+    """A feed of labels or of deleted ids has no features, and new rows need no labels."""
     plan = model.setup.header.plan
     model.reader.refuse_misspelled(df.columns)
     needed = [name for name in plan.input_columns if name not in plan.label_columns]
     given = [source for source in plan.targets if source.target in df.columns]
-    if given and {*plan.level_columns}.isdisjoint({*df.columns} - {*plan.spec.id}):
+    if (given or CHANGE_TYPE in df.columns) and {*plan.level_columns}.isdisjoint({*df.columns} - {*plan.spec.id}):
         needed = list(plan.spec.id) or needed
     needed += [source.label_time for source in given if source.label_time and not source.delay]
     refuse_missing(df.columns, {name: plan.input_columns[name] for name in needed})

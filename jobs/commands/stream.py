@@ -1,4 +1,4 @@
-"""Follow a Delta table, and add its rows and late labels to live rates in Redis."""
+"""Follow a Delta table, and bring its new, changed and deleted rows to live rates in Redis."""
 
 from argparse import ArgumentParser
 from pathlib import PurePosixPath
@@ -35,12 +35,15 @@ def run(context: Context) -> None:
         raise OutfoldError("the embedded engine cannot follow a stream. Use --engine spark, or `Live.observe`.")
     from outfold.spark import streaming
 
-    if tables.at(source, spark).commit() is None:
+    events = tables.at(source, spark)
+    if events.commit() is None:
         raise OutfoldError(f"there is no Delta table at {source}, and only one of those can be followed.")
 
     name = args.name or PurePosixPath(args.conf).stem
     live = _attach(context, name)
-    query = live.follow(streaming.read_table(spark, source), str(checkpoint), once=args.once, replayable=True)
+    has_feed = events.properties().get(streaming.FEED, "").lower() == "true"
+    folder = f"{checkpoint}/feed" if has_feed else str(checkpoint)  # the commits before it was switched on have no feed
+    query = live.follow(streaming.read_table(spark, source, has_feed), folder, once=args.once, replayable=True)
     say(f"Following {source} into the live rates {name!r}.")
     streaming.wait_for(query)
 

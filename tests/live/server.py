@@ -1,21 +1,29 @@
-"""A Redis server of the test's own, on loopback."""
+"""Redis and Valkey servers of the test's own, on loopback."""
 
 import shutil
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import redis
 
+VALKEY = shutil.which("valkey-server") or str(Path(__file__).parents[2] / "build/valkey/bin/valkey-server")
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
+
 
 class Server:
-    def __init__(self, folder, *options):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self.port = free.getsockname()[1]
+    def __init__(self, folder, *options, program=None):
+        Path(folder).mkdir(exist_ok=True)
+        self.port = free_port()
         self.url, self.client = f"redis://127.0.0.1:{self.port}", redis.Redis("127.0.0.1", self.port)
-        program = shutil.which("redis-server") or shutil.which("valkey-server")
-        assert program, "these tests need redis-server"
+        program = program or shutil.which("redis-server") or VALKEY
+        assert Path(program).exists(), "these tests need redis-server, and `make valkey`"
         self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(folder), "--save", ""]
         self._command += options
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import outfold
-from outfold import Live, Spec
+from outfold import Live, OutfoldError, Spec
+from outfold.live import redis_server, redis_store
 from tests.frames import assert_close
 
 WRITTEN = json.loads(gzip.decompress((Path(__file__).parents[1] / "formats/95e4616_redis/live.json.gz").read_bytes()))
@@ -44,3 +45,17 @@ def test_it_serves_the_same_numbers_and_takes_more_events_and_a_rebase(server, n
     if spec.scheme.has_cut:
         live.rebase(fitted(ROWS[:45], ROWS[45]["t"]))
         assert_equals_a_refit()
+
+
+def test_a_migration_that_is_cut_short_loses_nothing(server, monkeypatch):
+    stored = restore(server.client, "windows")
+
+    def failing(*_):
+        raise redis_server.StoreError("the server has gone")
+
+    with monkeypatch.context() as patch, pytest.raises(OutfoldError, match="has gone"):
+        patch.setattr(redis_store.RedisStore, "adopt", failing)
+        Live(server.url, "windows")
+    assert server.client.type("outfold:{windows}:sums") == b"zset"
+    assert_close([Live(server.url, "windows").encode(ROWS[60])], stored["served"][:1])
+    assert server.client.type("outfold:{windows}:sums") == b"hash"

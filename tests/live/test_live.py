@@ -13,7 +13,6 @@ import pytest
 import outfold
 from outfold import Live, OutfoldError, Spec
 from tests.frames import assert_close, frame
-from tests.live.server import Server, wait_until
 
 START = datetime(2024, 3, 1)
 SCHEME = {"kind": "as_of", "time": "t", "label_time": "known", "window": "1d", "refresh": "0s"}
@@ -47,8 +46,23 @@ def test_a_copy_that_would_miss_later_events_is_refused():
 def test_an_event_counts_once_and_from_its_own_time(place):
     live = rates().live(**place)
     assert live.observe([event(20), event(20), event(1)]) == (1, 0, 0, 2)
-    assert live.observe(pl.DataFrame([event(10), event(20, shop="b")])) == (1, 0, 0, 1)
+    assert live.observe(pl.DataFrame([event(10), event(20)])) == (1, 0, 0, 1)
     assert [sums(live, minute) for minute in (10, 11, 21, 1451, 1461)] == [(2, 1), (3, 2), (4, 3), (1, 1), (0, 0)]
+
+
+def test_a_row_that_comes_again_has_the_values_last_sent_and_keeps_a_known_label(place):
+    live = rates().live(**place)
+    live.observe(event(5))
+    assert live.observe(event(5, shop="b", y=None, known=None)) == (0, 1, 0, 0)
+    assert [sums(live, 9), sums(live, 9, shop="b")] == [(2, 1), (1, 1)]
+
+
+def test_an_old_chargeback_does_not_undo_its_reversal_in_a_stored_version(tmp_path):
+    history = pd.DataFrame([event(0, y=0, known=at(8)), event(1)])
+    outfold.fit(history, Spec(**KEYS, scheme=SCHEME), as_of=at(10)).rates.save(tmp_path / "rates")
+    live = outfold.load(tmp_path / "rates").live()
+    assert live.observe({"id": 0, "y": 1, "known": at(4)}).ignored == 1
+    assert sums(live, 11) == (2, 1)
 
 
 def test_a_label_may_come_before_its_row_and_a_correction_is_not_undone(place):
@@ -157,10 +171,37 @@ def test_a_huge_label_that_leaves_the_window_leaves_no_rounding(place):
     assert sums(live, 1500) == (1, 0.1)
 
 
+@pytest.mark.parametrize("in_the_version", [False, True])
+def test_a_typo_that_is_corrected_under_a_half_life_leaves_nothing_behind(place, in_the_version):
+    scheme = {**SCHEME, "window": None, "half_life": "1h"}
+    spec = Spec(**KEYS | {"task": "regression", "outputs": ["te", "std"], "weight": "w"}, scheme=scheme)
+    rows = [event(number, y=number * 7 % 13, w=3.1) for number in range(40)]
+    typed, first = [*rows[:9], rows[9] | {"y": 9_999_999_999}, *rows[10:]], 20 if in_the_version else 5
+    live = outfold.fit(pd.DataFrame(typed[:first]), spec, as_of=at(first)).rates.live(**place)
+    live.observe(typed[first:])
+    live.observe(rows[9])
+    refit = outfold.fit(pd.DataFrame(rows), spec, as_of=at(50)).rates.lookup()
+    assert_close([live.encode(event(50))], [refit.encode(event(50))])
+
+
+@pytest.mark.parametrize("horizon", [{}, {"window": None, "half_life": "1h"}])
+def test_tiny_labels_keep_their_spread_or_are_refused(place, horizon):
+    spec = Spec(**KEYS | {"task": "regression", "outputs": ["std"]}, scheme=SCHEME | horizon)
+    rows = pd.DataFrame([event(number, y=number % 3 * 1e-20) for number in range(9)])
+    live = outfold.fit(rows[:3], spec, as_of=at(3)).rates.live(**place)
+    live.observe(rows[3:])
+    refit = outfold.fit(rows, spec, as_of=at(10)).rates.lookup().encode(event(10))
+    assert live.encode(event(10)) == pytest.approx(refit, rel=1e-9, abs=0)
+    with pytest.raises(OutfoldError, match="too little to keep live"):
+        live.observe(event(9, y=1e-60))
+    with pytest.raises(OutfoldError, match="too small to keep live"):
+        outfold.fit(rows.assign(y=rows.y * 1e-40), spec).rates.live()
+
+
 def stored_bytes(live, place, server):
     if place:
         return sum(server.client.memory_usage(key, samples=0) for key in server.client.keys(f"*{place['name']}*"))
-    return len(repr([live._store._levels, live._store._events]))
+    return len(repr(live._store._tables))
 
 
 def test_state_is_bounded_by_the_window_and_a_stray_date_drops_nothing(place, server):
@@ -177,16 +218,17 @@ def test_state_is_bounded_by_the_window_and_a_stray_date_drops_nothing(place, se
 def test_forget_leaves_no_trace_of_a_value_and_its_label_still_reaches_the_rest(place, server):
     live = rates(features=["shop", "card", {"columns": ["shop", "card"]}]).live(**place)
     live.observe(event(5, card="secret", y=None, known=None))
-    live.observe(event(6, card="secret"))
+    live.observe([event(6, card="secret"), event(4, card="secret")])
+    live.observe(event(4, card="secret") | {"_change_type": "delete"})
     assert live.forget({"card": "secret"}) == 2
-    live.observe({"id": 5, "y": 1, "known": at(7)})
+    live.observe([{"id": 5, "y": 1, "known": at(7)}, event(6, card="secret")])
     encoded = live.encode(event(9, card="secret"))
     assert (encoded["shop_n"], encoded["card_n"], encoded["shop_card_n"]) == (4, 0, 0)
     if place:
         prefix = f"outfold:{{{place['name']}}}"
-        held = [server.client.hgetall(f"{prefix}:events"), server.client.zrange(f"{prefix}:sums", 0, -1)]
+        held = [server.client.hgetall(f"{prefix}:{table}") for table in ("events", "sums")]
     else:
-        held = [live._store._levels, live._store._events]
+        held = live._store._tables
     assert "secret" not in repr(held)
 
 
@@ -230,17 +272,6 @@ def test_under_kfold_observing_equals_a_fit_on_all_rows(engine):
     assert_serves(90)
 
 
-def test_a_rebase_replaces_the_history_and_is_refused_for_other_columns(place):
-    live = rates().live(**place)
-    live.observe([event(5), event(20)])
-    live.rebase(rates(rows=4, cut=10))  # which lacks event 5
-    assert sums(live, 21) == (5, 3)
-    with pytest.raises(OutfoldError, match="other columns"):
-        live.rebase(rates(cut=30, features=["shop"]))
-    with pytest.raises(OutfoldError, match="before that of the live one"):
-        live.rebase(rates())
-
-
 def test_writers_lose_nothing_and_readers_see_no_half_of_an_event_or_a_rebase(place):
     version = rates()
     first = version.live(**place)
@@ -263,60 +294,6 @@ def test_writers_lose_nothing_and_readers_see_no_half_of_an_event_or_a_rebase(pl
         for each in work:
             each.result()
     assert sums(reader, 500) == (202, 201)
-
-
-@pytest.mark.parametrize("lost", ["head", "sums", "events"])
-def test_a_store_that_has_lost_a_key_is_an_error(server, lost):
-    live = rates().live(server.url, name=f"lost-{lost}")
-    server.client.delete(f"outfold:{{lost-{lost}}}:{lost}")
-    for use in (live.encode, live.observe):
-        with pytest.raises(OutfoldError, match="flushed or evicted"):
-            use(event(9))
-    rates().live(server.url, name=f"lost-{lost}")
-    assert sums(live, 9) == (2, 1)
-
-
-def test_a_store_that_is_locked_full_or_down_is_an_error(tmp_path, monkeypatch):
-    with Server(tmp_path, "--requirepass", "sesame") as server:
-        with pytest.raises(OutfoldError, match="OUTFOLD_REDIS_PASSWORD"):
-            rates().live(server.url, name="n")
-        with pytest.raises(OutfoldError, match="holds a password") as refusal:
-            Live(server.url.replace("//", "//:sesame@"), "n")
-        assert "sesame" not in str(refusal.value)
-        monkeypatch.setenv("OUTFOLD_REDIS_PASSWORD", "sesame")
-        live = rates().live(server.url, name="n")
-        server.client.connection_pool.connection_kwargs["password"] = "sesame"
-        server.client.config_set("maxmemory", 1)
-        with pytest.raises(OutfoldError, match="maxmemory"):
-            live.observe(event(3))
-        assert sums(live, 9) == (2, 1)
-    with pytest.raises(OutfoldError, match="Check the server"):
-        live.encode(event(9))
-
-
-WRITER = """
-import sys
-sys.modules["pyspark"] = None
-import outfold
-from outfold.live import redis_store, writing
-redis_store._LEASE_MS, writing._EVENTS_AT_A_TIME = 1_000, 10
-rows = [{"id": n, "t": "2024-03-01T01:00", "known": "2024-03-01T01:00", "y": 1} for n in range(2, 5_002)]
-outfold.Live(sys.argv[1], "killed").observe([row | {"shop": "a", "card": f"c{row['id']}"} for row in rows])
-"""
-
-
-@pytest.mark.slow
-def test_nothing_is_lost_or_doubled_when_the_writer_and_the_store_are_killed_in_mid_batch(tmp_path):
-    with Server(tmp_path, "--appendonly", "yes") as server:
-        live, command = rates().live(server.url, name="killed"), [sys.executable, "-c", WRITER, server.url]
-        with subprocess.Popen(command) as writer:
-            wait_until(lambda: sums(live, 99)[0] > 2 or writer.poll() is not None)
-            writer.kill()
-        server.kill()
-        server.start()
-        assert 2 < sums(live, 99)[0] < 5_002
-        subprocess.run(command, check=True)
-        assert sums(live, 99) == (5_002, 5_001)
 
 
 def test_the_base_install_keeps_rates_live_in_process():
