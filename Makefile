@@ -16,7 +16,7 @@ WITH_COMET = --driver-class-path $(CURDIR)/build/comet/comet.jar --conf spark.pl
 COMET_PYTHON = OUTFOLD_ENGINE=spark PYSPARK_SUBMIT_ARGS='$(WITH_COMET) pyspark-shell' build/comet/bin/python
 COMET_SCENARIOS ?= kfold apply as_of
 
-.PHONY: demo demo-spark test test-ci test-wide test-all test-connect test-comet seaweedfs azurite fake-gcs lint docs bench bench-comet
+.PHONY: demo demo-spark test test-ci test-wide test-all test-connect test-comet seaweedfs valkey azurite fake-gcs lint docs bench bench-comet
 
 # In an environment of its own, which has no Spark.
 demo: build/demo/.installed
@@ -32,10 +32,10 @@ test: $(VENV)/.dev
 	else echo 'Skipped the tests on real Spark, because there is no Java.'; fi
 
 # In the files' own order, the long deployments start first and the short tests fill the gaps.
-test-ci: $(VENV)/.jars seaweedfs azurite
+test-ci: $(VENV)/.jars seaweedfs valkey azurite
 	$(PYTEST) --no-loadscope-reorder -m '(spark or slow) and not wide' --cov encoders/spark --cov-report term:skip-covered
 
-test-wide: $(VENV)/.jars seaweedfs azurite fake-gcs
+test-wide: $(VENV)/.jars seaweedfs valkey azurite fake-gcs
 	$(PYTEST) --no-loadscope-reorder -m wide
 
 test-all: lint docs test test-ci test-wide test-comet
@@ -82,6 +82,11 @@ bench-comet: build/comet/comet.jar
 seaweedfs:
 	command -v weed || test -x build/seaweedfs/bin/weed || \
 		micromamba create --quiet --yes --prefix $(CURDIR)/build/seaweedfs --channel conda-forge seaweedfs
+
+# One of the live rates' tests runs on Valkey.
+valkey:
+	command -v valkey-server || test -x build/valkey/bin/valkey-server || \
+		micromamba create --quiet --yes --prefix $(CURDIR)/build/valkey --channel conda-forge valkey-server
 
 # The emulators of Azure's and Google's storage. conda-forge has no fake-gcs-server, so Go builds it, which takes minutes.
 azurite:
