@@ -420,7 +420,13 @@ class RateTable:
         return Lookup(self)
 
     def live(
-        self, url: str | None = None, *, name: str | None = None, max_age: str | None = None, history: str = "1d"
+        self,
+        url: str | None = None,
+        *,
+        name: str | None = None,
+        max_age: str | None = None,
+        history: str = "1d",
+        keep: str = "7d",
     ) -> Live:
         """Keep these rates up to date, event by event. docs/live.md describes it.
 
@@ -434,6 +440,8 @@ class RateTable:
             A duration such as `10m`. Once the newest event is older, encoding is refused.
         history : str
             How far behind the newest events a row may lie, and still be encoded.
+        keep : str
+            How far back events are kept for a rebase on an earlier version.
 
         Returns
         -------
@@ -449,7 +457,7 @@ class RateTable:
         >>> rates.live().encode({"shop": "a"})
         {'shop_te': 0.875, 'shop_freq': 0.5}
         """
-        return start(self, url, name, max_age, history)
+        return start(self, url, name, max_age, history, keep)
 
     def sql(
         self,

@@ -53,8 +53,8 @@ class Event(NamedTuple):
     as_sent: "Event | None" = None  # what was observed of it, if the version says otherwise. A rollback needs that
 
     @property
-    def values(self) -> tuple[Any, ...]:
-        """Those that a row brings."""
+    def content(self) -> tuple[Any, ...]:
+        """The fields that a row brings."""
         return self[:5]
 
     def followed_by(self, later: "Event") -> "Event":
@@ -110,8 +110,8 @@ class Reader:
         self._lists, self._unit = plan.lists, spec.scheme.micros_per_unit
         self._is_far_from_1970 = setup.start > _LONG_AFTER_1970  # unlike a clock that counts from its own start
         self.time = spec.scheme.columns["time"] if spec.scheme.has_cut else None
-        self._values = [name for name in plan.input_columns if name not in spec.id]
-        self.columns = [*spec.id, *self._values, CHANGE_TYPE, COMMIT, _COMMIT_TIME]
+        self._others = [name for name in plan.input_columns if name not in spec.id]
+        self.columns = [*spec.id, *self._others, CHANGE_TYPE, COMMIT, _COMMIT_TIME]
 
     def parts(self, row: Row) -> list[Part]:
         parts: list[Part] = []
@@ -142,7 +142,7 @@ class Reader:
         if origin != OBSERVED and not self._id:
             raise OutfoldError(f"with no `id` in the spec, a row that is marked {change!r} cannot be found. Add one.")
         no_labels = [None] * len(self._targets)
-        if origin == DELETED and all(_is_null(row.get(name)) for name in self._values):
+        if origin == DELETED and all(_is_null(row.get(name)) for name in self._others):
             return self._id_of(row), Event(now, None, no_labels, origin=DELETED, changed_at=changed_at)
 
         event = self._event(row, now)._replace(changed_at=changed_at)
@@ -170,7 +170,7 @@ class Reader:
         """A row that has none of the features is taken for a late label, so it must not look like a new row."""
         if not (self._features and self._features.isdisjoint(names)):
             return
-        if CHANGE_TYPE in names and not any(name in names for name in self._values):  # ids to delete
+        if CHANGE_TYPE in names and not any(name in names for name in self._others):  # ids to delete
             return
         unknown = [name.lower() for name in map(str, names) if name not in self.columns]
         has_label = any(source.target in names for source, _ in self._targets)

@@ -51,21 +51,21 @@ def _has_forgotten(part: Part) -> bool:
 def _merged(held: Event, sent: Event, setup: Setup) -> Event:
     changed_at, removals, as_sent = sent.changed_at or instants.now(), held.removals, None
     if sent.origin == DELETED:
-        removal = Event(*(held if sent.parts is None else sent).values)._replace(origin=DELETED, changed_at=changed_at)
+        removal = Event(*(held if sent.parts is None else sent).content)._replace(origin=DELETED, changed_at=changed_at)
         # A later version may hold the row as it was before any of its recent removals. A replay sends them again.
         recent = [earlier for earlier in removals if changed_at - setup.keep < earlier.changed_at <= changed_at]
         row, removals = removal._replace(labels=held.labels), (*recent, removal)
     elif sent.origin == OBSERVED and held.origin != DELETED:
         row = held.followed_by(sent)
         as_sent = sent if held.origin == OF_VERSION else (held.as_sent or held).followed_by(sent)
-        if row.values == held.values and not (sent.changed_at or held.origin == OF_VERSION):
+        if row.content == held.content and not (sent.changed_at or held.origin == OF_VERSION):
             return held
     elif sent.parts is None:  # a label does not bring a deleted row back
         return held
     else:
         row = sent._replace(origin=OBSERVED)
     confirmed = setup.header.fitted_at if held.origin == OF_VERSION else held.confirmed
-    as_sent = as_sent if as_sent and as_sent.values != row.values else None
+    as_sent = as_sent if as_sent and as_sent.content != row.content else None
     return row._replace(
         counted=held.counted, changed_at=changed_at, confirmed=confirmed, removals=removals, as_sent=as_sent
     )

@@ -69,7 +69,7 @@ def _refuse_gap(live: Writer, draft: Writer, horizon: int) -> None:
 
 def _onto(own: Event, event_id: bytes, event: Event, draft: Writer) -> Change:
     """Where the version has its `own` record of a row, that stands, but for what has changed since the fit."""
-    fitted_at, row = draft.model.setup.header.fitted_at, Event(*event.values)
+    fitted_at, row = draft.model.setup.header.fitted_at, Event(*event.content)
     removals = [removal for removal in event.removals if removal.changed_at > fitted_at]
     if event.origin == DELETED:  # however long ago
         removals += event.removals[-1:]
@@ -78,7 +78,7 @@ def _onto(own: Event, event_id: bytes, event: Event, draft: Writer) -> Change:
     if event.origin != DELETED:
         is_news = event.changed_at > fitted_at or own.parts is None
         change = draft.followed_by(change, row if is_news else row.followed_by(own))
-    as_sent = row if event.origin != DELETED and row.values != change.event.values else None
+    as_sent = row if event.origin != DELETED and row.content != change.event.content else None
     kept = change.event._replace(
         changed_at=event.changed_at, confirmed=fitted_at, removals=event.removals, as_sent=as_sent
     )
