@@ -33,6 +33,7 @@ CHANGED = "the input changed while the job was reading it. Run the job again whe
 @dataclass(frozen=True)
 class LocalRows:
     schema: pa.Schema
+    # It opens its sources when it is called, because deltalake cannot begin to read a table while it is writing one.
     batches: Callable[[], Iterator[pa.Table]]
     count: int
 
@@ -95,10 +96,12 @@ class LocalRows:
         """`types` are for the columns on which the parts disagree. One that a part lacks is null in its rows."""
         common = {field.name: types.get(field.name, field.type) for part in parts for field in part.schema}
 
+        def conformed(batch: pa.Table) -> pa.Table:
+            columns = [batch[name] if name in batch.column_names else pa.nulls(len(batch)) for name in common]
+            return pa.table(columns, names=[*common]).cast(pa.schema(common))
+
         def batches() -> Iterator[pa.Table]:
-            for batch in chain.from_iterable(part.batches() for part in parts):
-                columns = [batch[name] if name in batch.column_names else pa.nulls(len(batch)) for name in common]
-                yield pa.table(columns, names=[*common]).cast(pa.schema(common))
+            return map(conformed, chain(*(part.batches() for part in parts)))
 
         return LocalRows(pa.schema(common), batches, sum(part.count for part in parts))
 
@@ -141,9 +144,9 @@ class LocalRows:
         held = [field.name for field in frame.schema if field.type != pa.null()]
         positions = np.arange(len(frame)) if kept is None else kept
 
-        def batches() -> Iterator[pa.Table]:
+        def widened(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
             start = 0
-            for batch in self.batches():
+            for batch in batches:
                 if not all(_are_same(batch[name], frame[name].slice(start, len(batch))) for name in held):
                     raise OutfoldError(CHANGED)
                 first, last = np.searchsorted(positions, [start, start + len(batch)])
@@ -153,7 +156,7 @@ class LocalRows:
             if start != len(frame):
                 raise OutfoldError(CHANGED)
 
-        return LocalRows(pa.schema([*self.schema, *added.schema]), batches, len(added))
+        return LocalRows(pa.schema([*self.schema, *added.schema]), lambda: widened(self.batches()), len(added))
 
     def storable(self) -> pa.RecordBatchReader:
         """Delta would drop a column that has no type."""

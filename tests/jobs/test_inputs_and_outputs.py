@@ -82,6 +82,18 @@ def test_a_days_rows_and_its_late_labels_make_one_version(command):
     assert sorted(DeltaTable("rates").to_pandas().query("kind == 'version'")["version"]) == ["one", "two"]
 
 
+def test_delta_tables_pass_through_to_a_delta_table(command):
+    write_job(input=["east", "west"])
+    rows = ROWS.assign(note=ROWS["id"].astype(str))
+    for start in range(0, 12, 2):
+        write_deltalake("east" if start < 8 else "west", rows[start : start + 2], mode="append", partition_by="shop")
+    command("fit job.yml")
+    command("apply job.yml --input east/shop=a --output out --allow-leakage")
+    for name, ids in (("train", range(12)), ("out", range(0, 8, 2))):
+        written = DeltaTable(name).to_pandas().sort_values("id")
+        assert written["note"].tolist() == [*map(str, ids)]
+
+
 def test_inputs_of_one_name_get_ids_of_their_own(command):
     write_job(id="row", row_numbers="row", input=["1/export.csv", "2/export.csv"])
     for folder, rows in (("1", ROWS[:5]), ("2", ROWS[5:])):
