@@ -51,7 +51,7 @@ class Roles:
         """The roles in a fit."""
         plan, scheme = Plan.of(spec), spec.scheme.columns
         keys = [*spec.id, scheme.get("group"), scheme.get("column"), spec.entity, *also_text]
-        numbers, targets = [spec.weight, *plan.bins], {}
+        numbers, targets = [spec.weight, *plan.bins, *(source.value for source in plan.sources)], {}
         for each in plan.targets:
             numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
             targets[str(each.target)] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))

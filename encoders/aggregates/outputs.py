@@ -33,9 +33,9 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True)
 class Output:
     value: Callable[[Evidence], Value]
-    stored_in: str  # the rate table's column. An aggregate over `times` has one value, which takes the place of `te`
+    stored_in: str  # the rate table's column. A value that has none of its own takes the place of `te`
     unseen: Literal["parent", "prior", "zero", "null"]  # with `parent`: the nearest that is known, or else the prior
-    sums: Literal["labels", "rows", "pending"] = "labels"  # `pending` are the rows whose label is not known yet
+    sums: Literal["labels", "rows", "pending", "values"] = "labels"  # `pending` rows have no known label yet
     times: int = 0  # it reads only the level's latest so many distinct times, or its `EARLIEST`, and takes no horizon
     by_class: bool = True
     reads_squares: bool = False
@@ -47,7 +47,7 @@ class Output:
     @property
     def reads_label(self) -> bool:
         """One that does not stands once for all targets, and needs none."""
-        return self.sums != "rows"
+        return self.sums in ("labels", "pending")
 
     @property
     def needs_time(self) -> bool:
@@ -96,6 +96,10 @@ def _woe(seen: Evidence) -> Value:
     return seen.formula.logit(seen.te) - seen.formula.logit(seen.prior)
 
 
+def _mean_of_values(seen: Evidence) -> Value:
+    return seen.formula.shrink(seen.level.sum(0), seen.level.n, seen.prior, 0.0)
+
+
 def _pending(seen: Evidence) -> Value:
     """Under a half life, a row that is taken out again can leave a rounding error."""
     return seen.formula.ops.at_least_zero(seen.level.n)
@@ -125,6 +129,12 @@ OUTPUTS = {
     "last": Output(_last, "te", unseen="null", times=1),
 }
 OUTPUTS |= {f"last_{times}": replace(OUTPUTS["last"], times=times) for times in range(1, MOST_TIMES + 1)}
+
+# Of a feature's `values`. Their m is 0, so a level that has any gets its own mean and deviation.
+OF_VALUES = "value_"
+OUTPUTS[f"{OF_VALUES}mean"] = Output(_mean_of_values, "te", unseen="prior", sums="values", reads_overall=True)
+OUTPUTS[f"{OF_VALUES}std"] = replace(OUTPUTS["std"], sums="values")
+OUTPUTS[f"{OF_VALUES}sum"] = replace(OUTPUTS["sum"], sums="values")
 
 
 def compute(

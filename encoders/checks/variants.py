@@ -8,7 +8,7 @@ from outfold.spec.plan import Plan
 
 def plain(spec: Spec) -> Spec:
     """The spec with a bare `te` as its one output."""
-    features = [feature.replace(outputs=(), pool=()) for feature in spec.features]
+    features = [feature.replace(outputs=(), pool=(), values=()) for feature in spec.features]
     return spec.replace(features=features, outputs=["te"], noise=0)
 
 

@@ -4,6 +4,7 @@ from outfold.core.errors import OutfoldError
 
 FEATURES = 500
 TARGETS = 20
+TARGETS_AND_VALUES = 28  # each source has a bit in a stored id's 32
 HORIZONS = 8
 BINS = 256
 FOLDS = 50

@@ -74,7 +74,7 @@ class LocalFrame:
         frame = self._frame.clone()
         if frame.implementation.is_pyarrow():
             frame = nw.from_native(_each_column(frame.to_native(), _unshared))
-        elif shared := [*filter(_may_lie_over_numpy, frame.iter_columns())]:
+        elif shared := [column for column in frame.iter_columns() if _may_lie_over_numpy(column)]:
             every_row = np.arange(len(frame))
             frame = frame.with_columns(column[every_row] for column in shared)
         return LocalFrame(frame, self._in_kind)
@@ -142,7 +142,7 @@ def not_a_frame(value: Any) -> str:
     return f"the input is a {kind}. Pass a Spark DataFrame, or a pandas, Polars or Arrow frame."
 
 
-def _may_lie_over_numpy(column: nw.Series[Any]) -> bool:
+def _may_lie_over_numpy(column: Any) -> bool:
     """Once cloned, pandas' own columns do not, and nor does text. Polars keeps the memory that it was given."""
     if column.implementation.is_pandas() and not isinstance(column.to_native().dtype, pd.ArrowDtype):
         return False

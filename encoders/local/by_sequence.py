@@ -72,7 +72,7 @@ class _Window:
     @property
     def names(self) -> list[str]:
         unread = [] if is_weighted(self.tally) else ["rows"]
-        if self.tally.source.target is None:
+        if self.tally.source.column is None:
             unread.append("sum0")
         return [name for name in needed(self.tally, self.spans[0].measures) if name not in unread]
 

@@ -37,9 +37,9 @@ class Labels:
     def read(
         cls, source: Source, columns: Mapping[str, Column], rows: int, faults: Faults, fitted: SourceFacts | None
     ) -> "Labels":
-        if source.target is None:
+        if source.column is None:
             return cls(source, (), [np.ones(rows, np.float32)], np.ones(rows, bool), None, 0.0)
-        target = columns[source.target]
+        target = columns[source.column]
         texts: tuple[str, ...] = ()
         trials = None
         if source.trials:
@@ -53,7 +53,7 @@ class Labels:
         weight = ~np.isnan(y[0])
         if source.weight:
             weight = np.where(weight, _weights(columns[source.weight], faults), 0.0)
-        origin = fitted.origin if fitted else _origin(y[0]) if source.task == "regression" else 0.0
+        origin = fitted.origin if fitted else _origin(y[0]) if source.target and source.task == "regression" else 0.0
         return cls(source, texts, y, weight, trials, origin)
 
     @property
@@ -98,7 +98,7 @@ def added(parts: Sequence[Measures]) -> Measures:
 def _numbers(source: Source, target: Column, faults: Faults) -> np.ndarray:
     y = target.numbers()
     if source.task == "regression":
-        faults.note("target", target, not_finite(target, y), refusals.NOT_FINITE)
+        faults.note("value" if source.value else "target", target, not_finite(target, y), refusals.NOT_FINITE)
         return y
     is_other = (y != 0) & (y != 1) & ~np.isnan(y)
     faults.note("target", target, is_other | not_finite(target, y), refusals.NOT_BINARY)

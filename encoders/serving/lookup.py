@@ -257,7 +257,7 @@ class Lookup:
         if given is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded = {}
+        encoded: dict[str, np.ndarray] = {}
         for feature, places, items in _find_places(
             rates, given, [feature for feature in rates.features if feature.names]
         ):
@@ -360,7 +360,7 @@ def _find_places(
             texts[name] = arrow_keys.stored_text(batch.column(name), matcher)
 
     for feature in features:
-        its_items, places = items.get(feature.listed), np.array(_UNSEEN)
+        its_items, places = items.get(feature.listed or ""), np.array(_UNSEEN)
         for columns, rows in feature.tiers:
             parts = [
                 texts[name] if name in items or not its_items else texts[name].take(its_items.row) for name in columns

@@ -163,8 +163,8 @@ def _stored_values(snapshot: Snapshot, current: Header, series: dict[str, Header
     for index, column in enumerate(_columns(current, tier.feature)):
         is_given = len(column.tiers) > tier.depth
         versions = [name for name, header in series.items() if is_given and header.counterpart(column, current)]
-        tests = {"version": versions, "feature": [column.aggregate.name], "class": [current.label(column)]}
-        is_own = " AND ".join(table.among(name, values) for name, values in tests.items())
+        is_own = f"{table.among('version', versions)} AND feature = {table.text(column.aggregate.name)}"
+        is_own += f" AND {table.among('class', [current.label(column)])}"
         selected.append(f"MAX(CASE WHEN {is_own} THEN {quoted(column.stored_in)} END) AS c{index}")
     features = table.among("feature", [aggregate.name for aggregate in current.plan.of_feature(tier.feature)])
     of_tier = f"{snapshot.rows_of(series, 'level')} AND {features} AND depth = {tier.depth}"

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from outfold.aggregates.outputs import OUTPUTS
+from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
+from outfold.spec.features import Feature
 from outfold.spec.plan import Plan, outputs_of
 from outfold.spec.schemes import NO_REFRESH
 from outfold.spec.sources import Source
@@ -25,7 +27,7 @@ def refuse_unsound(spec: Spec) -> None:
     lines = [*_of_features(plan), *_of_targets(spec), *_of_outputs(plan)]
     for source in plan.targets:
         lines += _of_target(plan, source)
-    lines += [*_of_scheme(plan), *_of_level_columns(plan)]
+    lines += [*_of_scheme(plan), *_of_level_columns(plan), *_of_values(plan)]
     if lines:
         raise OutfoldError("\n".join(dict.fromkeys(lines)))
 
@@ -40,7 +42,7 @@ def refuse_unsound(spec: Spec) -> None:
 def lacking(keys: Mapping[str, Any]) -> list[str]:
     """What is missing from keys that make no spec for other reasons, and so cannot be checked together."""
     lines = [] if "features" in keys else [_required("features")]
-    has_own_outputs = "outputs" in keys or "outputs" in str(keys.get("features"))
+    has_own_outputs = "outputs" in keys or mentions(keys, "outputs") or mentions(keys, "values")
     if not keys.get("targets") and (keys.get("target") or not has_own_outputs):
         lines += [_required(key) for key in ("target", "task") if key not in keys]
     scheme = {"kind": keys["scheme"]} if isinstance(keys.get("scheme"), str) else keys.get("scheme")
@@ -50,6 +52,13 @@ def lacking(keys: Mapping[str, Any]) -> list[str]:
         if keys.get("target") and not (scheme.get("delay") or scheme.get("label_time")):
             lines.append(_NO_ARRIVAL)
     return lines
+
+
+def mentions(keys: Mapping[str, Any], key: str) -> bool:
+    """Whether any feature sets a key, among keys that are not checked yet."""
+    features = keys.get("features")
+    features = features if isinstance(features, list | tuple) else ()
+    return any(dict(feature).get(key) for feature in features if isinstance(feature, Mapping | Feature))
 
 
 def refuse_lack_of_id(plan: Plan) -> None:
@@ -71,16 +80,17 @@ def _required(key: str) -> str:
 
 def _of_features(plan: Plan) -> Iterator[str]:
     features = plan.spec.features
+    by_key: dict[str, Mapping[str, object]] = {"bins": plan.bins, "split": plan.lists}
     if not features:
         yield "`features` is empty. Name at least one column."
     if twice := repeated(feature.name for feature in features):
         yield f"`features` holds {listed(twice)} twice, so its columns collide. Give one another `name`."
     for feature in features:
-        if not (feature.outputs or plan.spec.outputs):
+        if not (feature.outputs or plan.spec.outputs or feature.values):
             yield "`outputs` is empty. Ask for `te` at least."
         # A cross takes these from the feature that has them. A feature of that column alone must say so too.
         alone = feature.columns if len(feature.columns) == 1 else ()
-        for key, of_spec in {"bins": plan.bins, "split": plan.lists}.items():
+        for key, of_spec in by_key.items():
             own = dict(getattr(feature, key))
             if differing := [column for column in (*own, *alone) if own.get(column) != of_spec.get(column)]:
                 yield (
@@ -112,6 +122,19 @@ def _of_level_columns(plan: Plan) -> Iterator[str]:
         yield f"{listed(binned)} holds lists, whose items cannot have `bins`. Drop those."
     if taken := [column for column in plan.lists if plan.input_columns[column] != "features"]:
         yield f"{listed(taken)} has another role in the spec, so it cannot be a list. Split a copy of it."
+
+
+def _of_values(plan: Plan) -> Iterator[str]:
+    spec, columns = plan.spec, [source.value for source in plan.sources if source.value]
+    if labels := [column for column in columns if column in plan.label_columns]:
+        yield f"`values` holds {listed(labels)}, which tells a target's label, and a value has no delay. Remove it."
+    if len(columns) + len(plan.targets) > limits.TARGETS_AND_VALUES:
+        yield f"a spec may have {limits.TARGETS_AND_VALUES} targets and columns of `values` in all. Split it."
+    if columns and not spec.scheme.has_cut:
+        if not plan.targets:
+            yield "with no `target`, `values` look back from a row's time. Use `scheme: {kind: as_of}`, or name one."
+        if any("value_sum" in aggregate.outputs for aggregate in plan.aggregates.values()):
+            yield "a `sum` of `values` would be larger in serving than in a fold. Use `as_of`, or `mean` and `std`."
 
 
 def _of_targets(spec: Spec) -> Iterator[str]:

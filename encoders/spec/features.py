@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, StrictBool, model_serializer, model_validator
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
@@ -15,7 +15,7 @@ from outfold.spec.binning import Bins
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.horizons import HalfLives, Horizon, Windows
 from outfold.spec.lists import Pools, Splits
-from outfold.spec.values import Name, Names, Outputs, Smoothing, as_name, one_or_many
+from outfold.spec.values import Name, Names, Outputs, Smoothing, Values, as_name, one_or_many
 
 
 class Tier(NamedTuple):
@@ -54,6 +54,12 @@ class Feature(CheckedCopies):
     outputs: Outputs = ()  # its own, in place of the spec's
     split: Splits = ()
     pool: Pools = ()
+    values: Values = ()  # other columns, each with the statistics that a level gets of it
+
+    @model_serializer(mode="wrap")
+    def _values_only_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An earlier release serves no feature with a key that it does not know."""
+        return {key: value for key, value in dump(self).items() if key != "values" or value}
 
     @model_validator(mode="before")
     @classmethod

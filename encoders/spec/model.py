@@ -34,7 +34,7 @@ class Spec(CheckedCopies):
     task : {"binary", "regression", "multiclass"}
     features : list
         Each is a column's name, or a dict with `column` or `columns`, and optionally `name`, `parent`, `smoothing`,
-        `bins`, `normalize`, `window`, `half_life`, `outputs`, and for a list of levels `split` and `pool`.
+        `bins`, `normalize`, `window`, `half_life`, `outputs`, `values`, and for a list `split` and `pool`.
     targets : list, optional
         Several targets in place of `target`. Each is a column's name, or a dict with `target`, and optionally `name`,
         `task`, `positive`, `classes`, `prior`, `trials`, `delay`, `label_time`, `provisional` and
@@ -166,7 +166,9 @@ class Spec(CheckedCopies):
     @classmethod
     def _no_empty_target(cls, keys: Any) -> Any:
         if isinstance(keys, Mapping) and not keys.get("target"):
-            return {key: value for key, value in keys.items() if key != "target"}
+            keys = {key: value for key, value in keys.items() if key != "target"}
+            if not (keys.get("targets") or keys.get("task")) and combinations.mentions(keys, "values"):
+                keys.setdefault("outputs", ())  # since the usual ones read a label
         return keys
 
     @model_validator(mode="after")
@@ -191,7 +193,7 @@ class Spec(CheckedCopies):
 
 
 def _as_keys(feature: Feature) -> dict[str, Any]:
-    return {key: dict(value) if key in ("bins", "split") else value for key, value in vars(feature).items()}
+    return {key: dict(value) if key in ("bins", "split", "values") else value for key, value in vars(feature).items()}
 
 
 def with_arrays(spec: Spec, arrays: Collection[str]) -> Spec:

@@ -8,12 +8,12 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
-from outfold.aggregates.outputs import OUTPUTS
+from outfold.aggregates.outputs import OF_VALUES, OUTPUTS
 from outfold.spec.binning import Binning
 from outfold.spec.features import Feature, Tier
 from outfold.spec.horizons import Horizon, next_longer
 from outfold.spec.lists import DEFAULT_POOLS, Pool
-from outfold.spec.sources import ROWS, Source, pending_of, targets_of
+from outfold.spec.sources import ROWS, Source, pending_of, targets_of, values_of
 
 if TYPE_CHECKING:
     from outfold.spec.model import Spec
@@ -75,7 +75,7 @@ class Aggregate:
         pools = (self.feature.pool or DEFAULT_POOLS) if self.listed and pooled else (None,)
         columns = []
         for output, pool in product(self.outputs, pools):
-            name = _joined(self.stem, output, pool or "") + self.suffix
+            name = _joined(self.stem, output.removeprefix(OF_VALUES), pool or "") + self.suffix
             if classes and OUTPUTS[output].by_class:
                 columns += [OutputColumn(f"{name}_{each}", self, output, at, pool) for at, each in enumerate(classes)]
             else:
@@ -252,6 +252,7 @@ class Plan:
         """Every column that a fit reads, with the setting that names it."""
         spec = self.spec
         settings = dict.fromkeys(self.level_columns, "features") | dict.fromkeys(spec.id, "id")
+        settings |= {source.value: "values" for source in self.sources if source.value}
         awaited = [source.awaits for source in self.sources if source.awaits]
         for source in _distinct([*self.targets, *awaited]) or [ROWS]:
             named = {key: getattr(source, key) for key in ("target", "weight", "trials", "entity")}
@@ -288,7 +289,7 @@ def _compile(spec: Spec, horizons: tuple[Horizon, ...]) -> tuple[Tally, ...]:
             if aggregates:
                 tallies.append(Tally(len(tallies), name, source, horizon, aggregates))
 
-    for source in [*targets, rows, *map(pending_of, targets)]:
+    for source in [*targets, *values_of(spec), rows, *map(pending_of, targets)]:
         for its_horizons, features in features_by_horizons.items():
             add_tallies(source, features, its_horizons)
     for times in _distinct(OUTPUTS[name].times for name in outputs_of(spec) if OUTPUTS[name].times):
@@ -312,6 +313,8 @@ def _aggregates(spec: Spec, feature: Feature, source: Source, horizons: Sequence
     sums = "labels" if is_label else "pending" if source.awaits else "rows"
     asked = feature.outputs or spec.outputs
     outputs = tuple(name for name in asked if OUTPUTS[name].sums == sums and OUTPUTS[name].times == times)
+    if source.value:
+        outputs = tuple(OF_VALUES + name for name in dict(feature.values).get(source.value, ()))
     if not outputs and (times or not is_label):
         return {}
 
@@ -327,9 +330,9 @@ def _aggregates(spec: Spec, feature: Feature, source: Source, horizons: Sequence
             source=source,
             horizon=horizon,
             outputs=outputs,
-            smoothing=_smoothing(spec, feature),
+            smoothing=0.0 if source.value else _smoothing(spec, feature),
             longer=None if longer is None else aggregates[longer],
-            stem=_prefixed(spec.prefix, _joined(feature.name, target.name if target else "")),
+            stem=_prefixed(spec.prefix, _joined(feature.name, target.name if target else source.value or "")),
             suffix=suffix,
             listed=_listed(spec, feature),
         )

@@ -1,4 +1,4 @@
-"""A source: what each row contributes to its level. It is one target's label, or else the row itself."""
+"""A source: what each row contributes to its level. It is a target's label, another number, or the row itself."""
 
 from __future__ import annotations
 
@@ -28,6 +28,12 @@ class Source(NamedTuple):
     provisional: str | None = None
     absent_until_label_time: bool | None = None
     awaits: Source | None = None  # a row counts only until this target's label is known
+    value: str | None = None  # in place of a target: the column of a number that is no label
+
+    @property
+    def column(self) -> str | None:
+        """That of the number which a row adds, unless it adds a 1."""
+        return self.target or self.value
 
     @property
     def label_columns(self) -> list[str]:
@@ -43,6 +49,13 @@ def pending_of(target: Source) -> Source:
     """The rows that wait for a target's label."""
     name = f"{target.name}_pending" if target.name else "pending"
     return ROWS._replace(name=name, min_count=target.min_count, awaits=target)
+
+
+def values_of(spec: Spec) -> list[Source]:
+    """They count as the rows themselves do: at once, unweighted, and with or without a label."""
+    columns = dict.fromkeys(column for feature in spec.features for column, _ in feature.values)
+    like_rows = ROWS._replace(task="regression", min_count=spec.min_count)
+    return [like_rows._replace(name=f"{column}_values", value=column) for column in columns]
 
 
 def targets_of(spec: Spec) -> list[Source]:

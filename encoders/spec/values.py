@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import KeysView
+from collections.abc import KeysView, Mapping
 from datetime import date
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
-from outfold.aggregates.outputs import MOST_TIMES, OUTPUTS
+from outfold.aggregates.outputs import MOST_TIMES, OF_VALUES, OUTPUTS
 from outfold.core import instants, keys, limits
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.core.settings import before
@@ -79,13 +79,23 @@ def _provisional(value: Any) -> Any:
 def _outputs(outputs: Any) -> Any:
     outputs = one_or_many(outputs)
     for name in outputs if isinstance(outputs, list | tuple) else ():
-        if isinstance(name, str) and name in OUTPUTS:
+        if isinstance(name, str) and name in OUTPUTS and not name.startswith(OF_VALUES):
             continue
         if str(name).startswith("last_"):
             raise ValueError(f"There is no output {name!r}. The K of `last_K` is from 1 to {MOST_TIMES}")
-        usual = [each for each in OUTPUTS if not each.startswith("last_")]
+        usual = [each for each in OUTPUTS if not each.startswith(("last_", OF_VALUES))]
         raise ValueError(f"There is no output {name!r}. {suggestion(str(name), usual)}".rstrip("."))
     return outputs
+
+
+def _statistics_by_column(values: Any) -> Any:
+    """Columns that are only named get the mean and the standard deviation."""
+    if isinstance(values, Mapping):
+        return as_pairs(values)
+    names = one_or_many(values)
+    if not isinstance(names, list | tuple) or any(isinstance(name, Mapping) for name in names):
+        raise ValueError("Write `[amount]`, or with the statistics `{amount: [mean, std, sum]}`")
+    return [(name, ("mean", "std")) for name in names]
 
 
 Outputs = Annotated[tuple[str, ...], before(_outputs)]
@@ -95,3 +105,5 @@ Label = Annotated[str, before(keys.text)]
 Provisional = Annotated[str, before(_provisional)]
 Smoothing = Annotated[float | Literal["auto"], before(_smoothing)]
 Duration = Annotated[str, before(_duration)]
+_Statistics = Annotated[tuple[Literal["mean", "std", "sum"], ...], Field(min_length=1), before(one_or_many)]
+Values = Annotated[tuple[tuple[Name, _Statistics], ...], before(_statistics_by_column), PlainSerializer(as_mapping)]

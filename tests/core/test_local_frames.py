@@ -10,6 +10,8 @@ import outfold
 from outfold import OutfoldError, Spec
 from tests.frames import as_arrow, column, day, sent
 
+pytest.importorskip("pyarrow", "18", reason="views, and casts from them")
+
 SPEC = Spec(target="y", task="regression", features="k", scheme={"column": "part"}, smoothing=0, outputs="te")
 OVER_NUMPY = {
     "pandas": lambda arrays: pd.DataFrame(arrays, copy=False),

@@ -63,8 +63,11 @@ def scan_and_check(
     for source in plan.witnesses:
         targets.append(Labels(Target.find(df, source, (known or {}).get(source.name, ())), schema))
 
+    values = [
+        Labels(Target(source, ()), schema) for source in plan.sources if source.value and source not in plan.witnesses
+    ]
     all_faults, asked = [], dict(measures or {})
-    for at, labels in enumerate(targets):
+    for at, labels in enumerate([*targets, *values]):
         all_faults += labels.target.faults(schema)
         asked |= _measures_of_labels(labels, plan, at)
     all_faults += [*_faults(schema, plan), *faults]
@@ -72,7 +75,7 @@ def scan_and_check(
     scan = first_pass.run(df, spec, targets, tripwire, all_faults, asked)
 
     by_source = {source.name: Labels(Target(source, ()), schema, most_counted=scan.rows) for source in plan.sources}
-    for at, labels in enumerate(targets):
+    for at, labels in enumerate([*targets, *values]):
         by_source[labels.source.name] = _with_findings(labels, plan, scan, at)
     rows = Rows(scan.guarded, plan, by_source, scan.rows, df, files, scan.measured)
     if known is not None:
@@ -89,7 +92,7 @@ def _measures_of_labels(labels: Labels, plan: Plan, at: int) -> dict[str, Measur
         f"least{at}": Measure(F.min, labels.y[0]),
         f"most{at}": Measure(F.max, labels.y[0]),
     }
-    if fingerprint.needs_outline(plan, labels.source):
+    if labels.source in plan.witnesses and fingerprint.needs_outline(plan, labels.source):
         outlined = fingerprint.outline_sums(labels.schema, plan, labels.source, f"outline{at}")
         asked |= {name: Measure(F.sum, piece) for name, piece in outlined.items()}
     return asked
@@ -97,13 +100,15 @@ def _measures_of_labels(labels: Labels, plan: Plan, at: int) -> dict[str, Measur
 
 def _with_findings(labels: Labels, plan: Plan, scan: first_pass.FirstPass, at: int) -> Labels:
     source, measured = labels.source, scan.measured
-    if source.task == "regression":
+    if source.target and source.task == "regression":
         labels = replace(labels, origin=origin_between(measured[f"least{at}"], measured[f"most{at}"]))
+    labels = replace(labels, most_counted=measured[f"counted{at}"] or 0)
+    if source not in plan.witnesses:
+        return labels
     if fingerprint.needs_outline(plan, source):
         outline = fingerprint.outline_of(measured, scan.rows, labels.schema, plan, source, f"outline{at}")
         labels = replace(labels, outline=outline)
-    most_counted = measured[f"counted{at}"] or 0
-    return replace(labels, most_counted=most_counted, fingerprint=scan.fingerprints[at], sample=scan.samples[at])
+    return replace(labels, fingerprint=scan.fingerprints[at], sample=scan.samples[at])
 
 
 def _watched_columns(plan: Plan, faults: Sequence[Fault]) -> list[str]:

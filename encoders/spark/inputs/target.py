@@ -40,9 +40,9 @@ class Target:
 
     def values(self, schema: T.StructType) -> list[Column]:
         """Doubles, null where the row has no label. With `trials`, it is the share of them that succeeded."""
-        if self.source.target is None:
+        if self.source.column is None:
             return [F.lit(1.0)]
-        field = schema[self.source.target]
+        field = schema[self.source.column]
         if self.source.trials:
             return [ratio(number(field), number(schema[self.source.trials]))]
         if self.source.task == "regression" or (self.source.task == "binary" and self.source.positive is None):
@@ -56,7 +56,7 @@ class Target:
         return refusals.provisional_values(self.source, self.labels, label)
 
     def faults(self, schema: T.StructType) -> list[Fault]:
-        name = self.source.target
+        name = self.source.column
         if name is None:
             return []
         field = schema[name]
@@ -69,7 +69,7 @@ class Target:
         if self.source.positive is not None:
             return key_columns.inexact("target", schema, [name])
         if self.source.task == "regression":
-            return [Fault("target", name, not_finite(field), refusals.NOT_FINITE)]
+            return [Fault("value" if self.source.value else "target", name, not_finite(field), refusals.NOT_FINITE)]
         is_other = (number(field) != 0) & (number(field) != 1)
         return [Fault("target", name, not_finite(field) | is_other, refusals.NOT_BINARY)]
 
