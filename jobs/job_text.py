@@ -1,15 +1,11 @@
 """A proposal as the text of a job file, with a comment on each choice."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from outfold.jobs.terminal import printable
+from outfold.core.display import as_yaml
+from outfold.core.progress import printable
 from outfold.suggesting.proposal import Choice, Proposal
 
-_NEEDS_NO_QUOTES = re.compile(r"(/|[^\W\d])[\w./-]*|[0-9]+[smhdw]").fullmatch
-_WORDS_OF_YAML = ("true", "false", "null")
 _FARTHEST_COMMENT = 48
 
 
@@ -17,7 +13,7 @@ def job_text(heading: str, places: Mapping[str, Choice], csv: Mapping[str, Choic
     reading = _settings(places)
     if csv:
         reading += [Choice("csv:", ""), *_settings(csv, indent="  ")]
-    features = [Choice(f"  - {_flow(value)}", reason) for value, reason in proposal.features]
+    features = [Choice(f"  - {as_yaml(value)}", reason) for value, reason in proposal.features]
     paragraphs = [
         [_comment(heading), *_aligned(reading)],
         _aligned(_settings(proposal.settings)),
@@ -36,7 +32,7 @@ def _scheme_to_fill_in(proposal: Proposal) -> list[str]:
     return [
         "# Folds let a row see later labels. If the model will score later rows, fill in this scheme instead:",
         "# `delay` is how long a label takes to be known (7d), and `refresh` how often the rates are rebuilt (1d).",
-        _comment(f"scheme: {_flow(scheme)}"),
+        _comment(f"scheme: {as_yaml(scheme)}"),
     ]
 
 
@@ -53,12 +49,12 @@ def _giveaways(proposal: Proposal) -> list[str]:
         return []
     return [
         "# `outfold audit` fails on a column that gives the label away. Once no model is given these, tell it so:",
-        _comment(f"audit_ignore: {_flow(proposal.giveaways)}"),
+        _comment(f"audit_ignore: {as_yaml(proposal.giveaways)}"),
     ]
 
 
 def _settings(choices: Mapping[str, Choice], indent: str = "") -> list[Choice]:
-    return [Choice(f"{indent}{key}: {_flow(value)}", reason) for key, (value, reason) in choices.items()]
+    return [Choice(f"{indent}{key}: {as_yaml(value)}", reason) for key, (value, reason) in choices.items()]
 
 
 def _aligned(lines: Sequence[Choice]) -> list[str]:
@@ -70,14 +66,3 @@ def _aligned(lines: Sequence[Choice]) -> list[str]:
 def _comment(text: str) -> str:
     """On one line, whatever a column is called."""
     return "# " + " ".join(printable(text).splitlines())
-
-
-def _flow(value: Any) -> str:
-    """A value on one line of YAML, of which JSON is a part."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_flow(part)}" for key, part in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    if isinstance(value, str) and _NEEDS_NO_QUOTES(value) and value.lower() not in _WORDS_OF_YAML:
-        return value
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())

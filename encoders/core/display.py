@@ -1,10 +1,14 @@
-"""How a value reads in a table, whether on a terminal or on a page."""
+"""How a value reads in a table or in YAML, whether on a terminal or on a page."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from html import escape
 
 _MOST_ROWS = 12
+_NEEDS_NO_QUOTES = re.compile(r"(/|[^\W\d])[\w./-]*|[0-9]+[smhdw]").fullmatch
+_WORDS_OF_YAML = ("true", "false", "null")
 
 
 def shown(value: object) -> str:
@@ -16,6 +20,17 @@ def shown(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
     return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.4g}"
+
+
+def as_yaml(value: object) -> str:
+    """On one line of YAML, of which JSON is a part."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
+    if isinstance(value, str) and _NEEDS_NO_QUOTES(value) and value.lower() not in _WORDS_OF_YAML:
+        return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def summary_html(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

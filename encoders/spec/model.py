@@ -27,6 +27,8 @@ _features = partial(listed_settings, "column", "features", limits.FEATURES)
 class Spec(CheckedCopies):
     """What to encode and how. It is checked as it is built, cannot be changed, and needs no Spark.
 
+    It prints as YAML, which `from_yaml` reads.
+
     Parameters
     ----------
     target : str
@@ -76,8 +78,13 @@ class Spec(CheckedCopies):
     Examples
     --------
     >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features=["shop", {"columns": ["shop", "part"]}])
-    >>> [feature.name for feature in spec.features]
-    ['shop', 'shop_part']
+    >>> spec
+    target: fraud
+    task: binary
+    id: id
+    features:
+      - shop
+      - {columns: [shop, part]}
     """
 
     target: Name = ""  # empty with `targets`, or with no target at all
@@ -104,6 +111,11 @@ class Spec(CheckedCopies):
         except OutfoldError as refusal:
             lines = [*str(refusal).splitlines(), *combinations.lacking(keys)]
             raise OutfoldError("\n".join(dict.fromkeys(lines))) from None
+
+    def __repr__(self) -> str:
+        return summaries.as_text(self)
+
+    __str__ = __repr__
 
     def _repr_html_(self) -> str:
         return summaries.as_html(self)

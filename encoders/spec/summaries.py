@@ -1,14 +1,45 @@
-"""A spec at a glance, for a notebook."""
+"""A spec at a glance: as YAML, and as a table for a notebook."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from outfold.core.display import summary_html
+from outfold.core.display import as_yaml, summary_html
 from outfold.spec.plan import Plan
 
 if TYPE_CHECKING:
+    from outfold.spec.features import Feature
     from outfold.spec.model import Spec
+
+
+def as_text(spec: Spec) -> str:
+    """The YAML that a user would write, which has no key that is left at its default."""
+    keys = spec.model_dump(exclude_defaults=True, exclude={"features"})
+    if "scheme" in keys:
+        keys["scheme"] = {"kind": spec.scheme.kind, **keys["scheme"]}
+    features = [f"  - {as_yaml(as_written(feature))}" for feature in spec.features]
+    settings = [f"{key}: {as_yaml(value)}" for key, value in _in_short(keys).items()]
+    return "\n".join([*settings, "features:", *features])
+
+
+def as_written(feature: Feature) -> str | dict[str, Any]:
+    """In the shortest form that a spec takes."""
+    keys = _in_short(feature.model_dump(exclude_defaults=True, exclude={"columns"}))
+    if feature.name == "_".join(feature.columns):
+        del keys["name"]
+    column, *others = feature.columns
+    if others:
+        return {"columns": feature.columns, **keys}
+    for key in ("bins", "split"):
+        if [*keys.get(key, ())] == [column]:
+            keys[key] = keys[key][column]
+    return {"column": column, **keys} if keys else column
+
+
+def _in_short(keys: dict[str, Any]) -> dict[str, Any]:
+    """With a lone name in place of a list of it."""
+    lone = {key: keys[key][0] for key in ("id", "parent", "window", "half_life") if len(keys.get(key, ())) == 1}
+    return keys | lone
 
 
 def as_html(spec: Spec) -> str:
