@@ -24,7 +24,7 @@ from outfold.serving import entries
 from outfold.spec.sources import Source
 
 Row = Mapping[str, Any]
-Label = tuple[float | str, int | None]  # a number or a class, and its label time
+Label = tuple[Any, int | None]  # a number or a class, and its label time. One of a feature's `values` may be null
 Part = Any  # one column of a level: its text, with bins its number, the texts of a list, or FORGOTTEN
 
 FORGOTTEN = False
@@ -42,9 +42,9 @@ _LONG_AFTER_1970 = 3_650 * DAY
 class Event(NamedTuple):
     time: int
     parts: Sequence[Part] | None  # for each level column. A label that came without its row has none
-    labels: Sequence[Label | None]  # for each target
+    labels: Sequence[Label | None]  # for each of `Setup.measured`
     weight: float = 1.0
-    trials: Sequence[float | None] = ()  # for each target, if any has them
+    trials: Sequence[float | None] = ()  # for each of those, if any has them
     origin: int = OBSERVED
     counted: int = 0  # a bit for each of the plan's sources whose sums in the version hold it, known only by its id
     changed_at: int = 0  # by the table's commit or else by the clock, if it has changed or came from a change feed
@@ -104,6 +104,8 @@ class Reader:
         plan, spec = header.plan, header.spec
         self._id, self._weight, self._matchers = spec.id, spec.weight, setup.matchers
         self._targets = [(source, header.of(source).labels) for source in plan.targets]
+        self._measured = setup.measured
+        self._values = [source.value for source in setup.measured if source.value]
         self._has_trials = any(source.trials for source in plan.targets)
         self._features = set(plan.level_columns) - {*spec.id, *plan.label_columns}
         self._masked = header.masked if entries.keeps_open_rows(plan) else {}  # a counted id's hash is never masked
@@ -141,7 +143,7 @@ class Reader:
         origin, changed_at = _ORIGINS[change], self._micros(row, _COMMIT_TIME) or 0
         if origin != OBSERVED and not self._id:
             raise OutfoldError(f"with no `id` in the spec, a row that is marked {change!r} cannot be found. Add one.")
-        no_labels = [None] * len(self._targets)
+        no_labels = [None] * len(self._measured)
         if origin == DELETED and all(_is_null(row.get(name)) for name in self._others):
             return self._id_of(row), Event(now, None, no_labels, origin=DELETED, changed_at=changed_at)
 
@@ -158,12 +160,16 @@ class Reader:
         if self._is_only_a_label(row, time):
             self.refuse_misspelled(row)
             arrivals = [label[1] for label in labels if label and label[1] is not None]
-            return Event(max(arrivals, default=now), None, labels)
+            return Event(max(arrivals, default=now), None, labels + [None] * len(self._values))
 
         if self.time and time is None:
             raise OutfoldError(f"an event has no time in {self.time!r}, so it has no cut. Fill it in.")
+        for column in self._values:
+            if column not in row:
+                raise _missing(column, row)
+            labels.append((_number(column, row[column]), None))  # so that a null too replaces the one before
         weight = _weight(row, self._weight) if self._weight else 1.0
-        trials = tuple(_trials(row, source) for source, _ in self._targets) if self._has_trials else ()
+        trials = tuple(_trials(row, source) for source in self._measured) if self._has_trials else ()
         return Event(now if time is None else time, self.parts(row), labels, weight, trials)
 
     def refuse_misspelled(self, names: Collection[str]) -> None:

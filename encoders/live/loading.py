@@ -17,7 +17,7 @@ from outfold.core.instants import duration
 from outfold.guards import refusals
 from outfold.live.events import FORGOTTEN, OF_VERSION, Event, Label, Part, id_of
 from outfold.live.series import Move
-from outfold.live.setups import FIRST_CUT
+from outfold.live.setups import FIRST_CUT, Setup
 from outfold.live.tracks import Level, parts_of
 from outfold.live.writing import Change, Writer
 from outfold.local.ledger import IS_SPAN, IS_WHOLE_TABLE, is_value
@@ -52,7 +52,7 @@ def load(state: State, writer: Writer) -> None:
                 open_rows[entry["row_id"]].add(entry, tally, parts_of(grouping, entry.get("level")))
 
     ids: dict[bytes, Event] = {}
-    no_labels = [None] * len(header.plan.targets)
+    no_labels = [None] * len(model.setup.measured)
     for entry in state.ids.to_pylist():
         event_id = entry["id_hash"].to_bytes(8, "big", signed=True)
         counted = entry["sources"] | (ids[event_id].counted if event_id in ids else 0)
@@ -64,7 +64,7 @@ def load(state: State, writer: Writer) -> None:
     for piece in _in_pieces(ids):
         writer.put({}, piece)
     for piece in _in_pieces(open_rows):
-        events = {id_of(row_id): row.event(header) for row_id, row in piece.items()}
+        events = {id_of(row_id): row.event(model.setup) for row_id, row in piece.items()}
         writer.write([Change(key, event, writer.moves_between(None, event)) for key, event in events.items()])
 
 
@@ -136,26 +136,26 @@ class _OpenRow:
         for column, text in parts.items():
             self.texts.setdefault(column, {})[text] = None
 
-    def event(self, header: Header) -> Event:
-        plan, parts = header.plan, list[Part]()
+    def event(self, setup: Setup) -> Event:
+        plan, parts = setup.header.plan, list[Part]()
         for column in plan.level_columns:
             texts = list(self.texts.get(column, ()))
             parts.append(texts if column in plan.lists else texts[0] if texts else FORGOTTEN)
-        labels = [self._label(source, header) for source in plan.targets]
+        labels = [self._label(source, setup.header) for source in setup.measured]
         # A target whose windows the row has left has lost its trials, and any number will do for it.
         any_number = {source: refusals.MOST_TRIALS for source in plan.targets if source.trials}
-        trials = tuple(map((any_number | self.trials).get, plan.targets)) if any_number else ()
+        trials = tuple(map((any_number | self.trials).get, setup.measured)) if any_number else ()
         return Event(self.time, parts, labels, self.weight, trials, OF_VERSION)
 
     def _label(self, source: Source, header: Header) -> Label | None:
         classes = header.classes(source)
         if entry := self.labels.get(source):
             return classes[round(entry["sum"])] if classes else entry["sum"], entry.get("moment")
-        # Release 0.2 stored no labels, so they are read back from the spans.
+        # A value is read back from its spans, and so is a label of release 0.2.
         if source in self.spans:
             # The label's own span follows a provisional one, and its class has the highest sum.
             span = max(self.spans[source], key=lambda span: (_after(span, self.time), span["sum"]))
-            value, known = span["sum"] / self.weight, _after(span, self.time)
+            value, known = span["sum"] / (self.weight if source.weight else 1), _after(span, self.time)
             if source.task != "regression":
                 value = span["class"] if classes else float(round(value))
         elif self.weight or pending_of(source) not in header.plan.sources:

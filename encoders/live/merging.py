@@ -5,11 +5,13 @@ not with what values. So only a removal that brings the whole row can take it ou
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.live.events import DELETED, FORGOTTEN, OBSERVED, OF_VERSION, Event, Label, Part
 from outfold.live.setups import Setup
+from outfold.spec.sources import Source
 
 _CANCELLED = 1e-6  # of a sum that is left with so small a share, fewer than ten digits are right
 REFIT = "It stays until a rebase on a version that lacks it."
@@ -80,19 +82,24 @@ def _with_uncounted(event: Event, labels: Sequence[Label | None]) -> Event:
 
 def _refuse_inexact_removal(sent: Event, counted: int, setup: Setup) -> None:
     header = setup.header
-    labels = [(source, sent.labels[index]) for index, source in enumerate(header.plan.targets) if counted >> index & 1]
-    if sent.origin != DELETED or sent.parts is None or not all(label for _, label in labels):
+    labels: dict[Source, Any] = {}
+    for index, source in enumerate(setup.measured):
+        if counted >> index & 1:
+            labels[source], _ = sent.labels[index] or (None, None)
+    if sent.origin != DELETED or sent.parts is None or None in labels.values():
         raise OutfoldError(
             "the version knows this row only by its id. To take it out, send it whole and as it was counted, as a "
             "`delete` or an `update_preimage`."
         )
     if any(tally.horizon.times for tally in header.plan.tallies):
         raise OutfoldError(f"the version keeps only a level's first and latest times, so it cannot lose a row. {REFIT}")
-    for source, label in labels:
-        if label and source.task == "regression":
+    for source, label in labels.items():
+        if source.task == "regression":
             tally = header.plan.longest(source)
-            squares = sent.weight * (float(label[0]) - header.of(source).origin) ** 2
+            squares = (sent.weight if source.weight else 1) * (label - header.of(source).origin) ** 2
             if half_life := instants.duration(tally.horizon.half_life):
                 squares *= 2.0 ** min((sent.time - (header.cut or 0)) / half_life, 0)
             if abs((header.tallies[tally.index].priors[0]["squares"] or 0) - squares) < _CANCELLED * squares:
-                raise OutfoldError(f"a label of {label[0]} has drowned the others in the version's sums. {REFIT}")
+                raise OutfoldError(
+                    f"{source.column!r} is {label}, which has drowned the others in the version's sums. {REFIT}"
+                )

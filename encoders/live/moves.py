@@ -82,7 +82,7 @@ class _OfSource:
         header, plan = setup.header, setup.header.plan
         self.source, self._has_cut = source, header.cut is not None
         self._awaited = source.awaits or source
-        self._target = plan.targets.index(self._awaited) if self._awaited.target else None
+        self._target = setup.measured.index(self._awaited) if self._awaited.column else None
         self._delay = duration(self._awaited.delay)
         self._provisional = _provisional_label(source, header.of(source).labels)
         self._shared = tracks.shared.get(source)
@@ -130,7 +130,7 @@ class _OfSource:
 
     def _size(self, event: Event) -> tuple[float, float | None]:
         """The weight and the trials."""
-        if self._target is None or self.source.awaits:
+        if self._target is None or not self.source.target:
             return 1.0, None
         return event.weight, event.trials[self._target] if event.trials else None
 
@@ -148,9 +148,9 @@ class _OfSource:
         elif label is not None and (self._awaited.delay or not self._awaited.label_time):
             known = matured if self._has_cut else FIRST_CUT
 
-        if not self.source.target:
+        if not self.source.column:
             return [(event.time, known, 1.0)]
-        if label is None or known is None:
+        if label is None or label[0] is None or known is None:
             return []
         if self._provisional is None:
             return [(known, None, label[0])]

@@ -18,7 +18,7 @@ def refuse_other_rates(live: Header, new: Header) -> None:
 
 def _how_rows_are_read(header: Header) -> list[object]:
     plan, spec = header.plan, header.spec
-    targets = [source._replace(prior=None, delay=None, provisional=None) for source in plan.targets]
+    targets = [source._replace(prior=None, delay=None, provisional=None) for source in plan.sources if source.column]
     columns = [plan.level_columns, set(plan.bins), plan.normalized, plan.lists, spec.id]
     return [targets, columns, spec.scheme.has_cut and spec.scheme.columns]
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from outfold.core.instants import duration
 from outfold.serving.header import FORMAT, Header, refuse_newer
 from outfold.serving.matching import Fit, Matcher
+from outfold.spec.sources import Source
 
 # Cuts are microseconds since 1970. These bounds, 1827 and 2112, keep them exact as the doubles of Redis's scripts.
 FIRST_CUT = -(2**52)
@@ -56,6 +57,11 @@ class Setup:
             return self.examples[column][pattern]
 
         return {column: Matcher(Fit.of(self.header, column), stored) for column in self.header.plan.level_columns}
+
+    @cached_property
+    def measured(self) -> list[Source]:
+        """The targets, and then the features' `values`. An event has a label for each."""
+        return [source for source in self.header.plan.sources if source.column]
 
     @cached_property
     def refresh(self) -> int:

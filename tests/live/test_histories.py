@@ -123,9 +123,11 @@ def drawn_history(seed, place):
     rng = random.Random(seed)
     if seed % 8 == 7:
         keys = {"target": "cost", "task": "regression", "id": "id", "smoothing": 2, "outputs": ["te", "n", "std"]}
-        return History(rng, Spec(**keys, features=["k", {"column": "tags", "split": "|"}]), place)
+        return History(
+            rng, Spec(**keys, features=[{"column": "k", "values": "x"}, {"column": "tags", "split": "|"}]), place
+        )
     while True:
-        spec = drawn_spec(rng)
+        spec = drawn_spec(rng, [{"column": "k", "name": "of", "values": {"x": ["mean", "sum"]}}] * (seed % 2))
         # A version that knows its rows only by id cannot take one out of a level's latest times, and says so.
         if spec.scheme.label_time or not any(name.startswith(("since", "last")) for name in spec.outputs):
             return History(rng, spec, place)

@@ -44,7 +44,7 @@ SCHEMA = (
 )
 
 
-def drawn_spec(rng):
+def drawn_spec(rng, more_features=()):
     while True:
         scheme = {"kind": "as_of", "time": "t", "refresh": rng.choice(["0s", "0s", "6h"])} | rng.choice(HORIZONS)
         options = {"delay": rng.choice(["0s", "5h"]), "label_time": "known", "lag": "6h"}
@@ -53,7 +53,12 @@ def drawn_spec(rng):
         outputs = rng.sample(OUTPUTS, 5)
         if {"delay", "label_time"} <= scheme.keys() and "pending" not in outputs and rng.random() < 0.5:
             targets = [target | {"provisional": PROVISIONAL[target["target"]]} for target in targets]
-        keys = {"id": "id", "targets": targets, "scheme": scheme, "features": rng.sample(FEATURES, 3)}
+        keys = {
+            "id": "id",
+            "targets": targets,
+            "scheme": scheme,
+            "features": [*rng.sample(FEATURES, 3), *more_features],
+        }
         keys |= {key: value for key, value in {"weight": "w", "smoothing": 1.5}.items() if rng.random() < 0.4}
         try:
             return Spec(outputs=outputs, **keys)
