@@ -39,7 +39,7 @@ class AnyCalendar(Protocol):
     latest: Any
 
     def has_rows(self, start: int, length: int) -> bool:
-        """In one of the last few of the `PERIODS`."""
+        """In one of the last few of the `PERIODS`, or of the days."""
 
     def count_days(self, after: int, period: int) -> list[Day]:
         """The latest `MOST_DAYS` days, or other periods, of the rows that lie after a time, in order."""

@@ -10,18 +10,19 @@ import pyarrow.compute as pc
 
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import batches, local_fingerprint
-from outfold.local import headers
+from outfold.local import headers, state_levels
 from outfold.local.calendar import Calendar
 from outfold.local.columns import Column
+from outfold.local.events import Events
 from outfold.local.faults import Faults
-from outfold.local.ledger import IS_SPAN, IS_WHOLE_TABLE, Ledger, counting_rows, grouped, stacked, with_columns
+from outfold.local.ledger import IS_SPAN, IS_WHOLE_TABLE, Ledger, grouped, stacked, with_columns
 from outfold.local.rates import LocalRates
 from outfold.local.rows import Rows, read_and_check, select
-from outfold.local.state import State, counted_ids, id_hashes, plain_ids
+from outfold.local.state import State, counted_ids, plain_ids
 from outfold.local.stored_rows import StoredTexts, stored_ids
 from outfold.local.timeline import refuse_telling_label_times
-from outfold.serving import arrow_keys, entries, matching
-from outfold.serving.entries import RELABELLED, REPLACED
+from outfold.serving import arrow_keys, matching
+from outfold.serving.entries import LABEL, RELABELLED, REPLACED
 from outfold.serving.header import Header, SourceFacts
 from outfold.serving.matching import Fit, Matcher
 from outfold.spec.plan import Plan, Tally
@@ -49,21 +50,20 @@ class Batch:
         """One target's labels that have an open row, each with that row's time and weight, and with null features."""
         header, plan, spec = rates.header, rates.header.plan, rates.header.spec
         ledger, time = held.ledgers[plan.farthest(source).index], spec.scheme.columns["time"]
-        labels = select(feed, {name: plan.input_columns[name] for name in (*spec.id, *source.label_columns)})
+        needed = {name: plan.input_columns[name] for name in (*spec.id, *source.label_columns)}
+        labels = select(feed, needed | dict.fromkeys(batches.change_columns(feed.names), ""))
         columns, faults = {name: Column.of(name, labels[name]) for name in labels.column_names}, Faults()
         for name in spec.id:
             faults.note_unusable("id", columns[name])
         faults.refuse()
-        distinct = grouped(pa.table({name: column.values for name, column in columns.items()}), [*columns]).example
         ids = stored_ids(arrow_keys.key([columns[name].text() for name in spec.id]), header)
-        labels, ids = labels.take(distinct), ids.take(distinct)
 
         open_rows = ledger.open_rows.filter(IS_WHOLE_TABLE & pc.field("row_id").isin(ids))
         open_row = pc.index_in(ids, open_rows["row_id"])
         unmatched = ids.filter(open_row.is_null())
         batches.check_feed(
-            labels=len(ids) + len(open_rows) - len(open_rows["row_id"].unique()),
-            ids=len(ids.unique()),
+            labels=len(ids),
+            ambiguous=len(open_rows) - len(open_rows["row_id"].unique()),
             unmatched=len(unmatched),
             example=pc.min(unmatched).as_py(),
             not_kept=pc.is_in(unmatched, ledger.replaceable_ids).true_count,
@@ -88,17 +88,23 @@ class Batch:
         return stored_ids(plain_ids(self.rows), self.header)
 
     @property
+    def change_columns(self) -> list[str]:
+        return batches.change_columns(self.frame.names)
+
+    @property
     def calendar(self) -> Calendar:
         return Calendar(self.rows)
 
     def remember(self) -> dict[Source, SourceFacts]:
         return headers.remember(self.frame, self.rows)
 
+    def hash_rows(self, names: Sequence[str]) -> np.ndarray:
+        used = local_fingerprint.plain_columns(self.frame, names, self.rows.plan.level_columns)
+        return local_fingerprint.row_hashes([*used.values()])
+
     def compute_digest(self) -> str:
         """Any changed value in a column that the spec names changes it."""
-        plan = self.rows.plan
-        used = local_fingerprint.plain_columns(self.frame, sorted(plan.input_columns), plan.level_columns)
-        return local_fingerprint.written(local_fingerprint.row_hashes([*used.values()]))
+        return local_fingerprint.written(self.hash_rows(sorted([*self.rows.plan.input_columns, *self.change_columns])))
 
     def is_among(self, fingerprints: Collection[str], source: Source) -> bool:
         """Whether the rows have one of these with their labels as numbers, or as a usual text of a number."""
@@ -142,41 +148,30 @@ class Batch:
         is_back_in_window = ~pc.is_in(later["row_id"], held.replaceable_ids).to_numpy()
         return bool(is_lost.any() or is_gained.any() or is_back_in_window.any())
 
-    def build_state(self, sources: Sequence[Source], cut: int | None, force: bool) -> tuple[State, int]:
-        """What the batch brings to these sources, and how many rows take an earlier one's place in the first."""
-        rows, plan, ids = self.rows, self.rows.plan, self.ids
-        ledgers, replaced = {}, []
-        for source in sources:
-            farthest = plan.farthest(source)
-            is_replaced = pc.is_in(ids, self.held.ledgers[farthest.index].replaceable_ids)
-            replaced.append(is_replaced.true_count)
-            if entries.keeps_ids(plan) and not force:
-                self._refuse_counted(farthest, np.asarray(is_replaced), cut)
-            again = pa.table({"row_id": ids.filter(is_replaced)})
-            again = with_columns(again, {"entry": RELABELLED if self.is_feed else REPLACED})
-            for tally in plan.only(source).tallies:
-                ledger = Ledger.of_rows(rows, tally, cut, ids)
-                table = self._at_held_levels(ledger) if self.is_feed else ledger.table
-                ledgers[tally.index] = Ledger(tally, stacked([table, again]))
-        return State(ledgers, counted_ids(rows, sources)), replaced[0] if sources else 0
+    def list_events(self, sources: Sequence[Source], cut: int | None) -> Events:
+        return Events(self, sources, cut)
 
-    def _refuse_counted(self, tally: Tally, is_replaced: np.ndarray, cut: int | None) -> None:
-        """Refuse rows that would count twice. One that replaces its earlier self, or has left the window, would not."""
-        held, hashes = self.held.ids, id_hashes(self.rows)
-        # The batch is indexed, and the far longer history is not.
-        held = held.filter(pc.is_in(held["id_hash"], pa.array(hashes)))
-        is_counted = held["sources"].to_numpy() & entries.bit_of(tally.source, self.header.plan) > 0
-        is_again = np.isin(hashes, held["id_hash"].to_numpy()[is_counted]) & ~is_replaced
-        counting = counting_rows(self.rows, tally, cut)
-        if is_again[counting].any():
-            raise batches.overlap(pc.min(self.ids.take(counting[is_again[counting]])).as_py())
+    def build_ledger(self, tally: Tally, cut: int | None, again: "Batch | None" = None) -> Ledger:
+        """Of the rows. Those that come `again`, or are deleted, take the place of their earlier selves."""
+        ledger = Ledger.of_rows(self.rows, tally, cut, self.ids)
+        parts = self._at_held_levels(ledger) if self.is_feed else [ledger.table]
+        if again is not None:
+            entry = RELABELLED if self.is_feed else REPLACED
+            parts.append(with_columns(pa.table({"row_id": again.ids}), {"entry": entry}))
+        return Ledger(tally, stacked(parts))
 
-    def _at_held_levels(self, ledger: Ledger) -> pa.Table:
+    def count_ids(self, sources: Sequence[Source]) -> pa.Table:
+        return counted_ids(self.rows, sources)
+
+    read_rates = staticmethod(state_levels.read_rates)
+
+    def _at_held_levels(self, ledger: Ledger) -> list[pa.Table]:
         """The spans of a feed, moved to the levels that the open rows have."""
         placing = ["feature", "depth", "level", "entity"]
         places = self.held.ledgers[ledger.tally.index].open_rows.select(["row_id", *placing])
         spans = ledger.table.filter(IS_SPAN & IS_WHOLE_TABLE).drop_columns(placing)
-        return places.join(spans, "row_id", join_type="inner", use_threads=False)
+        placed = places.join(spans, "row_id", join_type="inner", use_threads=False)
+        return [placed, ledger.table.filter(pc.field("entry") == LABEL)]
 
 
 def _check(table: pa.Table, plan: Plan, header: Header) -> Rows:

@@ -10,6 +10,8 @@ from outfold.aggregates.formula import Formula
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.aggregates.sums import Sums, Visible
 from outfold.core import instants
+from outfold.guards.batches import has_every_day
+from outfold.guards.stray_cuts import AnyCalendar
 from outfold.local.arithmetic import NUMPY
 from outfold.serving.header import Header, Prior, SourceFacts, TallyFacts
 from outfold.serving.levels import stored_numbers
@@ -19,7 +21,7 @@ from outfold.spec.sources import Source
 
 def of_fit(
     rows: Any,
-    latest: int | None,
+    calendar: AnyCalendar | None,
     asked_cut: int | None,
     kinds: dict[str, str],
     remembered: Mapping[Source, SourceFacts],
@@ -27,7 +29,7 @@ def of_fit(
     measure_null_shares: Callable[[Tally], dict[str, float]],
 ) -> Header:
     """For either engine's checked rows, with each tally's `totals` over all levels. `with_tallies` completes it."""
-    plan, tallies = rows.plan, []
+    plan, latest, tallies = rows.plan, calendar.latest if calendar else None, []
     for tally, total in zip(plan.tallies, totals, strict=True):
         source, times = tally.source, tally.horizon.times
         is_told_by_others = plan.targets and (source.target is None or times)
@@ -47,6 +49,7 @@ def of_fit(
         tallies=tuple(tallies),
         edges=dict(rows.edges),
         latest=latest,
+        has_every_day=calendar is not None and has_every_day(calendar),
     )
 
 

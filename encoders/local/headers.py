@@ -12,6 +12,7 @@ from outfold.core.local_frames import LocalFrame
 from outfold.guards import hashing, local_fingerprint
 from outfold.guards.local_fingerprint import SAMPLED, Sample
 from outfold.local import header_facts
+from outfold.local.calendar import Calendar
 from outfold.local.labels import Labels
 from outfold.local.rows import Rows
 from outfold.local.served import Serving
@@ -31,7 +32,8 @@ def of_fit(frame: LocalFrame, serving: Serving, asked_cut: int | None) -> Header
     for source in rows.plan.targets:
         if source.label_time:
             facts[source] = replace(facts[source], wait=Timeline.of(rows, source).usual_wait())
-    return header_facts.of_fit(rows, rows.latest, asked_cut, kinds, facts, serving.totals, null_shares)
+    calendar = Calendar(rows) if rows.plan.spec.scheme.has_cut else None
+    return header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, serving.totals, null_shares)
 
 
 def remember(frame: LocalFrame, rows: Rows) -> dict[Source, SourceFacts]:

@@ -18,11 +18,12 @@ from outfold.core.instants import duration
 from outfold.local import decay, recency
 from outfold.local.arithmetic import NUMPY
 from outfold.local.columns import NO_TIME, Coded
+from outfold.local.labels import Labels
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows
 from outfold.local.timeline import Timeline
 from outfold.serving import arrow_keys, entries
-from outfold.serving.entries import OPEN_ROW, RELABELLED, REPLACED, SPAN, TIMES
+from outfold.serving.entries import LABEL, OPEN_ROW, RELABELLED, REPLACED, SPAN, TIMES
 from outfold.serving.levels import KEY, SUMS, stored_sums
 from outfold.spec.plan import Tally
 
@@ -32,6 +33,7 @@ COLUMNS = pa.schema(
     | dict.fromkeys([*SUMS, "weight", "trials"], pa.float64())
     | dict.fromkeys(TIMES, pa.int64())
 )
+_ALIKE = (*KEY, "visible_after", "visible_until", "entity")  # all that tells spans with no id apart
 IS_SPAN = pc.field("entry") == SPAN
 IS_WHOLE_TABLE = pc.field("feature").is_null()  # in which each row stands once, or once for each class
 
@@ -46,7 +48,8 @@ class Ledger:
         """Each row's entries, once for each level that it is in."""
         of_rows = _whole_table_entries(rows, tally, cut, ids)
         parts = [of_rows]
-        of_rows = of_rows.filter(_is_unexpired(tally, cut))  # the others stay in the whole table, to be counted
+        # Labels stand in the whole table alone, as does what has expired, which is counted there.
+        of_rows = of_rows.filter(_is_unexpired(tally, cut) & (pc.field("entry") != LABEL))
         row = of_rows["row"].to_numpy()
         for grouping, (feature, depth) in zip(tally.groupings, entries.homes(tally), strict=False):
             levels, part, item = rows.levels[grouping], of_rows, row
@@ -87,6 +90,23 @@ class Ledger:
         place = np.repeat([0, 1], [len(self.table), len(later.table)])
         return Ledger.restored(self.tally, pa.concat_tables([self.table, later.table]), place)
 
+    def labels_of_spans(self, classes: Sequence[str] | None) -> np.ndarray:
+        """Where each span is of one row. Each of its classes has an entry of its own, and only one tells."""
+        rows, n, added = (self.table[name].to_numpy() for name in ("rows", "n", "sum"))
+        sums = [added * (self.table["class"].to_numpy() == label) for label in classes or [None]]
+        return entries.label_number(NUMPY, self.tally.source, sums, n / rows)
+
+    def less(self, retracted: "Ledger") -> "Ledger":
+        """With spans that cancel those of some rows that were counted."""
+        negated = with_columns(retracted.table, {name: pc.negate(retracted.table[name]) for name in SUMS})
+        return replace(self, table=pa.concat_tables([self.table, negated]))
+
+    def measure_retractions(self, cut: int | None) -> tuple[float, float, float]:
+        """The least count of rows that alike spans add up to, and the least `n` and `squares` of any one span."""
+        spans = self._alike(cut).filter(IS_SPAN)
+        rows = np.bincount(grouped(spans, [*_ALIKE, "row_id"]).codes, spans["rows"].to_numpy())
+        return rows.min(initial=0), spans["n"].to_numpy().min(initial=0), spans["squares"].to_numpy().min(initial=0)
+
     def trimmed_to(self, cut: int | None) -> "Ledger":
         is_kept = ~pc.field("entry").isin([REPLACED, RELABELLED]) & _is_unexpired(self.tally, cut)
         return replace(self, table=self.table.filter(is_kept))
@@ -124,13 +144,8 @@ class Ledger:
 
     def entries(self, cut: int) -> pa.Table:
         """What a later cut can need, with the spans summed that no later cut or batch can tell apart."""
-        table = self.table.filter(_is_unexpired(self.tally, cut))
-        # No later cut cares when a span began, if it began before this one.
-        after = table["visible_after"]
-        table = with_columns(table, {"visible_after": pc.if_else(pc.less(after, cut), None, after)})
-
-        has_no_id = pc.field("row_id").is_null()
-        spans, keys = table.filter(has_no_id), [*KEY, "visible_after", "visible_until", "entity"]
+        table, has_no_id = self._alike(cut), pc.field("row_id").is_null()
+        spans, keys = table.filter(has_no_id), [*_ALIKE]
         if self.tally.horizon.times:
             # Only a span that counts for good, and cannot be replaced, pushes an older one out for good.
             is_settled = pc.field("visible_after").is_null() & pc.field("visible_until").is_null()
@@ -143,6 +158,12 @@ class Ledger:
     def _half_life(self) -> int:
         return duration(self.tally.horizon.half_life)
 
+    def _alike(self, cut: int | None) -> pa.Table:
+        """The unexpired entries. No later cut cares when a span began, if it began before this one."""
+        table = self.table.filter(_is_unexpired(self.tally, cut))
+        after = table["visible_after"]
+        return with_columns(table, {"visible_after": pc.if_else(pc.less(after, cut or 0), None, after)})
+
     def _within_times(self, spans: pa.Table) -> pa.Table:
         """For each level, only the spans whose `moment` is among the tally's times."""
         levels, moment = grouped(spans, [*KEY]), spans["moment"].to_numpy()
@@ -150,7 +171,7 @@ class Ledger:
         return spans.take(kept)
 
     def _summed(self, spans: pa.Table, keys: Sequence[str]) -> pa.Table:
-        """One span for each of the `keys`, at the newest of their moments."""
+        """One span for each of the `keys`, at the newest of their moments. Spans that cancel each other leave none."""
         groups = grouped(spans, keys)
         summed: dict[str, np.ndarray] = {}
         if not spans["moment"].null_count:
@@ -161,12 +182,17 @@ class Ledger:
                 spans = _scaled(spans, pc.power(2.0, (moment - summed["moment"].take(groups.codes)) / self._half_life))
         for name in SUMS:
             summed[name] = np.bincount(groups.codes, spans[name].to_numpy())
-        return with_columns(spans.take(groups.example), summed)
+        return with_columns(spans.take(groups.example), summed).filter(summed["rows"] > 0)
 
 
 def counting_rows(rows: Rows, tally: Tally, cut: int | None) -> np.ndarray:
     """The positions of those that count at this cut, or will at a later one."""
     return _whole_table_entries(rows, tally, cut, None).filter(IS_SPAN & _is_unexpired(tally, cut))["row"].to_numpy()
+
+
+def label_number(labels: Labels) -> np.ndarray:
+    sums = labels.y if labels.trials is None else [labels.y[0] * labels.trials]
+    return entries.label_number(NUMPY, labels.source, sums, 1.0).astype(np.float64)
 
 
 def _whole_table_entries(rows: Rows, tally: Tally, cut: int | None, ids: pa.Array | None) -> pa.Table:
@@ -188,6 +214,11 @@ def _whole_table_entries(rows: Rows, tally: Tally, cut: int | None, ids: pa.Arra
         weight = rows.columns[source.weight].numbers() if source.weight else 1.0
         open_row = {"entry": OPEN_ROW, "time": rows.sequence, "weight": weight, "trials": rows.labels[source].trials}
         parts.append(with_columns(each_row, open_row))
+    if entries.keeps_labels(tally, rows.plan):
+        labels, arrived = rows.labels[source], Timeline.of(rows, source).arrived
+        label_time = None if arrived is None else pa.array(arrived, mask=arrived == NO_TIME)
+        label = {"entry": LABEL, "time": rows.sequence, "sum": label_number(labels), "moment": label_time}
+        parts.append(with_columns(each_row, label).filter(labels.has_label))
     return stacked(parts, COLUMNS.append(each_row.field("row")))
 
 

@@ -69,6 +69,11 @@ class State:
             ledgers[index] = self.ledgers[index].merged(later.ledgers[index])
         return State(ledgers, pa.concat_tables([self.ids, later.ids]))
 
+    def without_ids(self, rows: Rows) -> "State":
+        if not len(self.ids):
+            return self
+        return State(self.ledgers, self.ids.filter(~pc.field("id_hash").isin(id_hashes(rows))))
+
     def trimmed_to(self, cut: int | None) -> "State":
         """Without what no later cut can need. It must hold every row, and so have no earlier selves left to replace."""
         ledgers = {index: ledger.trimmed_to(cut) for index, ledger in self.ledgers.items()}

@@ -52,7 +52,8 @@ class Timeline:
 
     @classmethod
     def of(cls, rows: Rows, source: Source) -> "Timeline":
-        arrived = rows.positions[source.label_time] if source.label_time else None
+        label_time = rows.labels[source].source.label_time  # which in a batch may be another than the spec's
+        arrived = rows.positions[label_time] if label_time else None
         awaited = cls.of(rows, source.awaits) if source.awaits else None
         return cls(rows.labels[source], rows.sequence, arrived, awaited)
 

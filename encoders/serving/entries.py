@@ -3,6 +3,9 @@
 docs/format.md describes each.
 """
 
+from collections.abc import Sequence
+
+from outfold.aggregates.arithmetic import Arithmetic, Value
 from outfold.core.instants import duration
 from outfold.spec.plan import Plan, Tally
 from outfold.spec.sources import Source
@@ -11,10 +14,15 @@ SPAN = "span"
 OPEN_ROW = "row"
 REPLACED = "replaced"  # an id that a batch brought again, whole
 RELABELLED = "relabelled"  # or with only a new label
+LABEL = "label"  # of an open row
 ID = "id"
 SAMPLE = "sample"
 TIMES = ("visible_after", "visible_until", "moment", "time")  # the columns that hold one
-VOIDED_BY = {REPLACED: [SPAN, OPEN_ROW], RELABELLED: [SPAN]}  # the same row's entries in earlier segments
+VOIDED_BY = {REPLACED: [SPAN, LABEL, OPEN_ROW], RELABELLED: [SPAN, LABEL]}  # the same row's entries in earlier segments
+
+# As events: how the state holds an id, and the `commit` of its label. Earlier releases kept a label only in its spans.
+COUNTED, REPLACEABLE = 1, 2
+FROM_LABEL, FROM_SPAN = -1, -2
 
 Home = tuple[str | None, int | None]  # a feature and a depth
 
@@ -55,6 +63,31 @@ def bit_of(source: Source, plan: Plan) -> int:
     if source.awaits:
         source = next(each for each in plan.sources if each.awaits)
     return 1 << plan.sources.index(source)
+
+
+def keeps_labels(tally: Tally, plan: Plan) -> bool:
+    """Each target's stand once, in the tally that holds a row for the longest."""
+    return keeps_open_rows(plan) and bool(tally.source.target) and plan.farthest(tally.source).index == tally.index
+
+
+def label_number(ops: Arithmetic, source: Source, sums: Sequence[Value], weight: Value) -> Value:
+    """A row's label as one number, from what it adds to each class: its class index, its successes, or its y."""
+    if source.task == "multiclass":
+        return ops.rint(ops.ratio(ops.total(index * added for index, added in enumerate(sums)), ops.total(sums)))
+    number = ops.ratio(sums[0], weight)
+    return number if source.task == "regression" else ops.rint(number)
+
+
+def label_values(ops: Arithmetic, number: Value, classes: Sequence[str] | None, trials: Value | None) -> list[Value]:
+    """The other way round: y for each class."""
+    if classes:
+        return [ops.where(number == index, 1.0, number * 0) for index in range(len(classes))]  # a null stays one
+    return [number if trials is None else ops.ratio(number, trials)]
+
+
+def name_of(kind: str, source: Source) -> str:
+    """Of a column that the events have for each source."""
+    return f"{kind}_of_{source.name.encode().hex()}"
 
 
 def why_unmergeable(plan: Plan) -> str | None:

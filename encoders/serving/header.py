@@ -59,6 +59,7 @@ class Header:
     edges: dict[str, tuple[float, ...]] = field(default_factory=dict)  # of each binned column
     updated: bool = False  # made by `update`
     latest: int | None = None  # with a cut: the latest time of any row
+    has_every_day: bool = False  # the fit had rows on each of its last days
     files: Files = ()
     has_every_id: bool = True  # in its state. Formats 1 and 2 kept only a sample
     masked: tuple[str, ...] = ()  # the digests of the values that `forget` has taken out of its stored ids

@@ -14,9 +14,13 @@ class Base(NamedTuple):
     segments: tuple[str, ...]
 
 
-class Changes(NamedTuple):
-    """What one `update` did, in rows."""
-
+class _Counts(NamedTuple):
     added: int
     replaced: int
     expired: int
+
+
+class Changes(_Counts):
+    """What one `update` did, in rows. It unpacks to three counts, and has `deleted` by name only."""
+
+    deleted = 0

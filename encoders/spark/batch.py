@@ -2,18 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from outfold.guards import batches
-from outfold.serving import entries
-from outfold.serving.entries import RELABELLED, REPLACED
+from outfold.serving.entries import LABEL, OPEN_ROW, RELABELLED, REPLACED, SPAN
 from outfold.serving.header import Header, SourceFacts
-from outfold.spark.engine.columns import col, named, own, require, stacked, total
+from outfold.spark.engine.columns import col, named, own, require, stacked
 from outfold.spark.engine.differences import has_rows
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.events import Events
 from outfold.spark.inputs import fingerprint, key_columns
 from outfold.spark.inputs.checking import check_columns
 from outfold.spark.inputs.rows import Rows
@@ -25,9 +24,8 @@ from outfold.spark.schemes import scheme_of
 from outfold.spark.serving.conforming import conform
 from outfold.spark.serving.stored_rows import stored_ids
 from outfold.spark.state.calendar import Calendar
-from outfold.spark.state.ledger import Ledger, as_entries
+from outfold.spark.state.ledger import Ledger, as_entries, entries_of
 from outfold.spark.state.state import State, counted_ids
-from outfold.spark.state.timeline import Timeline
 from outfold.spec.plan import Plan, Tally
 from outfold.spec.sources import Source
 
@@ -39,34 +37,38 @@ class Batch:
     rows: Rows
     header: Header
     held: State
+    workspace: Workspace
     is_feed: bool = False  # of late labels
 
     @classmethod
-    def of_rows(cls, df: DataFrame, rates: Rates, held: State) -> "Batch":
+    def of_rows(cls, df: DataFrame, rates: Rates, held: State, workspace: Workspace) -> "Batch":
         """One pass checks the rows for all the sources."""
         header = rates.header
         plan = check_columns(df, header.spec, is_batch=True)
-        return cls(_scan(conform(df, header, rates.levels), plan, header), header, held)
+        return cls(_scan(conform(df, header, rates.levels), plan, header), header, held, workspace)
 
     @classmethod
-    def of_feed(cls, feed: DataFrame, rates: Rates, held: State, source: Source) -> "Batch":
+    def of_feed(cls, feed: DataFrame, rates: Rates, held: State, source: Source, workspace: Workspace) -> "Batch":
         """One target's labels that have an open row, each with that row's time and weight, and with null features."""
         header, plan, spec = rates.header, rates.header.plan, rates.header.spec
         ledger, time = held.ledgers[plan.farthest(source).index], spec.scheme.columns["time"]
-        given = {name: plan.input_columns[name] for name in (*spec.id, *source.label_columns)}
-        require(feed, given)
+        needed = {name: plan.input_columns[name] for name in (*spec.id, *source.label_columns)}
+        require(feed, needed)
         row_id = stored_ids(key_columns.key(feed.schema, spec.id), header)
-        labels = feed.select(*map(col, given)).distinct().withColumn(_ID, row_id)
+        given = [*needed, *batches.change_columns(feed.columns)]
+        labels = feed.select(*map(col, given)).withColumn(_ID, row_id)
         # Only an open row has a time, and only a span has been counted.
-        of_row = ledger.frame.where(ledger.is_whole_table).groupBy(F.col("row_id").alias(_ID))
+        of_row = (
+            entries_of(ledger.frame, SPAN, OPEN_ROW).where(ledger.is_whole_table).groupBy(F.col("row_id").alias(_ID))
+        )
         values = [F.max(name).alias(own(name)) for name in ("time", "weight", "trials", "n")]
         held_rows = of_row.agg(*values, F.count("time").alias(own("rows")))
         joined = labels.join(held_rows, _ID, how="left")
 
         is_unmatched = F.col(_TIME).isNull()
         counts = {
-            "labels": F.coalesce(F.sum(F.greatest(own("rows"), F.lit(1))), F.lit(0)),
-            "ids": F.count_distinct(_ID),
+            "labels": F.count("*"),
+            "ambiguous": F.count_if(F.col(own("rows")) > 1),
             "unmatched": F.count_if(is_unmatched),
             "example": F.min(F.when(is_unmatched, F.col(_ID))),
             "not_kept": F.count_if(is_unmatched & F.col(own("n")).isNotNull()),
@@ -86,12 +88,16 @@ class Batch:
             if name:
                 filled[name] = value
         completed = joined.where(~is_unmatched).select(*named(filled | {name: col(name) for name in given}))
-        return cls(_scan(completed, plan.reading(source), header), header, held, is_feed=True)
+        return cls(_scan(completed, plan.reading(source), header), header, held, workspace, is_feed=True)
 
     @property
     def row_id(self) -> Column:
         """That under which the state holds a row."""
         return stored_ids(self.rows.key(self.rows.spec.id), self.header)
+
+    @property
+    def change_columns(self) -> list[str]:
+        return batches.change_columns(self.rows.df.columns)
 
     @property
     def calendar(self) -> Calendar:
@@ -103,7 +109,9 @@ class Batch:
     def compute_digest(self) -> str:
         """Any changed value in a column that the spec names changes it."""
         df = self.rows.df
-        return df.agg(fingerprint.of_columns(df.schema, sorted(self.rows.plan.input_columns))).collect()[0][0]
+        return df.agg(
+            fingerprint.of_columns(df.schema, sorted([*self.rows.plan.input_columns, *self.change_columns]))
+        ).collect()[0][0]
 
     def is_among(self, fingerprints: Collection[str], source: Source) -> bool:
         """Whether the rows have one of these with their labels as numbers, or as a usual text of a number."""
@@ -145,66 +153,30 @@ class Batch:
         back_in_window = later.join(held.frame.where(held.is_whole_table), "row_id", how="left_anti")
         return has_rows(stacked([lost, gained, back_in_window]))
 
-    def build_state(self, sources: Sequence[Source], cut: int | None, force: bool) -> tuple[State, int]:
-        """What the batch brings to these sources, and how many rows take an earlier one's place in the first."""
-        rows, plan = self.rows, self.rows.plan
-        replaced = [0 for _ in sources]
-        if sources and rows.spec.id:
-            by_id = self._match_ids(sources, cut)
-            is_replaced = [F.col("replaceable").bitwiseAND(entries.bit_of(source, plan)) > 0 for source in sources]
-            counts_twice = F.col("counting").bitwiseAND(F.col("counted")).bitwiseAND(F.bitwise_not("replaceable")) > 0
-            counts = [F.sum(F.when(is_its, F.col("copies")).otherwise(0)) for is_its in is_replaced]
-            example, *replaced = by_id.agg(F.min(F.when(counts_twice, F.col("row_id"))), *counts).collect()[0]
-            if example is not None and not force:
-                raise batches.overlap(example)
+    def list_events(self, sources: Sequence[Source], cut: int | None) -> Events:
+        return Events(self, sources, cut)
 
-        ledgers = {}
-        for index, source in enumerate(sources):
-            again = None
-            if replaced[index]:
-                ids = by_id.where(is_replaced[index]).select("row_id")
-                again = as_entries(ids, RELABELLED if self.is_feed else REPLACED)
-            for tally in plan.only(source).tallies:
-                ledger = Ledger.of_rows(rows, tally, cut, self.row_id)
-                ledgers[tally.index] = replace(self._at_held_levels(ledger) if self.is_feed else ledger, again=again)
-        return State(ledgers, counted_ids(rows, sources)), replaced[0] if sources else 0
+    def build_ledger(self, tally: Tally, cut: int | None, again: "Batch | None" = None) -> Ledger:
+        """Of the rows. Those that come `again`, or are deleted, take the place of their earlier selves."""
+        ledger = Ledger.of_rows(self.rows, tally, cut, self.row_id)
+        if again is not None:
+            ids = again.rows.df.select(again.row_id.alias("row_id"))
+            ledger = replace(ledger, again=as_entries(ids, RELABELLED if self.is_feed else REPLACED))
+        return self._at_held_levels(ledger) if self.is_feed else ledger
 
-    def _match_ids(self, sources: Sequence[Source], cut: int | None) -> DataFrame:
-        """For each `row_id`, the sources that it is `counting` for, is `counted` by and is `replaceable` in."""
-        rows, plan = self.rows, self.header.plan
-        by_bit = {entries.bit_of(source, plan): source for source in sources}
-        counting = total([F.when(self._can_count(source, cut), bit).otherwise(0) for bit, source in by_bit.items()])
-        sent = rows.df.select(self.row_id.alias("row_id"), counting.alias("counting"), F.lit(1).alias("copies"))
+    def count_ids(self, sources: Sequence[Source]) -> DataFrame | None:
+        return counted_ids(self.rows, sources)
 
-        known = [] if self.held.ids is None else [self.held.ids.select("id_hash", F.col("sources").alias("counted"))]
-        for source in sources if cut is not None else ():
-            ledger = self.held.ledgers[plan.farthest(source).index]
-            its_rows = ledger.frame.where(ledger.is_whole_table & F.col("row_id").isNotNull())
-            bit = F.lit(entries.bit_of(source, plan))
-            known.append(its_rows.select(F.xxhash64("row_id").alias("id_hash"), bit.alias("replaceable")))
-        # Unlike a semi join, an inner one lets Spark hold the batch in memory, and stream the history past it.
-        hashes = F.array(
-            F.xxhash64(self.row_id), fingerprint.id_hash(rows.df.schema, rows.spec)
-        )  # as masked, and plain
-        ids = rows.df.select(self.row_id.alias("row_id"), F.explode(F.array_distinct(hashes)).alias("id_hash"))
-        earlier = stacked(known).join(ids, "id_hash", how="inner")
-        both = stacked([sent.withColumns(dict.fromkeys(["counted", "replaceable"], F.lit(0))), earlier])
-        bits = [F.bit_or(name).alias(name) for name in ("counting", "counted", "replaceable")]
-        return both.groupBy("row_id").agg(F.sum("copies").alias("copies"), *bits)
-
-    def _can_count(self, source: Source, cut: int | None) -> Column:
-        """Whether a row counts for the source at this cut, or will at a later one."""
-        if cut is None:
-            return self.rows.labels(source).weight > 0
-        spans = Timeline(self.rows, self.rows.plan.farthest(source)).spans
-        lasts = [span.after.isNotNull() & (F.coalesce(span.until, F.lit(cut)) >= cut) for span in spans]
-        return reduce(or_, lasts) & (self.rows.labels(source).weight > 0)
+    def read_rates(self, header: Header, state: State) -> Rates:
+        return build.read_rates(header, state, self.workspace)
 
     def _at_held_levels(self, ledger: Ledger) -> Ledger:
         """The spans of a feed, moved to the levels that the open rows have."""
         places = self.held.ledgers[ledger.tally.index].open_rows.drop("time", "weight", "trials")
         spans = ledger.spans.where(ledger.is_whole_table).drop("grouping", "level", "entity")
-        return replace(ledger, frame=spans.join(places, "row_id", how="inner"))
+        return replace(
+            ledger, frame=stacked([spans.join(places, "row_id", how="inner"), entries_of(ledger.frame, LABEL)])
+        )
 
 
 def _scan(df: DataFrame, plan: Plan, header: Header) -> Rows:

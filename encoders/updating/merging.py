@@ -1,80 +1,99 @@
 """Merging a batch into the state of the rates, and reading the new rates from that."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
+from outfold.aggregates.measures import counts_only
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.guards import batches, stray_cuts
 from outfold.serving.header import Header, merged_sample
 from outfold.serving.lineage import Changes
-from outfold.updating import reading
+from outfold.spec.plan import Tally
+from outfold.updating import reading, settling
 from outfold.updating.reading import Batch, News
 
 _SAMPLED_OF_A_BATCH = 256
+_DWARFING = 1e4  # times the total of all other rows
 
 
 def add_batch(
-    rates: Any,
-    frame: Any,
-    columns: Collection[str],
-    batch_class: type[Batch],
-    read_rates: Callable[[Header, Any], Any],
-    asked_cut: int | None,
-    force: bool,
+    rates: Any, held: Any, parts: Sequence[Batch], asked_cut: int | None, force: bool, allow_gaps: bool
 ) -> tuple[Any, Changes]:
-    """The rates, the frame, the `batch_class` and the way to `read_rates` from a state are all of one engine."""
-    header, plan, held = rates.header, rates.header.plan, rates.read_state()
-    if reading.is_feed(columns, plan):  # each target takes its own labels, for the rows that it still holds
-        targets = [source for source in plan.targets if source.target in columns] or plan.targets
-        parts = [batch_class.of_feed(frame, rates, held, source) for source in targets]
-    else:
-        parts = [batch_class.of_rows(frame, rates, held)]
+    """The rates, the state that they `held` and the batch are of one engine. A feed has a part for each target."""
+    header, plan = rates.header, rates.header.plan
     all_news = [reading.find_news(batch, header) for batch in parts]
-    reported = max(all_news, key=lambda news: bool(news.sources))  # the first that is new, if any is
     begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True)
     if header.cut is not None:
-        begun = _with_next_cut(begun, header.cut, all_news, asked_cut)
-    cut = begun.cut
+        begun = _with_next_cut(begun, header.cut, all_news, asked_cut, allow_gaps)
+    cut, base = begun.cut, rates.base
 
-    states, replaced = [], 0
+    ledgers, retracting, all_settled = {}, [], []
     for news in all_news:
         if not force:
             reading.refuse_grown_history(news, header)
-        state, its_replaced = news.batch.build_state(news.sources, cut, force)
-        states.append(state)
-        replaced = its_replaced if news is reported else replaced
-    brought = reduce(type(held).merged, states)
+        settled = settling.settle(news.batch, news.sources, cut, force)
+        all_settled.append(settled)
+        for tally in news.batch.rows.plan.tallies:
+            if tally.source in news.sources:
+                ledgers[tally.index] = settled.standing.build_ledger(tally, cut, settled.again.get(tally.source))
+            if old_rows := settled.retracted.get(tally.source):
+                ledgers[tally.index] = ledgers[tally.index].less(old_rows.build_ledger(tally, cut))
+                retracting.append(tally)
+        if settled.removed:  # segments can only add to sums and ids, so the state is stored anew
+            held, base = held.without_ids(settled.removed.rows), base and base._replace(segments=())
+    brought = type(held)(ledgers, all_settled[0].standing.count_ids(all_news[0].sources))
     state = held.merged(brought)
 
-    result = replace(
-        read_rates(begun, state),
-        base=rates.base,
-        added=rates.base and (rates.added.merged(brought) if rates.added else brought),
-        ancestors=(*rates.ancestors, header),
-    )
-    source = (reported.sources or reported.batch.rows.plan.witnesses)[0]
-    added = reported.batch.rows.count - replaced if reported.sources else 0
-    return result, Changes(added, replaced, state.ledgers[plan.longest(source).index].count_expired(cut))
+    added = base and (rates.added.merged(brought) if rates.added else brought)
+    result = replace(parts[0].read_rates(begun, state), base=base, added=added, ancestors=(*rates.ancestors, header))
+    for tally in retracting:
+        _check_retractions(result.header, tally, *state.ledgers[tally.index].measure_retractions(cut))
+
+    # The rows that are reported are those of the first source that has any.
+    news, settled = max(zip(all_news, all_settled, strict=True), key=lambda pair: bool(pair[0].sources))
+    source = (news.sources or news.batch.rows.plan.witnesses)[0]
+    changes = Changes(settled.added, settled.replaced, state.ledgers[plan.longest(source).index].count_expired(cut))
+    changes.deleted = settled.deleted
+    return result, changes
 
 
-def _with_next_cut(header: Header, earlier: int, all_news: Sequence[News], asked: int | None) -> Header:
+def _check_retractions(header: Header, tally: Tally, least_rows: float, least_n: float, least_squares: float) -> None:
+    """Rows that were taken out of sums must have been in them, and must not take the digits of the rest along."""
+    if least_rows < 0:
+        raise OutfoldError(
+            "a row that the batch deletes or corrects is not as the rates counted it. Send it as it was, or fit again."
+        )
+    priors = header.tallies[tally.index].priors
+    n, squares = (sum(prior[name] or 0.0 for prior in priors) for name in ("n", "squares"))
+    is_dwarfed = -least_n > _DWARFING * n or -least_squares > _DWARFING * squares
+    if is_dwarfed and priors[0]["rows"] and not counts_only(tally):
+        raise OutfoldError(
+            "a row that the batch deletes or corrects had a label or a weight that dwarfs the rest, whose digits the "
+            "sums have lost. Fit on all the rows."
+        )
+
+
+def _with_next_cut(
+    header: Header, earlier: int, all_news: Sequence[News], asked: int | None, allow_gaps: bool
+) -> Header:
     if asked is not None and asked < earlier:
         raise OutfoldError(
             f"the cut {instants.iso(asked)} is before the rates' own, {instants.iso(earlier)}. "
-            "Update an earlier version, or fit."
+            "To add a missed day late, leave out `as_of` (--as-of). Or update an earlier version, or fit."
         )
     # Where the latest time was not stored, the cut stands in for it. A chosen cut is usually just after the last day.
     latest = earlier - header.is_cut_chosen if header.latest is None else header.latest
-    batch, sources, _ = all_news[0]
+    batch = all_news[0].batch
     times = [news.batch.calendar.latest for news in all_news if news.batch.rows.count]
+    if batch.change_columns:  # a row that is only taken out must not set the cut
+        times = [time for time in times if time > latest]
     cut = max([earlier, *times]) if asked is None else asked
-    if asked is None:
+    if asked is None and times:
         stray_cuts.refuse(batch.calendar, earlier)
-    if not batch.is_feed and (sources or cut != earlier):
-        batches.warn_of_skipped_days(batch.calendar, latest, cut)
+    if not (batch.is_feed or allow_gaps) and (cut > earlier or max([latest, *times]) > latest):
+        batches.check_days(batch.calendar, latest, cut, header.has_every_day)
     return replace(header, cut=cut, is_cut_chosen=asked is not None, latest=max([latest, *times]))
 
 

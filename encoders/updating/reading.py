@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from outfold.core.changing_rows import COMMIT
 from outfold.core.errors import OutfoldError
 from outfold.guards import batches
 from outfold.serving import entries
@@ -15,6 +16,8 @@ from outfold.spec.sources import Source
 if TYPE_CHECKING:
     from outfold.local import batch as local
     from outfold.spark import batch as spark
+
+_OF_CHANGES = "-changes"  # ends the fingerprint of a batch from a change feed
 
 Batch: TypeAlias = "local.Batch | spark.Batch"
 
@@ -38,11 +41,16 @@ def find_news(batch: Batch, header: Header) -> News:
     if not batch.rows.count:
         return News(batch, [], {})
     facts = batch.remember()
+    if batch.change_columns:  # which the same rows may come in again, with another meaning
+        digest = batch.compute_digest()
+        for source, sent in facts.items():
+            fingerprint = f"{sent.batches[0]}-{digest}" if plan.spec.id else digest
+            facts[source] = replace(sent, batches=(fingerprint + _OF_CHANGES,), outlines={})
     repeated = [source for source in facts if _is_repeat(batch, source, facts[source], header.of(source))]
 
     is_open = entries.keeps_open_rows(plan)
     tallies = [tally for tally in plan.tallies if tally.source in repeated]
-    if is_open and not batch.is_feed and any(map(batch.find_corrections, tallies)):
+    if is_open and not (batch.is_feed or batch.change_columns) and any(map(batch.find_corrections, tallies)):
         # It takes a fingerprint of its own, so that a version which lacks the correction can be told.
         digest = batch.compute_digest()
         for source in repeated:
@@ -72,13 +80,17 @@ def refuse_grown_history(news: News, header: Header) -> None:
     spec, batch = header.spec, news.batch
     if entries.keeps_open_rows(header.plan) or (spec.id and header.has_every_id):
         return
+    if batch.change_columns and spec.id:
+        raise OutfoldError(
+            "an earlier release did not keep all the ids, so these rates cannot follow changes. Fit again."
+        )
     orders = [[spec.scheme.sequence, *spec.id]] if spec.scheme.sequence else []
     if spec.id:
         orders.append([*spec.id])
     for source in news.facts:
         held = header.of(source)
         fitted = _rows_in(held.batches[0])
-        for order in orders if batch.rows.count > fitted else ():
+        for order in orders if batch.rows.count > fitted and not batch.change_columns else ():
             first = batch.first(fitted, order)
             if _is_repeat(first, source, first.remember()[source], held):
                 raise batches.overlap(None)
@@ -86,7 +98,7 @@ def refuse_grown_history(news: News, header: Header) -> None:
         warnings.warn(
             "an earlier release fitted these rates and did not keep all their ids, so a batch that repeats "
             "some of those rows may go unnoticed. Fit again to have that checked.",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -95,8 +107,14 @@ def _is_repeat(batch: Batch, source: Source, sent: SourceFacts, held: SourceFact
 
     With no id, it is the same batch if it is equal in every column that both have.
     """
-    (fingerprint,), fingerprints = sent.batches, {*held.batches}
-    if not batch.rows.plan.spec.id:
+    (fingerprint,), fingerprints, has_id = sent.batches, set[str](), batch.rows.plan.spec.id
+    for other in held.batches:
+        if has_id and other.endswith(_OF_CHANGES) and COMMIT not in batch.change_columns:
+            fingerprints.clear()  # it may have deleted the rows of those before it, and the ids will tell
+        fingerprints.add(other)
+    if batch.change_columns:
+        return fingerprint in fingerprints
+    if not has_id:
         if any(map(sent.outlines[fingerprint].matches, held.outlines.values())):
             return True
         fingerprints -= held.outlines.keys()  # which leaves those that an earlier release stored

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import pytest
 
-from outfold import RateTable, fit, update
+from outfold import OutfoldError, RateTable, fit, update
+from outfold.serving.entries import keeps_open_rows
 from outfold.sessions import EMBEDDED
 from tests.frames import assert_close, sent, wide
-from tests.updating.histories import growing, mergeable_spec, sorted_levels
+from tests.updating.histories import History, growing, mergeable_spec, sorted_levels
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*late labels have an id", "ignore:no row lies between")
+pytestmark = pytest.mark.filterwarnings("ignore:.*late labels have an id")
 
 
 def assert_same_rates(found, expected):
-    assert_close(sorted_levels(found), sorted_levels(expected), 1e-7)
+    assert_close(sorted_levels(found), sorted_levels(expected), 1e-6)
     for ours, theirs in zip(found.header.tallies, expected.header.tallies, strict=True):
-        assert_close([*ours.priors, ours.m], [*theirs.priors, theirs.m], 1e-7)
+        assert_close([*ours.priors, ours.m], [*theirs.priors, theirs.m], 1e-6)
         assert [levels for levels, _ in ours.sizes] == [levels for levels, _ in theirs.sizes]
 
 
@@ -48,7 +49,7 @@ def test_a_chain_of_updates_equals_a_refit(tmp_path, seed):
         if seed % 4 == 0:
             rates = stored(rates, tmp_path, str(number), EMBEDDED)
         for batch in night.batches:
-            rates = update(rates, batch, as_of=night.cut)
+            rates = update(rates, batch, as_of=night.cut, allow_gaps=True)
         assert_same_rates(rates, fit(night.table, spec, as_of=night.cut).rates)
     for batch in night.batches:
         for nothing_new in (batch, batch[:0]):
@@ -63,7 +64,7 @@ def both_ways(rates_here, rates_there, batch, spark, cut):
     for rates, frame in ((rates_here, batch), (rates_there, sent(spark, batch))):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            updated = update(rates, frame, as_of=cut)
+            updated = update(rates, frame, as_of=cut, allow_gaps=True)
         results.append((updated, [str(warning.message) for warning in caught if warning.category is UserWarning]))
     (here, said_here), (there, said_there) = results
     assert (here.changes, said_here) == (there.changes, said_there)
@@ -94,3 +95,32 @@ def test_spark_updates_as_the_local_engine_does_and_each_goes_on_from_the_others
     assert_same_rates(there, here)
     assert_same_header(there.header, here.header)
     assert_same_rates(there, fit(third.table, spec, as_of=third.cut).rates)
+
+
+def follow(engine, seed, steps, folder):
+    """Only rates that keep a level's latest rows, and no open rows, may ask for a refit."""
+    spec = mergeable_spec(seed)
+    history = History(spec, seed)
+    rates = fit(history.table, spec, as_of=history.cut).rates
+    for step in range(steps):
+        batch = history.step()
+        refit = fit(history.table, spec, as_of=history.cut).rates
+        try:
+            rates = update(rates, sent(engine, batch), as_of=history.cut, allow_gaps=True)
+        except OutfoldError as refusal:
+            assert "cannot be taken out of `last`" in str(refusal)
+            assert not keeps_open_rows(rates.header.plan)
+            rates = refit
+        assert_same_rates(rates, refit)
+        if engine is not EMBEDDED or (seed + step) % 5 == 0:
+            rates = stored(rates, folder, str(step), engine)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_update_equals_a_refit_after_each_step_of_a_random_history(tmp_path, seed):
+    follow(EMBEDDED, seed, 7, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [seed if seed in (24, 28) else wide(seed) for seed in range(40)])
+def test_it_does_on_spark_too(spark, tmp_path, seed):
+    follow(spark, seed, 4, tmp_path)

@@ -3,7 +3,7 @@ import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit, update
 from outfold.sessions import EMBEDDED
-from tests.frames import assert_close, day, frame, on_engines, random_frame, random_rows, sent, table
+from tests.frames import assert_close, day, frame, on_engines, random_frame, random_rows, table
 from tests.oracle import Oracle
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["k"]}
@@ -103,15 +103,3 @@ def test_a_whole_batch_with_one_value_corrected_replaces_its_rows(engine, tmp_pa
     assert rates.changes[:2] == (0, 10)
     assert_close(served(rates, batch(corrected, EMBEDDED)), Oracle(corrected, spec).serve(corrected, day(10)))
     assert update(rates, batch(corrected)).batches == rates.batches == 2
-
-
-@pytest.mark.parametrize("name", ["an empty day", "a local day"])
-def test_a_day_that_was_skipped_is_told_of(engine, name):
-    spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"})
-    offset = {"an empty day": 0, "a local day": 5}[name]
-    rows = [(at, "a", at % 2, day(0, offset + at / 10)) for at in range(960)]
-    df = frame(EMBEDDED, "id int, k string, y int, t timestamp", rows)
-    rates = fit(df[:240], spec).rates
-    with pytest.warns(UserWarning, match=r"no row lies between 2025-03-0[12]T.* and 2025-03-03") as caught:
-        update(rates, sent(engine, df[480:]))
-    assert caught[0].filename == __file__

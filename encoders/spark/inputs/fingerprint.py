@@ -84,7 +84,11 @@ def _label_hash(field: T.StructField) -> Column:
 
 def of_columns(schema: T.StructType, names: Sequence[str]) -> Column:
     """An aggregate over these columns, which a local frame of the same values shares."""
-    return _summed(_hashed([_widened(schema[name]) for name in names]))
+    return _summed(hash_of(schema, names))
+
+
+def hash_of(schema: T.StructType, names: Sequence[str]) -> Column:
+    return _hashed([_widened(schema[name]) for name in names])
 
 
 def of_everything(schema: T.StructType) -> Column:

@@ -21,6 +21,7 @@ from outfold.spark.inputs.labels import formula_of
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.rates import shrinking
 from outfold.spark.rates.rates import Rates
+from outfold.spark.state.calendar import Calendar
 from outfold.spark.state.state import State
 from outfold.spark.state.timeline import known_at, time_of
 from outfold.spark.stats import smoothing
@@ -37,8 +38,7 @@ def of_fit(
     rows: Rows, asked_cut: int | None, workspace: Workspace, summed: tuple[Sequence[Statistics], M] | None = None
 ) -> Rates:
     """A scheme may have `summed` all the rows already, in its statistics' last split, and chosen m for them."""
-    latest = rows.found.get("latest")
-    cut = latest if asked_cut is None else asked_cut
+    cut = rows.found.get("latest") if asked_cut is None else asked_cut
     statistics: Sequence[Statistics]
     if cut is not None:
         statistics, m = State.of_rows(rows, cut).read_at(cut, workspace), None
@@ -55,7 +55,8 @@ def of_fit(
     for source in rows.plan.targets:
         if source.label_time:
             facts[source] = replace(facts[source], wait=_measure_usual_wait(rows, source))
-    header = header_facts.of_fit(rows, latest, asked_cut, kinds, facts, _totals(statistics), null_shares)
+    calendar = None if cut is None else Calendar(rows)
+    header = header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, _totals(statistics), null_shares)
     header, levels = _finished(header, statistics, m)
     read_state = partial(State.of_fit, rows, header, levels)
     return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(_refuse_changed, statistics))

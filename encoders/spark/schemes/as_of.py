@@ -27,7 +27,7 @@ class AsOfScheme(Scheme[AsOf]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         time = time_columns.micros(df.schema[self.settings.time], self.settings.micros_per_unit)
         rows = scan_and_check(
-            df, self.plan, faults=[*self._faults(df), *faults], measures=calendar.measures(time), known=known
+            df, self.plan, faults=[*self._faults(df), *faults], measures=calendar.measures(time, self.spec), known=known
         )
         for source in rows.plan.targets:
             if late_labels.is_judged(source, is_batch=known is not None):

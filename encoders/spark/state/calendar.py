@@ -3,22 +3,24 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from outfold.guards.batches import WATCHED_DAYS, period_of
 from outfold.guards.stray_cuts import MOST_DAYS, NAMED_IDS, PERIODS, WATCHED, Day
 from outfold.spark.inputs.first_pass import Measure
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.state.timeline import time_of
+from outfold.spec import Spec
 
 
-def measures(time: Column) -> dict[str, Measure]:
+def measures(time: Column, spec: Spec) -> dict[str, Measure]:
     """What the first pass notes, so that rows with no pause near their end are not read again.
 
     The periods are dealt out in turn, and the latest of each turn is kept. Those are the last few, unless one is empty.
     """
     noted = {"earliest": Measure(F.min, time), "latest": Measure(F.max, time)}
-    for length in PERIODS:
+    for length, turns in (dict.fromkeys(PERIODS, WATCHED) | {period_of(spec): WATCHED_DAYS}).items():
         start = time - F.pmod(time, F.lit(length))
-        for turn in range(WATCHED):
-            is_its_turn = F.pmod(start, F.lit(WATCHED * length)) == turn * length
+        for turn in range(turns):
+            is_its_turn = F.pmod(start, F.lit(turns * length)) == turn * length
             noted[f"latest_of_{length}_{turn}"] = Measure(F.max, F.when(is_its_turn, start))
     return noted
 
@@ -31,7 +33,7 @@ class Calendar:
         self.earliest, self.latest = rows.found["earliest"], rows.found["latest"]
 
     def has_rows(self, start: int, length: int) -> bool:
-        return self.rows.found[f"latest_of_{length}_{start // length % WATCHED}"] == start
+        return any(self.rows.found.get(f"latest_of_{length}_{turn}") == start for turn in range(WATCHED_DAYS))
 
     def count_days(self, after: int, period: int) -> list[Day]:
         if after < self.earliest and self.latest - self.earliest < period:  # as on most nights, which so need no job

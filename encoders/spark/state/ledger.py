@@ -13,12 +13,13 @@ from pyspark.sql import functions as F
 from outfold.aggregates.measures import measure_names
 from outfold.aggregates.sums import Sums
 from outfold.serving import entries
-from outfold.serving.entries import OPEN_ROW, REPLACED, SPAN, TIMES
+from outfold.serving.entries import LABEL, OPEN_ROW, REPLACED, SPAN, TIMES
 from outfold.serving.header import Header
 from outfold.serving.levels import stored_sums
+from outfold.spark.engine.arithmetic import SPARK
 from outfold.spark.engine.columns import index_in, named, one_row_each, pick, stacked
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spark.state.timeline import Timeline, label_number, label_time_of, time_of
 from outfold.spark.stats import ages, decay, entity_sums, latest_times
 from outfold.spark.stats.classes import class_index_of, class_of, each_class, of_class
 from outfold.spark.stats.decay import Decay
@@ -68,6 +69,10 @@ class Ledger:
         parts = [as_entries(in_each_level(rows, groupings, spans).where(F.col("n") > 0), SPAN)]
         if is_open:
             parts.append(as_entries(in_each_level(rows, groupings, open_rows), OPEN_ROW))
+        if entries.keeps_labels(tally, rows.plan):
+            label = {"grouping": F.lit(len(tally.groupings)), "row_id": row_id, "time": time_of(rows)}
+            label |= {"label": label_number(rows, source), "moment": label_time_of(rows, source)}
+            parts.append(as_entries(rows.df.select(*named(label)).where(F.col("label").isNotNull()), LABEL))
         return cls(tally, stacked(parts), labels.classes, labels.origin)
 
     @classmethod
@@ -90,7 +95,7 @@ class Ledger:
             groupings.append(F.when(is_at_home, index))
         columns["grouping"] = F.coalesce(*groupings)  # null on a tier that repeats an earlier one
         columns["level"] = F.when(F.col("feature").isNull(), "").otherwise(F.col("level"))
-        columns |= {name: F.unix_micros(name) for name in TIMES}
+        columns |= {name: F.unix_micros(name) for name in TIMES} | {"label": F.col("sum")}
         frame = stored.select("entry", "row_id", "entity", "weight", "trials", *named(columns))
         return cls(tally, frame.where(F.col("grouping").isNotNull()), classes, header.of(tally.source).origin)
 
@@ -110,6 +115,12 @@ class Ledger:
         return entries_of(self.frame, OPEN_ROW).select("row_id", *_LEVEL, *entity, "time", "weight", "trials")
 
     @property
+    def label_of_span(self) -> Column:
+        """In a span of one row. Each of a restored span's classes has a row of its own, and only one tells."""
+        sums, weight = [*map(self._sums.sum, self._class_indices)], SPARK.ratio(self._sums.n, self._sums.rows)
+        return entries.label_number(SPARK, self.tally.source, sums, weight)
+
+    @property
     def measures_read(self) -> list[str]:
         """Those that `read_at` gives."""
         return [*self._sums.measures, "age"] if self.tally.horizon.times else [*self._sums.measures]
@@ -119,6 +130,19 @@ class Ledger:
         frame = self.frame if later.again is None else less_replaced(self.frame, later.again)
         both = [ids for ids in (self.again, later.again) if ids is not None]
         return replace(self, frame=stacked([frame, later.frame]), again=stacked(both) if both else None)
+
+    def less(self, retracted: "Ledger") -> "Ledger":
+        """With spans that cancel those of some rows that were counted."""
+        negated = retracted.spans.withColumns({name: -measure for name, measure in self._sums.measures.items()})
+        return replace(self, frame=stacked([self.frame, negated]))
+
+    def measure_retractions(self, cut: int | None) -> tuple[float, float, float]:
+        """The least count of rows that alike spans add up to, and the least `n` and `squares` of any one span."""
+        spans, keys = self._alike(cut)
+        sums = self._sums
+        by_keys = spans.groupBy(*keys).agg(F.sum(sums.rows), F.min(sums.n), F.min(sums.squares(0)))
+        least = by_keys.toDF(*keys, "rows", "n", "squares").agg(*map(F.min, ["rows", "n", "squares"]))
+        return tuple(value or 0.0 for value in least.collect()[0])
 
     def unexpired(self, cut: int | None) -> "Ledger":
         """The spans that count at this cut or a later one, and the open rows that are still in the window."""
@@ -161,9 +185,7 @@ class Ledger:
     def entries(self, cut: int) -> DataFrame:
         """What a later cut can need, in the table's columns, with the spans summed that it cannot tell apart."""
         tally, unexpired = self.tally, self.unexpired(cut)
-        # No later cut cares when a span began, if it began before this one.
-        spans = unexpired.spans.withColumn("visible_after", F.when(~_has_begun(cut), F.col("visible_after")))
-        keys = [*_LEVEL, "visible_after", "visible_until", "row_id", *(["entity"] if tally.source.entity else [])]
+        spans, keys = self._alike(cut)
         if tally.horizon.times:
             # Only a span that counts for good, and cannot be replaced, pushes an older one out for good.
             is_settled = F.coalesce("visible_after", "visible_until").isNull() & F.col("row_id").isNull()
@@ -176,6 +198,9 @@ class Ledger:
         parts = [as_entries(spans, SPAN)]
         if "time" in self.frame.columns:
             parts.append(as_entries(unexpired.open_rows, OPEN_ROW))
+        if "label" in self.frame.columns:
+            labels = entries_of(unexpired.frame, LABEL)
+            parts.append(labels.select("entry", "grouping", "row_id", "time", "moment", F.col("label").alias("sum")))
         frame = stacked(parts)
 
         features, depths = zip(*entries.homes(tally), strict=True)
@@ -197,11 +222,21 @@ class Ledger:
     def _totals(self) -> list[Column]:
         return [F.sum(name).alias(name) for name in self._sums.measures]
 
+    def _alike(self, cut: int | None) -> tuple[DataFrame, list[str]]:
+        """The unexpired spans, and the columns by which a later cut or batch can tell them apart."""
+        if cut is None:
+            return self.spans, _LEVEL
+        # No later cut cares when a span began, if it began before this one.
+        spans = self.unexpired(cut).spans.withColumn("visible_after", F.when(~_has_begun(cut), F.col("visible_after")))
+        entity = ["entity"] if self.tally.source.entity else []
+        return spans, [*_LEVEL, "visible_after", "visible_until", "row_id", *entity]
+
     def _summed(self, spans: DataFrame, keys: Sequence[str]) -> DataFrame:
+        """Spans that cancel each other leave nothing, not even what their rounding would."""
         if self.tally.horizon.half_life:
             decays = {name: (name, Decay.of(self.tally)) for name in self._sums.measures}
-            return decay.merged(spans, keys, "moment", decays)
-        return spans.groupBy(*keys).agg(*self._totals)
+            return decay.merged(spans, keys, "moment", decays).where(self._sums.rows > 0)
+        return spans.groupBy(*keys).agg(*self._totals).where(self._sums.rows > 0)
 
 
 def as_entries(rows: DataFrame, entry: str) -> DataFrame:

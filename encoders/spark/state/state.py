@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.instants import DAY
 from outfold.serving import entries
-from outfold.serving.entries import ID, OPEN_ROW, RELABELLED, REPLACED, SPAN
+from outfold.serving.entries import ID, LABEL, OPEN_ROW, RELABELLED, REPLACED, SPAN
 from outfold.serving.header import Header
 from outfold.spark.engine.columns import named, stacked, total
 from outfold.spark.engine.workspace import Workspace
@@ -61,7 +61,7 @@ class State:
         ledgers = {}
         for tally in header.plan.tallies:
             its_own = stored.where(F.col("tally") == tally.index)
-            held = entries_of(its_own, SPAN, OPEN_ROW)
+            held = entries_of(its_own, SPAN, OPEN_ROW, LABEL)
             if len(segments) > 1:
                 held = less_replaced(held, entries_of(its_own, REPLACED, RELABELLED), segments)
             ledgers[tally.index] = Ledger.restored(header, tally, held)
@@ -73,6 +73,12 @@ class State:
             ledgers[index] = self.ledgers[index].merged(later.ledgers[index])
         both = [ids for ids in (self.ids, later.ids) if ids is not None]
         return State(ledgers, stacked(both) if both else None)
+
+    def without_ids(self, rows: Rows) -> "State":
+        if self.ids is None:
+            return self
+        hashes = rows.df.select(fingerprint.id_hash(rows.df.schema, rows.spec).alias("id_hash"))
+        return replace(self, ids=self.ids.join(hashes, "id_hash", how="left_anti"))
 
     def trimmed_to(self, cut: int | None) -> "State":
         """Without what no later cut can need. It must hold every row, and so have no earlier selves left to replace."""

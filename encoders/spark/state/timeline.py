@@ -8,6 +8,8 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from outfold.core.instants import duration
+from outfold.serving import entries
+from outfold.spark.engine.arithmetic import SPARK
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.rows import Rows
 from outfold.spec.plan import Tally
@@ -27,11 +29,23 @@ def time_of(rows: Rows) -> Column:
     return rows.micros(rows.spec.scheme.columns["time"])
 
 
+def label_time_of(rows: Rows, source: Source) -> Column:
+    """From the column that the labels name, which in a batch may be another than the spec's."""
+    name = rows.labels(source).source.label_time
+    return rows.micros(name) if name else F.lit(None).cast("long")
+
+
+def label_number(rows: Rows, source: Source) -> Column:
+    labels = rows.labels(source)
+    sums = labels.y if labels.trials is None else [labels.y[0] * labels.trials]
+    return entries.label_number(SPARK, source, sums, F.lit(1.0))
+
+
 def known_at(rows: Rows, source: Source) -> Column:
     """When the row's label became known: null if it has not."""
     known = time_of(rows) + duration(source.delay)
     if source.label_time:
-        arrived = rows.micros(source.label_time)
+        arrived = label_time_of(rows, source)
         known = F.greatest(known, arrived) if source.delay else arrived
     return F.when(rows.labels(source).y[0].isNotNull(), known)
 
