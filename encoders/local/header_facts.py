@@ -25,6 +25,7 @@ def of_fit(
     asked_cut: int | None,
     kinds: dict[str, str],
     remembered: Mapping[Source, SourceFacts],
+    origins: Mapping[str, float],
     totals: Sequence[Sums],
     measure_null_shares: Callable[[Tally], dict[str, float]],
 ) -> Header:
@@ -45,7 +46,9 @@ def of_fit(
         is_cut_chosen=asked_cut is not None,
         kinds=kinds,
         batches=remembered[plan.witnesses[0]].batches,
-        sources={source.name: remembered.get(source, SourceFacts()) for source in plan.sources},
+        sources={
+            source.name: remembered.get(source, SourceFacts(origin=origins[source.name])) for source in plan.sources
+        },
         tallies=tuple(tallies),
         edges=dict(rows.edges),
         latest=latest,

@@ -33,7 +33,8 @@ def of_fit(frame: LocalFrame, serving: Serving, asked_cut: int | None) -> Header
         if source.label_time:
             facts[source] = replace(facts[source], wait=Timeline.of(rows, source).usual_wait())
     calendar = Calendar(rows) if rows.plan.spec.scheme.has_cut else None
-    return header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, serving.totals, null_shares)
+    origins = {source.name: labels.origin for source, labels in rows.labels.items()}
+    return header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, origins, serving.totals, null_shares)
 
 
 def remember(frame: LocalFrame, rows: Rows) -> dict[Source, SourceFacts]:

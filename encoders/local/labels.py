@@ -53,7 +53,7 @@ class Labels:
         weight = ~np.isnan(y[0])
         if source.weight:
             weight = np.where(weight, _weights(columns[source.weight], faults), 0.0)
-        origin = fitted.origin if fitted else _origin(y[0]) if source.target and source.task == "regression" else 0.0
+        origin = fitted.origin if fitted else _origin(y[0]) if source.task == "regression" else 0.0
         return cls(source, texts, y, weight, trials, origin)
 
     @property

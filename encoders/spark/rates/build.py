@@ -56,7 +56,8 @@ def of_fit(
         if source.label_time:
             facts[source] = replace(facts[source], wait=_measure_usual_wait(rows, source))
     calendar = None if cut is None else Calendar(rows)
-    header = header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, _totals(statistics), null_shares)
+    origins = {name: labels.origin for name, labels in rows.by_source.items()}
+    header = header_facts.of_fit(rows, calendar, asked_cut, kinds, facts, origins, _totals(statistics), null_shares)
     header, levels = _finished(header, statistics, m)
     read_state = partial(State.of_fit, rows, header, levels)
     return Rates(header, levels, read_state, trained_on=rows.given, refuse_changed=partial(_refuse_changed, statistics))
