@@ -51,6 +51,9 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         As in `Spec`. An array's columns are `x0`, `x1`, ...
     bins : dict, optional
         With no `features`: the numeric columns to encode by bins, each with a count of bins or their edges.
+    search : bool or int, default False
+        Add the features that `outfold.tune` finds with this option, and choose each m. It reads the quantities that
+        pass through, or with `features` every other numeric column of X.
     positive : str, optional
         The positive label. By default it is the greater of the two, as in scikit-learn's classifiers.
     id : str or list of str, optional
@@ -89,6 +92,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         features: Any = None,
         *,
         bins: Mapping[str, Any] | None = None,
+        search: bool | int = False,
         positive: Any = None,
         classes: Sequence[Any] | None = None,
         id: str | Sequence[str] | None = None,
@@ -105,7 +109,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         self.task, self.features, self.positive, self.classes = task, features, positive, classes
         self.id, self.scheme, self.weight, self.entity = id, scheme, weight, entity
         self.smoothing, self.prior, self.noise, self.min_count = smoothing, prior, noise, min_count
-        self.outputs, self.trials, self.bins = outputs, trials, bins
+        self.outputs, self.trials, self.bins, self.search = outputs, trials, bins, search
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "OutfoldEncoder":
         """Fit the serving rates, and remember each row's leak-free values for `transform`.
@@ -243,7 +247,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         return super().__getstate__() | {"format": _PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"bins": None, "_passed": [], "_decimal_marks": {}, "_prefix": "", **state}
+        state = {"bins": None, "search": False, "_passed": [], "_decimal_marks": {}, "_prefix": "", **state}
         if state.pop("format", None) is None:
             state = _from_format_2(state)
         super().__setstate__(state)
@@ -263,7 +267,9 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             spec = self._spec(frame, per_row)
             if spec is None:
                 return self._with_passed([], frame)
-            fitted = outfold.fit(_table(frame, spec, per_row), spec)
+            if self.search:
+                spec = self._searched(frame, spec, per_row)
+            fitted = outfold.fit(_table(frame, Plan.of(spec).input_columns, per_row), spec)
             self.lookup_, added = fitted.rates.lookup(), fitted.rates.header.columns
             self._added = {column.name: column.aggregate.feature.name for column in added}
             self._blanks = _blanks(added, spec)
@@ -274,6 +280,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
     def _spec(self, frame: LocalFrame, per_row: Mapping[str, pd.Series]) -> Spec | None:
         """None if there is nothing to encode."""
         settings = {key: value for key, value in self.get_params(deep=False).items() if value is not None}
+        del settings["search"]
         if settings.pop("bins", None) and self.features is not None:
             raise OutfoldError("`bins` is for a table with no `features`. Give each of those features its own `bins`.")
         label = RawColumn(_TARGET, as_array(per_row[_TARGET]), draw_rows(frame))
@@ -302,6 +309,13 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         prefix = free_prefix(spec, used)
         self._prefix = f"{prefix}_" if prefix else ""
         return spec.replace(prefix=prefix)
+
+    def _searched(self, frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> Spec:
+        numeric = self._passed if self.features is None else frame.names
+        table = _table(frame, [*Plan.of(spec).input_columns, *numeric], per_row)
+        unused = [name for name in table.column_names if name not in numeric]
+        grid = None if spec.smoothing in (None, "auto") else [float(spec.smoothing)]
+        return outfold.tune(table, spec, grid=grid, search=self.search, ignore=unused).spec or spec
 
     def _find_task(self, label: RawColumn) -> str:
         if self.trials or self.positive is not None:
@@ -370,10 +384,9 @@ def _vector(values: Any) -> pd.Series:
     return pd.Series(column_or_1d(np.asarray(values, object if isinstance(values, list) else None), warn=True))
 
 
-def _table(frame: LocalFrame, spec: Spec, per_row: Mapping[str, pd.Series]) -> pa.Table:
+def _table(frame: LocalFrame, used: Collection[str], per_row: Mapping[str, pd.Series]) -> pa.Table:
     """Unused columns show the fit which rows are copies. They get names that no added column can have."""
     columns = {name: as_array(values) for name, values in per_row.items()}
-    used = Plan.of(spec).input_columns
     for name in frame.names:
         if name in used:
             columns[name] = frame.column(name)

@@ -15,6 +15,8 @@ from outfold.spec import Horizon, Spec
 from outfold.spec.plan import Aggregate
 from outfold.spec.sources import Source
 
+NOTHING_SEEN = "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
+
 Errors = dict[Aggregate, np.ndarray]  # the mean squared error at each m
 Curves = dict[Horizon, np.ndarray]  # the same of one feature, over all targets
 
@@ -23,7 +25,7 @@ def measure_errors(sample: HeldSample, plain: Spec, grid: Sequence[float], horiz
     """The `horizons` stand in for the scheme's. A list is scored item by item."""
     weights = {source: _scored_weight(sample, source) for source in sample.rows.plan.targets}
     errors: Errors = {}
-    for levels, visible in sample.visible_sums(plain, horizons):
+    for _, levels, visible in sample.visible_sums(plain, horizons):
         for source, weight in weights.items():
             of_source = {aggregate: sums for aggregate, sums in visible.items() if aggregate.source == source}
             with step(f"trying each m, {len(errors):,} curves so far"):
@@ -63,9 +65,7 @@ def _errors_at_each_m(
         if aggregate.longer is None:
             weight = weight * ~np.isnan(labels.formula.prior(sums.overall, 0))
     if not weight.any():
-        raise OutfoldError(
-            "no labelled row sees any other, so there is nothing to tune on. Add rows, or longer `windows`."
-        )
+        raise OutfoldError(NOTHING_SEEN)
     by_class = [levels.spread(y) for y in labels.y]
 
     errors = {aggregate: np.zeros(len(grid)) for aggregate in visible}

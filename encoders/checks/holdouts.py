@@ -106,7 +106,7 @@ class HeldSample:
 
     def visible_sums(
         self, spec: Spec, horizons: Sequence[Horizon] = ()
-    ) -> Iterator[tuple[Levels, dict[Aggregate, Visible]]]:
+    ) -> Iterator[tuple[Rows, Levels, dict[Aggregate, Visible]]]:
         """Feature by feature, what each row sees of the other folds or of its past. The longest horizon comes first.
 
         The `horizons` stand in for the scheme's. No row outside the holdout sees one within it.
@@ -121,7 +121,7 @@ class HeldSample:
         for aggregates in views.by_feature(rows.plan.longest_first):
             view = view_of([aggregate for aggregate in aggregates if aggregate.outputs])
             cases = view.case_of(slice(None))
-            yield view.levels, {aggregate: sight(cases)[0] for aggregate, sight in view.sights.items()}
+            yield rows, view.levels, {aggregate: sight(cases)[0] for aggregate, sight in view.sights.items()}
 
     def score(self, plain: Spec) -> dict[str, HoldoutScore]:
         """By the feature's name, with the target's after it if there are several. A list has the mean of its items."""

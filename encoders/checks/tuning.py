@@ -47,6 +47,7 @@ def tune(
     windows: Sequence[str | None] | None = None,
     half_lives: Sequence[str] | None = None,
     crosses: bool | int = False,
+    search: bool | int = False,
     ignore: Sequence[str] = (),
     scratch: "Where | None" = None,
 ) -> Report:
@@ -72,8 +73,12 @@ def tune(
     crosses : bool or int
         Search for crosses of the features' columns too, and add up to so many, or with True up to 40. A cross
         must tell more than the other numeric columns do, since a model is given those too.
+    search : bool or int
+        Search for crosses and for more: a level's rate along a numeric column, its `values`, and under `as_of` the
+        outputs that look back and other windows. It makes up to so many additions, or with True up to 40. The
+        scheme's own window then stays, unless `windows` or `half_lives` are given.
     ignore : sequence of str
-        Columns that no model will be given, which the search for crosses then takes no account of.
+        Columns that no model will be given, which the search then neither reads nor takes account of.
     scratch : str or path, optional
         It has no effect, since `tune` keeps no working tables.
 
@@ -98,8 +103,9 @@ def tune(
     df, plan = read_if_path(df), refusals.plan_of(spec)
     if not plan.targets:
         raise OutfoldError("the spec has no target, so there is no error to tune by. Name one in `target`.")
-    horizons = _horizons_to_try(spec, windows, half_lives)
-    most_added = additions.most_to_add(crosses)
+    keeps_all = (len(spec.scheme.horizons) > 1 or search) and not (windows or half_lives)
+    horizons = spec.scheme.horizons if keeps_all else _horizons_to_try(spec, windows, half_lives)
+    most_added = max(additions.most_to_add("crosses", crosses), additions.most_to_add("search", search))
     ignore = [ignore] if isinstance(ignore, str) else ignore
 
     names, others, numeric = _sort_columns(df, plan)
@@ -114,21 +120,21 @@ def tune(
 
     searched = additions.Searched(spec)
     if most_added:
-        table, rows_to_search = sample.table, min(additions.rows_to_search(plan), most_rows)
+        to_search, rows_to_search = sample, min(additions.rows_to_search(plan), most_rows)
         if sampler.count > rows_to_search:
             first = plan.targets[0]
             has_two_labels = first.task == "binary" and not first.trials
             table = (
                 sampler.evenly(rows_to_search, str(first.target)) if has_two_labels else sampler.rows(rows_to_search)
             )
-        searched = additions.search(table, spec, most_added, numeric, names)
+            to_search = HeldSample(table, spec)
+        searched = additions.add_features(to_search, most_added, bool(search), numeric, names)
     crossed = searched.spec
     samples = []
     for table, part in samples_by_feature(df, sampler.count, sample.table, crossed):
         its_sample = sample if table is sample.table else HeldSample(table, part)
         samples.append((its_sample, [feature.name for feature in part.features]))
 
-    keeps_all = len(spec.scheme.horizons) > 1 and not (windows or half_lives)
     tried = _with_m(varied(crossed, crossed.features, None if keeps_all else horizons[0]), {})
     errors: Errors = {}
     for its_sample, its_names in samples:
@@ -191,8 +197,6 @@ def _horizons_to_try(
         asked = [*(Horizon(window=each) for each in windows or ()), *(Horizon(None, each) for each in half_lives or ())]
         # A spec refuses a malformed length.
         horizons = [varied(spec, spec.features, horizon).scheme.horizons[0] for horizon in asked]
-    elif len(own) > 1:
-        horizons = own
     else:
         horizons = [*(Horizon(None, each) if own[0].half_life else Horizon(each) for each in LENGTHS), *own]
         horizons += [] if own[0].half_life else [Horizon()]

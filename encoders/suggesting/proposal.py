@@ -49,6 +49,7 @@ class Proposal:
     settings: dict[str, Choice] = field(default_factory=dict)  # the spec's keys, but for `features`
     features: list[Choice] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by the column
+    passed: list[str] = field(default_factory=list)  # those among them that a model takes as they are
     giveaways: list[str] = field(default_factory=list)
     time: dict[str, str] = field(default_factory=dict)  # the keys of `as_of` that name its column, if one would do
 
@@ -166,6 +167,8 @@ def _choose_features(proposal: Proposal, columns: Columns, signals: Signals, tas
                 worthy.append(column)
             else:
                 proposal.left_out[name] = role.reason
+            if role.use == "passed":
+                proposal.passed.append(name)
 
     hierarchies = Hierarchies([column for column in worthy if not column.items])
     room = limits.ADDED_COLUMNS - 1

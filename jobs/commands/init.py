@@ -3,9 +3,11 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection
+from itertools import chain, repeat
 from pathlib import PurePosixPath
 
-from outfold import OutfoldError
+from outfold import OutfoldError, tune
+from outfold.core.local_frames import AnyFrame
 from outfold.core.progress import log, step
 from outfold.jobs import flags
 from outfold.jobs.context import Context
@@ -14,8 +16,9 @@ from outfold.jobs.readers.preview import Preview
 from outfold.jobs.terminal import say
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
+from outfold.spec.summaries import as_written
 from outfold.storage import files
-from outfold.suggesting.proposal import Choice, Known, propose
+from outfold.suggesting.proposal import Choice, Known, Proposal, propose
 from outfold.suggesting.samples import draw
 
 
@@ -26,6 +29,7 @@ def add(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     parser.add_argument("--task", choices=["binary", "regression", "multiclass"], help="(default: by the labels)")
     parser.add_argument("--id", metavar="COLUMN", help="what identifies a row (default: it is looked for)")
+    parser.add_argument("--search", action="store_true", help="add the features that `outfold tune --search` finds")
     group = parser.add_argument_group("for rows in time, the scheme as_of")
     group.add_argument("--time", metavar="COLUMN", help="when each row happened (default: it is looked for)")
     group.add_argument("--delay", metavar="7d", help="how long after its row a label is known")
@@ -53,12 +57,25 @@ def run(context: Context) -> None:
     spec = proposal.spec
     places = _places(args, context.job.format or preview.format, preview.is_table, spec, spelt)
     csv = preview.options(Plan.of(spec).level_columns, [*spec.id, *filter(None, [spec.scheme.fold_rule.group])])
+    if args.search:
+        _add_what_the_search_finds(proposal, preview.rows)
     drawn, rows = len(sample[target].values), sample[target].rows
     drawn_from = "all" if drawn == rows else f"a sample of {drawn:,} out of"
     text = job_text(f"Written by `outfold init` from {drawn_from} {rows:,} rows.", places, csv, proposal)
     files.write_text(args.output, text)
     say(text)
     log(f"Wrote {args.output}. Read it, and then run: outfold fit {shlex.quote(args.output)}")
+
+
+def _add_what_the_search_finds(proposal: Proposal, rows: AnyFrame) -> None:
+    unused = [name for name in proposal.left_out if name not in proposal.passed]
+    report = tune(rows, proposal.spec, search=True, ignore=unused)
+    log(report.verdict)
+    reasons = chain([reason for _, reason in proposal.features], repeat("The search found it."))
+    features = (report.spec or proposal.spec).features
+    proposal.features = [*map(Choice, map(as_written, features), reasons)]
+    for name in Plan.of(proposal.spec).level_columns:
+        proposal.left_out.pop(name, None)
 
 
 def _places(

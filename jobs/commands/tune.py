@@ -1,4 +1,4 @@
-"""Choose each feature's m, the window or half life, and crosses, and write a job file that `fit` takes."""
+"""Choose each feature's m, the window or half life, and more features, and write a job file that `fit` takes."""
 
 import io
 from argparse import ArgumentParser
@@ -44,6 +44,7 @@ def add(parser: ArgumentParser) -> None:
         metavar="MOST",
         help="search for crosses of the features' columns, and add up to so many (default: 40)",
     )
+    parser.add_argument("--search", action="store_true", help="search for crosses, and for features of other kinds")
     flags.report(parser)
     flags.source(parser)
 
@@ -53,12 +54,13 @@ def run(context: Context) -> None:
     rows = context.read(Roles.of(spec))
     with step("Tuning", always=True):
         report = tune(
-            rows.frame(None if args.crosses else spec),  # the search for crosses also weighs the other columns
+            rows.frame(None if args.crosses or args.search else spec),  # the search also reads the other columns
             spec,
             grid=args.grid,
             windows=args.windows,
             half_lives=args.half_lives,
             crosses=args.crosses,
+            search=args.search,
             ignore=context.job.audit_ignore,
             scratch=context.job.scratch,
         )

@@ -116,6 +116,13 @@ def test_spark_and_a_local_frame_get_the_same_report(spark):
     assert str(on_spark) == str(local)
 
 
+@pytest.mark.parametrize("search", [False, True])
+def test_rows_that_see_no_label_are_refused(search):
+    spec = Spec(target="y", task="binary", features="shop", scheme=DAILY | {"delay": "300d"})
+    with pytest.raises(OutfoldError, match="nothing to tune on"):
+        tune(drifting(count=300), spec, search=search)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
