@@ -122,12 +122,11 @@ def test_a_wrong_batch_is_refused(batch, words):
 
 @pytest.mark.parametrize("columns", [["id", "shop", "t", "y"], ["id", "shop", "t"], ["id", "shop"]], ids=" ".join)
 @pytest.mark.parametrize("scheme", [{}, DAILY], ids=["kfold", "as_of"])
-@pytest.mark.filterwarnings("ignore:no row lies between")
 def test_a_version_that_has_absorbed_the_batch_is_refused(scheme, columns):
     history = drifting().assign(id=range(6_000))
     renamed = later(drifting(1, 500), 200).assign(id=range(6_000, 6_500), shop=lambda rows: rows["shop"] + 100)
     served = fit(history, Spec(target="y", task="binary", id="id", features="shop", scheme=scheme)).rates
-    absorbed = update(served, renamed)
+    absorbed = update(served, renamed, allow_gaps=True)
     assert "prior_share of shop" in failed(monitor(renamed[columns], served))
     with pytest.raises(OutfoldError, match="has absorbed the batch"):
         monitor(renamed[columns], absorbed)
