@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from outfold.serving.lookup import Lookup
     from outfold.spec import Spec
     from outfold.suggesting import suggest
+    from outfold.syncing import sync
     from outfold.updating import update
 
 # pyspark says this at every start. It concerns its own conversions to pandas, and outfold moves rows as Arrow.
@@ -46,6 +47,7 @@ __all__ = [
     "monitor",
     "nested",
     "suggest",
+    "sync",
     "tune",
     "update",
 ]
@@ -67,6 +69,7 @@ _HOMES = {
     "monitor": "checks.monitoring",
     "nested": "nesting",
     "suggest": "suggesting",
+    "sync": "syncing",
     "tune": "checks.tuning",
     "update": "updating",
 }

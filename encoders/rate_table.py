@@ -295,7 +295,7 @@ class RateTable:
 
     def save(
         self,
-        location: Where,
+        location: Where | tables.Table,
         version: str | None = None,
         *,
         overwrite: bool = False,
@@ -679,7 +679,8 @@ class RateTable:
         ------
         OutfoldError
             If there is no such version. Unless forced, also if it has no levels, has another target, has a cut
-            that is about a year from its rows, or is one of two updates of one base and lacks the other's batch.
+            that is about a year from its rows, is one of two updates of one base and lacks the other's batch, or
+            comes from a `sync` whose input has lost over a quarter of its rows.
 
         Examples
         --------

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import keys, masking
+from outfold.core.local_frames import LocalFrame
+from outfold.guards import local_fingerprint
 from outfold.serving import matching
 from outfold.serving.header import Header
 from outfold.store.columns import SCHEMA, Part, conformed
@@ -50,6 +53,28 @@ def stored_ids(row_ids: pa.Array, header: Header) -> pa.Array:
         return row_ids
     masked = {*header.masked}
     return pa.array([masking.stored_id(row_id, header.spec.id, masked) for row_id in row_ids.to_pylist()], pa.string())
+
+
+def without(rows: pa.Table, header: Header, values: Sequence[str]) -> pa.Table:
+    """Levels or entries as `forget` leaves them, for the values that have these digests."""
+    rows, digests = conformed(rows), {*values}
+    for tier in header.plan.tiers:
+        of_tier = pc.field("feature").isin([tier.feature]) & pc.field("depth").isin([tier.depth])
+        levels = rows.select(["feature", "depth", "level"]).filter(of_tier)["level"].unique().to_pylist()
+        if holding := [level for level in levels if masking.holds(level, tier.columns, digests)]:
+            rows = rows.filter(~(of_tier & pc.field("level").isin(pa.array(holding, pa.string()))))
+    distinct = rows["row_id"].unique().drop_null()
+    row_ids = stored_ids(distinct, header).take(pc.index_in(rows["row_id"], distinct))
+    return rows.drop_columns("row_id").append_column("row_id", row_ids)
+
+
+def count_new(before: pa.Table, after: pa.Table, columns: Sequence[str]) -> int:
+    """How many rows there are `after` beyond those with the same values in these columns `before`."""
+    counts = []
+    for rows in (after, before):
+        values = local_fingerprint.plain_columns(LocalFrame.demand(rows), columns, levels=columns)
+        counts.append(pd.Series(local_fingerprint.row_hashes([*values.values()])).value_counts())
+    return int(counts[0].sub(counts[1], fill_value=0).clip(lower=0).sum())
 
 
 @dataclass(frozen=True)

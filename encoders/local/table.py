@@ -40,6 +40,9 @@ class LocalTable(Table):
         log = self._find()
         return None if log is None else log.version()
 
+    def id(self) -> str:
+        return str(self._open().metadata().id)
+
     def columns(self, commit: Commit = None) -> list[str]:
         log = self._find() if commit is None else self._open(commit)
         return [field.name for field in log.schema().fields] if log else []
@@ -126,7 +129,7 @@ class LocalTable(Table):
             self._write(self._find(), rows, mode="overwrite", schema_mode="overwrite", **layout)
 
         self.refuse_other_files()
-        self._overwrite_in_steps(overwrite, properties)
+        self.overwrite_in_steps(overwrite, properties)
 
     def _write(self, log: DeltaTable | None, rows: Frame, **options: Any) -> None:
         """`log` is the table as the write builds on it, or None for a new one."""

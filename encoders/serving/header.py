@@ -45,6 +45,15 @@ class TallyFacts:
 
 
 @dataclass(frozen=True)
+class Followed:
+    """What `sync` made a version from."""
+
+    table: str | None  # the Delta table's id, and its commit. Both are None for other inputs
+    commit: int | None
+    rows: int
+
+
+@dataclass(frozen=True)
 class Header:
     """Times are microseconds since 1970."""
 
@@ -63,6 +72,7 @@ class Header:
     files: Files = ()
     has_every_id: bool = True  # in its state. Formats 1 and 2 kept only a sample
     masked: tuple[str, ...] = ()  # the digests of the values that `forget` has taken out of its stored ids
+    followed: Followed | None = None
     unknown_keys: tuple[str, ...] = ()  # of the stored spec, which `spec` therefore lacks
 
     @staticmethod

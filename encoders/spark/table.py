@@ -84,6 +84,9 @@ class SparkTable(Table):
             return None
         return history[0].version if history else None
 
+    def id(self) -> str:
+        return self.session.sql(f"DESCRIBE DETAIL {self.location.sql}").collect()[0].id
+
     def columns(self, commit: Commit = None) -> list[str]:
         return [] if commit is None and self.commit() is None else self.select(commit).columns
 
@@ -213,7 +216,7 @@ class SparkTable(Table):
             whole.save(self.folder(), format="delta", mode="overwrite", partitionBy=list(partitions))
 
         self.set_properties(dict(for_delta(properties).items() - present.items()))
-        self._overwrite_in_steps(overwrite, properties)
+        self.overwrite_in_steps(overwrite, properties)
 
     def _frame(self, rows: Frame) -> DataFrame:
         return from_arrow(self.session, rows) if isinstance(rows, pa.Table) else rows

@@ -32,8 +32,10 @@ class LostRaceError(Exception):
     """Another writer made the commit that was to be ours."""
 
 
-def at(where: Where, session: "sessions.Session | None" = None) -> "Table":
+def at(where: "Where | Table", session: "sessions.Session | None" = None) -> "Table":
     """The table at a place, whether or not it exists yet. Without a session, Spark starts only if it has to."""
+    if isinstance(where, Table):
+        return where
     location = Location.of(where)
     if session is None:
         session = sessions.EMBEDDED if needs_no_session(location) else sessions.get()
@@ -88,6 +90,10 @@ class Table(ABC):
     @abstractmethod
     def commit(self) -> Commit:
         """The latest commit. None if there is no Delta table here, or only a view or one that hides its history."""
+
+    @abstractmethod
+    def id(self) -> str:
+        """It differs for a table that was made anew in the same place."""
 
     @abstractmethod
     def columns(self, commit: Commit = None) -> list[str]:
@@ -158,7 +164,7 @@ class Table(ABC):
     def replace(self, rows: Frame, properties: Properties, partitions: Names = ()) -> None:
         """The rows, the schema and outfold's properties. A reader sees the old rows or the new ones."""
 
-    def _overwrite_in_steps(self, overwrite: Callable[[], None], properties: Properties) -> None:
+    def overwrite_in_steps(self, overwrite: Callable[[], None], properties: Properties) -> None:
         """Our properties describe the rows, so the old ones go before the rows change and the new ones come after."""
         ours = {key: value for key, value in self.properties().items() if key.startswith("outfold.")}
         self._unset_properties(list(ours))

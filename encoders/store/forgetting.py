@@ -29,6 +29,7 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
     def draw_up(snapshot: Snapshot) -> list[Rewrite]:
         nonlocal held
         in_levels, in_ids = [], []
+        forgotten = {*snapshot.forgetting.get("values", ())}  # which `sync` keeps out of its versions
         masked: dict[str, set[str]] = {}  # by version
         for versions in _group_alike(snapshot, values):
             header = snapshot.header(versions[-1])
@@ -37,16 +38,19 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
             in_levels.append(f"({is_theirs} AND {_level_holds(table, header, texts)})")
             in_ids.append(f"({is_theirs} AND {_key_holds(table, 'row_id', header.spec.id, texts)})")
             masked |= dict.fromkeys(versions, _digests(texts, header.spec.id))
+            forgotten |= _digests(texts, texts)
         in_level, in_id = (f"({any_of(tests)} IS TRUE)" for tests in (in_levels, in_ids))
         held = table.count_by(snapshot.commit, "version", f"{_HOLDING} AND ({in_level} OR {in_id})")
-        if not held:
-            return []
+        # Counting it tells every other writer, and any update that was read before it, that the levels have changed.
+        noted = {"forgets": snapshot.forgets + bool(held), "values": sorted(forgotten)}
+        counting = commits.pointing_at(snapshot.resolve(None), noted)
+        if not held:  # the input of the next sync may hold it all the same
+            is_synced = any(snapshot.header(version).followed for version in snapshot.versions)
+            return [counting] if is_synced and noted != snapshot.forgetting else []
 
         where = snapshot.rows_of(held, "level", STATE)
         kept = f"SELECT *, {in_id} AS is_masked FROM delta WHERE {where} AND NOT {in_level}"
         removal = Rewrite(where, [Part(snapshot.engine.with_masked_ids(table.query(snapshot.commit, kept)))])
-        # Counting it tells every other writer, and any update that was read before it, that the levels have changed.
-        counting = commits.pointing_at(snapshot.resolve(None), snapshot.forgetting | {"forgets": snapshot.forgets + 1})
         return [removal, counting, _noting_masks(snapshot, masked)]
 
     commits.commit(table, draw_up)

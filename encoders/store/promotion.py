@@ -73,7 +73,9 @@ def _find_slip(snapshot: Snapshot, version: str, header: Header, ancestors: Sequ
         return slips.no_levels(header, None)
     current = snapshot.header(snapshot.current)
     slip = slips.other_target(header, current) or slips.no_levels(header, current) or slips.wrong_year(header, current)
-    if slip or snapshot.current == version:  # whoever overwrites the current version means to drop what it held
+    slip = slip or slips.lost_rows(header, current)
+    # Whoever overwrites the current version means to drop what it held, and a sync lacks no batch.
+    if slip or snapshot.current == version or header.followed:
         return slip
     fits = {snapshot.header(name).fitted_at for name in snapshot.versions} if ancestors else ()
     return slips.lost_batch(header, current) or slips.stale_base(header, ancestors, current, fits)

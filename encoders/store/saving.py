@@ -8,7 +8,7 @@ last version that lists it.
 import math
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -117,10 +117,17 @@ class Saving:
         shared = base.segments if base and len(base.segments) < MOST_SEGMENTS else ()
         if not snapshot.segments_of(snapshot.versions).issuperset(shared):  # the base was pruned, or lies elsewhere
             shared = ()
+        # A sync reads its whole input each time, and would bring back every value that has been forgotten.
+        forgotten = tuple(snapshot.forgetting.get("values", ())) if header.followed else ()
+        if forgotten and header.spec.id:
+            header = replace(header, masked=forgotten)
         own_row = commits.own_row(self.version, header, [*shared, self._segment])
         few = as_table([own_row, *columns.priors(header), *columns.bin_rows(header)])
         named = commits.on_every_row(self.version, header)
-        parts = [Part(few, named), Part(self.rates.levels, named | {"kind": "level"}), *self._segment_parts(not shared)]
+        parts = [Part(self.rates.levels, named | {"kind": "level"}), *self._segment_parts(not shared)]
+        if forgotten:
+            parts = [Part(engine_of(rows).without(rows, header, forgotten), constants) for rows, constants in parts]
+        parts.append(Part(few, named))
         adding = Rewrite(snapshot.rows_of([self._segment], STATE), parts)
         return [commits.removing(snapshot, [self.version], spared=shared), adding]
 
@@ -146,6 +153,8 @@ class Saving:
             return True
         new, old = self.rates.header, snapshot.header(self.version)
         if (old.spec, old.cut, old.known_labels, old.edges) != (new.spec, new.cut, new.known_labels, new.edges):
+            return False
+        if new.followed and old.followed and new.followed != old.followed:
             return False
         if not all(math.isclose(old.m[feature], m, rel_tol=_ROUNDING) for feature, m in new.m.items()):
             return False

@@ -7,6 +7,7 @@ from outfold.core import instants
 from outfold.core.errors import listed
 from outfold.serving.header import Header
 
+_LEAST_KEPT = 0.75
 _NEARLY_A_YEAR = 300 * instants.DAY
 
 
@@ -46,6 +47,18 @@ def wrong_year(header: Header, current: Header) -> str | None:
     if min(abs(header.cut - latest), abs(header.cut - current.cut)) < _NEARLY_A_YEAR:
         return None
     return f"its cut, {instants.iso(header.cut)}, is far from its latest row, {instants.iso(latest)}. Check `as_of`."
+
+
+def lost_rows(header: Header, current: Header) -> str | None:
+    """Between two syncs. An earlier version has fewer rows too, and going back to it is no slip."""
+    if not (header.followed and current.followed) or header.fitted_at < current.fitted_at:
+        return None
+    now, before = header.followed.rows, current.followed.rows
+    if now >= _LEAST_KEPT * before:
+        return None
+    return (
+        f"its input has {now:,} rows, and that of the current version had {before:,}. Check the input's last changes."
+    )
 
 
 def lost_batch(header: Header, current: Header) -> str | None:

@@ -24,7 +24,7 @@ def add_batch(
     """The rates, the state that they `held` and the batch are of one engine. A feed has a part for each target."""
     header, plan = rates.header, rates.header.plan
     all_news = [reading.find_news(batch, header) for batch in parts]
-    begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True)
+    begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True, followed=None)
     if header.cut is not None:
         begun = _with_next_cut(begun, header.cut, all_news, asked_cut, allow_gaps)
     cut, base = begun.cut, rates.base

@@ -14,4 +14,4 @@ wide_on_spark = pytest.mark.parametrize(
 def stored(location, kind=None):
     """The table's rows as delta-rs reads them, which it must be able to whoever wrote them."""
     rows = pa.table(DeltaTable(location).scan()).to_pylist()
-    return [row for row in rows if kind in (None, row["kind"])]
+    return [row for row in rows if kind is None or row["kind"] == kind]

@@ -12,7 +12,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from outfold.core import keys, masking
 from outfold.serving.header import FORMAT, Header
-from outfold.spark.engine.columns import stacked
+from outfold.spark.engine.columns import col, stacked
 from outfold.spark.engine.differences import collect_in_pieces, from_arrow
 from outfold.spark.inputs import key_columns
 from outfold.spark.serving.conforming import StoredTexts
@@ -102,6 +102,22 @@ def stored_ids(row_id: Column, header: Header) -> Column:
     if not header.masked:
         return row_id
     return F.when(holds(row_id, header.spec.id, header.masked), F.sha2(row_id, 256)).otherwise(row_id)
+
+
+def without(rows: DataFrame, header: Header, values: Sequence[str]) -> DataFrame:
+    """Levels or entries as `forget` leaves them, for the values that have these digests."""
+    rows, is_held = conformed(rows), F.lit(False)
+    for tier in header.plan.tiers:
+        of_tier = (F.col("feature") == tier.feature) & (F.col("depth") == tier.depth)
+        is_held = F.when(of_tier, holds(F.col("level"), tier.columns, values)).otherwise(is_held)
+    return rows.where(~is_held).withColumn("row_id", stored_ids(F.col("row_id"), header))
+
+
+def count_new(before: DataFrame, after: DataFrame, columns: Sequence[str]) -> int:
+    """How many rows there are `after` beyond those with the same values in these columns `before`."""
+    # As text, so that a column that has been widened is still the same.
+    row = F.xxhash64(F.struct(*map(col, columns)).cast("string"))
+    return after.select(row).exceptAll(before.select(row)).count()
 
 
 def holds(key: Column, columns: Sequence[str], values: Collection[str]) -> Column:

@@ -1,0 +1,249 @@
+"""`sync`: a version and a training table that follow a Delta table, and always equal a fit of it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import permutations
+from typing import NamedTuple
+
+from outfold.core import masking
+from outfold.core.errors import OutfoldError
+from outfold.core.instants import Instant
+from outfold.core.local_frames import AnyFrame, is_spark_frame
+from outfold.fitting import Fitted, fit
+from outfold.rate_table import RateTable, Saved
+from outfold.serving.header import Followed, Header
+from outfold.sessions import Session
+from outfold.spec import Spec, lists
+from outfold.spec.model import with_arrays
+from outfold.spec.plan import Plan
+from outfold.storage import tables
+from outfold.storage.location import Where
+from outfold.storage.tables import Commit, Properties, Table
+from outfold.store import saving
+from outfold.store.columns import is_rate_table
+from outfold.store.snapshot import Snapshot, engine_of
+from outfold.store.stored_version import StoredVersion
+
+# The training table's properties: its version, what that was made from, and its own commit before the rows changed.
+VERSION, LOCATION = "outfold.rates.version", "outfold.rates.location"
+_STAMP, _BEFORE = "outfold.sync.stamp", "outfold.sync.commit"
+
+WriteTrain = Callable[[AnyFrame, Properties], None]
+
+
+class RowChanges(NamedTuple):
+    """A row has changed if its id stays, and another column that the spec names does not."""
+
+    added: int
+    changed: int
+    deleted: int
+
+
+class Synced(NamedTuple):
+    version: str
+    current: bool
+    rates: RateTable
+    refit: str | None  # why all the rows were fitted, or None if only the changes were followed
+    rows: int
+    changes: RowChanges | None  # since the last sync, if its rows can still be read
+
+
+def sync(
+    source: Where,
+    spec: Spec,
+    rates: Where,
+    train: Where | None = None,
+    *,
+    spark: Session | None = None,
+    as_of: Instant | None = None,
+    version: str | None = None,
+    promote: bool | None = None,
+    force: bool = False,
+    backfill: bool = False,
+    refit: bool = False,
+    broadcast_mb: float | None = None,
+    scratch: Where | None = None,
+) -> Synced:
+    """Write the version and the training table that `fit` would make from a Delta table as it now stands.
+
+    On Spark it follows the table's changes where it can. docs/sync.md says when it fits all the rows instead.
+
+    Parameters
+    ----------
+    source : str or path
+        The Delta table of the rows.
+    spec : Spec
+        What to encode and how.
+    rates : str or path
+        The rate table.
+    train : str or path, optional
+        The Delta table of the training rows. A backfill leaves it as it is.
+    spark : SparkSession, optional
+        By default Spark is used only if it is running or the `source` needs it.
+    as_of, broadcast_mb, scratch
+        As for `fit`.
+    version, promote, force, backfill
+        As for `RateTable.save`. A version of this name is replaced if `sync` made it.
+    refit : bool
+        Fit all the rows, even if the changes could be followed.
+
+    Returns
+    -------
+    (version, current, rates, refit, rows, changes)
+        `refit` is the reason for fitting all the rows, or None. `changes` counts those that were added, changed
+        and deleted since the last sync, or is None if that cannot be told.
+
+    Raises
+    ------
+    OutfoldError
+        If there is no such table, an output would harm another table, or `fit` or `save` refuses. A version that has
+        lost over a quarter of the current one's rows is not promoted, unless that is forced.
+
+    Examples
+    --------
+    >>> import deltalake, pyarrow as pa
+    >>> deltalake.write_deltalake("sales", pa.table({"shop": [*"aabb"], "part": [0, 1, 0, 1], "fraud": [1, 0, 0, 1]}))
+    >>> spec = outfold.Spec(target="fraud", task="binary", features="shop", scheme={"column": "part"})
+    >>> synced = outfold.sync("sales", spec, "synced_rates", "synced_train", version="monday")
+    >>> synced.current, synced.rows, synced.refit
+    (True, 4, 'this is the first sync')
+    """
+    table = tables.at(source, spark)
+    commit = table.commit()
+    if commit is None:
+        raise OutfoldError(f"there is no Delta table at {table.location}. For other rows, use `fit` and `save`.")
+    rate_table = tables.at(rates, table.session)
+    training = None if train is None or (backfill and not promote) else tables.at(train, table.session)
+    places = [place.location for place in (table, rate_table, training) if place]
+    for one, other in permutations(places, 2):
+        if one.is_within(other):
+            raise OutfoldError(f"{one} is {other}, or lies inside it. Give each table a place of its own.")
+    if training and is_rate_table(training.columns()):
+        raise OutfoldError(f"{training.location} is a rate table, whose versions would be lost. Write somewhere else.")
+    return Sync(
+        table.select(commit),
+        spec,
+        rates=rate_table,
+        source=table,
+        commit=commit,
+        train=training,
+        write_train=training.replace if training else None,
+        as_of=as_of,
+        version=version,
+        promote=promote,
+        force=force,
+        backfill=backfill,
+        refit=refit,
+        broadcast_mb=broadcast_mb,
+        scratch=scratch,
+    ).run()
+
+
+@dataclass
+class Sync:
+    """One run, for the function and for the command, which has its own ways to read and to write rows."""
+
+    frame: AnyFrame
+    spec: Spec
+    _: KW_ONLY
+    rates: Table
+    source: Table | None = None  # if the frame is all of one Delta table, as of this commit
+    commit: Commit = None
+    train: Table | None = None  # if the training table is a Delta table
+    write_train: WriteTrain | None = None  # replaces it whole
+    noted: Callable[[RateTable], RateTable] = lambda rates: rates  # adds what the command knows of the rows
+    as_of: Instant | None = None
+    version: str | None = None
+    promote: bool | None = None
+    force: bool = False
+    backfill: bool = False
+    refit: bool = False
+    broadcast_mb: float | None = None
+    scratch: Where | None = None
+
+    def run(self) -> Synced:
+        snapshot, properties = Snapshot.read(self.rates), self.train.properties() if self.train else {}
+        earlier = [header for header in map(snapshot.header, snapshot.versions) if header.followed]
+        trained = [header for header in earlier if _stamp(header) == properties.get(_STAMP)]
+        base = next(reversed(trained or earlier), None)  # that of the training table, or else the last sync
+        count = self.frame.count() if is_spark_frame(self.frame) else len(self.frame)
+        now = Followed(self.source.id() if self.source else None, self.commit, count)
+
+        reason, write, changes = self._find_obstacle(base, now, bool(trained)), self.write_train, None
+        if base and not reason:
+            from outfold.spark import following  # which needs pyspark
+
+            try:
+                fitted, write, changes = following.follow(self, base, now, int(properties[_BEFORE]))
+            except following.CannotFollowError as why:
+                reason = str(why)
+        if reason:
+            fitted = self.fit(self.frame)
+        with fitted:
+            if base and base.followed and reason:
+                changes = self._compare_with(base.followed, now, bool(trained))
+            saved = self._save(fitted, now, write, snapshot)
+        return Synced(*saved, RateTable(StoredVersion.load(self.rates, saved.version)), reason, count, changes)
+
+    def fit(self, rows: AnyFrame) -> Fitted:
+        return fit(rows, self.spec, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch)
+
+    def _find_obstacle(self, base: Header | None, now: Followed, is_trained: bool) -> str | None:
+        """Why the changes cannot be followed, as far as that is known before they are read."""
+        if base is None or base.followed is None:
+            return "this is the first sync"
+        arrays = [column for column, split in base.plan.lists.items() if split == lists.ARRAY]
+        obstacles = {
+            "that was asked for": self.refit,
+            "one machine always does": self.rates.is_in_process,
+            "the input is not one Delta table": not self.source,
+            "the input is another table than last time": now.table != base.followed.table,
+            "the spec has changed": with_arrays(self.spec, arrays) != base.spec,
+            "a new row changes the encodings of the others, except under `as_of`": not self.spec.scheme.has_cut,
+            "bins at quantiles depend on every row": any(isinstance(bins, int) for bins in base.plan.bins.values()),
+            "there is no Delta training table that the last sync wrote": not is_trained,
+        }
+        return next((reason for reason, applies in obstacles.items() if applies), None)
+
+    def _compare_with(self, last: Followed, now: Followed, is_trained: bool) -> RowChanges | None:
+        """The last sync's rows are in its training table, and until a VACUUM in the input's history."""
+        columns = [*map(tables.quoted, Plan.of(self.spec).input_columns)]
+        with suppress(Exception):  # a file or a column may be gone, and each engine has its own errors for that
+            if self.train and is_trained:
+                return self.count_changes(self.train.select(None, columns), self.frame, now.rows - last.rows)
+            if self.source and now.table == last.table:
+                return self.count_changes(self.source.select(last.commit, columns), self.frame, now.rows - last.rows)
+        return None
+
+    def count_changes(self, before: AnyFrame, after: AnyFrame, growth: int) -> RowChanges:
+        count_new = engine_of(after).count_new
+        unlike = count_new(before, after, [*Plan.of(self.spec).input_columns])
+        added = count_new(before, after, self.spec.id) if self.spec.id else unlike
+        return RowChanges(added, unlike - added, added - growth)
+
+    def _save(self, fitted: Fitted, now: Followed, write: WriteTrain | None, snapshot: Snapshot) -> Saved:
+        held = self.noted(fitted.rates).held_rates()
+        header = replace(held.header, followed=now)
+
+        def write_training_table(version: str) -> None:
+            if write:
+                before = self.train.commit() if self.train else None
+                lineage = {LOCATION: str(self.rates.location), VERSION: version, _STAMP: _stamp(header)}
+                write(fitted.train, lineage | {_BEFORE: str(-1 if before is None else before)})
+
+        name = self.version or saving.default_name(header)
+        return RateTable(replace(held, header=header)).save(
+            self.rates,
+            self.version,
+            overwrite=name in snapshot.versions and snapshot.header(name).followed is not None,
+            promote=bool(self.promote) if self.backfill else self.promote,
+            force=self.force,
+            backfill=self.backfill,
+            alongside=write_training_table,
+        )
+
+
+def _stamp(header: Header) -> str:
+    """The same for two versions only if their training tables are."""
+    return masking.digest(repr((header.followed, header.cut, header.batches, header.spec.stored())))

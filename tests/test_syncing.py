@@ -1,0 +1,281 @@
+"""Whatever happens to a table, `sync` writes what a fit of it gives. deltalake makes the changes, on either engine."""
+
+import random
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+import outfold
+from outfold import OutfoldError, RateTable, Spec, fit, sync, update
+from outfold.sessions import EMBEDDED
+from outfold.storage import tables
+from tests.frames import assert_close, day, frame, table
+from tests.store.engines import in_process, on_spark, stored, wide_on_spark
+
+SCHEMA = "id long, k string, t timestamp, y int, known timestamp, note string"
+LATE = {"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known", "provisional": 0, "refresh": "1d"}
+PLAIN = {"target": "y", "task": "binary", "features": "k", "smoothing": 2, "outputs": ["te", "n"]}
+SPECS = {
+    "late labels in a window": Spec(**PLAIN, id="id", scheme=LATE | {"window": "3d"}),
+    "no id and no label time": Spec(
+        **PLAIN | {"outputs": ["te", "count"]},
+        scheme={"kind": "as_of", "time": "t", "delay": "30h", "refresh": "6h", "lag": "7h", "window": ["1d", "2d"]},
+    ),
+    "all history": Spec(**PLAIN | {"outputs": ["te", "last_2"]}, id="id", scheme=LATE | {"refresh": "0s"}),
+    "folds": Spec(**PLAIN, id="id"),
+}
+FEED = {"delta.enableChangeDataFeed": "true"}
+
+
+@dataclass
+class Lake:
+    """A table of payments that grows by the day, with the two tables that follow it."""
+
+    folder: Path
+    engine: object
+    spec: Spec = SPECS["late labels in a window"]
+    properties: dict = field(default_factory=FEED.copy)
+    seed: int = 0
+    today: int = 0
+
+    def __post_init__(self):
+        self.rng, self.ids = random.Random(self.seed), iter(range(10**6))
+        self.source, self.rates, self.train = (self.folder / name for name in ("source", "rates", "train"))
+        self.add_days(20)
+
+    def rows_of(self, number):
+        times = [day(number, self.rng.randrange(24)) for _ in range(6)]
+        levels = ["a", "b|c", None, "secret"]
+        return [(next(self.ids), self.rng.choice(levels), time, at % 3 // 2, None, "") for at, time in enumerate(times)]
+
+    def write(self, rows, **options):
+        write_deltalake(self.source, frame(EMBEDDED, SCHEMA, rows), configuration=self.properties, **options)
+
+    def add_days(self, count=1):
+        rows = [row for number in range(self.today, self.today + count) for row in self.rows_of(number)]
+        self.write(rows, mode="append")
+        self.today += count
+
+    def some_row(self, days_back):
+        rows = [row for row in stored(self.source) if row["t"] >= day(self.today - days_back)]
+        return self.rng.choice(sorted(rows, key=str))
+
+    def change(self, days_back, **values):
+        DeltaTable(self.source).update(new_values=values, predicate=f"id = {self.some_row(days_back)['id']}")
+
+    def charge_back(self):
+        """Its label time may also lie past tonight's cut."""
+        self.change(20, y=1, known=day(self.today, self.rng.choice([0, 0, 30])))
+
+    def correct_a_level(self):
+        self.change(4, k="new")
+
+    def change_another_column(self):
+        self.change(20, note="seen")
+
+    def delete(self):
+        DeltaTable(self.source).delete(f"id = {self.some_row(4)['id']}")
+
+    def repeat_a_row(self):
+        self.write([self.some_row(3)], mode="append")
+
+    def overwrite_a_day(self):
+        self.write(
+            self.rows_of(self.today - 1), mode="overwrite", predicate=f"t >= '{day(self.today - 1).isoformat()}'"
+        )
+
+    def optimize(self):
+        DeltaTable(self.source).optimize.compact()
+
+    def restore(self):
+        log = DeltaTable(self.source)
+        self.delete()
+        DeltaTable(self.source).restore(log.version())
+
+    def vacuum(self):
+        DeltaTable(self.source).vacuum(0, dry_run=False, enforce_retention_duration=False)
+
+    def replace_the_table(self):
+        rows = stored(self.source)[1:]
+        shutil.rmtree(self.source)
+        self.write(rows)
+
+    def change_the_spec(self):
+        self.spec = self.spec.replace(smoothing=self.spec.smoothing + 1)
+
+    def sync(self, **options):
+        cut = {"as_of": day(self.today)} if self.spec.scheme.has_cut else {}
+        options = {"version": str(self.today), "promote": True} | cut | options
+        return sync(self.source, self.spec, self.rates, self.train, spark=self.engine, **options)
+
+    def assert_equals_a_fit(self):
+        rows = pa.Table.from_pylist(stored(self.source), frame(EMBEDDED, SCHEMA, []).schema)
+        fitted = fit(rows, self.spec, as_of=day(self.today) if self.spec.scheme.has_cut else None)
+        written = tables.at(self.train, EMBEDDED).select(None)
+        assert written.column_names == fitted.train.column_names
+        assert_close(*(in_order(rows, SCHEMA.split()[::2]) for rows in (written, fitted.train)))
+        levels = RateTable.load(EMBEDDED, self.rates, str(self.today)).levels_as("arrow")
+        assert_close(*(in_order(rows, ["feature", "level"]) for rows in (levels, fitted.rates.levels_as("arrow"))))
+
+
+def in_order(rows, names):
+    return sorted(table(rows, by=None), key=lambda row: str([row[name] for name in names]))
+
+
+FOLLOWED = [Lake.charge_back, Lake.correct_a_level, Lake.change_another_column, Lake.delete, Lake.repeat_a_row]
+FOLLOWED += [Lake.overwrite_a_day, Lake.optimize]
+DISRUPTIONS = [Lake.restore, Lake.vacuum, Lake.replace_the_table, Lake.change_the_spec]
+
+
+@wide_on_spark
+@pytest.mark.parametrize("name", SPECS)
+def test_after_any_history_it_equals_a_fit(engine, tmp_path, name):
+    lake = Lake(tmp_path, engine, SPECS[name], seed=len(name))
+    for _ in range(6):
+        lake.sync(promote=lake.rng.random() < 0.7)
+        lake.assert_equals_a_fit()
+        if days := lake.rng.choice([0, 1, 1, 2]):  # a rerun, or a missed night
+            lake.add_days(days)
+        for change in lake.rng.choices(FOLLOWED * 4 + DISRUPTIONS, k=3):
+            change(lake)
+
+
+def first_night_in_process(folder, spark, **settings):
+    lake = Lake(folder, EMBEDDED, **settings)
+    lake.sync()
+    lake.engine = spark
+    return lake
+
+
+@on_spark
+@pytest.mark.parametrize(
+    "name", [name if "late" in name else pytest.param(name, marks=pytest.mark.wide) for name in [*SPECS][:3]]
+)
+def test_spark_follows_every_kind_of_change_from_the_feed(engine, tmp_path, name):
+    lake = first_night_in_process(tmp_path, engine, spec=SPECS[name])
+    lake.add_days(2)
+    for change in FOLLOWED if "late" in name else FOLLOWED[1:]:
+        change(lake)
+    assert lake.sync().refit is None
+    lake.assert_equals_a_fit()
+
+
+@on_spark
+def test_an_ordinary_night_writes_only_the_new_rows_and_those_whose_label_or_marker_changed(engine, tmp_path):
+    lake = Lake(tmp_path, EMBEDDED)
+    DeltaTable(lake.source).update(new_values={"y": 1, "known": day(20, 5)}, predicate="id = 1")  # still unknown
+    lake.sync()
+    lake.engine = engine
+    lake.add_days()
+    DeltaTable(lake.source).update(new_values={"y": 1, "known": day(20, 9)}, predicate="id = 102")
+    synced = lake.sync()
+    lake.assert_equals_a_fit()
+    assert (synced.refit, synced.rows, synced.changes) == (None, 126, (6, 1, 0))
+    (merge,) = [commit for commit in DeltaTable(lake.train).history() if commit["operation"] == "MERGE"]
+    assert merge["operationMetrics"]["numTargetRowsInserted"] == str(6 + 6 + 2)  # yesterday's labels have matured
+
+
+@on_spark
+def test_without_a_feed_it_follows_appends_and_says_what_else_needs_one(engine, tmp_path):
+    lake = first_night_in_process(tmp_path, engine, properties={})
+    for change in (Lake.add_days, Lake.optimize, Lake.add_days):
+        change(lake)
+    assert lake.sync()[3:] == (None, 132, (12, 0, 0))
+    lake.assert_equals_a_fit()
+    lake.delete()
+    synced = lake.sync()
+    assert ("delta.enableChangeDataFeed" in synced.refit, synced.changes) == (True, (0, 0, 1))
+    lake.assert_equals_a_fit()
+
+
+@on_spark
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (Lake.restore, "has had a RESTORE"),
+        (Lake.replace_the_table, "another table"),
+        (lambda lake: DeltaTable(lake.source).delete("id = 0"), "more than half"),
+        (lambda lake: DeltaTable(lake.train).delete("id = 0"), "something else has changed the training table"),
+    ],
+)
+def test_spark_says_why_it_fits_all_the_rows(engine, tmp_path, change, reason):
+    lake = first_night_in_process(tmp_path, engine)
+    change(lake)
+    assert reason in lake.sync().refit
+    lake.assert_equals_a_fit()
+
+
+@in_process
+def test_it_counts_the_changes_and_a_large_loss_is_not_promoted(engine, tmp_path):
+    lake = Lake(tmp_path, engine)
+    assert lake.sync()[3:] == ("this is the first sync", 120, None)
+    for change in (Lake.correct_a_level, Lake.change_another_column, Lake.add_days):
+        change(lake)
+    DeltaTable(lake.source).delete("id < 2")
+    lake.vacuum()
+    assert lake.sync().changes == (6, 1, 2)
+
+    DeltaTable(lake.source).delete("id < 60")
+    lake.add_days()
+    with pytest.raises(OutfoldError, match="has 72 rows, and that of the current version had 124"):
+        lake.sync()
+    assert len(stored(lake.train)) == 124
+    lake.sync(promote=False)
+    with pytest.raises(OutfoldError, match="has 72 rows"):
+        RateTable.promote(lake.rates, "22")
+    assert RateTable.promote(lake.rates, "22", force=True) == "21"
+
+
+@wide_on_spark
+def test_a_forgotten_value_does_not_come_back(engine, tmp_path):
+    spec = SPECS["late labels in a window"].replace(id=["k", "id"], features=["k", "note", {"columns": ["note", "k"]}])
+    lake = Lake(tmp_path, EMBEDDED, spec)
+    DeltaTable(lake.source).update(new_values={"k": "a"}, predicate="k IS NULL")
+    lake.sync()
+    assert "secret" in str(stored(lake.rates))
+    assert RateTable.forget(EMBEDDED, lake.rates, {"k": "secret"}) > 0
+    assert RateTable.forget(EMBEDDED, lake.rates, {"k": "later secret"}) == 0
+    lake.write([(999, "later secret", day(19), 0, None, "")], mode="append")
+    lake.engine, lake.today = engine, 21
+    synced = lake.sync()
+    assert "secret" not in str(stored(lake.rates))
+    whole = fit(tables.at(lake.source, EMBEDDED).select(None), spec, as_of=day(21)).rates
+    asked = {"k": "a", "note": ""}
+    assert_close([synced.rates.lookup().encode(asked)], [whole.lookup().encode(asked)])
+
+
+@in_process
+def test_a_failed_write_changes_nothing_that_is_served_and_a_rerun_repairs_it(engine, tmp_path):
+    lake = Lake(tmp_path, engine)
+    lake.sync()
+    lake.add_days()
+    shutil.rmtree(lake.train / "_delta_log")
+    with pytest.raises(OutfoldError, match="not a Delta table"):
+        lake.sync()
+    assert outfold.load(lake.rates).version == "20"
+    shutil.rmtree(lake.train)
+    assert lake.sync().current
+    lake.assert_equals_a_fit()
+
+
+@in_process
+def test_it_replaces_only_its_own_versions_and_harms_no_other_table(engine, tmp_path):
+    lake = Lake(tmp_path, engine)
+    synced = lake.sync()
+    update(synced.rates, frame(engine, SCHEMA, lake.rows_of(20)), as_of=day(21)).save(lake.rates, "21")
+    lake.add_days()
+    with pytest.raises(OutfoldError, match="a version does not change"):
+        lake.sync()
+    for train, words in {lake.source: "a place of its own", lake.rates: "is a rate table"}.items():
+        with pytest.raises(OutfoldError, match=words):
+            sync(lake.source, lake.spec, tmp_path / "other", train)
+    with pytest.raises(OutfoldError, match="no Delta table"):
+        sync(tmp_path / "absent", lake.spec, lake.rates)
+
+    lake.sync(as_of=day(10), version="past", promote=None, backfill=True)
+    assert (RateTable.timeline(lake.rates), len(stored(lake.train))) == (["20", "past"], 120)
