@@ -7,7 +7,7 @@ from outfold.core.display import summary_html
 from outfold.core.errors import listed
 from outfold.core.instants import Instant
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
-from outfold.guards import refusals, thin_folds
+from outfold.guards import refusals, spines, thin_folds
 from outfold.local.fits import LocalFit
 from outfold.rate_table import RateTable
 from outfold.spec import Spec
@@ -99,6 +99,7 @@ def fit(
     df: AnyFrame,
     spec: Spec,
     *,
+    rows: AnyFrame | None = None,
     as_of: Instant | None = None,
     broadcast_mb: float | None = None,
     scratch: "Where | None" = None,
@@ -112,6 +113,9 @@ def fit(
         to Parquet, which is read as an Arrow table. All but a Spark frame are fitted in this process.
     spec : Spec
         What to encode and how.
+    rows : DataFrame, optional
+        A spine: other rows to encode, with `df` as their history. They add to no sum, and need only the features and
+        what the scheme places a row by, which is its time, its id or its fold. `train` then holds these rows.
     as_of : str, date or datetime, optional
         The rate table's cut under the `as_of` scheme, by default the latest time.
     broadcast_mb : float, optional
@@ -143,11 +147,12 @@ def fit(
     [1.0, 0.75, 1.0, 0.25]
     """
     plan = refusals.plan_of(spec)
+    spines.refuse_other_engine(df, rows)
     fitting: FrameFit | LocalFit
     if is_spark_frame(df):
         from outfold.spark.rates import fits  # which needs pyspark
 
-        fitting = fits.FrameFit.of(df, spec, as_of, broadcast_mb, scratch)
+        fitting = fits.FrameFit.of(df, spec, as_of, broadcast_mb, scratch, rows)
     else:
         cut = spec.scheme.parse_cut(as_of)
         fitting = LocalFit.of(LocalFrame.demand(read_if_path(df)).copy(), plan, cut)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
-from outfold.guards import refusals, thin_folds
+from outfold.guards import refusals, spines, thin_folds
 from outfold.guards.refusals import Outer
 from outfold.local.outer_folds import LocalNesting
 from outfold.spec import Spec
@@ -21,6 +21,7 @@ def nested(
     spec: Spec,
     outer: Outer = 5,
     *,
+    rows: AnyFrame | None = None,
     only: Any = None,
     freeze: bool = False,
     broadcast_mb: float | None = None,
@@ -36,6 +37,8 @@ def nested(
         What to encode. Its scheme works within each outer fold's training rows.
     outer : int, str or list of times, default 5
         A count of folds, a column of your own folds, or under `as_of` the rising cut times.
+    rows : DataFrame, optional
+        A spine to encode, with `df` as its history, as for `fit`.
     only : optional
         The one outer fold to compute.
     freeze : bool
@@ -69,15 +72,16 @@ def nested(
     >>> [row.shop_te for row in folds.where("role = 'valid'").orderBy("id").collect()]
     [0.75, 0.25]
     """
+    spines.refuse_other_engine(df, rows)
     if is_spark_frame(df):
         from outfold.spark.rates import nested_fits  # which needs pyspark
 
-        return nested_fits.stack_outer_folds(df, spec, outer, only, freeze, broadcast_mb, scratch)
+        return nested_fits.stack_outer_folds(df, spec, outer, only, freeze, broadcast_mb, scratch, rows)
     frame = LocalFrame.demand(read_if_path(df))
     nesting = nest_in_process(frame, spec, outer, freeze)
     folds = [nesting.fold(index) for index in nesting.indices(only)]
-    rows = frame.taken(np.concatenate([fold.rows for fold in folds]))
-    return rows.with_columns(pa.concat_tables([fold.added for fold in folds]))
+    taken = frame.taken(np.concatenate([fold.rows for fold in folds]))
+    return taken.with_columns(pa.concat_tables([fold.added for fold in folds]))
 
 
 def nest_in_process(frame: LocalFrame, spec: Spec, outer: Outer, freeze: bool) -> LocalNesting:

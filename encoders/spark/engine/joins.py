@@ -137,7 +137,7 @@ def _in_new_stage(df: DataFrame) -> DataFrame:
 
 def _in_long_form(df: DataFrame, tables: Sequence[LevelTable], levels: DataFrame, picks: Picks) -> DataFrame:
     form = LongForm([table.key for table in tables], [F.col(name) for name in _working_columns(df)])
-    pieces = _beside_own_level(form.pieces(df), F.col(KEY), F.col(AT), levels)
+    pieces = _beside_own_level(form.cut(form.marked(df)), F.col(KEY), F.col(AT), levels)
     return form.gathered(df, pieces, picks(_of_level))
 
 

@@ -27,23 +27,23 @@ class LongForm(NamedTuple):
     keys: Sequence[Column]
     standpoint: Sequence[Column]
 
-    def pieces(self, df: DataFrame) -> DataFrame:
+    def cut(self, df: DataFrame) -> DataFrame:
         """Each row once for each key, with that `KEY` and the index that it stands `AT`."""
-        return self._marked(df).select("*", F.posexplode_outer(F.array(*self.keys)).alias(AT, KEY))
+        return df.select("*", F.posexplode_outer(F.array(*self.keys)).alias(AT, KEY))
 
     def gathered(self, df: DataFrame, pieces: DataFrame, values: Mapping[str, Column]) -> DataFrame:
-        """Every row of `df` once, with each of its pieces' `values` as `own(name, at)`."""
+        """Every row of `df` once, with the `values` of its `marked` pieces as `own(name, at)`."""
         # The map fails on two answers for one piece, which would otherwise shift the later features along.
         entries = F.sort_array(F.collect_set(F.struct(AT, F.struct(*named(values)))))
         by_row = pieces.groupBy(_DIGEST).agg(F.map_values(F.map_from_entries(entries)).alias(_GATHERED))
-        rows = self._marked(df).join(by_row.hint("merge"), _DIGEST, how="left")
+        rows = self.marked(df).join(by_row.hint("merge"), _DIGEST, how="left")
         whole = F.when(F.size(_GATHERED) == len(self.keys), F.col(_GATHERED)).otherwise(F.raise_error(CHANGED))
         spread = []
         for at in range(len(self.keys)):
             spread += [f"{_GATHERED}[{at}].{name} AS {own(name, at)}" for name in values]
         return rows.withColumn(_GATHERED, whole).selectExpr("*", *spread).drop(_DIGEST, _GATHERED)
 
-    def _marked(self, df: DataFrame) -> DataFrame:
+    def marked(self, df: DataFrame) -> DataFrame:
         """A row is known by what it asks. A serial number could fall to another row when a task runs again."""
         asked = F.array(*self.keys, *(each.cast("string") for each in self.standpoint))
         return df.withColumn(_DIGEST, F.unhex(F.sha2(F.to_json(asked), 256)))

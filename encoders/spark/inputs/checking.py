@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 from outfold.aggregates.origins import origin_between
 from outfold.core.errors import OutfoldError
 from outfold.core.names import refuse_collisions
-from outfold.guards import refusals
+from outfold.guards import refusals, spines
 from outfold.spark.engine import plans
 from outfold.spark.engine.columns import col, require
 from outfold.spark.inputs import bin_columns, fingerprint, first_pass, key_columns, list_columns
@@ -37,6 +37,17 @@ def check_columns(df: DataFrame, spec: Spec, is_batch: bool = False) -> Plan:
     if df.isStreaming:
         raise OutfoldError("a stream has no end to fit on. Fit on a batch, and `apply` to the stream.")
     return plan
+
+
+def check_encoded(df: DataFrame, spine: DataFrame | None, plan: Plan, more_markers: Iterable[str] = ()) -> None:
+    """Refuse the frame that is to be encoded, which is the spine if there is one, for what its schema shows."""
+    if spine is None:
+        refuse_taken_names(df, plan, [*plan.markers, *more_markers])
+        return
+    require(spine, spines.needed_columns(plan))
+    if spine.isStreaming:
+        raise OutfoldError("`rows` is a stream. Fit on the history, and `apply` to the stream.")
+    refuse_taken_names(spine, plan, [*spines.markers(plan), *more_markers])
 
 
 def plan_for(df: DataFrame, spec: Spec) -> Plan:

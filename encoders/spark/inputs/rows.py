@@ -34,6 +34,12 @@ class Rows:
     exploded: str | None = None  # a column of lists, in whose place each row of `df` holds one item
     whole: DataFrame | None = None  # then the rows that those items are of
     is_first_items: bool = False  # whether `df` then holds one row for each row, which stands for its first item
+    history: "Rows | None" = None  # if these are a spine, the rows that are summed in their place
+
+    @property
+    def summed(self) -> "Rows":
+        """The rows that add to the sums which these read. The labels' expressions are always theirs."""
+        return self if self.history is None else replace(self.history, plan=self.plan)
 
     @property
     def spec(self) -> Spec:
@@ -62,14 +68,21 @@ class Rows:
         if column is None:
             return replace(self, plan=plan)
         items = list_columns.exploded(self.df, column, plan)
-        return replace(self, df=items, plan=plan, exploded=column, whole=self.df)
+        history = self.history and self.history.of_list(column)
+        return replace(self, df=items, plan=plan, exploded=column, whole=self.df, history=history)
+
+    def where(self, of_spine: Column, of_summed: Column) -> "Rows":
+        """Only some rows, by a condition for these and one for those that are summed."""
+        history = self.history and replace(self.history, df=self.history.df.where(of_summed))
+        return replace(self, df=self.df.where(of_spine), history=history)
 
     @property
     def once_each(self) -> "Rows":
         """Of items, one for each row: a row counts once in the prior, and in a parent."""
         if self.exploded is None or self.whole is None:
             return self
-        return replace(self, df=list_columns.without_items(self.whole, self.exploded), is_first_items=True)
+        df = list_columns.without_items(self.whole, self.exploded)
+        return replace(self, df=df, is_first_items=True, history=self.history and self.history.once_each)
 
     def sample(self, fraction: float) -> DataFrame:
         """Of `df`. Items are made only for the rows that are drawn."""
@@ -89,8 +102,12 @@ class Rows:
 
     def refuse_changed(self) -> None:
         """If the frame reads other files by now, read it again, and refuse it unless the rows are the same."""
+        if self.history:
+            self.history.refuse_changed()
         if plans.list_files(self.unguarded) == self.files:
             return
+        if self.history:  # a spine has no fingerprint
+            raise OutfoldError(CHANGED)
         targets, schema = self.plan.witnesses, self.unguarded.schema
         now = self.unguarded.agg(*(fingerprint.of_rows(schema, self.spec, source) for source in targets))
         if [*now.collect()[0]] != [self.labels(source).fingerprint for source in targets]:

@@ -48,6 +48,21 @@ def _in_unit(number: Column, unit: int) -> Column:
     return F.when(F.abs(scaled) < float(LATEST), F.rint(scaled).cast("long"))  # NaN is above every number
 
 
+def position(field: T.StructField) -> Column:
+    """A row's position in the order of a column, or null where the column gives it none."""
+    column, kind = col(field.name), field.dataType
+    if isinstance(kind, _FLOATS):
+        return F.nanvl(column.cast("double"), F.lit(None))
+    if isinstance(kind, T.DecimalType):
+        return column
+    return column.cast("long") if isinstance(kind, T.IntegralType | T.BooleanType) else micros(field)
+
+
+def unplaced(time: T.StructField, unit: int | None) -> list[Fault]:
+    """The values that give a row no cut."""
+    return [unreadable("time", time, unit), Fault("time", time.name, micros(time, unit).isNull(), refusals.NO_CUT)]
+
+
 def unreadable(role: str, field: T.StructField, unit: int | None = None) -> Fault:
     if unit and isinstance(field.dataType, T.NumericType):
         is_number = col(field.name).isNotNull() & ~F.isnan(col(field.name).cast("double"))

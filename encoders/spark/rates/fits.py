@@ -9,7 +9,7 @@ from outfold.core.bins import Edges
 from outfold.core.instants import Instant
 from outfold.guards import stray_cuts
 from outfold.spark.engine.workspace import MB, Workspace
-from outfold.spark.inputs.checking import check_columns, plan_for, refuse_taken_names
+from outfold.spark.inputs.checking import check_columns, check_encoded, plan_for
 from outfold.spark.inputs.folds import refuse_other_count
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.stability import held_steady, refusing_changes
@@ -33,15 +33,21 @@ class FrameFit(NamedTuple):
 
     @classmethod
     def of(
-        cls, df: DataFrame, spec: Spec, as_of: Instant | None, broadcast_mb: float | None, scratch: Where | None
+        cls,
+        df: DataFrame,
+        spec: Spec,
+        as_of: Instant | None,
+        broadcast_mb: float | None,
+        scratch: Where | None,
+        spine: DataFrame | None = None,
     ) -> "FrameFit":
         """For `fit` itself, with the checks of the columns, the markers and a workspace of its own."""
         plan = check_columns(df, spec)
-        refuse_taken_names(df, plan, plan.markers)
+        check_encoded(df, spine, plan)
         cut = spec.scheme.parse_cut(as_of)
         workspace = workspace_for(df.sparkSession, broadcast_mb, scratch)
         with workspace.released_on_failure():
-            fitting = fit_frame(df, spec, cut, workspace, with_markers=True)
+            fitting = fit_frame(df, spec, cut, workspace, with_markers=True, spine=spine)
             refuse_other_count(fitting.rows)
         return fitting
 
@@ -58,9 +64,10 @@ class FrameFit(NamedTuple):
         return self.train
 
     def build_rates(self) -> Rates:
-        self.rows.refuse_changed()
+        history = self.rows.summed
+        history.refuse_changed()
         with refusing_changes():
-            return rates_of(self.rows, self.encoding, self.asked_cut, self.workspace)
+            return rates_of(history, self.encoding, self.asked_cut, self.workspace)
 
     def explain(self) -> list[str]:
         budget = f"broadcast budget: {self.workspace.budget / MB:,.0f} MB (set `broadcast_mb` to change it)"
@@ -77,14 +84,15 @@ def fit_frame(
     workspace: Workspace,
     with_markers: bool = False,
     edges: Edges | None = None,
+    spine: DataFrame | None = None,
 ) -> FrameFit:
     """`edges` stand in for those that these rows would give."""
-    scheme = scheme_of(plan_for(df, spec))
+    scheme = scheme_of(plan_for(df, spec), None if spine is None else held_steady(spine, workspace))
     with refusing_changes():
         rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
         if cut is None and spec.scheme.has_cut:
             stray_cuts.refuse(Calendar(rows))
-        rows = replace(rows, edges={**rows.edges, **(edges or {})})
+        rows = scheme.with_spine(replace(rows, edges={**rows.edges, **(edges or {})}))
         encoding = scheme.encode(rows, cut, workspace)
     train = encoded(rows, encoding.visible, encoding.markers if with_markers else {})
     return FrameFit(rows, encoding, train, cut, workspace)

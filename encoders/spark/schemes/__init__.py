@@ -1,5 +1,7 @@
 """Which labels a training row may see. A scheme decides that, and nothing else."""
 
+from pyspark.sql import DataFrame
+
 from outfold.spark.schemes.as_of import AsOfScheme
 from outfold.spark.schemes.interface import Scheme
 from outfold.spark.schemes.kfold import KFoldScheme
@@ -15,6 +17,6 @@ _BY_KIND: dict[str, type[Scheme]] = {
 }
 
 
-def scheme_of(plan: Plan) -> Scheme:
+def scheme_of(plan: Plan, spine: DataFrame | None = None) -> Scheme:
     settings = plan.spec.scheme
-    return _BY_KIND[settings.kind](plan, settings)
+    return _BY_KIND[settings.kind](plan, settings, spine)

@@ -7,7 +7,7 @@ from operator import or_
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from outfold.guards import late_labels, refusals
+from outfold.guards import late_labels, refusals, spines
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import time_columns
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
@@ -43,7 +43,7 @@ class AsOfScheme(Scheme[AsOf]):
         With `freeze`, none of them sees past the first of the two.
         """
         cuts = refusals.rising_cuts(outer)
-        rows = self.scan_and_check(df)
+        rows = self.with_spine(self.scan_and_check(df))
 
         def encode(fold: int, share: float) -> DataFrame:
             time = time_of(rows)
@@ -53,7 +53,8 @@ class AsOfScheme(Scheme[AsOf]):
             in_period = valid if end is None else valid & (time < end)
             known = _labels_known(rows, start)
             visible = point_in_time.find_visible_sums(rows, start if freeze else end, workspace)
-            is_kept = reduce(or_, known.values() or [~valid], in_period)
+            is_ripe = time + spines.longest_delay(self.plan) < start  # for rows with no label to be known
+            is_kept = reduce(or_, known.values() or [is_ripe], in_period)
             visible = visible._replace(frame=visible.frame.where(is_kept))
             return encoded(rows, visible, known | {"role": role(valid)}, jittered=~valid)
 
@@ -62,10 +63,7 @@ class AsOfScheme(Scheme[AsOf]):
     def _faults(self, df: DataFrame) -> list[Fault]:
         time, unit = self.settings.time, self.settings.micros_per_unit
         micros = time_columns.micros(df.schema[time], unit)
-        faults = [
-            time_columns.unreadable("time", df.schema[time], unit),
-            Fault("time", time, micros.isNull(), refusals.NO_CUT),
-        ]
+        faults = time_columns.unplaced(df.schema[time], unit)
         label_times = [source.label_time for source in self.plan.targets]
         for label_time in dict.fromkeys(filter(None, label_times)):
             early = time_columns.micros(df.schema[label_time], unit) < micros
@@ -76,6 +74,8 @@ class AsOfScheme(Scheme[AsOf]):
 
 def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
     """Each target's marker."""
+    if rows.history:
+        return {}
     last, markers = Cuts.of(rows, cut).last, {}
     for name, source in rows.plan.markers.items():
         markers[name] = Timeline(rows, rows.plan.longest(source)).is_known_before(last)

@@ -33,7 +33,7 @@ class CrossFitting:
     @classmethod
     def fit(cls, rows: Rows, folds: Folds, workspace: Workspace, exact: bool = False) -> "CrossFitting":
         """Each fold sees all the others."""
-        statistics = Statistics.aggregate_rows(rows, folds.index, len(folds), workspace, exact)
+        statistics = Statistics.aggregate_rows(rows.summed, folds.index_of_summed, len(folds), workspace, exact)
         return cls.fit_cells(rows, statistics, [[cell] for cell in range(len(folds))])
 
     @classmethod

@@ -22,7 +22,7 @@ _MOST_LISTED_CUTS = 50_000
 class Cuts:
     """All times are microseconds since 1970."""
 
-    rows: Rows
+    rows: Rows  # that are encoded
     scheme: AsOf
     last: int  # the rate table's cut: no row sees past it
 
@@ -37,17 +37,22 @@ class Cuts:
         lagged = time_of(self.rows) - duration(self.scheme.lag)
         return F.least(self._rounded(lagged), F.lit(self.last).cast("long"))
 
+    @property
+    def first(self) -> int:
+        """No row has an earlier cut."""
+        earliest = self.rows.found["earliest"] - duration(self.scheme.lag)
+        return min(earliest - earliest % (duration(self.scheme.refresh) or 1), self.last)
+
     def listed_if_few(self) -> list[int] | None:
         refresh = duration(self.scheme.refresh)
         if not refresh:
             return None
-        earliest = self.rows.found["earliest"] - duration(self.scheme.lag)
-        refreshes = range(earliest // refresh * refresh, self.last, refresh)
+        refreshes = range(self.first, self.last, refresh)
         return [*refreshes, self.last] if len(refreshes) <= _MOST_LISTED_CUTS else None
 
     def events(self, tally: Tally, packing: Packing) -> list[Event]:
         """A span adds its measures as it begins, and takes them away as it ends."""
-        timeline = Timeline(self.rows, tally)
+        timeline = Timeline(self.rows.summed, tally)
         label, *provisional = timeline.spans
         wait = self._usual_wait(tally)
         may_be_late = bool(tally.source.label_time)
@@ -69,7 +74,7 @@ class Cuts:
 
     def beginning(self, tally: Tally, amounts: Mapping[str, Column]) -> Event:
         """The event from which a row's own label counts."""
-        label, *_ = Timeline(self.rows, tally).spans
+        label, *_ = Timeline(self.rows.summed, tally).spans
         return self._usual_event(label.after, amounts, [self._usual_wait(tally)], bool(tally.source.label_time))
 
     def _usual_wait(self, tally: Tally) -> int:
@@ -87,7 +92,10 @@ class Cuts:
 
     def _counts_from(self, instant: Column) -> Column:
         """Events between two refreshes count from the same one, and those from the last cut on never count."""
-        return F.when(instant < self.last, self._rounded(instant))
+        counts_from = self._rounded(instant)
+        if self.rows.history:  # all that lies before a spine's first cut merges into one event for each level
+            counts_from = F.greatest(counts_from, F.lit(self.first - 1))
+        return F.when(instant < self.last, counts_from)
 
     def _rounded(self, instant: Column) -> Column:
         """Down to the latest refresh."""

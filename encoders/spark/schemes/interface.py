@@ -8,11 +8,13 @@ from typing import Generic, NamedTuple, TypeVar
 from pyspark.sql import Column, DataFrame
 
 from outfold.spark.engine.workspace import Workspace
+from outfold.spark.inputs import spines
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
+from outfold.spark.inputs.folds import Folds, with_strata
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.validation import Fault
 from outfold.spark.schemes.cross_fitting import CrossFitting
-from outfold.spark.schemes.outer_folds import Nesting, Outer
+from outfold.spark.schemes.outer_folds import Nesting, Outer, outer_folds
 from outfold.spark.stats.visible import VisibleSums
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
@@ -36,6 +38,7 @@ class Scheme(ABC, Generic[Settings]):
 
     plan: Plan
     settings: Settings
+    spine: DataFrame | None = None  # the rows to encode, if they are not those that are summed
 
     @property
     def spec(self) -> Spec:
@@ -48,9 +51,17 @@ class Scheme(ABC, Generic[Settings]):
         """
         return scan_and_check(df, self.plan, faults=faults, known=known)
 
+    def with_spine(self, history: Rows) -> Rows:
+        """The rows to encode."""
+        return history if self.spine is None else with_strata(spines.scan_and_check(self.spine, history))
+
     @abstractmethod
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         """The sums that each row sees. `cut` is the one that the caller asked for."""
+
+    def scan_outer_folds(self, df: DataFrame, outer: Outer) -> tuple[Rows, Folds, Sequence[int | str]]:
+        """The rows to encode, the folds that a count or a column gives them, and each fold's label."""
+        return outer_folds(df, self.spec, outer, lambda faults: self.with_spine(self.scan_and_check(df, faults)))
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting | None:
         """None if the scheme has no way of its own. Each outer fold is then a fit of the other rows."""

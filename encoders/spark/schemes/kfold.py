@@ -12,7 +12,7 @@ from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes.cross_fitting import SPLIT, CrossFitting
 from outfold.spark.schemes.interface import Encoding, Scheme
-from outfold.spark.schemes.outer_folds import Nesting, Outer, outer_folds, role
+from outfold.spark.schemes.outer_folds import Nesting, Outer, role
 from outfold.spark.schemes.training import encoded
 from outfold.spark.stats.aggregation import Statistics
 from outfold.spec import KFold
@@ -28,13 +28,13 @@ class KFoldScheme(Scheme[KFold]):
 
     def nest(self, df: DataFrame, outer: Outer, workspace: Workspace, freeze: bool) -> Nesting:
         """One aggregation gives every (outer, inner) cell. An outer fold is then a `kfold` without its own cells."""
-        rows, folds, labels = outer_folds(df, self.spec, outer, lambda faults: self.scan_and_check(df, faults))
+        rows, folds, labels = self.scan_outer_folds(df, outer)
         inner = Folds.assign(rows)
 
         @cache
         def aggregate() -> list[Statistics]:
-            cell = folds.index * len(inner) + inner.index
-            return Statistics.aggregate_rows(rows, cell, len(folds) * len(inner), workspace)
+            cell = folds.index_of_summed * len(inner) + inner.index_of_summed
+            return Statistics.aggregate_rows(rows.summed, cell, len(folds) * len(inner), workspace)
 
         def encode(held_out: int, share: float) -> DataFrame:
             others = [fold for fold in range(len(folds)) if fold != held_out]
@@ -57,5 +57,5 @@ class KFoldScheme(Scheme[KFold]):
 def _refuse_single_fold(fitting: CrossFitting, folds: Folds) -> None:
     """Hashing can put everything in one fold: when there is one group, say."""
     labelled_cells = [total for total in fitting.statistics[0].totals if total["n"] > 0]
-    if len(labelled_cells) < 2 and fitting.rows.df.select(folds.index).distinct().count() < 2:
+    if len(labelled_cells) < 2 and fitting.rows.summed.df.select(folds.index_of_summed).distinct().count() < 2:
         raise OutfoldError(refusals.single_fold(fitting.rows.plan.unit))

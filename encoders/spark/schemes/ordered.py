@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.aggregates.measures import needed, reads_share
 from outfold.aggregates.sums import Visible
 from outfold.guards import refusals
-from outfold.spark.engine.columns import col
 from outfold.spark.engine.differences import high_bits
 from outfold.spark.engine.workspace import Workspace
-from outfold.spark.inputs import key_columns, time_columns
+from outfold.spark.inputs import time_columns
 from outfold.spark.inputs.checking import KnownLabels
 from outfold.spark.inputs.folds import Folds, hashed
 from outfold.spark.inputs.rows import Rows
@@ -35,7 +33,10 @@ from outfold.spec import Ordered
 class OrderedScheme(Scheme[Ordered]):
     def scan_and_check(self, df: DataFrame, faults: Sequence[Fault] = (), known: KnownLabels | None = None) -> Rows:
         if order := self.settings.order:
-            faults = [Fault("order", order, position_of(df.schema[order]).isNull(), refusals.NO_POSITION), *faults]
+            faults = [
+                Fault("order", order, time_columns.position(df.schema[order]).isNull(), refusals.NO_POSITION),
+                *faults,
+            ]
         return super().scan_and_check(df, faults, known)
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
@@ -44,18 +45,19 @@ class OrderedScheme(Scheme[Ordered]):
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
         positions = [permuted(rows, self.settings, draw) for draw in range(self.settings.permutations)]
-        find = partial(_sum_by_permutation, positions=positions, workspace=workspace)
+        find = partial(_sum_by_permutation, scheme=self.settings, positions=positions, workspace=workspace)
         return Encoding(fitting.for_rows_and_items(folds.index, positions, find), fitting=fitting)
 
 
 def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     """The prior runs with the order too."""
-    field, tallies = rows.df.schema[order], rows.plan.tallies
+    summed, tallies = rows.summed, rows.plan.tallies
+    field = summed.df.schema[order]
     packings = []
-    for tally, packing in zip(tallies, Packing.of_tallies(rows, exact=True), strict=True):
+    for tally, packing in zip(tallies, Packing.of_tallies(summed, exact=True), strict=True):
         packings.append(packing.only(needed(tally, packing.measures)))
-    position = position_of(field)
-    own_label = Event(position, amounts_of(rows, packings), ahead=[0])
+    position = time_columns.position(rows.df.schema[order])
+    own_label = Event(time_columns.position(field), amounts_of(rows, packings), ahead=[0])
     summer = PlainSums(
         [own_label], accumulators_of(packings), discrete=not isinstance(field.dataType, T.FractionalType)
     )
@@ -71,7 +73,9 @@ def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     return by_list.for_rows_and_items(rows, [position], lambda view: on_narrow_rows(view, [position], find, workspace))
 
 
-def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], workspace: Workspace) -> VisibleSums:
+def _sum_by_permutation(
+    fitting: CrossFitting, scheme: Ordered, positions: Sequence[Column], workspace: Workspace
+) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
     plan, packings = fitting.rows.plan, fitting.packings
     amounts = amounts_of(fitting.rows, packings)
@@ -81,7 +85,8 @@ def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], work
         frame = rows.df
         visible: dict[str, list[Visible]] = defaultdict(list)
         for draw, position in enumerate(positions):
-            summer = PlainSums([Event(position, amounts, ahead=[0])], accumulators_of(packings))
+            own_label = Event(permuted(rows.summed, scheme, draw), amounts, ahead=[0])
+            summer = PlainSums([own_label], accumulators_of(packings))
             running = RunningSums(rows, position, summer, name=f"draw{draw}", draws=len(positions))
             frame, readers = running.add_sums(frame, groupings, workspace)
             of_all = readers.pop(ROOT, None)
@@ -97,13 +102,3 @@ def _sum_by_permutation(fitting: CrossFitting, positions: Sequence[Column], work
 def permuted(rows: Rows, scheme: Ordered, draw: int) -> Column:
     """A row's position in one seeded permutation, which depends on its id alone."""
     return high_bits(hashed(rows.key(rows.spec.id), f"order{draw}", scheme.seed), 63)
-
-
-def position_of(field: T.StructField) -> Column:
-    """A row's position in the order of a column, or null where the column gives it none."""
-    column, family = col(field.name), key_columns.kind(field)
-    if family == "float":
-        return F.nanvl(column.cast("double"), F.lit(None))
-    if isinstance(field.dataType, T.DecimalType):
-        return column
-    return column.cast("long") if family in ("whole", "boolean") else time_columns.micros(field)

@@ -12,13 +12,13 @@ from outfold.guards import refusals
 from outfold.guards.refusals import Outer
 from outfold.spark.engine.columns import require
 from outfold.spark.inputs import key_columns
-from outfold.spark.inputs.folds import Folds
+from outfold.spark.inputs.folds import STRATUM, Folds
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.validation import Fault
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
 
-CheckRows = Callable[[Sequence[Fault]], Rows]
+CheckRows = Callable[[Sequence[Fault]], Rows]  # which gives the rows to encode
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ def _given(df: DataFrame, spec: Spec, column: str, check: CheckRows) -> tuple[Ro
     require(df, {column: "outer"})
     refusals.check_outer_column(Plan.of(spec), column)
     rows = check(key_columns.unusable("outer fold", df.schema, column))
+    require(rows.df.drop(STRATUM), {column: "outer"})
     folds = Folds.read(rows, column)
     are_numbers = key_columns.kind(df.schema[column]) in ("whole", "float")
     return rows, folds, refusals.outer_labels(rows.plan, column, folds.labels, are_numbers)

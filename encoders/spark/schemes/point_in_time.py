@@ -68,20 +68,25 @@ def _sharing_shuffles(plan: Plan) -> list[list[Tally]]:
 
 
 def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
+    history = cuts.rows.summed
     summed = [tally for tally in tallies if not ages.is_age(tally)]
-    packings = dict(zip(summed, _fit_packings(cuts.rows, summed, _measures_of_rows), strict=True))
+    packings = dict(zip(summed, _fit_packings(history, summed, _measures_of_rows), strict=True))
     windows = {tally: packing for tally, packing in packings.items() if not tally.horizon.times}
     latest = _latest_times(cuts, {tally: packing for tally, packing in packings.items() if tally.horizon.times})
 
     events = _events(cuts, [*windows], [*windows.values()])
     accumulators = accumulators_of(windows.values())
     for tally in filter(ages.is_age, tallies):
-        amounts = ages.amounts(tally, F.when(_counts(cuts.rows, tally.source), time_of(cuts.rows)))
+        amounts = ages.amounts(tally, F.when(_counts(history, tally.source), time_of(history)))
         events.append(cuts.beginning(tally, amounts))
         accumulators += amounts
     for of_source in latest.values():
         accumulators += of_source.accumulators
-    summer = PlainSums(events or [Event(cuts.of_row, {}, ahead=[0])], accumulators, latest_times=[*latest.values()])
+    summer = PlainSums(
+        events or [Event(Cuts.of(history, cuts.last).of_row, {}, ahead=[0])],
+        accumulators,
+        latest_times=[*latest.values()],
+    )
     frame, readers = add_with_overall(frame, cuts.rows, tallies, cuts.of_row, summer, workspace, cuts.listed_if_few())
 
     def sums_of(tally: Tally, grouping: Grouping) -> Sums:
@@ -95,12 +100,12 @@ def _add_windows(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspa
 
 
 def _latest_times(cuts: Cuts, packings: Mapping[Tally, Packing]) -> dict[Source, LatestTimes]:
-    by_source = {}
+    by_source, history = {}, cuts.rows.summed
     for source in dict.fromkeys(tally.source for tally in packings):
         tallies = [tally for tally in packings if tally.source == source]
         packing = packings[tallies[0]]
         events = cuts.events(tallies[0], packing)
-        by_source[source] = LatestTimes(tallies, packing, events, time_of(cuts.rows), _counts(cuts.rows, source))
+        by_source[source] = LatestTimes(tallies, packing, events, time_of(history), _counts(history, source))
     return by_source
 
 
@@ -109,7 +114,7 @@ def _counts(rows: Rows, source: Source) -> Column:
 
 
 def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], workspace: Workspace) -> _Summed:
-    rows = cuts.rows
+    rows = cuts.rows.summed
     of_rows = _fit_packings(rows, tallies, _measures_of_rows)
     of_entities = _fit_packings(rows, tallies, _measures_of_means)
     packings = []
@@ -117,14 +122,14 @@ def _add_entities(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], worksp
         packings.append(EntityPacking(tally, rows.labels(tally.source), for_rows, for_entities))
 
     summer = EntitySums(_events(cuts, tallies, of_rows), rows.key([str(rows.spec.entity)]), packings)
-    running = RunningSums(rows, cuts.of_row, summer, "entities")
+    running = RunningSums(cuts.rows, cuts.of_row, summer, "entities")
     frame, readers = running.add_sums(frame, [*groupings_of(tallies), ROOT], workspace)
     return frame, [partial(packing.sums_of, readers) for packing in of_entities]
 
 
 def _add_decayed(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], name: str, workspace: Workspace) -> _Summed:
     """The half lives of one source have the same events, and each has accumulators of its own."""
-    rows, decays = cuts.rows, [Decay.of(tally) for tally in tallies]
+    rows, decays = cuts.rows.summed, [Decay.of(tally) for tally in tallies]
     packings = kept_apart([Packing.plain(needed(tally, rows.measures(tally))) for tally in tallies])
     events_by_tally = [cuts.events(tally, packing) for tally, packing in zip(tallies, packings, strict=True)]
     events = []
@@ -136,7 +141,7 @@ def _add_decayed(frame: DataFrame, cuts: Cuts, tallies: Sequence[Tally], name: s
 
     extent = rows.found["earliest"], rows.found["latest"]
     summer = DecayedSums(events, time_of(rows), extent, [*zip(packings, decays, strict=True)])
-    running = RunningSums(rows, cuts.of_row, summer, name)
+    running = RunningSums(cuts.rows, cuts.of_row, summer, name)
     frame, readers = running.add_sums(frame, [*groupings_of(tallies), ROOT], workspace)
 
     def sums_of(at: int, grouping: Grouping) -> Sums:

@@ -10,7 +10,7 @@ from outfold.aggregates import outputs
 from outfold.core.names import refuse_collisions
 from outfold.spark.engine.columns import col, named
 from outfold.spark.engine.differences import high_bits
-from outfold.spark.inputs.folds import hashed
+from outfold.spark.inputs.folds import STRATUM, hashed
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats.pooling import working_name
 from outfold.spark.stats.visible import ByAggregate, VisibleSums, with_longer
@@ -27,7 +27,7 @@ def encoded(rows: Rows, sums: VisibleSums, markers: Mapping[str, Column], jitter
         pooled = {column: values[column.name] for column in rows.columns if column.aggregate.listed == items.column}
         frame = items.pooled_into(frame, pooled)
         values |= {column.name: F.col(working_name(column)) for column in pooled}
-    return frame.select(*map(col, rows.df.columns), *named(values), *named(markers))
+    return frame.select(*map(col, rows.df.columns), *named(values), *named(markers)).drop(STRATUM)
 
 
 def value_of(column: OutputColumn, rows: Rows, visible: ByAggregate, jittered: Column | None = None) -> Column:

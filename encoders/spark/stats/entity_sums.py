@@ -19,7 +19,7 @@ from outfold.spark.engine.differences import ratio
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.stats import interleaving
 from outfold.spark.stats.events import Event, as_rows
-from outfold.spark.stats.interleaving import LEVEL, POSITION, merging, so_far
+from outfold.spark.stats.interleaving import LEVEL, POSITION
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.spark.stats.running_sums import Shuffle
 from outfold.spec.plan import Tally
@@ -57,11 +57,7 @@ class EntitySums:
         return accumulators_of(each.of_entities for each in self.packings)
 
     def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
-        together = interleaving.interleaved(
-            frame, self._changes(shuffle), shuffle, merging({own(name): name for name in names})
-        )
-        sums = {name: F.sum(own(accumulator)).over(so_far()) for accumulator, name in names.items()}
-        return interleaving.rows_of(frame, together, sums)
+        return interleaving.with_sums(frame, self._changes(shuffle), shuffle, names)
 
     def _changes(self, shuffle: Shuffle) -> DataFrame:
         """How each `LEVEL`'s sums change at each `POSITION` where one of its entities does."""

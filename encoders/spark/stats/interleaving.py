@@ -24,7 +24,7 @@ def merging(accumulator_of: Mapping[str, str]) -> Merge:
 def interleaved(frame: DataFrame, events: DataFrame, shuffle: Shuffle, merge: Merge) -> DataFrame:
     """The frame's rows together with the `events`, which have a `LEVEL` and a `POSITION`."""
     bucket = shuffle.bucket_of(LEVEL, POSITION)
-    readers = frame.withColumns({LEVEL: shuffle.level, POSITION: shuffle.position}).withColumn(BUCKET, bucket)
+    readers = frame.withColumns({LEVEL: shuffle.level_of_reader, POSITION: shuffle.position}).withColumn(BUCKET, bucket)
     events = events.withColumn(BUCKET, bucket)
     if shuffle.has_hot_levels:
         events = stacked([events, offsets(events, shuffle, merge)])
@@ -41,6 +41,15 @@ def rows_of(frame: DataFrame, together: DataFrame, sums: Mapping[str, Column]) -
     """The frame's own rows again, with the `sums`."""
     summed = together.select(*map(col, frame.columns), _IS_EVENT, *named(sums))
     return summed.where(~F.col(_IS_EVENT)).drop(_IS_EVENT)
+
+
+def with_sums(frame: DataFrame, events: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
+    """The frame with each accumulator's plain running sum under its name. `events` hold its amounts as `own` ones."""
+    together = interleaved(frame, events, shuffle, merging({own(accumulator): accumulator for accumulator in names}))
+    sums = {}
+    for accumulator, name in names.items():
+        sums[name] = F.coalesce(accumulated(accumulator, own(accumulator)).over(so_far()), F.lit(0))
+    return rows_of(frame, together, sums)
 
 
 def offsets(events: DataFrame, shuffle: Shuffle, merge: Merge) -> DataFrame:

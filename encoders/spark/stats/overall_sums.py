@@ -36,7 +36,7 @@ def add_with_overall(
 
     frame, readers = running.add_sums(frame, groupings, workspace)
     if needs_overall and all_positions:
-        frame = _join_overall(frame, rows.once_each.df, summer, position, all_positions)
+        frame = _join_overall(frame, rows.summed.once_each.df, summer, position, all_positions)
     return frame, readers | {ROOT: lambda accumulator: F.col(_overall(accumulator))}
 
 

@@ -11,11 +11,13 @@ from typing import NamedTuple, Protocol
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import own
 from outfold.spark.engine.long_form import AT, KEY, LongForm
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats.buckets import Buckets
+from outfold.spark.stats.events import Event
 from outfold.spark.stats.packing import ReadAccumulator
 from outfold.spec.plan import Grouping
 
@@ -32,10 +34,15 @@ class Shuffle(NamedTuple):
 
     rows: Rows
     level: Column
-    position: Column
+    position: Column  # of a row that reads the sums
     buckets: Buckets
     grouping: int  # its index in `buckets.hot`
     columns: Sequence[Grouping]  # its own, or in long form those of each piece
+    level_in_spine: Column | None = None  # if a spine reads the sums, in place of the rows themselves
+
+    @property
+    def level_of_reader(self) -> Column:
+        return self.level if self.level_in_spine is None else self.level_in_spine
 
     @property
     def has_hot_levels(self) -> bool:
@@ -54,6 +61,9 @@ class Shuffle(NamedTuple):
 
 
 class Summer(Protocol):
+    @property
+    def events(self) -> Sequence[Event]: ...
+
     @property
     def accumulators(self) -> Sequence[str]: ...
 
@@ -89,32 +99,55 @@ class RunningSums:
         return frame, {columns: self._reader(grouping) for grouping, columns in enumerate(groupings)}
 
     def _add_in_turn(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
-        rows = self.rows
-        buckets = Buckets.estimate(rows, self.position, groupings, workspace.partitions)
+        summed, buckets = self.rows.summed, self._estimate_buckets(groupings, workspace.partitions)
         for grouping, columns in enumerate(groupings):
             workspace.steps.append(f"{', '.join(columns) or 'the prior'}: {buckets.described(grouping)}")
-            shuffle = Shuffle(rows, rows.key(columns), self.position, buckets, grouping, [columns])
+            shuffle = Shuffle(summed, summed.key(columns), self.position, buckets, grouping, [columns])
+            shuffle = self._for_spine(shuffle, self.rows.df, self.rows.key(columns), workspace)
             frame = workspace.chained(self.summer.added_to(frame, shuffle, self._column_names(grouping)), operators=10)
         return frame
 
     def _add_in_long_form(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
         """The pieces of all groupings are the rows of a single one, whose levels say which grouping they are from."""
         form = LongForm([self.rows.key(columns) for columns in groupings], [self.position])
-        level = own("level")
-        pieces = form.pieces(self.rows.df).withColumn(level, F.concat_ws(" ", AT, KEY))
+        level = F.col(own("level"))
 
-        by_grouping = Buckets.estimate(self.rows, self.position, groupings, workspace.partitions / len(groupings))
+        def pieces_of(rows: Rows) -> DataFrame:
+            pieces = form._replace(keys=[rows.key(columns) for columns in groupings]).cut(rows.df)
+            return pieces.withColumn(own("level"), F.concat_ws(" ", AT, KEY))
+
+        by_grouping = self._estimate_buckets(groupings, workspace.partitions / len(groupings))
         hot: list[str | None] = []
         for grouping, keys in enumerate(by_grouping.hot):
             hot += [f"{grouping}" if key is None else f"{grouping} {key}" for key in keys]  # as concat_ws writes them
         buckets = replace(by_grouping, hot=[hot])
 
-        shuffle = Shuffle(replace(self.rows, df=pieces), F.col(level), self.position, buckets, 0, groupings)
+        pieces = pieces_of(replace(self.rows, df=form.marked(self.rows.df)))
+        of_summed = pieces_of(self.rows.summed) if self.rows.history else pieces
+        shuffle = Shuffle(replace(self.rows.summed, df=of_summed), level, self.position, buckets, 0, groupings)
+        shuffle = self._for_spine(shuffle, pieces, level, workspace)
         summed = self.summer.added_to(pieces, shuffle, self._column_names(0))
         workspace.steps.append(f"all {len(groupings)} in long form: {buckets.described(0)}")
 
         sums = {f"{self.name}_{accumulator}": F.col(name) for accumulator, name in self._column_names(0).items()}
         return workspace.chained(form.gathered(frame, summed, sums), operators=20)
+
+    def _estimate_buckets(self, groupings: Sequence[Grouping], partitions: float) -> Buckets:
+        place = self.summer.events[0].at if self.rows.history else self.position
+        return Buckets.estimate(self.rows.summed, place, groupings, partitions)
+
+    def _for_spine(self, shuffle: Shuffle, readers: DataFrame, level: Column, workspace: Workspace) -> Shuffle:
+        """If the `readers` are a spine, the shuffle leaves out the history's levels that none of them is in."""
+        if self.rows.history is None:
+            return shuffle
+        history = shuffle.rows.df
+        if shuffle.columns != [ROOT]:
+            # By hash, which is quicker to probe. A collision only keeps a level that nobody reads.
+            asked = readers.select(F.xxhash64(level).alias(own("asked"))).distinct()
+            if broadcasts.size(self.rows.count * len(shuffle.columns), 0, 0) < workspace.budget:
+                asked = asked.hint("broadcast")
+            history = history.join(asked, F.xxhash64(shuffle.level) == F.col(own("asked")), how="left_semi")
+        return shuffle._replace(rows=replace(shuffle.rows, df=history), level_in_spine=level)
 
     def _column_names(self, grouping: int) -> dict[str, str]:
         """The working column that holds each accumulator's running sum."""

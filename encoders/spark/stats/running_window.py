@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import Passengers, named, one_row_each, own, stacked
 from outfold.spark.stats import interleaving, trailing_sums
-from outfold.spark.stats.events import Event, accumulators_in, as_rows
+from outfold.spark.stats.events import Event, accumulated, accumulators_in, as_rows
 from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION
 from outfold.spark.stats.latest_times import LatestTimes
 from outfold.spark.stats.running_sums import Shuffle
@@ -36,7 +36,14 @@ class PlainSums:
     def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
         changes = [latest.changes(shuffle) for latest in self.latest_times]
         of_levels = [events for events in changes if events is not None]
-        return RunningWindow(shuffle, self.events, self.discrete, of_levels).added_to(frame, names)
+        if shuffle.level_in_spine is None:
+            return RunningWindow(shuffle, self.events, self.discrete, of_levels).added_to(frame, names)
+
+        # A spine's rows have no events to keep inline. The history's are summed by position, which often leaves few.
+        of_rows = as_rows(shuffle.rows.df, self.events, self.accumulators, shuffle.level.alias("level"))
+        by_position = stacked([of_rows, *of_levels]).groupBy(F.col("level").alias(LEVEL), F.col("at").alias(POSITION))
+        events = by_position.agg(*(accumulated(name, name).alias(own(name)) for name in names))
+        return interleaving.with_sums(frame, events, shuffle, names)
 
 
 @dataclass(frozen=True)
