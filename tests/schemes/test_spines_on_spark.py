@@ -28,13 +28,16 @@ SPECS = {
 }
 
 
-def check_part(spark, keys):
+def check_part(spark, keys, broadcast_mb=None):
     """The spine is some late rows, one of them twice, with only the columns that it needs."""
     spec = Spec(**keys)
     ids = [row["id"] for row in HISTORY.to_pylist() if row["t"] >= day(6)][::2]
     ids.insert(0, ids[0])
     spine = HISTORY.take(ids).select([*{"id", *needed_columns(Plan.of(spec))}])
-    whole, fitted = fit(HISTORY, spec), fit(sent(spark, HISTORY), spec, rows=sent(spark, spine))
+    whole, fitted = (
+        fit(HISTORY, spec),
+        fit(sent(spark, HISTORY), spec, rows=sent(spark, spine), broadcast_mb=broadcast_mb),
+    )
     assert_close(table(fitted.train), whole.train.take(ids).select(whole.columns).to_pylist(), 1e-7)
     return fitted, whole
 
@@ -42,6 +45,11 @@ def check_part(spark, keys):
 @pytest.mark.parametrize("name", SPECS)
 def test_a_part_of_the_history_gets_what_it_has_in_the_whole(spark, name):
     check_part(spark, SPECS[name])
+
+
+def test_a_spine_that_is_too_large_to_broadcast_gets_the_same(spark):
+    fitted, _ = check_part(spark, BASE | {"scheme": DAILY}, broadcast_mb=0)
+    assert "LeftSemi" in plan(fitted.train)
 
 
 @pytest.mark.parametrize("seed", [wide(seed) for seed in range(20)])
@@ -73,7 +81,6 @@ def test_dates_after_the_history_see_up_to_their_own_cut_and_no_other_column_is_
     spec = Spec(**BASE | {"features": "k", "outputs": "n"}, scheme=DAILY)
     train = fit(history, spec, rows=frame(spark, "id int, k string, t date", dates)).train
     assert [row["k_n"] for row in table(train)] == [1, 2, 1, 0]
-    assert "LeftSemi" in plan(train)
     assert "note#" not in plan(train)
     assert fit(history, spec, rows=history.limit(0)).train.count() == 0
 

@@ -8,14 +8,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums, Visible
+from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import own, pick
 from outfold.spark.engine.joins import LevelTable, ReadColumn, joined
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes import by_list
-from outfold.spark.stats import smoothing
+from outfold.spark.stats import smoothing, thinning
 from outfold.spark.stats.aggregation import Statistics, read_payload
+from outfold.spark.stats.groupings import by_grouping
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of
 from outfold.spark.stats.visible import VisibleSums
 
@@ -93,7 +95,14 @@ class CrossFitting:
         tables = []
         for columns in groupings:
             size = shared.sizes[all_groupings.index(columns)]
-            tables.append(LevelTable(", ".join(columns), rows.key(columns), size.levels, size.text_bytes))
+            kept = min(1, rows.count / max(size.levels, 1)) if rows.history and not rows.exploded else 1
+            levels, text_bytes = round(size.levels * kept), round(size.text_bytes * kept)
+            tables.append(LevelTable(", ".join(columns), rows.key(columns), levels, text_bytes))
+        if rows.history:  # only the spine's levels are brought to it
+            asking = by_grouping(rows.df.select(F.array(*map(rows.key, groupings)).alias("keys")))
+            is_small = broadcasts.size(rows.count * len(groupings), 0, 0) < workspace.budget
+            level = F.struct("grouping", "level")
+            payloads = thinning.in_levels_of(payloads, level, asking, level, is_small)
 
         def picks(of_level: ReadColumn) -> dict[str, Column]:
             read = read_payload(of_level("payload"), read_from, accumulators)

@@ -16,6 +16,7 @@ from outfold.spark.engine.columns import own
 from outfold.spark.engine.long_form import AT, KEY, LongForm
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
+from outfold.spark.stats import thinning
 from outfold.spark.stats.buckets import Buckets
 from outfold.spark.stats.events import Event
 from outfold.spark.stats.packing import ReadAccumulator
@@ -39,6 +40,7 @@ class Shuffle(NamedTuple):
     grouping: int  # its index in `buckets.hot`
     columns: Sequence[Grouping]  # its own, or in long form those of each piece
     level_in_spine: Column | None = None  # if a spine reads the sums, in place of the rows themselves
+    spine_rows: int = 0
 
     @property
     def level_of_reader(self) -> Column:
@@ -140,14 +142,12 @@ class RunningSums:
         """If the `readers` are a spine, the shuffle leaves out the history's levels that none of them is in."""
         if self.rows.history is None:
             return shuffle
-        history = shuffle.rows.df
-        if shuffle.columns != [ROOT]:
-            # By hash, which is quicker to probe. A collision only keeps a level that nobody reads.
-            asked = readers.select(F.xxhash64(level).alias(own("asked"))).distinct()
-            if broadcasts.size(self.rows.count * len(shuffle.columns), 0, 0) < workspace.budget:
-                asked = asked.hint("broadcast")
-            history = history.join(asked, F.xxhash64(shuffle.level) == F.col(own("asked")), how="left_semi")
-        return shuffle._replace(rows=replace(shuffle.rows, df=history), level_in_spine=level)
+        history, count = shuffle.rows.df, self.rows.count * len(shuffle.columns)
+        if broadcasts.size(count, text_bytes=0, numbers=1) < workspace.budget:
+            history = thinning.with_stops(history, shuffle.level, readers, level, self.position)
+        else:
+            history = thinning.in_levels_of(history, shuffle.level, readers, level, is_small=False)
+        return shuffle._replace(rows=replace(shuffle.rows, df=history), level_in_spine=level, spine_rows=count)
 
     def _column_names(self, grouping: int) -> dict[str, str]:
         """The working column that holds each accumulator's running sum."""

@@ -14,11 +14,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import Passengers, named, one_row_each, own, stacked
-from outfold.spark.stats import interleaving, trailing_sums
-from outfold.spark.stats.events import Event, accumulated, accumulators_in, as_rows
+from outfold.spark.stats import interleaving, thinning, trailing_sums
+from outfold.spark.stats.events import Event, accumulators_in, as_rows
 from outfold.spark.stats.interleaving import BUCKET, LEVEL, POSITION
 from outfold.spark.stats.latest_times import LatestTimes
 from outfold.spark.stats.running_sums import Shuffle
+from outfold.spark.stats.thinning import STOPS
 from outfold.spark.stats.trailing_sums import HASH, Frame
 
 _IS_INPUT = own("is_input")
@@ -39,10 +40,14 @@ class PlainSums:
         if shuffle.level_in_spine is None:
             return RunningWindow(shuffle, self.events, self.discrete, of_levels).added_to(frame, names)
 
-        # A spine's rows have no events to keep inline. The history's are summed by position, which often leaves few.
-        of_rows = as_rows(shuffle.rows.df, self.events, self.accumulators, shuffle.level.alias("level"))
-        by_position = stacked([of_rows, *of_levels]).groupBy(F.col("level").alias(LEVEL), F.col("at").alias(POSITION))
-        events = by_position.agg(*(accumulated(name, name).alias(own(name)) for name in names))
+        # A spine's rows have no events to keep inline, so all are rows of their own.
+        history = shuffle.rows.df
+        stops = [F.col(STOPS)] if STOPS in history.columns else []
+        events = as_rows(history, self.events, self.accumulators, shuffle.level.alias("level"), *stops)
+        if stops:
+            events = thinning.merged_between_stops(events, self.accumulators, shuffle.spine_rows)
+        renamed = {"level": LEVEL, "at": POSITION} | {name: own(name) for name in names}
+        events = stacked([events, *of_levels]).withColumnsRenamed(renamed)
         return interleaving.with_sums(frame, events, shuffle, names)
 
 
