@@ -155,7 +155,8 @@ def fit(
         fitting = fits.FrameFit.of(df, spec, as_of, broadcast_mb, scratch, rows)
     else:
         cut = spec.scheme.parse_cut(as_of)
-        fitting = LocalFit.of(LocalFrame.demand(read_if_path(df)).copy(), plan, cut)
+        spine = None if rows is None else LocalFrame.demand(read_if_path(rows)).copy()
+        fitting = LocalFit.of(LocalFrame.demand(read_if_path(df)).copy(), plan, cut, spine)
     try:
         thin_folds.warn_of_leak(spec, fitting.fold_count)
     except Warning:  # the caller's filter has made it an error

@@ -78,15 +78,18 @@ def nested(
 
         return nested_fits.stack_outer_folds(df, spec, outer, only, freeze, broadcast_mb, scratch, rows)
     frame = LocalFrame.demand(read_if_path(df))
-    nesting = nest_in_process(frame, spec, outer, freeze)
+    spine = None if rows is None else LocalFrame.demand(read_if_path(rows))
+    nesting = nest_in_process(frame, spec, outer, freeze, spine)
     folds = [nesting.fold(index) for index in nesting.indices(only)]
-    taken = frame.taken(np.concatenate([fold.rows for fold in folds]))
+    taken = (frame if spine is None else spine).taken(np.concatenate([fold.rows for fold in folds]))
     return taken.with_columns(pa.concat_tables([fold.added for fold in folds]))
 
 
-def nest_in_process(frame: LocalFrame, spec: Spec, outer: Outer, freeze: bool) -> LocalNesting:
+def nest_in_process(
+    frame: LocalFrame, spec: Spec, outer: Outer, freeze: bool, spine: LocalFrame | None = None
+) -> LocalNesting:
     plan = refusals.plan_of(spec)
     refusals.check_freeze(plan, freeze)
-    nesting = LocalNesting.of(frame, plan, outer, freeze)
+    nesting = LocalNesting.of(frame, plan, outer, freeze, spine)
     thin_folds.warn_of_leak(spec, nesting.inner_folds, stacklevel=4)
     return nesting

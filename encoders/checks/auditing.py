@@ -1,7 +1,7 @@
 """`audit`: check a training table against its spec, without taking `fit`'s word for anything."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,7 @@ def audit(
     spec: Spec,
     rates: RateTable | None = None,
     *,
+    history: AnyFrame | None = None,
     as_of: instants.Instant | None = None,
     sample: int | None = 2_000,
     ignore: Sequence[str] = (),
@@ -56,6 +57,8 @@ def audit(
         The spec that it should have been built with.
     rates : RateTable, optional
         Rates to check against these rows. They may be an update of the version that `train` was built with.
+    history : DataFrame, optional
+        The rows that were fitted on, if `train` is a spine that `fit` was given as `rows`.
     as_of : str, date or datetime, optional
         The training table's cut. By default it is taken from `rates`, or else it is the latest time.
     sample : int or None
@@ -100,12 +103,15 @@ def audit(
     if rates is not None and not isinstance(rates, RateTable):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
 
-    train, *batches = alike(train, *batches)
-    with step("Auditing"), closing(engine_for(train).Audited(train, spec, scratch)) as rows:
+    train, summed, *batches = alike(train, train if history is None else history, *batches)
+    with step("Auditing"), ExitStack() as held:
+        rows = held.enter_context(closing(engine_for(train).Audited(summed, spec, scratch)))
+        encoded = rows if history is None else rows.with_spine(train)
         plan, spec = rows.plan, rows.plan.spec
-        refuse_missing(rows.names, dict.fromkeys(ignore, "ignore"))
-        training_cut, rates_cut = _find_cuts(rows, rates, spec.scheme.parse_cut(as_of))
-        checks = recomputing.check_encodings(rows, training_cut, sample)
+        added = plan.columns({source.name: rows.labels(source).classes for source in plan.targets})
+        refuse_missing(encoded.names, {column.name: "outputs" for column in added} | dict.fromkeys(ignore, "ignore"))
+        training_cut, rates_cut = _find_cuts(encoded, rates, spec.scheme.parse_cut(as_of))
+        checks = [*recomputing.check_encodings(encoded, training_cut, sample), *recomputing.check_copies(rows)]
         if rates:
             with step("fitting the rates afresh"):
                 checks.append(check_rates(rates, rows, rates_cut, batches))
@@ -114,14 +120,22 @@ def audit(
         if later_rows and not spec.scheme.sequence:
             checks += _check_later_rows(rows, fitted_on)
 
+        searched = rows
+        if history is not None and plan.targets:
+            try:
+                searched = held.enter_context(closing(engine_for(train).Audited(train, spec, scratch)))
+            except OutfoldError as error:  # as when the spine has no labels
+                searched = None
+                checks.append(Check("other columns", True, f"Not searched: {error}"))
         sizes, plots, predictive = [], [], []
         for source in plan.targets:
             of_target = f", for {source.name}" if source.name else ""
-            column_checks, columns = scan_other_columns(rows, source, ignore)
+            if searched:
+                column_checks, columns = scan_other_columns(searched, source, ignore)
+                checks += [replace(check, name=check.name + of_target) for check in column_checks]
+                predictive.append(replace(columns, title=columns.title + of_target))
             with step("sizing the leak"):
                 size, plot = measure_leak(rows.train, fitted_on, plan, source)
-            checks += [replace(check, name=check.name + of_target) for check in column_checks]
-            predictive.append(replace(columns, title=columns.title + of_target))
             sizes.append(replace(size, title=size.title + of_target))
             plots.append(replace(plot, title=plot.title + of_target))
 
@@ -129,17 +143,25 @@ def audit(
     if leak:
         checks.append(Check("scheme", False, leak))
     title = f"Audit of the encodings of {targets_of(spec)}"
-    finding = "The encodings follow the scheme, and no other column shows a known kind of leak."
+    finding = "The encodings follow the scheme"
+    finding += ", and no other column shows a known kind of leak." if predictive else "."
     return Report(title, checks, [*sizes, *predictive], plots, finding=finding)
 
 
 def _find_cuts(rows: AnyAudited, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
     """The cut of the training table and that of the rates. They differ once the rates have been updated."""
     rates_cut = rows.plan.spec.scheme.parse_cut(rates.cut) if rates else None
-    if rates and rates_cut is not None and rates.header.updated:
-        return recomputing.find_cut(rows, no_later_than=rates_cut) if asked is None else asked, rates_cut
-    cut = next((cut for cut in (asked, rates_cut) if cut is not None), rows.latest)
-    return cut, cut
+    if rates is None or rates_cut is None:
+        cut = rows.latest
+    elif rows.rows.history:  # a spine sees past the end of its history, unless a cut was asked for
+        cut = rates_cut if rates.header.is_cut_chosen and not rates.header.updated else rows.latest
+    elif rates.header.updated:
+        cut = recomputing.find_cut(rows, no_later_than=rates_cut)
+    else:
+        cut = rates_cut
+    if asked is None:
+        return cut, rates_cut
+    return asked, rates_cut if rates and rates.header.updated else asked
 
 
 def _check_later_rows(rows: AnyAudited, fitted_on: list[str]) -> list[Check]:

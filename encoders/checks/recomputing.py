@@ -39,14 +39,13 @@ def check_encodings(rows: AnyAudited, cut: int | None, sample: int | None) -> li
     rule_of = cache(partial(Rule.of, rows, cut=cut))
     checks = []
     for name, source in rows.plan.markers.items():
-        if name in rows.stored:
+        if name in rows.stored and (cut is None or not rows.rows.history):  # a spine's labels are never known
             expected = rows.place("fold") if cut is None else label_known_at(rows, source) < cut
             both = rows.frame_of({"expected": expected, "stored": rows.stored[name]})
-            (wrong,) = summarise(both, count_if(differ(nw.col("expected").cast(nw.Float64), nw.col("stored"))))
-            checks.append(
-                Check(f"column {name}", not wrong, f"{wrong:,} of {rows.count:,} rows differ from the spec's")
+            count, wrong = summarise(
+                both, nw.len(), count_if(differ(nw.col("expected").cast(nw.Float64), nw.col("stored")))
             )
-    checks += _check_copies(rows)
+            checks.append(Check(f"column {name}", not wrong, f"{wrong:,} of {count:,} rows differ from the spec's"))
 
     aggregates = [aggregate for aggregate in rows.plan.aggregates.values() if aggregate.outputs]
     # Every row is paired with every viewpoint, so those are sampled as well as the levels.
@@ -135,7 +134,7 @@ def _find_visible(rows: AnyAudited, chosen: Any, aggregate: Aggregate, rule_of: 
     return draws
 
 
-def _check_copies(rows: AnyAudited) -> list[Check]:
+def check_copies(rows: AnyAudited) -> list[Check]:
     """With no id, a failed check if copies of a row lie in different folds, where each sees its label in the other."""
     spec = rows.plan.spec
     given = spec.scheme.fold_rule.column

@@ -41,19 +41,18 @@ class Rule:
 
     @classmethod
     def of(cls, rows: AnyAudited, tally: Tally, place: str, cut: int | None) -> "Rule":
-        source, scheme = tally.source, rows.plan.spec.scheme
-        labels = rows.labels(source)
-        facts = {f"y{index}": y for index, y in enumerate(labels.y)} | {"weight": rows.weight(source)}
+        source, scheme, summed = tally.source, rows.plan.spec.scheme, rows.summed
+        labels = summed.labels(source)
+        facts = {f"y{index}": y for index, y in enumerate(labels.y)} | {"weight": summed.weight(source)}
         if labels.trials is not None:
             facts["trials"] = labels.trials
         if not isinstance(scheme, AsOf):
-            facts["place"] = rows.place(place)
-            return cls(rows, tally, place, facts["place"], facts)
+            return cls(rows, tally, place, rows.place(place), facts | {"place": summed.place(place)})
 
-        facts |= {"time": rows.micros(scheme.time), "known": label_known_at(rows, source)}
+        facts |= {"time": summed.micros(scheme.time), "known": label_known_at(summed, source)}
         if source.awaits:
-            facts["settled"] = label_known_at(rows, source.awaits)
-        lagged, refresh = facts["time"] - duration(scheme.lag), duration(scheme.refresh) or 1
+            facts["settled"] = label_known_at(summed, source.awaits)
+        lagged, refresh = rows.micros(scheme.time) - duration(scheme.lag), duration(scheme.refresh) or 1
         last_refresh = lagged - (lagged % refresh + refresh) % refresh  # on Spark, a remainder can be negative
         return cls(rows, tally, place, rows.ops.where(last_refresh < cut, last_refresh, cut), facts)
 

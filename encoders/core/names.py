@@ -21,12 +21,12 @@ def refuse_repeats(present: Iterable[str]) -> None:
         raise OutfoldError(f"the input has more than one column named {listed(twice)}. Rename or drop one.")
 
 
-def refuse_missing(present: Sequence[str], needed: Mapping[str, str]) -> None:
+def refuse_missing(present: Sequence[str], needed: Mapping[str, str], frame: str = "the input") -> None:
     """Each `needed` column comes with the setting that names it."""
     there, lines = set(present), []
     for name, setting in needed.items():
         if name not in there:
-            lines.append(f"`{setting}` names {name!r}, a column that the input lacks. {suggestion(name, present)}")
+            lines.append(f"`{setting}` names {name!r}, a column that {frame} lacks. {suggestion(name, present)}")
     if lines:
         raise OutfoldError("\n".join(lines))
 

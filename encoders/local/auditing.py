@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +20,12 @@ from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.core.names import refuse_missing
 from outfold.guards import copies, hashing, refusals
-from outfold.local import encoding, fits, views
+from outfold.local import encoding, fits, spines, views
 from outfold.local.arithmetic import NUMPY
 from outfold.local.columns import Coded, Column
 from outfold.local.labels import Labels, Measures
 from outfold.local.levels import Levels
-from outfold.local.rows import read_and_check
+from outfold.local.rows import Rows, read_and_check
 from outfold.local.splits import Splits
 from outfold.local.stacking import stacked
 from outfold.serving import arrow_keys
@@ -54,17 +55,23 @@ class Audited:
         refuse_missing(self.names, plan.input_columns)
         as_fitted = {*copies.telling_columns(columns, plan.spec), *plan.input_columns}
         self.rows = fits.check(LocalFrame.demand(self.train.drop_columns(columns.keys() - as_fitted)), plan, ())
+        self.summed = self
         self.plan, self.count, self.latest = plan, self.rows.count, self.rows.latest
 
-        added = [column.name for column in self.rows.added]
-        refuse_missing(self.names, dict.fromkeys(added, "outputs"))
-        own = [name for name in [*added, *plan.markers] if name in columns]
-        self.stored = {name: Column.of(name, columns[name]).numbers() for name in own}
-        self.readable = [name for name, values in columns.items() if kind_of(values.type) and name not in own]
+        self.stored = _read_stored(frame, self.rows)
+        self.readable = [name for name, values in columns.items() if kind_of(values.type) and name not in self.stored]
         self.folds = encoding.assign_folds(self.rows)
         self.fold_count = encoding.count_hidden_folds(self.rows, self.folds)
         self._priors: dict[tuple[Rule, Any], Measures] = {}
         self._hashes: dict[str, np.ndarray] = {}
+
+    def with_spine(self, train: AnyFrame) -> "Audited":
+        """For the encodings of other rows, whose history these are."""
+        frame, both = LocalFrame.demand(train), copy(self)
+        both.rows, both.summed = spines.after(self.rows, frame), both
+        both.names, both.stored, both.latest = frame.names, _read_stored(frame, both.rows), both.rows.latest
+        both.folds = encoding.assign_folds(both.rows)
+        return both
 
     def close(self) -> None:
         """It holds nothing but memory."""
@@ -88,13 +95,14 @@ class Audited:
         return hashing.high_bits(self.rows.hashes(self.plan.spec.id, place), 63)
 
     def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
-        return nw.from_native(encoding.as_table(dict(values)))
+        """Of the rows that were encoded."""
+        return nw.from_native(encoding.as_table(dict(values))[self.rows.first :])
 
     def choose(self, aggregate: Aggregate, viewpoint: np.ndarray, most_levels: int | None, viewpoints: int) -> "Chosen":
         """The rows of some levels at some viewpoints, or with None all rows. A list goes by its first item."""
-        levels, chosen = self.rows.levels[aggregate.feature.path], np.arange(self.count)
+        levels, chosen = self.rows.levels[aggregate.feature.path], np.arange(self.rows.first, self.rows.count)
         if most_levels is not None:
-            chosen = chosen[_is_among_some(viewpoint, viewpoints)]
+            chosen = chosen[_is_among_some(viewpoint[chosen], viewpoints)]
             first_items = chosen if levels.items is None else levels.items.starts[chosen]
             chosen = chosen[_is_among_some(levels.codes[first_items], most_levels)]
         return Chosen(self, levels, chosen if levels.items is None else levels.items.of_rows(chosen))
@@ -228,7 +236,13 @@ class Chosen:
 
     def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
         """With each item's `row`."""
-        return self._audited.frame_of({"row": self._rows, **values})
+        return nw.from_native(encoding.as_table({"row": self._rows, **values}))
+
+
+def _read_stored(frame: LocalFrame, rows: Rows) -> dict[str, np.ndarray]:
+    """Those of the columns that a fit adds which the frame has."""
+    own = {*(column.name for column in rows.added), *rows.plan.markers}.intersection(frame.names)
+    return {name: np.pad(Column.of(name, frame.chunks(name)).numbers(), (rows.first, 0)) for name in own}
 
 
 def by_id(rows: AnyFrame, spec: Spec, numbers: Mapping[str, str]) -> pa.Table:

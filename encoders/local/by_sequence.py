@@ -96,7 +96,7 @@ class _Latest:
         window = self.window
         time, times = track.in_order(window.rows.sequence), window.tally.horizon.times
         if window.tally.source.target is None:
-            return {"age": recency.ages(track, window.spans[0].begins, times, time, track.in_order(self.cuts))}
+            return {"age": recency.ages(track, window.spans[0], times, time, track.in_order(self.cuts))}
         return added(recency.sum_latest(track, window.spans, window.names, times, time))
 
 
@@ -129,7 +129,9 @@ class _Decayed:
 
 
 def _running(rows: Rows, by_rank: np.ndarray, summers: Mapping[Tally, _Summer]) -> ViewOf:
-    whole = Track(by_rank, rows.levels[()])
+    # A window is summed for the rows of a spine alone. The other horizons follow every row.
+    first = rows.first if all(isinstance(summer, _Window) for summer in summers.values()) else 0
+    whole = Track(by_rank, rows.levels[()], first)
     overall = {tally: summer.along(whole) if reads_overall(tally) else {} for tally, summer in summers.items()}
     del whole
 
@@ -137,7 +139,7 @@ def _running(rows: Rows, by_rank: np.ndarray, summers: Mapping[Tally, _Summer]) 
         tallies = {aggregate: rows.plan.tally_of[aggregate.name] for aggregate in aggregates}
         tiers: dict[Aggregate, list[Measures]] = {aggregate: [] for aggregate in aggregates}
         for tier in aggregates[0].tiers:
-            track = Track(by_rank, rows.levels[tier.columns])
+            track = Track(by_rank, rows.levels[tier.columns], first)
             for aggregate, tally in tallies.items():
                 if not tier.depth or _reads_parents(aggregate):
                     tiers[aggregate].append(summers[tally].along(track))

@@ -20,7 +20,7 @@ def assign_folds(rows: Rows) -> Folds | None:
     if scheme.sequence:
         return None
     assigned = folds.assign(rows)
-    if scheme.hides_own_fold and assigned.of_row.min() == assigned.of_row.max():
+    if scheme.hides_own_fold and not np.ptp(assigned.of_row[: rows.summed.count]):
         raise OutfoldError(refusals.single_fold(rows.plan.unit))
     return assigned
 
@@ -41,7 +41,7 @@ def without_time(rows: Rows, assigned: Folds | None) -> Columns:
         view_of = by_folds.permuted(rows, assigned, scheme.permutations)
     else:
         view_of = by_folds.leave_one_out(rows, assigned)
-    return views.encode(rows, view_of, has_noise=True) | dict.fromkeys(rows.plan.markers, assigned.of_row)
+    return views.encode(rows, view_of, has_noise=True) | dict.fromkeys(rows.plan.markers, assigned.of_row[rows.first :])
 
 
 def in_time(rows: Rows, cut: int, has_noise: np.ndarray | bool = True) -> Columns:
@@ -51,8 +51,9 @@ def in_time(rows: Rows, cut: int, has_noise: np.ndarray | bool = True) -> Column
 
 
 def labels_known(rows: Rows, cut: int) -> Columns:
-    """Each target's marker."""
-    return {name: Timeline.of(rows, source).is_known_at(cut) for name, source in rows.plan.markers.items()}
+    """Each target's marker. A spine has no label that could be known."""
+    markers = {} if rows.history else rows.plan.markers
+    return {name: Timeline.of(rows, source).is_known_at(cut) for name, source in markers.items()}
 
 
 def as_table(columns: Columns) -> pa.Table:

@@ -12,7 +12,9 @@ from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions
 from outfold.guards import copies, local_fingerprint, stray_cuts
 from outfold.guards.oversampling import refuse_oversampled
-from outfold.local import encoding, headers
+from outfold.guards.refusals import Outer
+from outfold.guards.spines import markers as markers_of_spine
+from outfold.local import encoding, headers, spines
 from outfold.local.calendar import Calendar
 from outfold.local.folds import Folds
 from outfold.local.rates import LocalRates
@@ -30,18 +32,18 @@ class LocalFit:
     rows: Rows
     folds: Folds | None
     asked_cut: int | None
+    spine: LocalFrame | None = None
 
     @classmethod
-    def of(cls, frame: LocalFrame, plan: Plan, asked_cut: int | None) -> "LocalFit":
+    def of(cls, frame: LocalFrame, plan: Plan, asked_cut: int | None, spine: LocalFrame | None = None) -> "LocalFit":
         """Whatever can be refused is refused here. The columns and the rates are worked out when they are asked for."""
-        rows = check(frame, plan, plan.markers)
+        rows = check(frame, plan, plan.markers if spine is None else markers_of_spine(plan), spine=spine)
         if asked_cut is None and plan.spec.scheme.has_cut:
-            stray_cuts.refuse(Calendar(rows))
-        return cls(frame, rows, encoding.assign_folds(rows), asked_cut)
+            stray_cuts.refuse(Calendar(rows.summed))
+        return cls(frame, rows, encoding.assign_folds(rows), asked_cut, spine)
 
-    @property
-    def cut(self) -> int | None:
-        return self.rows.latest if self.asked_cut is None else self.asked_cut
+    def cut_of(self, rows: Rows) -> int | None:
+        return rows.latest if self.asked_cut is None else self.asked_cut
 
     @property
     def fold_count(self) -> int:
@@ -52,20 +54,22 @@ class LocalFit:
         return [column.name for column in self.rows.added]
 
     def build_train(self) -> Any:
-        rows, cut = self.rows, self.cut
+        rows, cut = self.rows, self.cut_of(self.rows)
         if cut is None:
             columns = encoding.without_time(rows, self.folds)
         else:
             columns = encoding.in_time(rows, cut) | encoding.labels_known(rows, cut)
+        if self.spine is not None:
+            return self.spine.with_columns(encoding.as_table(columns))
         read_later = rows.plan.input_columns if rows.plan.spec.id else self.frame.names  # for the rates
         return self.frame.lent(read_later).with_columns(encoding.as_table(columns))
 
     def build_rates(self) -> LocalRates:
-        rows = self.rows
+        rows, cut = self.rows.summed, self.cut_of(self.rows.summed)
         with np.errstate(under="ignore"):  # under a half life, old rows fade to nothing
-            serving = Serving.of(rows, self.cut)
+            serving = Serving.of(rows, cut)
             header, levels = serving.build_levels(headers.of_fit(self.frame, serving, self.asked_cut))
-        if not rows.plan.spec.id and self.cut is None:  # the rates then need not keep the rows in memory
+        if not rows.plan.spec.id and cut is None:  # the rates then need not keep the rows in memory
             return LocalRates(header, levels, partial(State.of_levels, header, levels))
         return LocalRates(header, levels, partial(State.of_fit, rows, header, levels))
 
@@ -81,13 +85,17 @@ class LocalFit:
         """It holds nothing but memory, which goes when it does."""
 
 
-def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | None = None) -> Rows:
-    """For a frame that is to gain the plan's columns and these `markers`. `outer` names a column of outer folds."""
-    table = select(frame, plan.input_columns | ({outer: "outer"} if outer else {}))
+def check(
+    frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: Outer | None = None, spine: LocalFrame | None = None
+) -> Rows:
+    """The `spine`, or else the frame, gains the plan's columns and these `markers`. `outer` is that of `nested`."""
+    outer_column = outer if isinstance(outer, str) else None
+    table = select(frame, plan.input_columns | ({outer_column: "outer"} if outer_column else {}))
     plan = Plan.of(with_arrays(plan.spec, [name for name in plan.level_columns if is_list(table[name].type)]))
-    refuse_collisions([*(column.name for column in plan.columns()), *markers], frame.names)
-    rows = read_and_check(table, plan, outer)
-    refuse_collisions([column.name for column in rows.added], frame.names)
+    taken = frame.names if spine is None else spine.names
+    refuse_collisions([*(column.name for column in plan.columns()), *markers], taken)
+    rows = read_and_check(table, plan, outer_column)
+    refuse_collisions([column.name for column in rows.added], taken)
     find_first_copies = cache(partial(_find_first_copies, frame, plan))
     # No oversampler has appended to rows that stand in the order of their times.
     if not plan.spec.scheme.sequence or np.any(rows.sequence[1:] < rows.sequence[:-1]):
@@ -96,8 +104,9 @@ def check(frame: LocalFrame, plan: Plan, markers: Iterable[str], outer: str | No
                 refuse_oversampled(frame, plan, rows.labels[source].y, find_first_copies)
     if plan.spec.scheme.has_cut:
         refuse_telling_label_times(rows, is_batch=False)
-        return rows  # in which copies share their time
-    return replace(rows, find_first_copies=find_first_copies)
+    else:  # under a cut, copies share their time
+        rows = replace(rows, find_first_copies=find_first_copies)
+    return rows if spine is None else spines.after(rows, spine, outer)
 
 
 def _find_first_copies(frame: LocalFrame, plan: Plan) -> np.ndarray:

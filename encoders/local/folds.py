@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
-from outfold.guards import refusals
+from outfold.guards import refusals, spines
+from outfold.local.faults import Faults
 from outfold.local.rows import Rows
 from outfold.serving import arrow_keys
 from outfold.spec.schemes import FoldRule
@@ -31,7 +34,12 @@ def assign(rows: Rows) -> Folds:
 def draw(rows: Rows, count: int, purpose: str) -> Folds:
     spec, unit = rows.plan.spec, rows.plan.unit
     hashes = rows.hashes(unit, purpose)
-    fold = _stratified(rows, hashes, count) if spec.scheme.fold_rule.stratify else _remainder(hashes, count)
+    fold, summed = _remainder(hashes, count), rows.summed.count
+    if spec.scheme.fold_rule.stratify:
+        fold[:summed] = _stratified(rows.summed, hashes[:summed], count)
+        # A row of a spine has the fold of its id in the history, if it is there.
+        twin = pc.index_in(hashes[summed:], pa.array(hashes[:summed])) if rows.history else pa.nulls(0, pa.int32())
+        fold[summed:][np.asarray(twin.is_valid())] = fold[twin.drop_null().to_numpy()]
     folds = Folds(fold.astype(np.int32), [str(each) for each in range(count)])
     if unit != (spec.entity,):
         _refuse_split_entities(rows, folds, f"the folds by {listed(unit)}")
@@ -41,8 +49,11 @@ def draw(rows: Rows, count: int, purpose: str) -> Folds:
 def read(rows: Rows, column: str) -> Folds:
     distinct, codes = rows.columns[column].coded()
     texts = arrow_keys.plain_text(distinct[: limits.FOLDS + 1]).to_pylist()
-    labels = sorted(texts)
+    labels = sorted(texts[: codes[: rows.summed.count].max() + 1])  # values are numbered as they first occur
     refusals.check_fold_labels(column, labels)
+    faults = Faults()
+    faults.note("fold column", rows.columns[column], codes >= len(labels), spines.not_a_fold(labels))
+    faults.refuse()
     fold_of_code = np.array([labels.index(text) for text in texts], np.int32)
     folds = Folds(fold_of_code.take(codes), labels)
     _refuse_split_entities(rows, folds, f"the folds in {column!r}")
@@ -55,12 +66,12 @@ def _remainder(numbers: np.ndarray, divisor: int) -> np.ndarray:
 
 
 def _refuse_split_entities(rows: Rows, folds: Folds, described: str) -> None:
-    if rows.entities is None:
+    if rows.summed.entities is None:
         return
-    distinct, codes = rows.entities
+    (distinct, codes), fold = rows.summed.entities, folds.of_row[: rows.summed.count]
     fold_of_entity = np.empty(len(distinct), np.int32)
-    fold_of_entity[codes] = folds.of_row
-    split = np.unique(codes[fold_of_entity.take(codes) != folds.of_row])
+    fold_of_entity[codes] = fold
+    split = np.unique(codes[fold_of_entity.take(codes) != fold])
     if len(split):
         examples = arrow_keys.plain_text(distinct.take(split[:3])).to_pylist()
         raise OutfoldError(refusals.split_entities(described, str(rows.plan.spec.entity), examples))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from outfold.core.local_frames import LocalFrame
-from outfold.guards import refusals
+from outfold.guards import refusals, spines
 from outfold.guards.refusals import Outer
 from outfold.local import encoding, folds, views
 from outfold.local.encoding import Columns
@@ -23,7 +23,7 @@ class OuterFold(NamedTuple):
 
 
 class _Encoded(NamedTuple):
-    """Of all the rows."""
+    """Of all the rows that are encoded."""
 
     columns: Columns
     is_valid: np.ndarray
@@ -38,16 +38,16 @@ class LocalNesting(NamedTuple):
     inner_folds: int = 0  # how many there are, if a training row sees all but its own
 
     @classmethod
-    def of(cls, frame: LocalFrame, plan: Plan, outer: Outer, freeze: bool) -> "LocalNesting":
-        markers = [*plan.markers, "outer_fold", "role"]
+    def of(cls, frame: LocalFrame, plan: Plan, outer: Outer, freeze: bool, spine: LocalFrame | None) -> "LocalNesting":
+        markers = [*(plan.markers if spine is None else spines.markers(plan)), "outer_fold", "role"]
         if plan.spec.scheme.has_cut:
             cuts = refusals.rising_cuts(outer)
-            return _walk_forward(check(frame, plan, markers), cuts, freeze)
+            return _walk_forward(check(frame, plan, markers, None, spine), cuts, freeze)
         if isinstance(outer, str):
             refusals.check_outer_column(plan, outer)
-            return _hold_out(check(frame, plan, markers, outer), outer)
-        count = refusals.checked_outer_count(outer)
-        return _hold_out(check(frame, plan, markers), count)
+        else:
+            outer = refusals.checked_outer_count(outer)
+        return _hold_out(check(frame, plan, markers, outer, spine), outer)
 
     def indices(self, only: Any = None) -> list[int]:
         """Of every outer fold in the order of their labels, or of the one with this label."""
@@ -74,12 +74,12 @@ def _hold_out(rows: Rows, outer: int | str) -> LocalNesting:
     inner = encoding.assign_folds(rows)
 
     def encode(held_out: int) -> _Encoded:
-        is_valid = outer_folds.of_row == held_out
-        others = rows.hiding(is_valid)
+        is_held = outer_folds.of_row == held_out
+        others, is_valid = rows.hiding(is_held), is_held[rows.first :]
         columns = encoding.without_time(others, inner)
         for name, served in views.encode(others, Serving.of(others, None).view_of, has_noise=False).items():
             np.copyto(columns[name], served, where=is_valid)
-        return _Encoded(columns, is_valid, is_kept=np.ones(rows.count, bool))
+        return _Encoded(columns, is_valid, is_kept=np.ones_like(is_valid))
 
     inner_folds = encoding.count_hidden_folds(rows, inner)
     if outer == rows.plan.spec.scheme.fold_rule.column:
@@ -89,15 +89,15 @@ def _hold_out(rows: Rows, outer: int | str) -> LocalNesting:
 
 def _walk_forward(rows: Rows, cuts: list[int], freeze: bool) -> LocalNesting:
     """`valid` rows run from one cut to the next. With `freeze`, none of them sees past the first of the two."""
-    time = rows.sequence
-    ends = [*cuts[1:], int(time.max()) + 1]
+    time = rows.sequence[rows.first :]
+    ends = [*cuts[1:], int(rows.sequence.max()) + 1]
 
     def encode(fold: int) -> _Encoded:
         start, end = cuts[fold], ends[fold]
         is_valid = time >= start
         known = encoding.labels_known(rows, start)
-        columns = encoding.in_time(rows, start if freeze else end, has_noise=~is_valid)
-        may_train = known.values() or [~is_valid]  # with no target, every earlier row does
+        columns = encoding.in_time(rows, start if freeze else end, has_noise=rows.sequence < start)
+        may_train = known.values() or [time + spines.longest_delay(rows.plan) < start]  # for rows with no label
         is_kept = np.logical_or.reduce([is_valid & (time < end), *may_train])
         return _Encoded(columns | known, is_valid, is_kept)
 

@@ -15,10 +15,14 @@ from outfold.local.work import gathered
 MICROS_IN_A_SECOND = 1e6
 
 
-def ages(track: Track, begins: Events, times: int, time: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+def ages(track: Track, spans: Spans, times: int, time: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     """The seconds from the level's latest or `EARLIEST` row to each row's cut, from arrays along the track."""
-    before_row, before_level = track.passed(begins).before_row, track.before_level()
-    moment = time.take(before_level if times == EARLIEST else before_row - 1)
+    before_row, before_level = track.passed(spans.begins).before_row, track.before_level()
+    counts = track.once(_counts, spans.measures["n"])
+    if not counts.all():  # the rows of a spine are passed over
+        counted = exact.running_totals(counts.view(np.int8))
+        before_row, before_level, time = counted.take(before_row), counted.take(before_level), time[counts]
+    moment = time.take(before_level if times == EARLIEST else before_row - 1, mode="clip")
     return track.by_row(np.where(before_row > before_level, (cuts - moment) / MICROS_IN_A_SECOND, np.nan))
 
 

@@ -36,6 +36,16 @@ class Rows:
     entities: Coded | None
     edges: bins.Edges
     find_first_copies: Callable[[], np.ndarray] | None = None  # the position of the first row that each is a copy of
+    history: "Rows | None" = None  # if these are its rows and then a spine's, which alone are encoded
+
+    @property
+    def summed(self) -> "Rows":
+        return self.history or self
+
+    @property
+    def first(self) -> int:
+        """The first row that is encoded."""
+        return self.history.count if self.history else 0
 
     @property
     def added(self) -> list[OutputColumn]:
@@ -89,10 +99,7 @@ def read_and_check(
     A batch takes its classes and origins from the header that was `fitted`, and may lack rows or labels.
     """
     count = table.num_rows
-    pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
-    columns = {
-        name: Column.of(name, pieces[name].values if name in pieces else table[name]) for name in table.column_names
-    }
+    columns, pieces = _read_columns(table, plan)
     if not (count or fitted):
         raise OutfoldError(refusals.NO_ROWS)
 
@@ -117,6 +124,24 @@ def read_and_check(
     return Rows(plan, count, table, columns, labels, positions, levels, entities, edges)
 
 
+def read_spine(table: pa.Table, history: Rows, outer: str | None) -> Rows:
+    """Its rows have levels and places, but no labels."""
+    plan, faults = history.plan, Faults()
+    columns, pieces = _read_columns(table, plan)
+    numbers = _check_level_columns(plan, columns, faults)
+    _check_keys(plan, columns, outer, faults)
+    positions = _read_positions(plan, columns, faults)
+    faults.refuse()
+    levels = _find_levels(plan, columns, pieces, numbers, history.edges, len(table))
+    return Rows(plan, len(table), table, columns, {}, positions, levels, None, history.edges)
+
+
+def _read_columns(table: pa.Table, plan: Plan) -> tuple[dict[str, Column], dict[str, Pieces]]:
+    pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
+    values = {name: pieces[name].values if name in pieces else table[name] for name in table.column_names}
+    return {name: Column.of(name, its) for name, its in values.items()}, pieces
+
+
 def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faults) -> dict[str, np.ndarray]:
     """Returns the numbers of those that have bins."""
     numbers = {}
@@ -132,11 +157,9 @@ def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faul
 
 def _check_keys(plan: Plan, columns: Mapping[str, Column], outer: str | None, faults: Faults) -> None:
     spec, rule = plan.spec, plan.spec.scheme.fold_rule
-    for name in spec.id:
-        faults.note_unusable("id", columns[name])
     roles = {"entity": spec.entity, "group": rule.group, "fold column": rule.column, "outer fold": outer}
-    for role, named in roles.items():
-        if named:
+    for role, named in [*(("id", name) for name in spec.id), *roles.items()]:
+        if named and named in columns:  # a spine has only those that place its rows
             faults.note_unusable(role, columns[named])
 
 
@@ -156,7 +179,7 @@ def _read_positions(plan: Plan, columns: Mapping[str, Column], faults: Faults) -
     faults.note("time", column, time == NO_TIME, refusals.NO_CUT)
     positions = {column.name: time}
     for source in plan.sources:
-        if name := source.label_time:
+        if (name := source.label_time) and name in columns:
             positions[name] = columns[name].micros(unit)
             is_early = (positions[name] < time) & (time != NO_TIME)
             faults.note_unreadable("label_time", columns[name], positions[name], bool(unit))

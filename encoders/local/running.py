@@ -77,14 +77,18 @@ class Passed(NamedTuple):
 
 
 class Track:
-    """The rows of one grouping, by level and then by rank. A row with a list stands in the level of each item."""
+    """The rows of one grouping, by level and then by rank. A row with a list stands in the level of each item.
 
-    def __init__(self, by_rank: np.ndarray, levels: Levels) -> None:
+    Given a `first` row, `sums` leaves those before it at 0, and nothing else may be asked.
+    """
+
+    def __init__(self, by_rank: np.ndarray, levels: Levels, first: int = 0) -> None:
         self.levels = levels
         self._by_rank = by_rank
         self._keys, self.items = self._sort_by_level(by_rank)  # with no lists, each row is its own item
         self.rows = self.items if levels.items is None else gathered(by_rank, low(self._keys))
         self.level = high(self._keys)
+        self._asked = np.flatnonzero(self.rows >= first) if first else slice(None)
         self._found: dict[tuple[object, ...], Any] = {}
 
     def once(self, find: Callable[..., Found], *inputs: object) -> Found:
@@ -115,7 +119,7 @@ class Track:
         if level_of_unit is None:
             return self.once(Track.before_level, self.level)
         sizes = np.bincount(level_of_unit, minlength=self.levels.count)
-        return gathered((np.cumsum(sizes) - sizes).astype(np.int32), self.level)
+        return gathered((np.cumsum(sizes) - sizes).astype(np.int32), self.level[self._asked])
 
     def sums(self, spans: Spans, names: Iterable[str]) -> dict[str, np.ndarray]:
         """For each row or item, in the input's order."""
@@ -135,13 +139,13 @@ class Track:
             total_begun = total_ended = _total_of_first(amounts, begun.units)
             if ended.units is not begun.units:
                 total_ended = _total_of_first(amounts, ended.units)
-            sums = np.empty(len(self.items), exact.total_type(amounts))
+            sums, items = np.zeros(len(self.items), exact.total_type(amounts)), self.items[self._asked]
 
             def fill(block: slice) -> None:
                 counting = total_begun(begun.before_row[block]) - total_ended(ended.before_row[block])
-                sums[self.items[block].astype(np.intp)] = counting
+                sums[items[block].astype(np.intp)] = counting
 
-            each_block(fill, len(sums))
+            each_block(fill, len(items))
             return sums
 
         return {name: exact.summed(measures[name], add_up) for name in names}
@@ -167,10 +171,11 @@ class Track:
 
     def _count_before_rows(self, events: Events, keys: np.ndarray) -> np.ndarray:
         """Each key holds a level, and an index among the events."""
-        counts = np.empty(len(self._keys), np.int32)
+        asked = self._keys[self._asked]
+        counts = np.empty(len(asked), np.int32)
 
         def fill(block: slice) -> None:
-            first_unseen = self._keys[block].copy()
+            first_unseen = asked[block].copy()
             low(first_unseen)[:] = events.seen_by.take(low(first_unseen), mode="clip")
             counts[block] = count_below(keys, first_unseen)
 

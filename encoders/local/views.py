@@ -14,6 +14,7 @@ from outfold.guards import hashing
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows
 from outfold.local.work import each_block, each_feature
+from outfold.serving.arrow_items import Items
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
 
 Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
@@ -38,7 +39,7 @@ ViewOf = Callable[[Sequence[Aggregate]], View]  # from the aggregates of one fea
 
 
 def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[str, np.ndarray]:
-    """Every output for every row, with NaN for null."""
+    """Every output for every row from the `first` on, with NaN for null."""
 
     def encode_feature(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
         view = view_of(aggregates)
@@ -46,8 +47,12 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[st
         for aggregate in aggregates:
             columns += aggregate.columns(rows.labels[aggregate.source].classes)
         unpooled = [*dict.fromkeys(column.unpooled for column in columns)]
-        outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False)
-        values, items = _in_full(unpooled, outputs_of, len(view.levels.codes)), view.levels.items
+        first, items = rows.first, view.levels.items
+        if items is not None:
+            first, items = int(items.starts[first]), Items(items.starts[first:] - items.starts[first])
+        count = len(view.levels.codes) - first
+        outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False, count)
+        values = _in_full(unpooled, lambda block: outputs_of(slice(first + block.start, first + block.stop)), count)
         if items is None:
             return {column.name: values[column.unpooled] for column in columns}
         return {column.name: items.pooled(values[column.unpooled], column.pool) for column in columns}
@@ -91,8 +96,10 @@ def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> 
     return visible
 
 
-def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool) -> OutputsOf:
-    """Where there are fewer cases than rows, each case is worked out once."""
+def _outputs_of(
+    rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool, count: int
+) -> OutputsOf:
+    """Where there are fewer cases than the `count` of rows to encode, each case is worked out once."""
 
     def compute(cases: Cases, noisy_rows: Cases | None = None) -> dict[OutputColumn, np.ndarray]:
         values = {}
@@ -107,7 +114,7 @@ def _outputs_of(rows: Rows, view: View, columns: Sequence[OutputColumn], has_noi
 
     if has_noise is not False:
         return lambda block: compute(view.case_of(block), view.levels.rows_of(block))
-    if view.cases >= len(view.levels.codes):
+    if view.cases >= count:
         return lambda block: compute(view.case_of(block))
 
     by_case = _in_full(columns, lambda block: compute(np.arange(block.start, block.stop)), view.cases)

@@ -29,7 +29,8 @@ LEAKS = (
 # Ends the refusal, which Spark's own error carries.
 TOO_OLD = (
     "That is long before the rates' cut, so the rates hold their own labels and what came after them. Past rows get "
-    "their values from `fit(...).train`. Filter them out, or if you mean it, pass `allow_leakage` (--allow-leakage)."
+    "their values from `fit(history, spec, rows=these).train` (`rows` in a job file). Filter them out, or if you mean "
+    "it, pass `allow_leakage` (--allow-leakage)."
 )
 
 _LEAST_GRACE = instants.duration("1h")

@@ -1,6 +1,7 @@
 """The audit's passes over all the rows of a Spark frame. `local/auditing.py` has the same, and says what each gives."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
@@ -16,20 +17,22 @@ from outfold.aggregates.outputs import EARLIEST
 from outfold.aggregates.sums import Visible
 from outfold.core.arrays import plain
 from outfold.core.local_frames import AnyFrame, LocalFrame
+from outfold.core.names import refuse_missing
+from outfold.guards import spines
 from outfold.local.columns import NO_TIME
 from outfold.spark.engine.arithmetic import SPARK
-from outfold.spark.engine.columns import col, named, own, pick, require, stacked
+from outfold.spark.engine.columns import col, named, own, pick, stacked
 from outfold.spark.engine.differences import collect_arrow, from_arrow
 from outfold.spark.inputs import key_columns, time_columns
 from outfold.spark.inputs.checking import check_columns
 from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.inputs.target import Target, number
+from outfold.spark.inputs.target import number
 from outfold.spark.rates.fits import FrameFit, fit_frame
 from outfold.spark.schemes import scheme_of
 from outfold.spark.schemes.cross_fitting import CrossFitting
-from outfold.spark.schemes.ordered import permuted, position_of
+from outfold.spark.schemes.ordered import permuted
 from outfold.spark.schemes.training import value_of
 from outfold.spark.scratch import workspace_for
 from outfold.spec import Spec
@@ -49,19 +52,34 @@ class Audited:
 
     def __init__(self, train: DataFrame, spec: Spec, scratch: "Where | None" = None) -> None:
         self.plan, self.names = check_columns(train, spec), train.columns
-        classes = {source.name: Target.find(train, source).classes for source in self.plan.targets}
-        added = [column.name for column in self.plan.columns(classes)]
-        require(train, dict.fromkeys(added, "outputs"))
-        self.stored = {name: number(train.schema[name]) for name in [*added, *self.plan.markers] if name in self.names}
-        others = [field for field in train.schema if field.name not in self.stored]
-        self.readable = [field.name for field in others if key_columns.has_text(field)]
-
         self.workspace = workspace_for(train.sparkSession, None, scratch)
         with self.workspace.released_on_failure():
             self.train = self.workspace.keep(train.withColumn(_ROW, F.monotonically_increasing_id()))
             self.rows = scheme_of(self.plan).scan_and_check(self.train)
             self.count, self.latest = self.rows.count, self.rows.found.get("latest")
             self.fold_count = len(self.folds) if spec.scheme.hides_own_fold else 0
+        self.summed, self.stored = self, self._read_stored(train)
+        others = [field for field in train.schema if field.name not in self.stored]
+        self.readable = [field.name for field in others if key_columns.has_text(field)]
+
+    def with_spine(self, train: DataFrame) -> "Audited":
+        refuse_missing(train.columns, spines.needed_columns(self.plan))
+        spine = copy(self)
+        spine.train = self.workspace.keep(train)
+        spine.rows = scheme_of(self.plan, spine.train).with_spine(self.rows)
+        spine.names, spine.stored, spine.latest = (
+            train.columns,
+            self._read_stored(train),
+            spine.rows.found.get("latest"),
+        )
+        if not self.plan.spec.scheme.sequence:
+            spine.folds = Folds.assign(spine.rows)
+        spine.rows = replace(spine.rows, df=spine.rows.df.withColumn(_ROW, F.monotonically_increasing_id()))
+        return spine
+
+    def _read_stored(self, train: DataFrame) -> dict[str, Column]:
+        own = {*(column.name for column in self.rows.columns), *self.plan.markers}.intersection(train.columns)
+        return {name: number(train.schema[name]) for name in own}
 
     def close(self) -> None:
         self.workspace.close()
@@ -72,7 +90,7 @@ class Audited:
 
     @cached_property
     def auto_m(self) -> Mapping[str, Sequence[float]]:
-        return CrossFitting.fit(self.rows, self.folds, self.workspace).m
+        return CrossFitting.fit(self.summed.rows, self.summed.folds, self.workspace).m
 
     def labels(self, source: Source) -> Labels:
         return self.rows.labels(source)
@@ -90,7 +108,7 @@ class Audited:
         if place == "row":
             return F.col(_ROW)
         if place == "order":
-            return position_of(self.train.schema[scheme.order])
+            return time_columns.position(self.train.schema[scheme.order])
         return permuted(self.rows, scheme, int(place.removeprefix("order")))
 
     def frame_of(self, values: Mapping[str, Column]) -> Any:
@@ -195,7 +213,7 @@ class Chosen:
 
     def sums(self, rule: "Rule", grouping: Grouping) -> dict[str, Column]:
         self._joins += 1
-        sums = self._audited.sum_seen(rule, grouping, self._items)
+        sums = self._audited.summed.sum_seen(rule, grouping, self._items)
         joined_as = {name: own("literal", self._joins, name) for name in sums.columns}
         columns = {name: F.col(working_name) for name, working_name in joined_as.items()}
         is_own = self._items.key(grouping).eqNullSafe(columns.pop("level")) & (

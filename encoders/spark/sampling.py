@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import col, own
 from outfold.spark.engine.differences import collect_arrow
-from outfold.spark.schemes.ordered import position_of
+from outfold.spark.inputs import time_columns
 
 _TICKET = own("ticket")
 
@@ -42,7 +42,7 @@ class Sampler:
 
     def first(self, most: int, order: str, latest: bool = False) -> pa.Table:
         """The first rows in the order of a column of numbers or times, or the `latest` first. Nulls are left out."""
-        position = position_of(self._df.schema[order])
+        position = time_columns.position(self._df.schema[order])
         placed = self._df.where(position.isNotNull())
         return self._collect(placed.orderBy(position.desc() if latest else position).limit(most))
 

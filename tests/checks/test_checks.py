@@ -213,6 +213,9 @@ OF_LISTS = LIST | {"pool": ["mean", "max", "sum"], "parent": "state"}
 EVERY_SPEC = {name: spec_of(name) for name in SPECS} | {name: format_2_spec_of(name) for name in FORMAT_2_SPECS}
 EVERY_SPEC["activity of lists"] = format_2_spec_of("decay") | {"features": [OF_LISTS], "outputs": ACTIVITY}
 EVERY_SPEC["lists in time"] = EVERY_SPEC["activity of lists"] | {"features": [LIST], "outputs": ["te", "last_2"]}
+OF_VALUES = [{"column": "k", "values": "cost"}, LIST | {"column": "j", "values": "w"}]
+EVERY_SPEC["values"] = format_2_spec_of("trials with weights") | {"features": OF_VALUES}
+EVERY_SPEC["values in time"] = format_2_spec_of("decay beside windows, min_count") | {"features": OF_VALUES}
 EVERY_SPEC["lists with noise"] = format_2_spec_of("trials") | {"features": [OF_LISTS], "outputs": "te", "noise": 0.1}
 
 

@@ -30,7 +30,8 @@ def scan_other_columns(rows: AnyAudited, source: Source, ignored: Collection[str
     sample = _draw_sample(rows, source, readable, min(_SAMPLED_ROWS, affordable))
     categories, orders = _find_categories_and_orders(sample, plan)
     # The id, the weight and the scheme's columns are there for outfold, and a model is not given them.
-    columns = [name for name in readable if plan.input_columns.get(name) in (None, "features") and name not in ignored]
+    settings = {name for name, role in plan.input_columns.items() if role not in ("features", "values")}
+    columns = [name for name in readable if name not in settings and name not in ignored]
     numeric = [name for name in columns if sample.kinds[name] == "numbers"]
 
     measure, scores, leaks = "AUC" if sample.of_classes else "R²", {}, {}

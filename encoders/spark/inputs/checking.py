@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 
 from outfold.aggregates.origins import origin_between
 from outfold.core.errors import OutfoldError
-from outfold.core.names import refuse_collisions
+from outfold.core.names import refuse_collisions, refuse_missing
 from outfold.guards import refusals, spines
 from outfold.spark.engine import plans
 from outfold.spark.engine.columns import col, require
@@ -44,7 +44,8 @@ def check_encoded(df: DataFrame, spine: DataFrame | None, plan: Plan, more_marke
     if spine is None:
         refuse_taken_names(df, plan, [*plan.markers, *more_markers])
         return
-    require(spine, spines.needed_columns(plan))
+    require(spine, {})
+    refuse_missing(spine.columns, spines.needed_columns(plan), "`rows`")
     if spine.isStreaming:
         raise OutfoldError("`rows` is a stream. Fit on the history, and `apply` to the stream.")
     refuse_taken_names(spine, plan, [*spines.markers(plan), *more_markers])
