@@ -31,7 +31,7 @@ class History:
         self.now, self.commit, self.deleted, self.last_sent = self.coming[30]["t"], 0, [], []
         self.on_their_way = set()  # rows that the live rates have, and that have not reached the table yet
         del self.coming[:30]
-        self.versions = [self.fitted(self.table, self.now - timedelta(hours=6))]
+        self.versions = [self.fitted(self.table, self.now - timedelta(hours=12))]
         self.live = self.versions[0].live(**place, history="6h", keep="30d")
 
     def fitted(self, rows, cut):
