@@ -124,7 +124,7 @@ class _OpenRow:
     spans: dict[Source, list[Entry]] = field(default_factory=dict)
 
     def add(self, entry: Entry, tally: Tally, parts: Mapping[str, str | None]) -> None:
-        if entry["entry"] == "label":
+        if entry["entry"] == entries.LABEL:
             self.labels[tally.source] = entry
             return
         if entry["entry"] == entries.SPAN:

@@ -43,6 +43,7 @@ def test_a_late_label_and_a_new_row_cost_little_more_among_twenty_times_the_even
     assert 0 < many[1] < 2 * few[1]
 
 
+@pytest.mark.slow
 def test_no_script_runs_many_commands_whatever_the_batch_and_the_width(server, monkeypatch):
     features = [f"f{number}" for number in range(20)]
     spec = Spec(**KEYS | {"features": features}, scheme=SCHEME | {"window": ["1h", "2h", "3h"]})

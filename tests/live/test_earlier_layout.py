@@ -10,7 +10,10 @@ import pytest
 import outfold
 from outfold import Live, OutfoldError, Spec
 from outfold.live import redis_server, redis_store
+from outfold.serving import entries
+from tests.formats import written_by_95e4616 as tables
 from tests.frames import assert_close
+from tests.live.test_replay import LATE, ON_AN_ENGINE, replay
 
 WRITTEN = json.loads(gzip.decompress((Path(__file__).parents[1] / "formats/95e4616_redis/live.json.gz").read_bytes()))
 ROWS = WRITTEN["rows"]
@@ -59,3 +62,21 @@ def test_a_migration_that_is_cut_short_loses_nothing(server, monkeypatch):
     assert server.client.type("outfold:{windows}:sums") == b"zset"
     assert_close([Live(server.url, "windows").encode(ROWS[60])], stored["served"][:1])
     assert server.client.type("outfold:{windows}:sums") == b"hash"
+
+
+@pytest.mark.parametrize("name", tables.TABLES)
+def test_a_rate_table_of_that_release_goes_live_and_takes_more_rows(name):
+    rows, spec = tables.ROWS[:32], Spec(**tables.TABLES[name])
+    if name == "late":
+        rows[22] = rows[22] | {"y": 1, "known": tables.day(7, 1)}
+    live = outfold.load(tables.FOLDER / name).live()
+    live.observe(rows[20:])
+    refit = outfold.fit(pd.DataFrame(rows), spec, as_of=tables.day(8) if spec.scheme.has_cut else None).rates.lookup()
+    assert_close([live.encode(row | {"t": tables.day(8)}) for row in tables.ASKED], [*map(refit.encode, tables.ASKED)])
+
+
+@pytest.mark.parametrize("name", ["provisional", "also activity"])
+def test_labels_that_a_state_holds_only_in_its_spans_are_read_back(name, monkeypatch):
+    monkeypatch.setattr(entries, "keeps_labels", lambda *_: False)  # as that release did not
+    spec = Spec(**{"id": "id", "scheme": LATE} | ON_AN_ENGINE[name])
+    replay(0, {}, lambda rows, spec, cut: outfold.fit(pd.DataFrame(rows), spec, as_of=cut), spec)

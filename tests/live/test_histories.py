@@ -133,6 +133,7 @@ def drawn_history(seed, place):
             return History(rng, spec, place)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.wide) for seed in range(8, 60))])
 def test_after_every_change_the_rates_equal_a_refit(seed, place):
     history = drawn_history(seed, place)

@@ -57,6 +57,14 @@ def test_a_row_that_comes_again_has_the_values_last_sent_and_keeps_a_known_label
     assert [sums(live, 9), sums(live, 9, shop="b")] == [(2, 1), (1, 1)]
 
 
+def test_an_old_chargeback_does_not_undo_its_reversal_in_a_stored_version(tmp_path):
+    history = pd.DataFrame([event(0, y=0, known=at(8)), event(1)])
+    outfold.fit(history, Spec(**KEYS, scheme=SCHEME), as_of=at(10)).rates.save(tmp_path / "rates")
+    live = outfold.load(tmp_path / "rates").live()
+    assert live.observe({"id": 0, "y": 1, "known": at(4)}).ignored == 1
+    assert sums(live, 11) == (2, 1)
+
+
 def test_a_label_may_come_before_its_row_and_a_correction_is_not_undone(place):
     live = rates().live(**place)
     assert live.observe({"id": 5, "y": 0, "known": at(6)}).waiting == 1
