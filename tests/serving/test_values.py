@@ -101,10 +101,10 @@ def test_an_outer_folds_values_do_not_reach_its_training_rows(engine):
 
 
 def test_large_values_keep_their_deviation_and_a_list_pools_them(engine):
-    rows = pa.table({"tags": [["a"], ["a", "b"]], "t": [day(0), day(1)], "x": [1e6, 1e6 + 2]})
+    rows = pa.table({"tags": [["a"], ["a", "b"]], "t": [day(0), day(1)], "x": [1e9, 1e9 + 2]})
     spec = Spec(features=[{"column": "tags", "values": "x", "pool": "max"}], scheme=SPECS["no target"]["scheme"])
-    rates = outfold.fit(sent(engine, rows), spec, as_of=day(2)).rates
-    assert rates.lookup().encode({"tags": ["a", "b"]}) == {"tags_x_mean_max": 1e6 + 2, "tags_x_std_max": 1}
+    rates = outfold.update(outfold.fit(sent(engine, rows[:1]), spec).rates, sent(engine, rows[1:]), as_of=day(2))
+    assert rates.lookup().encode({"tags": ["a", "b"]}) == {"tags_x_mean_max": 1e9 + 2, "tags_x_std_max": 1}
 
 
 def test_a_word_among_the_values_is_refused(engine):

@@ -112,7 +112,7 @@ def _measures_of_labels(labels: Labels, plan: Plan, at: int) -> dict[str, Measur
 
 def _with_findings(labels: Labels, plan: Plan, scan: first_pass.FirstPass, at: int) -> Labels:
     source, measured = labels.source, scan.measured
-    if source.target and source.task == "regression":
+    if source.task == "regression":
         labels = replace(labels, origin=origin_between(measured[f"least{at}"], measured[f"most{at}"]))
     labels = replace(labels, most_counted=measured[f"counted{at}"] or 0)
     if source not in plan.witnesses:
