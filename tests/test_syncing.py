@@ -39,6 +39,7 @@ class Lake:
     engine: object
     spec: Spec = SPECS["late labels in a window"]
     properties: dict = field(default_factory=FEED.copy)
+    partitions: tuple = ()
     seed: int = 0
     today: int = 0
 
@@ -53,7 +54,8 @@ class Lake:
         return [(next(self.ids), self.rng.choice(levels), time, at % 3 // 2, None, "") for at, time in enumerate(times)]
 
     def write(self, rows, **options):
-        write_deltalake(self.source, frame(EMBEDDED, SCHEMA, rows), configuration=self.properties, **options)
+        layout = {"configuration": self.properties, "partition_by": [*self.partitions]}
+        write_deltalake(self.source, frame(EMBEDDED, SCHEMA, rows), **layout, **options)
 
     def add_days(self, count=1):
         rows = [row for number in range(self.today, self.today + count) for row in self.rows_of(number)]
@@ -180,12 +182,17 @@ def test_an_ordinary_night_writes_only_the_new_rows_and_those_whose_label_or_mar
 
 
 @on_spark
-def test_without_a_feed_it_follows_appends_and_says_what_else_needs_one(engine, tmp_path):
-    lake = first_night_in_process(tmp_path, engine, properties={})
+def test_without_a_feed_it_follows_appends(engine, tmp_path):
+    lake = first_night_in_process(tmp_path, engine, properties={}, partitions=["k"])
     for change in (Lake.add_days, Lake.optimize, Lake.add_days):
         change(lake)
     assert lake.sync()[3:] == (None, 132, (12, 0, 0))
     lake.assert_equals_a_fit()
+
+
+@on_spark
+def test_without_a_feed_a_delete_is_fitted_anew_and_the_reason_says_what_to_switch_on(engine, tmp_path):
+    lake = first_night_in_process(tmp_path, engine, properties={})
     lake.delete()
     synced = lake.sync()
     assert ("delta.enableChangeDataFeed" in synced.refit, synced.changes) == (True, (0, 0, 1))

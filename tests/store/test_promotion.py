@@ -1,7 +1,6 @@
 """A version that looks like a slip does not go live, unless that is forced."""
 
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,13 +30,10 @@ def location(engine, tmp_path):
 
 
 @in_process
-def test_a_skipped_day_warns_and_a_wrong_year_or_another_target_is_refused(engine, location):
+def test_a_wrong_year_or_another_target_is_refused(engine, location):
     base = RateTable.load(engine, location)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*skipped")
-        assert update(base, batch(engine, 1), as_of=day(2)).changes == (5, 0, 0)
-    with pytest.warns(UserWarning, match="a day may have been skipped"):
-        next_year = update(base, batch(engine, 1), as_of=day(367))
+    assert update(base, batch(engine, 1), as_of=day(2)).changes == (5, 0, 0)
+    next_year = update(base, batch(engine, 1), as_of=day(367), allow_gaps=True)
     assert next_year.changes == (5, 0, 10)
     with pytest.raises(OutfoldError, match="has no levels"):
         next_year.save(location, promote=True)

@@ -1,10 +1,12 @@
 """Stored updates, whose versions share their history."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
-from outfold import OutfoldError, RateTable, Spec, fit, update
+import outfold
+from outfold import OutfoldError, RateTable, Spec, fit
 from outfold.spec.plan import Plan
 from outfold.store import saving
 from tests.frames import assert_close, day, frame_with_more_labels, on_engines, rows_with_more_labels
@@ -15,6 +17,7 @@ from tests.store.engines import in_process, stored, wide_on_spark
 PLAIN = {"target": "y", "task": "binary", "id": "id", "features": ["k"], "scheme": DAILY | {"window": "6d"}}
 PLAIN["outputs"] = ["te", "n"]
 TRUTH = rows_with_more_labels(11, 90)
+update = partial(outfold.update, allow_gaps=True)  # not every day of these rows has one
 
 
 def as_seen(cut):
