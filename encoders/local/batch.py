@@ -134,7 +134,7 @@ class Batch:
         return replace(self, frame=self.frame.taken(first), rows=rows)
 
     def find_corrections(self, tally: Tally) -> bool:
-        """Whether a row has another level, time, weight or entity than the one that is held."""
+        """Whether a row has another level, time, weight, value or entity than the one that is held."""
         held, cut = self.held.ledgers[tally.index], self.header.cut
         later = Ledger.of_rows(self.rows, tally, cut, self.ids).trimmed_to(cut).open_rows
         earlier = held.open_rows.filter(pc.field("row_id").isin(self.ids))

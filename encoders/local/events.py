@@ -60,12 +60,14 @@ class Events:
         absent = self._absent.get(name, 0)
         return np.concatenate([np.broadcast_to(part.get(name, absent), len(part["id"])) for part in self._parts])
 
-    def greatest(self, values: np.ndarray) -> np.ndarray:
-        """Among the events of each one's id. With no id, each row stands alone."""
-        by_id = np.empty(self._batch.rows.count, values.dtype)
-        by_id[self._id] = values
-        np.fmax.at(by_id, self._id, values)
-        return by_id.take(self._id)
+    def find_winners(self, *contests: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
+        """For each list of keys, those of the id's greatest event. With no id, each row stands alone."""
+        winners, winner_of_id = [], np.empty(self._batch.rows.count, np.intp)
+        for keys in contests:
+            rising = np.lexsort(keys[::-1])
+            winner_of_id[self._id.take(rising)] = rising  # the last one that is assigned stays
+            winners.append([key.take(winner_of_id.take(self._id)) for key in keys])
+        return winners
 
     def count(self, conditions: Mapping[Any, np.ndarray]) -> tuple[dict[Any, int], dict[Any, str | None]]:
         """For each condition, the rows for which it holds, and the least of their ids."""

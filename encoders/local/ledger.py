@@ -213,6 +213,8 @@ def _whole_table_entries(rows: Rows, tally: Tally, cut: int | None, ids: pa.Arra
     if is_open:
         weight = rows.columns[source.weight].numbers() if source.weight else 1.0
         open_row = {"entry": OPEN_ROW, "time": rows.sequence, "weight": weight, "trials": rows.labels[source].trials}
+        if source.value:
+            open_row["sum"] = pa.array(rows.labels[source].y[0], from_pandas=True)
         parts.append(with_columns(each_row, open_row))
     if entries.keeps_labels(tally, rows.plan):
         labels, arrived = rows.labels[source], Timeline.of(rows, source).arrived

@@ -137,7 +137,7 @@ class Batch:
         return replace(self, rows=_scan(first, self.rows.plan, self.header))
 
     def find_corrections(self, tally: Tally) -> bool:
-        """Whether a row has another level, time, weight or entity than the one that is held."""
+        """Whether a row has another level, time, weight, value or entity than the one that is held."""
         held = self.held.ledgers[tally.index]
         # A null and an empty level differ, and `xxhash64` would skip a null.
         texts = [F.col(name).cast("string") for name in held.open_rows.columns]
@@ -172,7 +172,7 @@ class Batch:
 
     def _at_held_levels(self, ledger: Ledger) -> Ledger:
         """The spans of a feed, moved to the levels that the open rows have."""
-        places = self.held.ledgers[ledger.tally.index].open_rows.drop("time", "weight", "trials")
+        places = self.held.ledgers[ledger.tally.index].open_rows.drop("time", "weight", "trials", "label")
         spans = ledger.spans.where(ledger.is_whole_table).drop("grouping", "level", "entity")
         return replace(
             ledger, frame=stacked([spans.join(places, "row_id", how="inner"), entries_of(ledger.frame, LABEL)])

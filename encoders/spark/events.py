@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import count
 from operator import or_
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,8 @@ class Events:
     ops = SPARK
 
     def __init__(self, batch: "Batch", sources: Sequence[Source], cut: int | None) -> None:
-        rows, schema, self._batch = batch.rows, batch.rows.df.schema, batch
+        rows, schema = batch.rows, batch.rows.df.schema
+        self._batch, self._numbers = batch, count()
         columns = {"id": batch.row_id, "commit": F.lit(0), "change": F.lit(0)}
         columns["digest"] = F.shiftrightunsigned(fingerprint.hash_of(schema, [*rows.plan.input_columns]), 1)
         columns["time"] = F.lit(0) if cut is None else time_of(rows)
@@ -72,20 +74,22 @@ class Events:
         frame = stacked(parts).fillna({own(name): value for name, value in absent.items()})
         in_turn = Window.partitionBy(_ID).orderBy(*map(own, ["digest", "commit", "change"]))
         self._frame = frame.withColumn(own("position"), F.row_number().over(in_turn) if rows.spec.id else F.lit(0))
-        self._steps = 0
 
     def __getitem__(self, name: str) -> Column:
         return F.col(own(name))
 
-    def greatest(self, values: Column) -> Column:
-        """Among the events of each one's id. With no id, each row stands alone."""
+    def find_winners(self, *contests: Sequence[Column]) -> list[Sequence[Column]]:
+        """For each list of keys, those of the id's greatest event. With no id, each row stands alone."""
         if not self._batch.rows.spec.id:
-            return values
-        self._steps += 1
-        name = f"greatest{self._steps}"
-        frame = self._frame.withColumn(own(name), F.max(values).over(Window.partitionBy(_ID)))
-        self._frame = self._batch.workspace.chained(frame, operators=3)
-        return self[name]
+            return [*contests]
+        columns, winners = {}, []
+        for keys in contests:
+            name = own(f"winner{next(self._numbers)}")
+            in_order = F.struct(*(key.alias(f"key{index}") for index, key in enumerate(keys)))
+            columns[name] = F.max(in_order).over(Window.partitionBy(_ID))
+            winners.append([F.col(name)[f"key{index}"] for index in range(len(keys))])
+        self._frame = self._frame.withColumns(columns)
+        return winners
 
     def count(self, conditions: Mapping[Any, Column]) -> tuple[dict[Any, int], dict[Any, str | None]]:
         """For each condition, the events for which it holds, and the least of their ids."""
@@ -93,6 +97,11 @@ class Events:
         examples = F.array(*(F.min(F.when(condition, self["id"])) for condition in conditions.values()))
         by_kind = self._frame.agg(counts, examples).collect()[0]
         return dict(zip(conditions, by_kind[0], strict=True)), dict(zip(conditions, by_kind[1], strict=True))
+
+    @cached_property
+    def _kept(self) -> DataFrame:
+        """Every tally reads it, and it reads the history."""
+        return self._batch.workspace.keep(self._frame.where(self["commit"] >= 0))
 
     def rows(self, condition: Column, labels: Mapping[Source, tuple[Column, Column]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""
@@ -105,8 +114,8 @@ class Events:
             target = replace(sent.target, source=source._replace(label_time=source.label_time and own(time_name)))
             y = entries.label_values(SPARK, self[label_name], sent.classes, sent.trials)
             by_source[source.name] = _StandingLabels(target, sent.schema, sent.origin, values=y)
-        chosen = self._frame.where(condition).select(*map(col, rows.plan.input_columns), *_own(columns))
-        return replace(self._batch, rows=replace(rows, df=self._batch.workspace.keep(chosen), by_source=by_source))
+        chosen = self._kept.where(condition).select(*map(col, rows.plan.input_columns), *_own(columns))
+        return replace(self._batch, rows=replace(rows, df=chosen, by_source=by_source))
 
 
 def _held(batch: "Batch", sources: Sequence[Source], cut: int | None) -> DataFrame:

@@ -49,7 +49,7 @@ def find_news(batch: Batch, header: Header) -> News:
     repeated = [source for source in facts if _is_repeat(batch, source, facts[source], header.of(source))]
 
     is_open = entries.keeps_open_rows(plan)
-    tallies = [tally for tally in plan.tallies if tally.source in repeated]
+    tallies = [tally for tally in plan.tallies if tally.source in repeated or (repeated and tally.source.value)]
     if is_open and not (batch.is_feed or batch.change_columns) and any(map(batch.find_corrections, tallies)):
         # It takes a fingerprint of its own, so that a version which lacks the correction can be told.
         digest = batch.compute_digest()

@@ -9,6 +9,7 @@ It works on *events*: each row of the batch, and each entry that the state holds
 - for each target: its `label` as one number, or null, and its `label_time`, or `UNDATED`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,22 +42,24 @@ def settle(batch: Batch, sources: Sequence[Source], cut: int | None, force: bool
     if not (sources and (plan.spec.id or batch.change_columns)):
         return Settled(batch, batch.rows.count if sources else 0)
     events = batch.list_events(sources, cut)
-    rule = _Rule(events, [source for source in sources if source.target])
+    rule = _Rule(events, sources)
     are_other_rows = force and not (entries.keeps_open_rows(plan) or batch.change_columns)
-    stands = rule.is_sent if are_other_rows else rule.is_last
+    stands, labels = (rule.is_sent, {}) if are_other_rows else (rule.is_last, rule.labels)
 
-    masks: dict[Any, Value] = {"unknown": events["change"] < 0, "standing": stands, "torn": rule.is_torn}
-    masks["removed"] = rule.is_old
-    has_old, has_new = rule.of_any(rule.is_old), rule.of_any(rule.is_last)
-    for source in sources:
-        held = events.greatest(events[name_of("held", source)])
+    first = rule.held[sources[0]]
+    masks: dict[Any, Value] = {
+        "unknown": events["change"] < 0,
+        "torn": rule.is_torn,
+        "standing": stands,
+        "removed": rule.is_old,
+        "replaced": stands & ((first == REPLACEABLE) | ((first == COUNTED) & rule.has_old)),
+        "deleted": rule.is_old & ~rule.has_last & (first >= COUNTED),
+    }
+    for source, held in rule.held.items():
+        is_counting = rule.is_alive & events[name_of("counting", source)]
         masks["again", source] = rule.is_sent & (held == REPLACEABLE)
         masks["retracted", source] = rule.is_old & (held == COUNTED)
-        masks["twice", source] = rule.is_alive & events[name_of("counting", source)] & (held == COUNTED) & ~has_old
-        if source == sources[0]:
-            masks["replaced"] = stands & ((held == REPLACEABLE) | ((held == COUNTED) & has_old))
-            masks["deleted"] = rule.is_old & ~has_new & (held >= COUNTED)
-    labels = {} if are_other_rows else {source: rule.standing_label(source) for source in rule.targets}
+        masks["twice", source] = is_counting & (held == COUNTED) & ~rule.has_old
     counts, examples = events.count(masks)
 
     if counts["unknown"]:
@@ -87,55 +90,52 @@ def settle(batch: Batch, sources: Sequence[Source], cut: int | None, force: bool
 
 
 class _Rule:
-    """Each of its conditions is of every event, and holds for at most one row of an id unless it says otherwise."""
+    """What the rule makes of each event.
 
-    def __init__(self, events: Any, targets: Sequence[Source]) -> None:
-        self._events, self.targets = events, targets
-        commit, change = events["commit"], events["change"]
-        is_removal = (change > 0) & (change <= len(REMOVALS))
-        self.is_sent = commit >= 0  # every row of the batch
-        # Every event that no later one makes the rates forget.
-        self.is_alive = ~is_removal & (commit >= self._greatest(commit, among=change > 0))
+    It asks the events for winners: of each id's events, the one with the greatest first key, then the greatest second,
+    and so on. A first key of `NO_LABEL` keeps an event out of the running. Spark plans each such question at some
+    length, so all are asked in two rounds.
+    """
 
-        # The row whose values stand, unless the id was deleted.
-        latest = self._top(self.is_alive & self.is_sent, commit, *map(self._precedence, targets))
-        alike = self._top(latest, events["digest"])
-        self.is_last, self.is_torn = self._top(alike, events["position"]), latest & ~alike
+    def __init__(self, events: Any, sources: Sequence[Source]) -> None:
+        where, commit, change, position = events.ops.where, events["commit"], events["change"], events["position"]
+        self.is_sent, is_removal = commit >= 0, (change > 0) & (change <= len(REMOVALS))
+        resets = [where(change > 0, commit, NO_LABEL)]
+        earliest = [where(self.is_sent, -commit, NO_LABEL), where(is_removal, 1, 0), position]
+        holdings = [[events[name_of("held", source)]] for source in sources]
+        (last_reset,), (_, removes_first, first_position), *held = events.find_winners(resets, earliest, *holdings)
+
+        self.held = {source: how for source, (how,) in zip(sources, held, strict=True)}
         # The row as it was before the batch, if the batch begins by removing it.
-        removals_first = events.ops.where(is_removal, 1, 0)
-        self.is_old = self._top(self.is_sent, -commit, removals_first, events["position"]) & is_removal
+        self.has_old = removes_first == 1
+        self.is_old = self.has_old & self.is_sent & (position == first_position)
+        self.is_alive = ~is_removal & (commit >= last_reset)  # no later event makes the rates forget it
 
-    def of_any(self, condition: Value) -> Value:
-        """Whether it holds for any event of the id."""
-        return self._greatest(1, among=condition) > 0
+        targets, labels = [source for source in sources if source.target], []
+        for source in targets:
+            label, label_time = events[name_of("label", source)], events[name_of("label_time", source)]
+            # As `changing_rows.precedence`. A label that is read back from a span gives way to any other.
+            precedence = where(commit == FROM_SPAN, UNDATED, label_time)
+            labels.append([where(self.is_alive & (label > -math.inf), precedence, NO_LABEL), commit, label_time, label])
+        lateness = [where(self.is_alive & self.is_sent, commit, NO_LABEL), *(keys[0] for keys in labels)]
+        digest = events["digest"]
+        last, rival, *labels = events.find_winners([*lateness, digest, position], [*lateness, -digest], *labels)
 
-    def standing_label(self, source: Source) -> tuple[Value, Value]:
-        """The id's label, which is null if it has none, and its label time."""
-        events, where = self._events, self._events.ops.where
-        precedence, label_time = self._precedence(source), events[name_of("label_time", source)]
-        stands = self._top(self.is_alive & (precedence > NO_LABEL), precedence, events["commit"], label_time)
-        label = events.greatest(where(stands, events[name_of("label", source)], None))
+        # The row whose values stand. It is torn if a row that is as late has other values.
+        self.has_last = last[0] > NO_LABEL
+        self.is_last = self.has_last & self.is_sent & (position == last[-1])
+        self.is_torn = self.is_last & (digest != -rival[-1])
+        self.labels = {source: _label(events, source, *keys) for source, keys in zip(targets, labels, strict=True)}
 
-        # A span tells a label's time only if that came after the delay. With no delay, every known label has one.
-        time, delay = events["time"], duration(source.delay)
-        label_time = self._greatest(label_time, among=stands)
-        is_untold = self.of_any(stands & (events["commit"] == FROM_SPAN)) & (label_time <= time + delay)
-        label_time = where(is_untold, UNDATED if source.delay else time, label_time)
-        # A row whose time was corrected may now lie after the label that it keeps.
-        return label, where((label_time > UNDATED) & (label_time < time), time, label_time)
 
-    def _precedence(self, source: Source) -> Value:
-        """As `changing_rows.precedence`. A label that is read back from a span gives way to any other."""
-        events, where = self._events, self._events.ops.where
-        label = events[name_of("label", source)]
-        label_time = where(events["commit"] == FROM_SPAN, UNDATED, events[name_of("label_time", source)])
-        return where(label > -float("inf"), label_time, NO_LABEL)
-
-    def _greatest(self, values: Value, among: Value) -> Value:
-        return self._events.greatest(self._events.ops.where(among, values, NO_LABEL))
-
-    def _top(self, among: Value, *keys: Value) -> Value:
-        """Those of an id's events that have the greatest of the first key, of those the greatest of the next, …"""
-        for key in keys:
-            among = among & (key == self._greatest(key, among))
-        return among
+def _label(
+    events: Any, source: Source, precedence: Value, commit: Value, label_time: Value, label: Value
+) -> tuple[Value, Value]:
+    """The label that stands, which is null if the id has none, and its label time."""
+    where, time = events.ops.where, events["time"]
+    # A span tells a label's time only if that came after the delay. With no delay, every known label has one.
+    is_untold = (commit == FROM_SPAN) & (label_time <= time + duration(source.delay))
+    label_time = where(is_untold, UNDATED if source.delay else time, label_time)
+    # A row whose time was corrected may now lie after the label that it keeps.
+    is_early = (label_time > UNDATED) & (label_time < time)
+    return where(precedence > NO_LABEL, label, None), where(is_early, time, label_time)

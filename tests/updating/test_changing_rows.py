@@ -1,9 +1,14 @@
 """The rule for a row that comes again, case by case. Each of the first six once gave a wrong number with no error."""
 
+from dataclasses import replace
+
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from outfold import OutfoldError, RateTable, Spec, fit, update
+from outfold.local.ledger import Ledger
+from outfold.local.state import State
 from outfold.sessions import EMBEDDED
 from tests.frames import day, on_engines, sent
 
@@ -160,3 +165,19 @@ def test_a_local_day_that_was_skipped_is_refused_and_an_export_that_runs_late_is
         update(fit(batch(local_day(0)), spec).rates, batch([*local_day(2), *local_day(3)], engine))
     with pytest.warns(UserWarning, match="a day may have been skipped"):
         update(fit(batch(rows_of(0, t=day(0, 2))), spec).rates, batch(rows_of(1, t=day(1, 3))))
+
+
+def test_a_batch_that_comes_again_with_only_another_value_is_a_correction(engine):
+    spec = LATE.replace(features=[{"column": "k", "values": {"amount": ["sum"]}}])
+    rates = fitted(rows_of(0, amount=1.0), spec)
+    assert update(rates, batch(rows_of(0, amount=1.0), engine)).changes == (0, 0, 0)
+    assert served(update(rates, batch(rows_of(0, amount=2.0), engine)), "amount_sum") == 200
+
+
+def test_a_label_that_an_earlier_release_stored_only_in_its_spans_outlasts_a_null(engine):
+    rates = fitted(rows_of(0, known=day(0, 22))).local_rates()
+    ledgers = rates.read_state().ledgers
+    bare = {index: Ledger(old.tally, old.table.filter(pc.field("entry") != "label")) for index, old in ledgers.items()}
+    earlier = RateTable(replace(rates, read_state=lambda: State(bare)))
+    rates = update(earlier, batch(rows_of(0, k="b", y=None), engine))
+    assert (served(rates, "n"), served(rates, "n", "b"), served(rates, "sum", "b")) == (0, 100, 50)

@@ -60,10 +60,14 @@ class Ledger:
             return one_row_each(df, records, keys, *carried).where(F.col("visible_after").isNotNull())
 
         def open_rows(df: DataFrame, keys: Column) -> DataFrame:
-            trials = F.lit(None).cast("double") if labels.trials is None else labels.trials
-            return df.select(
-                keys, *named(of_row | {"time": time_of(rows), "weight": labels.given_weight, "trials": trials})
-            )
+            null = F.lit(None).cast("double")
+            columns = {
+                "time": time_of(rows),
+                "weight": labels.given_weight,
+                "label": labels.y[0] if source.value else null,
+            }
+            columns["trials"] = null if labels.trials is None else labels.trials
+            return df.select(keys, *named(of_row | columns))
 
         groupings = [*tally.groupings, ()]
         parts = [as_entries(in_each_level(rows, groupings, spans).where(F.col("n") > 0), SPAN)]
@@ -112,7 +116,7 @@ class Ledger:
     def open_rows(self) -> DataFrame:
         """Rows whose label may still arrive or change, at each of their levels."""
         entity = ["entity"] if self.tally.source.entity else []
-        return entries_of(self.frame, OPEN_ROW).select("row_id", *_LEVEL, *entity, "time", "weight", "trials")
+        return entries_of(self.frame, OPEN_ROW).select("row_id", *_LEVEL, *entity, "time", "weight", "trials", "label")
 
     @property
     def label_of_span(self) -> Column:
@@ -196,11 +200,9 @@ class Ledger:
         of_each_class = stored_sums(of_class(self._sums, self._class_indices)) | {"class": class_of(self.classes)}
         spans = each_class(self._summed(spans, keys), self._class_indices).withColumns(of_each_class)
         parts = [as_entries(spans, SPAN)]
-        if "time" in self.frame.columns:
-            parts.append(as_entries(unexpired.open_rows, OPEN_ROW))
-        if "label" in self.frame.columns:
-            labels = entries_of(unexpired.frame, LABEL)
-            parts.append(labels.select("entry", "grouping", "row_id", "time", "moment", F.col("label").alias("sum")))
+        if "time" in self.frame.columns:  # as open rows and labels have
+            others = entries_of(unexpired.frame, OPEN_ROW, LABEL).drop(*self._sums.measures)
+            parts.append(others.withColumnRenamed("label", "sum"))
         frame = stacked(parts)
 
         features, depths = zip(*entries.homes(tally), strict=True)
