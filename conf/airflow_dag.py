@@ -1,4 +1,4 @@
-"""An Airflow 3 DAG: each day's rates are built, audited, monitored, and only then promoted and published.
+"""An Airflow 3 DAG: each day the rates are synced, audited, monitored, and only then promoted and published.
 
 It calls the `outfold` command, so Airflow's own environment needs neither Spark nor outfold.
 Create its pool first, or no task is scheduled: airflow pools set outfold 1 "One outfold job at a time"
@@ -21,10 +21,8 @@ POOL = os.environ.get("OUTFOLD_POOL", "outfold")
 
 PARAMS = {
     "job": Param("conf/flights_as_of.yml", type="string", description="a job file with the as_of scheme"),
-    "mode": Param("fit", enum=["fit", "update"], description="refit on all rows, or add the day's batch"),
-    "train": Param("out/flights/daily_train/{day}", type="string", description="where each day's training table goes"),
+    "past_train": Param("out/flights/past_train/{day}", type="string", description="an old day's training table"),
     "batch": Param("out/flights/december", type="string", description="the day's rows; {day} is the date of the cut"),
-    "labels": Param(None, type=["null", "string"], description="for an update, the day's feed of late labels"),
     "warehouse": Param(None, type=["null", "string"], description="a URL to publish to, with no secret in it"),
     "table": Param("outfold_rates", type="string", description="the table in that warehouse"),
 }
@@ -38,7 +36,13 @@ def cut_of(context: Any) -> datetime:
     return triggered.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
-def outfold(command: str, *switches: str, **locations: list[str]) -> None:
+def is_latest(context: Any) -> bool:
+    """A backfill, or a rerun of an old day, is not."""
+    age = datetime.now(timezone.utc) - cut_of(context)
+    return context["dag_run"].run_type != "backfill" and age < timedelta(days=1)
+
+
+def outfold(command: str, *switches: str, **locations: str) -> None:
     """The version is named after the cut, so a retry finds its own work and changes nothing."""
     context: Any = get_current_context()
     params, cut = context["params"], cut_of(context)
@@ -50,10 +54,8 @@ def outfold(command: str, *switches: str, **locations: list[str]) -> None:
         flags.append(f"--version={day}")
     if command not in ("promote", "publish"):
         flags.append(f"--as-of={cut.isoformat()}")
-    for flag, names in locations.items():
-        for name in names:
-            if params[name]:
-                flags.append(f"--{flag}={params[name].replace('{day}', day)}")
+    for flag, name in locations.items():
+        flags.append(f"--{flag}={params[name].replace('{day}', day)}")
     subprocess.run([*COMMAND, command, params["job"], *flags], check=True)
 
 
@@ -67,36 +69,34 @@ def outfold(command: str, *switches: str, **locations: list[str]) -> None:
     default_args={"pool": POOL, "retries": 2, "retry_delay": timedelta(seconds=RETRY_SECONDS)},
 )
 def outfold_daily() -> None:
-    @task
-    def build(params: Any = None) -> None:
-        if params["mode"] == "fit":
-            outfold("fit", train=["train"])
-        else:
-            outfold("update", input=["batch", "labels"])
+    @task(multiple_outputs=False)
+    def sync() -> dict[str, str]:
+        """The job's own training table is today's, so an old day gets another."""
+        train = {} if is_latest(get_current_context()) else {"train": "past_train"}
+        outfold("sync", **train)
+        return train
 
     @task(retries=0)
-    def audit(params: Any = None) -> None:
-        if params["mode"] == "fit":  # an update writes no training table
-            outfold("audit", train=["train"])
+    def audit(train: dict[str, str]) -> None:
+        outfold("audit", **train)
 
     @task(retries=0)
     def monitor() -> None:
-        outfold("monitor", input=["batch"])
+        outfold("monitor", input="batch")
 
     @task.short_circuit
-    def promote(dag_run: Any = None) -> bool:
-        """A backfill, or a rerun of an old day, only takes its place on the timeline, and nothing is published."""
-        age = datetime.now(timezone.utc) - cut_of(get_current_context())
-        is_latest = dag_run.run_type != "backfill" and age < timedelta(days=1)
-        outfold("promote", *([] if is_latest else ["--backfill"]))
-        return is_latest
+    def promote() -> bool:
+        """An old day only takes its place on the timeline, and nothing is published."""
+        goes_live = is_latest(get_current_context())
+        outfold("promote", *([] if goes_live else ["--backfill"]))
+        return goes_live
 
     @task
     def publish(params: Any = None) -> None:
         if params["warehouse"]:
-            outfold("publish", to=["warehouse"], table=["table"])
+            outfold("publish", to="warehouse", table="table")
 
-    build() >> audit() >> monitor() >> promote() >> publish()
+    audit(sync()) >> monitor() >> promote() >> publish()
 
 
 outfold_daily()

@@ -1,4 +1,4 @@
-# A Databricks Asset Bundle. Run outfold_fit once, and again to retrain; outfold_daily then keeps the rates fresh.
+# A Databricks Asset Bundle. Each night it brings the rates and the training table up to date. The first run is a fit.
 # From this folder: databricks bundle deploy --var input=main.sales.history,batch=main.sales.yesterday,warehouse=URL
 bundle:
   name: outfold
@@ -8,9 +8,9 @@ sync:
 
 variables:
   input:
-    description: The table of labelled rows
+    description: The Delta table of labelled rows, best with its change data feed switched on
   batch:
-    description: A table or a view of the last day's rows
+    description: A table or a view of the last day's rows, to monitor
   warehouse:
     description: The URL to publish to, with no secret in it
   secret_scope:
@@ -31,32 +31,35 @@ artifacts:
 
 resources:
   jobs:
-    outfold_fit:
-      name: outfold fit
+    outfold_daily:
+      name: outfold daily
       max_concurrent_runs: 1
-      environments: &environments
+      schedule:
+        quartz_cron_expression: 0 0 2 * * ?
+        timezone_id: UTC
+      environments:
         - environment_key: outfold
           spec:
             environment_version: "4"
             # The bare wheel: its `spark` extra would replace the platform's own pyspark.
             dependencies: [../dist/*.whl, "${var.driver}"]
       tasks:
-        - task_key: fit
+        - task_key: sync
           environment_key: outfold
           max_retries: 2
           python_wheel_task:
             package_name: outfold
             entry_point: task
             named_parameters:
-              command: fit
+              command: sync
               conf: ${workspace.file_path}/conf/flights_as_of.yml
               input: table:${var.input}
               train: table:${var.schema}.train
               rates: table:${var.schema}.rates
               as-of: "{{job.trigger.time.iso_date}}"
-              version: "{{job.trigger.time.iso_date}}-fit"
+              version: "{{job.trigger.time.iso_date}}"
         - task_key: audit
-          depends_on: [{task_key: fit}]
+          depends_on: [{task_key: sync}]
           environment_key: outfold
           python_wheel_task:
             package_name: outfold
@@ -66,40 +69,8 @@ resources:
               conf: ${workspace.file_path}/conf/flights_as_of.yml
               train: table:${var.schema}.train
               rates: table:${var.schema}.rates
-        - task_key: promote
-          depends_on: [{task_key: audit}]
-          environment_key: outfold
-          python_wheel_task:
-            package_name: outfold
-            entry_point: task
-            named_parameters:
-              command: promote
-              rates: table:${var.schema}.rates
-              version: "{{job.trigger.time.iso_date}}-fit"
-
-    outfold_daily:
-      name: outfold daily
-      max_concurrent_runs: 1
-      schedule:
-        quartz_cron_expression: 0 0 2 * * ?
-        timezone_id: UTC
-      environments: *environments
-      tasks:
-        - task_key: update
-          environment_key: outfold
-          max_retries: 2
-          python_wheel_task:
-            package_name: outfold
-            entry_point: task
-            named_parameters:
-              command: update
-              conf: ${workspace.file_path}/conf/flights_as_of.yml
-              input: table:${var.batch}
-              rates: table:${var.schema}.rates
-              as-of: "{{job.trigger.time.iso_date}}"
-              version: "{{job.trigger.time.iso_date}}"
         - task_key: monitor
-          depends_on: [{task_key: update}]
+          depends_on: [{task_key: audit}]
           environment_key: outfold
           python_wheel_task:
             package_name: outfold

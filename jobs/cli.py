@@ -19,6 +19,7 @@ from outfold.storage.addresses import without_signatures
 COMMANDS = (
     "init",
     "fit",
+    "sync",
     "apply",
     "nested",
     "update",
@@ -37,6 +38,8 @@ _SWITCHES = (
     "--promote",
     "--overwrite",
     "--force",
+    "--refit",
+    "--no-later-rows",
     "--backfill",
     "--keep-case",
     "--explain",
@@ -47,7 +50,7 @@ _SWITCHES = (
     "--allow-leakage",
 )
 _WITH_OR_WITHOUT_A_VALUE = ("--crosses", "--feature-table", "--served")
-_WITH_WORKING_TABLES = ("fit", "nested", "update", "audit", "tune", "monitor")
+_WITH_WORKING_TABLES = ("fit", "sync", "nested", "update", "audit", "tune", "monitor")
 
 # Spark's own words for a cause, and what to do about it.
 _FIXES = {

@@ -99,11 +99,14 @@ def new_version(parser: ArgumentParser) -> None:
         "--as-of", type=instant, metavar="TIME", help="the cut, under the as_of scheme (default: the latest time)"
     )
     parser.add_argument("--promote", action="store_true", help="make the new version current")
+    backfill(parser)
+    parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
+
+
+def overwrite(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a version of this name that holds other rates"
     )
-    backfill(parser)
-    parser.add_argument("--force", action="store_true", help="go ahead where a check takes this for a mistake")
 
 
 def backfill(parser: ArgumentParser) -> None:

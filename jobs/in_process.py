@@ -61,7 +61,7 @@ class LocalReader:
         commit = table.commit()
         count = table.collect(commit, ["count(*)"], where)[0][0].as_py()
         schema = table.batches(commit, ["*"], "false").schema
-        return LocalRows(schema, lambda: map(pa.table, table.batches(commit, ["*"], where)), count)
+        return LocalRows(schema, lambda: map(pa.table, table.batches(commit, ["*"], where)), count, (table, commit))
 
     def read_csv(self, files: InputFiles, options: Csv, roles: Roles, is_numbered: bool) -> LocalRows:
         return read_csv(files, options, roles, self.open_file)

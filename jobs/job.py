@@ -17,7 +17,7 @@ from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
-_FITTING = ("fit", "nested", "tune", "audit")
+_FITTING = ("fit", "sync", "nested", "tune", "audit")
 
 
 def _tab_by_name(text: Any) -> Any:
@@ -150,7 +150,7 @@ def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
 
 
 def _places_needed(args: Namespace) -> tuple[str, ...]:
-    if args.command == "fit" and not args.explain:
+    if args.command in ("fit", "sync") and not getattr(args, "explain", False):
         return ("input", "rates") if args.backfill else ("input", "train", "rates")
     if args.command in ("update", "apply", "monitor"):
         return ("input", "rates")

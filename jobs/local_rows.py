@@ -23,6 +23,7 @@ from outfold.jobs.readers.listing import FILE, ROW, InputFiles, file_key
 from outfold.jobs.readers.row_ids import Stretch
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
+from outfold.storage.tables import Table
 
 _WORKING_COPIES = 3  # of the columns that a verb reads
 _BYTES_IN_A_NUMBER = 8
@@ -36,6 +37,7 @@ class LocalRows:
     # It opens its sources when it is called, because deltalake cannot begin to read a table while it is writing one.
     batches: Callable[[], Iterator[pa.Table]]
     count: int
+    pin: tuple[Table, int] | None = None  # if they are all of one Delta table, as of this commit
 
     @classmethod
     def of(cls, table: pa.Table) -> "LocalRows":
@@ -67,7 +69,7 @@ class LocalRows:
         return rows[:most]
 
     def renamed(self, names: Sequence[str]) -> "LocalRows":
-        return self.mapped(lambda batch: batch.rename_columns(names))
+        return self if names == self.columns else self.mapped(lambda batch: batch.rename_columns(names))
 
     def with_nulls(self, name: str) -> "LocalRows":
         return self.mapped(lambda batch: _with(batch, name, pa.nulls(len(batch))))

@@ -51,6 +51,7 @@ _BETWEEN_CELLS = "\x1f"
 class SparkRows:
     df: DataFrame
     count: int
+    pin: tuple[SparkTable, int] | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -213,8 +214,10 @@ class SparkReader:
     def read_table(self, table: Any, where: str) -> SparkRows:
         if table.location.table and not self.session.catalog.tableExists(table.location.sql):
             raise OutfoldError(f"input {table.location} does not exist. Check its name.")
-        df = table.read_pinned()[0].where(where)
-        return SparkRows(df.select(*map(_without_rules_for_writers, df.schema)), df.count())
+        whole, commit = table.read_pinned()
+        df = whole.where(where)
+        pin = None if commit is None else (table, commit)
+        return SparkRows(df.select(*map(_without_rules_for_writers, df.schema)), df.count(), pin)
 
     def read_parquet(self, files: InputFiles) -> Mapping[str, SparkRows]:
         """Spark shows neither which file has which columns, nor what a long stands for. The footers do."""

@@ -28,7 +28,7 @@ _ROLES = {
 }
 # Every command writes to these if it is given them, and some write to keys of the job file as well.
 _OUTPUT_FLAGS = ("output", "json", "html")
-_OUTPUT_KEYS = {"fit": ("train", "rates"), "update": ("rates",), "monitor": ("history",)}
+_OUTPUT_KEYS = {"fit": ("train", "rates"), "sync": ("train", "rates"), "update": ("rates",), "monitor": ("history",)}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Union
 
 from outfold import OutfoldError, sessions
@@ -80,8 +81,11 @@ def read_located(
             raise OutfoldError(
                 f"the Delta table {place.table} has no rows in /{'/'.join(place.below)}. Check that name."
             )
-        with suppress(Exception):  # a platform may hide a table's files
-            uris = [] if place.below else table.files()
+        if place.below:
+            rows = replace(rows, pin=None)
+        else:
+            with suppress(Exception):  # a platform may hide a table's files
+                uris = table.files()
     places.refuse_sources(uris, named)
     from_files = f" from {_counted(len(uris), 'file')}" if uris else ""
     log(f"Read {_counted(rows.count, 'row')}{from_files}.")

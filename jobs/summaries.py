@@ -6,6 +6,7 @@ from shlex import quote
 
 from outfold import OutfoldError, RateTable, Report
 from outfold.jobs.terminal import say, table
+from outfold.jobs.writing import Output
 from outfold.storage.location import Location
 
 
@@ -16,6 +17,10 @@ def features(rates: RateTable, coverage: Mapping[str, tuple[float, float, float]
         percentages = [f"{share:7.2%}" for share in coverage[name]] if coverage else []
         rows.append([name, levels, rates.m[name], *percentages])
     table(["feature", "levels", "m", *shares], rows)
+
+
+def trained(train: Output | None) -> None:
+    say(f"Training table: {train.location}" if train else "A backfill leaves the training table as it is.")
 
 
 def saved(version: str, is_current: bool, location: Location) -> None:

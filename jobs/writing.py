@@ -14,14 +14,14 @@ from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
 from outfold.storage import row_files, tables
 from outfold.storage.location import Location
+from outfold.syncing import LOCATION, VERSION
 
-RATES_VERSION, RATES_LOCATION = "outfold.rates.version", "outfold.rates.location"
 _RATE_TABLE_COLUMNS = {"format", "version", "kind", "feature", "level", "spec", "details"}
 
 
 def lineage(rates: Location, version: str) -> dict[str, str]:
     """The table properties that say which rates a table was built with."""
-    return {RATES_LOCATION: str(rates), RATES_VERSION: version}
+    return {LOCATION: str(rates), VERSION: version}
 
 
 @dataclass

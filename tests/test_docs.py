@@ -45,7 +45,8 @@ def test_every_step_of_the_tutorial_runs(command, monkeypatch):
         else:
             said += "".join(command(line) for line in re.findall(r"^outfold (.*)", block, re.M))
     assert "All checks passed." in Path("audit.html").read_text()
-    assert f"Rows: {len(pd.read_parquet('new_day.parquet'))} added" in said
+    assert len(pd.read_parquet("out/job/train.parquet")) == len(pd.read_parquet("flights"))  # with the new day
+    assert f"Rows: {len(pd.read_parquet('flights')):,}" in said
     assert names["lookup"].version == "2013-12-02T00:00:00Z"
     assert names["row"]["tailnum_te"] == pytest.approx(names["row"]["carrier_te"])  # as the aircraft is new
     assert names["auc"] > 0.55

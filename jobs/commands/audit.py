@@ -59,7 +59,7 @@ def run(context: Context) -> None:
     train = writing.Output(job.location("train"), context.session)
     if not train.exists():
         raise OutfoldError(f"there is no training table at {train.location}. Check the location, or fit first.")
-    built_with = train.properties().get(writing.RATES_VERSION)
+    built_with = train.properties().get(writing.VERSION)
     rates = context.rates(args.version or built_with) if job.rates else None
     roles = Roles.of_rates(rates) if rates else Roles.of(job.spec)
     batches = [context.read(roles, Location.of(batch)).frame(job.spec) for batch in args.batch]

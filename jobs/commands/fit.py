@@ -15,21 +15,14 @@ def add(parser: ArgumentParser) -> None:
     flags.conf(parser)
     parser.add_argument("--train", help=f"where to write the training table: {flags.OUTPUT}")
     flags.new_version(parser)
+    flags.overwrite(parser)
     parser.add_argument("--explain", action="store_true", help="print the strategy and its memory, and write nothing")
     flags.source(parser)
 
 
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
-    spec.scheme.parse_cut(args.as_of)  # which refuses before Spark takes its time to start
-    # The training table belongs to the current version, which a backfill leaves as it is.
-    is_backfill = args.backfill and not args.promote
-    train = None if args.explain or is_backfill else Output(job.location("train"), context.session)
-    if train:
-        train.refuse_unsafe()
-    if not args.explain:
-        _refuse_rates_as_file(Output(job.location("rates"), context.session))
-
+    train = None if args.explain else check_outputs(context)
     roles = Roles.of(spec)
     rows = context.read(roles)
     with step("Checking the rows and gathering statistics", always=True):
@@ -51,20 +44,29 @@ def run(context: Context) -> None:
                 location,
                 args.version,
                 overwrite=args.overwrite,
-                promote=False if is_backfill else args.promote or None,
+                promote=args.promote or (None if train else False),
                 force=args.force,
                 backfill=args.backfill,
                 alongside=write_training_table,
             )
     summaries.features(rates)
-    say(f"Training table: {train.location}" if train else "A backfill leaves the training table as it is.")
+    summaries.trained(train)
     summaries.saved(version, is_current, location)
 
 
-def _refuse_rates_as_file(rates: Output) -> None:
-    """A Delta folder of such a name would show a Parquet reader every row that it has ever held."""
+def check_outputs(context: Context) -> Output | None:
+    """The training table, if both outputs are safe to write. It is the current version's, so a backfill has none."""
+    args, job = context.args, context.job
+    job.spec.scheme.parse_cut(args.as_of)  # which refuses before Spark takes its time to start
+    rates = Output(job.location("rates"), context.session)
+    # A Delta folder of such a name would show a Parquet reader every row that it has ever held.
     if rates.table.commit() is None and rates.is_named_as_file:
         raise OutfoldError(
             f"a rate table is a Delta table, and {rates.location} is named as a file. Drop the ending. "
             "`outfold export --output` writes a version as one file."
         )
+    if args.backfill and not args.promote:
+        return None
+    train = Output(job.location("train"), context.session)
+    train.refuse_unsafe()
+    return train

@@ -99,7 +99,7 @@ def _read_trained_version(context: Context) -> str | None:
         return None
     train = writing.Output(job.location("train"), context.session)
     if train.exists():
-        return train.properties().get(writing.RATES_VERSION, "")
+        return train.properties().get(writing.VERSION, "")
     if args.train:
         raise OutfoldError(f"there is no training table at {train.location}. Check the location, or fit first.")
     log(f"There is no training table at {train.location}, so the version is not checked.")

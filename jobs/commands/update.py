@@ -19,6 +19,7 @@ def add(parser: ArgumentParser) -> None:
         "--from", dest="base", metavar="VERSION", help="the version to add to (default: the current one)"
     )
     flags.new_version(parser)
+    flags.overwrite(parser)
     flags.source(parser, "new rows, or a feed of late labels")
 
 

@@ -1,4 +1,4 @@
-"""The DAG under real Airflow, in an environment of its own. Its commands share one Connect server, for speed."""
+"""The DAG under real Airflow, in an environment of its own."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ import duckdb
 import pandas as pd
 import pytest
 
-from tests.deployments.processes import OUTFOLD, QUICK, ROOT, connect_server, delta, run, write_job
+from tests.deployments.processes import OUTFOLD, ROOT, delta, run, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +37,7 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
         tmp_path, scheme=scheme, monitor={"drift": None, "prior_shift": None}, history=f"{tmp_path}/history"
     )
     rows["t"] = (today - pd.to_timedelta(rows["id"] + 1, "h") * 3).dt.as_unit("us")
-    rows[8:].to_parquet(tmp_path / "rows.parquet")
+    rows.to_parquet(tmp_path / "rows.parquet")
     rows[:8].to_parquet(tmp_path / "batch.parquet")
     (command := tmp_path / "outfold").write_text(FAILS_ONCE.format(tmp_path, OUTFOLD))
     command.chmod(0o755)
@@ -45,28 +45,28 @@ def test_an_old_day_is_retried_and_not_promoted_and_a_run_with_no_date_goes_live
     run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
     run(*uv, "pip", "install", "--python", tmp_path / "env", "apache-airflow-core==3.3.2", UV_SYSTEM_CERTS=1)
 
-    with connect_server(tmp_path, QUICK) as port:
-        variables = {
-            "AIRFLOW_HOME": tmp_path / "airflow",
-            "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "conf",
-            "AIRFLOW__CORE__LOAD_EXAMPLES": False,
-            "OUTFOLD_COMMAND": command,
-            "OUTFOLD_RETRY_SECONDS": 0,
-            "SPARK_REMOTE": f"sc://127.0.0.1:{port}",
-        }
+    variables = {
+        "AIRFLOW_HOME": tmp_path / "airflow",
+        "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "conf",
+        "AIRFLOW__CORE__LOAD_EXAMPLES": False,
+        "OUTFOLD_COMMAND": command,
+        "OUTFOLD_RETRY_SECONDS": 0,
+        "OUTFOLD_ENGINE": "embedded",
+    }
 
-        def commands_called(mode, *launch):
-            (tmp_path / "calls").write_text("")
-            params = {"job": "job.yml", "mode": mode, "train": "train/{day}", "batch": "batch.parquet"}
-            params["warehouse"] = "duckdb:///warehouse.db"
-            run(*launch, json.dumps(params), cwd=tmp_path, **variables)
-            return (tmp_path / "calls").read_text().split()
+    def commands_called(*launch):
+        (tmp_path / "calls").write_text("")
+        params = {"job": "job.yml", "past_train": "past/{day}", "batch": "batch.parquet"}
+        params["warehouse"] = "duckdb:///warehouse.db"
+        run(*launch, json.dumps(params), cwd=tmp_path, **variables)
+        return (tmp_path / "calls").read_text().split()
 
-        run(scripts / "airflow", "db", "migrate", **variables)
-        yesterday = [scripts / "airflow", "dags", "test", "outfold_daily", (now - timedelta(days=1)).isoformat(), "-c"]
-        assert commands_called("fit", *yesterday) == ["fit", "fit", "audit", "monitor", "promote"]
-        undated = [scripts / "python", "-c", RUN_WITH_NO_DATE, ROOT / "conf/airflow_dag.py"]
-        assert commands_called("update", *undated) == ["update", "monitor", "promote", "publish"]
+    run(scripts / "airflow", "db", "migrate", **variables)
+    yesterday = [scripts / "airflow", "dags", "test", "outfold_daily", (now - timedelta(days=1)).isoformat(), "-c"]
+    assert commands_called(*yesterday) == ["sync", "sync", "audit", "monitor", "promote"]
+    assert not (tmp_path / "train").exists()  # an old day has a training table of its own
+    undated = [scripts / "python", "-c", RUN_WITH_NO_DATE, ROOT / "conf/airflow_dag.py"]
+    assert commands_called(*undated) == ["sync", "audit", "monitor", "promote", "publish"]
 
     rates = delta(tmp_path / "rates")
     assert rates.query("kind == 'current'")["version"].tolist() == [days[1]]

@@ -7,28 +7,30 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from databricks.bundles.jobs import Job
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from ruamel.yaml import YAML
 
-from outfold import OutfoldError
+from outfold import OutfoldError, load
 from outfold.jobs import cli, secret_scopes
 from tests import postgres
 from tests.deployments import processes, secrets_api
 
 BUNDLE = YAML(typ="safe").load(Path(__file__).parents[2] / "conf/databricks.yml")
-FIT, DAILY = BUNDLE["resources"]["jobs"].values()
+(DAILY,) = BUNDLE["resources"]["jobs"].values()
 
 
 def test_the_job_fits_the_published_model_which_refuses_a_misspelt_key():
-    assert [task.task_key for task in Job.from_dict(FIT).tasks] == ["fit", "audit", "promote"]
-    assert [task.task_key for task in Job.from_dict(DAILY).tasks] == ["update", "monitor", "promote", "publish"]
+    tasks = Job.from_dict(DAILY).tasks
+    assert [task.task_key for task in tasks] == ["sync", "audit", "monitor", "promote", "publish"]
+    assert [task.depends_on[0].task_key for task in tasks[1:]] == [task.task_key for task in tasks[:-1]]
     with pytest.raises(ValueError, match="shedule"):
         Job.from_dict(DAILY | {"shedule": {}})
 
 
-@pytest.mark.parametrize("task", FIT["tasks"] + DAILY["tasks"], ids=lambda task: task["task_key"])
+@pytest.mark.parametrize("task", DAILY["tasks"], ids=lambda task: task["task_key"])
 def test_each_task_calls_our_entry_point_with_flags_that_it_takes(task):
     wheel = task["python_wheel_task"]
     assert distribution(wheel["package_name"]).entry_points[wheel["entry_point"]].load() is cli.task
@@ -39,27 +41,43 @@ def test_each_task_calls_our_entry_point_with_flags_that_it_takes(task):
 
 
 @pytest.mark.slow
-def test_the_daily_job_stops_at_a_batch_whose_ids_have_all_changed(command):
-    def run(task, batch):
+def test_a_batch_whose_ids_have_all_changed_stops_the_daily_job_and_is_not_lost(command):
+    sync, audit, monitor, promote, _ = DAILY["tasks"]
+
+    def run(task, day):
         parameters = task["python_wheel_task"]["named_parameters"]
-        here = {"conf": "job.yml", "input": batch, "rates": "rates", "history": "history"}
-        here |= dict.fromkeys(["as-of", "version"], "2025-03-03")
+        here = {
+            "conf": "job.yml",
+            "input": "batch.parquet" if task is monitor else "input",
+            "as-of": day,
+            "version": day,
+        }
+        here |= {name: name for name in ("train", "rates", "history")}
         cli.task([f"--{name}={here.get(name, value)}" for name, value in parameters.items()])
 
+    def arrive(shop, day):
+        rows = pd.DataFrame({"id": [f"{day}:{row}" for row in range(40)], "shop": shop, "t": day, "y": [0, 1] * 20})
+        rows.to_parquet("batch.parquet")
+        write_deltalake("input", rows, mode="append")
+
     scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "1d"}
-    Path("job.yml").write_text(json.dumps({"target": "y", "task": "binary", "features": ["shop"], "scheme": scheme}))
-    Path("first.csv").write_text("shop,t,y\n" + "a,2025-03-01,0\na,2025-03-01,1\n" * 5)
-    Path("changed.csv").write_text("shop,t,y\n" + "A-1,2025-03-02,0\nA-1,2025-03-02,1\n" * 5)
-    command("fit job.yml --input first.csv --train train --rates rates --as-of 2025-03-02")
-    update, monitor, promote, _ = DAILY["tasks"]
-    run(update, "changed.csv")
-    with pytest.raises(OutfoldError, match="failed"):
-        run(monitor, "changed.csv")
-    run(promote, "")
-    with pytest.raises(OutfoldError, match="failed"):  # a rerun judges by the same version
-        run(monitor, "changed.csv")
-    measures = DeltaTable("history").to_pandas().query("measure == 'prior_share'")
-    assert measures["value"].tolist() == [1, 1]
+    spec = {"target": "y", "task": "binary", "id": "id", "features": ["shop"], "scheme": scheme}
+    Path("job.yml").write_text(json.dumps(spec))
+    arrive("a", "2025-03-01")
+    for task in (sync, audit, monitor, promote):
+        run(task, "2025-03-02")
+
+    arrive("A-1", "2025-03-02")
+    run(sync, "2025-03-03")
+    for _ in range(2):  # a rerun judges by the same version
+        with pytest.raises(OutfoldError, match="failed"):
+            run(monitor, "2025-03-03")
+    assert DeltaTable("history").to_pandas().query("measure == 'prior_share'")["value"].tolist() == [1, 1]
+
+    arrive("a", "2025-03-03")
+    for task in (sync, audit, monitor, promote):
+        run(task, "2025-03-04")
+    assert load("rates").levels_as("pandas").set_index("level")["n"].to_dict() == {"a": 80, "A-1": 40}
 
 
 @pytest.fixture
