@@ -38,6 +38,7 @@ _SWITCHES = (
     "--promote",
     "--overwrite",
     "--force",
+    "--allow-gaps",
     "--refit",
     "--no-later-rows",
     "--backfill",

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from contextlib import ExitStack
 
 from outfold import OutfoldError, update
+from outfold.core.changing_rows import CHANGE_TYPE, COMMIT
 from outfold.core.progress import log, step
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
@@ -20,6 +21,7 @@ def add(parser: ArgumentParser) -> None:
     )
     flags.new_version(parser)
     flags.overwrite(parser)
+    parser.add_argument("--allow-gaps", action="store_true", help="pass over days that have no rows")
     flags.source(parser, "new rows, or a feed of late labels")
 
 
@@ -33,13 +35,16 @@ def run(context: Context) -> None:
     roles = Roles.of_rates(earlier)
     batches = _read_batches(context, roles)
     with ExitStack() as workspaces:
-        rates, changes = earlier, []
+        rates, changes, deleted = earlier, [], 0
         with step(f"Adding the batch to version {earlier.version}", always=True):
             for batch in batches:
-                frame = batch.frame(earlier.spec, "_change_type", "_commit_version")
-                rates = update(rates, frame, as_of=args.as_of, force=args.force, scratch=job.scratch)
+                frame = batch.frame(earlier.spec, CHANGE_TYPE, COMMIT)
+                rates = update(
+                    rates, frame, as_of=args.as_of, force=args.force, allow_gaps=args.allow_gaps, scratch=job.scratch
+                )
                 workspaces.enter_context(rates)
                 changes.append(rates.changes or (0, 0, 0))
+                deleted += rates.changes.deleted if rates.changes else 0
         workspaces.enter_context(step("Writing the rate table"))
         version, is_current = roles.noted_in(rates).save(
             location,
@@ -54,7 +59,10 @@ def run(context: Context) -> None:
     summaries.features(rates)
     added, replaced, expired = map(sum, zip(*changes, strict=True))
     say(f"Base version: {earlier.version}")
-    say(f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired")
+    say(
+        f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired"
+        + (f", {deleted:,} deleted" if deleted else "")
+    )
     summaries.saved(version, is_current, location)
 
 

@@ -74,6 +74,19 @@ def test_a_range_of_past_days_gets_its_versions_and_leaves_today_alone(job):
     assert DeltaTable("train").version() == before
 
 
+def test_update_takes_a_change_feed_and_passes_over_a_day_only_if_told_to(job):
+    job("fit job.yml --as-of 2026-03-05")
+    day(4)[:2].assign(_change_type="delete").to_csv("feed.csv", index=False)
+    assert "2 deleted" in job("update job.yml --input feed.csv --as-of 2026-03-05 --version less --promote")
+    assert levels_of("rates")["n"].tolist() == [14, 14]
+
+    write_deltalake("input", pd.concat(map(day, range(5, 8)), ignore_index=True), mode="append")
+    job("fit job.yml --as-of 2026-03-08 --promote")
+    day(9).to_parquet("later.parquet")
+    assert "gaps" in job("update job.yml --input later.parquet --as-of 2026-03-10", 1)
+    assert "10 added" in job("update job.yml --input later.parquet --as-of 2026-03-10 --allow-gaps")
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
