@@ -13,7 +13,7 @@ from outfold.live.events import DELETED, FORGOTTEN, OBSERVED, OF_VERSION, Event,
 from outfold.live.setups import Setup
 from outfold.spec.sources import Source
 
-_CANCELLED = 1e-6  # of a sum that is left with so small a share, fewer than ten digits are right
+_CANCELLED = 1e-4  # a sum that is left with a smaller share has lost too many digits
 REFIT = "It stays until a rebase on a version that lacks it."
 
 
