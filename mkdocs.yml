@@ -45,6 +45,7 @@ nav:
       - Start from a raw table: docs/init.md
       - Work on one machine: docs/local-frames.md
       - Use scikit-learn: docs/scikit-learn.md
+      - Cross-validate a model: docs/cross-validation.md
       - Choose a scheme: docs/schemes.md
       - Run jobs: docs/jobs.md
       - Audit, tune and monitor: docs/checks.md

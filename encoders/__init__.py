@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from outfold.core.errors import LeakWarning, OutfoldError
     from outfold.fitting import Fitted, fit
     from outfold.live.live import Live
-    from outfold.nesting import nested
+    from outfold.nesting import cv_splits, nested
     from outfold.rate_table import RateTable, load
     from outfold.serving.lookup import Lookup
     from outfold.spec import Spec
@@ -42,6 +42,7 @@ __all__ = [
     "Thresholds",
     "audit",
     "audit_served",
+    "cv_splits",
     "fit",
     "load",
     "monitor",
@@ -64,6 +65,7 @@ _HOMES = {
     "Spec": "spec",
     "audit": "checks.auditing",
     "audit_served": "checks.served",
+    "cv_splits": "nesting",
     "fit": "fitting",
     "load": "rate_table",
     "monitor": "checks.monitoring",

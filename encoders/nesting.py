@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame, is_spark_frame
 from outfold.guards import refusals, spines, thin_folds
 from outfold.guards.refusals import Outer
@@ -83,6 +84,46 @@ def nested(
     folds = [nesting.fold(index) for index in nesting.indices(only)]
     taken = (frame if spine is None else spine).taken(np.concatenate([fold.rows for fold in folds]))
     return taken.with_columns(pa.concat_tables([fold.added for fold in folds]))
+
+
+def cv_splits(folds: AnyFrame) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The outer folds of a result of `nested`, as scikit-learn's `cv` and the `folds` of `lightgbm.cv` take them.
+
+    Parameters
+    ----------
+    folds : DataFrame
+        What `nested` gave, as a pandas, Polars or Arrow frame. Give the model its rows in this order.
+
+    Returns
+    -------
+    list of (array, array)
+        For each outer fold, the positions of its `train` rows and of its `valid` rows.
+
+    Raises
+    ------
+    OutfoldError
+        If the frame is on Spark or is not from `nested`, or if an outer fold has no rows of one role.
+
+    Examples
+    --------
+    >>> spec = outfold.Spec(target="fraud", task="binary", id="id", features="shop", smoothing=1)
+    >>> outfold.cv_splits(outfold.nested(payments.toPandas(), spec, outer="part"))
+    [(array([1, 3]), array([0, 2])), (array([4, 6]), array([5, 7]))]
+    """
+    if is_spark_frame(folds):
+        raise OutfoldError("the rows of a Spark frame have no positions. Collect it first, as with `toPandas()`.")
+    frame = LocalFrame.demand(read_if_path(folds))
+    if not {"outer_fold", "role"} <= {*frame.names}:
+        raise OutfoldError("the frame lacks `outer_fold` or `role`. Pass the result of `outfold.nested`.")
+    outer_fold, is_valid = np.asarray(frame.column("outer_fold")), np.asarray(frame.column("role")) == "valid"
+    splits = []
+    for label in np.unique(outer_fold).tolist():
+        rows = np.flatnonzero(outer_fold == label)
+        train, valid = rows[~is_valid[rows]], rows[is_valid[rows]]
+        if not (len(train) and len(valid)):
+            raise OutfoldError(f"outer fold {label!r} has no `train` or no `valid` rows. Drop it, or move its cut.")
+        splits.append((train, valid))
+    return splits
 
 
 def nest_in_process(
