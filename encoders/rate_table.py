@@ -31,7 +31,7 @@ from outfold.storage import tables
 from outfold.storage.files import PathOrUri
 from outfold.storage.location import Location, Where
 from outfold.storage.parquet_input import read_if_path
-from outfold.store import evidence, forgetting, promotion, saving
+from outfold.store import evidence, forgetting, insight, promotion, saving
 from outfold.store.snapshot import Snapshot, engine_of
 from outfold.store.stored_version import AnyRates, StoredVersion
 
@@ -293,6 +293,65 @@ class RateTable:
 
         return from_arrow(levels.sparkSession, rows)
 
+    def explain(self, row: Any) -> AnyFrame:
+        """Say why one row gets its rates. Each is `(1 - pull) * mean + pull * shrinks_to`.
+
+        Parameters
+        ----------
+        row : dict, pandas.Series, pyspark.sql.Row or a local frame of one row
+            Its values by column. Only the feature columns are needed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each feature, class and item of a list: the `level`, its count `n` and raw `mean`, what it shrank
+            `toward` and that rate as `shrinks_to`, how far as `pull`, its `te`, and whether it `fell_back` for having
+            no rows.
+
+        Raises
+        ------
+        OutfoldError
+            If the row lacks a feature's column, or the rates have no target.
+
+        Examples
+        --------
+        >>> rates.explain({"shop": "a"})
+          feature level    n  mean toward  shrinks_to  pull     te  fell_back
+        0    shop     a  2.0   1.0  prior        0.75   0.5  0.875      False
+        """
+        return insight.explain(self.header, self.held_rates().levels, row)
+
+    def compare(self, earlier: "RateTable", most: int = 20) -> insight.Comparison:
+        """Say what has changed since another version. The levels of both are read into this process.
+
+        Parameters
+        ----------
+        earlier : RateTable
+        most : int, default 20
+            How many moves to list.
+
+        Returns
+        -------
+        (features, moves)
+            Two pandas frames. `features` has each one's `levels`, how many it has `gained` and `lost`, and its
+            `prior_before` and `prior`. `moves` has the levels of both versions with the greatest `impact`: the change
+            from `te_before` to `te`, times the level's `share` of this version's rows.
+
+        Raises
+        ------
+        OutfoldError
+            If `earlier` is no rate table.
+
+        Examples
+        --------
+        >>> rates.compare(outfold.fit(payments.where("shop = 'b'"), spec).rates).features
+          feature  levels  gained  lost  prior_before  prior
+        0    shop       2       1     0           0.5   0.75
+        """
+        if not isinstance(earlier, RateTable):
+            raise OutfoldError(f"`compare` got {earlier!r}. Pass rates, such as `outfold.load(location, version)`.")
+        return insight.compare(earlier.local_rates(), self.local_rates(), most)
+
     def save(
         self,
         location: Where | tables.Table,
@@ -489,8 +548,8 @@ class RateTable:
 
         Returns
         -------
-        (str, str)
-            The statement that creates the view, and the query that encodes `source` from it.
+        (view, join)
+            Two texts of SQL: `.view` creates the view and is run once, and `.join` encodes `source` from it.
 
         Raises
         ------
@@ -499,9 +558,11 @@ class RateTable:
 
         Examples
         --------
-        >>> create_view, query = loaded.sql("spark", "rates", "payments")
-        >>> "shop_te" in query
-        True
+        >>> loaded.sql("spark", "rates", "payments")
+        -- .view creates the view. Run it once.
+        CREATE OR REPLACE VIEW ...
+        -- .join encodes the rows.
+        ...shop_te...
         """
         return self._in_sql(pinned, time).statements(dialect, rates, source, view, keep_case)
 

@@ -30,6 +30,9 @@ class Statements(NamedTuple):
     view: str
     join: str
 
+    def __repr__(self) -> str:
+        return f"-- .view creates the view. Run it once.\n{self.view};\n\n-- .join encodes the rows.\n{self.join};"
+
 
 @dataclass(frozen=True)
 class SqlRates:

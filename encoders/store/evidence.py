@@ -62,9 +62,12 @@ def _find_rows(levels: Frame, name: str, wanted: dict[int, str | None] | None) -
     return [row for row in levels.to_pylist() if not wanted or wanted[row["depth"]] == row["level"]]
 
 
+def matcher_of(column: str, header: Header, levels: Frame) -> Matcher:
+    return Matcher(Fit.of(header, column), engine_of(levels).StoredTexts(header, levels))
+
+
 def stored_texts(values: Iterable[Any], column: str, header: Header, levels: Frame) -> list[str | None]:
     """The texts under which a version stores these Python values of a level column."""
-    stored = engine_of(levels).StoredTexts(header, levels)
-    matcher = Matcher(Fit.of(header, column), stored)
+    matcher = matcher_of(column, header, levels)
     names_of_bins = matcher.bin_labels if column in header.edges else []
     return [value if isinstance(value, str) and value in names_of_bins else matcher.text(value) for value in values]

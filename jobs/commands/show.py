@@ -1,4 +1,4 @@
-"""List the versions of a rate table, or show the evidence behind a level."""
+"""List the versions of a rate table, show the evidence behind a level, or compare two versions."""
 
 from argparse import ArgumentParser
 
@@ -16,6 +16,7 @@ _COMMONEST = 20
 def add(parser: ArgumentParser) -> None:
     flags.conf(parser, required=False)
     flags.rates(parser)
+    parser.add_argument("--compare", metavar="VERSION", help="show what has changed since this version")
     parser.add_argument("--feature", help="show this feature's commonest levels")
     parser.add_argument(
         "--level", action="append", help="show this level instead; repeat it for each column of a cross, parents first"
@@ -26,7 +27,12 @@ def run(context: Context) -> None:
     args = context.args
     if args.level and not args.feature:
         raise OutfoldError("--level needs to know its feature. Add --feature.")
+    if args.compare and args.feature:
+        raise OutfoldError("--compare shows every feature. Drop --feature.")
     rates = context.rates(args.version)
+    if args.compare:
+        _show_changes(context.rates(args.compare), rates)
+        return
     if args.feature:
         names = [each.name for each in rates.header.plan.of_feature(args.feature)] or [args.feature]
         for name in names:
@@ -44,6 +50,16 @@ def run(context: Context) -> None:
     targets = ", ".join(f"{each.task} target {each.target!r}" for each in rates.header.plan.targets)
     say(f"\nVersion {rates.version}: {targets}, scheme {spec.scheme.kind}")
     summaries.features(rates)
+
+
+def _show_changes(earlier: RateTable, rates: RateTable) -> None:
+    features, moves = rates.compare(earlier)
+    moved = "The largest moves, weighted by their share of the rows:" if len(moves) else "No rate has moved."
+    for title, frame in {f"From {earlier.version} to {rates.version}:": features, f"\n{moved}": moves}.items():
+        say(title)
+        if len(frame):
+            cells = frame.astype(object).where(frame.notna(), None)
+            table([name.replace("_", " ") for name in frame], cells.to_numpy().tolist())
 
 
 def _show_evidence(rates: RateTable, name: str, level: list[str] | None) -> None:
