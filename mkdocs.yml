@@ -50,6 +50,7 @@ nav:
       - Run jobs: docs/jobs.md
       - Audit, tune and monitor: docs/checks.md
       - Keep and update versions: docs/rate-table.md
+      - Late labels, deletes and missed days: docs/changing-rows.md
       - Follow a table: docs/sync.md
       - Serve new rows: docs/serving.md
       - Serve live rates: docs/live.md

@@ -103,7 +103,8 @@ def test_an_update_serves_what_a_fit_of_all_the_rows_would(engine, tmp_path, nam
     first = [row for row in rows if row["t"] < day(7)]
     fit(frame_of(engine, first), spec, as_of=cuts[0]).rates.save(tmp_path / "rates")
     later = frame_of(engine, [row for row in rows if row not in first])
-    update(RateTable.load(engine, tmp_path / "rates"), later, as_of=cuts[1]).save(tmp_path / "rates", promote=True)
+    updated = update(RateTable.load(engine, tmp_path / "rates"), later, as_of=cuts[1], allow_gaps=True)
+    updated.save(tmp_path / "rates", promote=True)
 
     rates, new = RateTable.load(engine, tmp_path / "rates"), some_rows(2)[:12] + some_rows(3, 20)[12:]
     batch = frame_of(engine, new).select(["id", "k", "j", "state", "tags", "text"])

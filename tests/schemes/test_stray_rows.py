@@ -12,7 +12,6 @@ from tests.frames import day, frame
 
 SCHEME = {"kind": "as_of", "time": "t", "delay": "0s", "window": "30d", "refresh": "1d"}
 SPEC = Spec(target="y", task="binary", id="id", features="k", scheme=SCHEME)
-pytestmark = pytest.mark.filterwarnings("ignore:no row lies between")
 DAILY = [at // 10 for at in range(990)]
 
 
@@ -27,7 +26,7 @@ def check(engine, days, earlier_cut=None):
         fit(rows_on(engine, days), SPEC)
         return
     earlier = frame(engine, "id int, k string, t timestamp, y int", [(-1, "a", day(earlier_cut), 1)])
-    update(fit(earlier, SPEC).rates, rows_on(engine, days), force=True)
+    update(fit(earlier, SPEC).rates, rows_on(engine, days), force=True, allow_gaps=True)
 
 
 def test_a_stray_row_is_named_and_a_chosen_cut_is_the_way_out(engine):
@@ -88,4 +87,4 @@ def test_update_refuses_a_stray_row_unless_the_cut_is_chosen():
     rates, batch = fit(df[:900], SPEC).rates, df[900:]
     with pytest.raises(OutfoldError, match=r"1 of 91 rows .* id '990'"):
         update(rates, batch)
-    assert update(rates, batch, as_of=day(99)).lookup().encode({"k": "a"})["k_te"] == 0.5
+    assert update(rates, batch, as_of=day(99), allow_gaps=True).lookup().encode({"k": "a"})["k_te"] == 0.5

@@ -20,11 +20,15 @@ TRUTH = rows_with_more_labels(11, 90)
 update = partial(outfold.update, allow_gaps=True)  # not every day of these rows has one
 
 
+def waiting(row):
+    """It shows 0 for each label that is to come, and no label time."""
+    zeros = {"y": 0, "clicks": 0, "cost": 0.0}
+    return row | {name: zero for name, zero in zeros.items() if row[name] is not None} | {"known": None}
+
+
 def as_seen(cut):
-    """Until its label time, a row shows a label of 0 and no such time."""
-    waiting = {"y": 0, "clicks": 0, "cost": 0.0, "known": None}
     rows = [row for row in TRUTH if row["t"] < cut]
-    return [row | waiting if row["known"] and row["known"] >= cut else row for row in rows]
+    return [waiting(row) if row["known"] and row["known"] >= cut else row for row in rows]
 
 
 def between(start, end):
