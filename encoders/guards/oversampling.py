@@ -42,7 +42,7 @@ def refuse_oversampled(
     names = [name for name in plan.level_columns if name not in plan.bins]
 
     for its_rows in rows_by_class:
-        before_run = np.flatnonzero(np.diff(its_rows, prepend=-2) > 1).max(initial=0)
+        before_run = int(np.flatnonzero(np.diff(its_rows, prepend=-2) > 1).max(initial=0))
         if len(its_rows) - before_run < _LONG_RUN:
             continue
         # No one oversamples the commonest label, so its rows all stand before the run. Other runs may follow.
@@ -52,7 +52,7 @@ def refuse_oversampled(
             continue
         levels = {name: _numbered(values, its_rows) for name, values in plain_columns(frame, names, names).items()}
         # The originals reach to the last row that brings the label a new level in any column.
-        originals = max([before_run, *(level.argmax() + 1 for level in levels.values())])
+        originals = max([before_run, *(int(level.argmax()) + 1 for level in levels.values())])
         most_originals = min(len(commonest), len(its_rows) - _LONG_RUN)
         for name, level in levels.items():
             if originals <= most_originals and _are_copied(level, originals, before_run):

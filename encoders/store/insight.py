@@ -80,7 +80,7 @@ def compare(earlier: LocalRates, later: LocalRates, most: int) -> Comparison:
 
     features = by_feature.agg(levels=("te", "count"), gained=("gained", "sum"), lost=("lost", "sum")).reset_index()
     for column, header in {"prior_before": earlier.header, "prior": later.header}.items():
-        priors = {}
+        priors: dict[tuple[str, str], float | None] = {}
         for name, aggregate in header.plan.aggregates.items():
             priors |= {(name, label or ""): prior for label, prior in _priors(header, aggregate)}
         features[column] = [priors.get(key) for key in zip(features["feature"], features["class"], strict=True)]
