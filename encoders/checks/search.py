@@ -36,7 +36,6 @@ MOST_CLASSES = 6  # the commonest, of each target
 _MOST_COLUMNS = 40  # the most predictive, whose pairs are all tried
 _POOL = 60  # the fewest candidates that are kept from one round to the next
 _AT_ONCE = 20  # candidates in one plan, which share the reading of the labels and the order of the times
-_FEW_LEVELS = 100
 _SMOOTHINGS = (1.0, 4.0, 16.0, 64.0)
 
 _MOST_NUMBERS = 20  # the most predictive
@@ -236,10 +235,7 @@ class Search:
         """With its mean gain over the responses, and its highest z-score."""
         gains, signed = np.hstack([*map(Regression.judge, self._regressions, candidate.remainders)])
         # Two rows of a level each enter the other's encoding, which can double the variance of its score.
-        # The count of a cross is spared, unless it has so few levels that the count can tell a row's fold.
-        is_spared = is_cross(candidate.feature) and candidate.levels > _FEW_LEVELS
-        either_way = np.abs(signed) * (math.sqrt(2) if is_spared else 1)
-        z_scores: np.ndarray = np.where(candidate.are_rates, signed, either_way) / math.sqrt(2)
+        z_scores: np.ndarray = np.where(candidate.are_rates, signed, np.abs(signed)) / math.sqrt(2)
         counts = z_scores > 0
         by_chance = gains[counts] / z_scores[counts] ** 2
         candidate.gain = float(gains[counts].sum() - by_chance.sum()) / len(self._regressions)
