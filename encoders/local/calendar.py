@@ -1,8 +1,10 @@
 """When the rows of a local frame lie."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from outfold.guards.stray_cuts import MOST_DAYS, NAMED_IDS, Day
 from outfold.local.rows import Rows
@@ -10,6 +12,9 @@ from outfold.local.rows import Rows
 
 class Calendar:
     """Its methods are those of `stray_cuts.AnyCalendar`."""
+
+    earliest: Any
+    latest: Any
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self._time = rows, rows.sequence
@@ -26,4 +31,4 @@ class Calendar:
 
     def find_ids(self, after: int) -> list[str]:
         ids = self.rows.key(self.rows.plan.spec.id, slice(0, self.rows.count))
-        return ids.filter(self._time > after).sort()[:NAMED_IDS].to_pylist()
+        return ids.filter(pa.array(self._time > after)).sort()[:NAMED_IDS].to_pylist()

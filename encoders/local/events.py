@@ -60,7 +60,7 @@ class Events:
         absent = self._absent.get(name, 0)
         return np.concatenate([np.broadcast_to(part.get(name, absent), len(part["id"])) for part in self._parts])
 
-    def find_winners(self, *contests: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
+    def find_winners(self, *contests: Sequence[np.ndarray]) -> Sequence[Sequence[np.ndarray]]:
         """For each list of keys, those of the id's greatest event. With no id, each row stands alone."""
         winners, winner_of_id = [], np.empty(self._batch.rows.count, np.intp)
         for keys in contests:
@@ -71,7 +71,10 @@ class Events:
 
     def count(self, conditions: Mapping[Any, np.ndarray]) -> tuple[dict[Any, int], dict[Any, str | None]]:
         """For each condition, the rows for which it holds, and the least of their ids."""
-        ids = {key: self._batch.ids.filter(holds[: self._batch.rows.count]) for key, holds in conditions.items()}
+        ids = {
+            key: self._batch.ids.take(np.flatnonzero(holds[: self._batch.rows.count]))
+            for key, holds in conditions.items()
+        }
         return {key: len(its_ids) for key, its_ids in ids.items()}, {
             key: pc.min(its_ids).as_py() for key, its_ids in ids.items()
         }

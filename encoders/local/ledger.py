@@ -90,7 +90,7 @@ class Ledger:
         place = np.repeat([0, 1], [len(self.table), len(later.table)])
         return Ledger.restored(self.tally, pa.concat_tables([self.table, later.table]), place)
 
-    def labels_of_spans(self, classes: Sequence[str] | None) -> np.ndarray:
+    def labels_of_spans(self, classes: Sequence[str | None] | None) -> np.ndarray:
         """Where each span is of one row. Each of its classes has an entry of its own, and only one tells."""
         rows, n, added = (self.table[name].to_numpy() for name in ("rows", "n", "sum"))
         sums = [added * (self.table["class"].to_numpy() == label) for label in classes or [None]]
@@ -230,7 +230,7 @@ def _spans(rows: Rows, tally: Tally, cut: int | None) -> Iterator[dict[str, Any]
     Without a cut, every labelled row counts for good.
     """
     labels = rows.labels[tally.source]
-    counting = [(labels, {})]
+    counting: list[tuple[Labels, dict[str, Any]]] = [(labels, {})]
     if cut is not None:
         timeline, time = Timeline.of(rows, tally.source), rows.sequence
         moment = time if tally.horizon.half_life or tally.horizon.times else None
@@ -241,10 +241,10 @@ def _spans(rows: Rows, tally: Tally, cut: int | None) -> Iterator[dict[str, Any]
 
         wait, stay = timeline.wait, timeline.stay(tally)
         stay = NO_TIME if stay is None else stay
-        is_known_in_time = wait < (entries.reach(tally) or NO_TIME)
+        is_known_in_time = np.less(wait, entries.reach(tally) or NO_TIME)
         counting = [(labels.scaled(is_known_in_time), between(wait, stay))]
         if tally.source.provisional is not None:
-            stand_ins = labels.provisional(where=labels.has_label).scaled(wait > timeline.delay)
+            stand_ins = labels.provisional(where=labels.has_label).scaled(np.greater(wait, timeline.delay))
             counting.append((stand_ins, between(timeline.delay, np.minimum(wait, stay))))
 
     for its_labels, cuts in counting:

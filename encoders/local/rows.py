@@ -105,7 +105,8 @@ def read_and_check(
 
     faults = Faults()
     labels = {
-        source: Labels.read(source, columns, count, faults, fitted and fitted.of(source)) for source in plan.sources
+        source: Labels.read(source, columns, count, faults, fitted.of(source) if fitted else None)
+        for source in plan.sources
     }
     numbers = _check_level_columns(plan, columns, faults)
     _check_keys(plan, columns, outer, faults)

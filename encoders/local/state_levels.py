@@ -73,7 +73,7 @@ def _serving(header: Header, state: State) -> Serving:
             stored[tally, grouping] = sums.filter(is_value("feature", feature) & is_value("depth", depth))
 
     # All tallies number a grouping's levels alike, since one may shrink toward another.
-    levels = {(): _StoredLevels(_NO_ROWS, 1, (), texts=pa.nulls(1, pa.string()))}
+    levels: dict[Grouping, _StoredLevels] = {(): _StoredLevels(_NO_ROWS, 1, (), texts=pa.nulls(1, pa.string()))}
     for grouping in plan.groupings:
         tables = [table for (_, of_grouping), table in stored.items() if of_grouping == grouping]
         texts = pa.concat_tables(tables)["level"].unique()

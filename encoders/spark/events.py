@@ -78,7 +78,7 @@ class Events:
     def __getitem__(self, name: str) -> Column:
         return F.col(own(name))
 
-    def find_winners(self, *contests: Sequence[Column]) -> list[Sequence[Column]]:
+    def find_winners(self, *contests: Sequence[Column]) -> Sequence[Sequence[Column]]:
         """For each list of keys, those of the id's greatest event. With no id, each row stands alone."""
         if not self._batch.rows.spec.id:
             return [*contests]
@@ -105,7 +105,7 @@ class Events:
 
     def rows(self, condition: Column, labels: Mapping[Source, tuple[Column, Column]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""
-        rows, columns = self._batch.rows, {}
+        rows, columns = self._batch.rows, dict[str, Column]()
         by_source = dict(rows.by_source)
         for source, (label, label_time) in labels.items():
             label_name, time_name = name_of("label", source), name_of("label_time", source)

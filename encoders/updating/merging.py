@@ -99,7 +99,7 @@ def _with_next_cut(
 
 def _with_news(header: Header, all_news: Sequence[News]) -> Header:
     """The version remembers one fingerprint for the batch, and each target one of its own."""
-    sources, fingerprints = dict(header.sources), []
+    sources, fingerprints = dict(header.sources), list[str]()
     for news in all_news:
         for source, sent in news.facts.items():
             held = header.of(source)

@@ -25,14 +25,14 @@ from outfold.updating.reading import Batch
 
 
 class Settled(NamedTuple):
-    """What a batch comes to. The state holds some ids by their rows, and others only in its sums."""
+    """What a batch comes to, in batches of its engine."""
 
-    standing: Batch  # a row for each id that is not deleted, with the labels that stand
+    standing: Any  # a row for each id that is not deleted, with the labels that stand
     added: int  # of those, for the first source
     deleted: int = 0
-    again: Mapping[Source, Batch] = {}  # the rows whose earlier selves go
-    retracted: Mapping[Source, Batch] = {}  # the rows as they were, which are taken out of the sums
-    removed: "Batch | None" = None  # the rows whose ids are no longer counted, unless they stand again
+    again: Mapping[Source, Any] = {}  # the rows whose earlier selves go
+    retracted: Mapping[Source, Any] = {}  # the rows as they were, which are taken out of the sums
+    removed: Any = None  # the rows whose ids are no longer counted, unless they stand again
     replaced: int = 0
 
 

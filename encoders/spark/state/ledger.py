@@ -140,7 +140,7 @@ class Ledger:
         negated = retracted.spans.withColumns({name: -measure for name, measure in self._sums.measures.items()})
         return replace(self, frame=stacked([self.frame, negated]))
 
-    def measure_retractions(self, cut: int | None) -> tuple[float, float, float]:
+    def measure_retractions(self, cut: int | None) -> tuple[float, ...]:
         """The least count of rows that alike spans add up to, and the least `n` and `squares` of any one span."""
         spans, keys = self._alike(cut)
         sums = self._sums
