@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 
@@ -73,6 +74,15 @@ class Context:
             rows = reading.read(session, source, self.job, roles, self._places)
             twins.mention(rows, roles)
         return rows
+
+    def read_spine(self, *also_text: str) -> Rows | None:
+        """The job's `rows`. They get no `row_numbers`, which would put them in other folds than their history."""
+        if self.job.rows is None:
+            return None
+        unnumbered, roles = self.job.model_copy(update={"row_numbers": None}), Roles.of(self.job.spec, also_text)
+        session, source = self.session, Location.of(self.job.rows)
+        with step(f"Reading {source}", always=True):
+            return reading.read(session, source, unnumbered, replace(roles, serving=True), self._places)
 
     def rates(self, version: str | None) -> RateTable:
         location, session = self.job.location("rates"), self.session

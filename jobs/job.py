@@ -71,6 +71,7 @@ class Csv(Settings):
 
 class Job(Settings):
     input: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    rows: str | None = None
     train: str | None = None
     rates: str | None = None
     format: Literal["delta", "parquet", "csv"] | None = None

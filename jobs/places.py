@@ -17,6 +17,7 @@ from outfold.storage.yaml_files import read_yaml
 _ROLES = {
     "conf": "the job file",
     "input": "the input",
+    "rows": "the spine",
     "train": "the training table",
     "rates": "the rate table",
     "history": "the history",
@@ -80,7 +81,7 @@ def named_by(args: Namespace, job: Job) -> list[NamedLocation]:
     _refuse_repeated_inputs([place for place in places if place.key == "input"])
     if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
         in_file = read_yaml(texts["conf"])
-        for key in ("input", "rates"):
+        for key in ("input", "rows", "rates"):
             places += [_place(key, text) for text in _each(in_file.get(key)) if text not in _each(texts[key])]
     return places
 

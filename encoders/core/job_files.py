@@ -5,7 +5,7 @@ from typing import Any
 
 # `jobs/job.py` gives each of these its type.
 JOB_KEYS = (
-    *("input", "train", "rates", "history", "scratch"),
+    *("input", "rows", "train", "rates", "history", "scratch"),
     *("format", "csv", "row_numbers"),
     *("broadcast_mb", "audit_ignore", "later_rows", "monitor"),
     *("jars", "repository", "spark"),

@@ -68,6 +68,7 @@ def run(context: Context) -> None:
             train.read().frame(),
             job.spec,
             rates,
+            history=context.read(Roles.of(job.spec)).frame(job.spec) if job.rows else None,
             as_of=args.as_of,
             sample=None if args.all_levels else args.sample,
             ignore=[*job.audit_ignore, *args.ignore],

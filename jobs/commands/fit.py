@@ -1,6 +1,7 @@
 """Write the leak-free training table, and a version of the rate table."""
 
 from argparse import ArgumentParser
+from typing import Any
 
 from outfold import OutfoldError, fit
 from outfold.core.progress import step
@@ -24,10 +25,11 @@ def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
     train = None if args.explain else check_outputs(context)
     roles = Roles.of(spec)
-    rows = context.read(roles)
+    history, spine = context.read(roles), context.read_spine()
     with step("Checking the rows and gathering statistics", always=True):
-        frame = rows.frame(spec)
-        fitted = fit(frame, spec, as_of=args.as_of, broadcast_mb=job.broadcast_mb, scratch=job.scratch)
+        frame = history.frame(spec)
+        rows: Any = spine and spine.frame(spec)
+        fitted = fit(frame, spec, rows=rows, as_of=args.as_of, broadcast_mb=job.broadcast_mb, scratch=job.scratch)
     with fitted:
         if args.explain:
             say(fitted.explain())
@@ -36,7 +38,8 @@ def run(context: Context) -> None:
 
         def write_training_table(version: str) -> None:
             if train:
-                train.replace(rows.completed(frame, fitted.train), writing.lineage(location, version))
+                encoded = spine.completed(rows, fitted.train) if spine else history.completed(frame, fitted.train)
+                train.replace(encoded, writing.lineage(location, version))
 
         with step("Writing the tables", always=True):
             rates = roles.noted_in(fitted.rates)

@@ -48,20 +48,25 @@ def run(context: Context) -> None:
     output, outer = Output(Location.of(args.output), context.session), _outer(args.outer, spec)
     output.refuse_unsafe()
     outer_column = [outer] if isinstance(outer, str) else []
-    rows = context.read(Roles.of(spec, also_text=outer_column))
+    history, spine = context.read(Roles.of(spec, also_text=outer_column)), context.read_spine(*outer_column)
+    parts: list[Any] = [history, spine] if spine else [history]
+    rows = parts[-1]  # which are encoded
     with ExitStack() as held:
         with step("Checking the rows", always=True):
-            frame = rows.frame(spec, *outer_column)
+            frames = [part.frame(spec, *outer_column) for part in parts]
+            frame = frames[-1]
             if isinstance(rows, LocalRows):
-                nesting: Any = nest_in_process(LocalFrame.demand(frame), spec, outer, args.freeze)
-                stamp = _compute_stamp(rows, spec, outer, args.freeze)
+                summed, *encoded_apart = map(LocalFrame.demand, frames)
+                nesting: Any = nest_in_process(summed, spec, outer, args.freeze, *encoded_apart)
+                stamp = "".join(_compute_stamp(part, spec, outer, args.freeze) for part in parts)
             else:
                 from outfold.spark.rates.nested_fits import compute_stamp, scan_and_nest
                 from outfold.spark.scratch import workspace_for
 
                 workspace = workspace_for(frame.sparkSession, context.job.broadcast_mb, context.job.scratch)
-                nesting = scan_and_nest(frame, spec, outer, held.enter_context(closing(workspace)), args.freeze)
-                stamp = compute_stamp(frame, spec, outer, args.freeze)
+                held.enter_context(closing(workspace))
+                nesting = scan_and_nest(frames[0], spec, outer, workspace, args.freeze, *frames[1:])
+                stamp = "".join(compute_stamp(part, spec, outer, args.freeze) for part in frames)
         is_resumed = output.exists() and output.properties().get(_STAMP) == stamp
         finished = output.distinct("outer_fold") if is_resumed else set()
         # One pass for all the outer folds would be about 5% faster, but it spills gigabytes and cannot resume.

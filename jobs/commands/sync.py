@@ -33,6 +33,8 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
     cuts = _days(args) if args.first else [args.as_of]
+    if job.rows:
+        raise OutfoldError("`sync` keeps a training table of the input's own rows, and the job has `rows`. Run `fit`.")
     train, roles = check_outputs(context), Roles.of(spec)
     rows = context.read(roles)
     frame, location = rows.frame(spec), job.location("rates")

@@ -144,6 +144,39 @@ def test_the_audit_searches_a_spine_that_has_its_labels_and_asks_for_a_missing_h
     assert "encodings of k" in failed(audit(train, spec))
 
 
+def test_a_job_encodes_nests_and_audits_its_rows(engine, command):
+    history = HISTORY.select(["id", "k", "y"]).to_pandas()
+    history.to_parquet("history.parquet")
+    history[::4].drop(columns="y").assign(note="kept").to_parquet("spine.parquet")
+    keys = "target: y\ntask: binary\nid: id\nfeatures: [k]\nsmoothing: 1\n"
+    Path("job.yml").write_text(
+        f"input: history.parquet\nrows: spine.parquet\ntrain: train.parquet\nrates: rates\n{keys}"
+    )
+    command("fit job.yml")
+    spec = Spec(**BASE | {"features": "k", "smoothing": 1})
+    train = pd.read_parquet("train.parquet").sort_values("id")
+    assert [*train] == ["id", "k", "note", "k_te", "k_freq", "fold"]
+    assert train["k_te"].tolist() == pytest.approx(fit(history, spec).train["k_te"][::4].tolist())
+    if engine is EMBEDDED:
+        assert "15 rows equal a literal recomputation" in command("audit job.yml")
+        assert "spine.parquet" in command("fit job.yml --train spine.parquet", status=1)
+        assert "Run `fit`" in command("sync job.yml", status=1)
+    command("nested job.yml --outer 2 --only 0 --output folds.parquet")
+    assert sorted(pd.read_parquet("folds.parquet")["id"]) == train["id"].tolist()
+
+
+def test_a_job_reads_a_spine_from_csv_and_gives_it_no_row_numbers(command):
+    Path("history.csv").write_text("k,t,y\n007,2025-03-01,1\n7,2025-03-02,0\n")
+    Path("spine.csv").write_text("k,t\n007,2025-04-01\n7,2025-03-02\n")
+    job = "input: history.csv\nrows: spine.csv\ntrain: train.parquet\nrates: rates\nrow_numbers: id\ntarget: y\n"
+    job += "task: binary\nfeatures: [k]\noutputs: [n]\n"
+    Path("job.yml").write_text(job + "scheme: {kind: as_of, time: t, delay: 0s, refresh: 0s}")
+    command("fit job.yml")
+    assert pd.read_parquet("train.parquet")["k_n"].tolist() == [1, 0]
+    Path("job.yml").write_text(job)
+    assert "'id', a column that `rows` lacks" in command("fit job.yml", status=1)
+
+
 def test_the_task_page_runs(tmp_path, monkeypatch):
     """Each customer orders at a pace of their own."""
     random = np.random.default_rng(0)
