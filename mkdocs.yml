@@ -47,6 +47,7 @@ nav:
       - Use scikit-learn: docs/scikit-learn.md
       - Cross-validate a model: docs/cross-validation.md
       - Choose a scheme: docs/schemes.md
+      - Encode rows against a history: docs/spines.md
       - Run jobs: docs/jobs.md
       - Audit, tune and monitor: docs/checks.md
       - Keep and update versions: docs/rate-table.md

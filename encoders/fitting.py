@@ -81,11 +81,11 @@ class Fitted:
         self._fit.close()
 
     def __repr__(self) -> str:
-        return f"Fitted(rows={self._fit.rows.count:,}, columns={listed(self.columns)})"
+        return f"Fitted(rows={self._fit.row_count:,}, columns={listed(self.columns)})"
 
     def _repr_html_(self) -> str:
-        rows = self._fit.rows
-        title = f"A fit of {rows.count:,} rows under {rows.plan.spec.scheme.kind}. Its tables are .train and .rates"
+        count, kind = self._fit.row_count, self._fit.rows.plan.spec.scheme.kind
+        title = f"A fit of {count:,} rows under {kind}. Its tables are .train and .rates"
         return summary_html(title, ["added column"], [[name] for name in self.columns])
 
     def __enter__(self) -> "Fitted":

@@ -46,6 +46,11 @@ class LocalFit:
         return rows.latest if self.asked_cut is None else self.asked_cut
 
     @property
+    def row_count(self) -> int:
+        """Of the training table's rows."""
+        return self.rows.count - self.rows.first
+
+    @property
     def fold_count(self) -> int:
         return encoding.count_hidden_folds(self.rows, self.folds)
 

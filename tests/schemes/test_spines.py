@@ -59,6 +59,7 @@ def test_a_part_of_the_history_gets_exactly_what_it_has_in_the_whole(keys):
     ids = [7, 7, *range(59, 0, -3)]
     whole, fitted = fit(HISTORY, spec), fit(HISTORY, spec, rows=needed_of(HISTORY.take(ids), spec))
     assert_close(table(fitted.train, by=None), whole.train.take(ids).select(whole.columns).to_pylist(), 1e-12)
+    assert repr(fitted).startswith("Fitted(rows=22,")
     assert fitted.rates.local_rates().levels == whole.rates.local_rates().levels
     assert fit(HISTORY, spec, rows=HISTORY[:0]).train.select(whole.columns) == whole.train.select(whole.columns)[:0]
 

@@ -56,6 +56,10 @@ class FrameFit(NamedTuple):
         return [column.name for column in self.rows.columns]
 
     @property
+    def row_count(self) -> int:
+        return self.rows.count
+
+    @property
     def fold_count(self) -> int:
         return self.encoding.folds
 
