@@ -11,7 +11,6 @@ from functools import reduce
 from itertools import groupby
 from operator import or_
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import unquote
 
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, Row
@@ -232,7 +231,7 @@ def _read_appended(table: SparkTable, writes: Sequence[Row], properties: Propert
     if {*modes} != {"Append"} or not is_plain:
         raise CannotFollowError(f"only a change feed tells what happened to the input. Set {_FEED} on it")
     before, after = table.select(writes[0].version - 1), table.select(writes[-1].version)
-    files = [patterns.escaped(unquote(uri)) for uri in {*after.inputFiles()} - {*before.inputFiles()}]
+    files = [patterns.escaped(path) for path in {*after.inputFiles()} - {*before.inputFiles()}]
     if not files:
         return []
     added = table.session.read.schema(after.schema).option("basePath", table.folder()).parquet(*files)
