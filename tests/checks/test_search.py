@@ -44,6 +44,7 @@ def searched(rows, spec):
 
 @pytest.mark.parametrize("rate", [0.5, 0.01])
 @pytest.mark.parametrize("scheme", [{}, HOURLY])
+@pytest.mark.slow
 def test_noise_gives_a_cross_about_as_seldom_as_stated(rate, scheme):
     alarms = 0
     for seed in range(30):
@@ -227,3 +228,12 @@ def test_the_scikit_learn_encoder_searches_too(features):
         return model.score(*split(with_slopes(cards(2))))
 
     assert score(True) > 0.2 > 0.02 > score(False)
+
+
+def test_what_it_finds_in_a_spark_frame_fits_on_spark(spark):
+    rows = with_slopes(cards(count=3_000)).drop(columns="t").assign(age=lambda rows: rows["age"] > 0.5)
+    df = spark.createDataFrame(rows)
+    found = tune(df, CARDS, search=True).spec
+    assert found == tune(rows, CARDS, search=True).spec
+    on_spark = fit(df, found).train.select("id", "card_by_age_te").toPandas().sort_values("id")
+    assert on_spark["card_by_age_te"].tolist() == pytest.approx(fit(rows, found).train["card_by_age_te"].tolist())
