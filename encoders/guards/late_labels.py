@@ -5,12 +5,16 @@ misses it tells so. Serving cannot know which rows to hide: it counts them all a
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from outfold.core.errors import OutfoldError
+from outfold.core.instants import LATEST, duration
 from outfold.spec.sources import Source
 
+PROMPT, LATE, NEVER = range(3)  # when a label is known
+
+_FIXED_WAIT = 0.1  # a quarter of all waits lie within this share of the median
 _FEWEST_LABELS = 10  # of each group
 _CLEAR_GAP = 0.5  # between the groups' means, in standard deviations of the label
 _BEYOND_CHANCE = 4  # standard errors
@@ -25,13 +29,14 @@ class Group(NamedTuple):
     variances: Sequence[float]
 
 
-def is_judged(source: Source, is_batch: bool) -> bool:
-    """With no `delay`, a batch may well have label times for one class alone, since the others come in a later one."""
-    if not source.label_time:
-        return False
-    if source.delay:
-        return source.provisional is None and not source.absent_until_label_time
-    return not is_batch and source.task != "regression"
+class AnyTimeline(Protocol):
+    """How long one target's labels took, on either engine."""
+
+    def measure_wait_quartiles(self) -> Sequence[int] | None:
+        """Of the labels that have come, if any has."""
+
+    def measure_groups(self, late_after: int) -> Mapping[int, Group]:
+        """Of `PROMPT`, `LATE` and `NEVER`, those that have rows."""
 
 
 def usual_wait(by_class: Iterable[Sequence[float]]) -> int:
@@ -40,19 +45,45 @@ def usual_wait(by_class: Iterable[Sequence[float]]) -> int:
     return int(round(slowest, -6))  # to the second, so that the engines agree
 
 
-def refuse_telling(source: Source, prompt: Group | None, late: Group | None) -> None:
-    """The `late` labels are known after the `delay`, or with no delay never. A group without rows is None."""
-    if late is None:
+def refuse_telling(source: Source, timeline: AnyTimeline, is_batch: bool) -> None:
+    """With no `delay` a batch is not judged: it may hold one class alone, since the others come in a later one."""
+    is_explained = source.provisional is not None or source.absent_until_label_time
+    if not source.label_time or (is_explained if source.delay else is_batch):
         return
+    wait = duration(source.delay) if source.delay else _fixed_wait(timeline.measure_wait_quartiles())
+    groups = timeline.measure_groups(wait)
+    prompt, late = groups.get(PROMPT), groups.get(LATE)
+    if prompt and late and not is_explained and _differ_clearly(prompt, late):
+        _refuse_late(source, prompt, late)
+    if NEVER in groups and source.task != "regression":
+        known = timeline.measure_groups(LATEST)[PROMPT] if late else prompt
+        _refuse_one_known_class(source, known, groups[NEVER])
+
+
+def _fixed_wait(quartiles: Sequence[int] | None) -> int:
+    """The `delay` that is hidden in a label time such as `coalesce(charged_back_at, time + 7d)`, or else all time.
+
+    It need not be exact, since a nightly job may write those label times.
+    """
+    if quartiles is None:
+        return LATEST
+    lower, median, upper = quartiles
+    spread = min(median - lower, upper - median)
+    return median + 4 * spread if spread <= _FIXED_WAIT * median else LATEST
+
+
+def _refuse_late(source: Source, prompt: Group, late: Group) -> None:
+    when, cure = "its `delay`", "`provisional`"
     if not source.delay:
-        _refuse_one_known_class(source, prompt, late)
-    elif prompt and _differ_clearly(prompt, late):
-        raise OutfoldError(
-            f"the {late.rows:,} labels of {source.target!r} that come after its `delay` differ clearly from the "
-            f"others, so a row that is missing until its {source.label_time!r} gives its label away. Set `provisional` "
-            "to the label that a row counts as until then, such as 0 before a chargeback. If such a row really has no "
-            "label in serving until then, set `absent_until_label_time: true`."
-        )
+        if source.task == "binary" and late.means[0] < prompt.means[0]:
+            return  # the positives are known sooner, and serving waits for the negatives too
+        when, cure = "the wait that most have", "`delay` to that wait, and `provisional`"
+    raise OutfoldError(
+        f"the {late.rows:,} labels of {source.target!r} that come after {when} differ clearly from the others, so a "
+        f"row that is missing until its {source.label_time!r} gives its label away. Set {cure} to the label that a "
+        "row counts as until then, such as 0 before a chargeback. If such a row really has no label in serving until "
+        "then, set `absent_until_label_time: true`."
+    )
 
 
 def _refuse_one_known_class(source: Source, known: Group | None, never: Group) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from outfold.core.instants import duration
 from outfold.guards import late_labels
-from outfold.guards.late_labels import Group
+from outfold.guards.late_labels import LATE, NEVER, PROMPT, Group
 from outfold.local import decay
 from outfold.local.columns import NO_TIME
 from outfold.local.labels import Labels
@@ -122,18 +122,24 @@ class Timeline:
         by_class = pd.Series(self.wait).loc[has_come].groupby([y[has_come] > 0 for y in self.labels.y])
         return late_labels.usual_wait(zip(by_class.mean(), by_class.std(ddof=0), strict=True))
 
-    def group(self, among: np.ndarray) -> Group | None:
-        """Of those of these rows that have a label."""
-        by_class = np.array([y[among & self.labels.has_label] for y in self.labels.y], np.float64)
-        return Group(by_class.shape[1], by_class.mean(axis=1), by_class.var(axis=1)) if by_class.size else None
+    def measure_wait_quartiles(self) -> list[int] | None:
+        waits = np.compress(self.labels.has_label & (self.arrived != NO_TIME), self.wait)
+        return np.quantile(waits, [0.25, 0.5, 0.75], method="inverted_cdf").tolist() if len(waits) else None
+
+    def measure_groups(self, late_after: int) -> dict[int, Group]:
+        wait, groups = self.wait, {}
+        stages = np.select([wait == NO_TIME, wait > late_after], [NEVER, LATE], PROMPT)
+        for stage in (PROMPT, LATE, NEVER):
+            is_in_it = (stages == stage) & self.labels.has_label
+            by_class = np.array([y[is_in_it] for y in self.labels.y], np.float64)
+            if by_class.size:
+                groups[stage] = Group(by_class.shape[1], by_class.mean(axis=1), by_class.var(axis=1))
+        return groups
 
 
 def refuse_telling_label_times(rows: Rows, is_batch: bool) -> None:
     for source in rows.plan.targets:
-        if late_labels.is_judged(source, is_batch):
-            timeline = Timeline.of(rows, source)
-            is_late = np.asarray(timeline.wait > timeline.delay if source.delay else timeline.wait == NO_TIME)
-            late_labels.refuse_telling(source, timeline.group(~is_late), timeline.group(is_late))
+        late_labels.refuse_telling(source, Timeline.of(rows, source), is_batch)
 
 
 def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:

@@ -160,13 +160,14 @@ class Header:
         return {self._definition(column): column for column in self.columns}
 
     def _definition(self, column: OutputColumn) -> tuple[object, ...]:
-        """A list's items are stored alike for every pool."""
+        """What it counts, and how far back. The smoothing and the delay only tune it, and a list's pool comes later."""
         plan, aggregate = self.plan, column.aggregate
         levels = [
             (plan.bins.get(name), name in plan.normalized, plan.lists.get(name)) for name in aggregate.feature.path
         ]
-        target = (aggregate.source.awaits or aggregate.source).target
-        return column.output, target, self.label(column), *aggregate.tiers, *levels
+        source, horizon = aggregate.source.awaits or aggregate.source, aggregate.horizon
+        counted = source.column, source.weight, source.trials, source.entity
+        return column.output, counted, horizon.memory, self.label(column), *aggregate.tiers, *levels
 
     @property
     def lag(self) -> int:

@@ -92,3 +92,38 @@ def test_labels_that_have_not_come_yet_pass_with_no_delay():
     rows = payments(tosses(1), tosses(0).astype(int))
     as_yet_zero = pc.if_else(rows["known"].is_valid(), rows["y"], 0)
     assert len(outfold.fit(rows.set_column(2, "y", as_yet_zero), spec_with(delay=None)).train) == 2 * CARDS
+
+
+def waiting(days_if_fraud, days_if_sound, fraud=None):
+    """Every label has a label time."""
+    fraud = tosses(0) if fraud is None else fraud
+    rows = payments(fraud, fraud.astype(int))
+    waits = np.where(fraud, days_if_fraud, days_if_sound) * DAY
+    known = rows["paid"].cast(pa.int64()).to_numpy() + waits.astype(np.int64)
+    return rows.set_column(4, "known", pa.array(known, rows["paid"].type))
+
+
+def between(least, most):
+    return np.random.default_rng(2).uniform(least, most, 2 * CARDS)
+
+
+def test_a_delay_that_is_hidden_in_the_label_time_is_judged_too(engine):
+    with pytest.raises(OutfoldError, match=f"the wait that most have {REFUSAL}"):
+        outfold.fit(sent(engine, waiting(40, 7)), spec_with(delay=None))
+    assert len(column(outfold.fit(sent(engine, waiting(1, 7)), spec_with(delay=None)).train, "card_freq")) == 2 * CARDS
+
+
+@pytest.mark.parametrize(("if_fraud", "if_sound"), [(between(1, 60), 7), (40, between(7, 8)), (40, 0)])
+def test_a_hidden_delay_need_not_be_exact_and_has_the_same_ways_out(if_fraud, if_sound):
+    rows = waiting(if_fraud, if_sound)
+    with pytest.raises(OutfoldError, match=REFUSAL):
+        outfold.fit(rows, spec_with(delay=None))
+    for way_out in ({"provisional": 0}, {"delay": None, "absent_until_label_time": True}):
+        assert len(outfold.fit(rows, spec_with(**way_out)).train) == 2 * CARDS
+
+
+@pytest.mark.parametrize(
+    "rows", [waiting(between(0, 7), 7), waiting(0, 7, fraud=~tosses(0)), waiting(between(0, 60), between(0, 20))]
+)
+def test_positives_that_are_known_sooner_pass_as_do_waits_of_any_length(rows):
+    assert len(outfold.fit(rows, spec_with(delay=None)).train) == 2 * CARDS

@@ -42,6 +42,15 @@ def test_spark_refuses_them_only_when_they_are_read(spark):
         encoded.count()
 
 
+def test_a_stream_that_replays_them_fails(spark, tmp_path):
+    old = sent(spark, dated(day(0)))
+    old.write.parquet(str(tmp_path / "in"))
+    stream = rates_of().apply(spark.readStream.schema(old.schema).parquet(str(tmp_path / "in")))
+    writer = stream.writeStream.option("checkpointLocation", str(tmp_path / "state")).trigger(availableNow=True)
+    with pytest.raises(Exception, match=REFUSAL):
+        writer.start(str(tmp_path / "out"), format="parquet").awaitTermination()
+
+
 @pytest.mark.parametrize(
     ("settings", "oldest"),
     [

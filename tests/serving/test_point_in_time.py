@@ -119,6 +119,20 @@ def test_each_column_keeps_the_history_of_its_own_definition(grown, tmp_path):
     assert_close(table(found), [served_while(grown, version, row) for version, row in asked], 1e-12)
 
 
+@pytest.mark.parametrize(("own", "has_history"), [({"window": "2d"}, False), ({"smoothing": 3}, True)])
+def test_another_window_is_another_definition_and_another_smoothing_is_not(daily, tmp_path, own, has_history):
+    for today, feature in ((8, "k"), (9, {"column": "k", **own})):
+        spec = Spec(target="y", task="binary", features=[feature, "j"], outputs="te", scheme=SCHEME)
+        fit(daily.df, spec, as_of=day(today)).rates.save(tmp_path / "rates", str(today), promote=True, force=True)
+    rates = load(tmp_path / "rates")
+    rates.publish(f"duckdb:///{tmp_path}/store.db", "rates")
+    with duckdb.connect(tmp_path / "store.db") as database:
+        database.from_arrow(pa.Table.from_pylist([ROWS[0] | {"t": day(8, LAG)}])).create("sales")
+        (past,) = pa.table(database.sql(";".join(rates.sql("duckdb", "rates", "sales", time="t")))).to_pylist()
+    served = load(tmp_path / "rates", "8").lookup().encode(ROWS[0])
+    assert (past["k_te"], past["j_te"]) == (served["k_te"] if has_history else None, served["j_te"])
+
+
 def test_each_column_of_a_feature_table_keeps_its_history_too(engine, grown, tmp_path):
     RateTable.export_feature_table(engine, grown, None, tmp_path)
 

@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.guards import late_labels, refusals, spines
+from outfold.guards.late_labels import LATE, NEVER, PROMPT, Group
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs import time_columns
 from outfold.spark.inputs.checking import KnownLabels, scan_and_check
@@ -19,8 +20,9 @@ from outfold.spark.schemes.interface import Encoding, Scheme
 from outfold.spark.schemes.outer_folds import Nesting, Outer, role
 from outfold.spark.schemes.training import encoded
 from outfold.spark.state import calendar
-from outfold.spark.state.timeline import Timeline, time_of
+from outfold.spark.state.timeline import Timeline, known_at, time_of
 from outfold.spec import AsOf
+from outfold.spec.sources import Source
 
 
 class AsOfScheme(Scheme[AsOf]):
@@ -30,8 +32,7 @@ class AsOfScheme(Scheme[AsOf]):
             df, self.plan, faults=[*self._faults(df), *faults], measures=calendar.measures(time, self.spec), known=known
         )
         for source in rows.plan.targets:
-            if late_labels.is_judged(source, is_batch=known is not None):
-                _refuse_telling_label_times(Timeline(rows, rows.plan.longest(source)))
+            late_labels.refuse_telling(source, _Waits(rows, source), is_batch=known is not None)
         return rows
 
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
@@ -82,10 +83,18 @@ def _labels_known(rows: Rows, cut: int | None) -> dict[str, Column]:
     return markers
 
 
-def _refuse_telling_label_times(timeline: Timeline) -> None:
-    source, y = timeline.tally.source, timeline.labels.y
-    is_late = timeline.known > timeline.matured if source.delay else timeline.known.isNull()
-    by_lateness = timeline.rows.df.where(y[0].isNotNull()).groupBy(is_late)
-    summed = by_lateness.agg(F.count("*"), F.array(*map(F.avg, y)), F.array(*map(F.var_pop, y)))
-    groups = {late: late_labels.Group(*moments) for late, *moments in summed.collect()}
-    late_labels.refuse_telling(source, groups.get(False), groups.get(True))
+class _Waits:
+    """How long one target's labels took."""
+
+    def __init__(self, rows: Rows, source: Source) -> None:
+        self._y = rows.labels(source).y
+        self._labelled = rows.df.where(self._y[0].isNotNull())
+        self._wait = known_at(rows, source) - time_of(rows)
+
+    def measure_wait_quartiles(self) -> list[int] | None:
+        return self._labelled.agg(F.percentile_approx(self._wait, [0.25, 0.5, 0.75])).collect()[0][0]
+
+    def measure_groups(self, late_after: int) -> dict[int, Group]:
+        stage = F.when(self._wait > late_after, LATE).when(self._wait.isNull(), NEVER).otherwise(PROMPT)
+        moments = F.count("*"), F.array(*map(F.avg, self._y)), F.array(*map(F.var_pop, self._y))
+        return {row[0]: Group(*row[1:]) for row in self._labelled.groupBy(stage).agg(*moments).collect()}

@@ -143,9 +143,9 @@ def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Worksp
 
 
 def failing_on_old_rows(df: DataFrame, header: Header) -> DataFrame:
-    """The same rows, in a plan that fails at one that is dated long before the cut. A stream is passed over."""
+    """The same rows, in a plan that fails at one that is dated long before the cut."""
     old = OldRows.of(header.plan, header.cut)
-    if old is None or df.isStreaming or not time_columns.is_time(df.schema, old.time, old.unit):
+    if old is None or not time_columns.is_time(df.schema, old.time, old.unit):
         return df
     return failing_where(df, [time_columns.micros(df.schema[old.time], old.unit) < old.before], old.refusal)
 
