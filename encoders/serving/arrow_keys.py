@@ -33,7 +33,7 @@ def _binned(array: pa.Array, matcher: Matcher) -> pa.Array:
     values = arrays.plain(array)
     is_numeric = arrays.kind_of(values.type) in ("text", "whole", "float", "boolean")
     numbers = arrays.numbers(values, as_printed=True) if is_numeric else np.full(len(values), np.nan)
-    for value in values.filter(np.isnan(numbers)).unique().to_pylist():
+    for value in values.filter(pa.array(np.isnan(numbers))).unique().to_pylist():
         bins.number(value)  # which refuses all but null and NaN
     return pa.array(matcher.bin_labels).take(bin_indices(numbers, matcher.edges or ()))
 
