@@ -43,7 +43,7 @@ def levels_of(place, version=None):
 def test_a_night_of_changes_gives_what_a_fit_would(engine, job):
     assert "because this is the first sync" in job("sync job.yml --as-of 2026-03-05 --promote")
     write_deltalake("input", day(5), mode="append")
-    DeltaTable("input").update(new_values={"y": 1}, predicate="id = 31")
+    DeltaTable("input").update(new_values={"y": 1}, predicate="id = 43")
     DeltaTable("input").delete("id IN (40, 41)")
     printed = job("sync job.yml --as-of 2026-03-06 --promote")
     assert "Rows: 48; 10 added, 1 changed, 2 deleted" in printed
