@@ -1,7 +1,7 @@
 """One night's `outfold sync` against `outfold fit` on Spark, both tables included: `python -m benchmarks.syncing`.
 
 The table is laid out by day, and has a change feed. The night brings one day, and late labels for 0.1% of a window of
-90 days. `--rows 10000000 --years 1 10` is the full size.
+90 days. `--rows 10000000 --days 365 3650` is the full size.
 """
 
 import argparse
@@ -49,9 +49,9 @@ def timed(command: str, job: Path, day: int, *flags: str) -> float:
     return time.perf_counter() - started
 
 
-def measure(spark: SparkSession, folder: Path, per_day: int, years: int, with_fit: bool) -> tuple[float, float | None]:
+def measure(spark: SparkSession, folder: Path, per_day: int, days: int, with_fit: bool) -> tuple[float, float | None]:
     """The seconds of the night's sync, and of a fit of the same rows."""
-    source, job, days = folder / "input", folder / "job.yml", 365 * years
+    source, job = folder / "input", folder / "job.yml"
     places = {"input": str(source), "train": f"{folder}/train", "rates": f"{folder}/rates"}
     history = transactions(spark, LAST_DAY - days, days, per_day).write.partitionBy("day")
     history.option("delta.enableChangeDataFeed", "true").save(str(source), format="delta")
@@ -72,18 +72,18 @@ def measure(spark: SparkSession, folder: Path, per_day: int, years: int, with_fi
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="in a year")
-    parser.add_argument("--years", type=int, nargs="+", default=[1], help="of history; the first is also fitted")
+    parser.add_argument("--days", type=int, nargs="+", default=[30], help="of history; the first is also fitted")
     parser.add_argument("--folder", type=Path, help="for the tables, which are removed afterwards")
     args = parser.parse_args()
     spark, results = session.get(engine="spark"), {}
-    for years in args.years:
+    for days in args.days:
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-            results[years] = measure(spark, Path(folder).resolve(), args.rows // 365, years, with_fit=not results)
+            results[days] = measure(spark, Path(folder).resolve(), args.rows // 365, days, with_fit=not results)
     first, (first_sync, fit) = next(iter(results.items()))
-    print(f"| fit, {first} year(s) of {args.rows:,} rows | {fit:.1f} s | |")
-    for years, (sync, _) in results.items():
-        ratio = f"{sync / fit:.2f} × fit" if years == first else f"{sync / first_sync:.2f} × sync of {first} year(s)"
-        print(f"| sync, {years} year(s) | {sync:.1f} s | {ratio} |")
+    print(f"| fit, {first} days at {args.rows:,} rows a year | {fit:.1f} s | |")
+    for days, (sync, _) in results.items():
+        ratio = f"{sync / fit:.2f} × fit" if days == first else f"{sync / first_sync:.2f} × sync of {first} days"
+        print(f"| sync, {days} days | {sync:.1f} s | {ratio} |")
 
 
 if __name__ == "__main__":
