@@ -167,7 +167,10 @@ def test_a_loaded_version_outlives_time_travel_and_a_stream_stops_when_it_is_pru
 
 
 @on_spark
-def test_updated_rates_outlive_their_save_onto_a_commit_that_is_past_time_travel(engine, tmp_path):
+def test_updated_rates_outlive_their_save_onto_a_commit_that_is_past_time_travel(engine, tmp_path, request):
+    plan_cache = "spark.connect.session.planCache.enabled"  # which spares a plan that is still among the last few
+    engine.conf.set(plan_cache, "false")
+    request.addfinalizer(lambda: engine.conf.unset(plan_cache))
     rates_of(EMBEDDED, 1).save(tmp_path, "first")
     long_ago = time.time() - 10 * 86_400
     for entry in (tmp_path / "_delta_log").iterdir():
