@@ -14,7 +14,8 @@ from outfold.core.changing_rows import CHANGE_TYPE, CHANGE_TYPES, COMMIT, UNDATE
 from outfold.serving import entries
 from outfold.serving.entries import COUNTED, FROM_LABEL, FROM_SPAN, LABEL, REPLACEABLE, name_of
 from outfold.spark.engine.arithmetic import SPARK
-from outfold.spark.engine.columns import col, index_in, own, stacked
+from outfold.spark.engine.columns import by_name, col, index_in, own, stacked
+from outfold.spark.engine.differences import is_connect
 from outfold.spark.inputs import fingerprint
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.rows import Rows
@@ -100,8 +101,9 @@ class Events:
 
     @cached_property
     def _kept(self) -> DataFrame:
-        """Every tally reads it, and it reads the history."""
-        return self._batch.workspace.keep(self._frame.where(self["commit"] >= 0))
+        """Every tally reads it, and it reads the history. Through a view, Connect analyses it only once."""
+        kept = self._batch.workspace.keep(self._frame.where(self["commit"] >= 0))
+        return by_name(kept) if is_connect(kept) else kept
 
     def rows(self, condition: Column, labels: Mapping[Source, tuple[Column, Column]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""

@@ -71,7 +71,7 @@ def both_ways(rates_here, rates_there, batch, spark, cut):
     return here, there
 
 
-IN_CI = [2, 11, 24, 28, 34]  # between them: no id, no cut, a half life, entities, lists, feeds and the latest times
+IN_CI = [11, 28, 34]  # between them: no cut, classes, entities, lists, feeds and the latest times
 
 
 @pytest.mark.parametrize("seed", [seed if seed in IN_CI else wide(seed) for seed in range(40)])

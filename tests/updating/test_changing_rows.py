@@ -11,6 +11,7 @@ from outfold.local.ledger import Ledger
 from outfold.local.state import State
 from outfold.sessions import EMBEDDED
 from tests.frames import day, on_engines, sent
+from tests.store.engines import wide_on_spark
 
 DAILY = {"kind": "as_of", "time": "t", "refresh": "1d", "delay": "0s"}
 PLAIN = Spec(target="y", task="binary", id="id", features="k", scheme=DAILY, smoothing=0, outputs=["te", "n", "sum"])
@@ -54,6 +55,7 @@ def test_a_day_that_is_exported_again_keeps_the_labels_that_have_come_since():
     assert (served(rates, "te"), served(rates, "n"), rates.changes) == (0.5, 100, (1, 100, 0))
 
 
+@wide_on_spark
 def test_a_batch_that_runs_again_after_a_correction_leaves_a_chargeback(engine):
     sound = rows_of(0, y=0)
     rates = update(fitted(sound), feed([sound[3] | {"y": 1, "known": day(0, 22)}]))
@@ -145,7 +147,7 @@ def test_a_feed_of_labels_cannot_delete():
         update(fitted(rows_of(0)), deleting)
 
 
-@on_engines(["every day", "weekdays"], on_spark=["every day", "weekdays"])
+@on_engines(["every day", "weekdays"], on_spark=["weekdays"])
 def test_only_a_history_with_rows_on_every_day_refuses_a_pause(engine, name):
     days = [number for number in range(9) if name == "every day" or number not in (4, 5)]
     rates = fit(batch([row for number in days for row in rows_of(number)[:5]], engine), PLAIN).rates
@@ -167,6 +169,7 @@ def test_a_local_day_that_was_skipped_is_refused_and_an_export_that_runs_late_is
         update(fit(batch(rows_of(0, t=day(0, 2))), spec).rates, batch(rows_of(1, t=day(1, 3))))
 
 
+@wide_on_spark
 def test_a_batch_that_comes_again_with_only_another_value_is_a_correction(engine):
     spec = LATE.replace(features=[{"column": "k", "values": {"amount": ["sum"]}}])
     rates = fitted(rows_of(0, amount=1.0), spec)
