@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 from outfold import OutfoldError, RateTable, fit, update
@@ -124,3 +125,8 @@ def test_update_equals_a_refit_after_each_step_of_a_random_history(tmp_path, see
 @pytest.mark.parametrize("seed", [seed if seed in (24, 28) else wide(seed) for seed in range(40)])
 def test_it_does_on_spark_too(spark, tmp_path, seed):
     follow(spark, seed, 4, tmp_path)
+
+
+def test_no_row_is_lost_on_its_way_to_spark_behind_an_empty_chunk(spark):
+    rows = pa.table({"id": [1, 2]})
+    assert sent(spark, pa.concat_tables([rows, rows[:0], rows])).count() == 4

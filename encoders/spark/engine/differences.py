@@ -117,7 +117,7 @@ def collect_in_pieces(df: DataFrame, rows: int, spread_by: str) -> Iterator[pa.T
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A table that the driver holds, as a frame."""
     if SPEAKS_ARROW and len(table):  # Connect takes no empty one
-        return spark.createDataFrame(table)
+        return spark.createDataFrame(table.combine_chunks())  # classic Spark stops reading at an empty chunk
     if len(table) > _ROWS_IN_A_LITERAL:
         columns = [column.to_pylist() for column in table.columns]
         return spark.createDataFrame(list(zip(*columns, strict=True)), from_arrow_schema(table.schema))
