@@ -1,12 +1,14 @@
 """The events of `updating/settling.py` on Spark, as one frame that is shuffled once, by id."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import count
 from operator import or_
 from typing import TYPE_CHECKING, Any
 
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -14,8 +16,7 @@ from outfold.core.changing_rows import CHANGE_TYPE, CHANGE_TYPES, COMMIT, UNDATE
 from outfold.serving import entries
 from outfold.serving.entries import COUNTED, FROM_LABEL, FROM_SPAN, LABEL, REPLACEABLE, name_of
 from outfold.spark.engine.arithmetic import SPARK
-from outfold.spark.engine.columns import by_name, col, index_in, own, stacked
-from outfold.spark.engine.differences import is_connect
+from outfold.spark.engine.columns import col, index_in, own, stacked
 from outfold.spark.inputs import fingerprint
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.rows import Rows
@@ -101,9 +102,15 @@ class Events:
 
     @cached_property
     def _kept(self) -> DataFrame:
-        """Every tally reads it, and it reads the history. Through a view, Connect analyses it only once."""
-        kept = self._batch.workspace.keep(self._frame.where(self["commit"] >= 0))
-        return by_name(kept) if is_connect(kept) else kept
+        """The batch's rows, cut off from their plan, which reads the history.
+
+        Each tally reads them several times, and so would each later update of the result, whose plan would multiply.
+        """
+        sent, workspace = self._frame.where(self["commit"] >= 0), self._batch.workspace
+        if not workspace.scratch:
+            with suppress(PySparkException):  # which serverless compute raises, and Connect before Spark 4
+                return sent.localCheckpoint()
+        return workspace.keep(sent)
 
     def rows(self, condition: Column, labels: Mapping[Source, tuple[Column, Column]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""
