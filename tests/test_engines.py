@@ -100,7 +100,7 @@ def test_writers_in_several_processes_lose_nothing(tmp_path):
 
 def test_what_the_embedded_engine_cannot_do_is_refused_with_the_way_to_spark(command):
     rates = fit(shops(), SPEC).rates
-    for attempt in (lambda: rates.save("table:rates"), lambda: RateTable.load(session.get(), "hdfs://host/rates")):
+    for attempt in (lambda: rates.save("table:rates"), lambda: RateTable.load(session.get(), "hdfs://127.0.0.1/rates")):
         with pytest.raises(OutfoldError, match="Spark"):
             attempt()
     with pytest.raises(AttributeError, match=r"no `sql`.*outfold\[spark\]"):
