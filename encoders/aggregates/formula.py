@@ -66,7 +66,7 @@ class Formula:
     def logit(self, rate: Value) -> Value:
         below_one = self.ops.where(rate > 1 - CLIP, 1 - CLIP, rate)
         clipped = self.ops.where(rate < CLIP, CLIP, below_one)
-        return self.ops.log(clipped / (1 - self.ops.or_zero(clipped)))  # the embedded engine may fail on a null divisor
+        return self.ops.log(clipped / (1 - clipped))
 
     def unless_rare(self, level: Sums) -> Sums:
         """A level under `min_count` has null measures, as an unseen level does."""

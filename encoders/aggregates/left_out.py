@@ -52,5 +52,5 @@ def error(formula: Formula, cohort: Cohort, prior: Value, m: Value) -> Value:
 def best_step(errors: Mapping[float, float]) -> float:
     """The largest of the grid's steps that tie for the least error."""
     least = min(errors.values(), default=0.0)
-    tied = [step for step, found in errors.items() if found <= least * (1 + _TIE)]
+    tied = [step for step, squared in errors.items() if squared <= least * (1 + _TIE)]
     return max(tied, default=GRID[-1])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from outfold.aggregates.arithmetic import Value
+from outfold.aggregates.arithmetic import Arithmetic, Value
 from outfold.aggregates.formula import Formula
 from outfold.aggregates.sums import Sums, Visible
 
@@ -19,6 +19,10 @@ class Evidence(NamedTuple):
     visible: Visible
     class_index: int
     te: Value | None = None  # for the outputs that follow from it, with any noise
+
+    @property
+    def ops(self) -> Arithmetic:
+        return self.formula.ops
 
     @property
     def level(self) -> Sums:
@@ -59,58 +63,58 @@ class Output:
         return self.unseen == "parent"
 
 
-def _te(seen: Evidence) -> Value:
-    return seen.te
+def _te(evidence: Evidence) -> Value:
+    return evidence.te
 
 
-def _n(seen: Evidence) -> Value:
-    return seen.formula.ops.or_zero(seen.level.n)
+def _n(evidence: Evidence) -> Value:
+    return evidence.ops.or_zero(evidence.level.n)
 
 
-def _sum(seen: Evidence) -> Value:
-    return seen.formula.ops.or_zero(seen.level.sum(seen.class_index))
+def _sum(evidence: Evidence) -> Value:
+    return evidence.ops.or_zero(evidence.level.sum(evidence.class_index))
 
 
-def _freq(seen: Evidence) -> Value:
-    ops, visible = seen.formula.ops, seen.visible
+def _freq(evidence: Evidence) -> Value:
+    ops, visible = evidence.ops, evidence.visible
     all_n = visible.overall.n if visible.all_n is None else visible.all_n
-    return ops.or_zero(ops.ratio(seen.level.n, all_n))
+    return ops.or_zero(ops.ratio(evidence.level.n, all_n))
 
 
-def _std(seen: Evidence) -> Value:
-    formula, level, overall = seen.formula, seen.level, seen.visible.overall
-    overall_variance = formula.ops.ratio(formula.scatter(overall, seen.class_index), overall.n)
-    scatter = formula.scatter(level, seen.class_index)
-    return formula.ops.sqrt(formula.shrink(scatter, level.n, overall_variance, seen.visible.m))
+def _std(evidence: Evidence) -> Value:
+    formula, level, overall = evidence.formula, evidence.level, evidence.visible.overall
+    overall_variance = formula.ops.ratio(formula.scatter(overall, evidence.class_index), overall.n)
+    scatter = formula.scatter(level, evidence.class_index)
+    return formula.ops.sqrt(formula.shrink(scatter, level.n, overall_variance, evidence.visible.m))
 
 
-def _centred(seen: Evidence) -> Value:
-    return seen.te - seen.prior
+def _centred(evidence: Evidence) -> Value:
+    return evidence.te - evidence.prior
 
 
-def _logit(seen: Evidence) -> Value:
-    return seen.formula.logit(seen.te)
+def _logit(evidence: Evidence) -> Value:
+    return evidence.formula.logit(evidence.te)
 
 
-def _woe(seen: Evidence) -> Value:
-    return seen.formula.logit(seen.te) - seen.formula.logit(seen.prior)
+def _woe(evidence: Evidence) -> Value:
+    return evidence.formula.logit(evidence.te) - evidence.formula.logit(evidence.prior)
 
 
-def _mean_of_values(seen: Evidence) -> Value:
-    return seen.formula.shrink(seen.level.sum(0), seen.level.n, seen.prior, 0.0)
+def _mean_of_values(evidence: Evidence) -> Value:
+    return evidence.formula.shrink(evidence.level.sum(0), evidence.level.n, evidence.prior, 0.0)
 
 
-def _pending(seen: Evidence) -> Value:
+def _pending(evidence: Evidence) -> Value:
     """Under a half life, a row that is taken out again can leave a rounding error."""
-    return seen.formula.ops.at_least_zero(seen.level.n)
+    return evidence.ops.at_least_zero(evidence.level.n)
 
 
-def _since(seen: Evidence) -> Value:
-    return seen.level.age
+def _since(evidence: Evidence) -> Value:
+    return evidence.level.age
 
 
-def _last(seen: Evidence) -> Value:
-    return seen.formula.ops.ratio(seen.level.sum(seen.class_index), seen.level.n)
+def _last(evidence: Evidence) -> Value:
+    return evidence.ops.ratio(evidence.level.sum(evidence.class_index), evidence.level.n)
 
 
 OUTPUTS = {

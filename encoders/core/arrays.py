@@ -1,6 +1,6 @@
 """A local column as an Arrow array that has lost none of its values. The fit and `Lookup` both read columns so."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from outfold.core import bins, keys
 from outfold.core.errors import OutfoldError
 
-AnyColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+AnyColumn: TypeAlias = pd.Series | ArrowColumn
 
 LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 
@@ -39,18 +40,29 @@ def as_array(column: AnyColumn) -> pa.Array:
     array = _of_series(column) if isinstance(column, pd.Series) else column
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type) and is_written_as_text(array.type):
-        return as_array(array.dictionary).take(array.indices)
-    if is_written_as_text(array.type):
-        codes, distinct = pd.factorize(array.to_pandas())
-        return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
-    return array
+    if not is_written_as_text(array.type):
+        return array
+    codes, distinct = pd.factorize(plain(array).to_pandas())
+    return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
+
+
+def as_table(columns: Mapping[str, np.ndarray]) -> pa.Table:
+    """NaN is null."""
+    return pa.table({name: _with_nulls(values) for name, values in columns.items()})
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    """Arrow's own `from_pandas` takes ten times as long to find the NaNs."""
+    if values.dtype.kind != "f":
+        return pa.array(values)
+    validity = np.packbits(~np.isnan(values), bitorder="little")
+    buffers = [pa.py_buffer(validity), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def kind_of(dtype: pa.DataType) -> str | None:
     """The family of types whose values are turned into text alike, or None if they have no text."""
-    if pa.types.is_dictionary(dtype):
-        dtype = dtype.value_type
+    dtype = _without_dictionary(dtype)
     dtype = _STAND_INS.get(str(dtype), dtype)
     for kind, tests in _KINDS.items():
         if any(is_of_kind(dtype) for is_of_kind in tests):
@@ -58,7 +70,7 @@ def kind_of(dtype: pa.DataType) -> str | None:
     return None
 
 
-def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def plain(values: ArrowColumn) -> ArrowColumn:
     """With no dictionary and in one of a few types. Times are in microseconds and UTC."""
     dtype = values.type
     if pa.types.is_dictionary(dtype):
@@ -72,13 +84,13 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return values.cast(pa.timestamp("us", "UTC"))
 
 
-def doubles(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def doubles(values: ArrowColumn) -> ArrowColumn:
     if pa.types.is_decimal(values.type):  # Arrow's own cast may miss the nearest double
         values = values.cast(pa.string())
     return values.cast(pa.float64(), safe=False)
 
 
-def numbers(values: pa.Array | pa.ChunkedArray, as_printed: bool = False) -> np.ndarray:
+def numbers(values: ArrowColumn, as_printed: bool = False) -> np.ndarray:
     """Of plain values, with NaN for null and for text that is no number. `true` is 1.
 
     For bins they are read `as_printed`: a short float counts as it prints, and the text `true` is a word.
@@ -103,14 +115,13 @@ def is_list(dtype: pa.DataType) -> bool:
 def joined_lists(column: pa.Array) -> pa.Array:
     """One text for each list, by which it is hashed. Null elements are left out."""
     elements = as_whole(plain(pc.list_flatten(column))).cast(pa.string())
-    ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())
-    present_before = np.concatenate([[0], np.cumsum(np.asarray(elements.is_valid()))])
-    offsets = pa.array(present_before[np.concatenate([[0], ends])], pa.int32())
+    row_of_element = np.repeat(np.arange(len(column)), pc.list_value_length(column).fill_null(0))
+    offsets = np.searchsorted(row_of_element[elements.is_valid()], np.arange(len(column) + 1))
     joined = pc.binary_join(pa.ListArray.from_arrays(offsets, elements.drop_null()), "\x1f")
     return pc.if_else(column.is_valid(), joined, None)
 
 
-def as_whole(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def as_whole(values: ArrowColumn) -> ArrowColumn:
     """Floats become whole numbers, so that NaN is null and -0.0 is 0. The checks refuse those that lose by it."""
     if not pa.types.is_floating(values.type):
         return values
@@ -118,12 +129,14 @@ def as_whole(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def is_written_as_text(dtype: pa.DataType) -> bool:
-    if pa.types.is_dictionary(dtype):
-        dtype = dtype.value_type
-    return getattr(dtype, "extension_name", None) in _WRITTEN_AS_TEXT
+    return getattr(_without_dictionary(dtype), "extension_name", None) in _WRITTEN_AS_TEXT
 
 
-def _of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _without_dictionary(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+
+
+def _of_series(column: pd.Series) -> ArrowColumn:
     if isinstance(column.dtype, pd.SparseDtype):
         return _of_series(column.sparse.to_dense())
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype == object:
@@ -146,7 +159,7 @@ def _of_objects(values: np.ndarray) -> pa.Array:
     values[pd.isna(values)] = None
     types = {*map(type, values)} - {type(None)}
     with suppress(*_NO_ARROW_TYPE):
-        if types == {list}:
+        if types == {list}:  # which need not be copied
             return pa.array(values, from_pandas=True)
         if types and types <= set(LIST_TYPES):
             return pa.array([None if value is None else [*value] for value in values], from_pandas=True)

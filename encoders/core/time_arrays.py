@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import instants
-from outfold.core.arrays import as_array, doubles, kind_of, plain
+from outfold.core.arrays import ArrowColumn, as_array, doubles, kind_of, plain
 
 
-def micros(column: pa.Array | pa.ChunkedArray, unit: int | None = None) -> pa.Array:
+def micros(column: ArrowColumn, unit: int | None = None) -> pa.Array:
     """Null where a value is null or no time. A number is a time only in a `unit`, of so many microseconds."""
     values, kind = as_array(plain(column)), kind_of(column.type)
     if kind in ("date", "time"):

@@ -10,6 +10,8 @@ from outfold.aggregates.arithmetic import Value
 
 
 class NumPyArithmetic:
+    sqrt, log, rint = np.sqrt, np.log, np.rint
+
     def constant(self, number: float | None) -> Value:
         return np.float64(np.nan if number is None else number)
 
@@ -27,15 +29,6 @@ class NumPyArithmetic:
 
     def total(self, values: Iterable[Value]) -> Value:
         return reduce(operator.add, values)
-
-    def sqrt(self, value: Value) -> Value:
-        return np.sqrt(value)
-
-    def log(self, value: Value) -> Value:
-        return np.log(value)
-
-    def rint(self, value: Value) -> Value:
-        return np.rint(value)
 
 
 NUMPY = NumPyArithmetic()

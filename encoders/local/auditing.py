@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from outfold.aggregates import outputs
 from outfold.aggregates.sums import Visible
-from outfold.core.arrays import is_list, kind_of, plain
+from outfold.core.arrays import as_table, is_list, kind_of, plain
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.core.names import refuse_missing
@@ -96,7 +96,7 @@ class Audited:
 
     def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
         """Of the rows that were encoded."""
-        return nw.from_native(encoding.as_table(dict(values))[self.rows.first :])
+        return nw.from_native(as_table(dict(values))[self.rows.first :])
 
     def choose(self, aggregate: Aggregate, viewpoint: np.ndarray, most_levels: int | None, viewpoints: int) -> "Chosen":
         """The rows of some levels at some viewpoints, or with None all rows. A list goes by its first item."""
@@ -236,7 +236,7 @@ class Chosen:
 
     def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
         """With each item's `row`."""
-        return nw.from_native(encoding.as_table({"row": self._rows, **values}))
+        return nw.from_native(as_table({"row": self._rows, **values}))
 
 
 def _read_stored(frame: LocalFrame, rows: Rows) -> dict[str, np.ndarray]:
@@ -250,7 +250,7 @@ def by_id(rows: AnyFrame, spec: Spec, numbers: Mapping[str, str]) -> pa.Table:
     frame = LocalFrame.demand(rows)
     table = pa.table({name: frame.chunks(name) for name in [*spec.id, *numbers.values()]})
     columns = {new_name: Column.of(name, table[name]).numbers() for new_name, name in numbers.items()}
-    return encoding.as_table(columns).append_column("id", _ids(table, spec))
+    return as_table(columns).append_column("id", _ids(table, spec))
 
 
 def _ids(table: pa.Table, spec: Spec) -> pa.Array:

@@ -1,7 +1,6 @@
 """The schemes whose prior and m come from the other folds: `kfold`, `leave_one_out`, and `ordered` with no column."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from outfold.local.labels import Measures
 from outfold.local.levels import Levels
 from outfold.local.rows import Rows
 from outfold.local.running import Ranking, Spans, Track
-from outfold.local.splits import Splits, picked, taken
+from outfold.local.splits import Splits, of_block, taken
 from outfold.local.views import Sight, View, ViewOf
 from outfold.spec.plan import Aggregate, Tally
 
@@ -27,7 +26,9 @@ def kfold(rows: Rows, folds: Folds) -> ViewOf:
 
     def view_of(aggregates: Sequence[Aggregate]) -> View:
         levels = rows.levels[aggregates[0].feature.path]
-        sights = {each: splits[rows.plan.tally_of[each.name]].sum_levels(each).visible for each in aggregates}
+        sights = {}
+        for aggregate in aggregates:
+            sights[aggregate] = splits[rows.plan.tally_of[aggregate.name]].sum_levels(aggregate).visible
         fold = levels.spread(folds.of_row)
 
         def case_of(block: slice) -> np.ndarray:
@@ -58,10 +59,9 @@ def permuted(rows: Rows, folds: Folds, permutations: int) -> ViewOf:
     def draw_permutation(draw: int) -> SumLevels:
         ranking = Ranking.by(hashing.high_bits(rows.hashes(rows.plan.spec.id, f"order{draw}"), 63))
         own_labels = ranking.events(ranking.positions)
-        by_rank = ranking.rows
 
         def of_earlier_rows(levels: Levels, measures: Measures) -> Measures:
-            return Track(by_rank, levels).sums(Spans(measures, own_labels), measures)
+            return Track(ranking.rows, levels).sums(Spans(measures, own_labels), measures)
 
         return of_earlier_rows
 
@@ -74,7 +74,7 @@ def _sum_splits(rows: Rows, folds: Folds) -> dict[Tally, Splits]:
 
 def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLevels]) -> ViewOf:
     splits = _sum_splits(rows, folds)
-    all_n: dict[Tally, list[np.ndarray]] = {}  # of the visible rows, in each draw
+    all_n = {}  # of the visible rows, in each draw
     for tally, its_splits in splits.items():
         if reads_share(tally):
             all_n[tally] = [sum_levels(rows.levels[()], {"n": its_splits.measures["n"]})["n"] for sum_levels in draws]
@@ -91,11 +91,10 @@ def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLeve
         def sight(block: slice) -> list[Visible]:
             its_rows = levels.rows_of(block)
             split = folds.of_row[its_rows]
-            seen_with = partial(Visible, overall=taken(its_splits.overall, split), m=m.take(split))
-            visible = []
-            for draw, (*parents, own) in enumerate(tiers_by_draw):
-                sums = [*(picked(parent, its_rows) for parent in parents), picked(own, block)]
-                visible.append(seen_with(sums, all_n=all_n[tally][draw][its_rows] if tally in all_n else None))
+            overall, visible = taken(its_splits.overall, split), []
+            for draw, tiers in enumerate(tiers_by_draw):
+                its_n = all_n[tally][draw][its_rows] if tally in all_n else None
+                visible.append(Visible(of_block(levels, tiers, block), overall, m.take(split), its_n))
             return visible
 
         return sight

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import arrays, keys, time_arrays
+from outfold.core.arrays import ArrowColumn
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
 from outfold.serving import arrow_keys
@@ -22,12 +23,12 @@ class Coded(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def of(cls, values: pa.Array | pa.ChunkedArray) -> "Coded":
+    def of(cls, values: ArrowColumn) -> "Coded":
         encoded = pc.dictionary_encode(values, null_encoding="encode")
         chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
         if not chunks:
             return cls(pa.array([], values.type), np.empty(0, np.int32))
-        return cls(chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
+        return cls(chunks[-1].dictionary, np.concatenate([chunk.indices for chunk in chunks]))
 
     def merged(self, distinct: pa.Array) -> "Coded":
         """With these values in place of its own, of which several may now be equal."""
@@ -42,7 +43,7 @@ class Column:
     kind: str  # the family of types whose values are turned into text alike
 
     @classmethod
-    def of(cls, name: str, array: pa.Array | pa.ChunkedArray) -> "Column":
+    def of(cls, name: str, array: ArrowColumn) -> "Column":
         kind = arrays.kind_of(array.type)
         if kind is None:
             raise OutfoldError(refusals.no_text(name, str(array.type)))

@@ -5,7 +5,6 @@ no length of history overflows.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,52 +12,51 @@ from outfold.core import limits
 from outfold.local.entity_spans import all_changes
 from outfold.local.labels import Measures
 from outfold.local.levels import Levels
-from outfold.local.running import Events, Spans, Track
+from outfold.local.running import Events, Ranking, Spans, Track, inverse
 
 
-class Standing(NamedTuple):
-    """Each row's visible sums, as they stand at the time of the newest row in them."""
+class Decayed:
+    """One tally's sums under a half life, for rows that have these `cuts`."""
 
-    sums: Measures
-    moment: np.ndarray
+    def __init__(
+        self, spans: Sequence[Spans], names: Sequence[str], by_time: Ranking, cuts: np.ndarray, half_life: int
+    ) -> None:
+        self._spans, self._names, self._cuts, self._half_life = spans, names, cuts, half_life
+        self._times, self._rank_of_row = by_time.positions, inverse(by_time.rows)
+        whole = Levels.whole(len(cuts))
+        self._changes_of_rows = all_changes(spans, whole, names)
+        self._overall, self._newest = self._stand(Track(by_time.rows, whole))
 
+    def along(self, track: Track) -> Measures:
+        levels = track.levels
+        sums, moment = self._stand(track) if levels.parts else (self._overall, self._newest)
+        factor = fading(moment, levels.spread(self._newest), levels.spread(self._cuts), self._half_life)
+        return {name: values * factor for name, values in sums.items()}
 
-class Changes(NamedTuple):
-    """One source's events. Each is a unit of its own, numbered in the order in which they happen."""
+    def _stand(self, track: Track) -> tuple[Measures, np.ndarray]:
+        """Each row's visible sums as they stand at the time of the newest row in them, and that time."""
+        levels, times = track.levels, self._times
+        changes, amounts = all_changes(self._spans, levels, self._names) if levels.items else self._changes_of_rows
+        level_of_change = levels.codes.take(changes.units)
+        numbered = Events(np.arange(len(level_of_change), dtype=np.int32), changes.seen_by)
+        order, before_row = track.passed(numbered, level_of_change)
+        # A row that weighs nothing has the rank 0, and so is never the newest.
+        rank_of_change = np.where(amounts["n"] != 0, self._rank_of_row.take(levels.rows_of(changes.units)), 0)
+        level, rank = level_of_change.take(order), rank_of_change.take(order)
 
-    events: Events
-    rows: np.ndarray
-    amounts: Measures
-    ranks: np.ndarray  # of their rows. It is 0 for a row that weighs nothing, which is so never the newest
-    times: np.ndarray  # by rank
-
-    @classmethod
-    def of(
-        cls, spans: Sequence[Spans], levels: Levels, names: Sequence[str], rank_of_row: np.ndarray, times: np.ndarray
-    ) -> "Changes":
-        of_rows, amounts = all_changes(spans, levels, names)
-        ranks = np.where(amounts["n"] != 0, rank_of_row.take(levels.rows_of(of_rows.units)), 0)
-        events = Events(np.arange(len(ranks), dtype=np.int32), of_rows.seen_by)
-        return cls(events, of_rows.units, amounts, ranks, times)
-
-    def standing(self, track: Track, half_life: int) -> Standing:
-        level_of_change = track.levels.codes.take(self.rows)
-        order, before_row = track.passed(self.events, level_of_change)
-        level, rank = level_of_change.take(order), self.ranks.take(order)
-
-        above_earlier_levels = level.astype(np.int64) * len(self.times)
-        newest = self.times.take(np.maximum.accumulate(above_earlier_levels + rank) - above_earlier_levels)
-        weight = np.exp2((self.times.take(rank) - newest) / half_life)
+        above_earlier_levels = level.astype(np.int64) * len(times)
+        newest = times.take(np.maximum.accumulate(above_earlier_levels + rank) - above_earlier_levels)
+        weight = np.exp2((times.take(rank) - newest) / self._half_life)
         kept = np.zeros(len(order))  # of the level's earlier sums, as each change moves their moment
-        np.exp2((newest[:-1] - newest[1:]) / half_life, out=kept[1:], where=level[1:] == level[:-1])
+        np.exp2(-np.diff(newest) / self._half_life, out=kept[1:], where=np.diff(level) == 0)
 
         sees_any = track.by_row(before_row > track.before_level(level_of_change))
         last_seen = track.by_row(before_row - 1)
         sums = {}
-        for name, amounts in self.amounts.items():
-            so_far = _accumulated(kept, amounts.take(order) * weight)
+        for name, values in amounts.items():
+            so_far = _accumulated(kept, values.take(order) * weight)
             sums[name] = np.where(sees_any, so_far.take(last_seen), 0.0)
-        return Standing(sums, np.where(sees_any, newest.take(last_seen), self.times[0]))
+        return sums, np.where(sees_any, newest.take(last_seen), times[0])
 
 
 def fading(moment: np.ndarray, newest: np.ndarray | int, cut: np.ndarray | int, half_life: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The columns that checked rows gain under their scheme. The caller's own columns never pass through here."""
 
 import numpy as np
-import pyarrow as pa
 
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
@@ -9,9 +8,8 @@ from outfold.local import by_folds, by_sequence, folds, views
 from outfold.local.folds import Folds
 from outfold.local.rows import Rows
 from outfold.local.timeline import Timeline
+from outfold.local.views import Columns
 from outfold.spec.schemes import KFold, Ordered
-
-Columns = dict[str, np.ndarray]  # with NaN for null
 
 
 def assign_folds(rows: Rows) -> Folds | None:
@@ -54,16 +52,3 @@ def labels_known(rows: Rows, cut: int) -> Columns:
     """Each target's marker. A spine has no label that could be known."""
     markers = {} if rows.history else rows.plan.markers
     return {name: Timeline.of(rows, source).is_known_at(cut) for name, source in markers.items()}
-
-
-def as_table(columns: Columns) -> pa.Table:
-    return pa.table({name: _with_nulls(values) for name, values in columns.items()})
-
-
-def _with_nulls(values: np.ndarray) -> pa.Array:
-    """Arrow's own `from_pandas` takes ten times as long to find the NaNs."""
-    if values.dtype.kind != "f":
-        return pa.array(values)
-    dtype = pa.from_numpy_dtype(values.dtype)
-    validity = np.packbits(~np.isnan(values), bitorder="little")
-    return pa.Array.from_buffers(dtype, len(values), [pa.py_buffer(validity), pa.py_buffer(values)])

@@ -10,7 +10,7 @@ import numpy as np
 from outfold.aggregates.sums import Sums
 from outfold.core.sort_keys import high, low, sorted_with_index
 from outfold.local import exact
-from outfold.local.labels import Labels
+from outfold.local.labels import Labels, Measures
 from outfold.local.levels import Levels
 from outfold.local.running import Events, Spans, of_items
 from outfold.local.units import counted_once, read_by_means
@@ -34,13 +34,12 @@ def of_entities(tally: Tally, labels: Labels, of_rows: Sequence[Spans], levels: 
     has_next = entity[1:] == entity[:-1]
     ends[:-1][has_next] = begins[1:][has_next]
 
-    units = np.arange(len(change), dtype=np.int32)
     level_of_unit = levels.codes.take(changes.units.take(change))
     measures = counted_once(tally, labels, Sums(sums))
-    return Spans(measures, Events.in_order(units, begins), Events.in_order(units, ends), level_of_unit)
+    return Spans(measures, Events.of_units(begins), Events.of_units(ends), level_of_unit)
 
 
-def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) -> tuple[Events, dict[str, np.ndarray]]:
+def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) -> tuple[Events, Measures]:
     """The spans' beginnings and ends as one list of events, of rows or of items, and what each of those adds."""
     signed = []
     for row_spans in of_rows:
@@ -50,7 +49,7 @@ def all_changes(of_rows: Sequence[Spans], levels: Levels, names: Sequence[str]) 
             signed.append((spans.ends, spans.measures, -1))
     rows = np.concatenate([events.units for events, _, _ in signed])
     seen_from = np.concatenate([events.seen_from for events, _, _ in signed])
-    merged = Events.in_order(np.arange(len(rows)), seen_from)
+    merged = Events.of_units(seen_from)
 
     amounts = {}
     for name in names:

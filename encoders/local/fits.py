@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from outfold.core.arrays import is_list
+from outfold.core.arrays import as_table, is_list
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import refuse_collisions
 from outfold.guards import copies, local_fingerprint, stray_cuts
@@ -64,10 +64,7 @@ class LocalFit:
             columns = encoding.without_time(rows, self.folds)
         else:
             columns = encoding.in_time(rows, cut) | encoding.labels_known(rows, cut)
-        if self.spine is not None:
-            return self.spine.with_columns(encoding.as_table(columns))
-        read_later = rows.plan.input_columns if rows.plan.spec.id else self.frame.names  # for the rates
-        return self.frame.lent(read_later).with_columns(encoding.as_table(columns))
+        return (self.frame if self.spine is None else self.spine).with_columns(as_table(columns))
 
     def build_rates(self) -> LocalRates:
         rows, cut = self.rows.summed, self.cut_of(self.rows.summed)

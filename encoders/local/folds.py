@@ -37,10 +37,10 @@ def draw(rows: Rows, count: int, purpose: str) -> Folds:
     fold, summed = _remainder(hashes, count), rows.summed.count
     if spec.scheme.fold_rule.stratify:
         fold[:summed] = _stratified(rows.summed, hashes[:summed], count)
-        # A row of a spine has the fold of its id in the history, if it is there.
-        twin = pc.index_in(hashes[summed:], pa.array(hashes[:summed])) if rows.history else pa.nulls(0, pa.int32())
-        fold[summed:][np.asarray(twin.is_valid())] = fold[twin.drop_null().to_numpy()]
-    folds = Folds(fold.astype(np.int32), [str(each) for each in range(count)])
+        if rows.history:  # a row of a spine has the fold of its id in the history, if it is there
+            twin = pc.index_in(hashes[summed:], pa.array(hashes[:summed]))
+            fold[summed:][twin.is_valid()] = fold[twin.drop_null()]
+    folds = Folds(fold.astype(np.int32), [*map(str, range(count))])
     if unit != (spec.entity,):
         _refuse_split_entities(rows, folds, f"the folds by {listed(unit)}")
     return folds
@@ -100,5 +100,6 @@ def _stratified(rows: Rows, hashes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _sorted_distinct(numbers: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes first, which is many times as slow for numbers that are nearly all distinct."""
     rising = np.sort(numbers)
-    return np.concatenate([rising[:1], rising[1:][rising[1:] != rising[:-1]]])
+    return np.delete(rising, np.flatnonzero(np.diff(rising) == 0))

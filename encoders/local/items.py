@@ -8,7 +8,8 @@ from outfold.guards import refusals
 from outfold.local.columns import Coded, Column
 from outfold.local.faults import Faults
 from outfold.local.levels import Levels, normalized
-from outfold.serving.arrow_items import Items, Pieces, refuse_long_lists
+from outfold.serving.arrow_items import Pieces
+from outfold.serving.matching import naming
 
 
 def cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
@@ -19,10 +20,8 @@ def cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
         column = whole.text()
     elif kind_of(column.type.value_type) in ("time", None):
         raise OutfoldError(refusals.no_items(name, str(column.type)))
-    try:
+    with naming(name):
         return Pieces.of(as_array(column), split)
-    except OutfoldError as error:
-        raise OutfoldError(f"feature {name!r}: {error}") from None
 
 
 def as_levels(name: str, pieces: Pieces, normalize: bool) -> Levels:
@@ -31,5 +30,4 @@ def as_levels(name: str, pieces: Pieces, normalize: bool) -> Levels:
         return normalized(texts) if normalize else texts
 
     coded = pieces.as_items(text_of)
-    refuse_long_lists(name, coded)
-    return Levels.of(Coded(coded.distinct, coded.codes), Items.of_sizes(coded.sizes))
+    return Levels.of(Coded(coded.distinct, coded.codes), coded.checked_layout(name))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from outfold.aggregates.formula import Formula
 from outfold.aggregates.measures import measures_of
 from outfold.aggregates.origins import origin_between
+from outfold.aggregates.sums import Sums
 from outfold.core import limits
 from outfold.guards import refusals
 from outfold.local.arithmetic import NUMPY
@@ -21,7 +23,7 @@ from outfold.serving.header import SourceFacts
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
 
-Measures = Mapping[str, np.ndarray]  # what each row, or each entity, adds to its level
+Measures = dict[str, np.ndarray]  # what each row, or each entity, adds to its level
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +83,17 @@ class Labels:
         stand_ins = refusals.provisional_values(self.source, self.texts, str(self.source.provisional))
         return replace(self, y=[np.where(where, stand_in, y) for stand_in, y in zip(stand_ins, self.y, strict=True)])
 
-    def measures(self, tally: Tally) -> dict[str, np.ndarray]:
+    def measures(self, tally: Tally) -> Measures:
         """Those that can only be 0 or 1 take a byte each, so that a million rows' fit in a processor's cache."""
         measures = measures_of(NUMPY, tally, self.y, self.weight, self.origin, self.trials)
         are_bits = self.weight.dtype == bool and self.trials is None and self.source.task != "regression"
         return {
             name: values.astype(np.int8 if are_bits else np.float64, copy=False) for name, values in measures.items()
         }
+
+
+def picked(measures: Mapping[str, Any], index: Any) -> Sums:
+    return Sums({name: values[index] for name, values in measures.items()})
 
 
 def added(parts: Sequence[Measures]) -> Measures:
@@ -114,15 +120,15 @@ def _named_classes(
         faults.refuse()
     distinct, codes = target.coded()
     texts = arrow_keys.plain_text(distinct)
-    found = sorted({*known, *texts.drop_null()[: limits.CLASSES + 1].to_pylist()})
+    held = sorted({*known, *texts.drop_null()[: limits.CLASSES + 1].to_pylist()})
     if source.task == "multiclass":
         are_numbers = target.kind in ("whole", "float")
-        labels = wanted = source.classes or known or refusals.checked_classes(source, found, are_numbers)
+        labels = wanted = source.classes or known or refusals.checked_classes(source, held, are_numbers)
         is_stranger = pc.and_(texts.is_valid(), pc.invert(pc.is_in(texts, pa.array(labels))))
         faults.note("target", target, np.asarray(is_stranger).take(codes), refusals.not_among(labels))
     else:
-        refusals.check_positive(source, found)
-        labels, wanted = tuple(found), (str(source.positive),)
+        refusals.check_positive(source, held)
+        labels, wanted = tuple(held), (str(source.positive),)
     y = [np.asarray(pc.equal(texts, label).cast(pa.float32())).take(codes) for label in wanted]
     return labels, y
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from outfold.core.arrays import as_table
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import refusals, spines
 from outfold.guards.refusals import Outer
@@ -56,7 +57,7 @@ class LocalNesting(NamedTuple):
     def fold(self, index: int) -> OuterFold:
         columns, is_valid, is_kept = self.encode(index)
         kept = np.flatnonzero(is_kept)
-        added = encoding.as_table({name: values.take(kept) for name, values in columns.items()})
+        added = as_table({name: values.take(kept) for name, values in columns.items()})
         role = pa.array(["train", "valid"]).take(is_valid.take(kept).view(np.int8))
         are_ints = all(isinstance(label, int) and abs(label) < 2**31 for label in self.labels)
         label = pa.repeat(pa.scalar(self.labels[index], pa.int32() if are_ints else None), len(kept))

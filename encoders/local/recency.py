@@ -9,6 +9,7 @@ import numpy as np
 
 from outfold.aggregates.outputs import EARLIEST
 from outfold.local import exact
+from outfold.local.labels import Measures
 from outfold.local.running import Events, Passed, Spans, Track, of_items
 from outfold.local.work import gathered
 
@@ -28,7 +29,7 @@ def ages(track: Track, spans: Spans, times: int, time: np.ndarray, cuts: np.ndar
 
 def sum_latest(
     track: Track, of_rows: Sequence[Spans], names: Sequence[str], times: int, time: np.ndarray
-) -> list[dict[str, np.ndarray]]:
+) -> list[Measures]:
     """For each of the spans, the sums over the level's latest so many visits. `time` is along the track."""
     first = of_rows[0]
     begun = track.passed(first.begins)
@@ -72,7 +73,7 @@ def _number_visits(track: Track, begun: Passed, counts: np.ndarray, time: np.nda
     """Where on the track each visit starts, and for each row the latest that has begun. Visit 0 stands for none."""
     opens_visit = np.zeros(len(time), bool)
     opens_visit[counts] = _opens_visit(track.level[counts], time[counts])
-    starts = np.concatenate([[0], np.flatnonzero(opens_visit)], dtype=np.int32)
+    starts = np.append(0, np.flatnonzero(opens_visit))
     return starts, gathered(exact.running_totals(opens_visit.view(np.int8)), begun.before_row)
 
 
@@ -96,8 +97,7 @@ def _pushed_out(track: Track, begins: Events, counts: np.ndarray, times: int, ti
 def _ending_by(spans: Spans, rank: np.ndarray) -> Spans:
     if spans.ends is not None:
         rank = np.minimum(rank, _by_unit(spans.ends))
-    ends = np.maximum(rank, _by_unit(spans.begins)).astype(np.int32)
-    return spans._replace(ends=Events.in_order(np.arange(len(ends), dtype=np.int32), ends))
+    return spans._replace(ends=Events.of_units(np.maximum(rank, _by_unit(spans.begins))))
 
 
 def _by_unit(events: Events) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,6 @@ from outfold.local.labels import Labels
 from outfold.local.levels import Levels, binned, normalized, quantile_edges
 from outfold.local.work import MANY_ROWS, each_block, in_parallel
 from outfold.serving import arrow_keys
-from outfold.serving.arrow_items import Pieces
 from outfold.serving.header import Header
 from outfold.spec.plan import Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
@@ -92,60 +92,30 @@ def select(frame: LocalFrame, needed: Mapping[str, str]) -> pa.Table:
 
 
 def read_and_check(
-    table: pa.Table, plan: Plan, outer: str | None = None, edges: bins.Edges | None = None, fitted: Header | None = None
+    table: pa.Table,
+    plan: Plan,
+    outer: str | None = None,
+    edges: bins.Edges | None = None,
+    fitted: Header | None = None,
+    is_spine: bool = False,
 ) -> Rows:
     """`outer` names a column of outer folds. `edges` stand in for those that these rows would give.
 
-    A batch takes its classes and origins from the header that was `fitted`, and may lack rows or labels.
+    A batch takes its classes and origins from the header that was `fitted`, and may lack rows or labels. A spine has
+    levels and places, but no labels.
     """
-    count = table.num_rows
-    columns, pieces = _read_columns(table, plan)
-    if not (count or fitted):
+    count, faults = len(table), Faults()
+    pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
+    columns = {
+        name: Column.of(name, pieces[name].values if name in pieces else table[name]) for name in table.column_names
+    }
+    is_fit = not (fitted or is_spine)
+    if is_fit and not count:
         raise OutfoldError(refusals.NO_ROWS)
 
-    faults = Faults()
-    labels = {
-        source: Labels.read(source, columns, count, faults, fitted.of(source) if fitted else None)
-        for source in plan.sources
-    }
-    numbers = _check_level_columns(plan, columns, faults)
-    _check_keys(plan, columns, outer, faults)
-    positions = _read_positions(plan, columns, faults)
-    faults.refuse()
-    for source in plan.targets:
-        if not (fitted or labels[source].weight.any()):
-            raise OutfoldError(refusals.no_label(source))
-
-    edges = dict(edges or {})
-    for name, binning in plan.bins.items():
-        if name not in edges:
-            edges[name] = quantile_edges(numbers[name], binning) if isinstance(binning, int) else binning
-    levels = _find_levels(plan, columns, pieces, numbers, edges, count)
-    entities = columns[plan.spec.entity].coded() if plan.spec.entity else None
-    return Rows(plan, count, table, columns, labels, positions, levels, entities, edges)
-
-
-def read_spine(table: pa.Table, history: Rows, outer: str | None) -> Rows:
-    """Its rows have levels and places, but no labels."""
-    plan, faults = history.plan, Faults()
-    columns, pieces = _read_columns(table, plan)
-    numbers = _check_level_columns(plan, columns, faults)
-    _check_keys(plan, columns, outer, faults)
-    positions = _read_positions(plan, columns, faults)
-    faults.refuse()
-    levels = _find_levels(plan, columns, pieces, numbers, history.edges, len(table))
-    return Rows(plan, len(table), table, columns, {}, positions, levels, None, history.edges)
-
-
-def _read_columns(table: pa.Table, plan: Plan) -> tuple[dict[str, Column], dict[str, Pieces]]:
-    pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
-    values = {name: pieces[name].values if name in pieces else table[name] for name in table.column_names}
-    return {name: Column.of(name, its) for name, its in values.items()}, pieces
-
-
-def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faults) -> dict[str, np.ndarray]:
-    """Returns the numbers of those that have bins."""
-    numbers = {}
+    labels, numbers = {}, {}
+    for source in () if is_spine else plan.sources:
+        labels[source] = Labels.read(source, columns, count, faults, fitted.of(source) if fitted else None)
     for name in plan.level_columns:
         column = columns[name]
         if name in plan.bins:
@@ -153,7 +123,29 @@ def _check_level_columns(plan: Plan, columns: Mapping[str, Column], faults: Faul
             faults.note("feature", column, column.is_word(numbers[name]), bins.NOT_A_NUMBER)
         else:
             faults.note_inexact("feature", column)
-    return numbers
+    _check_keys(plan, columns, outer, faults)
+    positions = _read_positions(plan, columns, faults)
+    faults.refuse()
+    for source in plan.targets:
+        if is_fit and not labels[source].weight.any():
+            raise OutfoldError(refusals.no_label(source))
+
+    all_edges = dict(edges or {})
+    for name, binning in plan.bins.items():
+        if name not in all_edges:
+            all_edges[name] = quantile_edges(numbers[name], binning) if isinstance(binning, int) else binning
+
+    def code(name: str) -> Levels:
+        if name in numbers:
+            return Levels.of(binned(numbers[name], all_edges[name]))
+        if name in pieces:
+            return items.as_levels(name, pieces[name], name in plan.normalized)
+        coded = columns[name].coded()
+        return Levels.of(coded.merged(normalized(coded.distinct)) if name in plan.normalized else coded)
+
+    levels = _find_levels(plan, code, count)
+    entities = columns[plan.spec.entity].coded() if plan.spec.entity and not is_spine else None
+    return Rows(plan, count, table, columns, labels, positions, levels, entities, all_edges)
 
 
 def _check_keys(plan: Plan, columns: Mapping[str, Column], outer: str | None, faults: Faults) -> None:
@@ -188,27 +180,11 @@ def _read_positions(plan: Plan, columns: Mapping[str, Column], faults: Faults) -
     return positions
 
 
-def _find_levels(
-    plan: Plan,
-    columns: Mapping[str, Column],
-    pieces: Mapping[str, Pieces],
-    numbers: Mapping[str, np.ndarray],
-    edges: bins.Edges,
-    count: int,
-) -> dict[Grouping, Levels]:
-    def code(name: str) -> Levels:
-        if name in edges:
-            return Levels.of(binned(numbers[name], edges[name]))
-        if name in pieces:
-            return items.as_levels(name, pieces[name], name in plan.normalized)
-        column = columns[name].coded()
-        return Levels.of(column.merged(normalized(column.distinct)) if name in plan.normalized else column)
+def _find_levels(plan: Plan, code: Callable[[str], Levels], count: int) -> dict[Grouping, Levels]:
+    """From the levels of each column alone."""
 
     def cross(grouping: Grouping) -> Levels:
-        levels = Levels.whole(count)
-        for name in grouping:
-            levels = levels.crossed(coded[name])
-        return levels
+        return reduce(Levels.crossed, [coded[name] for name in grouping], Levels.whole(count))
 
     coded = dict(zip(plan.level_columns, in_parallel(code, plan.level_columns, count), strict=True))
     if count >= MANY_ROWS:

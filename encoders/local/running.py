@@ -16,7 +16,7 @@ from outfold.local.labels import Measures
 from outfold.local.levels import Levels
 from outfold.local.work import each_block, gathered
 
-Found = TypeVar("Found")
+Result = TypeVar("Result")
 
 _SEARCHED_AT_ONCE = 2**12
 
@@ -34,6 +34,11 @@ class Events:
             units = units.take(low(sorted_with_index(seen_from)))
         return cls(units, np.cumsum(np.bincount(seen_from), dtype=np.int32))
 
+    @classmethod
+    def of_units(cls, seen_from: np.ndarray) -> "Events":
+        """From the rank that first sees unit 0, unit 1, and so on."""
+        return cls.in_order(np.arange(len(seen_from), dtype=np.int32), seen_from)
+
     @property
     def seen_from(self) -> np.ndarray:
         """The rank of the first row that sees each event. Past the last rank, none does."""
@@ -50,8 +55,7 @@ class Spans(NamedTuple):
     level_of_unit: np.ndarray | None = None  # unless the units are the rows
 
 
-@dataclass(frozen=True, eq=False)
-class Ranking:
+class Ranking(NamedTuple):
     rows: np.ndarray  # by rank
     positions: np.ndarray  # of those rows. A row sees what happened strictly before its position
 
@@ -62,11 +66,11 @@ class Ranking:
         rows = np.argsort(positions)
         return cls(rows.astype(np.int32), positions.take(rows))
 
-    def events(self, at: np.ndarray) -> Events:
-        """One for each row. `at` is by rank."""
-        if rises(at):
-            return Events(self.rows, count_below(at, self.positions))
-        return Events.in_order(self.rows, np.searchsorted(self.positions, at, "right"))
+    def events(self, moments: np.ndarray) -> Events:
+        """One for each row. `moments` are by rank."""
+        if rises(moments):
+            return Events(self.rows, count_below(moments, self.positions))
+        return Events.in_order(self.rows, np.searchsorted(self.positions, moments, "right"))
 
 
 class Passed(NamedTuple):
@@ -89,15 +93,14 @@ class Track:
         self.rows = self.items if levels.items is None else gathered(by_rank, low(self._keys))
         self.level = high(self._keys)
         self._asked = np.flatnonzero(self.rows >= first) if first else slice(None)
-        self._found: dict[tuple[object, ...], Any] = {}
+        self._kept: dict[object, Any] = {}
 
-    def once(self, find: Callable[..., Found], *inputs: object) -> Found:
+    def once(self, find: Callable[..., Result], *inputs: object) -> Result:
         """`find(track, *inputs)`, which is kept for the next tally that asks with the very same inputs."""
         key = (find, *map(id, inputs))
-        if key not in self._found:
-            self._found[key] = find(self, *inputs), inputs  # which keeps their ids from being used again
-        found: Found = self._found[key][0]
-        return found
+        if key not in self._kept:
+            self._kept[key] = find(self, *inputs), inputs  # which keeps their ids from being used again
+        return self._kept[key][0]
 
     def in_order(self, of_row: np.ndarray) -> np.ndarray:
         """A column of the input, along the track."""
@@ -112,7 +115,8 @@ class Track:
     def passed(self, events: Events, level_of_unit: np.ndarray | None = None) -> Passed:
         if level_of_unit is None:
             return self.once(Track._pass_rows, events)
-        return self._pass_sorted(events, sorted_with_index(gathered(level_of_unit, events.units)))
+        keys = sorted_with_index(gathered(level_of_unit, events.units))
+        return self._pass(events, keys, gathered(events.units, low(keys)))
 
     def before_level(self, level_of_unit: np.ndarray | None = None) -> np.ndarray:
         """For each of the track's rows, how many units the earlier levels have."""
@@ -121,7 +125,7 @@ class Track:
         sizes = np.bincount(level_of_unit, minlength=self.levels.count)
         return gathered((np.cumsum(sizes) - sizes).astype(np.int32), self.level[self._asked])
 
-    def sums(self, spans: Spans, names: Iterable[str]) -> dict[str, np.ndarray]:
+    def sums(self, spans: Spans, names: Iterable[str]) -> Measures:
         """For each row or item, in the input's order."""
         begun = self.passed(spans.begins, spans.level_of_unit)
         if spans.ends is None:
@@ -130,9 +134,7 @@ class Track:
             ended = self.passed(spans.ends, spans.level_of_unit)
         return self.sum_between(spans.measures, names, begun, ended)
 
-    def sum_between(
-        self, measures: Measures, names: Iterable[str], begun: Passed, ended: Passed
-    ) -> dict[str, np.ndarray]:
+    def sum_between(self, measures: Measures, names: Iterable[str], begun: Passed, ended: Passed) -> Measures:
         """What earlier levels add to the beginnings, they add to the ends too."""
 
         def add_up(amounts: np.ndarray) -> np.ndarray:
@@ -162,15 +164,12 @@ class Track:
 
     def _pass_rows(self, events: Events) -> Passed:
         if events.units is self._by_rank:  # as with a fixed delay, and then the rows' own sort serves
-            return Passed(self.rows, self._count_before_rows(events, self._keys))
+            return self._pass(events, self._keys, self.rows)
         keys, _ = self._sort_by_level(events.units)
-        return self._pass_sorted(events, keys)
+        return self._pass(events, keys, gathered(events.units, low(keys)))
 
-    def _pass_sorted(self, events: Events, keys: np.ndarray) -> Passed:
-        return Passed(gathered(events.units, low(keys)), self._count_before_rows(events, keys))
-
-    def _count_before_rows(self, events: Events, keys: np.ndarray) -> np.ndarray:
-        """Each key holds a level, and an index among the events."""
+    def _pass(self, events: Events, keys: np.ndarray, units: np.ndarray) -> Passed:
+        """Each key holds a level, and an index among the events. The `units` are in the keys' order."""
         asked = self._keys[self._asked]
         counts = np.empty(len(asked), np.int32)
 
@@ -180,7 +179,7 @@ class Track:
             counts[block] = count_below(keys, first_unseen)
 
         each_block(fill, len(counts))
-        return counts
+        return Passed(units, counts)
 
 
 def of_items(spans: Spans, levels: Levels) -> Spans:

@@ -12,7 +12,7 @@ from outfold.guards import spines
 from outfold.guards.refusals import Outer
 from outfold.local.columns import NO_TIME, Coded, Column
 from outfold.local.levels import Levels
-from outfold.local.rows import Rows, read_spine, select
+from outfold.local.rows import Rows, read_and_check, select
 from outfold.local.stacking import stacked
 from outfold.serving.arrow_items import Items
 
@@ -26,7 +26,9 @@ def after(history: Rows, frame: LocalFrame, outer: Outer | None = None) -> Rows:
     elif isinstance(outer, int):
         needed |= spines.hashed_columns(plan)
     refuse_missing(frame.names, needed, "`rows`")
-    spine = read_spine(select(frame, needed), history, outer if isinstance(outer, str) else None)
+    spine = read_and_check(
+        select(frame, needed), plan, outer if isinstance(outer, str) else None, history.edges, is_spine=True
+    )
     if spine.count:
         kinds = ({name: rows.columns[name].kind for name in needed} for rows in (history, spine))
         spines.refuse_other_kinds(plan, *kinds)

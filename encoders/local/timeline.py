@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from outfold.aggregates.measures import is_weighted
 from outfold.core.instants import duration
 from outfold.guards import late_labels
 from outfold.guards.late_labels import LATE, NEVER, PROMPT, Group
@@ -17,28 +19,25 @@ from outfold.local.running import Events, Ranking, Spans
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
 
+Waits: TypeAlias = np.ndarray | int  # each row's, or one for all
+
 
 class Clock:
     """The rows in the order of their times, and the events that they make, as each row's cut sees them."""
 
-    def __init__(self, by_time: Ranking, cuts: np.ndarray) -> None:
-        self.by_time, self._by_cut = by_time, Ranking(by_time.rows, cuts)
+    def __init__(self, rows: Rows, cut: int) -> None:
+        self.by_time = Ranking.by(rows.sequence)
+        self._by_cut = Ranking(self.by_time.rows, row_cuts(rows, self.by_time.positions, cut))
         self._after: dict[int, Events] = {}
 
-    @classmethod
-    def of(cls, rows: Rows, cut: int) -> "Clock":
-        by_time = Ranking.by(rows.sequence)
-        return cls(by_time, row_cuts(rows, by_time.positions, cut))
-
-    def events(self, waits: np.ndarray | int) -> Events:
+    def events(self, waits: Waits) -> Events:
         """So long after each row's time. Equal waits for all rows give the very same events, which are placed once."""
-        if isinstance(waits, np.ndarray):
-            if waits.min() < waits.max():
-                return self._by_cut.events(self.by_time.positions + waits.take(self.by_time.rows))
-            waits = int(waits[0])
-        if waits not in self._after:
-            self._after[waits] = self._by_cut.events(self.by_time.positions + waits)
-        return self._after[waits]
+        times, longest = self.by_time.positions, np.max(waits)
+        if np.min(waits) < longest:
+            return self._by_cut.events(times + np.take(waits, self.by_time.rows))
+        if longest not in self._after:
+            self._after[longest] = self._by_cut.events(times + longest)
+        return self._after[longest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class Timeline:
         return duration(self.labels.source.delay)
 
     @property
-    def wait(self) -> np.ndarray | int:
+    def wait(self) -> Waits:
         """How long after its time each row's label became known, if it has one."""
         if self.arrived is None:
             return self.delay
@@ -94,21 +93,21 @@ class Timeline:
         became_known = clock.events(wait)
         has_provisional = labels.source.provisional is not None
 
-        most_measured = max(tallies, key=lambda tally: bool(tally.horizon.half_life))  # which has `rows` as well
+        most_measured = max(tallies, key=is_weighted)  # which has `rows` as well
         measures = labels.measures(most_measured)
         stand_ins = labels.provisional(where=labels.has_label).measures(most_measured) if has_provisional else {}
 
         spans = {}
         for tally in tallies:
             stay = self.stay(tally)
-            ended = None if stay is None else clock.events(_either(np.maximum, wait, stay))
+            ended = None if stay is None else clock.events(np.maximum(wait, stay))
             spans[tally] = [Spans(measures, became_known, ended)]
             if has_provisional:
-                replaced = became_known if stay is None else clock.events(_either(np.minimum, wait, stay))
+                replaced = became_known if stay is None else clock.events(np.minimum(wait, stay))
                 spans[tally].append(Spans(stand_ins, clock.events(self.delay), replaced))
         return spans
 
-    def stay(self, tally: Tally) -> np.ndarray | int | None:
+    def stay(self, tally: Tally) -> Waits | None:
         """How long after its time each row stops counting, unless none ever does."""
         window = duration(tally.horizon.window)
         if self.awaited is None:
@@ -150,8 +149,3 @@ def row_cuts(rows: Rows, times: np.ndarray, cut: int) -> np.ndarray:
     if refresh:
         cuts = cuts // refresh * refresh
     return np.minimum(cuts, cut, out=cuts)
-
-
-def _either(choose: np.ufunc, one: np.ndarray | int, other: np.ndarray | int) -> np.ndarray | int:
-    chosen = choose(one, other)
-    return chosen if chosen.ndim else int(chosen)

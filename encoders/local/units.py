@@ -51,7 +51,7 @@ def read_by_means(measures: Measures) -> list[str]:
     return [name for name in measures if not name.startswith(("rows", "squares"))]
 
 
-def counted_once(tally: Tally, labels: Labels, of_entity: Sums) -> dict[str, np.ndarray]:
+def counted_once(tally: Tally, labels: Labels, of_entity: Sums) -> Measures:
     """What an entity adds to a level, from the sums of its visible rows there."""
     means = [NUMPY.ratio(of_entity.sum(class_index), of_entity.n) for class_index in labels.class_indices]
     return measures_of(NUMPY, tally, means, (of_entity.n > 0).astype(np.float64), labels.origin)

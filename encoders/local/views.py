@@ -1,7 +1,8 @@
 """What a scheme lets the rows see of one feature, and the columns that the formula makes of it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,9 +18,10 @@ from outfold.local.work import each_block, each_feature
 from outfold.serving.arrow_items import Items
 from outfold.spec.plan import Aggregate, OutputColumn, Tally
 
+Columns = dict[str, np.ndarray]  # with NaN for null
 Cases: TypeAlias = Any  # a slice of the rows, or an array of whatever else a view numbers
 Sight = Callable[[Cases], list[Visible]]  # which has several only under several permutations
-OutputsOf = Callable[[slice], Mapping[OutputColumn, np.ndarray]]  # for a block, before any pooling
+Outputs = dict[OutputColumn, np.ndarray]  # before any pooling
 
 
 class View(NamedTuple):
@@ -38,73 +40,48 @@ class View(NamedTuple):
 ViewOf = Callable[[Sequence[Aggregate]], View]  # from the aggregates of one feature
 
 
-def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> dict[str, np.ndarray]:
+def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> Columns:
     """Every output for every row from the `first` on, with NaN for null."""
 
-    def encode_feature(aggregates: Sequence[Aggregate]) -> dict[str, np.ndarray]:
-        view = view_of(aggregates)
-        columns = []
-        for aggregate in aggregates:
-            columns += aggregate.columns(rows.labels[aggregate.source].classes)
-        unpooled = [*dict.fromkeys(column.unpooled for column in columns)]
+    def encode_feature(aggregates: Sequence[Aggregate]) -> Columns:
+        view = view_of([aggregate for aggregate in aggregates if aggregate.outputs])
+        columns = [column for column in added if column.aggregate in aggregates]
         first, items = rows.first, view.levels.items
         if items is not None:
-            first, items = int(items.starts[first]), Items(items.starts[first:] - items.starts[first])
-        count = len(view.levels.codes) - first
-        outputs_of = _outputs_of(rows, view, unpooled, has_noise if rows.plan.spec.noise else False, count)
-        values = _in_full(unpooled, lambda block: outputs_of(slice(first + block.start, first + block.stop)), count)
+            first, items = items.starts[first], Items(items.starts[first:] - items.starts[first])
+        values = _compute(rows, view, {column.unpooled for column in columns}, has_noise, first)
         if items is None:
             return {column.name: values[column.unpooled] for column in columns}
         return {column.name: items.pooled(values[column.unpooled], column.pool) for column in columns}
 
-    features = [[each for each in aggregates if each.outputs] for aggregates in by_feature(rows.plan.longest_first)]
+    added, encoded = rows.added, {}
     most_items = max(len(levels.codes) for levels in rows.levels.values())
-    encoded: dict[str, np.ndarray] = {}
-    for values in each_feature(encode_feature, features, most_items):
+    for values in each_feature(encode_feature, by_feature(rows.plan.longest_first), most_items):
         encoded |= values
-    return {column.name: encoded[column.name] for column in rows.added}
+    return {column.name: encoded[column.name] for column in added}
 
 
 def by_feature(tallies: Sequence[Tally]) -> list[list[Aggregate]]:
-    grouped: dict[str, list[Aggregate]] = {}
+    grouped = defaultdict(list)
     for tally in tallies:
         for aggregate in tally.aggregates:
-            grouped.setdefault(aggregate.feature.name, []).append(aggregate)
+            grouped[aggregate.feature.name].append(aggregate)
     return list(grouped.values())
 
 
-def _in_full(columns: Sequence[OutputColumn], outputs_of: OutputsOf, count: int) -> dict[OutputColumn, np.ndarray]:
-    """For all of so many rows or cases."""
-    encoded = {column: np.empty(count) for column in columns}
+def _compute(
+    rows: Rows, view: View, columns: Collection[OutputColumn], has_noise: np.ndarray | bool, first: int
+) -> Outputs:
+    """For the rows or items from the `first` on. Where there are fewer cases than those, each is worked out once."""
 
-    def fill(block: slice) -> None:
-        for column, values in outputs_of(block).items():
-            encoded[column][block] = values
-
-    each_block(fill, count)
-    return encoded
-
-
-def _visible_in(rows: Rows, sights: Mapping[Aggregate, Sight], cases: Cases) -> dict[Aggregate, list[Visible]]:
-    visible: dict[Aggregate, list[Visible]] = {}
-    for aggregate, sight in sights.items():
-        visible[aggregate] = sight(cases)
-        if aggregate.longer is not None and any(OUTPUTS[name].from_te for name in aggregate.outputs):
-            labels = rows.labels[aggregate.source]
-            longer = labels.formula.as_longer(visible[aggregate.longer][0], labels.class_indices)
-            visible[aggregate] = [replace(draw, longer=longer) for draw in visible[aggregate]]
-    return visible
-
-
-def _outputs_of(
-    rows: Rows, view: View, columns: Sequence[OutputColumn], has_noise: np.ndarray | bool, count: int
-) -> OutputsOf:
-    """Where there are fewer cases than the `count` of rows to encode, each case is worked out once."""
-
-    def compute(cases: Cases, noisy_rows: Cases | None = None) -> dict[OutputColumn, np.ndarray]:
-        values = {}
+    def of_cases(cases: Cases, noisy_rows: Cases = None) -> Outputs:
+        visible, values = {}, {}
         with np.errstate(divide="ignore", invalid="ignore"):  # in the branch that `where` does not take
-            visible = _visible_in(rows, view.sights, cases)
+            for aggregate, sight in view.sights.items():
+                visible[aggregate], labels = sight(cases), rows.labels[aggregate.source]
+                if aggregate.longer and aggregate.reads_te:
+                    longer = labels.formula.as_longer(visible[aggregate.longer][0], labels.class_indices)
+                    visible[aggregate] = [replace(draw, longer=longer) for draw in visible[aggregate]]
             for column in columns:
                 _, aggregate, output, class_index, _ = column
                 formula = rows.labels[aggregate.source].formula
@@ -112,18 +89,27 @@ def _outputs_of(
                 values[column] = outputs.compute(output, formula, visible[aggregate], class_index, jitter)
         return values
 
-    if has_noise is not False:
-        return lambda block: compute(view.case_of(block), view.levels.rows_of(block))
-    if view.cases >= count:
-        return lambda block: compute(view.case_of(block))
+    def in_blocks(of_block: Callable[[slice], Outputs], start: int, stop: int) -> Outputs:
+        whole = {column: np.empty(stop - start) for column in columns}
 
-    by_case = _in_full(columns, lambda block: compute(np.arange(block.start, block.stop)), view.cases)
+        def fill(block: slice) -> None:
+            for column, values in of_block(slice(start + block.start, start + block.stop)).items():
+                whole[column][block] = values
 
-    def look_up(block: slice) -> dict[OutputColumn, np.ndarray]:
+        each_block(fill, stop - start)
+        return whole
+
+    def look_up(block: slice) -> Outputs:
         cases = view.case_of(block)
         return {column: values.take(cases) for column, values in by_case.items()}
 
-    return look_up
+    count = len(view.levels.codes)
+    if rows.plan.spec.noise and has_noise is not False:
+        return in_blocks(lambda block: of_cases(view.case_of(block), view.levels.rows_of(block)), first, count)
+    if view.cases >= count - first:
+        return in_blocks(lambda block: of_cases(view.case_of(block)), first, count)
+    by_case = in_blocks(lambda block: of_cases(np.r_[block]), 0, view.cases)
+    return in_blocks(look_up, first, count)
 
 
 def jitter_of(rows: Rows, column: OutputColumn, index: Cases, has_noise: np.ndarray | bool) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from outfold.core.arrays import AnyColumn, as_array, is_list, plain
 from outfold.core.errors import OutfoldError
 from outfold.guards.refusals import NOT_A_LIST, WrongValue
 from outfold.serving import arrow_keys
-from outfold.serving.matching import Matcher
+from outfold.serving.matching import Matcher, naming
 from outfold.spec import lists
 from outfold.spec.lists import Pool
 
@@ -53,8 +53,6 @@ class Items:
     def pooled(self, values: np.ndarray, pool: Pool | None) -> np.ndarray:
         """One value for each row, which has at least one item. NaN is passed over, unless the row has nothing else."""
         firsts = self.starts[:-1]
-        if not len(firsts):
-            return values
         if pool in ("min", "max"):
             return (np.fmin if pool == "min" else np.fmax).reduceat(values, firsts)
         is_null = np.isnan(values)
@@ -68,6 +66,13 @@ class CodedItems(NamedTuple):
     sizes: np.ndarray  # of each row's list
     distinct: pa.Array  # the items' texts
     codes: np.ndarray  # each item's index among those
+
+    def checked_layout(self, column: str) -> Items:
+        layout, is_long = Items.of_sizes(self.sizes), self.sizes > lists.MOST_ITEMS
+        if is_long.any():
+            first_items = self.distinct.take(self.codes[layout.starts[is_long.argmax()] :][:40]).to_pylist()
+            raise OutfoldError(str(WrongValue("feature", column, str(first_items), is_long.sum(), lists.TOO_MANY)))
+        return layout
 
 
 class Pieces(NamedTuple):
@@ -90,37 +95,21 @@ class Pieces(NamedTuple):
         null = len(texts.dictionary)
         codes = texts.indices.fill_null(null).take(pieces.indices).to_numpy()
 
-        layout = self.layout
-        is_dropped = (codes == null) | _repeats(codes, layout.row)
-        dropped = np.bincount(layout.row.take(np.flatnonzero(is_dropped)), minlength=len(layout.sizes))
-        sizes = layout.sizes - dropped
-        codes = codes[~is_dropped]
-
-        is_empty = sizes == 0
-        if not is_empty.any():
-            return CodedItems(sizes, texts.dictionary, codes)
-        with_null = pa.concat_arrays([texts.dictionary, pa.nulls(1, texts.dictionary.type)])
-        places_of_empty = np.cumsum(sizes)[is_empty]
-        return CodedItems(sizes + is_empty, with_null, np.insert(codes, places_of_empty, null))
+        is_kept = (codes != null) & ~_repeats(codes, self.layout.row)
+        sizes = np.bincount(self.layout.row[is_kept], minlength=len(self.layout.sizes))
+        distinct, codes, is_empty = texts.dictionary, codes[is_kept], sizes == 0
+        if is_empty.any():  # such a row has the null level
+            distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
+            codes = np.insert(codes, np.cumsum(sizes)[is_empty], null)
+        return CodedItems(sizes + is_empty, distinct, codes)
 
 
 def stored_items(column: AnyColumn, split: str, matcher: Matcher) -> tuple[Items, pa.Array]:
     """The items of a column that is to be served, with each one's text as the fit stored it."""
-    try:
+    with naming(matcher.column):
         pieces = Pieces.of(as_array(column), split)
-    except OutfoldError as error:
-        raise matcher.refusal(error) from None
-    coded = pieces.as_items(lambda values: arrow_keys.stored_text(values, matcher))
-    refuse_long_lists(matcher.column, coded)
-    return Items.of_sizes(coded.sizes), coded.distinct.take(coded.codes)
-
-
-def refuse_long_lists(column: str, coded: CodedItems) -> None:
-    too_long = np.flatnonzero(coded.sizes > lists.MOST_ITEMS)
-    if len(too_long):
-        first_items = coded.distinct.take(coded.codes[coded.sizes[: too_long[0]].sum() :][:40])
-        wrong = WrongValue("feature", column, str(first_items.to_pylist()), len(too_long), lists.TOO_MANY)
-        raise OutfoldError(str(wrong))
+    coded = pieces.as_items(partial(arrow_keys.stored_text, matcher=matcher))
+    return coded.checked_layout(matcher.column), coded.distinct.take(coded.codes)
 
 
 def _repeats(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:

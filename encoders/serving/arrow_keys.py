@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,17 +15,20 @@ from outfold.serving.matching import Matcher, Rule
 
 def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
     """Each value's text, as the fit stored it."""
-    try:
+    with matching.naming(matcher.column):
         array = as_array(column)
-        if matcher.edges is not None:
-            return _binned(array, matcher)
-        texts = plain_text(array)
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
-        kind = column.dtype if isinstance(column, pd.Series) else column.type
-        raise matcher.refusal(f"a {kind} has no text. Cast it to a string.") from None
-    except OutfoldError as error:
-        raise matcher.refusal(error) from None
-    return _rewritten(texts, matcher.rule(arrays.kind_of(array.type) or "text"), matcher)
+        try:
+            if matcher.edges is not None:
+                return _binned(array, matcher)
+            texts = plain_text(array)
+        except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            raise OutfoldError(f"a {array.type} has no text. Cast it to a string.") from None
+    rule = matcher.rule(arrays.kind_of(array.type) or "text")
+    if rule == matching.UNCHANGED or _spares(rule, texts):
+        return texts
+    distinct = texts.dictionary_encode()
+    rewritten = [matcher.rewritten(text, rule) for text in distinct.dictionary.to_pylist()]
+    return pa.array(rewritten, pa.string()).take(distinct.indices)
 
 
 def _binned(array: pa.Array, matcher: Matcher) -> pa.Array:
@@ -52,14 +54,6 @@ def plain_text(array: pa.Array) -> pa.Array:
     distinct = pc.dictionary_encode(array)
     values = distinct.dictionary.to_numpy() if pa.types.is_floating(dtype) else distinct.dictionary.to_pylist()
     return pa.array(map(keys.text, values), pa.string()).take(distinct.indices)
-
-
-def _rewritten(texts: pa.Array, rule: Rule, matcher: Matcher) -> pa.Array:
-    if rule == matching.UNCHANGED or _spares(rule, texts):
-        return texts
-    distinct = pc.dictionary_encode(texts)
-    rewritten = [matcher.rewritten(text, rule) for text in distinct.dictionary.to_pylist()]
-    return pa.array(rewritten, pa.string()).take(distinct.indices)
 
 
 def _spares(rule: Rule, texts: pa.Array) -> bool:

@@ -9,25 +9,24 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import partial, reduce
 from itertools import count, islice, repeat
 from statistics import fmean
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.core import instants, keys
+from outfold.core.arrays import as_table
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
-from outfold.core.names import refuse_collisions, repeated
+from outfold.core.names import repeated
 from outfold.serving import arrow_items, arrow_keys, export_file, matching
-from outfold.serving.arrow_items import Items
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
@@ -39,6 +38,7 @@ from outfold.spec.plan import Aggregate, Plan
 from outfold.storage.files import PathOrUri
 
 Batch = TypeVar("Batch")
+_Row = Mapping[str, Any]  # by column
 
 _UNSEEN = -1  # the last row of a feature's `values`
 _POOLS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max, "sum": sum}
@@ -87,6 +87,12 @@ class _Rates:
         training = [TrainingRows.of(header, source) for source in plan.targets]
         stands_at = header.fitted_at if header.cut is None else header.cut
         return cls(header.spec, version, features, fits, training, stands_at)
+
+    def refuse_leaks(self, batch: LocalFrame) -> None:
+        if any(remembered.are_in(batch) for remembered in self.training):
+            raise OutfoldError(LEAKS)
+        if self.old_rows and batch.names.count(self.old_rows.time) == 1:
+            self.old_rows.refuse(batch.column(self.old_rows.time))
 
     @property
     def age(self) -> timedelta | None:
@@ -181,7 +187,7 @@ class Lookup:
             self._stamp = stamp
         return True
 
-    def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
+    def encode(self, row: _Row) -> dict[str, float | None]:
         """Encode one row.
 
         Parameters
@@ -216,10 +222,10 @@ class Lookup:
         encoded: dict[str, float | None] = {}
         for feature in rates.features:
             if feature.listed:
-                found = _pool_one_row(feature, texts)
+                values = _pool_one_row(feature, texts)
             else:
-                found = feature.values[_find_row(feature.tiers, texts)].tolist()
-            for name, value in zip(feature.names, found, strict=True):
+                values = feature.values[_find_row(feature.tiers, texts)].tolist()
+            for name, value in zip(feature.names, values, strict=True):
                 encoded[name] = value if value == value else None
         return encoded
 
@@ -253,24 +259,21 @@ class Lookup:
         1  new    0.750        0.0
         """
         rates = self._fresh_rates()
-        given = _PlainBatch(batch) if isinstance(batch, _PlainBatch.KINDS) else LocalFrame.of(batch)
+        given = LocalFrame.of(batch, may_repeat_names=True)
         if given is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        encoded: dict[str, np.ndarray] = {}
-        for feature, places, items in _find_places(
-            rates, given, [feature for feature in rates.features if feature.names]
-        ):
-            columns = feature.values[places].T
-            encoded |= dict(
-                zip(feature.names, map(items.pooled, columns, feature.pools) if items else columns, strict=True)
-            )
-        refuse_collisions([*encoded], given.names)
+        levels, encoded = _BatchLevels(rates, given), {}
+        for feature in rates.features:
+            places = levels.find_places(feature) if feature.names else None
+            for index, name in enumerate(feature.names):
+                encoded[name] = feature.values[places, index]
+                if feature.listed:
+                    encoded[name] = levels.items[feature.listed].pooled(encoded[name], feature.pools[index])
+        whole = given.with_columns(as_table(encoded))
         if not allow_leakage:
-            _refuse_leaks(rates, given)
-        if isinstance(given, _PlainBatch):
-            return given.with_columns(encoded)
-        return given.with_columns(pa.table(_as_arrow(encoded)))
+            rates.refuse_leaks(given)
+        return whole
 
     def _fresh_rates(self) -> _Rates:
         rates = self._rates
@@ -309,37 +312,11 @@ class Lookup:
         self._max_age, self._path, self._stamp = state.get("max_age"), state.get("path"), None
 
 
-class _PlainBatch:
-    """A pandas or Arrow batch with nothing between, which for a model server's few rows takes a third of the time."""
-
-    KINDS = (pd.DataFrame, pa.Table, pa.RecordBatch)
-
-    def __init__(self, batch: Any) -> None:
-        self._batch, self._is_pandas = batch, isinstance(batch, pd.DataFrame)
-        self._labels = [*batch.columns] if self._is_pandas else batch.schema.names
-        self.names = [*map(str, self._labels)]
-
-    def column(self, name: str) -> Any:
-        return self._batch[self._labels[self.names.index(name)]]
-
-    def as_frame(self) -> LocalFrame:
-        """The batch may have two unused columns of one name."""
-        firsts = [self.names.index(name) for name in dict.fromkeys(self.names)]
-        return LocalFrame.demand(self._batch.iloc[:, firsts] if self._is_pandas else self._batch.select(firsts))
-
-    def with_columns(self, encoded: Mapping[str, np.ndarray]) -> Any:
-        batch = self._batch
-        if self._is_pandas:
-            return pd.concat([batch, pd.DataFrame(encoded, index=batch.index)], axis=1)
-        columns = [*batch.columns, *_as_arrow(encoded).values()]
-        fields = [*batch.schema, *(pa.field(name, pa.float64()) for name in encoded)]
-        return type(batch).from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
-
-
 def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
-    measured = []
-    for feature, places, _ in _find_places(lookup._rates, frame, lookup._rates.features):
+    levels, measured = _BatchLevels(lookup._rates, frame), []
+    for feature in lookup._rates.features:
+        places = levels.find_places(feature)
         unseen = np.count_nonzero(places == _UNSEEN)
         own = np.count_nonzero(places < len(feature.tiers[0].rows)) - unseen
         counts = own, len(places) - own - unseen, unseen
@@ -347,62 +324,56 @@ def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     return measured
 
 
-def _find_places(
-    rates: _Rates, batch: _PlainBatch | LocalFrame, features: Sequence[_Feature]
-) -> Iterator[tuple[_Feature, np.ndarray, Items | None]]:
-    """Each row's or item's place in each feature's `values`, from the nearest tier that holds its level."""
-    _refuse_missing(rates, batch.names)
-    texts, items = {}, {}
-    for name, matcher in rates.matchers.items():
-        if name in rates.lists:
-            items[name], texts[name] = arrow_items.stored_items(batch.column(name), rates.lists[name], matcher)
-        else:
-            texts[name] = arrow_keys.stored_text(batch.column(name), matcher)
+class _BatchLevels:
+    """A batch's level columns, as the fit stored them."""
 
-    for feature in features:
-        its_items, places = items.get(feature.listed or ""), np.array(_UNSEEN)
+    def __init__(self, rates: _Rates, batch: LocalFrame) -> None:
+        _refuse_missing(rates, batch.names)
+        self._texts, self.items = {}, {}
+        for name, matcher in rates.matchers.items():
+            column = batch.column(name)
+            if name in rates.lists:
+                self.items[name], self._texts[name] = arrow_items.stored_items(column, rates.lists[name], matcher)
+            else:
+                self._texts[name] = arrow_keys.stored_text(column, matcher)
+
+    def find_places(self, feature: _Feature) -> np.ndarray:
+        """Each row's or item's place in the feature's `values`, from the nearest tier that holds its level."""
+        texts = {name: self._texts[name] for name in feature.tiers[0].columns}
+        if feature.listed:
+            for name in texts.keys() - {feature.listed}:
+                texts[name] = texts[name].take(self.items[feature.listed].row)
+        by_tier = []
         for columns, rows in feature.tiers:
-            parts = [
-                texts[name] if name in items or not its_items else texts[name].take(its_items.row) for name in columns
-            ]
-            levels = pc.dictionary_encode(arrow_keys.key(parts), null_encoding="encode")  # so each is looked up once
+            levels = arrow_keys.key([texts[name] for name in columns]).dictionary_encode(
+                "encode"
+            )  # to look each up once
             distinct = levels.dictionary.to_numpy(zero_copy_only=False)
-            in_tier = np.fromiter(map(rows.get, distinct, repeat(_UNSEEN)), np.int64)[levels.indices.to_numpy()]
-            places = np.where(places == _UNSEEN, in_tier, places) if places.ndim else in_tier
-        yield feature, places, its_items
+            by_tier.append(np.fromiter(map(rows.get, distinct, repeat(_UNSEEN)), np.int64).take(levels.indices))
+        return reduce(lambda nearer, farther: np.where(nearer == _UNSEEN, farther, nearer), by_tier)
 
 
-def _refuse_leaks(rates: _Rates, batch: _PlainBatch | LocalFrame) -> None:
-    for remembered in rates.training:
-        if not remembered.can_be_told_by(batch.names):
-            continue
-        if remembered.are_in(batch.as_frame() if isinstance(batch, _PlainBatch) else batch):
-            raise OutfoldError(LEAKS)
-    if rates.old_rows and batch.names.count(rates.old_rows.time) == 1:
-        rates.old_rows.refuse(batch.column(rates.old_rows.time))
-
-
-def _find_row(tiers: Sequence[_Tier], texts: Mapping[str, Any]) -> int:
+def _find_row(tiers: Sequence[_Tier], texts: _Row) -> int:
     """One row's place in its feature's `values`."""
     for columns, rows in tiers:
         level = texts[columns[0]] if len(columns) == 1 else keys.key([texts[column] for column in columns])
-        found = rows.get(level, _UNSEEN)
-        if found != _UNSEEN:
-            break
-    return found
+        place = rows.get(level)
+        if place is not None:
+            return place
+    return _UNSEEN
 
 
-def _pool_one_row(feature: _Feature, texts: Mapping[str, Any]) -> list[float]:
-    listed_column = str(feature.listed)
-    found = [_find_row(feature.tiers, {**texts, listed_column: item}) for item in texts[listed_column]]
+def _pool_one_row(feature: _Feature, texts: _Row) -> list[float]:
+    column = str(feature.listed)
+    places = [_find_row(feature.tiers, {**texts, column: item}) for item in texts[column]]
     pooled = []
-    for of_items, pool in zip(feature.values[found].T.tolist(), feature.pools, strict=True):
+    for of_items, pool in zip(feature.values[places].T.tolist(), feature.pools, strict=True):
         present = [value for value in of_items if value == value]
         pooled.append(_POOLS[pool](present) if present else math.nan)
     return pooled
 
 
-def _by_name(rates: _Rates, row: Any) -> dict[str, Any]:
+def _by_name(rates: _Rates, row: Any) -> _Row:
     """A row whose labels may be numbers, as those of a pandas frame without a header are."""
     if not hasattr(row, "keys"):
         raise OutfoldError(f"a {type(row).__name__} is no row. Pass a dict of the values by column.")
@@ -456,7 +427,3 @@ def _stored_texts(features: Sequence[_Feature], column: str, pattern: str) -> li
     if pattern == matching.TRUTHS:
         return [word for word in pattern.split("|") if word in texts]
     return [*islice(filter(re.compile(pattern).fullmatch, filter(None, texts)), 2)]
-
-
-def _as_arrow(encoded: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
-    return {name: pa.array(values, from_pandas=True) for name, values in encoded.items()}

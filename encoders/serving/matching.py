@@ -6,7 +6,9 @@ the rule out. A text that the fit stored is never rewritten, so two stored level
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ _TIME = rf"{_DATE}T\d\d:\d\d:\d\d\.\d{{6}}Z"
 _TIME_OF_DAY = rf"{_DATE}T.*[1-9].*"
 _WRITTEN_AS = {"date": _DATE, "time": _TIME}
 WHOLE = r"([+-]?[0-9]{1,38})(\.0+)?"
+_IS_WHOLE = re.compile(WHOLE).fullmatch
 _PADDED = ".* "
 _ANY = ".+"
 
@@ -74,8 +77,8 @@ NOT_MIDNIGHT = "which is not midnight in UTC, and the rates were fitted on dates
 
 def _width(kind: str) -> int | None:
     """Of a `CHAR` column, whose stored levels are padded with spaces."""
-    found = re.fullmatch(r"char\((\d+)\)", kind)
-    return int(found[1]) if found else None
+    match = re.fullmatch(r"char\((\d+)\)", kind)
+    return int(match[1]) if match else None
 
 
 class Fit(NamedTuple):
@@ -100,10 +103,12 @@ def rule_for(fit: Fit, served: str, stored: Stored) -> Rule:
         return _for_normalized(fit, served, stored)
     if fit.kind == served != "text" or fit.edges is not None:
         return UNCHANGED
-    if _width(fit.kind) is not None:
-        return Rule(width=_width(fit.kind))
-    if _width(served) is not None:
-        return _for_padded(fit, stored)
+    if width := _width(fit.kind):
+        return Rule(width=width)
+    if _width(served):
+        # An older version calls a `CHAR` column text, and then only its levels show the padding.
+        is_padded = fit.kind == "text" and stored(fit.column, _PADDED)
+        return UNCHANGED if is_padded else rule_for(fit, "text", stored)._replace(width=0)
     if fit.kind == "text":
         return _to_text(fit, served, stored)
     if fit.kind == "boolean":
@@ -125,13 +130,6 @@ def _for_normalized(fit: Fit, served: str, stored: Stored) -> Rule:
     rule = rule_for(fit._replace(kind=fitted, normalize=False), served, stored_in_lower_case)
     renames = {spelling: level for spelling, level in rule.renames.items() if spelling == normalized(spelling)}
     return rule._replace(renames=renames, normalize=True)
-
-
-def _for_padded(fit: Fit, stored: Stored) -> Rule:
-    """An older version calls a `CHAR` column text, and then only its levels show the padding."""
-    if fit.kind == "text" and stored(fit.column, _PADDED):
-        return UNCHANGED
-    return rule_for(fit, "text", stored)._replace(width=0)
 
 
 def _to_boolean(fit: Fit, served: str) -> Rule:
@@ -179,9 +177,9 @@ def _to_stored_spellings(fit: Fit, served: str, truths: Sequence[str]) -> dict[s
     renames: dict[str, str] = {}
     for truth, digit in _DIGITS.items():
         spellings = [*_WORDS[truth], digit] if is_flag or served == "boolean" else [*_WORDS[truth]]
-        seen = [spelling for spelling in spellings if spelling in truths]
-        if seen:
-            renames |= {spelling: seen[0] for spelling in spellings if spelling not in seen}
+        known = [spelling for spelling in spellings if spelling in truths]
+        if known:
+            renames |= {spelling: known[0] for spelling in spellings if spelling not in known}
     if served in ("whole", "float"):
         return {spelling: level for spelling, level in renames.items() if spelling.isdigit()}
     return renames
@@ -205,19 +203,22 @@ def holds_dates(fit: Fit, stored: Stored) -> tuple[bool, bool]:
     return True, bool(stored(fit.column, _DATE)) and not stored(fit.column, f"{_DATE}[ Tt].*")
 
 
+@contextmanager
+def naming(column: str) -> Iterator[None]:
+    """A refusal of one of a feature's values says which feature that is."""
+    try:
+        yield
+    except OutfoldError as error:
+        raise OutfoldError(f"feature {column!r}: {error}") from None
+
+
 class Matcher:
     """The rules of one column, carried out on Python values."""
 
     def __init__(self, fit: Fit, stored: Stored) -> None:
-        self._fit, self._stored = fit, stored
         self.column, self.edges, self.bin_labels = fit.column, fit.edges, bins.labels(fit.edges or ())
-        self._by_kind: dict[str, Rule] = {}
+        self.rule = cache(partial(rule_for, fit, stored=stored))  # for a kind of served value
         self._unchanged_types: set[type] = set()  # the short way, which a model server takes for nearly every value
-
-    def rule(self, served: str) -> Rule:
-        if served not in self._by_kind:
-            self._by_kind[served] = rule_for(self._fit, served, self._stored)
-        return self._by_kind[served]
 
     def text(self, value: Any) -> str | None:
         """The text under which the fit stored, or would have stored, this value."""
@@ -239,15 +240,13 @@ class Matcher:
         """The same for each item of a list, or of a text that is to be split."""
         pieces = value
         if not isinstance(value, LIST_TYPES):
-            try:
+            with naming(self.column):
                 text = keys.text(value)
-            except OutfoldError as error:
-                raise self.refusal(error) from None
             if text is not None and split == lists.ARRAY:
                 raise self.refusal(f"a value is {text!r}, {NOT_A_LIST}.")
             pieces = [] if text is None else lists.pieces(text, split)
         present = (piece for piece in pieces if not isinstance(piece, str) or piece)
-        items = lists.items(map(self.text, present), normalize=False)
+        items = [*dict.fromkeys(filter(None, map(self.text, present)))] or [None]  # each once, or the null level
         if len(items) > lists.MOST_ITEMS:
             raise self.refusal(f"a list begins with {items[0]!r}, {lists.TOO_MANY}.")
         return items
@@ -268,11 +267,11 @@ class Matcher:
         return text
 
     def refusal(self, reason: object) -> OutfoldError:
-        return OutfoldError(f"feature {self._fit.column!r}: {reason}")
+        return OutfoldError(f"feature {self.column!r}: {reason}")
 
     def _on_clock(self, text: str, clock: str) -> str:
         """Text with no digit, such as `never`, is an unseen level."""
-        if _IS_WRITTEN_AS[clock](text) or not re.search("[0-9]", text):
+        if re.fullmatch(_WRITTEN_AS[clock], text) or not re.search("[0-9]", text):
             return text
         micros = instants.parse(text)
         if micros is None:
@@ -283,7 +282,3 @@ class Matcher:
         if not time.endswith(MIDNIGHT):
             raise self.refusal(f"a level is {text!r}, {NOT_MIDNIGHT}.")
         return time.removesuffix(MIDNIGHT)
-
-
-_IS_WHOLE = re.compile(WHOLE).fullmatch
-_IS_WRITTEN_AS = {kind: re.compile(pattern).fullmatch for kind, pattern in _WRITTEN_AS.items()}

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from outfold.core.normalizing import normalized
 from outfold.core.settings import before
 from outfold.spec.values import Name, as_mapping, as_pairs, one_or_many
 
@@ -31,12 +29,6 @@ def pieces(text: str, split: str) -> list[str]:
     if split == WORDS:
         return text.translate(_BREAKS_AS_SPACES).split(" ")
     return [piece.strip(" ") for piece in text.split(split)]
-
-
-def items(texts: Iterable[str | None], normalize: bool) -> list[str | None]:
-    """A row's levels, from the texts of its pieces: each once, and the null level if none holds anything."""
-    present = [normalized(text) if normalize else text for text in texts if text is not None]
-    return list(dict.fromkeys(filter(None, present))) or [None]
 
 
 def literally(text: str) -> str:

@@ -70,6 +70,10 @@ class Aggregate:
         """From the farthest parent down to the feature itself."""
         return [tier._replace(feature=self.name) for tier in self.feature.tiers]
 
+    @property
+    def reads_te(self) -> bool:
+        return any(OUTPUTS[name].from_te for name in self.outputs)
+
     def columns(self, classes: Sequence[str] | None, pooled: bool = True) -> list[OutputColumn]:
         """For a list that is not `pooled`, they are those of one item."""
         pools = (self.feature.pool or DEFAULT_POOLS) if self.listed and pooled else (None,)
