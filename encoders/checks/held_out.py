@@ -45,9 +45,14 @@ class Encodings(NamedTuple):
         return encodings
 
 
+def weight_of(labels: Labels) -> np.ndarray:
+    """Of each row, with all its trials."""
+    return labels.weight * (1.0 if labels.trials is None else labels.trials)
+
+
 def scored_rows(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels, the encodings and the weights of those of these rows that have all three."""
-    weight = labels.weight * (1.0 if labels.trials is None else labels.trials)
+    weight = weight_of(labels)
     counts = among & (weight > 0) & ~np.isnan(encoded[:, 0])
     return np.column_stack(labels.y)[counts].astype(float), encoded[counts], weight[counts]
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from outfold.aggregates.sums import Visible
 from outfold.checks import metrics
-from outfold.checks.held_out import Encodings, scored_rows
+from outfold.checks.held_out import Encodings, scored_rows, weight_of
 from outfold.checks.sections import Check
-from outfold.checks.variants import only
+from outfold.checks.variants import only, plain
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.core.progress import step
@@ -19,7 +19,7 @@ from outfold.local.levels import Levels
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.timeline import Timeline
 from outfold.sampling import sampler_of
-from outfold.spec import Horizon, Spec
+from outfold.spec import Feature, Horizon, Spec
 from outfold.spec.plan import Aggregate, Plan
 from outfold.spec.sources import Source
 
@@ -78,9 +78,24 @@ class Holdout(NamedTuple):
 class HoldoutScore(NamedTuple):
     """One feature's encoding of one target on the holdout. Of several horizons, it is the one that does best there."""
 
-    feature: str
+    feature: Feature
     errors: np.ndarray
     r2: float | None
+
+
+Scores = dict[str, HoldoutScore]
+
+
+class Seen(NamedTuple):
+    """What each row sees of one feature, in the other folds or in its past."""
+
+    name: str
+    rows: Rows
+    levels: Levels
+    sums: dict[Aggregate, Visible]  # with the longest horizon first
+
+    def of(self, source: Source) -> dict[Aggregate, Visible]:
+        return {aggregate: sums for aggregate, sums in self.sums.items() if aggregate.source == source}
 
 
 class HeldSample:
@@ -88,29 +103,21 @@ class HeldSample:
 
     def __init__(self, table: pa.Table, spec: Spec) -> None:
         self.table = table
-        self.rows = fits.check(LocalFrame.demand(table), Plan.of(spec), markers=())
-        self.holdout = Holdout.choose(self.rows)
-        self._folds = encoding.assign_folds(self.rows)
+        self.rows = rows = fits.check(LocalFrame.demand(table), Plan.of(spec), markers=())
+        self.holdout = is_held, cut, _ = Holdout.choose(rows)
+        self._folds = encoding.assign_folds(rows)
 
-    def weights(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        """Of the labels that a choice may rest on, and of those that score it. Every other row weighs 0."""
-        labels, (is_held, cut, _) = self.rows.labels[source], self.holdout
-        weight = labels.weight * (1.0 if labels.trials is None else labels.trials)
-        is_early = ~is_held if cut is None else Timeline.of(self.rows, source).is_known_at(cut)
-        return weight * is_early, weight * is_held
+        # By target: the weights of the labels that a choice may rest on, of those that score it, and the unit of m.
+        self.early_weight, self.held_weight, self.mean_weight = {}, {}, {}
+        for source in rows.plan.targets:
+            labels = rows.labels[source]
+            weight = weight_of(labels)
+            is_early = (weight > 0) & (~is_held if cut is None else Timeline.of(rows, source).is_known_at(cut))
+            self.early_weight[source], self.held_weight[source] = weight * is_early, weight * is_held
+            self.mean_weight[source] = labels.weight[is_early].mean() if is_early.any() else 1.0
 
-    def mean_weight(self, source: Source) -> float:
-        """The unit of m."""
-        weights = self.rows.labels[source].weight[self.weights(source)[0] > 0]
-        return float(weights.mean()) if len(weights) else 1.0
-
-    def visible_sums(
-        self, spec: Spec, horizons: Sequence[Horizon] = ()
-    ) -> Iterator[tuple[Rows, Levels, dict[Aggregate, Visible]]]:
-        """Feature by feature, what each row sees of the other folds or of its past. The longest horizon comes first.
-
-        The `horizons` stand in for the scheme's. No row outside the holdout sees one within it.
-        """
+    def visible_sums(self, spec: Spec, horizons: Sequence[Horizon] = ()) -> Iterator[Seen]:
+        """Any `horizons` stand in for the scheme's. No row outside the holdout sees one within it."""
         rows = self._read(Plan.of(spec, tuple(horizons)))
         if self._folds is not None:
             view_of = by_folds.kfold(rows.hiding(self.holdout.is_held), self._folds)
@@ -121,19 +128,21 @@ class HeldSample:
         for aggregates in views.by_feature(rows.plan.longest_first):
             view = view_of([aggregate for aggregate in aggregates if aggregate.outputs])
             cases = view.case_of(slice(None))
-            yield rows, view.levels, {aggregate: sight(cases)[0] for aggregate, sight in view.sights.items()}
+            sums = {aggregate: sight(cases)[0] for aggregate, sight in view.sights.items()}
+            yield Seen(aggregates[0].feature.name, rows, view.levels, sums)
 
-    def score(self, plain: Spec) -> dict[str, HoldoutScore]:
+    @step("scoring the holdout")
+    def score(self, spec: Spec) -> Scores:
         """By the feature's name, with the target's after it if there are several. A list has the mean of its items."""
-        rows = self._read(Plan.of(plain))
+        rows = self._read(Plan.of(plain(spec)))
         # Under `as_of` nothing is hidden: the rates keep moving through the later period, as they will in production.
         encodings = Encodings.by_aggregate(rows, self.holdout.is_held & (rows.latest is None), rows.latest)
-        best: dict[str, HoldoutScore] = {}
+        best: Scores = {}
         for aggregate, (_, te) in encodings.items():
-            source, feature = aggregate.source, aggregate.feature.name
+            source, feature = aggregate.source, aggregate.feature
             scored = scored_rows(rows.labels[source], te, self.holdout.is_held)
             score = HoldoutScore(feature, metrics.squared_errors(*scored), metrics.r2(*scored))
-            name = f"{feature}_{source.name}" if source.name else feature
+            name = f"{feature.name}_{source.name}" if source.name else feature.name
             if name not in best or score.errors.sum() < best[name].errors.sum():
                 best[name] = score
         return best

@@ -21,21 +21,22 @@ class Regression:
 
     def __init__(self, y: np.ndarray, weight: np.ndarray) -> None:
         self.weight = (weight / weight.sum()).astype(np.float32)
-        self.residual = self._standardised(y)
-        self._count = np.count_nonzero(weight)
+        self.residual, self.scale = self._standardised(y)
+        self.count = np.count_nonzero(weight)
         self._directions = np.empty((0, len(y)), np.float32)
 
     def remainder(self, predictors: Sequence[np.ndarray]) -> Remainder:
-        return Remainder(np.array([self._standardised(values) for values in predictors]))
+        return Remainder(np.array([self._standardised(values)[0] for values in predictors]))
 
     def add(self, remainder: Remainder) -> None:
         directions = self._new_directions(remainder)
         self._directions = np.vstack([self._directions, directions])
         self.residual = self.residual - self._fitted(directions)
 
-    def add_as_one(self, remainder: Remainder) -> None:
+    def add_as_one(self, predictors: Sequence[np.ndarray]) -> None:
         """Only the sum of the predictors that fits best, which leaves later ones less to be held against."""
-        self.add(self.remainder([self._fitted(self._new_directions(remainder))]))
+        best_sum = self._fitted(self._new_directions(self.remainder(predictors)))
+        self.add(self.remainder([best_sum]))
 
     def judge(self, remainder: Remainder) -> tuple[np.ndarray, np.ndarray]:
         """For each predictor, the share of the variance that it explains beyond those before it, and its z-score.
@@ -46,15 +47,16 @@ class Regression:
         weighted = self.weight * self.residual
         products = self._new_directions(remainder) * weighted
         along = products.sum(axis=1)
-        usual_error = np.sqrt(weighted @ self.residual / self._count)
+        usual_error = np.sqrt(weighted @ self.residual / self.count)
         errors = np.maximum(usual_error, np.linalg.norm(products, axis=1))
         return along**2, along / np.maximum(errors, _ROUNDING**2)
 
-    def _standardised(self, values: np.ndarray) -> np.ndarray:
-        """One row's value is taken off first, so that a constant becomes exactly 0."""
+    def _standardised(self, values: np.ndarray) -> tuple[np.ndarray, float]:
+        """With their standard deviation. One row's value is taken off first, so that a constant becomes exactly 0."""
         centred = np.subtract(values, values[self.weight.argmax()], dtype=float)
         centred -= self.weight @ centred
-        return (centred / (np.sqrt(self.weight @ centred**2) or 1.0)).astype(np.float32)
+        scale = np.sqrt(self.weight @ centred**2)
+        return (centred / (scale or 1.0)).astype(np.float32), scale
 
     def _fitted(self, directions: np.ndarray) -> np.ndarray:
         return (directions @ (self.weight * self.residual)) @ directions
