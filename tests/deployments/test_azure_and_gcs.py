@@ -64,7 +64,7 @@ def started(tmp_path_factory):
         yield start
 
 
-@pytest.fixture(params=EMULATORS)
+@pytest.fixture(params=["azure", pytest.param("gcs", marks=pytest.mark.wide)])  # CI does not build fake-gcs
 def store(request, started, monkeypatch):
     store = started(request.param)
     for name in [name for name in os.environ if name.startswith(_OF_THE_STORES)]:
@@ -138,6 +138,8 @@ def test_the_embedded_engine_runs_the_daily_loop(store):
     assert not [file.name for file in files.list_files(here) if file.name.startswith(".")]
 
 
+@pytest.mark.spark
+@pytest.mark.wide
 def test_a_local_spark_fetches_its_connector_and_the_engines_take_turns(store):
     job, train = write_job(store, "spark")
     here = f"{store.root}/spark"
@@ -153,7 +155,11 @@ def test_a_local_spark_fetches_its_connector_and_the_engines_take_turns(store):
     assert encoded.set_index("shop")["shop_te"].to_dict() == pytest.approx(AFTER_NEW_DAY)
 
 
-@pytest.mark.parametrize(("engine", "saves"), [("embedded", 4), ("spark", 2)], ids=["embedded", "spark"])
+@pytest.mark.parametrize(
+    ("engine", "saves"),
+    [("embedded", 4), pytest.param("spark", 2, marks=[pytest.mark.spark, pytest.mark.wide])],
+    ids=["embedded", "spark"],
+)
 def test_two_writers_lose_nothing(store, engine, saves):
     place = f"{store.root}/raced-on-{engine}"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": azurite.ROOT}

@@ -61,6 +61,7 @@ def run_command(line, status):
     return printed.getvalue()
 
 
+@pytest.mark.spark
 def test_a_job_whose_store_dies_fails_and_after_a_restart_the_daily_loop_runs_whole(store, outfold, tmp_path):
     impatient = QUICK | {"spark.hadoop.fs.s3a.attempts.maximum": 0, "spark.hadoop.fs.s3a.retry.limit": 0}
     flags = [f"--spark={key}={value}" for key, value in impatient.items()]
@@ -105,6 +106,8 @@ def test_the_embedded_engine_runs_the_daily_loop(store):
     assert dict(zip(levels["level"], levels["n"], strict=True)) == {"a": 20, "b": 20, "c": 21, "d": 1}
 
 
+@pytest.mark.spark
+@pytest.mark.wide
 @pytest.mark.parametrize("target", ["s3a://lake/notes", "s3://lake/notes/deep/list.txt"])
 def test_a_folder_or_a_file_of_somebody_elses_is_not_taken_over(store, outfold, target):
     store.put("lake/notes/deep/list.txt", b"milk")
