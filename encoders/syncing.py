@@ -12,6 +12,7 @@ from outfold.core.instants import Instant
 from outfold.core.local_frames import AnyFrame, is_spark_frame
 from outfold.fitting import Fitted, fit
 from outfold.rate_table import RateTable, Saved
+from outfold.serving.columns import is_rate_table
 from outfold.serving.header import Followed, Header
 from outfold.sessions import Session
 from outfold.spec import Spec, lists
@@ -21,7 +22,6 @@ from outfold.storage import tables
 from outfold.storage.location import Where
 from outfold.storage.tables import Commit, Properties, Table
 from outfold.store import saving
-from outfold.store.columns import is_rate_table
 from outfold.store.snapshot import Snapshot, engine_of
 from outfold.store.stored_version import StoredVersion
 

@@ -12,8 +12,8 @@ from outfold.core import keys, masking
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import local_fingerprint
 from outfold.serving import matching
+from outfold.serving.columns import SCHEMA, Part, conformed
 from outfold.serving.header import Header
-from outfold.store.columns import SCHEMA, Part, conformed
 
 if TYPE_CHECKING:
     from outfold.storage.tables import Table

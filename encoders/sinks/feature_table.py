@@ -12,13 +12,13 @@ import pyarrow as pa
 from outfold.core import keys
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.names import repeated
+from outfold.serving.columns import is_rate_table
 from outfold.serving.header import Header
 from outfold.spec import Tier
 from outfold.spec.plan import OutputColumn
 from outfold.storage import tables
 from outfold.storage.location import Location
 from outfold.storage.tables import Frame, Table, quoted
-from outfold.store.columns import is_rate_table
 from outfold.store.snapshot import Snapshot
 
 _PRIORS, _PRIORS_KEY = "priors", "all"

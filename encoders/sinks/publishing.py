@@ -10,13 +10,13 @@ from sqlglot import exp
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.serving.columns import SERVED
 from outfold.sinks.sql import SERVED_KINDS, rows_of_version
 from outfold.sinks.sql_dialects import text, texts, tree
 from outfold.storage import warehouses
 from outfold.storage.location import Location
 from outfold.storage.tables import Table, quoted
 from outfold.storage.warehouses.base import Change, Warehouse
-from outfold.store.columns import SERVED
 from outfold.store.snapshot import CATALOGUE, Snapshot
 
 _LEFT_OUT = ("format", "squares", "m", "spec")

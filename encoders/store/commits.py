@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.serving.columns import Part, as_table
 from outfold.serving.header import Header
 from outfold.storage.tables import NO_DELETION_VECTORS, LostRaceError, Table, any_of
-from outfold.store.columns import Part, as_table
 from outfold.store.snapshot import STATE, Snapshot
 
 _PARTITIONS = ("version", "kind")  # as in every format: a catalog does not survive a change of them

@@ -7,10 +7,10 @@ from typing import Any
 
 from outfold.core import keys, masking
 from outfold.core.errors import OutfoldError, suggestion
+from outfold.serving.columns import Part, as_table
 from outfold.serving.header import Header
 from outfold.storage.tables import Table, any_of
 from outfold.store import commits, evidence
-from outfold.store.columns import Part, as_table
 from outfold.store.commits import Rewrite
 from outfold.store.snapshot import STATE, Snapshot
 

@@ -15,13 +15,14 @@ import pyarrow as pa
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
+from outfold.serving import columns
+from outfold.serving.columns import Part, as_table
 from outfold.serving.entries import SAMPLE, why_unmergeable
 from outfold.serving.header import Header
 from outfold.serving.levels import KEY, SUMS
 from outfold.serving.lineage import Base
 from outfold.storage.tables import Table
-from outfold.store import columns, commits, promotion
-from outfold.store.columns import Part, as_table
+from outfold.store import commits, promotion
 from outfold.store.commits import Rewrite
 from outfold.store.snapshot import STATE, Snapshot, engine_of
 from outfold.store.stored_version import AnyRates

@@ -12,13 +12,12 @@ import pyarrow as pa
 
 from outfold.core.errors import OutfoldError, listed
 from outfold.formats import headers as earlier_headers
-from outfold.formats import state_rows as earlier_state
 from outfold.guards.local_fingerprint import Sample
+from outfold.serving.columns import SERVED, Part, is_rate_table
 from outfold.serving.header import FORMAT, Header, merged_sample, refuse_newer
 from outfold.storage.location import Location
 from outfold.storage.tables import Frame, Table, quoted
-from outfold.store import slips
-from outfold.store.columns import SERVED, Part, is_rate_table
+from outfold.store import earlier_state, slips
 
 STATE = "state"  # the kind of the rows that only `update` reads
 CATALOGUE = ("version", "current", "live")  # the kinds of row that say which versions there are

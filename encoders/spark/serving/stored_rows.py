@@ -11,6 +11,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 
 from outfold.core import keys, masking
+from outfold.serving import columns
+from outfold.serving.columns import SCHEMA, Part
 from outfold.serving.header import FORMAT, Header
 from outfold.spark.engine.columns import col, stacked
 from outfold.spark.engine.differences import collect_in_pieces, from_arrow
@@ -18,8 +20,6 @@ from outfold.spark.inputs import key_columns
 from outfold.spark.serving.conforming import StoredTexts
 from outfold.spark.table import CHANGED
 from outfold.storage.tables import Table
-from outfold.store import columns
-from outfold.store.columns import SCHEMA, Part
 from outfold.store.snapshot import CATALOGUE, Snapshot
 
 if TYPE_CHECKING:

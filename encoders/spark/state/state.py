@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from outfold.core.instants import DAY
 from outfold.serving import entries
+from outfold.serving.columns import priors
 from outfold.serving.entries import ID, LABEL, OPEN_ROW, RELABELLED, REPLACED, SPAN
 from outfold.serving.header import Header
 from outfold.spark.engine.columns import named, stacked, total
@@ -19,7 +20,6 @@ from outfold.spark.state.ledger import Ledger, as_entries, entries_of, less_repl
 from outfold.spark.state.timeline import time_of
 from outfold.spark.stats.aggregation import Statistics
 from outfold.spec.sources import Source
-from outfold.store.columns import priors
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from outfold.formats import headers
+from outfold.serving.columns import as_table
 from outfold.spec.plan import Plan
 from outfold.storage.tables import Frame, Table, quoted
-from outfold.store.columns import as_table
 
 _Samples = dict[str, list[list[int]]]  # by the source's name
 _AS_THEY_WERE = ("feature", "depth", "level", "class", "sum", "squares", "row_id", "visible_until")
