@@ -14,6 +14,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import outfold
+from outfold.checks.signals import Signals
 from outfold.core import keys
 from outfold.core.arrays import as_array
 from outfold.core.errors import OutfoldError, listed
@@ -23,9 +24,7 @@ from outfold.serving.local_copies import LocalTraining
 from outfold.serving.lookup import Lookup
 from outfold.spec import Spec
 from outfold.spec.plan import OutputColumn, Plan
-from outfold.suggesting.roles import feature_of, free_prefix, role_of
-from outfold.suggesting.signals import Signals
-from outfold.suggesting.tasks import guess_task
+from outfold.suggesting.roles import feature_of, free_prefix, guess_task, role_of
 
 __all__ = ["OutfoldEncoder"]
 

@@ -18,13 +18,13 @@ from outfold.checks.candidates import Candidates, cross_of, crossable, is_cross
 from outfold.checks.curves import NOTHING_SEEN
 from outfold.checks.holdouts import HeldSample, Seen
 from outfold.checks.regression import Regression, Remainder, broken_line
+from outfold.checks.signals import Signals
 from outfold.checks.variants import standing_alone, varied
 from outfold.core.errors import OutfoldError
 from outfold.local.columns import Column
 from outfold.local.raw_tables import RawColumn
 from outfold.spec import Feature, Horizon
 from outfold.spec.sources import Source
-from outfold.suggesting.signals import Signals
 
 MOST_CLASSES = 6  # the commonest, of each target
 _MOST_COLUMNS = 40  # the most predictive, whose pairs are all tried

@@ -7,9 +7,11 @@ their labels far more than their neighbours do, or else if the whole frame is re
 one question, for the whole frame. They never choose who is in a set, so a row's fold says nothing of its label.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -41,55 +43,55 @@ def first_copies(columns: Mapping[str, pa.Array], spec: Spec) -> np.ndarray:
     The `columns` are all the plain ones of the frame, with the spec's levels and targets among them.
     """
     telling = telling_columns(columns, spec)
-    targets = [columns[str(source.target)] for source in Plan.of(spec).targets]
-    positions = np.arange(len(targets[0]))
-    has_no_other_column = any({*telling} <= {*feature.path} for feature in spec.features)
-    if has_no_other_column or len(positions) < 2:
+    positions = np.arange(len(columns[telling[0]]))
+    if any({*telling} <= {*feature.path} for feature in spec.features):  # there is no other column
         return positions
-    sets = _numbered(columns[name] for name in telling)
-    sizes = np.bincount(sets)
-    if sizes.max() == 1:
+    sets = _combined(numbered(columns[name]) for name in telling)
+    firsts = _firsts(sets)
+    if len(firsts) == len(sets):
         return positions
 
-    firsts, lasts = _ends(sets)
-    of_sets = {name: columns[name].take(firsts) for name in telling}
-    levels_by_feature = [_numbered(of_sets[name] for name in feature.path) for feature in spec.features]
-    finest = max(levels_by_feature, key=np.max)
-    labels = _numbered(targets)
-    with_label = _numbered([pa.array(sets), pa.array(labels)])
-    counts = np.bincount(with_label)
+    labels = _combined(numbered(columns[str(source.target)]) for source in Plan.of(spec).targets)
+    sets_by_label = _combined([sets, labels])
+    counts = np.bincount(sets_by_label)
     is_multiplied = len(counts) >= _FEWEST_MULTIPLES and np.gcd.reduce(counts) > 1
-    are_copies = _find_copies(sizes, finest, [*of_sets.values()], labels[firsts], labels[lasts], is_multiplied)
+    disagrees = labels[firsts] != pd.Series(labels).groupby(sets).last().to_numpy()
+    of_sets = {name: numbered(columns[name].take(firsts)) for name in telling}
+    are_copies = _find_copies(spec, of_sets, np.bincount(sets), labels[firsts], disagrees, is_multiplied)
 
-    if spec.scheme.fold_rule.stratify:  # which deals the rows out by their labels, on purpose
-        return np.where(are_copies[sets], _ends(with_label)[0][with_label], positions)
-    return np.where(are_copies[sets], firsts[sets], positions)
+    together = sets_by_label if spec.scheme.fold_rule.stratify else sets  # which deals rows out by label, on purpose
+    return np.where(are_copies[sets], _firsts(together)[together], positions)
 
 
 def _find_copies(
+    spec: Spec,
+    columns: Mapping[str, np.ndarray],
     sizes: np.ndarray,
-    levels: np.ndarray,
-    columns: Sequence[pa.Array],
-    first_label: np.ndarray,
-    last_label: np.ndarray,
+    label: np.ndarray,
+    disagrees: np.ndarray,
     is_multiplied: bool,
 ) -> np.ndarray:
     """Whether each set's rows are copies. Every array has a value for each set."""
-    is_repeated, disagrees = sizes > 1, first_label != last_label
+    levels = max((_combined(map(columns.__getitem__, feature.path)) for feature in spec.features), key=np.max)
+    is_suspect = sizes > 1
     # A column that only describes the level, such as a shop's town, cannot tell the level's rows apart.
-    varying = [column for column in columns if _numbered([pa.array(levels), column]).max() > levels.max()]
+    varying = [column for column in columns.values() if _combined([levels, column]).max() > levels.max()]
     if not varying:
-        return _find_copies_among_levels(sizes, first_label, disagrees)
+        # Each level is a single set, as that of an order number is. Large sets of many sizes are ordinary levels.
+        looks_copied = np.median(sizes) <= _SMALL_SET or np.ptp(sizes) == 0
+        expected = _share_that_differs(np.zeros_like(label), label)
+        return is_suspect & (looks_copied and _agree_beyond_chance(disagrees[is_suspect], expected[is_suspect]))
 
-    others = _numbered(varying)
-    in_level, with_others = _count_alike(levels), _count_alike(others)
-    chance = in_level * (with_others - 1) / np.maximum(len(sizes) - in_level, 1)
-    is_suspect = is_repeated & (chance <= _MOST_CHANCE) & (in_level < len(sizes))
-    is_suspect |= is_repeated & (in_level == len(sizes)) & (len(sizes) > sizes.max())  # the frame has one level
+    others = _combined(varying)
+    in_level, with_others = count_alike(levels), count_alike(others)
+    if levels.any():
+        is_suspect &= in_level * (with_others - 1) <= _MOST_CHANCE * (len(sizes) - in_level)
+    else:  # the frame has one level
+        is_suspect &= len(sizes) > sizes.max()
 
     # The label may follow from the level or from the other values, and then rows agree without being copies.
-    by_others = np.where(with_others > 1, _share_that_differs(others, first_label), 1.0)
-    expected = np.minimum(_share_that_differs(levels, first_label), by_others)
+    by_others = np.where(with_others > 1, _share_that_differs(others, label), 1.0)
+    expected = np.minimum(_share_that_differs(levels, label), by_others)
     if is_multiplied or _agree_beyond_chance(disagrees[is_suspect], expected[is_suspect]):
         return is_suspect
 
@@ -98,46 +100,36 @@ def _find_copies(
     return is_suspect & are_few_copies
 
 
-def _find_copies_among_levels(sizes: np.ndarray, first_label: np.ndarray, disagrees: np.ndarray) -> np.ndarray:
-    """Each level is a single set, as that of an order number is. Large sets of many sizes are ordinary levels."""
-    is_repeated = sizes > 1
-    looks_copied = np.median(sizes) <= _SMALL_SET or sizes.min() == sizes.max()
-    expected = _share_that_differs(np.zeros_like(first_label), first_label)
-    return is_repeated & (looks_copied and _agree_beyond_chance(disagrees[is_repeated], expected[is_repeated]))
-
-
 def _agree_beyond_chance(disagrees: np.ndarray, expected: np.ndarray) -> bool:
     return expected.sum() >= _FEWEST_EXPECTED and disagrees.sum() <= _MOST_OF_EXPECTED * expected.sum()
 
 
 def _share_that_differs(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each set, the share of the other sets in its group that have another label. It is 0 if there are none."""
-    in_group = _count_alike(groups)
-    agreeing = _count_alike(_numbered([pa.array(groups), pa.array(labels)]))
-    return (in_group - agreeing) / np.maximum(in_group - 1, 1)
+    in_group = count_alike(groups)
+    return (in_group - count_alike(_combined([groups, labels]))) / np.maximum(in_group - 1, 1)
 
 
-def _count_alike(numbers: np.ndarray) -> np.ndarray:
-    return np.bincount(numbers)[numbers]
+def numbered(values: pa.Array) -> np.ndarray:
+    """A number from 0 for each distinct value, null among them, in the order in which they first stand."""
+    return np.asarray(pc.dictionary_encode(values, null_encoding="encode").indices, np.int64)
 
 
-def _ends(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last position of each number."""
-    firsts = np.unique(numbers, return_index=True)[1]
-    from_the_end = np.unique(numbers[::-1], return_index=True)[1]
-    return firsts, len(numbers) - 1 - from_the_end
+def count_alike(numbers: np.ndarray) -> np.ndarray:
+    """For each, how often it stands among them."""
+    codes, _ = pd.factorize(numbers)
+    return np.bincount(codes)[codes]
 
 
-def _numbered(columns: Iterable[pa.Array]) -> np.ndarray:
-    """A number from 0 for each distinct combination of values."""
-    first, *rest = columns
-    numbers = _codes(first)
-    for column in rest:
-        if numbers.max() == len(numbers) - 1:  # every row has a number of its own already
+def _firsts(numbers: np.ndarray) -> np.ndarray:
+    return np.unique(numbers, return_index=True)[1]
+
+
+def _combined(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """A number from 0 for each distinct combination."""
+    numbers: Any = 0
+    for column in columns:
+        numbers, distinct = pd.factorize(numbers * len(column) + column)
+        if len(distinct) == len(column):  # every row has a number of its own already
             break
-        numbers = _codes(pa.array(numbers * len(numbers) + _codes(column)))
     return numbers
-
-
-def _codes(values: pa.Array) -> np.ndarray:
-    return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)

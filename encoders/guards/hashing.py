@@ -6,6 +6,7 @@ steps together, and only long ones go to the library.
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh64_intdigest
 
 SPARKS_SEED = 42
@@ -36,23 +37,15 @@ def high_bits(hashes: np.ndarray, count: int) -> np.ndarray:
 def of_texts(texts: pa.Array, seeds: np.ndarray) -> np.ndarray:
     """Each text has a seed of its own. What a null gives has no meaning."""
     hashes = np.empty(len(texts), np.uint64)
-    if not len(texts):
-        return hashes
-    binary = texts.cast(pa.large_binary())
-    _, offset_buffer, data_buffer = binary.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(binary) + 1, 8 * binary.offset)
-    data = np.frombuffer(data_buffer or b"", np.uint8)
-
-    lengths = np.minimum(np.diff(offsets), _LONG)
-    for length in np.flatnonzero(np.bincount(lengths)).tolist():
+    binary = texts.cast(pa.large_binary()).fill_null(b"")
+    lengths = np.minimum(pc.binary_length(binary).to_numpy(), _LONG)
+    for length in np.flatnonzero(np.bincount(lengths)):
         rows = np.flatnonzero(lengths == length)
+        alike = binary.take(rows)  # whose bytes stand in one piece
         if length == _LONG:
-            long_texts = binary.take(rows).fill_null(b"").to_numpy(zero_copy_only=False)
-            hashes[rows] = np.fromiter(map(xxh64_intdigest, long_texts, seeds[rows].tolist()), np.uint64)
-        elif len(rows) == len(texts):
-            return _of_short(data[offsets[0] : offsets[-1]].reshape(len(rows), length), seeds)
+            hashes[rows] = np.fromiter(map(xxh64_intdigest, np.asarray(alike), seeds[rows].tolist()), np.uint64)
         else:
-            hashes[rows] = _of_short(data[offsets[rows, np.newaxis] + np.arange(length)], seeds[rows])
+            hashes[rows] = _of_short(np.ndarray((len(rows), length), np.uint8, alike.buffers()[2]), seeds[rows])
     return hashes
 
 
@@ -65,22 +58,17 @@ def of_numbers(numbers: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 def _of_short(values: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """`values` has a row of bytes for each value."""
     length = values.shape[1]
+    words, half_word, last_bytes = np.split(values, [length // 8 * 8, length // 4 * 4], axis=1)
     hashes = seeds + (_PRIME_5 + np.uint64(length))
-    at = 0
-    while at + 8 <= length:
-        word = values[:, at : at + 8].view("<u8")[:, 0]
+    for word in words.view("<u8").T:
         hashes ^= _rotated(word * _PRIME_2, 31) * _PRIME_1
         hashes = _rotated(hashes, 27) * _PRIME_1 + _PRIME_4
-        at += 8
-    if at + 4 <= length:
-        word = values[:, at : at + 4].view("<u4")[:, 0]
-        hashes ^= word.astype(np.uint64) * _PRIME_1
+    for word in half_word.view("<u4").T:
+        hashes ^= word * _PRIME_1
         hashes = _rotated(hashes, 23) * _PRIME_2 + _PRIME_3
-        at += 4
-    while at < length:
-        hashes ^= values[:, at].astype(np.uint64) * _PRIME_5
+    for byte in last_bytes.T:
+        hashes ^= byte * _PRIME_5
         hashes = _rotated(hashes, 11) * _PRIME_1
-        at += 1
 
     hashes ^= hashes >> np.uint64(33)
     hashes *= _PRIME_2

@@ -11,10 +11,10 @@ from operator import methodcaller
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
+from outfold.guards.copies import numbered
 from outfold.guards.local_fingerprint import plain_columns
 from outfold.spec.plan import Plan
 
@@ -50,13 +50,13 @@ def refuse_oversampled(
         commonest = max(rows_by_class, key=methodcaller("searchsorted", start))
         if not len(commonest) or commonest[-1] >= start:
             continue
-        levels = {name: _numbered(values, its_rows) for name, values in plain_columns(frame, names, names).items()}
+        levels = {name: numbered(values.take(its_rows)) for name, values in plain_columns(frame, names, names).items()}
         # The originals reach to the last row that brings the label a new level in any column.
         originals = max([before_run, *(int(level.argmax()) + 1 for level in levels.values())])
         most_originals = min(len(commonest), len(its_rows) - _LONG_RUN)
         for name, level in levels.items():
             if originals <= most_originals and _are_copied(level, originals, before_run):
-                ties = [_numbered(values, its_rows) for values in _find_ties(frame, plan, find_first_copies)]
+                ties = [numbered(values.take(its_rows)) for values in _find_ties(frame, plan, find_first_copies)]
                 keys = pd.MultiIndex.from_arrays([level, *ties])
                 if keys[originals:].isin(keys[:originals]).mean() < _NEARLY_ALL:
                     raise OutfoldError(_OVERSAMPLED.format(copies=len(its_rows) - originals, column=name))
@@ -84,8 +84,3 @@ def _find_ties(frame: LocalFrame, plan: Plan, find_first_copies: Callable[[], np
     named = scheme.sequence or scheme.fold_rule.column
     names = [named] if named else plan.unit
     return [*plain_columns(frame, names).values()] or [pa.array(find_first_copies())]
-
-
-def _numbered(values: pa.Array, rows: np.ndarray) -> np.ndarray:
-    """These rows' values as numbers from 0, in the order in which they first stand."""
-    return pc.dictionary_encode(values.take(rows), null_encoding="encode").indices.to_numpy()

@@ -19,7 +19,7 @@ from outfold.serving import arrow_keys
 from outfold.serving.arrow_items import Pieces
 from outfold.spec import lists
 
-Kind = Literal["text", "whole", "fraction", "truth", "time", "date_text", "list", "other"]
+Kind = Literal["text", "whole", "fraction", "truth", "time", "date_text", "other"]
 
 FEW_VALUES = 16  # with fewer, a tree can split a number into all of them
 _MOST_ROWS = 100_000
@@ -79,7 +79,7 @@ class RawColumn:
                 return "date_text"
             return "fraction" if self.decimal_mark else "text"
         if kind is None:
-            return "list" if arrays.is_list(self.values.type) else "other"
+            return "other"
         return "truth" if kind == "boolean" else "time"
 
     @cached_property
@@ -105,12 +105,12 @@ class RawColumn:
     @cached_property
     def items(self) -> RawItems | None:
         """If it is best taken as a list of levels."""
-        if self.kind == "list":
+        if arrays.is_list(self.values.type):
             return self._cut(lists.ARRAY)
         if self.kind != "text":
             return None
         if self._share_like(_IN_BRACKETS) >= _NEARLY_ALL:
-            return self._cut(lists.WORDS)  # the one split that drops brackets and quotes
+            return self._cut(lists.BRACKETS)
         for separator in _SEPARATORS:
             if _mean(pc.match_substring(self.values, separator)) >= _FEWEST_SEPARATED:
                 items = self._cut(separator)

@@ -17,8 +17,6 @@ from outfold.serving.matching import Matcher, naming
 from outfold.spec import lists
 from outfold.spec.lists import Pool
 
-_WORD_BREAK = "[" + "".join(rf"\x{ord(character):02x}" for character in lists.WORD_BREAKS) + "]+"
-
 
 @dataclass(frozen=True, eq=False)
 class Items:
@@ -124,8 +122,8 @@ def _repeats(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _cut(texts: pa.Array, split: str) -> pa.Array:
     if split == lists.ARRAY and texts.null_count < len(texts):
         raise OutfoldError(f"a value is {texts.drop_null()[0].as_py()!r}, {NOT_A_LIST}.")
-    if split == lists.WORDS:
-        return pc.split_pattern(pc.replace_substring_regex(texts, _WORD_BREAK, " "), " ")
+    if split in lists.BREAKS:
+        texts, split = pc.replace_substring_regex(texts, f"[{lists.literally(lists.BREAKS[split])}]+", ","), ","
     cut = pc.split_pattern(texts, split)
     return pa.ListArray.from_arrays(cut.offsets, pc.utf8_trim(cut.values, " "))
 

@@ -45,8 +45,8 @@ def items(column: str, split: str, carried: Sequence[str], dialect: str) -> str:
 def _cut(whole: str, split: str, dialect: str) -> str:
     if dialect in ("snowflake", "bigquery"):  # where a collation would decide what a separator matches
         whole = f"EXACT_TEXT({whole})"
-    if split == lists.WORDS:
-        whole, split = f"NATIVE_TRANSLATE({whole}, {texts([lists.WORD_BREAKS, ' ' * len(lists.WORD_BREAKS)])})", " "
+    if breaks := lists.BREAKS.get(split):
+        whole, split = f"NATIVE_TRANSLATE({whole}, {texts([breaks, ',' * len(breaks)])})", ","
     if dialect in SPARK_DIALECTS:  # whose separator is a pattern
         split = lists.literally(split)
     return f"NATIVE_{_SPLIT.get(dialect, 'SPLIT')}({whole}, {text(split)})"

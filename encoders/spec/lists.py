@@ -13,21 +13,23 @@ from outfold.spec.values import Name, as_mapping, as_pairs, one_or_many
 # Any other `split` is the text that stands between the items.
 ARRAY = "array"  # the column holds lists already. A fit notes this of every such column
 WORDS = "words"
+BRACKETS = "brackets"  # a list as JSON, Python or PostgreSQL prints it
 
-WORD_BREAKS = string.whitespace + string.punctuation  # all in ASCII, on which the engines and the warehouses agree
+# These cut at any of several characters, all in ASCII, on which the engines and the warehouses agree.
+BREAKS = {WORDS: string.whitespace + string.punctuation, BRACKETS: "[]{}\"',\t\n\r"}
 MOST_ITEMS = 1_000  # distinct ones, in a row
 TOO_MANY = f"which has more than {MOST_ITEMS:,} distinct items, the limit for a row. Keep the first ones"
 
 Pool = Literal["mean", "min", "max", "sum"]
 DEFAULT_POOLS: tuple[Pool, ...] = ("mean", "min", "max")
 
-_BREAKS_AS_SPACES = str.maketrans(dict.fromkeys(WORD_BREAKS, " "))
+_BREAKS_AS_COMMAS = {split: dict.fromkeys(map(ord, breaks), ",") for split, breaks in BREAKS.items()}
 
 
 def pieces(text: str, split: str) -> list[str]:
     """A text, cut up. Spaces around a piece are no part of it."""
-    if split == WORDS:
-        return text.translate(_BREAKS_AS_SPACES).split(" ")
+    if split in BREAKS:
+        text, split = text.translate(_BREAKS_AS_COMMAS[split]), ","
     return [piece.strip(" ") for piece in text.split(split)]
 
 

@@ -5,14 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from outfold.checks.signals import Signals
 from outfold.local.raw_tables import FEW_VALUES, RawColumn
 from outfold.spec import Spec, lists
 from outfold.spec.plan import Plan
-from outfold.suggesting.signals import Signals
 
 FEWEST_LEARNING = 0.1  # the share of rows that can learn from another row of their level
 _CALENDAR_NAME = r"\b(year|month|week|day|hour|minute|second)\b"
 _FEWEST_IN_A_COUNTER = 100
+_MOST_WHOLE_CLASSES = 10
 
 
 class Role(NamedTuple):
@@ -20,11 +21,21 @@ class Role(NamedTuple):
     reason: str = ""
 
 
+ENCODED = Role("encoded")
+
+
+def guess_task(target: RawColumn) -> str:
+    labels = len(target.distinct)
+    if target.kind == "fraction" or (target.kind == "whole" and labels > _MOST_WHOLE_CLASSES):
+        return "regression"
+    return "binary" if labels <= 2 else "multiclass"
+
+
 def role_of(column: RawColumn, signals: Signals) -> Role:
     """Codes and lists are encoded, quantities are passed on, and times and unique ids are left out."""
     if column.items:
-        return Role("encoded")
-    if column.kind in ("list", "other"):
+        return ENCODED
+    if column.kind == "other":
         return Role("left out", "It holds no levels that repeat.")
     if column.is_time or column.kind == "date_text":
         return Role("left out", "It is a time, and new rows will bring new ones.")
@@ -38,7 +49,7 @@ def role_of(column: RawColumn, signals: Signals) -> Role:
         return Role("passed", "It is a quantity, which a model takes as it is.")
     if column.repeating_share < FEWEST_LEARNING:
         return Role("left out", "Nearly every value is unique, so no row could learn from another.")
-    return Role("encoded")
+    return ENCODED
 
 
 def _is_quantity(column: RawColumn, signals: Signals) -> bool:

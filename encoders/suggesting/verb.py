@@ -5,7 +5,7 @@ from typing import Any
 from outfold.core.progress import step
 from outfold.spec import Spec
 from outfold.storage.parquet_input import read_if_path
-from outfold.suggesting.proposal import Known, propose
+from outfold.suggesting.proposal import Proposal
 from outfold.suggesting.samples import draw
 
 
@@ -66,4 +66,4 @@ def suggest(
     """
     target = str(target)  # a pandas column's label may be a number
     sample = draw(read_if_path(frame), target, id)
-    return propose(sample, target, Known(task, id, time, delay, refresh, later_rows)).spec
+    return Proposal(sample, target, task, id, time, delay, refresh, later_rows).spec

@@ -18,7 +18,7 @@ from outfold.spec import Spec
 from outfold.spec.plan import Plan
 from outfold.spec.summaries import as_written
 from outfold.storage import files
-from outfold.suggesting.proposal import Choice, Known, Proposal, propose
+from outfold.suggesting.proposal import Choice, Proposal
 from outfold.suggesting.samples import draw
 
 
@@ -51,8 +51,7 @@ def run(context: Context) -> None:
         spelt = {name.lower(): name for name in preview.rows.schema.names}
         target, id, time = (name and spelt.get(name.lower(), name) for name in (args.target, args.id, args.time))
         sample = draw(preview.rows, target, id)
-        known = Known(args.task, id, time, args.delay, args.refresh, later_rows=not args.no_later_rows)
-        proposal = propose(sample, target, known)
+        proposal = Proposal(sample, target, args.task, id, time, args.delay, args.refresh, not args.no_later_rows)
 
     spec = proposal.spec
     places = _places(args, context.job.format or preview.format, preview.is_table, spec, spelt)
@@ -68,14 +67,14 @@ def run(context: Context) -> None:
 
 
 def _add_what_the_search_finds(proposal: Proposal, rows: AnyFrame) -> None:
-    unused = [name for name in proposal.left_out if name not in proposal.passed]
+    unused = [name for name, role in proposal.roles.items() if role.use == "left out"]
     report = tune(rows, proposal.spec, search=True, ignore=unused)
     log(report.verdict)
     reasons = chain([reason for _, reason in proposal.features], repeat("The search found it."))
     features = (report.spec or proposal.spec).features
     proposal.features = [*map(Choice, map(as_written, features), reasons)]
     for name in Plan.of(proposal.spec).level_columns:
-        proposal.left_out.pop(name, None)
+        proposal.roles.pop(name, None)
 
 
 def _places(
@@ -83,9 +82,9 @@ def _places(
 ) -> dict[str, Choice]:
     """The keys that are no part of the spec."""
     folder = f"out/{PurePosixPath(args.output).stem}"
-    places = {"input": Choice(args.input, "")}
+    places = {"input": Choice(args.input)}
     if format:
-        places["format"] = Choice(format, "")
+        places["format"] = Choice(format)
     places["train"] = Choice(f"{folder}/train" + ("" if is_table else ".parquet"), "The rows with their encodings.")
     places["rates"] = Choice(f"{folder}/rates", "The versions of the rates, to serve new rows from.")
     if args.no_later_rows:

@@ -22,12 +22,14 @@ ROWS = pa.table(
         "amount": [1.0, 7.0, 2.0, 1.0, 1.0, 2.0, None],
         "codes": [[1, 2], [2, 2, None], None, [3], [1, 2, 9], [1, 2, 9], []],
         "title": ["It's RED", "red, red", None, "a\\b", "red\tit's", "red\tit's", " ?"],
+        "towns": ['["New York", "a-1"]', "['New York']", None, "{York,a-1}", '["York", "a-1"]', '["New York"]', "[]"],
         "path": ["a.b", " a .", "", "c", "b. a.z", "b. a.z", None],
     }
 )
 FEATURES = [
     {"columns": ["amount", "codes"], "bins": {"amount": [5]}, "pool": ["sum", "min"]},
     {"column": "title", "split": "words", "normalize": True},
+    {"column": "towns", "split": "brackets", "pool": "mean"},
     {"column": "path", "split": ".", "outputs": ["since_last", "count"]},
 ]
 SCHEME = {"kind": "as_of", "time": "t", "time_unit": "seconds", "delay": "0s", "refresh": "100s"}

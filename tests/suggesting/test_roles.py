@@ -12,9 +12,9 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from outfold import suggest
+from outfold.checks.signals import Signals
 from outfold.sklearn import OutfoldEncoder
 from outfold.suggesting.samples import draw
-from outfold.suggesting.signals import Signals
 
 ROWS = 3_000
 RNG = np.random.default_rng(0)
@@ -39,6 +39,7 @@ LISTS = {
     "bars": ["|".join(tags) for tags in TAGS],
     "numbers and commas": [",".join(tags).replace("t", "") for tags in TAGS],
     "JSON": [json.dumps(tags) for tags in TAGS],
+    "JSON with spaces and dashes": [json.dumps([f"New {tag}-1" for tag in tags]) for tags in TAGS],
     "Python": [repr(tags) for tags in TAGS],
 }
 PASSED = {

@@ -98,6 +98,5 @@ def _pieces(field: T.StructField, split: str) -> Column:
             raise OutfoldError(refusals.no_items(field.name, field.dataType.simpleString()))
         return as_given(field)
     text = key_columns.text(field)
-    if split == lists.WORDS:
-        return F.split(text, f"[{lists.literally(lists.WORD_BREAKS)}]+")
-    return F.transform(F.split(text, lists.literally(split)), lambda piece: F.trim(piece))
+    pattern = f"[{lists.literally(lists.BREAKS[split])}]+" if split in lists.BREAKS else lists.literally(split)
+    return F.transform(F.split(text, pattern), lambda piece: F.trim(piece))
