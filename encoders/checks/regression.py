@@ -70,7 +70,8 @@ class Regression:
         directions = np.zeros_like(remainder.values)
         for index, values in enumerate(remainder.values):
             earlier = directions[:index]
-            values = values - earlier @ (values * self.weight) @ earlier
+            for _ in range(2):  # once leaves much of the earlier ones in a predictor that is nearly their sum
+                values = values - earlier @ (values * self.weight) @ earlier
             length = np.sqrt(self.weight @ values**2)
             if length > _ROUNDING:
                 directions[index] = values / length

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 
 from outfold import Spec, fit, tune
 from outfold.checks import additions, tuning
 from outfold.checks.holdouts import HeldSample
+from outfold.checks.regression import Regression, broken_line
 from outfold.sampling import sampler_of
 from outfold.sklearn import OutfoldEncoder
 from outfold.spec.plan import Plan
@@ -121,6 +122,16 @@ def test_the_rarer_label_gets_up_to_half_of_a_large_inputs_sample(engine):
     rows = pa.table({"y": [1] * 30 + [0] * 5_000})
     drawn = sampler_of(sent(engine, rows), ["y"]).evenly(400, "y")["y"].to_pylist()
     assert drawn.count(1) == 30 and 150 < drawn.count(0) < 250
+
+
+def test_the_regression_is_least_squares_though_a_skewed_numbers_pieces_are_nearly_alike():
+    rng = np.random.default_rng(0)
+    amount = rng.exponential(size=6_000)
+    y, pieces = np.sin(3 * amount) + rng.normal(size=6_000), broken_line(amount, 12)
+    regression = Regression(y, np.ones(6_000))
+    regression.add(regression.remainder(pieces))
+    left = y - LinearRegression().fit(np.transpose(pieces), y).predict(np.transpose(pieces))
+    assert regression.scale * regression.residual == pytest.approx(left, abs=1e-3)
 
 
 def added_columns(report):
