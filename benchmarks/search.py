@@ -1,6 +1,7 @@
 """LightGBM on the spec that `tune` finds, against Sigrist's tuned models: `python -m benchmarks.search FOLDER`.
 
 FOLDER holds the Parquet files that docs/quality.md lists. With `--catboost`, it times the first fold against CatBoost.
+`--trees` stops CatBoost early and scales its time up to its default of 1,000, which leaves its error unknown.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from outfold import Spec, fit, tune
 # One setting for every set.
 TREES = {"n_estimators": 300, "num_leaves": 31, "learning_rate": 0.05, "min_child_samples": 40, "reg_lambda": 10}
 TREES |= {"colsample_bytree": 0.6, "verbose": -1}
+CATBOOST_TREES = 1_000
 
 
 class DataSet(NamedTuple):
@@ -38,6 +40,18 @@ SETS = {
 }
 
 
+class TreeClock:
+    """Notes when each of CatBoost's trees is done. Setting `iterations` instead would change its other defaults."""
+
+    def __init__(self, trees: int) -> None:
+        self.trees = trees
+        self.times: list[float] = []
+
+    def after_iteration(self, _: object) -> bool:
+        self.times.append(time.perf_counter())
+        return len(self.times) < self.trees
+
+
 def error_of_lightgbm(train: pd.DataFrame, test: pd.DataFrame, data: DataSet, search: bool) -> float:
     spec = Spec(target=data.target, task="regression", id="row_id", features=data.ids)
     if search:
@@ -49,19 +63,19 @@ def error_of_lightgbm(train: pd.DataFrame, test: pd.DataFrame, data: DataSet, se
     return mean_squared_error(test[data.target], model.booster_.predict(served[inputs].to_numpy(float)))
 
 
-def error_of_catboost(train: pd.DataFrame, test: pd.DataFrame, data: DataSet) -> float:
-    inputs = train.columns.drop([data.target, "row_id"])
-    model = CatBoostRegressor(cat_features=data.ids, verbose=0, allow_writing_files=False)
-    return mean_squared_error(test[data.target], model.fit(train[inputs], train[data.target]).predict(test[inputs]))
-
-
-def against_catboost(train: pd.DataFrame, test: pd.DataFrame, data: DataSet) -> str:
+def against_catboost(train: pd.DataFrame, test: pd.DataFrame, data: DataSet, trees: int) -> str:
     started = time.perf_counter()
     our_error = error_of_lightgbm(train, test, data, search=True)
-    between = time.perf_counter()
-    its_error = error_of_catboost(train, test, data)
-    ours, its = between - started, time.perf_counter() - between
-    return f"{ours:.1f} s | {its:.1f} s | {ours / its:.2f} | {our_error / its_error:.3f}"
+    ours = time.perf_counter() - started
+
+    inputs = train.columns.drop([data.target, "row_id"])
+    model = CatBoostRegressor(cat_features=data.ids, verbose=0, allow_writing_files=False)
+    clock = TreeClock(trees)
+    started = time.perf_counter()
+    predicted = model.fit(train[inputs], train[data.target], callbacks=[clock]).predict(test[inputs])
+    its = time.perf_counter() - started + np.diff(clock.times).mean() * (CATBOOST_TREES - len(clock.times))
+    errors = f"{our_error / mean_squared_error(test[data.target], predicted):.3f}" if trees >= CATBOOST_TREES else "-"
+    return f"{ours:.1f} s | {its:.1f} s | {ours / its:.2f} | {errors}"
 
 
 def main() -> None:
@@ -69,6 +83,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=[*SETS])
     parser.add_argument("--catboost", action="store_true")
+    parser.add_argument("--trees", type=int, default=CATBOOST_TREES)
     args = parser.parse_args()
     if args.catboost:
         print("| set | search, fit and LightGBM | CatBoost | time, as a ratio | error, as a ratio |")
@@ -80,7 +95,7 @@ def main() -> None:
         fold = rows.pop("paper_fold")
         splits = [(rows[fold != held], rows[fold == held]) for held in np.unique(fold)]
         if args.catboost:
-            print(f"| {name} | {against_catboost(*splits[0], data)} |", flush=True)
+            print(f"| {name} | {against_catboost(*splits[0], data, args.trees)} |", flush=True)
             continue
         errors = [[error_of_lightgbm(*split, data, search) for search in (False, True)] for split in splits]
         alone, searched = np.mean(errors, axis=0) / data.best_of_paper
