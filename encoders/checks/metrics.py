@@ -4,15 +4,14 @@ Labels and predictions are arrays of rows, or of rows by classes. Without `weigh
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 Weight = np.ndarray | float
 
 
-def finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+def finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
 def auc(y: np.ndarray, score: np.ndarray, weight: Weight = 1.0) -> float | None:

@@ -1,15 +1,16 @@
 """`monitor`: does a version of the rates still fit the traffic?"""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from outfold.checks.metrics import finite
 from outfold.checks.report import Report
 from outfold.checks.sections import Check, Plot, Table
 from outfold.checks.thresholds import Thresholds
-from outfold.checks.traffic import BatchLabels, Measure, Measures, Traffic, prior_shift
+from outfold.checks.traffic import Measure, Measures, Traffic, prior_shift
 from outfold.checks.variants import plain
 from outfold.core import instants
 from outfold.core.display import shown
@@ -35,19 +36,6 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 1_000_000
 _MOST_CELLS = 20_000_000
-
-Times = Mapping[str | None, np.ndarray]  # by the name of their column
-
-
-class Result(NamedTuple):
-    """A line of the report's table, but for its `basis`."""
-
-    feature: str | None
-    measure: str
-    value: float
-    limit: float | None
-    passed: bool
-    basis: str = ""
 
 
 @step("Monitoring")
@@ -107,52 +95,49 @@ def monitor(
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     header, plan, batch = rates.header, _watched(rates.header.plan), read_if_path(batch)
     table, count = _draw_rows(batch, plan)
-    times = _read_times(table, plan)
-    time = times.get(plan.spec.scheme.sequence)
+    time = _read_times(table, header, plan.spec.scheme.columns.get("time"), "time")
     _refuse_absorbed(table if is_spark_frame(batch) else batch, header, time)
 
     now = instants.micros(as_of) if as_of else _latest(time) or instants.now()
     born = header.fitted_at if header.cut is None else header.cut
     age_days = max(now - born, 0) / instants.DAY
     age = Measure(age_days, f"the version dates from {instants.iso(born)}, and the present is {instants.iso(now)}")
-    results = _judged(None, {"age_days": age}, limits)
+    overall: dict[str | None, Measures] = {None: {"age_days": age}}
 
     traffic, by_feature, young_labels = Traffic(table, rates), {}, 0
     for source in plan.sources:
-        labels = _read_labels(table, header, source)
-        labels_now = now if as_of else max(now, _latest(times.get(source.label_time)))
-        is_young = ~_are_final(labels, header, source, times, labels_now)
-        young_labels += (is_young & ~np.isnan(labels.y[:, 0])).sum()
-        labels.y[is_young] = np.nan
+        y, trials = _read_labels(table, header, source)
+        is_young = ~_are_final(table, header, source, y, time, now, bool(as_of))
+        young_labels += np.sum(is_young & ~np.isnan(y[:, 0]))
+        y[is_young] = np.nan
         for tally in plan.only(source).tallies:
-            results += _judged(tally.name or None, {"prior_shift": prior_shift(header, tally, labels)}, limits)
-            for aggregate in tally.aggregates:
-                by_feature[aggregate.name] = traffic.measure(aggregate, labels, age_days)
-    for feature, measures in by_feature.items():
-        results += _judged(feature, measures, limits)
-
-    checks = [_check(result) for result in results if result.limit is not None]
-    if trained_with is not None:
-        check = _version_check(trained_with, rates, limits)
-        limit = 0.0 if limits.same_version else None
-        results.append(Result(None, "other_version", float(trained_with != rates.version), limit, check.passed))
-        checks.append(check)
+            of_tally = {its.name: traffic.measure(its, y, trials, age_days) for its in tally.aggregates}
+            clump = max(measures["clump_size"].value for measures in of_tally.values())
+            overall.setdefault(tally.name or None, {})["prior_shift"] = prior_shift(header, tally, y, trials, clump)
+            by_feature |= of_tally
 
     title = f"{count:,} rows against version {rates.version or '(unsaved)'}"
     if len(table) < count:
         title += f", by a sample of {len(table):,}"
     if young_labels:
         title += f", without {young_labels:,} labels that are not known to be final by {instants.iso(now)}"
-    measured = Table("Measures", list(Result._fields[:-1]), [list(result[:-1]) for result in results])
-    shares = {_name(result): max(result.value, 0) / result.limit for result in results if result.limit}
+    rows, checks, shares = _judge([*overall.items(), *by_feature.items()], limits)
+    if trained_with is not None:
+        checks.append(_check_version(trained_with, rates, limits.same_version))
+        limit = 0.0 if limits.same_version else None
+        rows.append([None, "other_version", float(trained_with != rates.version), limit, checks[-1].passed])
+
     finding, chart = "", None
-    if names := sorted(shares, key=shares.__getitem__, reverse=True):
-        finding = (
-            f"The rates still fit: the measure nearest to its limit is {names[0]}, at {shares[names[0]]:.0%} of it."
-        )
-        series = {"value": [shares[name] for name in names]}
-        chart = Plot("Each measure against its limit", "bars", names, series, "times its limit", mark=1.0)
-    return Report(title, checks, [measured], _plots(by_feature), None, finding, chart)
+    if shares:
+        values, names = zip(*sorted(shares, reverse=True), strict=True)
+        finding = f"The rates still fit: the measure nearest to its limit is {names[0]}, at {values[0]:.0%} of it."
+        chart = Plot("Each measure against its limit", "bars", names, {"value": values}, "times its limit", mark=1.0)
+    plots = [
+        _bars("Fallbacks", "share", by_feature, "prior_share", "parent_share", "null_share", "churn"),
+        _bars("Drift of the encodings", "population stability index", by_feature, "drift"),
+    ]
+    measured = Table("Measures", ["feature", "measure", "value", "limit", "passed"], rows)
+    return Report(title, checks, [measured], plots, None, finding, chart)
 
 
 def _watched(plan: Plan) -> Plan:
@@ -177,29 +162,29 @@ def _draw_rows(batch: AnyFrame, plan: Plan) -> tuple[pa.Table, int]:
     return sampler.rows(min(_MOST_ROWS, _MOST_CELLS // len(columns))), sampler.count
 
 
-def _read_times(table: pa.Table, plan: Plan) -> Times:
-    times, faults, scheme = {}, Faults(), plan.spec.scheme
-    roles = {scheme.columns.get("time"): "time"} | {source.label_time: "label_time" for source in plan.targets}
-    for name in {*roles} & {*table.column_names}:
-        column = Column.of(str(name), table[name])
-        times[name] = column.micros(scheme.micros_per_unit)
-        faults.note_unreadable(roles[name], column, times[name], bool(scheme.micros_per_unit))
+def _read_times(table: pa.Table, header: Header, name: str | None, role: str) -> np.ndarray:
+    if name not in table.column_names:
+        return np.full(len(table), NO_TIME)
+    column, unit, faults = Column.of(str(name), table[name]), header.spec.scheme.micros_per_unit, Faults()
+    times = column.micros(unit)
+    faults.note_unreadable(role, column, times, bool(unit))
     faults.refuse()
     return times
 
 
-def _latest(times: np.ndarray | None) -> int:
-    return 0 if times is None else int(times.max(where=times < NO_TIME, initial=0))
+def _latest(times: np.ndarray) -> int:
+    """It is 0 if there are none."""
+    return int(times.max(where=times < NO_TIME, initial=0))
 
 
-def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray | None) -> None:
+def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray) -> None:
     """Rows are known again by their times, or else by their labels, or after an update by their ids alone."""
     frame, plan = LocalFrame.demand(batch), header.plan
-    if time is not None:
-        is_absorbed = float(np.mean((time < header.cut) & (time <= (header.latest or header.cut)))) > 0.5
+    if has_times := _latest(time):
+        is_absorbed = np.mean((time < header.cut) & (time <= (header.latest or header.cut))) > 0.5
     else:
         is_absorbed = any(TrainingRows.of(header, source).are_in(frame) for source in plan.targets)
-    if time is None and header.updated and plan.spec.id and {*plan.spec.id} <= {*frame.names}:
+    if not has_times and header.updated and plan.spec.id and {*plan.spec.id} <= {*frame.names}:
         ids = arrow_keys.key([arrow_keys.plain_text(frame.column(name)) for name in plan.spec.id])
         sampled = [id_hash for id_hash, _ in header.of(plan.witnesses[0]).sample]
         matches = np.isin(hashing.of_texts(ids, hashing.first_seeds(len(ids))).view(np.int64), sampled).sum()
@@ -211,78 +196,72 @@ def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray | None) -
         )
 
 
-def _read_labels(table: pa.Table, header: Header, source: Source) -> BatchLabels:
-    columns = {
-        name: Column.of(name, table[name]) for name in table.column_names if name in (source.target, source.trials)
-    }
+def _read_labels(table: pa.Table, header: Header, source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """Rows by classes, with NaN for no label, and the trials that each row counts as."""
+    columns = {name: Column.of(name, table[name]) for name in {*table.column_names} & {source.target, source.trials}}
     y = np.full((len(table), len(header.class_indices(source))), np.nan)
     if source.target in columns:
         faults = Faults()
-        read = Labels.read(source._replace(weight=None), columns, len(table), faults, header.of(source))
-        y[:] = np.column_stack(read.y)
+        y.T[:] = Labels.read(source._replace(weight=None), columns, len(table), faults, header.of(source)).y
         faults.refuse()
-    return BatchLabels(y, columns[source.trials].numbers() if source.trials in columns else np.ones(len(table)))
+    return y, columns[source.trials].numbers() if source.trials in columns else np.ones(len(table))
 
 
-def _are_final(labels: BatchLabels, header: Header, source: Source, times: Times, now: int) -> np.ndarray:
+def _are_final(
+    table: pa.Table, header: Header, source: Source, y: np.ndarray, time: np.ndarray, now: int, is_now_given: bool
+) -> np.ndarray:
     """Early labels are mostly of one class, so a row's label is fair to judge only once the late ones have had time."""
-    usual_wait = header.of(source).wait
+    label_time, usual_wait = _read_times(table, header, source.label_time, "label_time"), header.of(source).wait
+    if not is_now_given:
+        now = max(now, _latest(label_time))
     wait = max(instants.duration(source.delay), usual_wait or 0)
-    time = times.get(header.spec.scheme.sequence, np.full(len(labels.y), NO_TIME))
-    are_final = (time + wait < now) | (not wait)
-    has_come = ~np.isnan(labels.y[:, 0])
-    if source.label_time in times and not source.delay:
-        has_come &= times[source.label_time] < NO_TIME
+    is_old_enough, has_come = (time + wait < now) | (not wait), label_time < NO_TIME
     if source.label_time and usual_wait is None:  # an earlier release's version, which only a full set satisfies
-        return are_final & has_come.all()
-    return are_final & has_come
+        return is_old_enough & has_come.all() & ~np.isnan(y).any()
+    if source.label_time in table.column_names and not source.delay:
+        return is_old_enough & has_come
+    return is_old_enough
 
 
-def _judged(feature: str | None, measures: Measures, limits: Thresholds) -> list[Result]:
-    results = []
-    for name, (value, basis, usual_limit) in measures.items():
-        limit = getattr(limits, name, None)
-        if limit == "auto":
-            limit = usual_limit and float(usual_limit)
-        if value is not None:
-            results.append(Result(feature, name, float(value), limit, limit is None or float(value) <= limit, basis))
-    return results
+def _judge(by_subject: list[tuple[str | None, Measures]], limits: Thresholds) -> tuple[list, list, list]:
+    """The rows of the table, the checks, and each checked measure's share of its limit beside its name."""
+    rows, checks, shares = [], [], []
+    for subject, measures in by_subject:
+        for name, (value, basis, usual_limit) in measures.items():
+            if np.isnan(value):
+                continue
+            limit = getattr(limits, name, None)
+            if limit == "auto":
+                limit = float(usual_limit)
+            passed = limit is None or bool(value <= limit)
+            rows.append([subject, name, float(value), limit, passed])
+            title = f"{name} of {subject}" if subject else name
+            if limit is not None:
+                detail = f"{shown(float(value))}, with a limit of {shown(limit)}"
+                checks.append(Check(title, passed, detail if passed else f"{detail}, since {basis}"))
+            if limit:
+                shares.append((max(value, 0) / limit, title))
+    return rows, checks, shares
 
 
-def _name(result: Result) -> str:
-    return f"{result.measure} of {result.feature}" if result.feature else result.measure
-
-
-def _check(result: Result) -> Check:
-    detail = f"{shown(result.value)}, with a limit of {shown(result.limit)}"
-    return Check(_name(result), result.passed, detail if result.passed else f"{detail}, since {result.basis}")
-
-
-def _version_check(trained_with: str, rates: RateTable, limits: Thresholds) -> Check:
+def _check_version(trained_with: str, rates: RateTable, must_be_same: bool) -> Check:
+    differs = trained_with != rates.version
+    detail, cure = (
+        f"the training table was built with {trained_with!r}",
+        "Train the model again on this version's table, or",
+    )
     if not trained_with:
-        cure = "Fit again, or set `same_version: false` among the `monitor` thresholds"
         detail = "the training table names no version: its write was cut short, or no `outfold fit` wrote it"
-        return Check("version", not limits.same_version, f"{detail}. {cure}" if limits.same_version else detail)
-    detail = f"the training table was built with {trained_with!r}"
-    if trained_with == rates.version:
-        return Check("version", True, detail)
-    detail += f", and this is {rates.version!r}"
-    if not limits.same_version:
-        return Check("version", True, detail)
-    cure = "set `same_version: false` among the `monitor` thresholds"
-    if rates.header.updated:
-        return Check("version", False, f"{detail}, an update. If updates are meant to run ahead of the model, {cure}")
-    return Check("version", False, f"{detail}. Train the model again on this version's table, or {cure}")
+        cure = "Fit again, or"
+    elif differs:
+        detail += f", and this is {rates.version!r}"
+        if rates.header.updated:
+            detail, cure = f"{detail}, an update", "If updates are meant to run ahead of the model,"
+    if differs and must_be_same:
+        return Check("version", False, f"{detail}. {cure} set `same_version: false` among the `monitor` thresholds")
+    return Check("version", True, detail)
 
 
-def _plots(by_feature: Mapping[str, Measures]) -> list[Plot]:
-    def bars(title: str, axis: str, *names: str) -> Plot:
-        series = {}
-        for name in names:
-            series[name] = [measures[name].value for measures in by_feature.values()]
-        return Plot(title, "bars", list(by_feature), series, axis)
-
-    return [
-        bars("Fallbacks", "share", "prior_share", "parent_share", "null_share", "churn"),
-        bars("Drift of the encodings", "population stability index", "drift"),
-    ]
+def _bars(title: str, axis: str, by_feature: dict[str, Measures], *names: str) -> Plot:
+    series = {name: [finite(measures[name].value) for measures in by_feature.values()] for name in names}
+    return Plot(title, "bars", [*by_feature], series, axis)

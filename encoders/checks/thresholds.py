@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat
 from outfold.core.settings import Settings
 
 Limit = NonNegativeFloat | None
+LimitOrAuto = Limit | Literal["auto"]
 
 
 class Thresholds(Settings):
@@ -27,10 +28,10 @@ class Thresholds(Settings):
     unseen_per_day : float or None
         The share of rows with an unseen level, divided by that age.
     drift : float, "auto" or None, default "auto"
-        The population stability index of `te` on known levels. `auto` is 0.25, and more where those have few rows.
-    prior_shift : float or None, default 0.25
+        The population stability index of `te` on known levels. `auto` is 0.25, and more for few or clumped rows.
+    prior_shift : float, "auto" or None, default "auto"
         The distance of the batch's mean label from the prior, as a share of the prior. For a regression it is in
-        standard deviations.
+        standard deviations. `auto` is 0.25, or what chance can bring if that is more.
     new_level_loss : float or None
         The squared error of `te` on unseen levels, divided by that on known ones.
     same_version : bool, default True
@@ -48,13 +49,13 @@ class Thresholds(Settings):
     (7.0, None, 'auto')
     """
 
-    prior_share: Limit | Literal["auto"] = "auto"
+    prior_share: LimitOrAuto = "auto"
     parent_share: Limit = None
     null_rise: Limit = 0.1
     churn: Limit = None
     age_days: Limit = None
     unseen_per_day: Limit = None
-    drift: Limit | Literal["auto"] = "auto"
-    prior_shift: Limit = 0.25
+    drift: LimitOrAuto = "auto"
+    prior_shift: LimitOrAuto = "auto"
     new_level_loss: Limit = None
     same_version: bool = True

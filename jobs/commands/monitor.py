@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from outfold import OutfoldError, RateTable, monitor
 from outfold.core import instants
-from outfold.core.progress import log, step
+from outfold.core.progress import log
 from outfold.jobs import flags, reading, summaries, writing
 from outfold.jobs.context import Context
 from outfold.jobs.local_rows import LocalRows
@@ -58,8 +58,7 @@ def run(context: Context) -> None:
     rates = context.rates(version)
     batch = context.read(Roles.of_rates(rates)).frame(rates.spec)
     built_with = _read_trained_version(context)
-    with step("Monitoring"):
-        report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of, scratch=job.scratch)
+    report = monitor(batch, rates, job.monitor, trained_with=built_with, as_of=args.as_of)
     if job.history:
         run = {
             "checked_at": datetime.now(timezone.utc),
@@ -80,16 +79,13 @@ def _find_serving_version(context: Context) -> str | None:
     if args.version or not args.as_of:
         raise OutfoldError("--served finds the version by the time in --as-of. Pass that, and no --version.")
     end = instants.utc(instants.micros(args.as_of))
-    location, cuts = context.job.location("rates"), {}
-    timeline = RateTable.timeline(context.session, location)
-    for version in reversed(RateTable.versions(context.session, location)):
+    location = context.job.location("rates")
+    timeline, earlier = RateTable.timeline(context.session, location), []
+    for index, version in enumerate(RateTable.versions(context.session, location)):
         cut = version.cut or version.fitted_at
-        if cut >= end or version.name not in timeline:
-            continue
-        if version.current:
-            return version.name
-        cuts[version.name] = cut
-    return max(cuts, key=cuts.__getitem__, default=None)
+        if cut < end and version.name in timeline:
+            earlier.append((version.current, cut, index, version.name))
+    return max(earlier)[-1] if earlier else None
 
 
 def _read_trained_version(context: Context) -> str | None:

@@ -1,4 +1,4 @@
-"""Choose each feature's m, the window or half life, and more features, and write a job file that `fit` takes."""
+"""Choose part feature's m, the window or half life, and more features, and write a job file that `fit` takes."""
 
 import io
 from argparse import ArgumentParser
@@ -15,11 +15,11 @@ from outfold.storage.yaml_files import read_yaml
 
 
 def numbers(text: str) -> list[float]:
-    return [float(each) for each in text.split(",")]
+    return [float(part) for part in text.split(",")]
 
 
 def windows(text: str) -> list[str | None]:
-    return [None if each.strip() == "none" else each.strip() for each in text.split(",")]
+    return [None if part.strip() == "none" else part.strip() for part in text.split(",")]
 
 
 def add(parser: ArgumentParser) -> None:
@@ -62,7 +62,6 @@ def run(context: Context) -> None:
             crosses=args.crosses,
             search=args.search,
             ignore=context.job.audit_ignore,
-            scratch=context.job.scratch,
         )
     if args.output and report.spec:
         write_text(args.output, _job_file(args.conf, report.spec))

@@ -47,7 +47,7 @@ def test_like_traffic_passes_and_what_has_changed_is_named():
 def test_a_failed_measure_shows_its_numbers_above_the_chart_and_the_tables():
     rows = signal_and_noise().rename(columns={"signal": "<shop>"})
     rates = fit(rows, SPEC.replace(features=["<shop>"])).rates
-    report = monitor(pd.DataFrame({"<shop>": [1, 77, 88, 99], "y": 1}), rates, {"drift": None})
+    report = monitor(pd.DataFrame({"<shop>": [1, 77, 88, 99], "y": 1}), rates, {"drift": None, "prior_shift": 0.25})
     assert [detail.partition(", since ")[2] for detail in failed(report).values()] == [
         f"the batch's mean label is 1, and the prior is {rows['y'].mean():.4g}",
         "3 of 4 rows get the prior",
@@ -149,7 +149,7 @@ def test_a_label_counts_only_once_it_is_older_than_its_delay():
     rates = fit(day(1, [0, 0, 0, 1]), spec, as_of="2025-03-20").rates
 
     def prior_shift(batch, **options):
-        report = monitor(batch, rates, **options)
+        report = monitor(batch, rates, {"prior_shift": 0.25}, **options)
         return measures(report).get((None, "prior_shift")), report.passed
 
     no_chargeback_yet = day(20, [0, 0, 0, 0])
@@ -201,9 +201,46 @@ def test_labels_are_judged_only_once_the_slower_class_has_had_its_time(form):
     assert [*failed(with_all_labels)] == ["prior_shift"]
 
 
+def test_an_earlier_releases_version_does_not_take_provisional_labels_for_final():
+    spec = Spec(target="y", task="binary", features="shop", scheme=LATE | {"delay": "1h", "provisional": 0})
+    rates = without_its_wait(fit(payments(0, 100, (0, 5)), spec).rates)
+    assert monitor(as_it_stood(payments(100, 1, (0, 5)), 102, unknown=0), rates, as_of=START + timedelta(102)).passed
+    assert [*failed(monitor(payments(100, 1, (0, 5), rate=0.4), rates))] == ["prior_shift"]
+
+
+def orders(seed, count):
+    """Each has 20 to 60 lines of one customer, and one label."""
+    rng = np.random.default_rng(seed)
+    customer = rng.integers(0, 2_000, count)
+    y = rng.random(count) < np.random.default_rng(0).beta(1, 6, 2_000)[customer]
+    return pd.DataFrame({"order": range(count), "signal": customer, "y": y}).loc[
+        np.repeat(range(count), rng.integers(20, 61, count))
+    ]
+
+
+def test_rows_that_come_in_clumps_pass_on_healthy_days_and_fail_on_others():
+    rates = fit(orders(1, 3_000), SPEC.replace(id=(), scheme={"group": "order"})).rates
+    days = [orders(seed, 50) for seed in range(2, 22)]
+    assert sum(monitor(day, rates).passed for day in days) >= 19
+    for name, fixed_limit in {"drift": 0.25, "prior_shift": 0.25, "prior_share": 0.2}.items():
+        assert sum(monitor(day, rates, {name: fixed_limit}).passed for day in days) < 19
+    assert 35 < measures(monitor(days[0], rates))["signal", "clump_size"] < 55
+    assert [*failed(monitor(days[0].assign(signal=-days[0]["signal"]), rates))] == ["prior_share of signal"]
+    assert [*failed(monitor(days[1].assign(y=True), rates))] == ["prior_shift"]
+    assert [*failed(monitor(days[1].assign(signal=orders(1, 1)["signal"].iloc[0]), rates))] == ["drift of signal"]
+
+
+def test_a_rare_label_may_shift_as_far_as_chance_brings_it():
+    rows = pd.DataFrame({"id": range(20_000), "signal": 1, "y": np.arange(20_000) % 100 == 0})
+    rates = fit(rows, SPEC).rates
+    day = pd.DataFrame({"signal": 1, "y": np.arange(1_000) < 14})
+    assert monitor(day, rates).passed
+    assert [*failed(monitor(pd.concat([day] * 20), rates))] == ["prior_shift"]
+
+
 def test_a_version_notes_how_long_the_slower_class_takes(engine):
     rows = pa.Table.from_pandas(payments(0, 1, waits=(0, 3)))
-    spec = Spec(target="y", task="binary", features="shop", scheme=LATE)
+    spec = Spec(target="y", task="binary", features="shop", scheme=LATE | {"delay": "1h", "provisional": 0})
     assert fit(sent(engine, rows), spec).rates.header.sources[""].wait == 3 * 86_400_000_000
 
 
