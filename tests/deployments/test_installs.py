@@ -79,9 +79,10 @@ def test_every_extra_can_be_installed_on_the_oldest_python_that_is_promised(tmp_
     oldest = setup["options"]["python_requires"].removeprefix(">=")
     assert f"Python {oldest}+" in (ROOT / "README.md").read_text()
     beside_an_engine = {*setup["options.extras_require"]} - {"local", "spark", "spark35", "dev", "benchmarks"}
+    only_packages = {"UV_SYSTEM_CERTS": 1, "UV_PYTHON_DOWNLOADS": "never"}
     for extras in (["local", *beside_an_engine], ["spark"], ["spark35"]):
         (wanted := tmp_path / "wanted.txt").write_text(f"{ROOT}[{','.join(extras)}]")
-        run(sys.executable, "-m", "uv", "pip", "compile", "--python-version", oldest, wanted, UV_SYSTEM_CERTS=1)
+        run(sys.executable, "-m", "uv", "pip", "compile", "--python-version", oldest, wanted, **only_packages)
 
 
 def at_the_floors(folder, extras):
