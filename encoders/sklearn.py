@@ -131,7 +131,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         >>> encoder.fit(X, y).lookup_.encode({"shop": "new"})
         {'shop_te': 0.75}
         """
-        self._fit(X, y, sample_weight, groups)
+        self.fit_transform(X, y, sample_weight, groups)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> np.ndarray:
@@ -152,7 +152,28 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         >>> encoder.fit_transform(X, y).shape
         (4, 1)
         """
-        return self._fit(X, y, sample_weight, groups)
+        frame = self._frame(X, reset=True)
+        if y is None:
+            raise _RefusalError("OutfoldEncoder requires y to be passed, but the target y is None.")
+        given = {_TARGET: y, _WEIGHT: sample_weight, _GROUPS: groups}
+        per_row = {name: _vector(values) for name, values in given.items() if values is not None}
+        check_consistent_length(range(len(frame)), *per_row.values())
+        self._columns, self._added = frame.names, {}
+        self._passed: dict[str, str | None] = {}  # each with its decimal mark, if it is written as text
+        self.lookup_: Lookup | None = None
+        with _as_value_errors():
+            spec = self._spec(frame, per_row)
+            if spec is None:
+                return self._with_passed(frame)
+            if self.search:
+                spec = self._searched(frame, spec, per_row)
+            fitted = outfold.fit(_table(frame, Plan.of(spec).input_columns, per_row), spec)
+            self.lookup_, added = fitted.rates.lookup(), fitted.rates.header.columns
+            self._added = {column.name: column.aggregate.feature.name for column in added}
+            self._blanks = _blanks(added, spec)
+            leak_free = self._matrix(fitted.train)
+            self._training: LocalTraining | None = LocalTraining(frame, self.lookup_.spec, leak_free)
+            return self._with_passed(frame, leak_free)
 
     def transform(self, X: Any) -> np.ndarray:
         """Give new rows the serving rates, and the rows of the fit their leak-free values.
@@ -183,11 +204,11 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         frame = self._frame(X, reset=False)
         with _as_value_errors():
             if self.lookup_ is None:
-                return self._with_passed([], frame)
+                return self._with_passed(frame)
             levels = pa.table({name: frame.column(name) for name in self._level_columns})
             served = self._matrix(self.lookup_.apply(levels))
             encoded = self._training.restore(frame, served) if self._training else served
-            return self._with_passed([encoded], frame)
+            return self._with_passed(frame, encoded)
 
     def forget_training_rows(self) -> "OutfoldEncoder":
         """Keep the serving rates alone, so that a pickle does not grow with the training rows.
@@ -203,7 +224,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         >>> encoder.forget_training_rows().transform(pd.DataFrame({"shop": ["new"]})).tolist()
         [[0.75]]
         """
-        self._training: LocalTraining | None = None
+        self._training = None
         return self
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
@@ -246,35 +267,17 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         return super().__getstate__() | {"format": _PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"bins": None, "search": False, "_passed": [], "_decimal_marks": {}, "_prefix": "", **state}
+        state = {"bins": None, "search": False, "_prefix": "", "_passed": [], **state}
+        if isinstance(state["_passed"], list):  # of the names alone, with no decimal mark
+            state["_passed"] = dict.fromkeys(state["_passed"])
         if state.pop("format", None) is None:
-            state = _from_format_2(state)
+            # Format 2 has no training rows and serves NaN for no label, and its `as_of` may lack `refresh`.
+            state.pop("_fitted_rows", None)
+            state |= {"_training": None, "_blanks": math.nan}
+            scheme = state["scheme"]
+            if isinstance(scheme, Mapping) and scheme.get("kind") == "as_of" and not scheme.get("refresh"):
+                state["scheme"] = {**scheme, "refresh": "0s"}
         super().__setstate__(state)
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> np.ndarray:
-        """The leak-free values."""
-        frame = self._frame(X, reset=True)
-        if y is None:
-            raise _RefusalError("OutfoldEncoder requires y to be passed, but the target y is None.")
-        given = {_TARGET: y, _WEIGHT: sample_weight, _GROUPS: groups}
-        per_row = {name: _vector(values) for name, values in given.items() if values is not None}
-        check_consistent_length(range(len(frame)), *per_row.values())
-        self._columns, self._added = frame.names, {}
-        self._passed: list[str] = []
-        self.lookup_: Lookup | None = None
-        with _as_value_errors():
-            spec = self._spec(frame, per_row)
-            if spec is None:
-                return self._with_passed([], frame)
-            if self.search:
-                spec = self._searched(frame, spec, per_row)
-            fitted = outfold.fit(_table(frame, Plan.of(spec).input_columns, per_row), spec)
-            self.lookup_, added = fitted.rates.lookup(), fitted.rates.header.columns
-            self._added = {column.name: column.aggregate.feature.name for column in added}
-            self._blanks = _blanks(added, spec)
-            leak_free = self._matrix(fitted.train)
-            self._training = LocalTraining(frame, self.lookup_.spec, leak_free)
-            return self._with_passed([leak_free], frame)
 
     def _spec(self, frame: LocalFrame, per_row: Mapping[str, pd.Series]) -> Spec | None:
         """None if there is nothing to encode."""
@@ -331,14 +334,17 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
     def _choose_features(self, frame: LocalFrame, named: Collection[str], signals: Signals) -> list[Any]:
         """Among the columns that no parameter has `named`. It also notes which of them pass through."""
         bins = {str(name): binning for name, binning in (self.bins or {}).items()}
-        columns = raw_columns(frame, [name for name in frame.names if name not in (*named, *bins)])
-        roles = {name: role_of(column, signals) for name, column in columns.items()}
-        self._passed = [name for name in columns if roles[name].use == "passed"]
-        self._decimal_marks = {name: columns[name].decimal_mark for name in self._passed}
-        features: list[Any] = [feature_of(columns[name]) for name in columns if roles[name].use == "encoded"]
+        features: list[Any] = []
+        reasons = ""
+        for name, column in raw_columns(frame, [name for name in frame.names if name not in (*named, *bins)]).items():
+            use, reason = role_of(column, signals)
+            reasons += f"\n  {name}: {reason}"
+            if use == "encoded":
+                features.append(feature_of(column))
+            elif use == "passed":
+                self._passed[name] = column.decimal_mark
         features += [{"column": name, "bins": binning} for name, binning in bins.items()]
         if not (features or self._passed):
-            reasons = "".join(f"\n  {name}: {role.reason}" for name, role in roles.items())
             raise OutfoldError(f"X has no column to encode or to pass through. Name one in `features`.{reasons}")
         return features
 
@@ -346,8 +352,8 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
     def _level_columns(self) -> list[str]:
         return Plan.of(self.lookup_.spec).level_columns if self.lookup_ else []
 
-    def _with_passed(self, encoded: list[np.ndarray], frame: LocalFrame) -> np.ndarray:
-        passed = [read_numbers(name, frame.column(name), self._decimal_marks.get(name)) for name in self._passed]
+    def _with_passed(self, frame: LocalFrame, *encoded: np.ndarray) -> np.ndarray:
+        passed = [read_numbers(name, frame.column(name), mark) for name, mark in self._passed.items()]
         return np.column_stack([*encoded, *passed])
 
     def _frame(self, X: Any, reset: bool) -> LocalFrame:
@@ -426,12 +432,3 @@ def _blanks(added: Sequence[OutputColumn], spec: Spec) -> list[float]:
         blanks |= {"te": share, "logit": math.log(share / (1 - share)), "std": math.sqrt(share * (1 - share))}
         blanks |= {column.output: share for column in added if column.output.startswith("last")}
     return [blanks.get(column.output, 0.0) for column in added]
-
-
-def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Such a pickle has no training rows and serves NaN for no label, and its `as_of` may lack `refresh`."""
-    scheme = state["scheme"]
-    if isinstance(scheme, Mapping) and scheme.get("kind") == "as_of" and not scheme.get("refresh"):
-        state["scheme"] = {**scheme, "refresh": "0s"}
-    state.pop("_fitted_rows", None)
-    return state | {"_training": None, "_blanks": [math.nan] * len(state.get("_added", ()))}

@@ -117,6 +117,21 @@ def test_a_slice_or_a_filter_in_the_training_order_is_known_in_every_kind_of_fra
         assert roc_auc_score(TOSSES[part.index], encoded) < 0.56
 
 
+def test_a_sparse_filter_of_skewed_levels_is_refused_and_as_many_new_rows_are_served():
+    def skewed(count, seed):
+        ranks = np.random.default_rng(seed).zipf(1.2, 2 * count)
+        return pd.DataFrame({"shop": ranks[ranks < 10**9][:count].astype(str)})
+
+    rows, tosses = skewed(20_000, seed=0), np.random.default_rng(1).integers(0, 2, 20_000)
+    encoder = OutfoldEncoder(features="shop", smoothing=1, outputs="te").fit(rows, tosses)
+    for seed in range(1, 6):
+        part, new = rows.sample(100, random_state=seed).sort_index(), skewed(100, seed)
+        assert roc_auc_score(tosses[part.index], serving_rates(encoder, part)) > 0.6  # the control
+        with pytest.raises(ValueError, match="nothing tells apart those that are alike"):
+            encoder.transform(pl.from_pandas(part))
+        assert np.array_equal(encoder.transform(new), serving_rates(encoder, new))
+
+
 def test_the_training_rows_are_known_in_the_frame_that_they_were_filtered_from():
     rows, encoder = shops(4_000, 1_000, seed=0), OutfoldEncoder(smoothing=1, outputs="te")
     is_trained = np.arange(4_000) % 4 > 0

@@ -50,12 +50,12 @@ def plain_columns(frame: LocalFrame, names: Iterable[str], levels: Collection[st
 
 def outline(columns: Mapping[str, pa.Array], keys: Sequence[str], target: str | None) -> Outline:
     """Of the `keys` and the target, and of whatever other columns are given."""
-    of_label = [] if target is None else [_label_hashes(columns[target])]
-    core = _chained([*(_value_hashes(columns[name]) for name in keys), *of_label])
+    of_label = [_label_hashes(columns[target])] if target else []
+    core = _chained(*(_value_hashes(columns[name]) for name in keys), *of_label)
     others = {}
-    for name in columns.keys() - {*keys, target}:
-        others[name] = _summed_piece(_chained([core, _value_hashes(columns[name])]), 0)
-    return Outline(written(core), dict(sorted(others.items())))
+    for name in sorted(columns.keys() - {*keys, target}):
+        others[name] = _summed_piece(_chained(core, _value_hashes(columns[name])), 0)
+    return Outline(written(core), others)
 
 
 def written(hashes: np.ndarray) -> str:
@@ -63,9 +63,14 @@ def written(hashes: np.ndarray) -> str:
     return f"{len(hashes)}-{_summed_piece(hashes, 0)}-{_summed_piece(hashes, PIECE_BITS)}"
 
 
+def has_size(fingerprints: Iterable[str], rows: int) -> bool:
+    """A fingerprint starts with its number of rows, so other batches need not be hashed."""
+    return any(fingerprint.startswith(f"{rows}-") for fingerprint in fingerprints)
+
+
 def is_among(frame: LocalFrame, fingerprints: Collection[str]) -> bool:
     """Whether a frame with no id has one of these fingerprints, which are of all its columns."""
-    if not any(each.startswith(f"{len(frame)}-") for each in fingerprints):
+    if not has_size(fingerprints, len(frame)):
         return False
     columns = plain_columns(frame, frame.names)
     with_binary = dict(columns)  # as a Spark frame was hashed
@@ -73,7 +78,7 @@ def is_among(frame: LocalFrame, fingerprints: Collection[str]) -> bool:
         with suppress(OutfoldError, pa.ArrowException):
             if frame.column(name).type in (pa.binary(), pa.large_binary()):
                 with_binary[name] = frame.column(name)
-    for hashed in [columns] if len(with_binary) == len(columns) else [columns, with_binary]:
+    for hashed in (columns, with_binary):
         if written(row_hashes([hashed[name] for name in sorted(hashed)])) in fingerprints:
             return True
     return False
@@ -97,7 +102,7 @@ def _summed_piece(hashes: np.ndarray, from_bit: int) -> str:
 def _value_hashes(values: pa.Array) -> np.ndarray:
     """`xxhash64` of each value alone. A null or a NaN leaves the seed as it is."""
     seeds = hashing.first_seeds(len(values))
-    return np.where(np.asarray(values.is_null(nan_is_null=True)), seeds, _seeded(values, seeds))
+    return np.where(values.is_null(nan_is_null=True), seeds, _seeded(values, seeds))
 
 
 def _label_hashes(labels: pa.Array) -> np.ndarray:
@@ -108,7 +113,7 @@ def _label_hashes(labels: pa.Array) -> np.ndarray:
     return np.where(np.isnan(numbers), _value_hashes(labels), _value_hashes(pa.array(numbers)))
 
 
-def _chained(columns: Sequence[np.ndarray]) -> np.ndarray:
+def _chained(*columns: np.ndarray) -> np.ndarray:
     """Spark's `xxhash64` of several columns of 64 bits."""
     hashes = hashing.first_seeds(len(columns[0]))
     for words in columns:

@@ -10,16 +10,16 @@ each of which halves that chance. Pickled encoders hold `LocalTraining` by this 
 
 import math
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import LocalFrame
+from outfold.guards.copies import count_alike
 from outfold.serving import row_hashes
 from outfold.spec import Spec
 from outfold.spec.plan import Plan
@@ -30,6 +30,7 @@ _AMBIGUOUS = -2  # it equals several training rows, of which each one's value ho
 
 _ENOUGH_BITS = 32
 _BITS_AGAINST = 16  # for a row with a training row's label and other values, so a copy may have a few edits
+_MOSTLY_UNEXPECTED = 0.95  # of the rows, in a frame that is neither sorted nor repeats itself
 _FEWEST_ROWS = 16  # since a short list of rare levels may well be in the order of the fit
 
 _TWINS = (
@@ -61,16 +62,15 @@ class LocalTraining:
         if len(frame) <= 1 and not self._columns["id"]:  # a model server's request, which could never show enough
             return served
         hashes = self._hash(frame)
-        label = "index"
+        labels, label = hashes.pop("index", None), "index"
         if "id" in hashes:  # such a row stays the same row if its other columns are edited
-            label = "id"
+            labels, label = hashes["id"], "id"
             hashes.pop("others", None)
-        labels, parts = hashes.get(label), tuple(part for part in hashes if part != "index")
+        parts = tuple(hashes)
         if parts not in self._finders:
-            self._finders[parts] = _Finder(
-                _combined(self._hashes, parts), self._hashes.get(label), self._leak_free, parts
-            )
-        positions = self._finders[parts].find(_combined(hashes, parts), labels)
+            trained = row_hashes.combined(*map(self._hashes.__getitem__, parts))
+            self._finders[parts] = _Finder(trained, self._hashes.get(label), self._leak_free, parts)
+        positions = self._finders[parts].find(row_hashes.combined(*hashes.values()), labels)
         if _AMBIGUOUS in positions:
             raise OutfoldError(_TWINS)
         return np.where((positions == _NEW)[:, None], served, self._leak_free[positions])
@@ -87,16 +87,14 @@ class LocalTraining:
 
     def __getstate__(self) -> dict[str, Any]:
         """As Parquet, in which a value that many rows share takes a byte or two."""
-        columns = {str(index): values for index, values in enumerate(self._leak_free.T)} | self._hashes
-        file = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns), file, compression="zstd")
-        return {"columns": self._columns, "rows": file.getvalue().to_pybytes()}
+        rows = pd.DataFrame(self._leak_free).rename(columns=str).assign(**self._hashes)
+        return {"columns": self._columns, "rows": rows.to_parquet(engine="pyarrow", compression="zstd")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        table = pq.ParquetFile(pa.BufferReader(state["rows"])).read()
+        rows = pd.read_parquet(BytesIO(state["rows"]), engine="pyarrow")
         self._columns, self._finders = state["columns"], {}
-        self._hashes = {name: table[name].to_numpy() for name in table.column_names if not name.isdigit()}
-        self._leak_free = np.column_stack(table.drop_columns([*self._hashes]).columns)
+        self._hashes = {part: rows.pop(part).to_numpy() for part in [*rows] if not part.isdigit()}
+        self._leak_free = rows.to_numpy()
 
 
 class _Finder:
@@ -107,20 +105,21 @@ class _Finder:
     ) -> None:
         self.rows, self._leak_free, self._parts = rows, leak_free, parts
         self.labels = row_hashes.of_positions(len(rows)) if labels is None else labels
-        self._known_labels = pd.Index(pd.unique(self.labels))
-        self._by_label = self._index_by(row_hashes.combined([self.labels, rows]))
+        self._known_labels = pd.Index(self.labels).unique()
+        self._by_label = self._index_by(row_hashes.combined(self.labels, rows))
         self._by_value = self._index_by(rows)
 
         # A row is no surprise after a row that it follows far more often than by chance, as in a sorted frame, or where
         # each day lists the same shops. Otherwise it is as surprising as it is rare.
-        before, share = np.roll(rows, 1), _occurrences(rows) / len(rows)
-        steps = row_hashes.combined([before, rows])
-        is_expected = _occurrences(steps) - 1 > np.sqrt(share) * _occurrences(before)
-        self._bits = -np.log2(share) * ~is_expected
+        alike = count_alike(rows)
+        share, steps = alike / len(rows), row_hashes.combined(np.roll(rows, 1), rows)
+        is_expected = count_alike(steps) - 1 > np.sqrt(share) * np.roll(alike, 1)
+        rarity = -np.log2(share)
+        self._bits, self._is_unsorted = rarity * ~is_expected, np.mean(~is_expected) > _MOSTLY_UNEXPECTED
         # A sample whose labels reach the last of those days is more likely of these rows than of new ones.
-        self._bits_in_a_sample = -np.log2(share) * ~(is_expected & pd.Index(steps).duplicated(keep="last"))
+        self._bits_in_a_sample = np.where(pd.Index(steps).duplicated(keep="last"), self._bits, rarity)
         # A new row repeats a training row about as often as the training rows repeat each other.
-        self._bits_of_a_repeat = -math.log2(1 - np.sum(_occurrences(rows) == 1) / (len(rows) + 1))
+        self._bits_of_a_repeat = -math.log2(1 - np.sum(alike == 1) / (len(rows) + 1))
 
     def find(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         """Each row's position in the training frame. The `labels` are its ids, or its index."""
@@ -136,7 +135,7 @@ class _Finder:
         if labels is None:
             labels = row_hashes.of_positions(len(rows))
         is_numbered = any(np.array_equal(labels, row_hashes.of_positions(len(rows), first)) for first in (0, 1))
-        positions = _look_up(self._by_label, row_hashes.combined([labels, rows]))
+        positions = self._by_label.reindex(row_hashes.combined(labels, rows), fill_value=_NEW).to_numpy()
         contradicted = np.sum(self._known_labels.get_indexer(labels[positions == _NEW]) >= 0)
         if "id" in self._parts and not is_numbered and not contradicted:
             return positions
@@ -151,25 +150,23 @@ class _Finder:
         short, long = sorted([rows, self.rows], key=len)
         if len(short) < _FEWEST_ROWS or len(earliest := _earliest_places(short, long)) < len(short):
             return None
-        # New rows fit into a sorted or a repeating frame too, but loosely: in many places.
-        latest = len(long) - 1 - _earliest_places(short[::-1], long[::-1])[::-1]
-        with_one_place = np.sum(earliest == latest)
-        if with_one_place < len(short) / 2:
-            # If a sorted frame has rare levels, new rows would bring new ones, or more rows of one than it has.
-            is_filter = with_one_place >= _FEWEST_ROWS and len(short) * self._bits_of_a_repeat >= _ENOUGH_BITS
-            may_be_new = labels is not None or pd.Index(short).is_unique  # as the next day's row of each known shop is
-            return np.full(len(rows), _AMBIGUOUS) if is_filter and not may_be_new else None
-
         positions = earliest if short is rows else pd.Index(earliest).get_indexer(range(len(rows)))  # or `_NEW`
-        # Chance has one try for each slice of this length, or for each choice of so many rows.
-        bits_of_choices = np.log2(1 + (len(long) - len(short)) / np.arange(1, len(short) + 1)).sum()
-        is_slice = np.ptp(earliest) < len(short)
-        bits = self._bits[positions[positions >= 0]].sum() - (math.log2(len(long)) if is_slice else bits_of_choices)
-        return positions if bits >= _ENOUGH_BITS else None
+        bits = _bits_of_order(self._bits[positions[positions >= 0]], np.ptp(earliest) + 1)
+        is_in_order = bits >= _ENOUGH_BITS + math.log2(len(long))  # chance has a try for each place to start
+        with_one_place = np.sum(earliest[::-1] + _earliest_places(short[::-1], long[::-1]) == len(long) - 1)
+        if with_one_place >= len(short) / 2:
+            return positions if is_in_order else None
+
+        # Most rows fit in several places, as those of a sparse filter do. So do new rows in a sorted frame, but if
+        # that has rare levels, they would bring new ones, or more rows of one than it has.
+        has_no_new_level = with_one_place >= _FEWEST_ROWS and len(short) * self._bits_of_a_repeat >= _ENOUGH_BITS
+        is_filter = has_no_new_level or (is_in_order and self._is_unsorted)
+        may_be_new = labels is not None or pd.Index(short).is_unique  # as the next day's row of each known shop is
+        return np.full(len(rows), _AMBIGUOUS) if is_filter and not may_be_new else None
 
     def _match_values(self, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray | None:
         """Rows in any order, if they are all training rows or hold all of those."""
-        positions = _look_up(self._by_value, rows)
+        positions = self._by_value.reindex(rows, fill_value=_NEW).to_numpy()
         matched = len(pd.unique(rows[positions != _NEW]))
         is_shuffle = matched >= _FEWEST_ROWS and np.array_equal(np.sort(rows), np.sort(self.rows))
         if len(self._parts) == 1:  # new rows repeat the levels, though hardly each just as often
@@ -183,10 +180,6 @@ class _Finder:
         differs = (self._leak_free != self._leak_free[first[key_of_row]]).any(axis=1)
         first[key_of_row[differs]] = _AMBIGUOUS
         return pd.Series(first, distinct)
-
-
-def _look_up(index: pd.Series, keys: np.ndarray) -> np.ndarray:
-    return index.reindex(keys, fill_value=_NEW).to_numpy()
 
 
 def _earliest_places(short: np.ndarray, long: np.ndarray) -> np.ndarray:
@@ -206,10 +199,11 @@ def _earliest_places(short: np.ndarray, long: np.ndarray) -> np.ndarray:
     return np.array(places)
 
 
-def _combined(hashes: Hashes, parts: Sequence[str]) -> np.ndarray:
-    return row_hashes.combined([hashes[part] for part in parts])
-
-
-def _occurrences(hashes: np.ndarray) -> np.ndarray:
-    codes, _ = pd.factorize(hashes)
-    return np.bincount(codes)[codes]
+def _bits_of_order(bits_of_rows: np.ndarray, span: int) -> float:
+    """Against rows of such rarity standing in order among `span` rows by chance: Chernoff's bound on the gaps."""
+    kept, bounds = len(bits_of_rows), []
+    for halvings in range(8):  # the best density lies lower if only a few of the rows are rare
+        density = kept / (span + 1) / 2**halvings
+        of_kept = np.log2(1 + density * (2**bits_of_rows - 1)).sum()
+        bounds.append(of_kept + (span - kept) * math.log2(1 - density))
+    return max(bounds)

@@ -20,11 +20,10 @@ from outfold.core.local_frames import LocalFrame
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def combined(hashes: Sequence[np.ndarray]) -> np.ndarray:
-    result = hashes[0]
-    for part in hashes[1:]:
-        result = (result ^ (result >> np.uint64(29))) * ODD + part
-    return result
+def combined(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    for hashes in others:
+        first = (first ^ (first >> np.uint64(29))) * ODD + hashes
+    return first
 
 
 def can_hash(frame: LocalFrame, name: str) -> bool:
@@ -35,11 +34,11 @@ def can_hash(frame: LocalFrame, name: str) -> bool:
 
 def of_columns(frame: LocalFrame, names: Sequence[str]) -> np.ndarray:
     """A column that has no plain values, such as one of dicts, counts for nothing."""
-    hashes = [np.zeros(len(frame), np.uint64)]
+    hashes = np.zeros(len(frame), np.uint64)
     for name in names:
         with suppress(OutfoldError, pa.ArrowException):
-            hashes.append(_of_values(frame.column(name)))
-    return combined(hashes)
+            hashes = combined(hashes, _of_values(frame.column(name)))
+    return hashes
 
 
 def of_index(index: pd.Index) -> np.ndarray:

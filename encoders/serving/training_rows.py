@@ -1,6 +1,6 @@
 """Telling, without Spark, whether a batch holds the rows that the rates were fitted on.
 
-A version's header stores the hashes, which `inputs/local_fingerprint.py` works out again.
+A version's header stores the hashes, which `guards/local_fingerprint.py` works out again.
 """
 
 from collections.abc import Collection, Mapping
@@ -102,13 +102,13 @@ class TrainingRows(NamedTuple):
         return cls(
             id=spec.id,
             labels=tuple(source.label_columns),
-            fingerprints=tuple(each for each in facts.batches if spec.id or each not in outlines),
+            fingerprints=tuple(batch for batch in facts.batches if spec.id or batch not in outlines),
             sample={id_hash % 2**64: row_hash % 2**64 for id_hash, row_hash in facts.sample},
             time=spec.scheme.columns.get("time"),
             cut=header.cut,
             levels=tuple(header.plan.level_columns),
-            outlines=tuple((each.core, each.others) for each in outlines.values()),
-            micros_per_unit=header.spec.scheme.micros_per_unit,
+            outlines=tuple(map(tuple, outlines.values())),
+            micros_per_unit=spec.scheme.micros_per_unit,
         )
 
     @property
@@ -120,50 +120,42 @@ class TrainingRows(NamedTuple):
         return self.target in names and all(name in names for name in self.id)
 
     def has_outline(self, outline: Outline) -> bool:
-        return any(outline.matches(Outline(*each)) for each in self.outlines)
+        return any(outline.matches(Outline(*stored)) for stored in self.outlines)
 
     def are_in(self, frame: LocalFrame) -> bool:
-        if not self.can_be_told_by(frame.names):
-            return False
-        present = [name for name in (*self.id, *self.labels) if name in frame.names]
-        columns = local_fingerprint.plain_columns(frame, present)
-        if not self.can_be_told_by(columns):
-            return False
-        if columns[self.target].is_null(nan_is_null=True).true_count == len(frame):
+        columns = local_fingerprint.plain_columns(frame, {*self.id, *self.labels}.intersection(frame.names))
+        if not self.can_be_told_by(columns) or columns[self.target].is_null(nan_is_null=True).false_count == 0:
             return False
         try:
             if self.cut is not None and self.time in frame.names:
                 earliest = _earliest(frame.column(self.time), self.micros_per_unit)
                 if earliest is not None and earliest >= self.cut:  # a backtest is no leak
                     return False
-            if self._has_an_outline(frame):
-                return True
+            if local_fingerprint.has_size(dict(self.outlines), len(frame)):
+                keys = self.id or self.levels
+                outlined = local_fingerprint.plain_columns(
+                    frame, [*keys, self.target] if self.id else frame.names, keys
+                )
+                if {*keys} <= {*outlined} and self.has_outline(local_fingerprint.outline(outlined, keys, self.target)):
+                    return True
             if not self.id:
                 return local_fingerprint.is_among(frame, self.fingerprints)
-            return len(columns) == len({*self.id, *self.labels}) and self._has_ids_with_their_labels(columns)
+            return {*self.labels} <= {*columns} and self._has_ids_with_their_labels(columns)
         except (OutfoldError, pa.ArrowException, OverflowError):  # values that no fit would have accepted
             return False
-
-    def _has_an_outline(self, frame: LocalFrame) -> bool:
-        """An outline starts with its number of rows, so other batches are not hashed."""
-        if not any(core.startswith(f"{len(frame)}-") for core, _ in self.outlines):
-            return False
-        keys = self.id or self.levels
-        columns = local_fingerprint.plain_columns(frame, [*keys, self.target] if self.id else frame.names, keys)
-        return {*keys} <= {*columns} and self.has_outline(local_fingerprint.outline(columns, keys, self.target))
 
     def _has_ids_with_their_labels(self, columns: Mapping[str, pa.Array]) -> bool:
         """Of a whole batch, or of enough of the sampled rows."""
         count = len(columns[self.target])
         ids = [arrow_keys.plain_text(columns[name]) for name in self.id]
         hashed = [*ids, *(columns[name] for name in self.labels)]
-        is_as_large = any(fingerprint.startswith(f"{count}-") for fingerprint in self.fingerprints)
+        is_as_large = local_fingerprint.has_size(self.fingerprints, count)
         if is_as_large and local_fingerprint.written(local_fingerprint.row_hashes(hashed)) in self.fingerprints:
             return True
         step = _STEP_IN_A_LARGE_BATCH if count > _LARGE_BATCH else 1
         keys = arrow_keys.key([part[::step] for part in ids])
         id_hashes = hashing.of_texts(keys, hashing.first_seeds(len(keys)))
-        sampled = np.flatnonzero(np.isin(id_hashes, np.fromiter(self.sample, np.uint64)))
-        row_hashes = local_fingerprint.row_hashes([values.take(sampled * step) for values in hashed])
-        expected = np.array([self.sample[id_hash] for id_hash in id_hashes[sampled].tolist()], np.uint64)
-        return are_training_rows(len(sampled), int((row_hashes == expected).sum()))
+        sampled = step * np.flatnonzero(np.isin(id_hashes, np.fromiter(self.sample, np.uint64)))
+        row_hashes = local_fingerprint.row_hashes([values.take(sampled) for values in hashed])
+        agrees = np.isin(row_hashes, np.fromiter(self.sample.values(), np.uint64))
+        return are_training_rows(len(sampled), agrees.sum())

@@ -1,11 +1,12 @@
 """Why one row gets its rates, and what changed between two versions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from outfold.core import keys
 from outfold.core.errors import OutfoldError, listed
@@ -17,6 +18,7 @@ from outfold.storage.tables import Frame
 from outfold.store import evidence
 
 _LEVEL = ["feature", "class", "level"]
+_MOVES = [*_LEVEL, "share", "te_before", "te", "impact"]
 _STEPS = ["feature", "level", "class", "n", "mean", "toward", "shrinks_to", "pull", "te", "fell_back"]
 
 
@@ -44,18 +46,16 @@ def explain(header: Header, levels: Frame, row: Any) -> pd.DataFrame:
         texts[column] = matcher.items(value, plan.lists[column]) if column in plan.lists else [matcher.text(value)]
 
     steps: list[list[Any]] = []
-    for name, aggregate in plan.aggregates.items():
+    for aggregate in plan.aggregates.values():
         if aggregate.source.target:
             for level in product(*(texts[column] for column in aggregate.feature.path)):
-                stored = evidence.of(header, levels, name, level).to_pylist()
-                steps += _explain_level(header, aggregate, keys.key(level), stored)
+                steps += _explain_level(header, levels, aggregate, level)
     return _without_classes(pd.DataFrame(steps, columns=_STEPS))
 
 
-def _explain_level(
-    header: Header, aggregate: Aggregate, level: Any, stored: list[dict[str, Any]]
-) -> Iterator[list[Any]]:
+def _explain_level(header: Header, levels: Frame, aggregate: Aggregate, texts: Sequence[Any]) -> Iterator[list[Any]]:
     """A row of `_STEPS` for each class."""
+    stored = evidence.find_rows(levels, aggregate, texts)
     for label, prior in _priors(header, aggregate):
         by_depth = {tier["depth"]: tier for tier in stored if tier["class"] == label}
         own = by_depth.pop(0, None)
@@ -65,38 +65,34 @@ def _explain_level(
             toward, rate = aggregate.feature.parent[depth - 1], by_depth[depth]["te"]
         if own and aggregate.longer:
             toward, rate = aggregate.longer.name, own["shrinks_to"]
-        if own and own["n"]:
-            numbers = own["n"], own["sum"] / own["n"], toward, rate, own["m"] / (own["n"] + own["m"]), own["te"]
-            yield [aggregate.name, level, label, *numbers, False]
-        else:
-            yield [aggregate.name, level, label, 0.0, np.nan, toward, rate, 1.0, rate, True]
+        n, mean, pull, te = 0.0, np.nan, 1.0, rate
+        if own and (n := own["n"]):
+            mean, pull, te = own["sum"] / n, own["m"] / (n + own["m"]), own["te"]
+        yield [aggregate.name, keys.key(texts), label, n, mean, toward, rate, pull, te, not n]
 
 
 def compare(earlier: LocalRates, later: LocalRates, most: int) -> Comparison:
-    before, after = _own_levels(earlier), _own_levels(later)
-    both = before.merge(after, "outer", _LEVEL, suffixes=("_before", ""), indicator="side")
-    both["gained"], both["lost"] = both["side"] == "right_only", both["side"] == "left_only"
-    by_feature = both.groupby(_LEVEL[:2], dropna=False)
-
-    features = by_feature.agg(levels=("te", "count"), gained=("gained", "sum"), lost=("lost", "sum")).reset_index()
-    for column, header in {"prior_before": earlier.header, "prior": later.header}.items():
-        priors: dict[tuple[str, str], float | None] = {}
-        for name, aggregate in header.plan.aggregates.items():
-            priors |= {(name, label or ""): prior for label, prior in _priors(header, aggregate)}
-        features[column] = [priors.get(key) for key in zip(features["feature"], features["class"], strict=True)]
+    both = _own_levels(earlier).merge(_own_levels(later), "outer", _LEVEL, suffixes=("_before", ""))
+    both["gained"], both["lost"] = both["rows_before"].isna(), both["rows"].isna()
+    by_feature = both.groupby(_LEVEL[:2], as_index=False)
+    summed_up = {"rows": "count", "gained": "sum", "lost": "sum", "prior_before": "first", "prior": "first"}
+    features = by_feature.agg(summed_up).rename(columns={"rows": "levels"})
 
     both["share"] = both["rows"] / by_feature["rows"].transform("sum")
     both["impact"] = (both["te"] - both["te_before"]).abs() * both["share"]
     # A move in a mean amount would outweigh any in a rate.
-    of_labels = [name for name, aggregate in later.header.plan.aggregates.items() if aggregate.source.target]
-    moved = both[both["feature"].isin(of_labels) & (both["impact"] > 0)]
-    moves = moved.nlargest(most, "impact")[[*_LEVEL, "share", "te_before", "te", "impact"]]
-    return Comparison(_without_classes(features), _without_classes(moves.reset_index(drop=True)))
+    moves = both[both["is_of_labels"].eq(True) & both["impact"].gt(0)].nlargest(most, "impact").reset_index()
+    return Comparison(_without_classes(features), _without_classes(moves[_MOVES]))
 
 
 def _own_levels(rates: LocalRates) -> pd.DataFrame:
-    levels = rates.levels.select([*_LEVEL, "depth", "rows", "te"]).to_pandas()
-    return levels[levels["depth"] == 0].fillna({"class": ""})
+    """Those of the features and not of their parents, each with its prior. Where there are no classes, that is ""."""
+    priors = []
+    for name, aggregate in rates.header.plan.aggregates.items():
+        for label, prior in _priors(rates.header, aggregate):
+            priors.append([name, label or "", prior, bool(aggregate.source.target)])
+    own = rates.levels.filter(pc.field("depth") == 0).select([*_LEVEL, "rows", "te"]).to_pandas().fillna({"class": ""})
+    return own.merge(pd.DataFrame(priors, columns=[*_LEVEL[:2], "prior", "is_of_labels"]))
 
 
 def _priors(header: Header, aggregate: Aggregate) -> Iterator[tuple[str | None, float | None]]:

@@ -58,9 +58,8 @@ def run(context: Context) -> None:
     csv = preview.options(Plan.of(spec).level_columns, [*spec.id, *filter(None, [spec.scheme.fold_rule.group])])
     if args.search:
         _add_what_the_search_finds(proposal, preview.rows)
-    drawn, rows = len(sample[target].values), sample[target].rows
-    drawn_from = "all" if drawn == rows else f"a sample of {drawn:,} out of"
-    text = job_text(f"Written by `outfold init` from {drawn_from} {rows:,} rows.", places, csv, proposal)
+    heading = f"Written by `outfold init` from {len(sample[target].values):,} of the {sample[target].rows:,} rows."
+    text = job_text(heading, places, csv, proposal)
     files.write_text(args.output, text)
     say(text)
     log(f"Wrote {args.output}. Read it, and then run: outfold fit {shlex.quote(args.output)}")

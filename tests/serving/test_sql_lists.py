@@ -78,3 +78,8 @@ def test_spark_sql_gives_the_training_table(spark, stored):
     view, join = rates.sql("spark", Location.of(folder).sql, "sales", time="t")
     spark.sql(view.replace("VIEW", "TEMPORARY VIEW", 1))
     assert_close(table(spark.sql(join)), expected)
+    served = rates.apply(spark.table("sales").drop("y"))
+    assert_close(
+        table(served.select("id", "towns_te_mean")),
+        [{key: row[key] for key in ("id", "towns_te_mean")} for row in expected],
+    )
