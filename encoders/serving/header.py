@@ -1,13 +1,12 @@
 """The header: all that a version holds apart from its levels and its state. docs/format.md describes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
-from outfold.aggregates.outputs import OUTPUTS
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.instants import duration
 from outfold.formats import headers as earlier_headers
@@ -21,7 +20,6 @@ FORMAT = 3
 
 Files = tuple[tuple[str, int, str], ...]  # with `row_numbers`: each file's name in the ids, its rows and its digest
 Prior = dict[str, float | None]  # the sums and the outputs over all rows, by their columns in the table
-Value = TypeVar("Value")
 _KEPT_OF_THE_FIT = 2_048
 _KEPT_OF_UPDATES = 6_144
 
@@ -182,20 +180,9 @@ class Header:
         """Of two versions for one instant, the later fit stands."""
         return (self.valid_from, self.fitted_at) > (other.valid_from, other.fitted_at)
 
-    def fallback(
-        self, column: OutputColumn, of_tier: Callable[[Tier], Value], prior: Value, zero: Value
-    ) -> list[Value]:
-        """The fallback order, for every route: a row takes the first of these values that is not null."""
-        last_resort = zero if OUTPUTS[column.output].unseen == "zero" else prior
-        return [*map(of_tier, column.tiers), last_resort]
-
     def unseen(self, column: OutputColumn) -> float | None:
-        """The value for a level that is unknown, as are its parents."""
-        return self.fallback(column, lambda _: None, self.prior(column), 0.0)[-1]
-
-    def prior(self, column: OutputColumn) -> float | None:
-        """This column's output over all rows."""
-        return self.priors(column.aggregate)[column.class_index].get(column.stored_in)
+        """The value for a level that none of the column's `tiers` knows: 0, or the output over all rows."""
+        return 0.0 if column.is_count else self.priors(column.aggregate)[column.class_index].get(column.stored_in)
 
 
 @cache
@@ -209,6 +196,6 @@ def merged_sample(earlier: Sample, later: Sample) -> Sample:
     return both[:_KEPT_OF_THE_FIT] + both[_KEPT_OF_THE_FIT:][-_KEPT_OF_UPDATES:]
 
 
-def refuse_newer(found: int | None, source: object) -> None:
-    if found is not None and found > FORMAT:
-        raise OutfoldError(f"{source} is in format {found}, and this release reads up to {FORMAT}. Upgrade outfold.")
+def refuse_newer(number: int | None, source: object) -> None:
+    if number is not None and number > FORMAT:
+        raise OutfoldError(f"{source} is in format {number}, and this release reads up to {FORMAT}. Upgrade outfold.")

@@ -5,6 +5,7 @@ It is written as `sql_dialects.py` describes, on the tables `rates`, `source` an
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -50,6 +51,11 @@ class SqlRates:
                 f"the text of a timestamp such as {listed(timed)} depends on the warehouse. Fit on a date or a string."
             )
 
+    @cached_property
+    def headers(self) -> dict[str, Header]:
+        """With a time: of every version."""
+        return {name: self.snapshot.header(name) for name in self.snapshot.versions} if self.snapshot else {}
+
     def statements(self, dialect: str, rates: str, source: str, view: str | None, keep_case: bool) -> Statements:
         dialect = checked(dialect)
         view = view or ("rates_timeline" if self.time else "current_rates")
@@ -79,7 +85,9 @@ class SqlRates:
             )
         added_names = [column.name for column in header.columns]
         _refuse_long_names(added_names, dialect, "Give the feature a shorter `name`, and fit again.")
-        view = sql_timeline.query(header.lag, self.snapshot) if self.time else rows_of_version(self.version)
+        view = (
+            sql_timeline.query(header.lag, self.headers, self.snapshot) if self.time else rows_of_version(self.version)
+        )
         return view, _Join(self, dialect).query()
 
 
@@ -141,7 +149,7 @@ class _Join:
         for tier in plan.tiers:
             joins += self._join_levels(tier, sql_keys.key([level_texts[name] for name in tier.columns]))
         for alias, aggregate in dict(map(self._prior_of, plan.aggregates.values())).items():
-            priors = self._by_class(aggregate, ["te", *plan.tally_of[aggregate.name].served_at(0)])
+            priors = self._by_class(aggregate, plan.tally_of[aggregate.name].served_at(0) or ["te"])
             joins += self._join(self._grouped("prior", aggregate.name, priors), alias)
         return joins, level_texts
 
@@ -226,7 +234,7 @@ class _Join:
 
     def _by_class(self, aggregate: Aggregate, outputs: Sequence[str]) -> str:
         columns = []
-        for output in dict.fromkeys(outputs):
+        for output in outputs:
             for index, label in enumerate(self._classes(aggregate)):
                 value = f"r.{output}"
                 if label is not None:
@@ -254,17 +262,17 @@ class _Join:
 
     def _value(self, added: OutputColumn) -> str:
         name, (priors, _) = f"{added.stored_in}{added.class_index}", self._prior_of(added.aggregate)
-
-        def stored(tier: Tier) -> str:
+        nearest_first = ""
+        for tier in added.tiers:
             alias = f"t{self.plan.tier_indices[tier]}"
-            by_index = f"{alias}_{added.class_index}.{name}, " if self._uses_index(added.aggregate) else ""
-            return f"{by_index}{alias}.{name}"
-
+            if self._uses_index(added.aggregate):
+                nearest_first += f"{alias}_{added.class_index}.{name}, "
+            nearest_first += f"{alias}.{name}, "
         # With no version, not even a count is known.
         zero = f"CASE WHEN {priors}.version IS NOT NULL THEN 0 END" if self.time else "0"
-        value = f"COALESCE({', '.join(self.header.fallback(added, stored, f'{priors}.{name}', zero))})"
+        value = f"COALESCE({nearest_first}{zero if added.is_count else f'{priors}.{name}'})"
         # A version may lack the column, or define it otherwise.
-        snapshot = self.rates.snapshot
-        headers = {version: snapshot.header(version) for version in snapshot.versions} if snapshot else {}
-        unlike = [version for version, header in headers.items() if not header.counterpart(added, self.header)]
+        unlike = [
+            version for version, header in self.rates.headers.items() if not header.counterpart(added, self.header)
+        ]
         return f"CASE WHEN v.version NOT IN ({texts(unlike)}) THEN {value} END" if unlike else value

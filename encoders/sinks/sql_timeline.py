@@ -1,19 +1,21 @@
 """Which version was live at a row's time, in warehouse SQL."""
 
+from collections.abc import Mapping
+
+from outfold.serving.header import Header
 from outfold.sinks.sql_dialects import text, texts
 from outfold.store.snapshot import Snapshot
 
 _LIVE = "FROM rates AS l WHERE l.kind = 'live'"
 
 
-def query(lag: int, snapshot: Snapshot | None) -> str:
+def query(lag: int, headers: Mapping[str, Header], snapshot: Snapshot | None) -> str:
     """Each `version` with `valid_from` and `valid_until` in microseconds, which between them cover all time.
 
     The version is null before the first one. Of two for one instant, the later fit stands. A version has this `lag`,
-    unless the snapshot knows better.
+    unless its header says otherwise.
     """
-    lags = {version: snapshot.header(version).lag for version in snapshot.versions} if snapshot else {}
-    cases = "".join(f"WHEN {text(version)} THEN {other} " for version, other in lags.items() if other != lag)
+    cases = "".join(f"WHEN {text(name)} THEN {header.lag} " for name, header in headers.items() if header.lag != lag)
     its_lag = f"CASE r.version {cases} ELSE {lag} END" if cases else lag
     has_entered = f"r.version IN (SELECT l.version {_LIVE})"
     if snapshot and snapshot.is_earlier_format:  # which records no timeline

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from outfold.aggregates.outputs import OF_VALUES, OUTPUTS
 from outfold.spec.binning import Binning
@@ -14,6 +16,7 @@ from outfold.spec.features import Feature, Tier
 from outfold.spec.horizons import Horizon, next_longer
 from outfold.spec.lists import DEFAULT_POOLS, Pool
 from outfold.spec.sources import ROWS, Source, pending_of, targets_of, values_of
+from outfold.spec.values import Smoothing
 
 if TYPE_CHECKING:
     from outfold.spec.model import Spec
@@ -39,13 +42,18 @@ class OutputColumn(NamedTuple):
         return OUTPUTS[self.output].stored_in
 
     @property
+    def is_count(self) -> bool:
+        """Whether a level that was never seen gets 0."""
+        return OUTPUTS[self.output].unseen == "zero"
+
+    @property
     def unpooled(self) -> OutputColumn:
         """What one item gets. It is the same for each pool of one output, and has no name."""
         return self._replace(name="", pool=None)
 
     @property
     def tiers(self) -> list[Tier]:
-        """Those that can give it its value, from the feature's own level up."""
+        """The fallback order, for every route: the feature's own level, and then any parents that can give a value."""
         own, *parents = reversed(self.aggregate.tiers)
         return [own, *parents] if OUTPUTS[self.output].from_te else [own]
 
@@ -59,7 +67,7 @@ class Aggregate:
     source: Source
     horizon: Horizon
     outputs: tuple[str, ...]  # a target is summed for every feature, even for one that reads nothing from it
-    smoothing: float | Literal["auto"]
+    smoothing: Smoothing
     longer: Aggregate | None  # which it shrinks toward, in place of its parents and the prior
     stem: str  # of its columns' names, before the output
     suffix: str  # and after it
@@ -79,11 +87,9 @@ class Aggregate:
         pools = (self.feature.pool or DEFAULT_POOLS) if self.listed and pooled else (None,)
         columns = []
         for output, pool in product(self.outputs, pools):
-            name = _joined(self.stem, output.removeprefix(OF_VALUES), pool or "") + self.suffix
-            if classes and OUTPUTS[output].by_class:
-                columns += [OutputColumn(f"{name}_{each}", self, output, at, pool) for at, each in enumerate(classes)]
-            else:
-                columns.append(OutputColumn(name, self, output, 0, pool))
+            name = _joined(self.stem, output.removeprefix(OF_VALUES), pool) + self.suffix
+            for index, label in enumerate(classes if classes and OUTPUTS[output].by_class else [None]):
+                columns.append(OutputColumn(name if label is None else f"{name}_{label}", self, output, index, pool))
         return columns
 
 
@@ -156,12 +162,12 @@ class Plan:
     @cached_property
     def aggregates(self) -> dict[str, Aggregate]:
         """By name, in the order of their columns."""
-        return {each.name: each for tally in self.tallies for each in tally.aggregates}
+        return {aggregate.name: aggregate for tally in self.tallies for aggregate in tally.aggregates}
 
     @cached_property
     def tally_of(self) -> dict[str, Tally]:
         """By the aggregate's name."""
-        return {each.name: tally for tally in self.tallies for each in tally.aggregates}
+        return {aggregate.name: tally for tally in self.tallies for aggregate in tally.aggregates}
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -192,11 +198,11 @@ class Plan:
 
     def of_feature(self, name: str) -> list[Aggregate]:
         """The aggregates of one of the spec's features."""
-        return [each for each in self.aggregates.values() if each.feature.name == name]
+        return [aggregate for aggregate in self.aggregates.values() if aggregate.feature.name == name]
 
     @cached_property
     def automatic(self) -> list[Aggregate]:
-        return [each for each in self.aggregates.values() if each.smoothing == "auto"]
+        return [aggregate for aggregate in self.aggregates.values() if aggregate.smoothing == "auto"]
 
     @cached_property
     def tiers(self) -> list[Tier]:
@@ -204,7 +210,7 @@ class Plan:
 
     @cached_property
     def tier_indices(self) -> dict[Tier, int]:
-        return {tier: at for at, tier in enumerate(self.tiers)}
+        return {tier: index for index, tier in enumerate(self.tiers)}
 
     @cached_property
     def groupings(self) -> list[Grouping]:
@@ -278,25 +284,42 @@ def groupings_of(tallies: Iterable[Tally]) -> list[Grouping]:
 
 def _compile(spec: Spec, horizons: tuple[Horizon, ...]) -> tuple[Tally, ...]:
     """The `horizons` are for the features that have none of their own."""
-    targets, rows = targets_of(spec), ROWS._replace(min_count=spec.min_count)
-    features_by_horizons: dict[tuple[Horizon, ...], list[Feature]] = {}
-    for feature in spec.features:
-        features_by_horizons.setdefault(tuple(feature.horizons) or horizons, []).append(feature)
-
+    targets, rows, lists = targets_of(spec), ROWS._replace(min_count=spec.min_count), _lists_of(spec)
     tallies: list[Tally] = []
+    features_by_horizons = defaultdict(list)
+    for feature in spec.features:
+        features_by_horizons[tuple(feature.horizons) or horizons].append(feature)
 
     def add_tallies(source: Source, features: Sequence[Feature], its_horizons: Sequence[Horizon]) -> None:
-        by_feature = [_aggregates(spec, feature, source, its_horizons) for feature in features]
-        for horizon in its_horizons:
-            aggregates = tuple(by_horizon[horizon] for by_horizon in by_feature if horizon in by_horizon)
-            name = _joined(source.name, horizon.name if len(its_horizons) > 1 or horizon.times else "")
-            if aggregates:
-                tallies.append(Tally(len(tallies), name, source, horizon, aggregates))
+        has_several, target = len(its_horizons) > 1, source.awaits or source
+        shrinks_to_longer = source.target and getattr(spec.scheme, "shrink_to_longer", False)
+        by_horizon: dict[Horizon, list[Aggregate]] = defaultdict(list)
+        for feature, horizon in product(features, sorted(its_horizons, key=attrgetter("memory"), reverse=True)):
+            outputs = _outputs(spec, feature, source, horizon.times)
+            if not outputs and (horizon.times or not source.target):
+                continue
+            longer = next_longer(horizon, its_horizons) if shrinks_to_longer else None
+            aggregate = Aggregate(
+                name=_joined(feature.name, source.name, horizon.name if has_several or horizon.times else ""),
+                feature=feature,
+                source=source,
+                horizon=horizon,
+                outputs=outputs,
+                smoothing=0.0 if source.value else _smoothing(spec, feature),
+                longer=by_horizon[longer][-1] if longer else None,
+                stem=_prefixed(spec.prefix, _joined(feature.name, target.name if target.target else source.value)),
+                suffix=f"_{horizon.name}" if has_several else "",
+                listed=next(filter(lists.get, feature.columns), None),
+            )
+            by_horizon[horizon].append(aggregate)
+        for horizon in filter(by_horizon.get, its_horizons):
+            name = _joined(source.name, horizon.name if has_several or horizon.times else "")
+            tallies.append(Tally(len(tallies), name, source, horizon, tuple(by_horizon[horizon])))
 
     for source in [*targets, *values_of(spec), rows, *map(pending_of, targets)]:
         for its_horizons, features in features_by_horizons.items():
             add_tallies(source, features, its_horizons)
-    for times in _distinct(OUTPUTS[name].times for name in outputs_of(spec) if OUTPUTS[name].times):
+    for times in filter(None, _distinct(OUTPUTS[name].times for name in outputs_of(spec))):
         for source in [*targets, rows]:
             add_tallies(source, spec.features, [Horizon(times=times)])
     return tuple(tallies)
@@ -311,44 +334,16 @@ def _lists_of(spec: Spec) -> dict[str, str]:
     return {column: split for feature in spec.features for column, split in feature.split}
 
 
-def _aggregates(spec: Spec, feature: Feature, source: Source, horizons: Sequence[Horizon]) -> dict[Horizon, Aggregate]:
-    """One feature's, of one source."""
-    is_label, times = source.target is not None, horizons[0].times
-    sums = "labels" if is_label else "pending" if source.awaits else "rows"
-    asked = feature.outputs or spec.outputs
-    outputs = tuple(name for name in asked if OUTPUTS[name].sums == sums and OUTPUTS[name].times == times)
+def _outputs(spec: Spec, feature: Feature, source: Source, times: int) -> tuple[str, ...]:
+    """Those of a feature that read this source, over so many latest `times`."""
     if source.value:
-        outputs = tuple(OF_VALUES + name for name in dict(feature.values).get(source.value, ()))
-    if not outputs and (times or not is_label):
-        return {}
-
-    shrinks_to_longer = is_label and getattr(spec.scheme, "shrink_to_longer", False)
-    target = source if is_label else source.awaits
-    aggregates: dict[Horizon, Aggregate] = {}
-    for horizon in sorted(horizons, key=lambda horizon: horizon.memory, reverse=True):
-        suffix = f"_{horizon.name}" if len(horizons) > 1 else ""
-        longer = next_longer(horizon, horizons) if shrinks_to_longer else None
-        aggregates[horizon] = Aggregate(
-            name=_joined(feature.name, source.name, horizon.name if times else "") + suffix,
-            feature=feature,
-            source=source,
-            horizon=horizon,
-            outputs=outputs,
-            smoothing=0.0 if source.value else _smoothing(spec, feature),
-            longer=None if longer is None else aggregates[longer],
-            stem=_prefixed(spec.prefix, _joined(feature.name, target.name if target else source.value or "")),
-            suffix=suffix,
-            listed=_listed(spec, feature),
-        )
-    return aggregates
+        return tuple(OF_VALUES + name for name in dict(feature.values).get(source.value, ()))
+    sums = "labels" if source.target else "pending" if source.awaits else "rows"
+    asked = feature.outputs or spec.outputs
+    return tuple(name for name in asked if OUTPUTS[name].sums == sums and OUTPUTS[name].times == times)
 
 
-def _listed(spec: Spec, feature: Feature) -> str | None:
-    lists = _lists_of(spec)
-    return next((column for column in feature.columns if column in lists), None)
-
-
-def _smoothing(spec: Spec, feature: Feature) -> float | Literal["auto"]:
+def _smoothing(spec: Spec, feature: Feature) -> Smoothing:
     """The feature's own, or else the spec's, or else the scheme's default."""
     for m in (feature.smoothing, spec.smoothing):
         if m is not None:
@@ -362,7 +357,7 @@ def _prefixed(prefix: str | None, name: str) -> str:
     return f"{prefix}_{name}" if prefix[-1].isalnum() else prefix + name
 
 
-def _joined(*words: str) -> str:
+def _joined(*words: str | None) -> str:
     return "_".join(filter(None, words))
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from itertools import starmap
+from itertools import chain
 from operator import or_
-from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -32,20 +31,23 @@ from outfold.spec.sources import Source
 _MOST_SAMPLED_ROWS = 512  # each is a literal in the plan
 
 
-class JoinedLevels(NamedTuple):
-    """The rows, joined to every tier's levels."""
+class _JoinedLevels:
+    """The rows, joined to the levels of every tier that holds no list, or one list's items joined to its tiers."""
 
-    frame: DataFrame
-    header: Header
-    plan: Plan  # the header's, or a part of it
-
-    @classmethod
-    def of(cls, df: DataFrame, header: Header, plan: Plan, levels: DataFrame, workspace: Workspace) -> "JoinedLevels":
-        """For a plan with a list, the rows are its items."""
-        columns = list(dict.fromkeys(name for grouping in plan.groupings for name in grouping))
-        df, rewritten = conforming.rewrite_columns(df, header, levels, columns)
-        texts = {name: bin_columns.level_text(df.schema[name], header.edges) for name in columns} | rewritten
-        texts |= {name: level_columns.normalized(texts[name]) for name in plan.normalized.intersection(columns)}
+    def __init__(
+        self, df: DataFrame, header: Header, name: str | None, levels: DataFrame, workspace: Workspace
+    ) -> None:
+        plan = header.plan.of_list(name)
+        self._header, self.plan = header, plan
+        if name:
+            df = list_columns.exploded(df, name, header.plan)
+        columns = list(dict.fromkeys(chain(*plan.groupings)))
+        df, texts = conforming.rewrite_columns(df, header, levels, columns)
+        for column in columns:
+            if column not in texts:
+                texts[column] = bin_columns.level_text(df.schema[column], header.edges)
+            if column in plan.normalized:
+                texts[column] = level_columns.normalized(texts[column])
         sides = []
         for tier in plan.tiers:
             key = key_columns.joined([texts[column] for column in tier.columns])
@@ -55,22 +57,23 @@ class JoinedLevels(NamedTuple):
             return {"found": of_level("hash").isNotNull()} | {name: of_level(name) for name in plan.served}
 
         numbers = len(plan.served) * max(len(header.class_indices(source)) for source in plan.sources)
-        return cls(joins.joined(df, _values(header, plan, levels), sides, picks, numbers, workspace), header, plan)
+        self.frame = joins.joined(df, _values(header, plan, levels), sides, picks, numbers, workspace)
 
     def value(self, column: OutputColumn) -> Column:
-        def stored(tier: Tier) -> Column:
-            value = F.col(own(column.stored_in, self.plan.tier_indices[tier]))
-            return value[column.class_index] if _has_classes(self.plan) else value
-
-        prior = F.lit(self.header.prior(column)).cast("double")
-        return F.coalesce(*self.header.fallback(column, stored, prior, F.lit(0.0)))
+        stored = self._of_tiers(column.stored_in, column.tiers)
+        if _has_classes(self.plan):
+            stored = [by_class[column.class_index] for by_class in stored]
+        return F.coalesce(*stored, F.lit(self._header.unseen(column)).cast("double"))
 
     def coverage(self, aggregate: Aggregate) -> Column:
         """An aggregate: the shares of the rows that their own level, a parent and the prior serve."""
-        *parents, has_level = (F.col(own("found", self.plan.tier_indices[tier])) for tier in aggregate.tiers)
+        *parents, has_level = self._of_tiers("found", aggregate.tiers)
         is_known = reduce(or_, parents, has_level)
         shares = has_level, is_known & ~has_level, ~is_known
         return F.array(*(F.coalesce(F.avg(share.cast("double")), F.lit(0.0)) for share in shares))
+
+    def _of_tiers(self, name: str, tiers: list[Tier]) -> list[Column]:
+        return [F.col(own(name, self.plan.tier_indices[tier])) for tier in tiers]
 
 
 def _has_classes(plan: Plan) -> bool:
@@ -80,7 +83,7 @@ def _has_classes(plan: Plan) -> bool:
 def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
     """A row for each tier and level. If any target has classes, each output is an array of them."""
     outputs = plan.served
-    own_tier = {tier.feature: at for tier, at in plan.tier_indices.items() if tier.depth == 0}
+    own_tier = {tier.feature: index for tier, index in plan.tier_indices.items() if tier.depth == 0}
     place = index_in(own_tier, F.col("feature"))
     if len(own_tier) < len(header.plan.aggregates):
         levels = levels.where(F.col("feature").isin(*own_tier))
@@ -98,29 +101,25 @@ def _values(header: Header, plan: Plan, levels: DataFrame) -> DataFrame:
 
 
 def apply(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> DataFrame:
-    plan, frame, values = header.plan, checked_lists(df, header.plan), {}
+    plan, frame, values = header.plan, _checked_lists(df, header.plan), {}
     refuse_collisions([column.name for column in header.columns], df.columns)
+    workspace = replace(workspace, budget=workspace.budget / (len(plan.lists) + 1)) if plan.lists else workspace
     for name in [None, *plan.lists]:
         columns = [column for column in header.columns if column.aggregate.listed == name]
-        if not columns:
-            continue
-        part = plan.of_list(name)
-        share = replace(workspace, budget=workspace.budget / (len(plan.lists) + 1)) if plan.lists else workspace
-        if name is None:
-            joined = JoinedLevels.of(frame, header, part, levels, share)
-            frame, values = joined.frame, {column.name: joined.value(column) for column in columns}
-            continue
-        beside = [bin_columns.level_text(df.schema[other], header.edges) for other in plan.beside(name)]
-        digest = pooling.digest_of(df.schema[name], beside)
-        items = list_columns.exploded(df.withColumn(pooling.DIGEST, digest), name, plan)
-        joined = JoinedLevels.of(items, header, part, levels, share)
-        of_item = {column: joined.value(column) for column in columns}
-        frame = pooling.Items(name, joined.frame, digest).pooled_into(frame, of_item)
-        values |= {column.name: F.col(pooling.working_name(column)) for column in columns}
-    return frame.select(*map(col, df.columns), *(values[column.name].alias(column.name) for column in header.columns))
+        if columns and name is None:
+            joined = _JoinedLevels(frame, header, name, levels, workspace)
+            frame, values = joined.frame, {column: joined.value(column) for column in columns}
+        elif columns and name:
+            beside = [bin_columns.level_text(df.schema[other], header.edges) for other in plan.beside(name)]
+            digest = pooling.digest_of(df.schema[name], beside)
+            joined = _JoinedLevels(df.withColumn(pooling.DIGEST, digest), header, name, levels, workspace)
+            of_item = {column: joined.value(column) for column in columns}
+            frame = pooling.Items(name, joined.frame, digest).pooled_into(frame, of_item)
+            values |= {column: F.col(pooling.working_name(column)) for column in columns}
+    return frame.select(*map(col, df.columns), *(values[column].alias(column.name) for column in header.columns))
 
 
-def checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
+def _checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
     require(df, dict.fromkeys(plan.level_columns, "features"))
     if plan.lists and df.isStreaming:
         raise OutfoldError(f"a stream cannot pool the lists in {listed(plan.lists)}. Use `apply` in `foreachBatch`.")
@@ -129,17 +128,12 @@ def checked_lists(df: DataFrame, plan: Plan) -> DataFrame:
 
 def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Workspace) -> dict[str, Coverage]:
     """For a list, the shares are of its items."""
-    df = checked_lists(df, header.plan)
-    found: dict[str, Coverage] = {}
-    for name in [None, *header.plan.lists]:
-        plan = header.plan.of_list(name)
-        if not plan.tallies:
-            continue
-        rows = df if name is None else list_columns.exploded(df, name, plan)
-        joined = JoinedLevels.of(rows, header, plan, levels, workspace)
-        measured = joined.frame.agg(*map(joined.coverage, plan.aggregates.values())).collect()[0]
-        found |= dict(zip(plan.aggregates, starmap(Coverage, measured), strict=True))
-    return {feature: found[feature] for feature in header.plan.aggregates}
+    df, aggregates, shares = _checked_lists(df, header.plan), header.plan.aggregates, {}
+    for name in {aggregate.listed for aggregate in aggregates.values()}:
+        joined = _JoinedLevels(df, header, name, levels, workspace)
+        its_own = joined.plan.aggregates
+        shares.update(zip(its_own, joined.frame.agg(*map(joined.coverage, its_own.values())).collect()[0], strict=True))
+    return {name: Coverage(*shares[name]) for name in aggregates}
 
 
 def failing_on_old_rows(df: DataFrame, header: Header) -> DataFrame:
@@ -173,12 +167,12 @@ def scan_for_training_rows(df: DataFrame, header: Header, source: Source) -> boo
         outlined = fingerprint.outline_sums(schema, plan, source, "outline")
         signs |= {name: F.sum(piece) for name, piece in outlined.items()}
 
-    found = survey(df, [], signs)
-    if not found["labelled"]:
+    measured = survey(df, [], signs)
+    if not measured["labelled"]:
         return False
     if remembered.outlines and remembered.has_outline(
-        fingerprint.outline_of(found, found["rows"], schema, plan, source, "outline")
+        fingerprint.outline_of(measured, measured["rows"], schema, plan, source, "outline")
     ):
         return True
-    is_whole_batch = found.get("fingerprint") in remembered.fingerprints
-    return is_whole_batch or are_training_rows(found.get("sampled", 0), found.get("agreeing", 0))
+    is_whole_batch = measured.get("fingerprint") in remembered.fingerprints
+    return is_whole_batch or are_training_rows(measured.get("sampled", 0), measured.get("agreeing", 0))

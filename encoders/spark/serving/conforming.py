@@ -1,6 +1,5 @@
 """The rules of `matching.py`, carried out in Spark: a frame's level columns, written as a version stored them."""
 
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from pyspark.sql import Column, DataFrame
@@ -17,51 +16,39 @@ from outfold.spark.engine.timestamps import iso_micros, iso_text
 from outfold.spark.inputs import bin_columns, key_columns, level_columns
 from outfold.spark.inputs.validation import Fault, survey
 
+_Texts = dict[str, list[str]]  # by column
+
 # A version's levels do not change, so what was read of them is kept for as long as their frame is.
-_READ: WeakKeyDictionary[DataFrame, dict[str, dict[str, list[str]]]] = WeakKeyDictionary()
+_READ: WeakKeyDictionary[DataFrame, dict[str, _Texts]] = WeakKeyDictionary()
 
 
 class StoredTexts:
     """Answers `matching`'s questions about a version's levels, with one Spark job for each pattern."""
 
     def __init__(self, header: Header, levels: DataFrame) -> None:
-        self._header, self._levels = header, levels
+        self._plan, self._levels = header.plan, levels
 
     def __call__(self, column: str, pattern: str) -> list[str]:
         by_pattern = _READ.setdefault(self._levels, {})
         if pattern not in by_pattern:
-            by_pattern[pattern] = self._read_truths() if pattern == matching.TRUTHS else self._read_examples(pattern)
+            by_pattern[pattern] = self._read(pattern)
         return by_pattern[pattern].get(column, [])
 
-    def _read_truths(self) -> dict[str, list[str]]:
-        """Every text feature asks this. Few levels pass the first filter, so only those are split into parts."""
-        level, words = F.col("level"), matching.TRUTHS.split("|")
-        may_hold = level.isin(words)
-        if any(len(grouping) > 1 for grouping in self._header.plan.groupings):
-            may_hold |= level.contains(keys.SEPARATOR) & level.rlike(rf"(^|\|)({matching.TRUTHS})(\||$)")
-        texts = self._texts(self._levels.where(may_hold)).where(F.col("text").isin(words))
-        return dict(map(tuple, texts.groupBy("column").agg(F.collect_set("text")).collect()))
-
-    def _read_examples(self, pattern: str) -> dict[str, list[str]]:
-        texts = self._texts(self._levels).where(_is_all(pattern, F.col("text")))
+    def _read(self, pattern: str) -> _Texts:
+        levels, level, aggregates = self._levels, F.col("level"), self._plan.aggregates
         examples = F.array_distinct(F.array(F.min("text"), F.max("text")))
-        return dict(map(tuple, texts.groupBy("column").agg(examples).collect()))
+        if pattern == matching.TRUTHS:  # every text feature asks this, so only the few likely levels are split
+            in_a_cross = level.contains(keys.SEPARATOR) & level.rlike(rf"(^|\|)({pattern})(\||$)")
+            levels, examples = levels.where(level.isin(pattern.split("|")) | in_a_cross), F.collect_set("text")
 
-    @cached_property
-    def _paths(self) -> Column:
-        """The columns that make up the levels of a row's feature. A parent's are the first few of them."""
-        aggregates = self._header.plan.aggregates
-        paths = F.array(*(F.lit([*each.feature.path]) for each in aggregates.values()))
-        return F.get(paths, index_in(aggregates, F.col("feature")))
-
-    def _texts(self, levels: DataFrame) -> DataFrame:
-        """A row for each `column` of each level, with its `text`."""
-        level = F.col("level")
-        is_joined = F.size(self._paths) - F.col("depth") > 1
+        # The columns that make up the levels of a row's feature. A parent's are the first few of them.
+        paths = F.array(*(F.lit([*aggregate.feature.path]) for aggregate in aggregates.values()))
+        path = F.get(paths, index_in(aggregates, F.col("feature")))
         split = F.transform(F.split(level, r"\|"), lambda part: key_columns.unescaped(part))
-        parts = F.when(is_joined, split).otherwise(F.array(level))
-        placed = levels.select(self._paths.alias("path"), F.posexplode(parts).alias("at", "text"))
-        return placed.select(F.get("path", F.col("at")).alias("column"), "text")
+        parts = F.when(F.size(path) - F.col("depth") > 1, split).otherwise(F.array(level))
+        texts = levels.select(path.alias("path"), F.posexplode(parts).alias("position", "text"))
+        by_column = texts.where(_is_all(pattern, F.col("text"))).groupBy(F.get("path", F.col("position")))
+        return dict(map(tuple, by_column.agg(examples).collect()))
 
 
 def _is_all(pattern: str, text: Column) -> Column:

@@ -1,26 +1,20 @@
 """Warehouses that are reached through ADBC, and that load rows inside a transaction."""
 
-from abc import abstractmethod
 from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from outfold.storage.warehouses.base import Change, Warehouse
+from outfold.storage.warehouses.base import Change, Rows, Warehouse
 
 
 class AdbcWarehouse(Warehouse):
     """All that a connection does is one transaction. A lock keeps other writers out, so none can come between."""
 
     client_modules = ("adbc_",)
+    _connection: Any
 
-    def __init__(self, url: str) -> None:
-        self._connection = self._connect(url)
-
-    @abstractmethod
-    def _connect(self, url: str) -> Any: ...
-
-    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
+    def _fetch(self, statement: str) -> Rows:
         with self._connection.cursor() as cursor:
             cursor.execute(statement)
             return cursor.fetchall()

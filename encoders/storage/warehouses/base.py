@@ -12,6 +12,8 @@ from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
 from outfold.storage.sql_names import text
 
+Rows = list[Any]  # the tuples that a query gives
+
 
 class Change(NamedTuple):
     """What one transaction does to a table, in the order of the fields."""
@@ -46,10 +48,13 @@ class Warehouse(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _fetch(self, statement: str) -> list[tuple[Any, ...]]: ...
+    def _fetch(self, statement: str) -> Rows: ...
 
     def _execute(self, statement: str) -> None:
         self._fetch(statement)
+
+    def _text(self, value: str) -> str:
+        return self._written(text(value))
 
     def _driver(self, module: str) -> Any:
         try:
@@ -60,7 +65,7 @@ class Warehouse(ABC):
     def _written(self, tree: exp.Expr) -> str:
         return sql_names.written(tree, self.dialect)
 
-    def query(self, tree: exp.Expr) -> list[tuple[Any, ...]]:
+    def query(self, tree: exp.Expr) -> Rows:
         return self._fetch(self._written(tree))
 
     def execute(self, tree: exp.Expr) -> None:
@@ -79,23 +84,19 @@ class Warehouse(ABC):
 
     def find_columns(self, table: exp.Table) -> list[str]:
         """Of a table or a view, in lower case. There are none if it does not exist."""
-        found = exp.select("column_name").from_("information_schema.columns").order_by("ordinal_position")
-        return [name.lower() for (name,) in self.query(found.where(self._is_listing_of(table)))]
+        listing = f"SELECT column_name FROM information_schema.columns WHERE {self._is_listing_of(table)}"
+        return [name.lower() for (name,) in self._fetch(f"{listing} ORDER BY ordinal_position")]
 
-    def _is_listing_of(self, table: exp.Table) -> exp.Expr:
-        schema = self._listed(table.args["db"]) if table.db else exp.CurrentSchema()
-        is_named = exp.column("table_name").eq(self._listed(table.this))
-        return exp.and_(is_named, exp.column("table_schema").eq(schema))
-
-    def _listed(self, name: exp.Identifier) -> exp.Expr:
-        return text(sql_names.stored_name(name, self.dialect))
+    def _is_listing_of(self, table: exp.Table) -> str:
+        *schema, name = (self._text(sql_names.stored_name(part, self.dialect)) for part in table.parts)
+        return f"table_name = {name} AND table_schema = {schema[0] if schema else 'CURRENT_SCHEMA()'}"
 
     def is_same(self, name: str, other: str) -> bool:
         """Whether two names of the form `table` or `schema.table` mean the same here."""
-        return self._compared(name) == self._compared(other)
-
-    def _compared(self, name: str) -> list[str]:
-        return [sql_names.as_compared(part, self.dialect) for part in name.split(".")]
+        first, second = (
+            [sql_names.as_compared(part, self.dialect) for part in whole.split(".")] for whole in (name, other)
+        )
+        return first == second
 
     def full_name(self, view: str, table: exp.Table) -> str:
         """Of a view that was recorded as the table's, in the form that `resolve` gives."""

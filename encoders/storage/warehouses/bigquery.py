@@ -14,9 +14,8 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
-from outfold.storage.sql_names import text
 from outfold.storage.warehouses import urls
-from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.base import Change, Rows
 from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
 
@@ -72,7 +71,7 @@ class BigQuery(UploadingWarehouse):
         if job.error_result:
             raise self._errors.GoogleAPIError(job.error_result.get("message"))
 
-    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
+    def _fetch(self, statement: str) -> Rows:
         return [row.values() for row in self._run(statement).result(job_retry=None, **self._bounded)]
 
     def _execute(self, statement: str) -> None:
@@ -92,16 +91,17 @@ class BigQuery(UploadingWarehouse):
 
     def find_columns(self, table: exp.Table) -> list[str]:
         try:
-            found = self._client.get_table(self._reference(table), **self._bounded)
+            return [field.name.lower() for field in self._read_schema(table)]
         except self._errors.NotFound:
             return []
-        return [field.name.lower() for field in found.schema]
+
+    def _read_schema(self, table: exp.Table) -> Any:
+        return self._client.get_table(self._reference(table), **self._bounded).schema
 
     @contextmanager
     def _waiting_table(self, like: exp.Table) -> Iterator[exp.Table]:
         waiting = sql_names.beside(like, f"{like.name}_loading_{uuid.uuid4().hex[:8]}")
-        columns = self._client.get_table(self._reference(like), **self._bounded).schema
-        described = self._api.Table(self._reference(waiting), columns)
+        described = self._api.Table(self._reference(waiting), self._read_schema(like))
         described.expires = datetime.now(timezone.utc) + _LIFE_OF_A_WAITING_TABLE
         self._client.create_table(described, exists_ok=True, **self._bounded)  # as it does if a request is retried
         try:
@@ -122,10 +122,9 @@ class BigQuery(UploadingWarehouse):
 
     def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
         """BigQuery rolls back a script that fails, and cancels one of two that change a table at once."""
-        failure = exp.Anonymous(this="ERROR", expressions=[text(OVERTAKEN)])
-        verdict = exp.case().when(exp.Count(this=exp.Star()).eq(0), failure).else_("0")
-        checking = exp.select(verdict).from_(change.table).where(change.last_writer)
-        script = ["BEGIN TRANSACTION", *map(self._written, [checking, *statements]), "COMMIT TRANSACTION"]
+        verdict = f"CASE WHEN COUNT(*) = 0 THEN ERROR({self._text(OVERTAKEN)}) ELSE 0 END"
+        checking = f"SELECT {verdict} FROM {self._written(change.table)} WHERE {self._written(change.last_writer)}"
+        script = ["BEGIN TRANSACTION", checking, *map(self._written, statements), "COMMIT TRANSACTION"]
         self._execute(";\n".join(script))
 
     def close(self) -> None:

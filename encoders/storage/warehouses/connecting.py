@@ -25,7 +25,7 @@ def check_url(url: str) -> None:
     """No message repeats the URL."""
     urls.refuse_secrets(url)
     if url.partition("://")[0] not in _BY_SCHEME:
-        raise OutfoldError(f"a warehouse's URL starts with one of {listed(f'{each}://' for each in _BY_SCHEME)}.")
+        raise OutfoldError(f"a warehouse's URL starts with one of {listed(f'{scheme}://' for scheme in _BY_SCHEME)}.")
 
 
 @contextmanager

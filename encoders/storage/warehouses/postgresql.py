@@ -1,14 +1,12 @@
 """A PostgreSQL server."""
 
 import os
-from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
-from outfold.storage.sql_names import text
 from outfold.storage.warehouses import urls
 from outfold.storage.warehouses.adbc import AdbcWarehouse
 
@@ -19,10 +17,10 @@ class PostgreSql(AdbcWarehouse):
     secret_variables = ("PGPASSWORD",)
     _ROWS_IN_A_MESSAGE = 1_024
 
-    def _connect(self, url: str) -> Any:
+    def __init__(self, url: str) -> None:
         if "connect_timeout=" not in url and "PGCONNECT_TIMEOUT" not in os.environ:
             url += f"{'&' if '?' in url else '?'}connect_timeout={urls.LONGEST_REQUEST}"
-        return self._driver("adbc_driver_postgresql.dbapi").connect(url)
+        self._connection = self._driver("adbc_driver_postgresql.dbapi").connect(url)
 
     def resolve(self, name: str) -> exp.Table:
         table = super().resolve(name)
@@ -32,10 +30,10 @@ class PostgreSql(AdbcWarehouse):
         return table
 
     def lock(self, table: exp.Table) -> None:
-        if self.query(exp.select("current_setting('lock_timeout')")) == [("0",)]:  # which would wait for ever
+        if self._fetch("SELECT current_setting('lock_timeout')") == [("0",)]:  # which would wait for ever
             self._execute(f"SET LOCAL lock_timeout = '{urls.DEFAULT_TIMEOUT}s'")
-        key = exp.Anonymous(this="hashtext", expressions=[text(f"outfold {table.name}")])
-        self.query(exp.select(exp.cast(exp.Anonymous(this="pg_advisory_xact_lock", expressions=[key]), "text")))
+        key = self._text(f"outfold {table.name}")
+        self._fetch(f"SELECT pg_advisory_xact_lock(hashtext({key}))::text")
 
     def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
         """In batches that fit a socket's buffer, so that the server stores one while the driver encodes the next."""
@@ -46,9 +44,8 @@ class PostgreSql(AdbcWarehouse):
     def _index(self, table: exp.Table) -> None:
         """The levels get a hash index, since a B-tree refuses long texts. A small one finds all the other rows."""
         name = table.sql(self.dialect)
-        of_table = exp.column("indrelid").eq(exp.Anonymous(this="to_regclass", expressions=[text(name)]))
-        listed_indexes = exp.select("pg_get_indexdef(indexrelid)").from_("pg_index").where(of_table)
-        definitions = [definition for (definition,) in self.query(listed_indexes)]
+        listing = f"SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = to_regclass({self._text(name)})"
+        definitions = [definition for (definition,) in self._fetch(listing)]
         wanted = {"hash (level)": "", "btree (kind, feature)": "WHERE kind <> 'level' OR level IS NULL"}
         for index, condition in wanted.items():
             if not any(f"USING {index}" in definition for definition in definitions):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,19 +12,13 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
-from outfold.storage.sql_names import text
 from outfold.storage.warehouses import snowflake_login, urls
-from outfold.storage.warehouses.base import Change
+from outfold.storage.warehouses.base import Change, Rows
 from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
 
 # Times are uploaded as microseconds, which no setting of the account can read in another way.
-_MICROS = pa.int64()
-_READ_AS = {
-    pa.int32(): "{}::INT",
-    pa.float64(): "{}::DOUBLE",
-    _MICROS: "TO_TIMESTAMP_TZ({}::INT, 6)",
-}
+_READ_AS = {"int32": "{}::INT", "double": "{}::DOUBLE", "int64": "TO_TIMESTAMP_TZ({}::INT, 6)"}
 _READ_AS_TEXT = "{}::VARCHAR"
 # Without the empty NULL_IF, the level \N would be loaded as a null.
 _FORMAT = "FILE_FORMAT = (TYPE = PARQUET NULL_IF = ()) ON_ERROR = ABORT_STATEMENT PURGE = TRUE"
@@ -35,6 +28,7 @@ class Snowflake(UploadingWarehouse):
     dialect = extra = "snowflake"
     client_modules = ("snowflake.",)
     secret_variables = snowflake_login.SECRET_VARIABLES
+    time_type = pa.int64()
 
     def __init__(self, url: str) -> None:
         options = urls.options(url, [*snowflake_login.OPTIONS, "timeout"])
@@ -56,8 +50,8 @@ class Snowflake(UploadingWarehouse):
         )
         self._connection = within(self._brief, connect)
 
-    def _fetch(self, statement: str) -> list[tuple[Any, ...]]:
-        def fetch() -> list[tuple[Any, ...]]:
+    def _fetch(self, statement: str) -> Rows:
+        def fetch() -> Rows:
             with self._connection.cursor() as cursor:
                 return cursor.execute(statement).fetchall()
 
@@ -67,7 +61,7 @@ class Snowflake(UploadingWarehouse):
         """Always with its schema, since a view would look for a bare name in its own."""
         table = super().resolve(name)
         if not table.db:
-            ((schema,),) = self.query(exp.select(exp.CurrentSchema()))
+            ((schema,),) = self._fetch("SELECT CURRENT_SCHEMA()")
             if schema is None:
                 raise OutfoldError(
                     f"{name!r} has no schema, and the URL names none that the role may use. Check the URL's "
@@ -88,15 +82,11 @@ class Snowflake(UploadingWarehouse):
         self._execute(f"CREATE TEMPORARY STAGE {name}")
         yield exp.to_table(name)
 
-    def _as_uploaded(self, schema: pa.Schema) -> pa.Schema:
-        fields = super()._as_uploaded(schema)
-        return pa.schema(each.with_type(_MICROS) if pa.types.is_timestamp(each.type) else each for each in fields)
-
     def _upload(self, file: Path, table: exp.Table) -> None:
         values = []
         for field in pq.read_schema(file):
-            values.append(_READ_AS.get(field.type, _READ_AS_TEXT).format(f'$1:"{field.name}"'))
-        name, source = table.name, text(f"file://{file.as_posix()}").sql(self.dialect)
+            values.append(_READ_AS.get(str(field.type), _READ_AS_TEXT).format(f'$1:"{field.name}"'))
+        name, source = table.name, self._text(f"file://{file.as_posix()}")
         self._execute(f"PUT {source} @{name} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
         self._execute(f"COPY INTO {name} FROM (SELECT {', '.join(values)} FROM @{name}) {_FORMAT}")
         self._execute("COMMIT")

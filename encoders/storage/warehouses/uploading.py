@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from itertools import chain
 from pathlib import Path
@@ -25,6 +25,8 @@ class UploadingWarehouse(Warehouse):
     No lock can be held that long, so the transaction first checks that no other writer has come between.
     """
 
+    time_type = pa.timestamp("us", "UTC")  # in the files
+
     @abstractmethod
     def _waiting_table(self, like: exp.Table) -> AbstractContextManager[exp.Table]:
         """An empty table with the same columns, which the warehouse removes by itself if this process is killed."""
@@ -36,42 +38,35 @@ class UploadingWarehouse(Warehouse):
     def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
         """Run them as one transaction, unless the change's `last_writer` is gone."""
 
-    def _as_uploaded(self, schema: pa.Schema) -> pa.Schema:
-        return pa.schema(field.with_nullable(True) for field in schema)
-
     def apply(self, change: Change) -> None:
         statements = [*change.deleting]
         batches = chain.from_iterable(change.rows)
         with ExitStack() as stack:
             if (first := next(batches, None)) is not None:
                 waiting = stack.enter_context(self._waiting_table(change.table))
-                self._fill(waiting, self._as_uploaded(first.schema), chain([first], batches))
+                self._fill(waiting, chain([first], batches))
                 statements.append(exp.insert(exp.select("*").from_(waiting), change.table))
             self._commit(change, [*statements, *change.finishing])
         if change.creating_view:
             self.execute(change.creating_view)
 
-    def _fill(self, waiting: exp.Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    def _fill(self, waiting: exp.Table, batches: Iterator[pa.RecordBatch]) -> None:
         sent = 0
         with tempfile.TemporaryDirectory(prefix="outfold-") as folder:
-            for file in _write_files(Path(folder), schema, batches):
-                sent += pq.read_metadata(file).num_rows
+            for first in batches:  # of each file
+                file, is_full_at = Path(folder, f"rows_{sent}.parquet"), sent + _ROWS_IN_A_FILE
+                schema = pa.schema(
+                    (field.name, self.time_type if pa.types.is_timestamp(field.type) else field.type)
+                    for field in first.schema
+                )
+                with pq.ParquetWriter(file, schema) as writer:
+                    for batch in chain([first], batches):
+                        writer.write_table(pa.table(batch).cast(schema))
+                        sent += len(batch)
+                        if sent >= is_full_at:
+                            break
                 self._upload(file, waiting)
                 file.unlink()
-        ((arrived,),) = self.query(exp.select(exp.Count(this=exp.Star())).from_(waiting))
+        ((arrived,),) = self._fetch(f"SELECT COUNT(*) FROM {self._written(waiting)}")
         if arrived != sent:  # a load can pass over a file without failing
             raise OutfoldError(f"{sent:,} rows were sent and {arrived:,} arrived, so nothing changed. Publish again.")
-
-
-def _write_files(folder: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Path]:
-    """Each file is complete when it is given, and the next is not begun before it is asked for."""
-    remaining = iter(batches)
-    for number, first in enumerate(remaining):
-        file, rows = folder / f"rows_{number}.parquet", 0
-        with pq.ParquetWriter(file, schema) as writer:
-            for batch in chain([first], remaining):
-                writer.write_table(pa.Table.from_batches([batch]).cast(schema))
-                rows += len(batch)
-                if rows >= _ROWS_IN_A_FILE:
-                    break
-        yield file
