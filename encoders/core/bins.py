@@ -28,8 +28,8 @@ def labels(edges: Sequence[float]) -> list[str]:
 
 def index(edges: Sequence[float], value: Any) -> int | None:
     """Of the value's bin. Null and NaN have none."""
-    found = number(value)
-    return None if found != found else bisect_right(edges, found)
+    amount = number(value)
+    return None if amount != amount else bisect_right(edges, amount)
 
 
 def number(value: Any) -> float:

@@ -42,7 +42,7 @@ def listed(values: Iterable[object], most: int = 8) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the known names, or else all of them."""
-    by_lower_case = {each.lower(): each for each in known}
+    by_lower_case = {choice.lower(): choice for choice in known}
     if near := get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[near[0]]!r}?"
     return f"Choose from {listed(by_lower_case.values(), most=20)}."

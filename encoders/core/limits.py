@@ -21,6 +21,6 @@ HALVINGS_OF_ALL_ROWS = 400
 HALVINGS_OF_A_LEVEL = 900
 
 
-def at_most(limit: int, found: int, what: str, fix: str) -> None:
-    if found > limit:
-        raise OutfoldError(f"{found:,} {what} is over the limit of {limit:,}. {fix}")
+def at_most(limit: int, count: int, what: str, fix: str) -> None:
+    if count > limit:
+        raise OutfoldError(f"{count:,} {what} is over the limit of {limit:,}. {fix}")

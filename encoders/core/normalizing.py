@@ -11,6 +11,7 @@ rule is a fixed table of characters, which every engine applies exactly:
 """
 
 import unicodedata
+from collections import defaultdict
 from itertools import chain
 from typing import NamedTuple
 
@@ -59,11 +60,10 @@ def _build_swap(below: int) -> Swap:
 
 def _list_accents(place: int) -> list[tuple[str, str]]:
     """Each combining mark, with the letters that have it as their first accent, or as their second."""
-    letters_by_mark: dict[str, str] = {}
+    letters_by_mark: dict[str, str] = defaultdict(str)
     for code, spelling in _TABLE.items():
         if len(spelling) > place:
-            mark = spelling[place]
-            letters_by_mark[mark] = letters_by_mark.get(mark, "") + chr(code)
+            letters_by_mark[spelling[place]] += chr(code)
     return list(letters_by_mark.items())
 
 

@@ -1,13 +1,15 @@
 """Strict settings from keywords or YAML, whose every fault is an OutfoldError."""
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from outfold.core.errors import OutfoldError, suggestion
+
+Keys = dict[str, Any]  # settings as they were written, or as they are stored
 
 _MOST_FAULTS = 20
 _IS_NESTED = ContextVar("is_nested", default=False)
@@ -32,7 +34,7 @@ class Settings(BaseModel):
         if lines:
             raise refusal("\n".join(list(dict.fromkeys(lines))[:_MOST_FAULTS]))
 
-    def _fill(self, keys: Mapping[str, Any]) -> list[str]:
+    def _fill(self, keys: Keys) -> list[str]:
         """Returns a line for each fault. An unknown key must not hide those of the others."""
         try:
             super().__init__(**keys)

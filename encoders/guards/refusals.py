@@ -57,9 +57,8 @@ def plan_of(spec: Any) -> Plan:
 
 
 def refuse_wrong_values(wrong: Iterable[WrongValue]) -> None:
-    lines = [str(each) for each in wrong]
-    if lines:
-        raise OutfoldError("\n".join(lines))
+    if lines := "\n".join(map(str, wrong)):
+        raise OutfoldError(lines)
 
 
 def needed_as(role: str) -> str:
@@ -130,23 +129,23 @@ def check_fold_labels(column: str, labels: Sequence[str]) -> None:
         )
 
 
-def other_fold_count(column: str, asked: int, found: int) -> str:
+def other_fold_count(column: str, asked: int, held: int) -> str:
     return (
-        f"`folds` is {asked}, but the fold `column` {column!r} holds {found}. "
+        f"`folds` is {asked}, but the fold `column` {column!r} holds {held}. "
         "Drop `folds` to use the column, or drop `column` to hash the rows."
     )
 
 
-def checked_classes(source: Source, found: Sequence[str], are_numbers: bool) -> tuple[str, ...]:
+def checked_classes(source: Source, texts: Sequence[str], are_numbers: bool) -> tuple[str, ...]:
     """The classes of a target whose spec lists none, from the sorted texts that it holds."""
-    if len(found) > limits.CLASSES:
+    if len(texts) > limits.CLASSES:
         raise OutfoldError(
             f"target {source.target!r} has more than {limits.CLASSES} classes, which is the limit. "
             "If it is a quantity, set `task: regression`."
         )
-    if len(found) < 2:
-        raise OutfoldError(f"target {source.target!r} holds {listed(found)}. List two or more labels in `classes`.")
-    return tuple(sorted(found, key=int) if are_numbers else found)
+    if len(texts) < 2:
+        raise OutfoldError(f"target {source.target!r} holds {listed(texts)}. List two or more labels in `classes`.")
+    return tuple(sorted(texts, key=int) if are_numbers else texts)
 
 
 def check_positive(source: Source, labels: Sequence[str]) -> None:
@@ -169,7 +168,7 @@ def check_positive(source: Source, labels: Sequence[str]) -> None:
 def provisional_values(source: Source, labels: Sequence[str], label: str) -> list[float]:
     """The source's provisional label as a number for each class."""
     if source.task == "multiclass" and label in labels:
-        return [float(label == each) for each in labels]
+        return [float(label == name) for name in labels]
     if source.positive is not None and len({label, source.positive, *labels}) <= 2:
         return [float(label == source.positive)]
     if source.task == "binary" and source.positive is None and label in _BINARY:
@@ -222,7 +221,7 @@ def chosen_outer_folds(labels: Sequence[int | str], only: Any) -> list[int]:
     """The index of every outer fold, or of the one with this label."""
     if only is None:
         return list(range(len(labels)))
-    texts = [keys.text(each) for each in labels]
+    texts = [*map(keys.text, labels)]
     if keys.text(only) not in texts:
         raise OutfoldError(f"`only` is {only!r}. Choose from {listed(labels)}.")
     return [texts.index(keys.text(only))]

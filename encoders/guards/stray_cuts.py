@@ -85,14 +85,14 @@ def _first_stray(days: Sequence[Day], count: int, earlier_cut: int | None) -> in
     """The index of the first day that follows an odd pause, and from which on there are only a few rows."""
     few = _FEW_ROWS if earlier_cut is not None else min(_FEW_ROWS, _FEW_SHARE * count)
     later_rows, longest = sum(day.rows for day in days), 0
-    for at, (before, day) in enumerate(pairwise(days), start=1):
+    for index, (before, day) in enumerate(pairwise(days), start=1):
         later_rows -= before.rows
         pause = day.first - before.last
         is_odd = pause > _TIMES_THE_LONGEST * longest and (earlier_cut is None or day.first > earlier_cut)
-        if is_odd and later_rows <= _STRAY_SHARE * count and pause > _LEAST_PAUSE:
-            return at
-        if is_odd and later_rows <= few and pause > _LEAST_PAUSE_BEFORE_FEW:
-            return at
+        is_small_share = later_rows <= _STRAY_SHARE * count and pause > _LEAST_PAUSE
+        is_far_off = later_rows <= few and pause > _LEAST_PAUSE_BEFORE_FEW
+        if is_odd and (is_small_share or is_far_off):
+            return index
         if later_rows < 0.9 * count:  # the earliest rows may be strays too, such as those of 1970
             longest = max(longest, pause)
     return None

@@ -2,22 +2,18 @@
 
 import pyarrow as pa
 
-from outfold.core.arrays import as_array, is_list, kind_of
+from outfold.core.arrays import ArrowColumn, as_array, is_list, kind_of
 from outfold.core.errors import OutfoldError
 from outfold.guards import refusals
 from outfold.local.columns import Coded, Column
-from outfold.local.faults import Faults
 from outfold.local.levels import Levels, normalized
 from outfold.serving.arrow_items import Pieces
 from outfold.serving.matching import naming
 
 
-def cut(name: str, column: pa.ChunkedArray, split: str) -> Pieces:
+def cut(name: str, column: ArrowColumn, split: str) -> Pieces:
     if not is_list(column.type):
-        whole, faults = Column.of(name, column), Faults()
-        faults.note_inexact("feature", whole)
-        faults.refuse()
-        column = whole.text()
+        column = Column.of(name, column).values
     elif kind_of(column.type.value_type) in ("time", None):
         raise OutfoldError(refusals.no_items(name, str(column.type)))
     with naming(name):

@@ -41,7 +41,7 @@ class Levels:
         items = other.items if self.items is None else self.items
         left, right = self._for_each(items), other._for_each(items)
         pairs = Coded.of(pa.array(left.codes.astype(np.int64) * right.count + right.codes))
-        return Levels(pairs.codes, len(pairs.distinct), (*left.parts, *right.parts), items)
+        return Levels(pairs.codes, len(pairs.distinct), left.parts + right.parts, items)
 
     def spread(self, of_row: np.ndarray) -> np.ndarray:
         """For each item, what its row has."""

@@ -61,7 +61,7 @@ def keeps_ids(plan: Plan) -> bool:
 def bit_of(source: Source, plan: Plan) -> int:
     """In an id's `sources`. The sources that await a label count the same rows, and share one."""
     if source.awaits:
-        source = next(each for each in plan.sources if each.awaits)
+        source = next(other for other in plan.sources if other.awaits)
     return 1 << plan.sources.index(source)
 
 

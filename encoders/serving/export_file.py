@@ -1,18 +1,20 @@
 """The export: one version as a Parquet file, with the header and a checksum in its metadata. No Spark is needed."""
 
-import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow.fs import FileType, LocalFileSystem
 
+from outfold.core.arrays import kind_of
 from outfold.core.errors import OutfoldError
 from outfold.formats import exports as earlier_exports
 from outfold.serving.header import FORMAT, Header, refuse_newer
@@ -22,7 +24,6 @@ from outfold.storage import files
 METADATA = b"outfold"
 
 _ONLY_FOR_UPDATES = ("latest", "files", "has_every_id")  # of the header's facts
-_COMPRESSION = "ZSTD"
 
 
 class Export(NamedTuple):
@@ -38,21 +39,21 @@ def schema_of(header: Header) -> pa.Schema:
 def write(where: files.PathOrUri, header: Header, version: str | None, pieces: Iterable[pa.Table]) -> None:
     """The pieces have the header's schema. Only one is in memory at a time."""
     schema = schema_of(header)
-    checksum = _Checksum(schema)
     with files.replacing(where) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
         # A Parquet writer takes its metadata first, so the rows wait on disk until their checksum is known.
         waiting = str(Path(folder, "rows"))
         with pa.ipc.new_stream(waiting, schema) as stream:
             for piece in pieces:
-                rows = piece.combine_chunks()
-                checksum.add(rows)
-                stream.write_table(rows)
+                stream.write_table(piece.combine_chunks())
         exported = {name: fact for name, fact in header.facts().items() if name not in _ONLY_FOR_UPDATES}
         facts = {"format": FORMAT, "version": version, "header": exported | {"spec": header.spec.stored()}}
-        signed = schema.with_metadata({METADATA: json.dumps(facts | {"checksum": checksum.with_facts(facts)})})
-        with pa.OSFile(waiting) as source, pq.ParquetWriter(draft, signed, compression=_COMPRESSION) as writer:
-            for batch in pa.ipc.open_stream(source):
-                writer.write_batch(batch)
+        with pa.OSFile(waiting) as source:
+            facts["checksum"] = _checksum(facts, schema.names, pa.ipc.open_stream(source))
+            source.seek(0)
+            signed = schema.with_metadata({METADATA: json.dumps(facts)})
+            with pq.ParquetWriter(draft, signed, compression="ZSTD") as writer:
+                for batch in pa.ipc.open_stream(source):
+                    writer.write_batch(batch)
 
 
 def lasting_name(where: files.PathOrUri) -> str:
@@ -65,14 +66,14 @@ def stamp(where: files.PathOrUri) -> object:
     """Something that changes when the file is replaced."""
     store, path = files.file_system(where)
     with files.explained("read", where):
-        found = store.get_file_info(path)
-        if found.type == FileType.Directory:
+        file = store.get_file_info(path)
+        if file.type == FileType.Directory:
             raise OutfoldError(
                 f"{where} is a folder, and Lookup reads one file. If it is a rate table, write that file with "
                 f"`outfold export --rates {where} --output rates.parquet`, or use `outfold.load(...).lookup()`."
             )
         inode = os.stat(path).st_ino if isinstance(store, LocalFileSystem) else None
-    return found.size, found.mtime_ns, inode
+    return file.size, file.mtime_ns, inode
 
 
 def read(source: Any) -> Export:
@@ -94,16 +95,11 @@ def _read_checked(file: pq.ParquetFile, source: Any) -> Export:
     levels = file.read()
     levels.validate(full=True)
     expected = facts.pop("checksum", None)
-    if expected is not None:
-        checksum = _Checksum(levels.schema)
-        checksum.add(levels)
-        if checksum.with_facts(facts) != expected:
-            raise _damaged(source, "its rows or its header do not match its checksum")
+    if expected is not None and expected != _checksum(facts, levels.column_names, levels.to_batches()):
+        raise _damaged(source, "its rows or its header do not match its checksum")
     header = Header.read(facts["header"]["spec"], facts["header"])
-    if expected is None:
-        fault = next(earlier_exports.faults(file, header, levels), None)
-        if fault:
-            raise _damaged(source, fault)
+    if expected is None and (fault := next(earlier_exports.faults(file, header, levels), None)):
+        raise _damaged(source, fault)
     return Export(header, facts["version"], levels)
 
 
@@ -113,30 +109,18 @@ def _damaged(source: Any, reason: str) -> OutfoldError:
     )
 
 
-class _Checksum:
+def _checksum(facts: object, names: list[str], batches: Iterable[pa.RecordBatch]) -> str:
     """SHA-256 of the values in their order. It does not depend on how they are compressed or cut into pieces."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self._parts = {name: [hashlib.sha256() for _ in ("nulls", "values", "text")] for name in schema.names}
-
-    def add(self, rows: pa.Table) -> None:
-        for name, (nulls, values, text) in self._parts.items():
-            for chunk in rows[name].chunks:
-                nulls.update(chunk.is_null().to_numpy(zero_copy_only=False))
-                present = chunk.drop_null()
-                if pa.types.is_string(chunk.type) or pa.types.is_large_string(chunk.type):
-                    values.update(pc.binary_length(present).to_numpy().astype("<i4"))
-                    text.update(_concatenated(present))
-                else:
-                    values.update(present.to_numpy().astype("<f8"))
-
-    def with_facts(self, facts: Mapping[str, Any]) -> str:
-        columns = {}
-        for name, parts in self._parts.items():
-            columns[name] = [part.hexdigest() for part in parts]
-        return hashlib.sha256(json.dumps([facts, columns], sort_keys=True).encode()).hexdigest()
-
-
-def _concatenated(texts: pa.Array) -> pa.Buffer:
-    as_one_list = pa.ListArray.from_arrays([0, len(texts)], texts.cast(pa.binary()))
-    return pc.binary_join(as_one_list, b"")[0].as_buffer()
+    parts = {name: [sha256(), sha256(), sha256()] for name in names}
+    for batch in batches:
+        for name, (nulls, values, text) in parts.items():
+            nulls.update(np.asarray(batch[name].is_null()))
+            present = batch[name].drop_null()
+            if kind_of(present.type) == "text":
+                values.update(np.asarray(pc.binary_length(present), "<i4"))
+                as_one_list = pa.ListArray.from_arrays([0, len(present)], present.cast(pa.binary()))
+                text.update(pc.binary_join(as_one_list, b"")[0].as_buffer())
+            else:
+                values.update(np.asarray(present, "<f8"))
+    columns = {name: [part.hexdigest() for part in of_column] for name, of_column in parts.items()}
+    return sha256(json.dumps([facts, columns], sort_keys=True).encode()).hexdigest()

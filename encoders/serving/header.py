@@ -1,6 +1,6 @@
 """The header: all that a version holds apart from its levels and its state. docs/format.md describes it."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from outfold.core.errors import OutfoldError, listed
 from outfold.core.instants import duration
 from outfold.formats import headers as earlier_headers
 from outfold.guards.local_fingerprint import Outline, Sample
-from outfold.serving.stored_spec import read_spec
+from outfold.serving.stored_spec import read_spec, refuse_needs
 from outfold.spec import Spec, Tier
 from outfold.spec.plan import Aggregate, OutputColumn, Plan
 from outfold.spec.sources import Source
@@ -76,10 +76,7 @@ class Header:
     @staticmethod
     def read(stored_spec: Mapping[str, Any], facts: Mapping[str, Any]) -> "Header":
         """From any format. Facts that a later release adds are ignored, unless it lists them under `needs`."""
-        if facts.get("needs"):
-            raise OutfoldError(
-                f"serving these rates needs {listed(facts['needs'])}, which this release lacks. Upgrade outfold."
-            )
+        refuse_needs(facts.get("needs", ()))
         spec, unknown_keys = read_spec(stored_spec)
         if earlier_headers.is_earlier(facts):
             facts = earlier_headers.upgraded(facts, Plan.of(spec))
@@ -146,18 +143,15 @@ class Header:
 
     def counterpart(self, column: OutputColumn, other: "Header") -> OutputColumn | None:
         """This version's column that is stored and defined as the `other` version's is, if it has one."""
-        own = self._by_definition.get(other._definition(column))
-        if own is None:
-            return None
+        own, positive = self._by_definition.get(other._definition(column)), column.aggregate.source.positive
         # A target that is 0 and 1 in one version may have been words in the other.
-        positives = {own.aggregate.source.positive, column.aggregate.source.positive} - {None}
-        return own if len(positives) < 2 else None
+        return None if own and positive and own.aggregate.source.positive not in (positive, None) else own
 
     @cached_property
-    def _by_definition(self) -> dict[tuple[object, ...], OutputColumn]:
+    def _by_definition(self) -> dict[Hashable, OutputColumn]:
         return {self._definition(column): column for column in self.columns}
 
-    def _definition(self, column: OutputColumn) -> tuple[object, ...]:
+    def _definition(self, column: OutputColumn) -> Hashable:
         """What it counts, and how far back. The smoothing and the delay only tune it, and a list's pool comes later."""
         plan, aggregate = self.plan, column.aggregate
         levels = [

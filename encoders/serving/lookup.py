@@ -136,13 +136,10 @@ class Lookup:
         self._max_age = max_age
         self._path: str | None = None
         self._stamp: object = None
-        if isinstance(path, _Exportable):
-            self._rates = _Rates.of(path.__outfold_export__())
-            return
         if isinstance(path, str | os.PathLike):
             self._path = export_file.lasting_name(path)
             self._stamp = export_file.stamp(path)
-        self._rates = _Rates.of(export_file.read(path))
+        self._rates = _Rates.of(path.__outfold_export__() if isinstance(path, _Exportable) else export_file.read(path))
 
     @property
     def spec(self) -> Spec:
@@ -293,7 +290,7 @@ class Lookup:
             "version": rates.version,
             "_features": rates.features,
             "_fits": [*map(tuple, rates.fits)],
-            "_training": [each._asdict() for each in rates.training],
+            "_training": [remembered._asdict() for remembered in rates.training],
             "stands_at": rates.stands_at,
             "max_age": self._max_age,
             "path": self._path,
@@ -307,7 +304,7 @@ class Lookup:
         fits = [Fit(*fit) for fit in state.get("_fits", as_text)]
         remembered = state.get("_training") or []
         by_target = [remembered] if isinstance(remembered, dict) else remembered  # it was once of one target alone
-        training = [TrainingRows(**each) for each in by_target]
+        training = [TrainingRows(**fields) for fields in by_target]
         self._rates = _Rates(spec, state["version"], state["_features"], fits, training, state.get("stands_at"))
         self._max_age, self._path, self._stamp = state.get("max_age"), state.get("path"), None
 
@@ -319,8 +316,8 @@ def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
         places = levels.find_places(feature)
         unseen = np.count_nonzero(places == _UNSEEN)
         own = np.count_nonzero(places < len(feature.tiers[0].rows)) - unseen
-        counts = own, len(places) - own - unseen, unseen
-        measured.append(Coverage(*(int(rows) / max(len(places), 1) for rows in counts)))
+        counts = np.array([own, len(places) - own - unseen, unseen])
+        measured.append(Coverage(*(counts / max(len(places), 1)).tolist()))
     return measured
 
 
@@ -386,24 +383,24 @@ def _refuse_missing(rates: _Rates, present: Sequence[str]) -> None:
     absent = [column for column in rates.matchers if column not in present]
     twice = [name for name in repeated(present) if name in rates.matchers]
     if absent:
-        need = "one column {}, which is" if len(absent) == 1 else "the columns {}, which are"
         others = [name for name in present if name not in rates.matchers]
         hint = suggestion(absent[0], others) if others else "Add them to the rows."
-        raise OutfoldError(f"the rates need {need.format(listed(absent, most=len(absent)))} missing. {hint}")
+        raise OutfoldError(f"the rates need {listed(absent)}, which {'are' if absent[1:] else 'is'} missing. {hint}")
     if twice:
         raise OutfoldError(f"the batch has more than one column named {listed(twice)}. Rename or drop one.")
 
 
-def _indexed(
-    header: Header, aggregate: Aggregate, levels: pa.Table, by_tier: Mapping[tuple[str, int], np.ndarray]
-) -> _Feature:
+def _indexed(header: Header, aggregate: Aggregate, levels: pa.Table, by_tier: Mapping) -> _Feature:
+    """`by_tier` has the positions of the `levels` by their feature and depth."""
     classes = header.classes(aggregate.source)
     added = aggregate.columns(classes)
     unseen = np.array([header.unseen(column) for column in added], dtype=float)
     tiers, blocks, start = [], [], 0
     for tier in reversed(aggregate.tiers):
         rows = levels.take(by_tier.get((tier.feature, tier.depth), np.empty(0, np.int64)))
-        by_class = [rows.filter(pc.field("class") == label).sort_by("level") for label in classes or ()] or [rows]
+        by_class = [rows]
+        if classes:  # each of which has the same levels
+            by_class = [rows.filter(pc.field("class") == label).sort_by("level") for label in classes]
         texts = by_class[0]["level"].to_numpy()
         tiers.append(_Tier(tier.columns, dict(zip(texts, count(start), strict=False))))
         start += len(texts)

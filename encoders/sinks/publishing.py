@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from outfold.sinks.sql import SERVED_KINDS, rows_of_version
 from outfold.sinks.sql_dialects import text, texts, tree
 from outfold.storage import warehouses
 from outfold.storage.location import Location
+from outfold.storage.sql_names import written
 from outfold.storage.tables import Table, quoted
 from outfold.storage.warehouses.base import Change, Rows
 from outfold.store.snapshot import CATALOGUE, Snapshot
@@ -63,8 +63,8 @@ def publish(rates: Table, url: str, name: str, view: str | None, force: bool) ->
         if warehouse.is_same(view, _dotted(table)):
             raise OutfoldError(f"the table and the view cannot both be {view}. Name another `view`.")
 
-        def statement(sql: str, rates: exp.Table = table) -> exp.Expr:
-            return tree(sql, warehouse.dialect, rates=rates, served=view_table)
+        def statement(sql: str, rates: exp.Table = table) -> str:
+            return written(tree(sql, warehouse.dialect, rates=rates, served=view_table), warehouse.dialect)
 
         warehouse.lock(table)
         columns = warehouse.find_columns(table)
@@ -103,7 +103,7 @@ def publish(rates: Table, url: str, name: str, view: str | None, force: bool) ->
             change = Change(
                 table=table,
                 last_writer=statement(f"kind = '{_OWNER}' AND details = {text(owner)}"),
-                deleting=[statement(f"DELETE FROM rates WHERE {of_changed}")] if loaded or removed else [],
+                deleting=statement(f"DELETE FROM rates WHERE {of_changed}") if loaded or removed else None,
                 rows=(_read_version(snapshot, version, digests[version], warehouse.holds_nul) for version in loaded),
                 finishing=[*map(statement, _pointing(wanted))],
                 creating_view=None if has_view else creating,

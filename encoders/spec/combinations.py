@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from outfold.aggregates.outputs import OUTPUTS
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import refuse_collisions, repeated
+from outfold.core.settings import Keys
 from outfold.spec.features import Feature
 from outfold.spec.plan import Plan, outputs_of
 from outfold.spec.schemes import NO_REFRESH
@@ -32,16 +33,15 @@ def refuse_unsound(spec: Spec) -> None:
         raise OutfoldError("\n".join(dict.fromkeys(lines)))
 
     # These would only repeat the others' findings.
-    aggregates = [aggregate for tally in plan.tallies for aggregate in tally.aggregates]
-    columns = [column.name for aggregate in aggregates for column in aggregate.columns(aggregate.source.classes)]
-    refuse_collisions([*columns, *plan.markers])
-    if twice := repeated(stored.name for stored in aggregates) or repeated(source.name for source in plan.sources):
+    refuse_collisions([*(column.name for column in plan.columns()), *plan.markers])
+    stored = (aggregate.name for tally in plan.tallies for aggregate in tally.aggregates)
+    if twice := repeated(stored) or repeated(source.name for source in plan.sources):
         raise OutfoldError(f"two features or targets would be stored as {listed(twice)}. Give one another `name`.")
 
 
-def lacking(keys: Mapping[str, Any]) -> list[str]:
+def lacking(keys: Keys) -> list[str]:
     """What is missing from keys that make no spec for other reasons, and so cannot be checked together."""
-    lines = [] if "features" in keys else [_required("features")]
+    lines = []
     has_own_outputs = "outputs" in keys or mentions(keys, "outputs") or mentions(keys, "values")
     if not keys.get("targets") and (keys.get("target") or not has_own_outputs):
         lines += [_required(key) for key in ("target", "task") if key not in keys]
@@ -54,7 +54,7 @@ def lacking(keys: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def mentions(keys: Mapping[str, Any], key: str) -> bool:
+def mentions(keys: Keys, key: str) -> bool:
     """Whether any feature sets a key, among keys that are not checked yet."""
     features = keys.get("features")
     features = features if isinstance(features, list | tuple) else ()
@@ -80,7 +80,6 @@ def _required(key: str) -> str:
 
 def _of_features(plan: Plan) -> Iterator[str]:
     features = plan.spec.features
-    by_key: dict[str, Mapping[str, object]] = {"bins": plan.bins, "split": plan.lists}
     if not features:
         yield "`features` is empty. Name at least one column."
     if twice := repeated(feature.name for feature in features):
@@ -90,7 +89,7 @@ def _of_features(plan: Plan) -> Iterator[str]:
             yield "`outputs` is empty. Ask for `te` at least."
         # A cross takes these from the feature that has them. A feature of that column alone must say so too.
         alone = feature.columns if len(feature.columns) == 1 else ()
-        for key, of_spec in by_key.items():
+        for key, of_spec in (("bins", plan.bins), ("split", plan.lists)):
             own = dict(getattr(feature, key))
             if differing := [column for column in (*own, *alone) if own.get(column) != of_spec.get(column)]:
                 yield (

@@ -10,6 +10,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, StrictBool, model_ser
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
 from outfold.core.names import repeated
+from outfold.core.settings import Keys
 from outfold.spec import horizons
 from outfold.spec.binning import Bins
 from outfold.spec.copies import CheckedCopies
@@ -26,7 +27,7 @@ class Tier(NamedTuple):
     columns: tuple[str, ...]
 
 
-def _by_column(columns: Sequence[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _by_column(columns: Sequence[Any], settings: Keys) -> Keys:
     """`bins` and `split` as mappings, however they were written: so, for a lone column, or inside `columns`."""
     inline = [column for column in columns if isinstance(column, Mapping)]
     if any({*column} not in ({"column", "bins"}, {"column", "split"}) for column in inline):
@@ -38,7 +39,8 @@ def _by_column(columns: Sequence[Any], settings: Mapping[str, Any]) -> dict[str,
             if len(columns) != 1 or inline:
                 raise OutfoldError(f"a cross must say which column its `{key}` is for. Write `{key}: {example}`.")
             given = {columns[0]: given}
-        mappings[key] = {column["column"]: column[key] for column in inline if key in column} | dict(given or {})
+        written_inline = {column["column"]: column[key] for column in inline if key in column}
+        mappings[key] = written_inline | dict(given or {})
     return mappings
 
 
@@ -57,7 +59,7 @@ class Feature(CheckedCopies):
     values: Values = ()  # other columns, each with the statistics that a level gets of it
 
     @model_serializer(mode="wrap")
-    def _values_only_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _values_only_in_use(self, dump: SerializerFunctionWrapHandler) -> Keys:
         """An earlier release serves no feature with a key that it does not know."""
         return {key: value for key, value in dump(self).items() if key != "values" or value}
 
@@ -78,13 +80,11 @@ class Feature(CheckedCopies):
 
     @model_validator(mode="after")
     def _sound(self) -> Feature:
-        twice = repeated(self.path)
-        if twice:
+        if twice := repeated(self.path):
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
-        named = {"bins": [*dict(self.bins)], "split": [*dict(self.split)], "normalize": [*self.normalized]}
+        named = {"bins": dict(self.bins), "split": dict(self.split), "normalize": self.normalized}
         for key, columns in named.items():
-            strangers = [column for column in columns if column not in self.path]
-            if strangers:
+            if strangers := [column for column in columns if column not in self.path]:
                 raise OutfoldError(
                     f"feature {self.name!r} has `{key}` for {listed(strangers)}, which it lacks. Check the name."
                 )
@@ -111,5 +111,5 @@ class Feature(CheckedCopies):
     @property
     def tiers(self) -> list[Tier]:
         """From the farthest parent down to the feature itself."""
-        parents = [Tier(self.name, len(self.parent) - at, self.path[: at + 1]) for at in range(len(self.parent))]
-        return [*parents, Tier(self.name, 0, self.path)]
+        depths = range(len(self.parent), -1, -1)
+        return [Tier(self.name, depth, self.path[: len(self.path) - depth]) for depth in depths]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
@@ -44,23 +45,26 @@ class Horizon(NamedTuple):
 
 
 def horizons_of(window: Lengths, half_life: Lengths) -> list[Horizon]:
-    windows = [Horizon(window=None if each == ALL_TIME else each) for each in _as_tuple(window)]
-    return [*windows, *(Horizon(half_life=each) for each in _as_tuple(half_life))] or [Horizon()]
+    windows = [Horizon(None if length == ALL_TIME else length) for length in _as_tuple(window)]
+    return windows + [Horizon(half_life=length) for length in _as_tuple(half_life)] or [Horizon()]
 
 
 def next_longer(horizon: Horizon, among: Sequence[Horizon]) -> Horizon | None:
     """A window is followed by a window, and a half life by a half life or else by all time."""
-    alike = [each for each in among if bool(each.half_life) == bool(horizon.half_life) or each == Horizon()]
-    return min((each for each in alike if each.memory > horizon.memory), key=lambda each: each.memory, default=None)
+    for other in sorted(among, key=attrgetter("memory")):
+        is_alike = bool(other.half_life) == bool(horizon.half_life) or other == Horizon()
+        if is_alike and other.memory > horizon.memory:
+            return other
+    return None
 
 
 def refuse_unsound(window: Lengths, half_life: Lengths) -> None:
     for key, lengths in (("window", _as_tuple(window)), ("half_life", _as_tuple(half_life))):
         limits.at_most(limits.HORIZONS, len(lengths), f"lengths in `{key}`", "List fewer.")
-        if any(each != ALL_TIME and not instants.duration(each) for each in lengths):
+        if any(length != ALL_TIME and not instants.duration(length) for length in lengths):
             raise OutfoldError(f"`{key}` is 0. Lengthen it or leave it out.")
-        if repeated(lengths):
-            raise OutfoldError(f"`{key}` lists {listed(repeated(lengths))} twice. Remove one.")
+        if twice := repeated(lengths):
+            raise OutfoldError(f"`{key}` lists {listed(twice)} twice. Remove one.")
     side_by_side = isinstance(window, tuple) and isinstance(half_life, tuple)
     if window not in (None, ALL_TIME) and half_life and not side_by_side:
         raise OutfoldError(

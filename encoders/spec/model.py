@@ -12,10 +12,11 @@ from pydantic import Field, model_validator
 from outfold.core import limits
 from outfold.core.errors import OutfoldError
 from outfold.core.job_files import spec_keys
-from outfold.core.settings import before
+from outfold.core.settings import Keys, before
 from outfold.spec import combinations, lists, summaries
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.features import Feature
+from outfold.spec.plan import Plan
 from outfold.spec.schemes import AnyScheme, KFold
 from outfold.spec.targets import Targets, Task
 from outfold.spec.values import Label, Name, Names, Outputs, Smoothing, listed_settings
@@ -178,7 +179,8 @@ class Spec(CheckedCopies):
     @classmethod
     def _no_empty_target(cls, keys: Any) -> Any:
         if isinstance(keys, Mapping) and not keys.get("target"):
-            keys = {key: value for key, value in keys.items() if key != "target"}
+            keys = dict(keys)
+            keys.pop("target", None)
             if not (keys.get("targets") or keys.get("task")) and combinations.mentions(keys, "values"):
                 keys.setdefault("outputs", ())  # since the usual ones read a label
         return keys
@@ -204,18 +206,18 @@ class Spec(CheckedCopies):
         return self.model_dump(mode="json")
 
 
-def _as_keys(feature: Feature) -> dict[str, Any]:
+def _as_keys(feature: Feature) -> Keys:
     return {key: dict(value) if key in ("bins", "split", "values") else value for key, value in vars(feature).items()}
 
 
 def with_arrays(spec: Spec, arrays: Collection[str]) -> Spec:
     """The spec as it applies to a frame in which these columns hold lists: it says so in its features' `split`."""
-    features, split_columns = [], {column for feature in spec.features for column, _ in feature.split}
+    features, split_columns = [], Plan.of(spec).lists
     for feature in spec.features:
         unsaid = [column for column in feature.path if column in arrays and column not in split_columns]
         if unsaid:
             feature = feature.replace(split=dict(feature.split) | dict.fromkeys(unsaid, lists.ARRAY))
-        elif feature.pool and split_columns.isdisjoint(feature.path):
+        elif feature.pool and split_columns.keys().isdisjoint(feature.path):
             raise OutfoldError(
                 f"feature {feature.name!r} has a `pool`, and no column of it holds lists. "
                 "Set `split` to cut a text into items, or drop `pool`."

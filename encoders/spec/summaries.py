@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from outfold.core.display import as_yaml, summary_html
+from outfold.core.settings import Keys
 from outfold.spec.plan import Plan
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def as_text(spec: Spec) -> str:
     return "\n".join([*settings, "features:", *features])
 
 
-def as_written(feature: Feature) -> str | dict[str, Any]:
+def as_written(feature: Feature) -> str | Keys:
     """In the shortest form that a spec takes."""
     keys = _in_short(feature.model_dump(exclude_defaults=True, exclude={"columns"}))
     if feature.name == "_".join(feature.columns):
@@ -36,7 +37,7 @@ def as_written(feature: Feature) -> str | dict[str, Any]:
     return {"column": column, **keys} if keys else column
 
 
-def _in_short(keys: dict[str, Any]) -> dict[str, Any]:
+def _in_short(keys: Keys) -> Keys:
     """With a lone name in place of a list of it."""
     lone = {key: keys[key][0] for key in ("id", "parent", "window", "half_life") if len(keys.get(key, ())) == 1}
     return keys | lone

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from outfold.core import limits
-from outfold.core.settings import before
+from outfold.core.settings import Keys, before
 from outfold.spec.copies import CheckedCopies
 from outfold.spec.values import Duration, Label, Name, Provisional, listed_settings
 
@@ -33,7 +33,7 @@ class TargetSettings(CheckedCopies):
     absent_until_label_time: bool | None = None
 
     @model_serializer(mode="wrap")
-    def _keys_in_use(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _keys_in_use(self, dump: SerializerFunctionWrapHandler) -> Keys:
         return {key: value for key, value in dump(self).items() if value is not None}
 
 

@@ -12,7 +12,7 @@ from pydantic import Field, PlainSerializer
 from outfold.aggregates.outputs import MOST_TIMES, OF_VALUES, OUTPUTS
 from outfold.core import instants, keys, limits
 from outfold.core.errors import OutfoldError, suggestion
-from outfold.core.settings import before
+from outfold.core.settings import Keys, before
 
 
 def as_name(value: Any) -> Any:
@@ -51,19 +51,17 @@ def listed_settings(key: str, what: str, most: int, given: Any) -> Any:
     return [{key: entry} if isinstance(as_name(entry), str) else entry for entry in given]
 
 
-def as_mapping(pairs: Any) -> dict[str, Any]:
+def as_mapping(pairs: Any) -> Keys:
     """`dict` itself has no signature, which pydantic 2.7 asks of a serializer."""
     return dict(pairs)
 
 
 def _smoothing(value: Any) -> Any:
-    if value != "auto" and (isinstance(value, bool | str) or not _is_number(value) or value < 0):
+    if value == "auto":
+        return value
+    if isinstance(value, bool | str) or not hasattr(value, "__float__") or not 0 <= value < math.inf:
         raise ValueError("Use a number of 0 or more, or `auto`")
-    return value if value == "auto" else float(value)
-
-
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__") and math.isfinite(value)
+    return float(value)
 
 
 def _duration(text: Any) -> Any:
@@ -83,7 +81,7 @@ def _outputs(outputs: Any) -> Any:
             continue
         if str(name).startswith("last_"):
             raise ValueError(f"There is no output {name!r}. The K of `last_K` is from 1 to {MOST_TIMES}")
-        usual = [each for each in OUTPUTS if not each.startswith(("last_", OF_VALUES))]
+        usual = [known for known in OUTPUTS if not known.startswith(("last_", OF_VALUES))]
         raise ValueError(f"There is no output {name!r}. {suggestion(str(name), usual)}".rstrip("."))
     return outputs
 

@@ -14,25 +14,23 @@ class AdbcWarehouse(Warehouse):
     client_modules = ("adbc_",)
     _connection: Any
 
-    def _fetch(self, statement: str) -> Rows:
+    def query(self, statement: str) -> Rows:
         with self._connection.cursor() as cursor:
             cursor.execute(statement)
             return cursor.fetchall()
 
-    def _execute(self, statement: str) -> None:
+    def execute(self, statement: str) -> None:
         with self._connection.cursor() as cursor:
             cursor.execute(statement)
 
     def apply(self, change: Change) -> None:
-        for statement in change.deleting:
-            self.execute(statement)
+        if change.deleting:
+            self.execute(change.deleting)
         for rows in change.rows:
             self._load(change.table, rows)
         self._index(change.table)
-        for statement in change.finishing:
+        for statement in filter(None, [*change.finishing, change.creating_view]):
             self.execute(statement)
-        if change.creating_view:
-            self.execute(change.creating_view)
         self._connection.commit()
 
     def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:

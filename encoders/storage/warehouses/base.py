@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from sqlglot import exp
@@ -19,22 +19,22 @@ class Change(NamedTuple):
     """What one transaction does to a table, in the order of the fields."""
 
     table: exp.Table
-    last_writer: exp.Expr  # picks a row that every change replaces. If it is gone, another writer has come between
-    deleting: Sequence[exp.Expr]
+    last_writer: str  # picks a row that every change replaces. If it is gone, another writer has come between
+    deleting: str | None
     rows: Iterable[pa.RecordBatchReader]  # each can be read only until the next is asked for
-    finishing: Sequence[exp.Expr]
-    creating_view: exp.Expr | None
+    finishing: list[str]
+    creating_view: str | None
 
 
 class Warehouse(ABC):
     """One connection. A subclass opens it from a URL, and overrides what its warehouse does differently."""
 
-    dialect: ClassVar[str]
-    extra: ClassVar[str]
-    client_modules: ClassVar[tuple[str, ...]]
+    dialect: str
+    extra: str
+    client_modules: tuple[str, ...]
     """How the names of the modules start whose errors mean that the warehouse has failed, and not outfold."""
-    secret_variables: ClassVar[tuple[str, ...]] = ()
-    holds_nul: ClassVar[bool] = True
+    secret_variables: Sequence[str] = ()
+    holds_nul = True
     """Whether its text can hold the character NUL."""
 
     @abstractmethod
@@ -48,10 +48,10 @@ class Warehouse(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _fetch(self, statement: str) -> Rows: ...
+    def query(self, statement: str) -> Rows: ...
 
-    def _execute(self, statement: str) -> None:
-        self._fetch(statement)
+    def execute(self, statement: str) -> None:
+        self.query(statement)
 
     def _text(self, value: str) -> str:
         return self._written(text(value))
@@ -64,12 +64,6 @@ class Warehouse(ABC):
 
     def _written(self, tree: exp.Expr) -> str:
         return sql_names.written(tree, self.dialect)
-
-    def query(self, tree: exp.Expr) -> Rows:
-        return self._fetch(self._written(tree))
-
-    def execute(self, tree: exp.Expr) -> None:
-        self._execute(self._written(tree))
 
     def lock(self, table: exp.Table) -> None:  # noqa: B027
         """Keep other writers of the table waiting until the change is applied, where a warehouse can."""
@@ -85,7 +79,7 @@ class Warehouse(ABC):
     def find_columns(self, table: exp.Table) -> list[str]:
         """Of a table or a view, in lower case. There are none if it does not exist."""
         listing = f"SELECT column_name FROM information_schema.columns WHERE {self._is_listing_of(table)}"
-        return [name.lower() for (name,) in self._fetch(f"{listing} ORDER BY ordinal_position")]
+        return [name.lower() for (name,) in self.query(f"{listing} ORDER BY ordinal_position")]
 
     def _is_listing_of(self, table: exp.Table) -> str:
         *schema, name = (self._text(sql_names.stored_name(part, self.dialect)) for part in table.parts)

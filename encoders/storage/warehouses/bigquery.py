@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -36,22 +36,18 @@ class BigQuery(UploadingWarehouse):
         self._timeout = urls.timeout(urls.options(url, ["timeout"]).get("timeout"))
         self._api = self._driver("google.cloud.bigquery")
         self._errors = self._driver("google.api_core.exceptions")
-        self._client = self._connect()
+        nobody = options = None
+        if endpoint := os.environ.get(_EMULATOR):  # which is sent no credentials, and none are looked for
+            nobody = self._driver("google.auth.credentials").AnonymousCredentials()
+            options = {"api_endpoint": endpoint if "://" in endpoint else f"http://{endpoint}"}
+        self._client = self._api.Client(self._project, nobody, client_options=options)
 
         # Left alone, the client waits for an answer without end, and retries for ten minutes.
         seconds = min(self._timeout, urls.LONGEST_REQUEST)
         self._bounded = {"timeout": seconds, "retry": self._api.DEFAULT_RETRY.with_deadline(seconds)}
 
-    def _connect(self) -> Any:
-        """An emulator is sent no credentials, and none are looked for."""
-        if endpoint := os.environ.get(_EMULATOR):
-            nobody = self._driver("google.auth.credentials").AnonymousCredentials()
-            endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
-            return self._api.Client(self._project, nobody, client_options={"api_endpoint": endpoint})
-        return self._api.Client(self._project)
-
-    def _run(self, statement: str) -> Any:
-        """The finished job. One that fails is not started again, which the client would do for 40 minutes."""
+    def execute(self, statement: str) -> Any:
+        """Gives the finished job. One that fails is not started again, which the client would do for 40 minutes."""
         limited = self._api.QueryJobConfig(job_timeout_ms=1_000 * self._timeout)
         job = self._client.query(statement, limited, job_retry=None, **self._bounded)
         self._wait_for(job)
@@ -71,11 +67,8 @@ class BigQuery(UploadingWarehouse):
         if job.error_result:
             raise self._errors.GoogleAPIError(job.error_result.get("message"))
 
-    def _fetch(self, statement: str) -> Rows:
-        return [row.values() for row in self._run(statement).result(job_retry=None, **self._bounded)]
-
-    def _execute(self, statement: str) -> None:
-        self._run(statement)
+    def query(self, statement: str) -> Rows:
+        return [row.values() for row in self.execute(statement).result(job_retry=None, **self._bounded)]
 
     def resolve(self, name: str) -> exp.Table:
         table = super().resolve(name)
@@ -120,12 +113,12 @@ class BigQuery(UploadingWarehouse):
 
         self._wait_for(within(self._timeout, send))
 
-    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+    def _commit(self, change: Change, statements: list[str]) -> None:
         """BigQuery rolls back a script that fails, and cancels one of two that change a table at once."""
         verdict = f"CASE WHEN COUNT(*) = 0 THEN ERROR({self._text(OVERTAKEN)}) ELSE 0 END"
-        checking = f"SELECT {verdict} FROM {self._written(change.table)} WHERE {self._written(change.last_writer)}"
-        script = ["BEGIN TRANSACTION", checking, *map(self._written, statements), "COMMIT TRANSACTION"]
-        self._execute(";\n".join(script))
+        checking = f"SELECT {verdict} FROM {self._written(change.table)} WHERE {change.last_writer}"
+        script = ["BEGIN TRANSACTION", checking, *statements, "COMMIT TRANSACTION"]
+        self.execute(";\n".join(script))
 
     def close(self) -> None:
         self._client.close()

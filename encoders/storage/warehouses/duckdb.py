@@ -22,11 +22,11 @@ class DuckDb(AdbcWarehouse):
     def resolve(self, name: str) -> exp.Table:
         """In the file `ml.db`, the `ml` of `ml.rates` is a schema if there is one, and otherwise the file itself."""
         table = super().resolve(name)
-        ((database,),) = self._fetch("SELECT current_database()")
+        ((database,),) = self.query("SELECT current_database()")
         if not self.is_same(table.db, database):
             return table
         is_own = f"catalog_name = current_database() AND {self._is('schema_name', table.db)}"
-        if self._fetch(f"SELECT 1 FROM information_schema.schemata WHERE {is_own}"):
+        if self.query(f"SELECT 1 FROM information_schema.schemata WHERE {is_own}"):
             table.set("catalog", sql_names.identifier(database))
         else:
             table.set("db", None)

@@ -30,10 +30,10 @@ class PostgreSql(AdbcWarehouse):
         return table
 
     def lock(self, table: exp.Table) -> None:
-        if self._fetch("SELECT current_setting('lock_timeout')") == [("0",)]:  # which would wait for ever
-            self._execute(f"SET LOCAL lock_timeout = '{urls.DEFAULT_TIMEOUT}s'")
+        if self.query("SELECT current_setting('lock_timeout')") == [("0",)]:  # which would wait for ever
+            self.execute(f"SET LOCAL lock_timeout = '{urls.DEFAULT_TIMEOUT}s'")
         key = self._text(f"outfold {table.name}")
-        self._fetch(f"SELECT pg_advisory_xact_lock(hashtext({key}))::text")
+        self.query(f"SELECT pg_advisory_xact_lock(hashtext({key}))::text")
 
     def _load(self, table: exp.Table, rows: pa.RecordBatchReader) -> None:
         """In batches that fit a socket's buffer, so that the server stores one while the driver encodes the next."""
@@ -45,9 +45,9 @@ class PostgreSql(AdbcWarehouse):
         """The levels get a hash index, since a B-tree refuses long texts. A small one finds all the other rows."""
         name = table.sql(self.dialect)
         listing = f"SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = to_regclass({self._text(name)})"
-        definitions = [definition for (definition,) in self._fetch(listing)]
+        definitions = [definition for (definition,) in self.query(listing)]
         wanted = {"hash (level)": "", "btree (kind, feature)": "WHERE kind <> 'level' OR level IS NULL"}
         for index, condition in wanted.items():
             if not any(f"USING {index}" in definition for definition in definitions):
-                self._execute(f"CREATE INDEX ON {name} USING {index} {condition}")
-                self._execute(f"ANALYZE {name}")
+                self.execute(f"CREATE INDEX ON {name} USING {index} {condition}")
+                self.execute(f"ANALYZE {name}")

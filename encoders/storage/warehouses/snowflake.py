@@ -1,7 +1,7 @@
 """Snowflake, through its own connector."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -50,7 +50,7 @@ class Snowflake(UploadingWarehouse):
         )
         self._connection = within(self._brief, connect)
 
-    def _fetch(self, statement: str) -> Rows:
+    def query(self, statement: str) -> Rows:
         def fetch() -> Rows:
             with self._connection.cursor() as cursor:
                 return cursor.execute(statement).fetchall()
@@ -61,7 +61,7 @@ class Snowflake(UploadingWarehouse):
         """Always with its schema, since a view would look for a bare name in its own."""
         table = super().resolve(name)
         if not table.db:
-            ((schema,),) = self._fetch("SELECT CURRENT_SCHEMA()")
+            ((schema,),) = self.query("SELECT CURRENT_SCHEMA()")
             if schema is None:
                 raise OutfoldError(
                     f"{name!r} has no schema, and the URL names none that the role may use. Check the URL's "
@@ -77,9 +77,9 @@ class Snowflake(UploadingWarehouse):
     def _waiting_table(self, like: exp.Table) -> Iterator[exp.Table]:
         """With a stage of the same name. Both are temporary, so they end with the session."""
         name = f"OUTFOLD_LOADING_{uuid.uuid4().hex.upper()}"
-        self._execute(f"USE SCHEMA {self._written(like.args['db'])}")
-        self._execute(f"CREATE TEMPORARY TABLE {name} AS SELECT * FROM {self._written(like)} LIMIT 0")
-        self._execute(f"CREATE TEMPORARY STAGE {name}")
+        self.execute(f"USE SCHEMA {self._written(like.args['db'])}")
+        self.execute(f"CREATE TEMPORARY TABLE {name} AS SELECT * FROM {self._written(like)} LIMIT 0")
+        self.execute(f"CREATE TEMPORARY STAGE {name}")
         yield exp.to_table(name)
 
     def _upload(self, file: Path, table: exp.Table) -> None:
@@ -87,15 +87,15 @@ class Snowflake(UploadingWarehouse):
         for field in pq.read_schema(file):
             values.append(_READ_AS.get(str(field.type), _READ_AS_TEXT).format(f'$1:"{field.name}"'))
         name, source = table.name, self._text(f"file://{file.as_posix()}")
-        self._execute(f"PUT {source} @{name} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
-        self._execute(f"COPY INTO {name} FROM (SELECT {', '.join(values)} FROM @{name}) {_FORMAT}")
-        self._execute("COMMIT")
+        self.execute(f"PUT {source} @{name} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
+        self.execute(f"COPY INTO {name} FROM (SELECT {', '.join(values)} FROM @{name}) {_FORMAT}")
+        self.execute("COMMIT")
 
-    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+    def _commit(self, change: Change, statements: list[str]) -> None:
         """Deleting the last writer's row locks the table, so of two writers at once the second finds it gone."""
-        self._execute("BEGIN")
+        self.execute("BEGIN")
         try:
-            ((deleted,),) = self.query(exp.delete(change.table, change.last_writer))
+            ((deleted,),) = self.query(f"DELETE FROM {self._written(change.table)} WHERE {change.last_writer}")
             if not deleted:
                 raise OutfoldError(OVERTAKEN)
             for statement in statements:
@@ -103,7 +103,7 @@ class Snowflake(UploadingWarehouse):
         except BaseException:
             self._tidy(self._connection.rollback)
             raise
-        self._execute("COMMIT")
+        self.execute("COMMIT")
 
     def close(self) -> None:
         self._tidy(partial(self._connection.close, retry=False))

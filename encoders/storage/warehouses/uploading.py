@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from itertools import chain
 from pathlib import Path
@@ -35,18 +35,18 @@ class UploadingWarehouse(Warehouse):
     def _upload(self, file: Path, table: exp.Table) -> None: ...
 
     @abstractmethod
-    def _commit(self, change: Change, statements: Sequence[exp.Expr]) -> None:
+    def _commit(self, change: Change, statements: list[str]) -> None:
         """Run them as one transaction, unless the change's `last_writer` is gone."""
 
     def apply(self, change: Change) -> None:
-        statements = [*change.deleting]
+        statements = [change.deleting] if change.deleting else []
         batches = chain.from_iterable(change.rows)
         with ExitStack() as stack:
             if (first := next(batches, None)) is not None:
                 waiting = stack.enter_context(self._waiting_table(change.table))
                 self._fill(waiting, chain([first], batches))
-                statements.append(exp.insert(exp.select("*").from_(waiting), change.table))
-            self._commit(change, [*statements, *change.finishing])
+                statements.append(f"INSERT INTO {self._written(change.table)} SELECT * FROM {self._written(waiting)}")
+            self._commit(change, statements + change.finishing)
         if change.creating_view:
             self.execute(change.creating_view)
 
@@ -67,6 +67,6 @@ class UploadingWarehouse(Warehouse):
                             break
                 self._upload(file, waiting)
                 file.unlink()
-        ((arrived,),) = self._fetch(f"SELECT COUNT(*) FROM {self._written(waiting)}")
+        ((arrived,),) = self.query(f"SELECT COUNT(*) FROM {self._written(waiting)}")
         if arrived != sent:  # a load can pass over a file without failing
             raise OutfoldError(f"{sent:,} rows were sent and {arrived:,} arrived, so nothing changed. Publish again.")
