@@ -151,13 +151,9 @@ class _ArrowFrame(LocalFrame):
 
 class _PolarsFrame(LocalFrame):
     def _copied(self) -> Any:
-        """Polars keeps the memory that it was given, but for text."""
+        """Polars keeps the memory that it was given, even in a `clone`."""
         every_row = np.arange(len(self))
-        return self._frame.with_columns(
-            column[every_row]
-            for column in self._frame
-            if column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
-        )
+        return self._frame.with_columns(column[every_row] for column in self._frame)
 
     def _column_at(self, position: int) -> AnyColumn:
         """Arrow has no integers of 128 bits, and pyarrow 17 cannot read the categories in a list. Those go as text."""

@@ -79,8 +79,8 @@ def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLeve
         if reads_share(tally):
             all_n[tally] = [sum_levels(rows.levels[()], {"n": its_splits.measures["n"]})["n"] for sum_levels in draws]
 
-    def sight_of(aggregate: Aggregate) -> Sight:
-        tally, levels = rows.plan.tally_of[aggregate.name], rows.levels[aggregate.feature.path]
+    def sight_of(aggregate: Aggregate, levels: Levels) -> Sight:
+        tally = rows.plan.tally_of[aggregate.name]
         its_splits = splits[tally]
         m = its_splits.choose_m(aggregate)
         measures = {name: its_splits.measures[name] for name in needed(tally, its_splits.measures)}
@@ -101,6 +101,6 @@ def _with_prior_of_other_folds(rows: Rows, folds: Folds, draws: Sequence[SumLeve
 
     def view_of(aggregates: Sequence[Aggregate]) -> View:
         levels = rows.levels[aggregates[0].feature.path]
-        return View.one_by_one(levels, {aggregate: sight_of(aggregate) for aggregate in aggregates})
+        return View.one_by_one(levels, {aggregate: sight_of(aggregate, levels) for aggregate in aggregates})
 
     return view_of

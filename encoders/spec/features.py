@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic import Field, SerializerFunctionWrapHandler, StrictBool, model_serializer, model_validator
@@ -25,23 +25,6 @@ class Tier(NamedTuple):
     feature: str
     depth: int
     columns: tuple[str, ...]
-
-
-def _by_column(columns: Sequence[Any], settings: Keys) -> Keys:
-    """`bins` and `split` as mappings, however they were written: so, for a lone column, or inside `columns`."""
-    inline = [column for column in columns if isinstance(column, Mapping)]
-    if any({*column} not in ({"column", "bins"}, {"column", "split"}) for column in inline):
-        raise OutfoldError("one of a cross's `columns` is a name, or has `column` with `bins` or with `split`.")
-    mappings = {}
-    for key, example in {"bins": "{amount: 16}", "split": "{genres: '|'}"}.items():
-        given = settings.get(key)
-        if given is not None and not isinstance(given, Mapping):
-            if len(columns) != 1 or inline:
-                raise OutfoldError(f"a cross must say which column its `{key}` is for. Write `{key}: {example}`.")
-            given = {columns[0]: given}
-        written_inline = {column["column"]: column[key] for column in inline if key in column}
-        mappings[key] = written_inline | dict(given or {})
-    return mappings
 
 
 class Feature(CheckedCopies):
@@ -70,12 +53,18 @@ class Feature(CheckedCopies):
         if ("column" in settings) == ("columns" in settings):
             raise OutfoldError("a feature needs `column` or `columns`.")
         columns = one_or_many(settings.pop("column", settings.get("columns")))
+        settings["columns"] = columns
         if not isinstance(columns, list | tuple):
-            return settings | {"columns": columns}
-        names = [column.get("column") if isinstance(column, Mapping) else column for column in columns]
-        settings |= {"columns": names} | _by_column(columns, settings)
+            return settings
+        for key, example in {"bins": "{amount: 16}", "split": "{genres: '|'}"}.items():
+            given = settings.get(key)
+            if isinstance(given, Mapping | None):
+                continue
+            if len(columns) != 1:
+                raise OutfoldError(f"a cross must say which column its `{key}` is for. Write `{key}: {example}`.")
+            settings[key] = {str(as_name(columns[0])): given}
         if settings.get("name") is None:
-            settings["name"] = "_".join(str(as_name(name)) for name in names)
+            settings["name"] = "_".join(str(as_name(name)) for name in columns)
         return settings
 
     @model_validator(mode="after")

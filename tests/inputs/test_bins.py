@@ -113,7 +113,7 @@ def test_an_update_keeps_the_edges_and_the_sql_follows_those_of_a_new_fit(tmp_pa
         ([{"column": "x", "bins": "16"}], "2 to 256"),
         ([{"columns": ["x", "k"], "bins": 4}], "which column"),
         ([{"columns": ["x", "k"], "bins": {"z": 4}}], "which it lacks"),
-        (["x", {"columns": ["k", {"column": "x", "bins": 4}]}], "only some give it any"),
+        (["x", {"columns": ["k", "x"], "bins": {"x": 4}}], "only some give it any"),
         ([{"column": "id", "bins": 4}], "Bin a copy"),
     ],
 )

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from outfold import Spec, fit, load
 from outfold.sessions import EMBEDDED
 from outfold.spec.plan import Plan
@@ -24,3 +26,9 @@ def daily_versions(folder, **keys):
         {name: row[name] if row["t"] >= day(FIRST_DAY, LAG) else None for name in names} for row in table(train)
     ]
     return SimpleNamespace(rates=load(folder), folder=folder, df=df, expected=expected)
+
+
+# For a test that CI need not repeat on Spark.
+mostly_in_process = pytest.mark.parametrize(
+    "engine", ["embedded", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.wide])], indirect=True
+)

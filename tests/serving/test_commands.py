@@ -11,6 +11,7 @@ from deltalake import DeltaTable
 from outfold import Lookup, Spec, fit
 from outfold.jobs import cli
 from outfold.storage import tables
+from tests.serving.daily import mostly_in_process
 
 NEW = pd.DataFrame({"id": [0, 1, 2], "shop": ["a|b", "c", "new"], "state": ["NY", "NY", "TX"]})
 MARCH = [0.75, 0.25, 0.5]
@@ -51,6 +52,7 @@ def test_export_prints_sql_that_runs(outfold):
     assert database.execute(printed).df().sort_values("id")["shop_te"].tolist() == MARCH
 
 
+@mostly_in_process
 def test_export_writes_a_feature_table_and_keeps_its_properties_the_next_time(engine, outfold):
     shops = Path("shops").resolve()
     line = f"export --rates {Path('rates').resolve()} --feature-table shop --output {shops}"

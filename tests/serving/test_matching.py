@@ -19,7 +19,7 @@ from outfold.spark.serving import conforming
 from outfold.spec.plan import Plan
 from outfold.storage.location import Location
 from tests import postgres
-from tests.frames import assert_close, frame, table
+from tests.frames import assert_close, frame, table, wide
 from tests.serving.warehouses import load_into_postgres
 
 DAYS = [date(2025, 3, 9), date(1969, 12, 31), date(2025, 3, 11)]
@@ -144,7 +144,7 @@ def in_a_warehouse(served):
     return as_plain_strings(served) | {"lower": ("int", [1, 0, 2])}
 
 
-@pytest.mark.parametrize("served", SERVED)
+@pytest.mark.parametrize("served", [name if name == "typed" else wide(name) for name in SERVED])
 def test_spark_matches_in_a_zone_with_daylight_saving(spark, setting, shipped, served):
     setting("spark.sql.session.timeZone", "America/New_York")
     assert_close(table(shipped.rates.apply(frame_of(spark, SERVED[served]))), EXPECTED)
@@ -156,7 +156,9 @@ def test_a_conformed_frame_holds_the_stored_texts(spark, shipped, levels_on_spar
     assert table(conformed)[0] == {"id": 0, "day": "2025-03-09", "flag": "true", "title": "True", "padded": "NY  "}
 
 
-@pytest.mark.parametrize(("name", "kind", "value", "reason"), REFUSED)
+@pytest.mark.parametrize(
+    ("name", "kind", "value", "reason"), [*REFUSED[::3], *(wide(*case) for case in REFUSED if case not in REFUSED[::3])]
+)
 def test_spark_refuses_a_value_that_can_match_no_level(spark, shipped, levels_on_spark, name, kind, value, reason):
     with pytest.raises(OutfoldError, match=f"'{name}'.*{reason}"):
         conforming.conform(frame_of(spark, {name: (kind, [value])}), shipped.rates.header, levels_on_spark)

@@ -17,6 +17,7 @@ from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import column, frame, sent
+from tests.serving.daily import mostly_in_process
 from tests.serving.warehouses import load_into_postgres
 
 ORLEANS = "orle\u0301ans"
@@ -45,6 +46,7 @@ def test_the_text_is_the_decomposed_lower_case_and_never_changes():
     assert hashlib.sha256(every.encode()).hexdigest()[:16] == "0d4c202f8806b979"
 
 
+@mostly_in_process
 def test_twins_are_one_level_in_every_verb_and_other_columns_stay_exact(engine, tmp_path):
     df = frame(engine, SCHEMA, rows_of(CITIES))
     fitted = fit(df, Spec(features=FEATURES, **KEYS))

@@ -14,7 +14,7 @@ from outfold.core import keys
 from outfold.storage.location import Location
 from tests import postgres
 from tests.frames import as_arrow, assert_close, day, sent, table
-from tests.serving.daily import LAG, ROWS, SCHEME, daily_versions
+from tests.serving.daily import LAG, ROWS, SCHEME, daily_versions, mostly_in_process
 from tests.serving.warehouses import load_into_postgres
 
 
@@ -133,6 +133,7 @@ def test_another_window_is_another_definition_and_another_smoothing_is_not(daily
     assert (past["k_te"], past["j_te"]) == (served["k_te"] if has_history else None, served["j_te"])
 
 
+@mostly_in_process
 def test_each_column_of_a_feature_table_keeps_its_history_too(engine, grown, tmp_path):
     RateTable.export_feature_table(engine, grown, None, tmp_path)
 

@@ -88,6 +88,7 @@ def test_duckdb(shipped):
     assert_close(pa.table(found).to_pylist(), EXPECTED)
 
 
+@pytest.mark.wide
 def test_spark(spark, setting, shipped):
     rows = frame(spark, "id int, midnight timestamp", [*enumerate(MIDNIGHTS)])
     sent(spark, shipped.df).drop("midnight").join(rows, "id").createOrReplaceTempView("sales")

@@ -18,6 +18,7 @@ from tests.frames import (
     sent,
     table,
 )
+from tests.serving.daily import mostly_in_process
 from tests.values_oracle import ValuesOracle
 
 ROWS = rows_with_more_labels(3)
@@ -41,7 +42,7 @@ NEW = [{name: row[name] for name in UNSEEN} | {"id": place} for place, row in en
 TOLERANCE = 1e-6
 
 
-@on_engines(SPECS, on_spark=["kfold, weighted", "as_of", "no target"])
+@on_engines(SPECS, on_spark=["kfold, weighted", "no target"])
 def test_training_and_serving_follow_the_definitions(engine, name):
     fitted = outfold.fit(frame_with_more_labels(engine, ROWS), Spec(**SPECS[name]))
     oracle = ValuesOracle(ROWS, SPECS[name])
@@ -92,6 +93,7 @@ def test_a_value_that_copies_the_label_does_not_reach_its_own_row(scheme):
     assert correlation(fitted.rates.apply(rows, allow_leakage=True)) > 0.6
 
 
+@mostly_in_process
 def test_an_outer_folds_values_do_not_reach_its_training_rows(engine):
     rows = pa.table(
         {"id": range(6), "k": ["a"] * 6, "part": [0, 0, 1, 1, 2, 2], "y": [0, 1] * 3, "x": [1.0, 1, 10, 10, 100, 100]}

@@ -14,7 +14,6 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
-from outfold.storage.warehouses import urls
 from outfold.storage.warehouses.base import Change, Rows
 from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
@@ -33,7 +32,7 @@ class BigQuery(UploadingWarehouse):
         self._project, self._dataset = parts.netloc, parts.path.strip("/")
         if not (self._project and self._dataset) or "/" in self._dataset:
             raise OutfoldError("write BigQuery's URL as bigquery://project/dataset.")
-        self._timeout = urls.timeout(urls.options(url, ["timeout"]).get("timeout"))
+        self._read_options(url)
         self._api = self._driver("google.cloud.bigquery")
         self._errors = self._driver("google.api_core.exceptions")
         nobody = options = None
@@ -43,8 +42,7 @@ class BigQuery(UploadingWarehouse):
         self._client = self._api.Client(self._project, nobody, client_options=options)
 
         # Left alone, the client waits for an answer without end, and retries for ten minutes.
-        seconds = min(self._timeout, urls.LONGEST_REQUEST)
-        self._bounded = {"timeout": seconds, "retry": self._api.DEFAULT_RETRY.with_deadline(seconds)}
+        self._bounded = {"timeout": self._brief, "retry": self._api.DEFAULT_RETRY.with_deadline(self._brief)}
 
     def execute(self, statement: str) -> Any:
         """Gives the finished job. One that fails is not started again, which the client would do for 40 minutes."""

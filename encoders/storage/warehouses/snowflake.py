@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import sql_names
-from outfold.storage.warehouses import snowflake_login, urls
+from outfold.storage.warehouses import snowflake_login
 from outfold.storage.warehouses.base import Change, Rows
 from outfold.storage.warehouses.deadlines import within
 from outfold.storage.warehouses.uploading import OVERTAKEN, UploadingWarehouse
@@ -31,9 +31,7 @@ class Snowflake(UploadingWarehouse):
     time_type = pa.int64()
 
     def __init__(self, url: str) -> None:
-        options = urls.options(url, [*snowflake_login.OPTIONS, "timeout"])
-        self._timeout = urls.timeout(options.pop("timeout", None))
-        self._brief = min(self._timeout, urls.LONGEST_REQUEST)
+        options = self._read_options(url, *snowflake_login.OPTIONS)
         self._connector = self._driver("snowflake.connector")
         session = {
             "AUTOCOMMIT": False,  # so a statement that was given up, and arrives after the rollback, changes nothing

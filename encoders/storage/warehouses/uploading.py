@@ -1,17 +1,20 @@
 """Warehouses that take rows as Parquet files, and cannot load them inside a transaction."""
 
+import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from itertools import chain
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from sqlglot import exp
 
-from outfold.core.errors import OutfoldError
+from outfold.core.errors import OutfoldError, listed
+from outfold.storage.warehouses import urls
 from outfold.storage.warehouses.base import Change, Warehouse
 
 # Versions share a file, since BigQuery limits the number of loads into a table.
@@ -26,6 +29,18 @@ class UploadingWarehouse(Warehouse):
     """
 
     time_type = pa.timestamp("us", "UTC")  # in the files
+
+    def _read_options(self, url: str, *known: str) -> dict[str, str]:
+        """Those after the `?`, of which the `timeout` is kept here. No message repeats a value."""
+        given, known = dict(parse_qsl(urlsplit(url).query)), (*known, "timeout")
+        if unknown := [name for name in given if name not in known]:
+            raise OutfoldError(f"the warehouse's URL cannot set {listed(unknown)}. It takes {listed(known)}.")
+        seconds = given.pop("timeout", str(urls.DEFAULT_TIMEOUT))
+        if not re.fullmatch("[1-9][0-9]{0,4}", seconds):
+            raise OutfoldError("the `timeout` in the warehouse's URL is in whole seconds, from 1 to 99999.")
+        self._timeout = int(seconds)
+        self._brief = min(self._timeout, urls.LONGEST_REQUEST)
+        return given
 
     @abstractmethod
     def _waiting_table(self, like: exp.Table) -> AbstractContextManager[exp.Table]:
