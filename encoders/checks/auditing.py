@@ -5,22 +5,23 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from outfold.checks import later_rows as later
-from outfold.checks import recomputing
 from outfold.checks.engines import AnyAudited, alike, engine_for
 from outfold.checks.holdouts import targets_of
+from outfold.checks.later_rows import check_later_rows
 from outfold.checks.leaks.scanning import scan_other_columns
+from outfold.checks.recomputing import check_copies, check_encodings, check_markers, find_cut
 from outfold.checks.report import Report
 from outfold.checks.reproducing import check_rates
 from outfold.checks.sections import Check
 from outfold.checks.sizing import measure_leak
 from outfold.core import instants
+from outfold.core.changing_rows import CHANGE_TYPE
 from outfold.core.errors import OutfoldError
-from outfold.core.local_frames import AnyFrame, LocalFrame
+from outfold.core.local_frames import AnyFrame, LocalFrame, column_names
 from outfold.core.names import refuse_missing
 from outfold.core.progress import step
 from outfold.guards import thin_folds
-from outfold.local.columns import Column
+from outfold.local.columns import NO_TIME, Column
 from outfold.local.raw_tables import find_time, raw_columns
 from outfold.rate_table import RateTable
 from outfold.sampling import sampler_of
@@ -29,7 +30,7 @@ from outfold.spec import Spec
 if TYPE_CHECKING:
     from outfold.storage.location import Where
 
-_ROWS_FOR_TYPES = 5_000
+_ROWS_FOR_TYPES, _LATEST_ROWS = 5_000, 100_000
 
 
 def audit(
@@ -100,68 +101,73 @@ def audit(
         raise OutfoldError(f"`sample` is {sample}. Use a count of 1 or more.")
     if batches and rates is None:
         raise OutfoldError("`batches` are checked against the rates that they were added to. Pass `rates` too.")
-    if rates is not None and not isinstance(rates, RateTable):
+    if not isinstance(rates, RateTable | None):
         raise OutfoldError(f"`rates` is a {type(rates).__name__}. Pass `fit(...).rates` or `RateTable.load(...)`.")
+    if any(CHANGE_TYPE in column_names(batch) for batch in batches):
+        raise OutfoldError(
+            f"a batch with {CHANGE_TYPE!r} removes rows, and the audit can only add them. "
+            "Fit on the rows as they now stand, and audit that training table with these rates and no batches."
+        )
 
     train, summed, *batches = alike(train, train if history is None else history, *batches)
     with step("Auditing"), ExitStack() as held:
-        rows = held.enter_context(closing(engine_for(train).Audited(summed, spec, scratch)))
-        encoded = rows if history is None else rows.with_spine(train)
-        plan, spec = rows.plan, rows.plan.spec
-        added = plan.columns({source.name: rows.labels(source).classes for source in plan.targets})
-        refuse_missing(encoded.names, {column.name: "outputs" for column in added} | dict.fromkeys(ignore, "ignore"))
-        training_cut, rates_cut = _find_cuts(encoded, rates, spec.scheme.parse_cut(as_of))
-        checks = [*recomputing.check_encodings(encoded, training_cut, sample), *recomputing.check_copies(rows)]
+
+        def read(frame: AnyFrame, its_history: AnyAudited = None) -> AnyAudited:
+            return held.enter_context(closing(engine_for(frame).Audited(frame, spec, scratch, its_history)))
+
+        rows = read(summed)
+        encoded = rows if history is None else read(train, rows)
+        plan, scheme = rows.plan, spec.scheme
+        needed = dict.fromkeys(sorted(rows.own - plan.markers.keys()), "outputs") | dict.fromkeys(ignore, "ignore")
+        refuse_missing(encoded.names, needed, "the training table, `fit(...).train`,")
+        training_cut, rates_cut = _find_cuts(encoded, rates, scheme.parse_cut(as_of))
+        checks = check_markers(encoded, training_cut) + check_encodings(encoded, training_cut, sample)
+        checks += check_copies(rows)
         if rates:
             with step("fitting the rates afresh"):
                 checks.append(check_rates(rates, rows, rates_cut, batches))
         # With no id, folds keep a row's copies together, and it takes every column to know those.
         fitted_on = [*dict.fromkeys([*plan.input_columns, *([] if spec.id else rows.readable)])]
-        if later_rows and not spec.scheme.sequence:
+        if later_rows and not scheme.sequence:
             checks += _check_later_rows(rows, fitted_on)
 
         searched = rows
         if history is not None and plan.targets:
             try:
-                searched = held.enter_context(closing(engine_for(train).Audited(train, spec, scratch)))
+                searched = read(train)
             except OutfoldError as error:  # as when the spine has no labels
                 searched = None
                 checks.append(Check("other columns", True, f"Not searched: {error}"))
         sizes, plots, predictive = [], [], []
         for source in plan.targets:
-            of_target = f", for {source.name}" if source.name else ""
+            of_target = source.name and f", for {source.name}"
             if searched:
-                column_checks, columns = scan_other_columns(searched, source, ignore)
-                checks += [replace(check, name=check.name + of_target) for check in column_checks]
-                predictive.append(replace(columns, title=columns.title + of_target))
+                column_checks, columns = scan_other_columns(searched, source, ignore, of_target)
+                checks += column_checks
+                predictive.append(columns)
             with step("sizing the leak"):
-                size, plot = measure_leak(rows.train, fitted_on, plan, source)
-            sizes.append(replace(size, title=size.title + of_target))
-            plots.append(replace(plot, title=plot.title + of_target))
+                size, plot = measure_leak(rows.train, fitted_on, plan, source, of_target)
+            sizes.append(size)
+            plots.append(plot)
 
-    leak = spec.scheme.known_leak or thin_folds.leak_of(spec, rows.fold_count)
-    if leak:
+    if leak := scheme.known_leak or thin_folds.leak_of(spec, rows.fold_count):
         checks.append(Check("scheme", False, leak))
-    title = f"Audit of the encodings of {targets_of(spec)}"
     finding = "The encodings follow the scheme"
     finding += ", and no other column shows a known kind of leak." if predictive else "."
-    return Report(title, checks, [*sizes, *predictive], plots, finding=finding)
+    return Report(f"Audit of the encodings of {targets_of(spec)}", checks, sizes + predictive, plots, finding=finding)
 
 
 def _find_cuts(rows: AnyAudited, rates: RateTable | None, asked: int | None) -> tuple[int | None, int | None]:
     """The cut of the training table and that of the rates. They differ once the rates have been updated."""
-    rates_cut = rows.plan.spec.scheme.parse_cut(rates.cut) if rates else None
-    if rates is None or rates_cut is None:
-        cut = rows.latest
-    elif rows.rows.history:  # a spine sees past the end of its history, unless a cut was asked for
-        cut = rates_cut if rates.header.is_cut_chosen and not rates.header.updated else rows.latest
-    elif rates.header.updated:
-        cut = recomputing.find_cut(rows, no_later_than=rates_cut)
-    else:
-        cut = rates_cut
-    if asked is None:
-        return cut, rates_cut
-    return asked, rates_cut if rates and rates.header.updated else asked
+    if rates is None or rates.header.cut is None or rows.latest is None:
+        return rows.latest if asked is None else asked, asked
+    header, rates_cut = rates.header, rates.header.cut
+    if asked is not None:
+        return asked, rates_cut if header.updated else asked
+    # A spine sees past the end of its history, unless a cut was asked for.
+    if rows.rows.history and (header.updated or not header.is_cut_chosen):
+        return rows.latest, rates_cut
+    return find_cut(rows, no_later_than=rates_cut) if header.updated else rates_cut, rates_cut
 
 
 def _check_later_rows(rows: AnyAudited, fitted_on: list[str]) -> list[Check]:
@@ -171,13 +177,17 @@ def _check_later_rows(rows: AnyAudited, fitted_on: list[str]) -> list[Check]:
     if time is None:
         return []
     with step("scoring the latest rows"):
-        latest = sampler_of(rows.train, sorted({*fitted_on, time.name})).first(later.MOST_ROWS, time.name, latest=True)
+        times, columns = (
+            rows.sort_key(time.name, "times"),
+            {name: rows.column(name) for name in [*fitted_on, time.name]},
+        )
+        latest = rows.collect(columns, _LATEST_ROWS, rows.ops.where(times != NO_TIME, 1, 0), [-times])
         times = Column.of(time.name, latest[time.name]).micros(1)  # only their order is read
-        check = later.check_later_rows(latest, rows.plan.spec, times, time.name)
-    if check is None or check.passed:
-        return [check] if check else []
+        check = check_later_rows(latest, rows.plan.spec, times, time.name)
+    if check is None:
+        return []
     cure = (
         "Use the scheme `as_of`, with a `delay` and a `refresh`. "
         "If the model will not score later rows, set `later_rows` to false"
     )
-    return [replace(check, detail=f"{check.detail}. {cure}")]
+    return [check if check.passed else replace(check, detail=f"{check.detail}. {cure}")]

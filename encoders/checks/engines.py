@@ -37,7 +37,7 @@ def records(frame: Frame) -> list[dict[str, Any]]:
 
 
 def summarise(frame: Frame, *aggregates: nw.Expr) -> list[Any]:
-    (record,) = records(frame.select(aggregate.alias(f"value{at}") for at, aggregate in enumerate(aggregates)))
+    (record,) = records(frame.select(aggregate.alias(f"value{index}") for index, aggregate in enumerate(aggregates)))
     return [*record.values()]
 
 
@@ -45,7 +45,7 @@ def count_if(condition: nw.Expr) -> nw.Expr:
     return condition.cast(nw.Int64).sum()
 
 
-def differ(expected: nw.Expr, found: nw.Expr, tolerance: float = 1e-7) -> nw.Expr:
+def differ(expected: nw.Expr, stored: nw.Expr, tolerance: float = 1e-7) -> nw.Expr:
     """By more than the tolerance, or above 1 by more than that share. A null differs from a number."""
-    is_close = (expected - found).abs() <= tolerance * expected.abs().clip(lower_bound=1)
-    return ~is_close.fill_null(expected.is_null() & found.is_null())
+    is_close = (expected - stored).abs() <= tolerance * expected.abs().clip(lower_bound=1)
+    return ~is_close.fill_null(expected.is_null() & stored.is_null())

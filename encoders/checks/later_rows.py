@@ -12,11 +12,8 @@ from outfold.checks import metrics
 from outfold.checks.held_out import Encodings, auc_error, rows_of, scored_rows
 from outfold.checks.sections import Check
 from outfold.core.errors import OutfoldError
-from outfold.local.columns import NO_TIME
-from outfold.local.labels import Labels
 from outfold.spec import Spec
 
-MOST_ROWS = 100_000
 _EARLIER = 0.8  # the share of the rows that are fitted on
 # Beyond two standard errors, later rows may fall short by so much AUC, or by this share of what beats a coin toss.
 _LITTLE, _LITTLE_SHARE = 0.05, 0.2
@@ -25,16 +22,13 @@ _LITTLE, _LITTLE_SHARE = 0.05, 0.2
 def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) -> Check | None:
     """Fits on the earlier rows, and scores them out of fold and the latest fifth as they would be served.
 
-    `times` are those of the column `name`. It gives None if the rows have too few times or labels to tell.
+    `times` are those of the column `name`, with no null. It gives None if there are too few times or labels to tell.
     """
-    dated = np.flatnonzero(times != NO_TIME)
-    latest = dated[np.argsort(times[dated], kind="stable")[-MOST_ROWS:]]
-    times = times[latest]
-    if not len(times) or times[0] == times[-1]:
+    is_later = (times >= np.quantile(times, _EARLIER, method="higher")) & (times > times.min())
+    if not is_later.any():
         return None
-    is_later = times >= max(times[int(_EARLIER * len(times))], times[0] + 1)
     try:
-        rows = rows_of(table.take(latest), spec)
+        rows = rows_of(table, spec)
         encodings = Encodings.by_aggregate(rows, is_later)
     except OutfoldError:  # these rows lack a label or a fold that the whole table has
         return None
@@ -43,9 +37,8 @@ def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) 
     for source, labels in rows.labels.items():
         # The features together are scored by the sum of their encodings, so no model has to be fitted.
         together = np.sum([its.leak_free for aggregate, its in encodings.items() if aggregate.source == source], axis=0)
-        (promised_auc, promised_error), (given_auc, given_error) = (
-            _score(labels, together, part) for part in (~is_later, is_later)
-        )
+        promised_auc, promised_error = _score(*scored_rows(labels, together, ~is_later))
+        given_auc, given_error = _score(*scored_rows(labels, together, is_later))
         if np.isnan(promised_auc + given_auc):
             continue
         allowed = max(_LITTLE, _LITTLE_SHARE * (promised_auc - 0.5))
@@ -58,9 +51,8 @@ def check_later_rows(table: pa.Table, spec: Spec, times: np.ndarray, name: str) 
     return min(checks, key=lambda check: check.passed, default=None)
 
 
-def _score(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _score(y: np.ndarray, encoded: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The AUC and its standard error, over the classes by their rows. A quantity's are its upper and lower half."""
-    y, encoded, weight = scored_rows(labels, encoded, among)
     ranks = pd.DataFrame(y).rank()
     summed, rows = np.zeros(2), 0
     for is_high, values in zip((ranks > ranks.mean()).to_numpy(float).T, encoded.T, strict=True):

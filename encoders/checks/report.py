@@ -58,12 +58,16 @@ class Report:
     @property
     def passed(self) -> bool:
         """Whether every check passed."""
-        return all(check.passed for check in self.checks)
+        return not self._failed
+
+    @property
+    def _failed(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
 
     @property
     def verdict(self) -> str:
         """The outcome in a sentence or two. If checks failed, it names the first, with its numbers."""
-        failed = [check for check in self.checks if not check.passed]
+        failed = self._failed
         if not failed:
             return f"{self.finding} All checks passed.".strip()
         which = "namely" if len(failed) == 1 else "the first being"
@@ -76,9 +80,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         """A notebook's summary, which needs no extra: the verdict, other failures, and the top of the first table."""
-        failed = [check for check in self.checks if not check.passed]
         parts = [f"<p><b>{escape(self.title)}</b><br>{escape(self.verdict)}</p>"]
-        parts += [f"<div>{escape(str(check))}</div>" for check in failed[1:_SHOWN_IN_A_NOTEBOOK]]
+        parts += [f"<div>{escape(str(check))}</div>" for check in self._failed[1:_SHOWN_IN_A_NOTEBOOK]]
         parts += [summary_html(table.title, table.columns, table.rows) for table in self.tables[:1]]
         parts.append("<p><code>print</code> shows all of the report, and <code>write_html</code> adds charts.</p>")
         return "".join(parts)
@@ -168,6 +171,4 @@ class Report:
             from outfold.checks.page import render
         except ImportError as error:
             raise OutfoldError(f"an HTML report needs {error.name}. Run: pip install 'outfold[plots]'") from None
-        plots = [self.chart] if self.chart else []
-        plots += [plot for plot in self.plots if plot is not self.chart]
-        return render(self.title, self.verdict, self.checks, self.tables, plots)
+        return render(self)

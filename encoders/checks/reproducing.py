@@ -1,7 +1,7 @@
 """Do the stored rates come from these rows?"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import narwhals.stable.v2 as nw
 
@@ -18,8 +18,8 @@ from outfold.spec.plan import Plan, outputs_of
 from outfold.updating import update
 
 
-class Comparison(NamedTuple):
-    """Counts of levels."""
+class LevelCounts(NamedTuple):
+    """Of saved rates, beside others."""
 
     levels: int
     absent: int  # from the saved rates
@@ -29,89 +29,79 @@ class Comparison(NamedTuple):
 
 def check_rates(rates: RateTable, rows: AnyAudited, cut: int | None, batches: Sequence[AnyFrame]) -> Check:
     """Every level's sums and encodings, and the priors, against a fresh fit of the rows and the batches."""
-    title = f"rate table {rates.version or ''}".strip()
-    saved, fresh = nw.from_native(rows.levels_of(rates)), rows.refit(batches, cut).build_rates()
-    compared = _compare(saved, nw.from_native(fresh.levels), rates.header.plan)
-    if not compared.differing:
-        return Check(title, True, f"{compared.levels:,} levels reproduce")
-    if not rates.header.updated or batches:
-        detail = f"{compared.differing:,} of {compared.levels:,} levels differ from a fresh fit of these rows"
-        return Check(title, False, f"{detail} ({compared.absent:,} are absent)")
+    title, header, plan = f"rate table {rates.version or ''}".strip(), rates.header, rows.plan
+    saved, fresh = rows.levels_of(rates), rows.refit(batches, cut).build_rates()
+    levels, absent, differing, lacking = _compare(saved, fresh.levels, header.plan)
+    if not differing:
+        return Check(title, True, f"{levels:,} levels reproduce")
+    if batches or not header.updated:
+        detail = f"{differing:,} of {levels:,} levels differ from a fresh fit of these rows ({absent:,} are absent)"
+        return Check(title, False, detail)
 
-    if fault := _fault_of_update(rates, saved, rows, fresh.header, compared):
-        return Check(title, False, fault)
-    held = " and hold the training table's rows" if _labels_stay(rows.plan) else ""
-    return Check(
-        title,
-        True,
-        f"its levels follow from their stored sums, add up to the totals{held}. "
-        "It is an update, and the added rows were not checked: pass them in `batches` (--batch) for that",
-    )
-
-
-def _fault_of_update(rates: RateTable, saved: Frame, rows: AnyAudited, fresh: Header, compared: Comparison) -> str:
-    """What is wrong with an updated version, as far as that can be told without the rows that were added to it."""
-    stated, own, header = rates.spec, rows.plan.spec, rates.header
-    if (stated.target, stated.targets, stated.features) != (own.target, own.targets, own.features):
-        return "it was fitted with another target or other features than the spec's"
-    if _labels_stay(rows.plan):
-        if compared.lacking:
-            return f"{compared.lacking:,} of {compared.levels:,} levels lack rows of the training table"
-        if _row_counts(header) == _row_counts(fresh):
-            return f"it holds no more rows than the training table, yet {compared.differing:,} levels differ"
-
+    # It is an update whose batches are not at hand, so only some of its faults can be told.
+    if any(getattr(rates.spec, key) != getattr(plan.spec, key) for key in ("target", "targets", "features")):
+        return Check(title, False, "it was fitted with another target or other features than the spec's")
+    labels_stay = _labels_stay(plan)
+    if labels_stay and lacking:
+        return Check(title, False, f"{lacking:,} of {levels:,} levels lack rows of the training table")
+    if labels_stay and _row_counts(header) == _row_counts(fresh.header):
+        return Check(title, False, f"it holds no more rows than the training table, yet {differing:,} levels differ")
     # An update by no rows works every output out afresh from the stored sums.
-    no_rows = sampler_of(rows.train, [*rows.plan.input_columns]).rows(0)
-    from_sums = _compare(saved, nw.from_native(rows.levels_of(update(rates, no_rows))), header.plan)
-    if from_sums.differing:
-        return f"{from_sums.differing:,} of {from_sums.levels:,} levels do not follow from the stored sums"
-    unbalanced = _count_unbalanced_tiers(saved, header)
-    return f"in {unbalanced} of its groupings the levels do not add up to the totals" if unbalanced else ""
+    no_rows = sampler_of(rows.train, [*plan.input_columns]).rows(0)
+    if astray := _compare(saved, rows.levels_of(update(rates, no_rows)), header.plan).differing:
+        return Check(title, False, f"{astray:,} of its levels do not follow from the stored sums")
+    if unbalanced := _find_unbalanced(saved, header):
+        return Check(title, False, f"the levels of {unbalanced} do not add up to the totals")
+    held = " and hold the training table's rows" if labels_stay else ""
+    detail = (
+        f"its levels follow from their stored sums, add up to the totals{held}. "
+        "It is an update, and the added rows were not checked: pass them in `batches` (--batch) for that"
+    )
+    return Check(title, True, detail)
 
 
 def _labels_stay(plan: Plan) -> bool:
     """Whether a label that counts in one version must count as much in all of its updates."""
-    forgets = any(tally.horizon != Horizon() for tally in plan.tallies)
-    may_change = any(source.label_time or source.awaits for source in plan.sources)
-    return not (forgets or may_change or plan.spec.entity)
+    for tally in plan.tallies:
+        if tally.horizon != Horizon() or tally.source.label_time or tally.source.awaits:
+            return False
+    return not plan.spec.entity
 
 
-def _row_counts(header: Header) -> list[Any]:
+def _row_counts(header: Header) -> list:
     return [tally.priors[0]["rows"] for tally in header.tallies]
 
 
-def _compare(saved: Frame, fresh: Frame, plan: Plan) -> Comparison:
+def _compare(saved: Frame, fresh: Frame, plan: Plan) -> LevelCounts:
     names = ["rows", "n", "sum", "prior", "m", *encodings_among(tuple(outputs_of(plan.spec)))]
 
-    def keyed(levels: Frame, side: str) -> Frame:
+    def keyed(levels: Frame) -> Frame:
         """A join takes no null key, so those get a text that escaping keeps out of every cross."""
-        key = [nw.col(name).cast(nw.String).fill_null(keys.NULL * 2) for name in KEY]
-        values = {side + name: nw.col(name) if name in levels.columns else nw.lit(None, nw.Float64) for name in names}
-        return levels.select(*key, **values)
+        levels = nw.from_native(levels)
+        lacking = dict.fromkeys({*names}.difference(levels.columns), nw.lit(None, nw.Float64))
+        return levels.with_columns(**lacking).select(nw.col(KEY).cast(nw.String).fill_null(keys.NULL * 2), *names)
 
-    both = keyed(saved, "saved_").join(keyed(fresh, "fresh_"), [*KEY], how="full")
-    differs = {name: differ(nw.col(f"fresh_{name}"), nw.col(f"saved_{name}")) for name in names}
-    is_absent = nw.col("saved_rows").is_null()
-    more_rows, more_n, more_sum = (nw.col(f"saved_{name}") - nw.col(f"fresh_{name}") for name in names[:3])
+    both = keyed(saved).join(keyed(fresh), [*KEY], how="full", suffix="_fresh")
+    differs = {name: differ(nw.col(f"{name}_fresh"), nw.col(name)) for name in names}
+    is_absent = nw.col("rows").is_null()
+    more_rows, more_n, more_sum = (nw.col(name) - nw.col(f"{name}_fresh") for name in names[:3])
     lacks = is_absent | (more_rows < 0) | ((more_rows == 0) & differs["sum"])
     if all(source.task != "regression" for source in plan.targets):  # each added row brings a label of 0 or 1
-        slack = 1e-7 * (1 + nw.col("saved_n"))
+        slack = 1e-7 * (1 + nw.col("n"))
         lacks |= (more_sum + slack < 0) | (more_sum > more_n + slack)
-    any_differs = nw.any_horizontal(*differs.values(), ignore_nulls=True)
-    return Comparison(*summarise(both, nw.len(), *map(count_if, (is_absent, any_differs, lacks))))
+    any_differs = nw.any_horizontal(differs.values(), ignore_nulls=True)
+    return LevelCounts(*summarise(both, nw.len(), *map(count_if, (is_absent, any_differs, lacks))))
 
 
-def _count_unbalanced_tiers(levels: Frame, header: Header) -> int:
-    if header.spec.entity:  # which counts once in each of its levels
-        return 0
-    tiers = levels.with_columns(scale=nw.col("sum").abs()).group_by("feature", "depth", "class")
-    unbalanced = set()
+def _find_unbalanced(levels: Frame, header: Header) -> str | None:
+    """A feature whose levels, or whose parents' levels, do not add up to the sums over all rows."""
+    tiers = nw.from_native(levels).with_columns(scale=nw.col("sum").abs()).group_by("feature", "depth", "class")
     for tier in records(tiers.agg(nw.sum("n", "sum", "scale"))):
         aggregate = header.plan.aggregates[tier["feature"]]
-        if aggregate.listed or aggregate.horizon.times:  # a row counts in many levels, or in none but its own
-            continue
+        if header.spec.entity or aggregate.listed or aggregate.horizon.times:
+            continue  # a row or an entity counts in many levels, or in none but its own
         expected = header.priors(aggregate)[(header.classes(aggregate.source) or (None,)).index(tier["class"])]
         off_by = sum(abs(tier[name] - (expected[name] or 0)) for name in ("n", "sum"))
         if off_by > 1e-9 * (1 + tier["n"] + tier["scale"]):
-            unbalanced.add((aggregate, tier["depth"]))
-    return len(unbalanced)
+            return aggregate.name
+    return None

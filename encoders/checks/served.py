@@ -75,7 +75,9 @@ def audit_served(
     edges = rates.header.edges if rates else {}
     # A column with no edge has one bin, as it does with an edge below every number.
     pinned = {name: its_edges or [-sys.float_info.max] for name, its_edges in edges.items()}
-    features = [each.replace(bins={name: pinned.get(name, bins) for name, bins in each.bins}) for each in spec.features]
+    features = []
+    for feature in spec.features:
+        features.append(feature.replace(bins={name: pinned.get(name, bins) for name, bins in feature.bins}))
     with (
         step("Recomputing the served values"),
         fit(history, spec.replace(features=features), scratch=scratch) as fitted,
@@ -84,22 +86,21 @@ def audit_served(
         if not names:
             encoded = listed(fitted.columns, 3)
             raise OutfoldError(f"the log has none of the encoded columns, such as {encoded}. Log them.")
-        served = engine_for(log).by_id(log, spec, {f"served{at}": name for at, name in enumerate(names)})
-        due = engine_for(fitted.train).by_id(fitted.train, spec, {f"due{at}": name for at, name in enumerate(names)})
-        served, due = map(nw.from_native, alike(served, due))
-        pairs = served.join(due.with_columns(found=nw.lit(1)), "id", how="left")
-        rows, found, any_differs, *by_column = summarise(pairs, *_measures(len(names), tolerance))
+        served, due = alike(*(engine_for(frame).by_id(frame, spec, names) for frame in (log, fitted.train)))
+        due = nw.from_native(due).with_columns(is_held=nw.lit(1))
+        pairs = nw.from_native(served).join(due, "id", how="left", suffix="_due")
+        rows, held, any_differs, *figures = summarise(pairs, *_measures(len(names), tolerance))
     if not rows:
         raise OutfoldError("the log has no rows. Check its location and any filter.")
 
     table = []
-    for at, name in enumerate(names):
-        differing, mean_gap, largest_gap = by_column[3 * at : 3 * at + 3]
-        table.append([name, differing, differing / (found or 1), mean_gap, largest_gap])
-    differ = f"{any_differs:,} of {found:,} rows ({any_differs / (found or 1):.2%}) differ by more than {tolerance:g}"
+    for name in names:
+        differing, mean_gap, largest_gap, *figures = figures
+        table.append([name, differing, differing / (held or 1), mean_gap, largest_gap])
+    detail = f"{any_differs:,} of {held:,} rows ({any_differs / (held or 1):.2%}) differ by more than {tolerance:g}"
     checks = [
-        Check("logged rows", found == rows, f"the history holds {found:,} of {rows:,}"),
-        Check("served values", not any_differs, differ),
+        Check("logged rows", held == rows, f"the history holds {held:,} of {rows:,}"),
+        Check("served values", not any_differs, detail),
     ]
     headings = ["column", "rows that differ", "share", "mean difference", "largest difference"]
     return Report("Audit of served values", checks, [Table("Differences", headings, table)])
@@ -107,10 +108,10 @@ def audit_served(
 
 def _measures(columns: int, tolerance: float) -> list[nw.Expr]:
     """Three over all columns, and then three for each. A null differs from a number, but by no amount."""
-    differs, by_column = [], []
-    for at in range(columns):
-        served, due = nw.col(f"served{at}"), nw.col(f"due{at}")
-        gap = (served - due).abs()
-        differs.append(differ(due, served, tolerance) & ~nw.col("found").is_null())
-        by_column += [count_if(differs[-1]), nw.when(differs[-1]).then(gap).mean(), gap.max()]
-    return [nw.len(), nw.col("found").count(), count_if(nw.any_horizontal(*differs, ignore_nulls=True)), *by_column]
+    is_held, by_column, all_differs = nw.col("is_held"), [], []
+    for index in range(columns):
+        served, due = nw.col(f"value{index}"), nw.col(f"value{index}_due")
+        gap, differs = (served - due).abs(), differ(due, served, tolerance) & ~is_held.is_null()
+        by_column += [count_if(differs), nw.when(differs).then(gap).mean(), gap.max()]
+        all_differs.append(differs)
+    return [nw.len(), is_held.count(), count_if(nw.any_horizontal(all_differs, ignore_nulls=True)), *by_column]

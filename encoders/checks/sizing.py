@@ -1,6 +1,6 @@
 """The audit's last part: how much would a naive encoding have flattered each feature?"""
 
-from itertools import chain
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ _MOST_ROWS = 200_000
 _LEAST_GAP = 0.01  # of AUC or R²: a smaller one is not worth a word, however many rows show it
 
 
-def measure_leak(df: AnyFrame, columns: list[str], plan: Plan, source: Source) -> tuple[Table, Plot]:
+def measure_leak(df: AnyFrame, columns: list[str], plan: Plan, source: Source, of_target: str) -> tuple[Table, Plot]:
     """Score the naive and the leak-free encoding of each feature, on the training rows and on a holdout.
 
     A feature has a line for each of its windows and half lives. The naive encoding has none, and is the same in each.
@@ -28,30 +28,29 @@ def measure_leak(df: AnyFrame, columns: list[str], plan: Plan, source: Source) -
     measure, useless = ("AUC", 0.5) if source.task == "binary" else ("R²", 0.0)
     spec = plan.spec.replace(targets=[plan.spec.targets[plan.targets.index(source)]]) if source.name else plan.spec
     sampler = sampler_of(df, columns)
-    by_feature: dict[str, list[list[Any]]] = {feature.name: [] for feature in spec.features}
+    lines = []
     for sample, part in samples_by_feature(df, sampler.count, sampler.rows(_MOST_ROWS), spec):
         try:
             rows = rows_of(sample, part)
             is_held, cut, _ = Holdout.choose(rows)
             encodings = Encodings.by_aggregate(rows, is_held, cut)
         except OutfoldError as error:  # the rows have too few times, folds or labels to hold some out
-            for feature in part.features:
-                by_feature[feature.name].append([feature.name, useless, *[None] * 5, f"Not sized: {error}"])
+            lines += [[feature.name, useless, *[None] * 5, f"Not sized: {error}"] for feature in part.features]
             continue
         for aggregate, ways in encodings.items():
-            labels, name = rows.labels[aggregate.source], aggregate.feature.name
-            scores = [_score(labels, encoded, among) for among in (~is_held, is_held) for encoded in ways]
-            by_feature[name].append(
-                [name + aggregate.suffix, useless, *scores, *_judge(scores, useless, labels, is_held)]
+            labels = rows.labels[aggregate.source]
+            scores = [_score(labels, encoded, among) for among, encoded in product((~is_held, is_held), ways)]
+            lines.append(
+                [aggregate.feature.name + aggregate.suffix, useless, *scores, *_judge(scores, useless, labels, is_held)]
             )
-    lines = [*chain(*by_feature.values())]
 
     holdout = "later period" if spec.scheme.sequence else "held-out fold"
     titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout}", f"leak-free, {holdout}"]
     headings = ["feature", "no feature", *titles, "in-fold minus out-of-fold", "verdict"]
-    series = {title: [line[headings.index(title)] for line in lines] for title in titles}
-    plot = Plot("What a leak would add", "bars", [line[0] for line in lines], series, measure, start=useless)
-    return Table(f"{measure} of each encoding on its own", headings, lines), plot
+    names, _, *scores_by_title = zip(*lines, strict=True)
+    series = dict(zip(titles, scores_by_title, strict=False))
+    plot = Plot(f"What a leak would add{of_target}", "bars", names, series, measure, start=useless)
+    return Table(f"{measure} of each encoding on its own{of_target}", headings, lines), plot
 
 
 def _judge(scores: list[Any], useless: float, labels: Labels, is_held: np.ndarray) -> tuple[float | None, str]:
@@ -75,8 +74,6 @@ def _judge(scores: list[Any], useless: float, labels: Labels, is_held: np.ndarra
 
 def _score(labels: Labels, encoded: np.ndarray, among: np.ndarray) -> float | None:
     y, encoded, weight = scored_rows(labels, encoded, among)
-    return (
-        metrics.auc(y[:, 0], encoded[:, 0], weight)
-        if labels.source.task == "binary"
-        else metrics.r2(y, encoded, weight)
-    )
+    if labels.source.task == "binary":
+        return metrics.auc(y.ravel(), encoded.ravel(), weight)
+    return metrics.r2(y, encoded, weight)

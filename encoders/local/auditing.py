@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from outfold.aggregates import outputs
+from outfold.aggregates.arithmetic import Value
 from outfold.aggregates.sums import Visible
 from outfold.core.arrays import as_table, is_list, kind_of, plain
 from outfold.core.errors import OutfoldError
 from outfold.core.local_frames import AnyFrame, LocalFrame
-from outfold.core.names import refuse_missing
 from outfold.guards import copies, hashing, refusals
 from outfold.local import encoding, fits, spines, views
 from outfold.local.arithmetic import NUMPY
 from outfold.local.columns import Coded, Column
 from outfold.local.labels import Labels, Measures
-from outfold.local.levels import Levels
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.splits import Splits
 from outfold.local.stacking import stacked
@@ -35,43 +33,30 @@ from outfold.spec.plan import Aggregate, Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
 
 if TYPE_CHECKING:
-    from outfold.checks.rules import Rule
+    from outfold.checks.rules import Rule, Values
     from outfold.rate_table import RateTable
 
 
 class Audited:
-    """A training table, whose rows have passed the checks of a fit."""
+    """A training table, whose rows have passed the checks of a fit. That of a spine comes with its `history`."""
 
     ops = NUMPY
 
-    def __init__(self, train: AnyFrame, spec: Spec, scratch: object = None) -> None:
+    def __init__(self, train: AnyFrame, spec: Spec, scratch: object, history: "Audited | None") -> None:
         frame, columns = LocalFrame.demand(train), {}
         for name in frame.names:
             with suppress(OutfoldError):  # a column of a type that Arrow lacks, which no fit reads
                 columns[name] = frame.chunks(name)
         self.names, self.train = frame.names, pa.table(columns)
-        lists = [name for name, values in columns.items() if is_list(values.type)]
-        plan = Plan.of(with_arrays(refusals.plan_of(spec).spec, lists))
-        refuse_missing(self.names, plan.input_columns)
-        as_fitted = {*copies.telling_columns(columns, plan.spec), *plan.input_columns}
-        self.rows = fits.check(LocalFrame.demand(self.train.drop_columns(columns.keys() - as_fitted)), plan, ())
-        self.summed = self
-        self.plan, self.count, self.latest = plan, self.rows.count, self.rows.latest
-
-        self.stored = _read_stored(frame, self.rows)
-        self.readable = [name for name, values in columns.items() if kind_of(values.type) and name not in self.stored]
+        self.rows = spines.after(history.rows, frame) if history else _check_as_fitted(columns, spec)
+        self.summed = self  # a spine's rows follow those of its history, and weigh nothing
+        self.plan, self.latest = self.rows.plan, self.rows.latest
+        self.own = {column.name for column in self.rows.added} | {*self.plan.markers}  # which a fit adds
+        self.readable = [name for name in columns if kind_of(columns[name].type) and name not in self.own]
         self.folds = encoding.assign_folds(self.rows)
         self.fold_count = encoding.count_hidden_folds(self.rows, self.folds)
-        self._priors: dict[tuple[Rule, Any], Measures] = {}
-        self._hashes: dict[str, np.ndarray] = {}
-
-    def with_spine(self, train: AnyFrame) -> "Audited":
-        """For the encodings of other rows, whose history these are."""
-        frame, both = LocalFrame.demand(train), copy(self)
-        both.rows, both.summed = spines.after(self.rows, frame), both
-        both.names, both.stored, both.latest = frame.names, _read_stored(frame, both.rows), both.rows.latest
-        both.folds = encoding.assign_folds(both.rows)
-        return both
+        self._priors: dict[Any, Measures] = {}
+        self._hashes: Values = {}
 
     def close(self) -> None:
         """It holds nothing but memory."""
@@ -79,94 +64,87 @@ class Audited:
     def labels(self, source: Source) -> Labels:
         return self.rows.labels[source]
 
-    def weight(self, source: Source) -> np.ndarray:
+    def weight(self, source: Source) -> Value:
         return self.labels(source).weight
 
-    def micros(self, name: str) -> np.ndarray:
+    def micros(self, name: str) -> Value:
+        """Of the scheme's time, or of a label time."""
         return self.rows.positions[name]
 
-    def place(self, place: str) -> np.ndarray:
+    def place(self, place: str) -> Value:
         if place == "fold" and self.folds:
             return self.folds.of_row
         if place == "row":
-            return np.arange(self.count)
+            return np.arange(self.rows.count)
         if place == "order":
             return self.rows.sequence
         return hashing.high_bits(self.rows.hashes(self.plan.spec.id, place), 63)
 
-    def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
+    def column(self, name: str) -> Value:
+        return self.train[name]
+
+    def numbers(self, name: str) -> Value:
+        return np.pad(Column.of(name, self.train[name]).numbers(), (self.rows.first, 0))
+
+    def sort_key(self, name: str, read_as: str) -> Value:
+        """Which orders the rows by a column that is read as `times`, as `numbers` or as `text`."""
+        column = Column.of(name, self.train[name])
+        if read_as == "times":
+            return column.micros(1)
+        return column.numbers() if read_as == "numbers" and column.kind == "text" else column.values
+
+    def hash(self, name: str) -> Value:
+        """Of a column's name and each of its values, null too. The XOR of several stands for a level of their cross."""
+        if name not in self._hashes:
+            codes = Coded.of(plain(self.train[name])).codes.astype(np.int64) + (self.names.index(name) << 32)
+            self._hashes[name] = pd.util.hash_array(codes).view(np.int64)
+        return self._hashes[name]
+
+    def frame_of(self, values: "Values") -> Any:
         """Of the rows that were encoded."""
-        return nw.from_native(as_table(dict(values))[self.rows.first :])
+        return nw.from_native(as_table(values)[self.rows.first :])
 
-    def choose(self, aggregate: Aggregate, viewpoint: np.ndarray, most_levels: int | None, viewpoints: int) -> "Chosen":
-        """The rows of some levels at some viewpoints, or with None all rows. A list goes by its first item."""
-        levels, chosen = self.rows.levels[aggregate.feature.path], np.arange(self.rows.first, self.rows.count)
-        if most_levels is not None:
-            chosen = chosen[_is_among_some(viewpoint[chosen], viewpoints)]
-            first_items = chosen if levels.items is None else levels.items.starts[chosen]
-            chosen = chosen[_is_among_some(levels.codes[first_items], most_levels)]
-        return Chosen(self, levels, chosen if levels.items is None else levels.items.of_rows(chosen))
+    def collect(self, values: "Values", most: int, chance: Value, order: Sequence[Value]) -> pa.Table:
+        """Each row is drawn by its `chance`, and of those the first are taken, in the order of some sort keys."""
+        drawn = np.flatnonzero(np.random.default_rng(0).random(self.rows.count) < chance)
+        keys = pa.table({f"key{rank}": key for rank, key in enumerate([*order, self.place("row")])}).take(drawn)
+        first = pc.select_k_unstable(keys, most, [(name, "ascending") for name in keys.column_names])
+        return pa.table(values).take(drawn[first])
 
-    def sum_seen(self, rule: "Rule", levels: Levels, asked: np.ndarray, viewpoint: Any) -> Measures:
-        """For each of the `asked` levels, the sums of its rows that are seen from one viewpoint."""
-        if not levels.parts:  # every feature asks for the prior
-            if (rule, viewpoint) not in self._priors:
-                self._priors[rule, viewpoint] = self._add_up(rule, viewpoint, slice(None), levels.codes)
-            return {name: sums[asked] for name, sums in self._priors[rule, viewpoint].items()}
-        distinct, asked = np.unique(asked, return_inverse=True)
-        renumbered = np.full(levels.count, -1)
-        renumbered[distinct] = np.arange(len(distinct))
-        level = renumbered.take(levels.codes)
-        items = np.flatnonzero(level >= 0)
-        by_level = self._add_up(rule, viewpoint, levels.rows_of(items), level.take(items))
-        return {name: sums[asked] for name, sums in by_level.items()}
-
-    def _add_up(self, rule: "Rule", viewpoint: Any, rows: Any, level: np.ndarray) -> Measures:
-        tally, horizon, count = rule.tally, rule.tally.horizon, level.max() + 1
-        row = {name: values[rows] for name, values in rule.facts.items()}
-        added = rule.adds(row, viewpoint)
-        if tally.source.entity and self.rows.entities:  # an entity counts once in a level, with its mean
-            by_entity = pd.DataFrame(added).groupby([level, self.rows.entities.codes[rows]]).sum()
-            level = by_entity.index.get_level_values(0).to_numpy()
-            added = rule.counts_once({name: sums.to_numpy() for name, sums in by_entity.items()})
-        if not (horizon.times or horizon.half_life):
-            return {name: np.bincount(level, values, count) for name, values in added.items()}
-
-        time = pd.Series(np.where(added["n"] > 0, row["time"], np.nan))
-        if horizon.times:
-            rank = time.groupby(level).rank(method="dense", ascending=horizon.times == outputs.EARLIEST)
-            time = time.where(rank <= abs(horizon.times))
-        newest = time.groupby(level).max().to_numpy()
-        added = rule.at_newest(added, time.to_numpy(), newest[level])
-        return {name: np.bincount(level, values, count) for name, values in added.items()} | {"time": newest}
-
-    def collect_labelled(
-        self, source: Source, names: Sequence[str], most: int, chance: Any, order: Mapping[str, str] = {}
-    ) -> pa.Table:
-        """Labelled rows, each by its `chance`, or the first in an order. Each has labels, values and their hashes.
-
-        `order` says of each column whether it is read as `times`, as `numbers` or as `text`.
-        """
-        labels = self.labels(source)
-        rows = np.flatnonzero(labels.has_label & (np.random.default_rng(0).random(self.count) < chance))
-        if order:
-            keys = [self._sort_key(name, read_as) for name, read_as in order.items()]
-            table = pa.table([*keys, np.arange(self.count)], [*map(str, range(len(keys) + 1))]).take(rows)
-            rows = rows[pc.select_k_unstable(table, most, [(name, "ascending") for name in table.column_names])]
-        rows = rows[:most]
-        columns = {f"y{index}": y[rows] for index, y in enumerate(labels.y)}
-        for at, name in enumerate(names):
-            columns |= {f"value{at}": self.train[name].take(rows), f"hash{at}": self._hash(name)[rows]}
-        return pa.table(columns)
-
-    def sum_levels(self, source: Source, asked: Mapping[Grouping, pd.Index]) -> dict[Grouping, pd.DataFrame]:
-        """For each grouping, the count and the sums of the labels in some of its levels, which go by their hashes."""
-        labels, by_grouping = self.labels(source), {}
+    def sum_levels(self, source: Source, asked: Mapping[frozenset[str], pd.Index]) -> pd.DataFrame:
+        """By the hashes of some levels of each set of columns: their count `n` of labels, and each class's sum."""
+        labels, sums = self.labels(source), []
         y = pd.DataFrame({f"sum{index}": y for index, y in enumerate(labels.y)}, dtype=float).assign(n=1)
-        for grouping, hashes in asked.items():
-            level = pd.Series(reduce(np.bitwise_xor, map(self._hash, grouping)))
-            by_grouping[grouping] = y[level.isin(hashes) & labels.has_label].groupby(level).sum()
-        return by_grouping
+        for names, hashes in asked.items():
+            level = pd.Series(reduce(np.bitwise_xor, map(self.hash, names)))
+            sums.append(y[level.isin(hashes) & labels.has_label].groupby(level).sum())
+        return pd.concat(sums)
+
+    def sum_seen(self, rule: "Rule", grouping: Grouping, asked: Value, viewpoint: Value) -> Measures:
+        """By the codes of the levels, the sums of their rows that are seen from a viewpoint, if they are `asked`."""
+        levels = self.rows.levels[grouping]
+        if grouping:
+            is_asked = np.bincount(asked, minlength=levels.count) > 0
+            items = np.flatnonzero(is_asked.take(levels.codes))
+            return self._add_up(rule, viewpoint, levels.rows_of(items), levels.codes.take(items))
+        if (rule, viewpoint) not in self._priors:  # which every feature asks for
+            self._priors[rule, viewpoint] = self._add_up(rule, viewpoint, slice(None), levels.codes)
+        return self._priors[rule, viewpoint]
+
+    def _add_up(self, rule: "Rule", viewpoint: Value, rows: Any, level: Value) -> Measures:
+        row = {name: values[rows] for name, values in rule.facts.items()}
+        added, horizon, sums = rule.adds(row, viewpoint), rule.tally.horizon, {}
+        if rule.tally.source.entity and self.rows.entities:  # an entity counts once in a level, with its mean
+            by_entity = pd.DataFrame(added).groupby([level, self.rows.entities.codes[rows]]).sum()
+            level, added = by_entity.index.get_level_values(0), rule.counts_once(by_entity)
+        if horizon.times or horizon.half_life:
+            time = pd.Series(row["time"]).where(added["n"] > 0)
+            if horizon.times:
+                rank = time.groupby(level).rank(method="dense", ascending=horizon.times == outputs.EARLIEST)
+                time = time.where(rank <= abs(horizon.times))
+            sums["newest"] = time.groupby(level).max().reindex(range(level.max() + 1)).to_numpy()
+            added = rule.at_newest(added, time.to_numpy(float), sums["newest"][level])
+        return sums | {name: np.bincount(level, values) for name, values in added.items()}
 
     def levels_of(self, rates: "RateTable") -> pa.Table:
         return rates.local_rates().levels
@@ -179,8 +157,8 @@ class Audited:
             if spec.id and spec.scheme.has_cut:
                 earlier_ids, ids = _ids(every_row, spec), _ids(given, spec)
                 earlier_self = pc.index_in(ids, earlier_ids)
-                lacking = [name for name in every_row.column_names if name not in given.column_names]
-                for name in lacking:  # in a feed of late labels
+                lacking = self.plan.input_columns.keys() - batch.names  # in a feed of late labels
+                for name in lacking:
                     given = given.append_column(name, every_row[name].take(earlier_self))
                 given = given.filter(earlier_self.is_valid()) if lacking else given
                 every_row = every_row.filter(pc.invert(pc.is_in(earlier_ids, ids)))
@@ -188,76 +166,76 @@ class Audited:
         rows = read_and_check(every_row, self.plan, edges=self.rows.edges)
         return fits.LocalFit(LocalFrame.demand(every_row), rows, None, cut)
 
-    def _hash(self, name: str) -> np.ndarray:
-        if name not in self._hashes:
-            codes = Coded.of(plain(self.train[name])).codes.astype(np.int64)
-            self._hashes[name] = pd.util.hash_array(codes + (self.names.index(name) << 32)).view(np.int64)
-        return self._hashes[name]
-
-    def _sort_key(self, name: str, read_as: str) -> Any:
-        column = Column.of(name, self.train[name])
-        if read_as == "times":
-            return column.micros()
-        return column.numbers() if read_as == "numbers" and column.kind == "text" else column.values
-
 
 class Chosen:
-    """Some rows, or the items of their lists, whose values of one feature are worked out again."""
+    """The rows at some viewpoints, and of those the rows of some levels, whose values are worked out again.
 
-    def __init__(self, audited: Audited, levels: Levels, items: np.ndarray) -> None:
-        self._audited, self._levels, self._items = audited, levels, items
-        self._rows = levels.rows_of(items)
+    Its values are one for each item of a feature's lists, or else for each row.
+    """
 
-    def of_items(self, of_row: np.ndarray) -> np.ndarray:
+    def __init__(self, audited: Audited, aggregate: Aggregate, viewpoint: Value, most: tuple[float, float]) -> None:
+        rows, (most_viewpoints, most_levels) = audited.rows, most
+        levels, chosen = rows.levels[aggregate.feature.path], np.arange(rows.first, rows.count)
+        chosen = chosen[_is_among_some(viewpoint[chosen], most_viewpoints)]
+        first_items = levels.items.starts[chosen] if levels.items else chosen
+        chosen = chosen[_is_among_some(levels.codes[first_items], most_levels)]
+        self._audited, self._items = audited, levels.items.of_rows(chosen) if levels.items else chosen
+        self._rows = levels.rows_of(self._items)
+
+    def of_items(self, of_row: Value) -> Value:
         return of_row[self._rows]
 
-    def auto_m(self, aggregate: Aggregate) -> np.ndarray:
+    def auto_m(self, aggregate: Aggregate) -> Value:
         rows = self._audited.rows
         splits = Splits.of(rows, rows.plan.tally_of[aggregate.name], rows.labels[aggregate.source], self._audited.folds)
         return splits.choose_m(aggregate)[self.of_items(self._audited.place("fold"))]
 
-    def sums(self, rule: "Rule", grouping: Grouping) -> dict[str, np.ndarray]:
+    def sums(self, rule: "Rule", grouping: Grouping) -> "Values":
         """What each sees of its level in this grouping."""
         levels = self._audited.rows.levels[grouping]
-        own_level = levels.codes[self._items if levels is self._levels else self._rows]
+        own_level = levels.codes[self._items if levels.items else self._rows]
         viewpoints = self.of_items(rule.viewpoint)
-        sums: dict[str, np.ndarray] = defaultdict(lambda: np.empty(len(viewpoints)))
+        sums: Values = defaultdict(lambda: np.empty(len(viewpoints)))
         for viewpoint in pd.unique(viewpoints):
             stands_there = viewpoints == viewpoint
-            for name, values in self._audited.sum_seen(rule, levels, own_level[stands_there], viewpoint).items():
-                sums[name][stands_there] = values
+            asked = own_level[stands_there]
+            for name, by_level in self._audited.sum_seen(rule, grouping, asked, viewpoint).items():
+                sums[name][stands_there] = by_level[asked]
         return dict(sums)
 
-    def value(self, column: OutputColumn, draws: Sequence[Visible]) -> np.ndarray:
+    def value(self, column: OutputColumn, draws: Sequence[Visible]) -> Value:
         rows = self._audited.rows
         jitter = views.jitter_of(rows, column, self._rows, has_noise=True) if rows.plan.spec.noise else None
         formula = rows.labels[column.aggregate.source].formula
         return outputs.compute(column.output, formula, draws, column.class_index, jitter)
 
-    def frame_of(self, values: Mapping[str, np.ndarray]) -> Any:
+    def frame_of(self, values: "Values") -> Any:
         """With each item's `row`."""
         return nw.from_native(as_table({"row": self._rows, **values}))
 
 
-def _read_stored(frame: LocalFrame, rows: Rows) -> dict[str, np.ndarray]:
-    """Those of the columns that a fit adds which the frame has."""
-    own = {*(column.name for column in rows.added), *rows.plan.markers}.intersection(frame.names)
-    return {name: np.pad(Column.of(name, frame.chunks(name)).numbers(), (rows.first, 0)) for name in own}
-
-
-def by_id(rows: AnyFrame, spec: Spec, numbers: Mapping[str, str]) -> pa.Table:
-    """Each row's `id` as text, and some of its columns as numbers under new names."""
+def by_id(rows: AnyFrame, spec: Spec, names: Sequence[str]) -> pa.Table:
+    """Each row's `id` as text, and some of its columns as the numbers `value0`, `value1` and so on."""
     frame = LocalFrame.demand(rows)
-    table = pa.table({name: frame.chunks(name) for name in [*spec.id, *numbers.values()]})
-    columns = {new_name: Column.of(name, table[name]).numbers() for new_name, name in numbers.items()}
+    table = pa.table({name: frame.chunks(name) for name in [*spec.id, *names]})
+    columns = {f"value{index}": Column.of(name, table[name]).numbers() for index, name in enumerate(names)}
     return as_table(columns).append_column("id", _ids(table, spec))
+
+
+def _check_as_fitted(columns: "Values", spec: Spec) -> Rows:
+    """The rows, without the columns that the fit added."""
+    lists = [name for name in columns if is_list(columns[name].type)]
+    spec = with_arrays(refusals.plan_of(spec).spec, lists)
+    plan = Plan.of(spec)
+    as_fitted = {*copies.telling_columns(columns, spec), *plan.input_columns}
+    return fits.check(LocalFrame.demand(pa.table(columns).drop_columns(columns.keys() - as_fitted)), plan, ())
 
 
 def _ids(table: pa.Table, spec: Spec) -> pa.Array:
     return arrow_keys.key([Column.of(name, table[name]).text() for name in spec.id]).cast(pa.large_string())
 
 
-def _is_among_some(values: np.ndarray, most: int) -> np.ndarray:
+def _is_among_some(values: Value, most: float) -> Value:
     """Whether each value is one of so many distinct ones, drawn at random."""
     codes, distinct = pd.factorize(values)
     return (np.random.default_rng(0).permutation(len(distinct)) < most)[codes]

@@ -37,13 +37,6 @@ class Sampler:
         drawn = shuffled[sizes[shuffled].cumsum() <= most]
         return self._take(np.flatnonzero(np.isin(levels.codes, drawn)))
 
-    def first(self, most: int, order: str, latest: bool = False) -> pa.Table:
-        """The first rows in the order of a column of numbers or times, or the `latest` first. Nulls are left out."""
-        positions, has_none = self._column(order).positions()
-        placed = np.flatnonzero(~has_none)
-        rising = placed[np.argsort(positions[placed], kind="stable")]
-        return self._take(rising[::-1][:most] if latest else rising[:most])
-
     def _column(self, name: str) -> Column:
         return Column.of(name, self._frame.chunks(name))
 

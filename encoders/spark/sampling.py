@@ -8,7 +8,6 @@ from pyspark.sql import functions as F
 
 from outfold.spark.engine.columns import col, own
 from outfold.spark.engine.differences import collect_arrow
-from outfold.spark.inputs import time_columns
 
 _TICKET = own("ticket")
 
@@ -39,12 +38,6 @@ class Sampler:
         so_far = F.sum("count").over(in_turn)
         drawn = sizes.orderBy(_TICKET).limit(most).withColumn("so_far", so_far).where(F.col("so_far") <= most)
         return self._collect(ticketed.join(F.broadcast(drawn), _TICKET, how="left_semi"))
-
-    def first(self, most: int, order: str, latest: bool = False) -> pa.Table:
-        """The first rows in the order of a column of numbers or times, or the `latest` first. Nulls are left out."""
-        position = time_columns.position(self._df.schema[order])
-        placed = self._df.where(position.isNotNull())
-        return self._collect(placed.orderBy(position.desc() if latest else position).limit(most))
 
     def distinct(self, name: str, most: int) -> pa.Array:
         """Up to so many of a column's values, however rare they are."""

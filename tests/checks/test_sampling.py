@@ -10,17 +10,15 @@ from outfold.sampling import sampler_of
 from tests.frames import sent
 
 SHOPS = ["busy"] * 500 + [None] * 5 + [f"shop {row // 5}" for row in range(495)]
-ROWS = pa.table({"id": range(1_000), "a.shop": SHOPS, "t": [None, *range(999)]})
+ROWS = pa.table({"id": range(1_000), "a.shop": SHOPS})
 
 
-def test_a_sample_is_bounded_and_holds_whole_levels_or_the_latest_rows(engine):
+def test_a_sample_is_bounded_and_holds_whole_levels(engine):
     sampler = sampler_of(sent(engine, ROWS), ["id", "a.shop"])
     assert sampler.count == len(sampler.rows(5_000)) == len(sampler.whole_levels(1_000, ["a.shop"])) == 1_000
     assert 60 < len(sampler.rows(100)) < 140
     assert sampler.rows(100) == sampler.rows(100)
     assert [*Counter(sampler.whole_levels(103, ["a.shop"])["a.shop"].to_pylist()).values()] == [5] * 20
-    assert sampler.first(2, "t")["id"].to_pylist() == [1, 2]
-    assert sampler.first(2, "t", latest=True)["id"].to_pylist() == [999, 998]
 
 
 def test_only_a_long_step_says_what_it_is_doing(monkeypatch):

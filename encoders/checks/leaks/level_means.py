@@ -4,8 +4,9 @@ The sample shows which groupings could explain a column. The engine then adds up
 and a column is flagged if it is a known statistic of the sums.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import combinations, compress, product, repeat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain, combinations, compress, product
 
 import numpy as np
 import pandas as pd
@@ -26,40 +27,43 @@ _CLOSER_THAN_HONEST = 50
 
 
 def find(
-    sample: RowSample, columns: Sequence[str], groupings: list[Grouping], categories: list[str], sum_levels: Callable
+    sample: RowSample, columns: list[str], of_features: Iterable[Grouping], categories: list[str], sum_levels: Callable
 ) -> dict[str, tuple[str, Grouping]]:
     """For each column that is a statistic, which one and by which grouping. An earlier grouping wins."""
-    values = np.column_stack([*map(sample.numbers, columns)])
-    suspects: dict[str, dict[Grouping, float]] = {name: {} for name in columns}  # each with its pairs of rows
-    for grouping in [*groupings, *combinations(categories[:_IN_PAIRS], 2), *combinations(categories[:_IN_TRIPLES], 3)]:
-        fits, pairs = _could_explain(sample, grouping, values)
-        for name in compress(columns, fits):
-            if grouping in groupings:
-                suspects[name].setdefault(grouping, np.inf)
-            # A cross is only news if no part of it explains the column already.
-            elif pairs > 1 and name not in grouping and not any(map(set(grouping).issuperset, suspects[name])):
-                suspects[name][grouping] = pairs
+    values = np.column_stack([sample.numbers[name] for name in columns])
+    tried = defaultdict(list)
+    for grouping in dict.fromkeys([*of_features, *combinations(categories, 1)]):
+        for name in compress(columns, _could_explain(sample, grouping, values)[0]):
+            tried[name].append(grouping)
 
-    tried: list[tuple[str, Grouping]] = []
-    for name, pairs_in in suspects.items():
-        best_first = sorted(pairs_in, key=pairs_in.__getitem__, reverse=True)
-        tried += zip(repeat(name), best_first[: len(pairs_in.keys() & groupings) + _CROSSES_FOR_COLUMN])
+    crosses: dict[str, Counter] = defaultdict(Counter)  # each with its pairs of rows that share a level
+    for cross in [*combinations(categories[:_IN_PAIRS], 2), *combinations(categories[:_IN_TRIPLES], 3)]:
+        fits, pairs = _could_explain(sample, cross, values)
+        for name in compress(columns, fits):
+            # A cross is only news if no part of it explains the column already.
+            if pairs > 1 and not any(map(set(cross).issuperset, [*tried[name], *crosses[name]])):
+                crosses[name][cross] = pairs
+    for name in columns:
+        tried[name] += dict(crosses[name].most_common(_CROSSES_FOR_COLUMN))
         # The rows that share a value of a plain mean have that mean, even if its category has left the table.
         if name not in categories and sample.distinct[name] < 0.9 * len(values):
-            tried.append((name, (name,)))
-    if not tried:
-        return {}
+            tried[name].append((name,))
 
-    levels = {grouping: pd.Series(sample.levels(grouping), name="level") for _, grouping in tried}
-    most = min(_MOST_LEVELS, _MOST_LEVELS_IN_ALL // len(levels))
-    totals = sum_levels({grouping: level.value_counts().index[:most] for grouping, level in levels.items()})
+    to_sum = {frozenset(grouping) for grouping in chain(*tried.values())}
+    if not to_sum:
+        return {}
+    most = min(_MOST_LEVELS, _MOST_LEVELS_IN_ALL // len(to_sum))
+    totals = sum_levels({names: pd.Series(sample.levels(names)).value_counts().index[:most] for names in to_sum})
     matches = {}
-    for (name, grouping), (index, prior) in product(tried, enumerate(sample.priors)):
-        if name not in matches:
-            rows = levels[grouping].to_frame().assign(y=sample.y[:, index], value=sample.numbers(name))
-            sums = totals[grouping][["n", f"sum{index}"]].set_axis(["n", "total"], axis=1)
-            if statistic := _match(sample, rows.join(sums, on="level").dropna(), prior):
+    for name, groupings in tried.items():
+        for grouping, (index, prior) in product(groupings, enumerate(sample.priors)):
+            rows = pd.DataFrame(
+                {"level": sample.levels(grouping), "y": sample.y[:, index], "value": sample.numbers[name]}
+            )
+            rows = rows.join(totals, on="level").rename(columns={f"sum{index}": "total"}).dropna()
+            if statistic := _match(sample, rows, prior):
                 matches[name] = statistic, grouping
+                break
     return matches
 
 
@@ -71,23 +75,22 @@ def _could_explain(sample: RowSample, grouping: Grouping, values: np.ndarray) ->
     compared = pairs[:: len(pairs) // _COMPARED_PAIRS + 1]
     one, other = order[compared], order[compared + 1]
 
-    moved = ~np.isclose(values[one], values[other], rtol=1e-9, atol=1e-12) & ~np.isnan(values[one] + values[other])
-    label_change = sample.y[one] - sample.y[other]
+    change, label_change = values[one] - values[other], sample.y[one] - sample.y[other]
+    moved = np.abs(change) > 1e-12 + 1e-9 * np.abs(values[one])  # which a missing value never has
     fits = ~moved[~label_change.any(axis=1)].any(axis=0)
     if not sample.of_classes:
-        slope = np.where(moved, (values[one] - values[other]) * label_change, 0)
+        slope = np.where(moved, change * label_change, 0)
         fits &= (slope >= 0).all(axis=0) | (slope <= 0).all(axis=0)
     return fits, len(pairs)
 
 
 def _match(sample: RowSample, rows: pd.DataFrame, prior: float) -> str | None:
     """Each of the `rows` has its `level`, `y` and `value`, and its level's `n` and `total`."""
-    if rows["value"].nunique() < 3:
+    if rows["value"].nunique() < 3 or rows["n"].max() < 2:
         return None
     is_one_a_level = np.abs(_within(rows["value"], rows)).max() <= 1e-9 * np.ptp(rows["value"].to_numpy())
     # Of the labels within a level. The sample may hold only some of its rows.
-    freedom = (1 - 1 / rows["n"]).sum()
-    variance = ((rows["y"] - rows["total"] / rows["n"]) ** 2).sum() / freedom if freedom else rows["y"].var()
+    variance = ((rows["y"] - rows["total"] / rows["n"]) ** 2).sum() / (1 - 1 / rows["n"]).sum()
 
     def closest(cases: pd.DataFrame) -> str | None:
         n, total, value = cases[["n", "total", "value"]].to_numpy(float).T
@@ -118,21 +121,21 @@ def _match(sample: RowSample, rows: pd.DataFrame, prior: float) -> str | None:
     if is_one_a_level and (statistic := closest(levels)):
         return f"naive {statistic}"
     # This may be one value a level too, since the sample of a large table may hold one row of each.
-    others = rows.assign(n=rows["n"] - 1, total=rows["total"] - rows["y"])[rows["n"] > 1]
-    if statistic := closest(others.drop_duplicates("level" if is_one_a_level else ["level", "y"])):
+    cases = levels if is_one_a_level else rows.drop_duplicates(["level", "y"])
+    if statistic := closest(cases.assign(n=cases["n"] - 1, total=cases["total"] - cases["y"])[cases["n"] > 1]):
         return f"leave-one-out {statistic}"
     return "naive function of the level's count and sum" if is_one_a_level and _set_by_sums(levels) else None
 
 
 def _set_by_sums(levels: pd.DataFrame) -> bool:
     """Any other smoothing shows as this: levels with equal counts and sums are equal, and the sum matters."""
-    levels = levels.assign(value=levels["value"].round(9))
-    if levels.drop_duplicates(["n", "total", "value"]).duplicated(["n", "total"]).any():
+    levels = levels.round({"value": 9})
+    if levels.groupby(["n", "total"])["value"].nunique().max() > 1:
         return False
     sum_matters = levels[levels.groupby("n")["value"].transform("nunique") > 1]
-    repeats = sum_matters.duplicated(["n", "total"])
-    repeats_of_rarer_values = repeats & (sum_matters["value"] != levels["value"].mode()[0])
-    return bool(repeats.sum() >= 20 and repeats_of_rarer_values.sum() >= 10 and sum_matters["n"].nunique() >= 2)
+    repeats = sum_matters.loc[sum_matters.duplicated(["n", "total"]), "value"]
+    of_rarer_values = (repeats != levels["value"].mode()[0]).sum()
+    return len(repeats) >= 20 and of_rarer_values >= 10 and sum_matters["n"].nunique() >= 2
 
 
 def _within(values: np.ndarray, rows: pd.DataFrame) -> np.ndarray:

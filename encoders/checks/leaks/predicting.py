@@ -1,5 +1,7 @@
 """How well each column predicts the label on its own, and whether it defines the label."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 
@@ -20,34 +22,33 @@ def predict(sample: RowSample, name: str, unit: Grouping) -> tuple[float, bool]:
 
     That is R², or the mean over the classes of each one's AUC. Rows that share a `unit` never predict one another.
     """
-    y, hashes, of_classes = sample.y[:, np.ptp(sample.y, axis=0) > 0], sample.hashes[name], sample.of_classes
+    y, of_classes = sample.y[:, np.ptp(sample.y, axis=0) > 0], sample.of_classes
+    hashes, values = sample.hashes[name], sample.numbers[name]
     useless, score_of = (0.5, metrics.auc) if of_classes else (0.0, metrics.r2)
     if not y.size:
         return useless, False
     half = sample.levels(unit) % 2 == 0 if unit else np.random.default_rng(0).random(len(y)) < 0.5
 
     # A lookup has a cell for each of the commonest values and one for the rest, or a cell for each range of values.
-    lookups = [pd.Series(hashes).value_counts().index[:_COMMON_VALUES].get_indexer(hashes) + 1]
-    values = None if sample.kinds[name] == "text" else sample.numbers(name, sample.kinds[name])
-    if values is not None:
-        bins = np.clip(len(y) // _ROWS_IN_BIN, 2, _MOST_BINS)
-        lookups.append(np.nan_to_num(np.ceil(pd.Series(values).rank(pct=True) * bins)).astype(int))
+    commonest = pd.Series(hashes).value_counts().index[:_COMMON_VALUES].get_indexer(hashes) + 1
+    bins = np.clip(len(y) // _ROWS_IN_BIN, 2, _MOST_BINS)
+    ranges = np.ceil(pd.Series(values).rank(pct=True) * bins).to_numpy(na_value=0).astype(int)
     by_class = []
     for labels in y.T:
-        scores = [score_of(labels, _means_of_other_half(labels, cells, half)) or 0 for cells in lookups]
-        by_class.append(max(*scores, 0 if values is None else _score_by_rank(labels, values, of_classes)))
+        scores = [score_of(labels, _means_of_other_half(labels, cells, half)) or 0 for cells in (commonest, ranges)]
+        by_class.append(max(*scores, _score_by_rank(labels, values, of_classes)))
     score = float(np.mean(by_class))
 
     if len(y) < _FEW_ROWS or not of_classes:
         return score, score >= DEFINES and len(y) >= _FEW_ROWS
     rarer_side = _rarer_side(y)
     if rarer_side.max() < _FEW_ROWS:
-        return score, bool(score == 1 and rarer_side.max() >= _FEWEST_ROWS)
-    if values is not None and _falls_into_bands(y, values):
+        return score, score == 1 and rarer_side.max() >= _FEWEST_ROWS
+    if _falls_into_bands(y, values):
         return 1.0, True
     # Of a column with two values, one may stand for a class.
-    agreement = (y == (hashes == hashes[0])[:, None]).mean(axis=0)[rarer_side >= _FEW_ROWS]
-    return score, score >= DEFINES or bool(sample.distinct[name] == 2 and np.isin(agreement, (0, 1)).any())
+    is_a_class = sample.distinct[name] == 2 and max(compress(by_class, rarer_side >= _FEW_ROWS)) == 1
+    return score, score >= DEFINES or is_a_class
 
 
 def _rarer_side(y: np.ndarray) -> np.ndarray:
@@ -66,8 +67,7 @@ def _score_by_rank(y: np.ndarray, values: np.ndarray, of_classes: bool) -> float
     if present.mean() < 0.5:
         return 0
     if not of_classes:
-        ranks = pd.DataFrame({"y": y, "values": values})[present].rank().to_numpy()
-        return metrics.correlations(ranks[:, :1], ranks[:, 1])[0] ** 2
+        return np.nan_to_num(pd.DataFrame({"y": y, "values": values}).corr("spearman").iloc[0, 1]) ** 2
     area = metrics.auc(y[present], values[present])
     return 0.5 if area is None or _rarer_side(y[present]) < _FEWEST_ROWS else max(area, 1 - area)
 
@@ -77,4 +77,4 @@ def _falls_into_bands(y: np.ndarray, values: np.ndarray) -> bool:
     values = np.nan_to_num(values, nan=np.inf)
     rising = np.argsort(values)
     changes = np.flatnonzero(np.diff(y[rising], axis=0).any(axis=1))
-    return len(changes) <= y.shape[1] + 3 and bool((values[rising[changes]] < values[rising[changes + 1]]).all())
+    return len(changes) <= y.shape[1] + 3 and (values[rising[changes]] < values[rising[changes + 1]]).all()

@@ -4,7 +4,7 @@ An honest running mean moves with the labels before the row. Three signs tell th
 cases that the others miss.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import compress, product
 
 import numpy as np
@@ -19,10 +19,10 @@ _NEARLY_ALL = 0.96  # moves with the label less moves against it, as a share of 
 
 
 def find(
-    earliest: RowSample, order: Grouping, columns: Sequence[str], groupings: list[Grouping]
+    earliest: RowSample, order: Grouping, columns: list[str], groupings: Iterable[Grouping]
 ) -> dict[str, Grouping]:
     """For each column that is such a statistic, the grouping. `earliest` is sorted by `order`."""
-    values = np.column_stack([*map(earliest.numbers, columns)])
+    values = np.column_stack([earliest.numbers[name] for name in columns])
     positions = [np.arange(len(values))]
     tied = np.diff(earliest.levels(order)) == 0
     if order and tied.any():  # a window by range takes in all the rows that tie
@@ -116,13 +116,12 @@ def _equals_an_expanding_statistic(steps: Steps, sample: RowSample) -> np.ndarra
         for index in likely:
             values = steps.values[:, index]
             known = ~np.isnan(values)
-            at = deep[known[deep] & known[deep - 1]]
+            compared = deep[known[deep] & known[deep - 1]]
             fit = correlations(candidates[known], values[known])
-            if len(at) < 20 or fit.max() <= CLOSE:
+            if len(compared) < 20 or fit.max() <= CLOSE:
                 continue
-            close, change = candidates[:, fit > CLOSE], values[at] - values[at - 1]
-            with_own_row = correlations(close[at] - close[at - 1], change).max()
-            without = correlations(close[at - 1] - close[at - 2], change).max()
+            moves, change = np.diff(candidates[:, fit > CLOSE], axis=0), np.diff(values)[compared - 1]
+            with_own_row, without = (correlations(moves[compared - back], change).max() for back in (1, 2))
             flagged[index] |= 1 - with_own_row < (1 - without) / 20
     return flagged
 
