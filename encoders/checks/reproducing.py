@@ -78,8 +78,8 @@ def _compare(saved: Frame, fresh: Frame, plan: Plan) -> LevelCounts:
     def keyed(levels: Frame) -> Frame:
         """A join takes no null key, so those get a text that escaping keeps out of every cross."""
         levels = nw.from_native(levels)
-        lacking = dict.fromkeys({*names}.difference(levels.columns), nw.lit(None, nw.Float64))
-        return levels.with_columns(**lacking).select(nw.col(KEY).cast(nw.String).fill_null(keys.NULL * 2), *names)
+        values = [name if name in levels.columns else nw.lit(None, nw.Float64).alias(name) for name in names]
+        return levels.select(nw.col(KEY).cast(nw.String).fill_null(keys.NULL * 2), *values)
 
     both = keyed(saved).join(keyed(fresh), [*KEY], how="full", suffix="_fresh")
     differs = {name: differ(nw.col(f"{name}_fresh"), nw.col(name)) for name in names}

@@ -1,6 +1,6 @@
 """The audit's last part: how much would a naive encoding have flattered each feature?"""
 
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -28,21 +28,22 @@ def measure_leak(df: AnyFrame, columns: list[str], plan: Plan, source: Source, o
     measure, useless = ("AUC", 0.5) if source.task == "binary" else ("R²", 0.0)
     spec = plan.spec.replace(targets=[plan.spec.targets[plan.targets.index(source)]]) if source.name else plan.spec
     sampler = sampler_of(df, columns)
-    lines = []
+    lines_of: dict[str, list] = {feature.name: [] for feature in spec.features}  # in the spec's order
     for sample, part in samples_by_feature(df, sampler.count, sampler.rows(_MOST_ROWS), spec):
         try:
             rows = rows_of(sample, part)
             is_held, cut, _ = Holdout.choose(rows)
             encodings = Encodings.by_aggregate(rows, is_held, cut)
         except OutfoldError as error:  # the rows have too few times, folds or labels to hold some out
-            lines += [[feature.name, useless, *[None] * 5, f"Not sized: {error}"] for feature in part.features]
+            for feature in part.features:
+                lines_of[feature.name].append([feature.name, useless, *[None] * 5, f"Not sized: {error}"])
             continue
         for aggregate, ways in encodings.items():
-            labels = rows.labels[aggregate.source]
+            labels, name = rows.labels[aggregate.source], aggregate.feature.name
             scores = [_score(labels, encoded, among) for among, encoded in product((~is_held, is_held), ways)]
-            lines.append(
-                [aggregate.feature.name + aggregate.suffix, useless, *scores, *_judge(scores, useless, labels, is_held)]
-            )
+            gap, verdict = _judge(scores, useless, labels, is_held)
+            lines_of[name].append([name + aggregate.suffix, useless, *scores, gap, verdict])
+    lines = [*chain(*lines_of.values())]
 
     holdout = "later period" if spec.scheme.sequence else "held-out fold"
     titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout}", f"leak-free, {holdout}"]

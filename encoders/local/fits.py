@@ -80,7 +80,7 @@ class LocalFit:
         way = "running sums" if plan.spec.scheme.sequence else "sums by fold"
         steps = ["in process, on Arrow and NumPy, with no broadcast budget"]
         for grouping in plan.groupings:
-            steps.append(f"{', '.join(grouping)}: {way}, {self.rows.levels[grouping].count:,} levels")
+            steps.append(f"{', '.join(grouping)}: {way}, {self.rows.summed.levels[grouping].count:,} levels")
         return steps
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ def check(
     plan = Plan.of(with_arrays(plan.spec, [name for name in plan.level_columns if is_list(table[name].type)]))
     taken = frame.names if spine is None else spine.names
     refuse_collisions([*(column.name for column in plan.columns()), *markers], taken)
-    rows = read_and_check(table, plan, outer_column)
+    rows = read_and_check(table, plan, outer_column, is_history=spine is not None)
     refuse_collisions([column.name for column in rows.added], taken)
     find_first_copies = cache(partial(_find_first_copies, frame, plan))
     # No oversampler has appended to rows that stand in the order of their times.
@@ -106,7 +106,7 @@ def check(
                 refuse_oversampled(frame, plan, rows.labels[source].y, find_first_copies)
     if plan.spec.scheme.has_cut:
         refuse_telling_label_times(rows, is_batch=False)
-    else:  # under a cut, copies share their time
+    elif not plan.spec.id:  # which would tie copies together, as their time does under a cut
         rows = replace(rows, find_first_copies=find_first_copies)
     return rows if spine is None else spines.after(rows, spine, outer)
 

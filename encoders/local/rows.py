@@ -1,8 +1,9 @@
 """The input, checked, with its levels as codes and its labels and times as numbers."""
 
+from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -98,11 +99,12 @@ def read_and_check(
     edges: bins.Edges | None = None,
     fitted: Header | None = None,
     is_spine: bool = False,
+    is_history: bool = False,
 ) -> Rows:
     """`outer` names a column of outer folds. `edges` stand in for those that these rows would give.
 
     A batch takes its classes and origins from the header that was `fitted`, and may lack rows or labels. A spine has
-    levels and places, but no labels.
+    levels and places, but no labels. The levels of its history are coded only if they are asked for.
     """
     count, faults = len(table), Faults()
     pieces = {name: items.cut(name, table[name], split) for name, split in plan.lists.items()}
@@ -143,9 +145,22 @@ def read_and_check(
         coded = columns[name].coded()
         return Levels.of(coded.merged(normalized(coded.distinct)) if name in plan.normalized else coded)
 
-    levels = _find_levels(plan, code, count)
+    levels = _LazyLevels(partial(find_levels, plan, code, count)) if is_history else find_levels(plan, code, count)
     entities = columns[plan.spec.entity].coded() if plan.spec.entity and not is_spine else None
     return Rows(plan, count, table, columns, labels, positions, levels, entities, all_edges)
+
+
+class _LazyLevels(UserDict):
+    def __init__(self, find: Callable[[], dict]) -> None:
+        self._find = find
+
+    @cached_property
+    def data(self) -> dict:  # type: ignore[override]
+        return self._find()
+
+    def __reduce__(self) -> tuple:
+        """Pickled rates take the levels along, and not the way to them."""
+        return dict, (self.data,)
 
 
 def _check_keys(plan: Plan, columns: Mapping[str, Column], outer: str | None, faults: Faults) -> None:
@@ -180,7 +195,7 @@ def _read_positions(plan: Plan, columns: Mapping[str, Column], faults: Faults) -
     return positions
 
 
-def _find_levels(plan: Plan, code: Callable[[str], Levels], count: int) -> dict[Grouping, Levels]:
+def find_levels(plan: Plan, code: Callable[[str], Levels], count: int) -> dict[Grouping, Levels]:
     """From the levels of each column alone."""
 
     def cross(grouping: Grouping) -> Levels:

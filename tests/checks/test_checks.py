@@ -2,15 +2,20 @@
 
 import json
 import re
+from contextlib import closing
+from dataclasses import replace
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from sklearn.preprocessing import TargetEncoder
 
-from outfold import OutfoldError, Spec, audit, audit_served, fit, update
-from outfold.checks import sizing
+from outfold import OutfoldError, RateTable, Spec, audit, audit_served, fit, update
+from outfold.checks import recomputing, reproducing, sizing
+from outfold.checks.engines import engine_for
 from outfold.checks.report import Report
 from outfold.checks.sections import Check, Plot, Table
 from outfold.sessions import EMBEDDED
@@ -166,6 +171,34 @@ def test_an_updated_version_is_audited_with_its_batch_or_as_far_as_it_can_be_wit
     assert "the added rows were not checked" in check_of_rates(fitted.train, spec, rates).detail
     of_other_rows = update(fit(rows[1_000:1_200], spec).rates, batch)
     assert "lack rows of the training table" in check_of_rates(fitted.train, spec, of_other_rows).detail
+
+
+def test_an_update_that_lost_a_level_or_has_a_wrong_rate_fails_without_its_batch(rows):
+    spec = SPEC.replace(features=["signal"])
+    fitted = fit(rows[:300], spec)
+    batch = rows[300:400].assign(signal=99)
+    rates = update(fitted.rates, batch)
+    assert "other features" in check_of_rates(train_of(rows[:300], SPEC), SPEC, rates).detail
+    with pytest.raises(OutfoldError, match="removes rows"):
+        audit(fitted.train, spec, rates, batches=batch.assign(_change_type="delete"))
+
+    right = rates.local_rates()
+    shifted = right.levels.set_column(right.levels.column_names.index("te"), "te", pc.add(right.levels["te"], 0.01))
+    assert "do not follow" in check_of_rates(fitted.train, spec, RateTable(replace(right, levels=shifted))).detail
+    lost = nw.from_native(right.levels).filter(nw.col("level") != "99").to_native()
+    assert reproducing._find_unbalanced(lost, right.header) == "signal"
+    assert reproducing._find_unbalanced(right.levels, right.header) is None
+
+
+def test_a_sample_of_rows_and_one_of_levels_share_some_rows(engine, monkeypatch):
+    """Under an order each row is a viewpoint of its own, and here nearly each is a level too."""
+    monkeypatch.setattr(recomputing, "_MOST_PAIRS", 0)
+    rows = pd.DataFrame({"id": range(2_000), "card": np.arange(2_000) // 2, "y": np.arange(2_000) % 3 == 0})
+    spec = SPEC.replace(features="card", scheme={"kind": "ordered", "order": "id"})
+    train = on(engine, train_of(rows, spec))
+    with closing(engine_for(train).Audited(train, spec, None, None)) as audited:
+        (check,) = recomputing.check_encodings(audited, None, sample=10)
+    assert check.passed, check
 
 
 def test_late_labels_replace_their_rows_and_the_cut_of_the_table_is_found(engine):

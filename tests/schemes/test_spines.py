@@ -1,5 +1,6 @@
 """A spine gets what its rows may see of a history, and adds nothing to it."""
 
+import pickle
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -83,6 +84,24 @@ def test_no_row_sees_its_own_coin_toss_as_it_does_through_apply(scheme):
     fitted = fit(history, Spec(**BASE | {"features": "k"}, scheme=scheme), rows=spine.drop(columns="y"))
     assert abs(roc_auc_score(spine["y"], fitted.train["k_te"]) - 0.5) < 0.04
     assert roc_auc_score(spine["y"], fitted.rates.apply(spine, allow_leakage=True)["k_te"]) > 0.75  # the control
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64", "Int32", "category", "str", "datetime64[s]"])
+def test_levels_that_the_spine_lacks_count_in_the_prior_and_in_the_rates_alone(dtype):
+    """The history's levels are coded late, and must not be reached by what the caller does meanwhile."""
+    random = np.random.default_rng(0)
+    history = pd.DataFrame(random.integers(0, [40, 5, 2], (300, 3)), columns=["k", "state", "y"]).reset_index()
+    history = history.astype({"k": dtype})
+    if dtype != "int64":
+        history.loc[::7, "k"] = None
+    features = [{"column": "k", "parent": "state"}, {"columns": ["k", "state"], "name": "both"}]
+    spec = Spec(target="y", task="binary", id="index", features=features, smoothing=2)
+    whole = fit(history, spec)
+    for ids in ([1, 2, 3], [0, 1], range(300)):
+        pd.testing.assert_frame_equal(fit(history, spec, rows=history.loc[ids]).train, whole.train.loc[ids])
+    fitted = fit(history, spec, rows=history[:3])
+    history.loc[:, "state"] = 0
+    assert pickle.loads(pickle.dumps(fitted.rates)).local_rates().levels == whole.rates.local_rates().levels
 
 
 def test_old_rows_in_apply_are_sent_here():
