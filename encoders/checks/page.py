@@ -3,7 +3,7 @@
 import base64
 import io
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -38,8 +38,8 @@ def _image(plot: Plot) -> tuple[str, str]:
         caption = draw(axes, plot, pd.DataFrame(plot.series, plot.x, dtype=float))
         axes.spines[["top", "right"]].set_visible(False)
         if len(plot.series) > 1:
-            labels = map(_label, plot.series)
-            figure.legend(axes.containers or axes.lines, [*labels], loc="outside right upper", frameon=False)
+            drawn: Any = axes.containers or axes.lines
+            figure.legend(drawn, [*map(_label, plot.series)], loc="outside right upper", frameon=False)
         figure.savefig(svg, format="svg")
     return caption, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 

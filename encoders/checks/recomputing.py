@@ -58,7 +58,9 @@ def check_encodings(rows: AnyAudited, cut: int | None, sample: int | None) -> li
         overall = chosen.sums(for_prior, ())
         at_cut = partial(_at_cut, for_prior, chosen.of_items(for_prior.viewpoint), overall)
         m = chosen.auto_m(aggregate) if aggregate.smoothing == "auto" else rows.ops.constant(aggregate.smoothing)
-        longer = aggregate.longer and labels.formula.as_longer(*find_visible(aggregate.longer), labels.class_indices)
+        longer = None
+        if aggregate.longer:
+            longer = labels.formula.as_longer(*find_visible(aggregate.longer), labels.class_indices)
         draws = []
         for place in places:
             rule = rule_of(tally, place)
@@ -95,7 +97,8 @@ def _at_cut(rule: Rule, cut: Value, overall: Values, sums: Values) -> Sums:
 
 def _compare(rows: AnyAudited, chosen: Any, aggregate: Aggregate, draws: list[Visible]) -> Check:
     columns = aggregate.columns(rows.labels(aggregate.source).classes)
-    values, pooled, differing = {}, [], []
+    values: Values = {}
+    pooled, differing = [], []
     for index, column in enumerate(columns):
         expected, stored, items = (f"{part}{index}" for part in ("expected", "stored", "items"))
         values |= {expected: chosen.value(column, draws), stored: chosen.of_items(rows.numbers(column.name))}
@@ -133,7 +136,7 @@ def check_copies(rows: AnyAudited) -> list[Check]:
     """With no id, a failed check if copies of a row lie in different folds, where each sees its label in the other."""
     plan, spec = rows.plan, rows.plan.spec
     given = spec.scheme.fold_rule.column
-    fold_column = given or next(iter(plan.markers), None)
+    fold_column: str = given or next(iter(plan.markers), "")
     if spec.id or spec.scheme.sequence or fold_column not in rows.names:
         return []
     names = [name for name in rows.readable if name != given or name in plan.level_columns]

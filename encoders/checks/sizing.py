@@ -48,7 +48,7 @@ def measure_leak(df: AnyFrame, columns: list[str], plan: Plan, source: Source, o
     holdout = "later period" if spec.scheme.sequence else "held-out fold"
     titles = ["naive, training rows", "leak-free, training rows", f"naive, {holdout}", f"leak-free, {holdout}"]
     headings = ["feature", "no feature", *titles, "in-fold minus out-of-fold", "verdict"]
-    names, _, *scores_by_title = zip(*lines, strict=True)
+    names, _, *scores_by_title = map(list, zip(*lines, strict=True))
     series = dict(zip(titles, scores_by_title, strict=False))
     plot = Plot(f"What a leak would add{of_target}", "bars", names, series, measure, start=useless)
     return Table(f"{measure} of each encoding on its own{of_target}", headings, lines), plot

@@ -48,7 +48,7 @@ class Audited:
             with suppress(OutfoldError):  # a column of a type that Arrow lacks, which no fit reads
                 columns[name] = frame.chunks(name)
         self.names, self.train = frame.names, pa.table(columns)
-        self.rows = spines.after(history.rows, frame) if history else _check_as_fitted(columns, spec)
+        self.rows: Rows = spines.after(history.rows, frame) if history else _check_as_fitted(columns, spec)
         self.summed = self  # a spine's rows follow those of its history, and weigh nothing
         self.plan, self.latest = self.rows.plan, self.rows.latest
         self.own = {column.name for column in self.rows.added} | {*self.plan.markers}  # which a fit adds

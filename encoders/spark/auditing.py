@@ -27,6 +27,7 @@ from outfold.spark.inputs import key_columns, time_columns
 from outfold.spark.inputs.checking import check_columns
 from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.labels import Labels
+from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.target import number
 from outfold.spark.rates.fits import FrameFit, fit_frame
 from outfold.spark.schemes import scheme_of
@@ -35,7 +36,7 @@ from outfold.spark.schemes.ordered import permuted
 from outfold.spark.schemes.training import value_of
 from outfold.spark.scratch import workspace_for
 from outfold.spec import Spec
-from outfold.spec.plan import Aggregate, Grouping, OutputColumn
+from outfold.spec.plan import Aggregate, Grouping, OutputColumn, Plan
 from outfold.spec.sources import Source
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ _ROW, _LEVEL, _VIEWPOINT = map(own, ["row", "level", "viewpoint"])
 
 class Audited:
     ops = SPARK
+    plan: Plan
+    rows: Rows
 
     def __init__(self, train: DataFrame, spec: Spec, scratch: "Where | None", history: "Audited | None") -> None:
         self.plan = plan = history.plan if history else check_columns(train, spec)

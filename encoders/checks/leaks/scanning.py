@@ -119,6 +119,6 @@ def _find_categories_and_orders(sample: RowSample, plan: Plan) -> tuple[list[str
             categories[name] = not is_feature, is_number  # the spec's own, then text and times, then integers
         if kind == "times" or (is_number and distinct >= 10 and not is_feature):
             orders[name,] = is_number, has_fractions, -distinct  # times, then integers, and the finest of each kind
-    sequence = plan.spec.scheme.sequence
-    likeliest = filter(None, [sequence and (sequence,), plan.spec.id, *sorted(orders, key=orders.__getitem__)])
+    sequence = tuple(filter(None, [plan.spec.scheme.sequence]))
+    likeliest = filter(None, [sequence, plan.spec.id, *sorted(orders, key=orders.__getitem__)])
     return sorted(categories, key=categories.__getitem__), [*dict.fromkeys(likeliest)][:_MOST_ORDERS]
