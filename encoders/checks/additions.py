@@ -9,7 +9,7 @@ import numpy as np
 from outfold.checks.candidates import crossable, merged
 from outfold.checks.holdouts import HeldSample, no_harm
 from outfold.checks.report import Report
-from outfold.checks.search import MOST_CLASSES, Search
+from outfold.checks.search import MOST_CLASSES, Candidate, Search
 from outfold.checks.sections import Check, Plot, Table
 from outfold.core import limits
 from outfold.core.errors import OutfoldError, listed
@@ -46,7 +46,7 @@ def add_features(
     if not all_kinds and len(columns) < 2:
         raise OutfoldError("a cross needs two columns that are not lists. Put those to search among in `features`.")
     one, several = ("addition", "additions") if all_kinds else ("cross", "crosses")
-    by_name = {}
+    by_name: dict[str, Candidate] = {}
     if any({*feature.path} <= columns for feature in spec.features):
         with step(f"searching {sample.rows.count:,} rows"), np.errstate(all="ignore"):
             search = Search(sample, numeric, all_kinds)
@@ -72,9 +72,8 @@ def add_features(
     rows = [[name, added.gain, added.levels, added.unseen] for name, added in by_name.items()]
     title = f"{several.title()}, as measured on the search's sample"
     table = Table(title, [one, "gain", "levels", "unseen share"], rows)
-    labels = [f"{name}\n{levels:,} levels, {unseen:.0%} unseen" for name, _, levels, unseen in rows]
     gains = {"gain": [added.gain for added in by_name.values()]}
-    chart = Plot(f"Gain of each {one}", "bars", labels, gains, "share of the labels' variance")
+    chart = Plot(f"Gain of each {one}", "bars", [*by_name], gains, "share of the labels' variance")
     how_many = f"{len(rows)} {one if len(rows) == 1 else several}"
     finding = f"Tuning {'made' if all_kinds else 'added'} {how_many}: {checks[-1].detail}."
     return Report("", checks, [table], [chart], spec, finding, chart)

@@ -104,7 +104,8 @@ def monitor(
     age = Measure(age_days, f"the version dates from {instants.iso(born)}, and the present is {instants.iso(now)}")
     overall: dict[str | None, Measures] = {None: {"age_days": age}}
 
-    traffic, by_feature, young_labels = Traffic(table, rates), {}, 0
+    by_feature: dict[str, Measures] = {}
+    traffic, young_labels = Traffic(table, rates), 0
     for source in plan.sources:
         y, trials = _read_labels(table, header, source)
         is_young = ~_are_final(table, header, source, y, time, now, bool(as_of))
@@ -181,7 +182,7 @@ def _refuse_absorbed(batch: AnyFrame, header: Header, time: np.ndarray) -> None:
     """Rows are known again by their times, or else by their labels, or after an update by their ids alone."""
     frame, plan = LocalFrame.demand(batch), header.plan
     if has_times := _latest(time):
-        is_absorbed = np.mean((time < header.cut) & (time <= (header.latest or header.cut))) > 0.5
+        is_absorbed = float(np.mean((time < header.cut) & (time <= (header.latest or header.cut)))) > 0.5
     else:
         is_absorbed = any(TrainingRows.of(header, source).are_in(frame) for source in plan.targets)
     if not has_times and header.updated and plan.spec.id and {*plan.spec.id} <= {*frame.names}:

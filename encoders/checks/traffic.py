@@ -1,7 +1,7 @@
 """The measures of a batch against a version. docs/checks.md defines each."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from outfold.checks import metrics
 from outfold.core import keys
 from outfold.core.display import shown
+from outfold.core.local_frames import LocalFrame
 from outfold.local.rates import LocalRates
 from outfold.rate_table import RateTable
-from outfold.serving import arrow_items, arrow_keys
+from outfold.serving.batch_levels import BatchLevels
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
 from outfold.spec.plan import Aggregate, Tally
@@ -44,35 +45,28 @@ class Traffic:
 
     def __init__(self, batch: pa.Table, rates: RateTable) -> None:
         self._header = header = rates.header
-        held = rates.held_rates()
+        held: Any = rates.held_rates()
         are_whole = isinstance(held, LocalRates) or header.level_count <= _MOST_LEVELS
         levels = rates.local_rates().levels if are_whole else held.levels
         stored_texts = engine_of(levels).StoredTexts(header, levels)
-
-        self._texts = {}  # of each level column, as the fit stored it
-        self._row_of_item = {}  # of each list
-        for name in header.plan.level_columns:
-            matcher = Matcher(Fit.of(header, name), stored_texts)
-            if name in header.plan.lists:
-                items, self._texts[name] = arrow_items.stored_items(batch[name], header.plan.lists[name], matcher)
-                self._row_of_item[name] = items.row
-            else:
-                self._texts[name] = arrow_keys.stored_text(batch[name], matcher)
-
+        matchers = {name: Matcher(Fit.of(header, name), stored_texts) for name in header.plan.level_columns}
+        self._batch = BatchLevels(LocalFrame.demand(batch), matchers, header.plan.lists)
         if are_whole:
             self._levels = levels.append_column("weight", levels["rows"])
-        else:
-            from outfold.spark.traffic import collect_levels  # which needs pyspark
+            return
+        from outfold.spark.traffic import collect_levels  # which needs pyspark
 
-            wanted = pa.chunked_array([self._keys(grouping).unique() for grouping in header.plan.groupings])
-            self._levels = collect_levels(held, wanted.unique())
+        wanted = []
+        for aggregate in header.plan.aggregates.values():
+            wanted += [self._batch.keys(tier.columns, aggregate.listed).unique() for tier in aggregate.tiers]
+        self._levels = collect_levels(held, pa.chunked_array(wanted).unique())
 
     def measure(self, aggregate: Aggregate, y: np.ndarray, times: np.ndarray, age_days: float) -> Measures:
         """`y` is rows by classes, and each row counts so many `times`. A list's shares, but for nulls, are of items."""
-        level, fitted = self._keys(aggregate.feature.path), self._stored(aggregate)
-        row = self._row_of_item.get(aggregate.listed, np.arange(len(y)))
+        level, fitted = self._batch.keys(aggregate.feature.path, aggregate.listed), self._stored(aggregate)
+        row = self._batch.items[aggregate.listed].row if aggregate.listed else np.arange(len(y))
         y, times = y[row], times[row]
-        te, is_known, has_rate = self._serve(aggregate, row)
+        te, is_known, has_rate = self._serve(aggregate)
         counted = "items" if aggregate.listed else "trials" if aggregate.source.trials else "rows"
 
         def share_of(is_so: np.ndarray, which: str, usual_limit: float = 0.0) -> Measure:
@@ -118,31 +112,21 @@ class Traffic:
             "new_level_loss": Measure(new_error / (known_error or math.nan), compared),
         }
 
-    def _keys(self, columns: tuple[str, ...]) -> pa.Array:
-        """Of each row, or of each item if one of the `columns` is a list."""
-        parts = {name: self._texts[name] for name in columns}
-        for listed in parts.keys() & self._row_of_item:
-            for name in parts.keys() - {listed}:
-                parts[name] = parts[name].take(self._row_of_item[listed])
-        return arrow_keys.key([*parts.values()])
-
     def _stored(self, aggregate: Aggregate, depth: int = 0) -> list[pa.Table]:
         """For each class."""
         levels = self._levels.filter((pc.field("feature") == aggregate.name) & (pc.field("depth") == depth))
         classes = self._header.classes(aggregate.source) or ()
         return [levels.filter(pc.field("class") == label) for label in classes] or [levels]
 
-    def _serve(self, aggregate: Aggregate, row: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _serve(self, aggregate: Aggregate) -> tuple[np.ndarray, ...]:
         """Each row's or item's `te` for each class, whether its own level is known, and whether that or a parent is."""
-        priors = np.array([prior["te"] for prior in self._header.priors(aggregate)], float)
-        te = np.full((len(row), len(priors)), np.nan)
+        te, has_rate = np.array([prior["te"] for prior in self._header.priors(aggregate)], float), np.array(False)
         for _, depth, columns in aggregate.tiers:
-            level = self._keys(columns)
+            level = self._batch.keys(columns, aggregate.listed)
             of_tier = np.column_stack([_look_up(stored, "te", level) for stored in self._stored(aggregate, depth)])
-            if aggregate.listed not in columns:
-                of_tier = of_tier[row]
-            te = np.where(np.isnan(of_tier), te, of_tier)
-        return np.where(np.isnan(te), priors, te), ~np.isnan(of_tier[:, 0]), ~np.isnan(te[:, 0])
+            is_known = ~np.isnan(of_tier[:, 0])
+            te, has_rate = np.where(is_known[:, None], of_tier, te), has_rate | is_known
+        return te, is_known, has_rate
 
     def _expected_prior_share(self, aggregate: Aggregate, clump: int) -> float:
         """Good and Turing's estimate: the share of the fit's rows that would get the prior, without their clump."""

@@ -129,7 +129,8 @@ def tune(
         searched = additions.add_features(HeldSample(table, spec), most_added, bool(search), numeric, names)
     widened = searched.spec or spec
 
-    samples, curves, before, after = [], {}, {}, {}
+    samples = []
+    curves: dict[str, Curves] = {}
     for table, part in samples_by_feature(df, sampler.count, on_random_rows.table, widened):
         sample = on_random_rows if table is on_random_rows.table else HeldSample(table, part)
         samples.append((sample, {feature.name for feature in part.features}))
@@ -137,6 +138,8 @@ def tune(
         curves |= measure_curves(sample, plain(varied(part, features, *horizons[:1])), grid, horizons)
     tuned = _with_best_settings(widened, curves, grid, bool(horizons))
 
+    before: Scores = {}
+    after: Scores = {}
     for sample, its_names in samples:
         after |= sample.score(only(tuned, its_names))
         if any(feature.name in its_names for feature in spec.features):
