@@ -88,7 +88,8 @@ def _match(sample: RowSample, rows: pd.DataFrame, prior: float) -> str | None:
     """Each of the `rows` has its `level`, `y` and `value`, and its level's `n` and `total`."""
     if rows["value"].nunique() < 3 or rows["n"].max() < 2:
         return None
-    is_one_a_level = np.abs(_within(rows["value"], rows)).max() <= 1e-9 * np.ptp(rows["value"].to_numpy())
+    values = rows["value"].to_numpy()
+    is_one_a_level = np.abs(_within(values, rows)).max() <= 1e-9 * np.ptp(values)
     # Of the labels within a level. The sample may hold only some of its rows.
     variance = ((rows["y"] - rows["total"] / rows["n"]) ** 2).sum() / (1 - 1 / rows["n"]).sum()
 
@@ -103,7 +104,8 @@ def _match(sample: RowSample, rows: pd.DataFrame, prior: float) -> str | None:
         if not is_one_a_level:
             # It must follow the statistic within the levels too, where nothing but the row's label moves it.
             within = correlations(_within(candidates, cases), _within(value, cases))
-            is_match = (fit > CLOSE) & (within > _CLOSE_WITHIN_LEVELS) & (len(n) >= 5 and cases["level"].nunique() > 1)
+            are_enough = len(n) >= 5 and cases["level"].nunique() > 1
+            is_match = (fit > CLOSE) & (within > _CLOSE_WITHIN_LEVELS) & are_enough
             fit += within
         elif len(n) < _FEW_LEVELS:
             is_match = fit > _EXACT

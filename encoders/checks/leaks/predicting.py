@@ -47,7 +47,8 @@ def predict(sample: RowSample, name: str, unit: Grouping) -> tuple[float, bool]:
     if _falls_into_bands(y, values):
         return 1.0, True
     # Of a column with two values, one may stand for a class.
-    is_a_class = sample.distinct[name] == 2 and max(compress(by_class, rarer_side >= _FEW_ROWS)) == 1
+    best_of_a_class = max(compress(by_class, rarer_side >= _FEW_ROWS))
+    is_a_class = sample.distinct[name] == 2 and best_of_a_class == 1
     return score, score >= DEFINES or is_a_class
 
 
@@ -68,8 +69,10 @@ def _score_by_rank(y: np.ndarray, values: np.ndarray, of_classes: bool) -> float
         return 0
     if not of_classes:
         return np.nan_to_num(pd.DataFrame({"y": y, "values": values}).corr("spearman").iloc[0, 1]) ** 2
-    area = metrics.auc(y[present], values[present])
-    return 0.5 if area is None or _rarer_side(y[present]) < _FEWEST_ROWS else max(area, 1 - area)
+    if _rarer_side(y[present]) < _FEWEST_ROWS:
+        return 0.5
+    area = metrics.auc(y[present], values[present]) or 0
+    return max(area, 1 - area)
 
 
 def _falls_into_bands(y: np.ndarray, values: np.ndarray) -> bool:
@@ -77,4 +80,5 @@ def _falls_into_bands(y: np.ndarray, values: np.ndarray) -> bool:
     values = np.nan_to_num(values, nan=np.inf)
     rising = np.argsort(values)
     changes = np.flatnonzero(np.diff(y[rising], axis=0).any(axis=1))
-    return len(changes) <= y.shape[1] + 3 and (values[rising[changes]] < values[rising[changes + 1]]).all()
+    is_a_threshold = values[rising[changes]] < values[rising[changes + 1]]  # and no tie between two labels
+    return len(changes) <= y.shape[1] + 3 and is_a_threshold.all()

@@ -75,7 +75,8 @@ def scan_other_columns(
             continue
         in_order = f"in the order of {', '.join(order) or 'the table'}"
         with step(f"looking for running means {in_order}"):
-            keys = [rows.sort_key(name, sample.kinds[name]) for name in order and (*order, *plan.spec.id)]
+            sorted_by = (*order, *plan.spec.id) if order else ()  # the id breaks ties
+            keys = [rows.sort_key(name, sample.kinds[name]) for name in sorted_by]
             earliest = RowSample(rows, source, priors, min(_EARLIEST_ROWS, size), 1, keys)
             for name, grouping in running_means.find(earliest, order, unexplained(), honest).items():
                 leaks[name] = (
@@ -94,10 +95,10 @@ def scan_other_columns(
     tried = f"{tried}. Other kinds of leak are not looked for" if columns else "there are none to try"
     checks = [Check(f"column {name}{of_target}", False, detail) for name, detail in leaks.items()]
 
-    best_first = sorted(scores, key=scores.__getitem__, reverse=True)
-    lines = [
-        [name, scores[name], name in leaks] for name in best_first if name in leaks or name not in plan.level_columns
-    ]
+    lines = []
+    for name in sorted(scores, key=scores.__getitem__, reverse=True):
+        if name in leaks or name not in plan.level_columns:
+            lines.append([name, scores[name], name in leaks])
     table = Table(f"The most predictive other columns{of_target}", ["column", measure, "flagged"], lines[:_LISTED])
     return checks or [Check(f"other columns{of_target}", True, tried)], table
 
