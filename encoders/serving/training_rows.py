@@ -107,7 +107,7 @@ class TrainingRows(NamedTuple):
             time=spec.scheme.columns.get("time"),
             cut=header.cut,
             levels=tuple(header.plan.level_columns),
-            outlines=tuple(map(tuple, outlines.values())),
+            outlines=tuple((core, others) for core, others in outlines.values()),
             micros_per_unit=spec.scheme.micros_per_unit,
         )
 

@@ -74,9 +74,9 @@ def _explain_level(header: Header, levels: Frame, aggregate: Aggregate, texts: S
 def compare(earlier: LocalRates, later: LocalRates, most: int) -> Comparison:
     both = _own_levels(earlier).merge(_own_levels(later), "outer", _LEVEL, suffixes=("_before", ""))
     both["gained"], both["lost"] = both["rows_before"].isna(), both["rows"].isna()
-    by_feature = both.groupby(_LEVEL[:2], as_index=False)
+    by_feature = both.groupby(_LEVEL[:2])
     summed_up = {"rows": "count", "gained": "sum", "lost": "sum", "prior_before": "first", "prior": "first"}
-    features = by_feature.agg(summed_up).rename(columns={"rows": "levels"})
+    features = by_feature.agg(summed_up).rename(columns={"rows": "levels"}).reset_index()
 
     both["share"] = both["rows"] / by_feature["rows"].transform("sum")
     both["impact"] = (both["te"] - both["te_before"]).abs() * both["share"]

@@ -50,4 +50,4 @@ def _agree(level: np.ndarray, level_of_partner: np.ndarray) -> bool:
         return False
     differ_by_chance = pairs - np.sum(np.bincount(level) ** 2) / pairs
     differ = np.sum(level != level_of_partner)
-    return differ_by_chance >= _FEWEST_DIFFERENCES and differ <= _EXCEPTIONS * differ_by_chance
+    return bool(differ_by_chance >= _FEWEST_DIFFERENCES and differ <= _EXCEPTIONS * differ_by_chance)
