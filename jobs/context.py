@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 
@@ -26,8 +25,6 @@ class Context:
     def __init__(self, args: Namespace) -> None:
         self.args, self.job = args, Job.of(args)
         self._places = places.named_by(args, self.job)
-        places.refuse_overlap(self._places)
-        places.refuse_unwritable_files(self._places)
         self._started: sessions.Session = sessions.EMBEDDED
 
     @cached_property
@@ -54,7 +51,6 @@ class Context:
         if not is_borrowed:
             self._started = spark
         self._places = places.look_up_tables(spark, self._places)
-        places.refuse_overlap(self._places)
         return spark
 
     def close(self) -> None:
@@ -67,11 +63,11 @@ class Context:
         sources = [other] if other else self.job.inputs
         return stacking.stack({str(source): self.read_part(roles, source) for source in sources}, roles)
 
-    def read_part(self, roles: Roles, source: Location) -> Rows:
+    def read_part(self, roles: Roles, source: Location, job: Job | None = None) -> Rows:
         """One input, once it is certain that no output of the command can harm it."""
         session = self.session
         with step(f"Reading {source}", always=True):
-            rows = reading.read(session, source, self.job, roles, self._places)
+            rows = reading.read(session, source, job or self.job, roles, self._places)
             twins.mention(rows, roles)
         return rows
 
@@ -80,9 +76,7 @@ class Context:
         if self.job.rows is None:
             return None
         unnumbered, roles = self.job.model_copy(update={"row_numbers": None}), Roles.of(self.job.spec, also_text)
-        session, source = self.session, Location.of(self.job.rows)
-        with step(f"Reading {source}", always=True):
-            return reading.read(session, source, unnumbered, replace(roles, serving=True), self._places)
+        return self.read_part(roles.in_serving(), Location.of(self.job.rows), unnumbered)
 
     def rates(self, version: str | None) -> RateTable:
         location, session = self.job.location("rates"), self.session

@@ -27,18 +27,13 @@ class Pairs(Action):
     """Gathers a repeated KEY=VALUE flag in a dict."""
 
     def __call__(self, parser: ArgumentParser, namespace: Namespace, pair: Any, flag: str | None = None) -> None:
-        key, value = pair
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ArgumentError(self, f"write {pair!r} as KEY=VALUE")
         pairs = getattr(namespace, self.dest) or {}
         if pairs.setdefault(key, value) != value:
             raise ArgumentError(self, f"{key} is given twice. Keep one, or for a list join the values with commas.")
         setattr(namespace, self.dest, pairs)
-
-
-def pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ArgumentTypeError(f"write {text!r} as KEY=VALUE")
-    return key, value
 
 
 def share(text: str) -> float:
@@ -76,7 +71,6 @@ def file_format(group: _ArgumentGroup) -> None:
     group.add_argument("--format", choices=["delta", "parquet", "csv"], help="if the files' names do not say")
     group.add_argument(
         "--csv",
-        type=pair,
         action=Pairs,
         metavar="KEY=VALUE",
         help="a reader option: separator, encoding, quote, escape, multiline, null_values, decimal, time_format, "
@@ -146,5 +140,5 @@ def spark(parser: ArgumentParser) -> None:
         default=os.environ.get("OUTFOLD_REPOSITORY"),
         help="a Maven repository to fetch them from (or set OUTFOLD_REPOSITORY)",
     )
-    group.add_argument("--spark", type=pair, action=Pairs, metavar="KEY=VALUE", help="a Spark setting")
+    group.add_argument("--spark", action=Pairs, metavar="KEY=VALUE", help="a Spark setting")
     group.add_argument("--verbose", action="store_true", help="show Spark's logs, and stack traces")

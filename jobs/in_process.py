@@ -1,6 +1,6 @@
-"""How the embedded engine finds and reads a job's input. `SparkReader` in `on_spark.py` has the same methods."""
+"""How the embedded engine finds and reads a job's input. `SparkReader` in `on_spark/` has the same methods."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -13,7 +13,8 @@ from outfold.jobs.job import Csv
 from outfold.jobs.local_rows import CHANGED, LocalRows
 from outfold.jobs.readers import csv_types, listing, parquet_files
 from outfold.jobs.readers.csv_text import CsvText
-from outfold.jobs.readers.listing import FILE, ROW, InputFiles
+from outfold.jobs.readers.csv_types import Conversion
+from outfold.jobs.readers.listing import FILE, ROW, InputFiles, Opener
 from outfold.jobs.roles import Roles
 from outfold.sessions import EMBEDDED
 from outfold.storage import files as storage
@@ -48,7 +49,8 @@ class LocalReader:
 
         def refuse_changed() -> None:
             info = store.get_file_info(path)
-            if self._stamps.setdefault(uri, (info.size, info.mtime_ns)) != (info.size, info.mtime_ns):
+            stamp = info.size, info.mtime_ns
+            if self._stamps.setdefault(uri, stamp) != stamp:
                 raise OutfoldError(CHANGED)
 
         with storage.explained("read", unquote(uri)), store.open_input_file(path) as file:
@@ -75,21 +77,22 @@ class LocalReader:
         return rows
 
 
-def read_csv(files: InputFiles, options: Csv, roles: Roles, open_file: Callable[[str], Any]) -> LocalRows:
+def read_csv(files: InputFiles, options: Csv, roles: Roles, open_file: Opener) -> LocalRows:
     text = CsvText(files, options, roles, open_file)
     kept: list[pa.Table] = []
-    count, size = 0, 0
+    count = size = 0
     for batch in text.batches(is_checking=True):
-        count, size = count + len(batch), size + batch.nbytes
+        count += len(batch)
+        size += batch.nbytes
         kept = [*kept, batch] if size <= _MOST_KEPT else []
-    names = text.layout.names
-    schema = pa.schema([*((name, pa.string()) for name in [*names, FILE]), (ROW, pa.int64())])
-    cells = LocalRows(schema, partial(iter, kept) if kept else text.batches, count)
-    gather = partial(csv_types.gather_witnesses, cells.batches, len(names))
-    conversions = csv_types.settle(csv_types.profile(gather, text.layout, options, roles), roles)
+    batches = partial(iter, kept) if kept else text.batches
+    columns = csv_types.profile(partial(csv_types.gather_witnesses, batches), text.layout, options, roles)
+    conversions = csv_types.settle(columns, roles)
+    types = {name: conversion.type for name, conversion in conversions.items()}
+    schema = pa.schema(types | {FILE: pa.string(), ROW: pa.int64()})
 
-    def typed(batch: pa.Table) -> pa.Table:
-        columns = map(csv_types.Conversion.of, conversions.values(), batch.columns)
-        return pa.table([*columns, batch[FILE], batch[ROW]], [*conversions, FILE, ROW])
+    def typed(cells: pa.Table) -> pa.Table:
+        values = map(Conversion.of, conversions.values(), cells.columns)
+        return pa.table([*values, cells[FILE], cells[ROW]], schema.names)
 
-    return cells.mapped(typed)
+    return LocalRows(schema, lambda: map(typed, batches()), count)

@@ -18,6 +18,7 @@ from outfold.storage.location import Location
 from outfold.storage.yaml_files import read_yaml
 
 _FITTING = ("fit", "sync", "nested", "tune", "audit")
+_NOT_SET = "`{0}` is not set. Add it to the job file, or pass --{0}."
 
 
 def _tab_by_name(text: Any) -> Any:
@@ -100,14 +101,12 @@ class Job(Settings):
         mistakes = [f"unknown key {key!r} in {conf}. {suggestion(key, known)}" for key in written if key not in known]
         keys = {key: value for key, value in written.items() if key in Spec.model_fields}
         settings = _with_flags(written, args)
-
-        job = cls()
         with _noted_in(mistakes):
             job = cls(**settings, spec_keys=keys)
-        mistakes += [str(_not_set(key)) for key in _places_needed(args) if not settings.get(key)]
-        if keys or args.command in _FITTING:
-            numbered = job_files.spec_keys(keys | {"row_numbers": settings.get("row_numbers")})
-            mistakes += _mistakes_of_spec(numbered, needs_id=args.command in _FITTING)
+        mistakes += [_NOT_SET.format(key) for key in _places_needed(args) if not settings.get(key)]
+        is_fitting = args.command in _FITTING
+        if keys or is_fitting:
+            _check_spec(job_files.spec_keys(keys | settings), is_fitting, mistakes)
 
         mistakes = list(dict.fromkeys(mistakes))
         if len(mistakes) > 1:
@@ -124,29 +123,24 @@ class Job(Settings):
     @property
     def inputs(self) -> list[Location]:
         if not self.input:
-            raise _not_set("input")
+            raise OutfoldError(_NOT_SET.format("input"))
         return [*map(Location.of, self.input)]
 
     def location(self, key: Literal["train", "rates", "history"]) -> Location:
         if (written := getattr(self, key)) is None:
-            raise _not_set(key)
+            raise OutfoldError(_NOT_SET.format(key))
         return Location.of(written)
-
-
-def _not_set(key: str) -> OutfoldError:
-    return OutfoldError(f"`{key}` is not set. Add it to the job file, or pass --{key}.")
 
 
 def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
     """The job's own keys."""
-    settings = {key: written[key] for key in job_files.JOB_KEYS if key in written}
+    settings = {}
     for key in job_files.JOB_KEYS:
-        flag = getattr(args, key, None)
-        if isinstance(flag, dict):  # KEY=VALUE pairs, which join the file's own
-            in_file = settings.get(key)
-            flag = (in_file if isinstance(in_file, dict) else {}) | flag
-        if flag is not None:
-            settings[key] = flag
+        flag, in_file = getattr(args, key, None), written.get(key)
+        if isinstance(flag, dict) and isinstance(in_file, dict):  # KEY=VALUE pairs join the file's own
+            settings[key] = in_file | flag
+        elif flag is not None or key in written:
+            settings[key] = in_file if flag is None else flag
     return settings
 
 
@@ -158,8 +152,7 @@ def _places_needed(args: Namespace) -> tuple[str, ...]:
     return ("input",) if args.command in ("fit", "nested", "tune") else ()
 
 
-def _mistakes_of_spec(keys: dict[str, Any], needs_id: bool) -> list[str]:
-    mistakes: list[str] = []
+def _check_spec(keys: dict[str, Any], needs_id: bool, mistakes: list[str]) -> None:
     spec = None
     with _noted_in(mistakes):
         spec = Spec(**keys)
@@ -167,10 +160,9 @@ def _mistakes_of_spec(keys: dict[str, Any], needs_id: bool) -> list[str]:
         with suppress(OutfoldError):
             hashing = {key: keys[key] for key in ("id", "scheme", "entity", "noise") if key in keys}
             spec = Spec(target="a target", task="binary", features=["a feature"], **hashing)
-    if spec is not None and needs_id:
+    if spec and needs_id:
         with _noted_in(mistakes):
             refuse_lack_of_id(Plan.of(spec))
-    return mistakes
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A job's rows in this process. They come in batches, as often as they are asked for, so that few are in memory.
 
-`SparkRows` in `on_spark.py` has the same methods.
+`SparkRows` in `on_spark/` has the same methods.
 """
 
 import math
@@ -94,18 +94,15 @@ class LocalRows:
         return LocalRows(change(self.schema.empty_table()).schema, lambda: map(change, self.batches()), self.count)
 
     @staticmethod
-    def stacked(parts: Sequence["LocalRows"], types: Mapping[str, pa.DataType]) -> "LocalRows":
+    def stacked(parts: Sequence["LocalRows"], types: dict[str, pa.DataType]) -> "LocalRows":
         """`types` are for the columns on which the parts disagree. One that a part lacks is null in its rows."""
-        common = {field.name: types.get(field.name, field.type) for part in parts for field in part.schema}
-
-        def conformed(batch: pa.Table) -> pa.Table:
-            columns = [batch[name] if name in batch.column_names else pa.nulls(len(batch)) for name in common]
-            return pa.table(columns, names=[*common]).cast(pa.schema(common))
+        common = {field.name: field.type for part in parts for field in part.schema}
+        schema = pa.schema(common | types)
 
         def batches() -> Iterator[pa.Table]:
-            return map(conformed, chain(*(part.batches() for part in parts)))
+            return (_padded(batch, schema.names).cast(schema) for batch in chain(*(part.batches() for part in parts)))
 
-        return LocalRows(pa.schema(common), batches, sum(part.count for part in parts))
+        return LocalRows(schema, batches, sum(part.count for part in parts))
 
     def sum_hashes(self, names: Sequence[str], time: str | None, ends: Sequence[int]) -> Iterator[Stretch]:
         """No stretch goes past one of the `ends`. A batch is of one file."""
@@ -117,8 +114,8 @@ class LocalRows:
             stretch_of_row = np.searchsorted(ends, places)
             for stretch in np.unique(stretch_of_row):
                 rows = np.flatnonzero(stretch_of_row == stretch)
-                earliest, latest = pc.min_max(times.take(rows)).as_py().values()
-                yield Stretch(batch[FILE][0].as_py(), int(places[rows[-1]]), hashes[rows].sum(), earliest, latest)
+                extremes = [*pc.min_max(times.take(rows)).as_py().values()]
+                yield Stretch(batch[FILE][0].as_py(), int(places[rows[-1]]), hashes[rows].sum(), extremes)
 
     def frame(self, spec: Spec | None = None, *also: str) -> pa.Table:
         """What a verb is given: all the columns, or only the spec's. The others are there by name, with no values."""
@@ -133,9 +130,7 @@ class LocalRows:
             pieces.append(batch.select(held))
             size, rows = size + pieces[-1].nbytes, rows + len(batch)
             _refuse_too_large(self.count * (_WORKING_COPIES * size / rows + _BYTES_IN_A_NUMBER * outputs))
-        table = pa.concat_tables(pieces)
-        columns = [table[name] if name in held else pa.nulls(rows) for name in self.columns]
-        return pa.table(columns, names=self.columns)
+        return _padded(pa.concat_tables(pieces), self.columns)
 
     def completed(self, frame: pa.Table, result: pa.Table, kept: np.ndarray | None = None) -> "LocalRows":
         """All these rows' columns, and those that a verb has added to their `frame`.
@@ -172,12 +167,17 @@ class LocalRows:
         return nullcontext(self.storable())
 
 
-def with_origins(batch: pa.Table, uri: str, places: Any) -> pa.Table:
-    return batch.append_column(FILE, pa.repeat(file_key(uri), len(batch))).append_column(ROW, pa.array(places))
+def with_origins(columns: list[Any], names: list[str], uri: str, places: Any) -> pa.Table:
+    return pa.table([*columns, pa.repeat(file_key(uri), len(places)), pa.array(places)], [*names, FILE, ROW])
 
 
 def _with(batch: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return batch.set_column(batch.column_names.index(name), name, values)
+
+
+def _padded(rows: pa.Table, names: list[str]) -> pa.Table:
+    """With these columns, of which those that the rows lack are null."""
+    return pa.table([rows[name] if name in rows.column_names else pa.nulls(len(rows)) for name in names], names)
 
 
 def _beside(left: pa.Table, right: pa.Table) -> pa.Table:

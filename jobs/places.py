@@ -27,8 +27,7 @@ _ROLES = {
     "json": "--json",
     "html": "--html",
 }
-# Every command writes to these if it is given them, and some write to keys of the job file as well.
-_OUTPUT_FLAGS = ("output", "json", "html")
+# The keys of the job file that a command writes to, beside its flags.
 _OUTPUT_KEYS = {"fit": ("train", "rates"), "sync": ("train", "rates"), "update": ("rates",), "monitor": ("history",)}
 
 
@@ -45,44 +44,41 @@ class NamedLocation:
     def __str__(self) -> str:
         return f"{_ROLES[self.key]} ({self.text})"
 
-    def would_harm(self, other: "NamedLocation") -> bool:
-        """Whether writing here would replace the other place, or add files to it."""
-        if not self.is_output or self.key == other.key:
-            return False
-        if self.location.is_within(other.location) or other.location.is_within(self.location):
-            return True
-        return other.key == "input" and self.is_matched_by(other)
-
-    def is_matched_by(self, pattern: "NamedLocation") -> bool:
-        if self.location.path and pattern.location.path:
-            return patterns.would_read(pattern.location.address, self.location.address)
-        return False
+    def lies_in(self, other: "NamedLocation") -> bool:
+        """Also if the other is an input whose pattern would match it."""
+        inner, outer = self.location, other.location
+        may_match = other.key == "input" and inner.path and outer.path
+        return inner.is_within(outer) or bool(may_match and patterns.would_read(outer.address, inner.address))
 
 
-def named_by(args: Namespace, job: Job) -> list[NamedLocation]:
-    """The places in the flags and the job file, whether or not this command uses them."""
-    outputs = list(_OUTPUT_FLAGS)
-    if not getattr(args, "explain", False):
-        outputs += _OUTPUT_KEYS.get(args.command, ())
-    if hasattr(args, "scratch"):
+Places = Sequence[NamedLocation]
+
+
+def named_by(args: Namespace, job: Job) -> Places:
+    """The places in the flags and the job file, whether or not this command uses them. Refuses any that clash."""
+    given, command = vars(args) | dict(job), args.command
+    outputs, plain_files = ["output", "json", "html"], ["conf", "json", "html"]
+    if not given.get("explain"):
+        outputs += _OUTPUT_KEYS.get(command, ())
+    if "scratch" in args:
         outputs.append("scratch")
-    texts = {}
-    for key in _ROLES:
-        holder = job if key in Job.model_fields else args
-        texts[key] = getattr(holder, key, None)
-    if args.command == "nested" and texts["train"] == texts["output"]:  # its output is a training table
-        del texts["train"]
-    plain_files = ["conf", "json", "html"]
-    if args.command in ("export", "tune") and not getattr(args, "feature_table", None):
+    if command in ("export", "tune") and not given.get("feature_table"):
         plain_files.append("output")
-    places = []
-    for key, written in texts.items():
-        places += [_place(key, text, key in outputs, key in plain_files) for text in _each(written)]
-    _refuse_repeated_inputs([place for place in places if place.key == "input"])
-    if texts["conf"]:  # a flag that names another input does not make the job file's own fair game
-        in_file = read_yaml(texts["conf"])
+    if command == "nested" and job.train == args.output:  # its output is a training table
+        del given["train"]
+    places = [_place(key, text, key in outputs, key in plain_files) for key in _ROLES for text in _each(given.get(key))]
+
+    for one, other in permutations(places, 2):
+        if one.key == other.key == "input" and one.lies_in(other):
+            raise OutfoldError(f"{one} is all or a part of {other}, so its rows would count twice. Keep one.")
+    if given.get("conf"):  # a flag that names another input does not make the job file's own fair game
+        in_file = read_yaml(args.conf)
         for key in ("input", "rows", "rates"):
-            places += [_place(key, text) for text in _each(in_file.get(key)) if text not in _each(texts[key])]
+            places += [_place(key, text) for text in _each(in_file.get(key)) if text not in _each(given[key])]
+    refuse_overlap(places)
+    for place in places:  # a file that has nowhere to go is refused before the work, and not after it
+        if place.is_output and place.is_file and files.is_folder(place.text):
+            raise OutfoldError(f"{place} is a folder. Name a file.")
     return places
 
 
@@ -90,12 +86,6 @@ def _each(written: object) -> list[str]:
     """A key holds one place, several or none."""
     texts = written if isinstance(written, list | tuple) else [written]
     return [text for text in texts if text and isinstance(text, str)]
-
-
-def _refuse_repeated_inputs(inputs: Sequence[NamedLocation]) -> None:
-    for one, other in permutations(inputs, 2):
-        if one.location.is_within(other.location) or one.is_matched_by(other):
-            raise OutfoldError(f"{one} is all or a part of {other}, so its rows would count twice. Keep one.")
 
 
 def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) -> NamedLocation:
@@ -110,24 +100,19 @@ def _place(key: str, text: str, is_output: bool = False, is_file: bool = False) 
     return NamedLocation(key, text, location, is_output, is_file)
 
 
-def refuse_overlap(places: Sequence[NamedLocation]) -> None:
+def refuse_overlap(places: Places) -> None:
     for output, other in permutations(places, 2):
-        if output.would_harm(other):
+        if not output.is_output or output.key == other.key:
+            continue
+        if output.lies_in(other) or other.location.is_within(output.location):
             raise OutfoldError(
                 f"{output} and {other} overlap, so writing would overwrite what the job reads or has written. "
                 "Give the input and each output a place of its own."
             )
 
 
-def refuse_unwritable_files(places: Sequence[NamedLocation]) -> None:
-    """A file that has nowhere to go is refused before the work, and not after it."""
-    for place in places:
-        if place.is_output and place.is_file and files.is_folder(place.text):
-            raise OutfoldError(f"{place} is a folder. Name a file.")
-
-
-def look_up_tables(spark: Any, places: Sequence[NamedLocation]) -> list[NamedLocation]:
-    """The places, and each table again under its full name and as the folder that holds it."""
+def look_up_tables(spark: Any, places: Places) -> Places:
+    """The places, and each table again under its full name and as the folder that holds it. Refuses any that clash."""
     spellings = list(places)
     for place in places:
         name = place.location.table
@@ -137,10 +122,11 @@ def look_up_tables(spark: Any, places: Sequence[NamedLocation]) -> list[NamedLoc
             table: Any = tables.at(place.location, spark)
             if folder := table.folder():
                 spellings.append(replace(place, location=Location(folder)))
+    refuse_overlap(spellings)
     return spellings
 
 
-def refuse_sources(uris: Sequence[str], places: Sequence[NamedLocation]) -> None:
+def refuse_sources(uris: Sequence[str], places: Places) -> None:
     """A view or a link can read files of an output without naming it."""
     for place in places:
         if place.is_output and any(Location(unquote(uri)).is_within(place.location) for uri in uris):

@@ -1,9 +1,8 @@
 """A job's input: Delta, Parquet or CSV, as a file, a folder, a pattern or a table."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 from outfold import OutfoldError, sessions
 from outfold.core.progress import log
@@ -11,7 +10,7 @@ from outfold.jobs import places
 from outfold.jobs.in_process import LocalReader
 from outfold.jobs.job import Job
 from outfold.jobs.local_rows import LocalRows
-from outfold.jobs.places import NamedLocation
+from outfold.jobs.places import Places
 from outfold.jobs.readers import delta_tables, partitions, row_ids, stacking
 from outfold.jobs.readers.delta_tables import Enclosing
 from outfold.jobs.readers.listing import InputFiles
@@ -20,7 +19,8 @@ from outfold.storage import tables
 from outfold.storage.location import Location
 
 if TYPE_CHECKING:
-    from outfold.jobs.on_spark import SparkReader, SparkRows
+    from outfold.jobs.on_spark.reader import SparkReader
+    from outfold.jobs.on_spark.rows import SparkRows
 
 Rows = Union[LocalRows, "SparkRows"]
 Reader = Union[LocalReader, "SparkReader"]
@@ -29,14 +29,12 @@ Reader = Union[LocalReader, "SparkReader"]
 def reader_of(session: sessions.Session) -> Reader:
     if isinstance(session, sessions.Embedded):
         return LocalReader()
-    from outfold.jobs.on_spark import SparkReader
+    from outfold.jobs.on_spark.reader import SparkReader
 
     return SparkReader(session)
 
 
-def read(
-    session: sessions.Session, source: Location, job: Job, roles: Roles, named: Sequence[NamedLocation] = ()
-) -> Rows:
+def read(session: sessions.Session, source: Location, job: Job, roles: Roles, named: Places = ()) -> Rows:
     """All the rows of the input, or a refusal. `named` are the job's places, of which it may read no output."""
     reader = reader_of(session)
     return read_located(reader, locate(reader, source, job), job, roles, named)
@@ -61,15 +59,14 @@ def locate(reader: Reader, source: Location, job: Job) -> Enclosing | InputFiles
     if job.format == "delta":
         raise OutfoldError(f"input {source} is not a Delta table. Check the location, or `format`.")
 
-    files = InputFiles.among(reader.list_files(source), source, job.format)
+    files = InputFiles(source, reader.list_files(source))
+    files.keep_those_with_rows(job.format)
     if enclosing and files.format == "parquet":
         delta_tables.refuse_stale_files(tables.at(enclosing.table, reader.session), files)
     return files
 
 
-def read_located(
-    reader: Reader, place: Enclosing | InputFiles, job: Job, roles: Roles, named: Sequence[NamedLocation] = ()
-) -> Rows:
+def read_located(reader: Reader, place: Enclosing | InputFiles, job: Job, roles: Roles, named: Places = ()) -> Rows:
     """Says how many files and rows that is."""
     uris = []
     if isinstance(place, InputFiles):
@@ -93,11 +90,11 @@ def read_located(
 
 
 def _read_files(reader: Reader, files: InputFiles, job: Job, roles: Roles) -> Rows:
-    by_schema: dict[str, Rows] = {}
+    by_schema: dict[str, Any]
     if files.format == "csv":
-        by_schema[files.uris[0]] = reader.read_csv(files, job.csv, roles, is_numbered=bool(job.row_numbers))
+        by_schema = {files.uris[0]: reader.read_csv(files, job.csv, roles, is_numbered=bool(job.row_numbers))}
     else:
-        by_schema |= reader.read_parquet(files)
+        by_schema = reader.read_parquet(files)
     filled = {uri: rows for uri, rows in by_schema.items() if rows.count} or dict([by_schema.popitem()])
 
     parts = {}

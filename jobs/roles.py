@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import starmap
 from typing import NamedTuple
 
 from outfold import RateTable, Spec
@@ -30,7 +31,7 @@ class Numbering:
 class TargetRole(NamedTuple):
     task: str | None
     positive: str | None
-    known_labels: Sequence[str]  # those that the spec or an earlier fit names
+    known_labels: set[str]  # those that the spec or an earlier fit names
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ class Roles:
         plan, scheme = Plan.of(spec), spec.scheme.columns
         keys = [*spec.id, scheme.get("group"), scheme.get("column"), spec.entity, *also_text]
         numbers, targets = [spec.weight, *plan.bins, *(source.value for source in plan.sources)], {}
-        for each in plan.targets:
-            numbers += [each.trials, each.target if each.task == "regression" or each.trials else None]
-            targets[str(each.target)] = TargetRole(each.task, each.positive, each.classes or _given(each.positive))
+        for source in plan.targets:
+            if source.task == "regression" or source.trials:
+                numbers += [source.trials, source.target]
+            known_labels = {*(source.classes or _given(source.positive))}
+            targets[str(source.target)] = TargetRole(source.task, source.positive, known_labels)
         time, label_times = scheme.get("time"), [name for name in plan.label_columns if name not in targets]
         if spec.scheme.micros_per_unit:
             numbers, time, label_times = [*numbers, time, *label_times], None, []
@@ -72,18 +75,14 @@ class Roles:
     @classmethod
     def of_rates(cls, rates: RateTable) -> "Roles":
         """The roles in a batch for existing rates, whose labels and files are known."""
-        roles = cls.of(rates.spec)
-        files = tuple(NumberedFile(*file) for file in rates.header.files)
-        targets = dict(roles.targets)
-        for source in rates.header.plan.targets:
-            role, labels = targets[str(source.target)], rates.header.of(source).labels
-            targets[str(source.target)] = role._replace(known_labels=sorted({*role.known_labels, *labels}))
-        return replace(roles, targets=targets, numbering=Numbering(files, rates.cut))
+        roles, header = cls.of(rates.spec), rates.header
+        for source in header.plan.targets:
+            roles.targets[str(source.target)].known_labels.update(header.of(source).labels)
+        return replace(roles, numbering=Numbering(tuple(starmap(NumberedFile, header.files)), rates.cut))
 
-    @classmethod
-    def in_serving(cls, spec: Spec) -> "Roles":
+    def in_serving(self) -> "Roles":
         """The roles in rows that are only to be encoded."""
-        return replace(cls.of(spec), serving=True)
+        return replace(self, serving=True)
 
     def noted_in(self, rates: RateTable) -> RateTable:
         """The same rates, which remember the numbered files for `of_rates` to find."""
@@ -95,8 +94,13 @@ class Roles:
         return _given(self.time, *self.label_times)
 
     @property
+    def measures(self) -> list[str]:
+        return _given(*self.numbers, self.order)
+
+    @property
     def all(self) -> list[str]:
-        named = [*self.levels, *self.keys, *self.numbers, *self.times, *_given(self.order, *self.targets)]
+        """In the order in which a file's digest takes them."""
+        named = _given(*self.levels, *self.keys, *self.numbers, *self.times, self.order, *self.targets)
         return list(dict.fromkeys(named))
 
     @property
@@ -111,8 +115,8 @@ class Roles:
 
 def respelt(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """A file's `DAY` is the job's `day`: each name is spelt as the wanted one that it alone matches."""
-    among_names = Counter(name.lower() for name in names)
-    among_wanted = Counter(name.lower() for name in {*wanted})
+    among_names = Counter(map(str.lower, names))
+    among_wanted = Counter(map(str.lower, {*wanted}))
     spellings = {name.lower(): name for name in wanted if among_names[name.lower()] == among_wanted[name.lower()] == 1}
     return [spellings.get(name.lower(), name) for name in names]
 

@@ -59,10 +59,7 @@ def expand(pattern: str) -> list[str]:
     """The files and folders that match, as paths or URIs."""
     address = Address.of(pattern)
     root = "" if address.is_local else f"{address.store}://{address.host}"
-    found = set()
-    for alternative in _spelt_out(address.path):
-        found.update(_descend(root, alternative.split("/")[1:]))
-    return sorted(found)
+    return [place for spelt in _spelt_out(address.path) for place in _descend(root, spelt.split("/")[1:])]
 
 
 def _descend(place: str, parts: list[str]) -> list[str]:
@@ -77,10 +74,7 @@ def _descend(place: str, parts: list[str]) -> list[str]:
         with files.explained("list", folder):
             entries = store.get_file_info(pyarrow.fs.FileSelector(path))
         names = [entry.base_name for entry in entries if _matches(entry.base_name, part)]
-    found = []
-    for name in names:
-        found += _descend(folder + name, parts[1:])
-    return found
+    return [match for name in names for match in _descend(folder + name, parts[1:])]
 
 
 def _matches(name: str, part: str) -> bool:
@@ -92,7 +86,5 @@ def _spelt_out(pattern: str) -> list[str]:
     choice = _ALTERNATIVES.search(pattern)
     if not choice:
         return [pattern]
-    patterns = []
-    for option in choice[1].split(","):
-        patterns += _spelt_out(pattern[: choice.start()] + option + pattern[choice.end() :])
-    return patterns
+    before, after = pattern[: choice.start()], pattern[choice.end() :]
+    return [spelt for option in choice[1].split(",") for spelt in _spelt_out(before + option + after)]

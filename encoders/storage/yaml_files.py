@@ -13,9 +13,10 @@ from outfold.storage.files import PathOrUri, read_bytes
 
 def read_yaml(path: PathOrUri) -> dict[str, Any]:
     """YAML 1.2, in which `yes` and `no` are text and a repeated key is an error."""
-    content = io.BytesIO(read_bytes(path, most=limits.YAML_BYTES + 1))
-    if len(content.getvalue()) > limits.YAML_BYTES:
+    stored = read_bytes(path, most=limits.YAML_BYTES + 1)
+    if len(stored) > limits.YAML_BYTES:
         raise OutfoldError(f"{path} is over the limit of {limits.YAML_BYTES:,} bytes. Is it a job file?")
+    content = io.BytesIO(stored)
     content.name = os.fspath(path)  # for the parser's messages
     try:
         yaml = YAML(typ="safe", pure=True)
@@ -45,4 +46,4 @@ def _refuse_expansion(document: Any, path: PathOrUri) -> None:
 
 def _text_keys(keys: dict[Any, Any], depth: int = 2) -> bool:
     inner = [value for value in keys.values() if isinstance(value, dict)] if depth else []
-    return all(isinstance(key, str) for key in keys) and all(_text_keys(each, depth - 1) for each in inner)
+    return all(isinstance(key, str) for key in keys) and all(_text_keys(value, depth - 1) for value in inner)

@@ -34,7 +34,7 @@ def run(context: Context) -> None:
     args, job = context.args, context.job
     rates, output = context.rates(args.version), writing.Output(Location.of(args.output), context.session)
     output.refuse_unsafe()
-    rows = context.read(Roles.in_serving(rates.spec))
+    rows = context.read(Roles.of(rates.spec).in_serving())
     if not rows.count:
         raise OutfoldError("the input has no rows. Check its location.")
     with step("Looking the rates up"):

@@ -16,7 +16,6 @@ from outfold.guards.refusals import Outer, chosen_outer_folds
 from outfold.jobs import flags
 from outfold.jobs.context import Context
 from outfold.jobs.local_rows import LocalRows
-from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say
 from outfold.jobs.writing import Output
@@ -50,12 +49,10 @@ def run(context: Context) -> None:
     outer_column = [outer] if isinstance(outer, str) else []
     history, spine = context.read(Roles.of(spec, also_text=outer_column)), context.read_spine(*outer_column)
     parts: list[Any] = [history, spine] if spine else [history]
-    rows = parts[-1]  # which are encoded
     with ExitStack() as held:
         with step("Checking the rows", always=True):
             frames = [part.frame(spec, *outer_column) for part in parts]
-            frame = frames[-1]
-            if isinstance(rows, LocalRows):
+            if isinstance(history, LocalRows):
                 summed, *encoded_apart = map(LocalFrame.demand, frames)
                 nesting: Any = nest_in_process(summed, spec, outer, args.freeze, *encoded_apart)
                 stamp = "".join(_compute_stamp(part, spec, outer, args.freeze) for part in parts)
@@ -63,7 +60,7 @@ def run(context: Context) -> None:
                 from outfold.spark.rates.nested_fits import compute_stamp, scan_and_nest
                 from outfold.spark.scratch import workspace_for
 
-                workspace = workspace_for(frame.sparkSession, context.job.broadcast_mb, context.job.scratch)
+                workspace = workspace_for(frames[0].sparkSession, context.job.broadcast_mb, context.job.scratch)
                 held.enter_context(closing(workspace))
                 nesting = scan_and_nest(frames[0], spec, outer, workspace, args.freeze, *frames[1:])
                 stamp = "".join(compute_stamp(part, spec, outer, args.freeze) for part in frames)
@@ -77,10 +74,8 @@ def run(context: Context) -> None:
                 continue
             with step(f"Outer fold {label}", always=True):
                 fold = nesting.fold(index)
-                if isinstance(rows, LocalRows):
-                    encoded: Rows = rows.completed(frame, fold.added, fold.rows)
-                else:
-                    encoded = rows.completed(frame, fold)
+                result = (fold.added, fold.rows) if isinstance(history, LocalRows) else (fold,)
+                encoded = parts[-1].completed(frames[-1], *result)
                 if finished:
                     output.append(encoded, partition=("outer_fold", label))
                 else:

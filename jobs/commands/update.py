@@ -35,7 +35,7 @@ def run(context: Context) -> None:
     roles = Roles.of_rates(earlier)
     batches = _read_batches(context, roles)
     with ExitStack() as workspaces:
-        rates, changes, deleted = earlier, [], 0
+        rates, changes = earlier, []
         with step(f"Adding the batch to version {earlier.version}", always=True):
             for batch in batches:
                 frame = batch.frame(earlier.spec, CHANGE_TYPE, COMMIT)
@@ -43,8 +43,7 @@ def run(context: Context) -> None:
                     rates, frame, as_of=args.as_of, force=args.force, allow_gaps=args.allow_gaps, scratch=job.scratch
                 )
                 workspaces.enter_context(rates)
-                changes.append(rates.changes or (0, 0, 0))
-                deleted += rates.changes.deleted if rates.changes else 0
+                changes.append((*rates.changes, rates.changes.deleted) if rates.changes else (0, 0, 0, 0))
         workspaces.enter_context(step("Writing the rate table"))
         version, is_current = roles.noted_in(rates).save(
             location,
@@ -57,7 +56,7 @@ def run(context: Context) -> None:
     if rates.batches == earlier.batches:
         log("No rows were added: the batch is empty, or that version already holds it.")
     summaries.features(rates)
-    added, replaced, expired = map(sum, zip(*changes, strict=True))
+    added, replaced, expired, deleted = map(sum, zip(*changes, strict=True))
     say(f"Base version: {earlier.version}")
     say(
         f"Rows: {added:,} added, {replaced:,} replaced, {expired:,} expired"

@@ -7,11 +7,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import compress, islice, product
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from outfold.core.progress import log
 from outfold.jobs.job import Csv
 from outfold.jobs.local_rows import with_origins
 from outfold.jobs.readers import shapes
-from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.listing import InputFiles, Opener
 from outfold.jobs.roles import Roles, respelt
 from outfold.storage.row_files import codec_of
 
@@ -54,12 +53,10 @@ class Layout(NamedTuple):
     names: list[str]
 
     def split(self, lines: Iterable[str], strict: bool = False) -> Any:
-        quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=self.is_padded, strict=strict, **quoting)
-
-    def is_header(self, cells: Sequence[str]) -> bool:
-        """Each file may spell it in its own letter case."""
-        return [_bare(cell).lower() for cell in cells] == [name.lower() for name in self.names]
+        quote = None if self.quote == "none" else self.quote
+        return csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self.is_padded, strict=strict, quotechar=quote
+        )
 
 
 def choose_layout(top: Sequence[str], options: Csv, columns: Sequence[str]) -> Layout:
@@ -68,19 +65,18 @@ def choose_layout(top: Sequence[str], options: Csv, columns: Sequence[str]) -> L
         raise OutfoldError("the input is empty: it has no header and no rows. Check the file.")
     if any("\x00" in line for line in top):
         raise WrongEncodingError(options, "NUL bytes")
-    wanted = {name.lower() for name in columns}
+    wanted = set(map(str.lower, columns))
 
-    def count_wanted(layout: Layout) -> int:
-        return len(wanted.intersection(name.lower() for name in layout.names))
+    def rank(layout: Layout) -> tuple[int, int]:
+        return len(wanted.intersection(map(str.lower, layout.names))), len(layout.names)
 
     candidates = []
-    for line in map(_bare, top):
-        for separator in options.separator or ",;\t|":
-            is_padded = 0 < line.count(separator) == line.count(f"{separator} ")
-            layout = Layout(separator, is_padded, options.quote, [])
-            candidates.append(layout._replace(names=[*map(_bare, next(layout.split([line])))]))
-    layout = max(candidates, key=lambda candidate: (count_wanted(candidate), len(candidate.names)))
-    if not count_wanted(layout):
+    for line, separator in product(map(_bare, top), options.separator or ",;\t|"):
+        is_padded = 0 < line.count(separator) == line.count(f"{separator} ")
+        layout = Layout(separator, is_padded, options.quote, [])
+        candidates.append(layout._replace(names=[*map(_bare, next(layout.split([line])))]))
+    layout = max(candidates, key=rank)
+    if wanted.isdisjoint(map(str.lower, layout.names)):
         raise OutfoldError(
             f"no line at the top of the input names any of {listed(columns)}; the first is {top[0][:_SHOWN]!r}. "
             "Add a header, correct the names, or set `csv.separator`."
@@ -92,22 +88,16 @@ def _bare(text: str) -> str:
     return text.removeprefix(_BYTE_ORDER_MARK).strip(" ")
 
 
-@dataclass
 class CsvText:
-    files: InputFiles
-    options: Csv
-    roles: Roles
-    open_file: Callable[[str], Any]  # gives a context manager with the bytes at a URI
+    def __init__(self, files: InputFiles, options: Csv, roles: Roles, open_file: Opener) -> None:
+        self.files, self.options, self.roles, self.open_file = files, options, roles, open_file
+        with closing(self._filled_lines()) as lines:
+            self.layout = choose_layout([*islice(lines, LINES_ABOVE_HEADER)], options, roles.all)
 
-    def __post_init__(self) -> None:
-        top: list[str] = []
+    def _filled_lines(self) -> Any:
         for uri in self.files.uris:
             with self._lines(uri) as lines:
-                top += islice(filter(str.strip, lines), LINES_ABOVE_HEADER - len(top))
-            if len(top) == LINES_ABOVE_HEADER:
-                break
-        top = [line.rstrip("\r\n") for line in top]
-        self.layout = choose_layout(top, self.options, self.roles.all)
+                yield from (line.rstrip("\r\n") for line in lines if line.strip())
 
     def batches(self, is_checking: bool = False) -> Iterator[pa.Table]:
         """Some rows of one file at a time, with their origins."""
@@ -117,15 +107,14 @@ class CsvText:
             while piece := [*islice(records, _CELLS_AT_A_TIME // len(names))]:
                 numbers, rows = zip(*piece, strict=True)
                 cells = pa.array(rows, pa.list_(pa.string()))
-                yield with_origins(
-                    pa.table([pc.list_element(cells, n) for n in range(len(names))], names), uri, numbers
-                )
+                columns = [pc.list_element(cells, place) for place in range(len(names))]
+                yield with_origins(columns, names, uri, numbers)
 
     @contextmanager
     def _lines(self, uri: str) -> Iterator[Iterator[str]]:
         """Those of a Windows file, and of files that were joined end to end, as any other file gives them."""
         with self.open_file(uri) as stored:
-            text: IO[str] = io.TextIOWrapper(pa.input_stream(stored, codec_of(uri)), self.options.encoding, newline="")
+            text = io.TextIOWrapper(pa.input_stream(stored, codec_of(uri)), self.options.encoding, newline="")
             try:
                 yield (line.removeprefix(_BYTE_ORDER_MARK).replace("\r\n", "\n") for line in text)
             except UnicodeError as error:
@@ -165,10 +154,10 @@ class CsvText:
 
     def _find_header(self, lines: Iterator[str], name: str, is_checking: bool) -> tuple[list[str], int]:
         """Its cells and its line. What stands above it is a title, and a file with no text at all has no rows."""
-        titles = 0
+        titles, wanted = 0, [name.lower() for name in self.layout.names]  # each file may have its own letter case
         for number, line in enumerate(lines, start=1):
             cells = next(self.layout.split([line]))
-            if self.layout.is_header(cells):
+            if [_bare(cell).lower() for cell in cells] == wanted:
                 if titles and is_checking:
                     log(f"Skipped {titles} line(s) above the header of {name}.")
                 return cells, number
@@ -207,9 +196,9 @@ class CsvText:
             return [field.startswith(" ") and not self.layout.is_padded for field in fields[1:]] or [False]
 
         def is_like_first(fields: list[str]) -> bool:
-            numbers = [index for index in range(width) if _IS_NUMBER_OR_TIME(first[index])]
-            if numbers:
-                return any(_IS_NUMBER_OR_TIME(fields[index]) for index in numbers)
+            below_numbers = [*compress(fields, map(_IS_NUMBER_OR_TIME, first))]
+            if below_numbers:
+                return any(map(_IS_NUMBER_OR_TIME, below_numbers))
             return not any(spaces_in(first) + spaces_in(fields))
 
         as_wide = [fields for fields in later if len(fields) == width and not all(spaces_in(fields))]

@@ -36,9 +36,13 @@ def parsed(values: pa.Array, pattern: str | None) -> pa.Array:
     """Null where a value is neither ISO nor of the pattern, which is Spark's. With no zone, it is UTC."""
     times = time_arrays.micros(values).cast(INSTANT)
     for spelling in _spelt_out(pattern) if pattern else ():
-        has_digits = pc.match_substring_regex(values, "[0-9]")  # pandas would read `now` as a time
-        texts = pc.if_else(has_digits, values, None).to_pandas()
-        own = pd.to_datetime(texts, format=_for_strptime(spelling), utc=True, errors="coerce")
+        texts = pc.if_else(pc.match_substring_regex(values, "[0-9]"), values, None)  # pandas would read `now` as a time
+        before, short_year, after = _for_strptime(spelling).partition("%y")
+        if short_year:  # Spark reads 69 as 2069, and strptime as 1969, so the century is written in
+            any_before = re.sub("%.", lambda _: r"(?:\d\d?|\D+)", re.escape(before))
+            texts = pc.replace_substring_regex(texts, rf"^({any_before})(\d\d)", r"\120\2")
+            before += "%Y"
+        own = pd.to_datetime(texts.to_pandas(), format=before + after, utc=True, errors="coerce")
         times = pc.coalesce(pa.array(pd.DatetimeIndex(own)).cast(INSTANT, safe=False), times)
     return times
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from itertools import filterfalse
+from typing import Any
 from urllib.parse import quote, unquote
 
 from outfold import OutfoldError
@@ -19,8 +20,10 @@ from outfold.storage.row_files import format_of
 FILE, ROW = "__outfold_file", "__outfold_row"
 SCHEME = r"^[\w+.-]+:/+"
 
-_NO_TABLE = r"(?i)(\.(md|html|pdf|png|jpe?g|svg|log|py|ipynb|sql|sh|ya?ml)|/(readme|license)(\.txt)?|/thumbs\.db)$"
-HIDDEN = r"(^|/)(\.|_[^/=]*(/|$))"  # what Spark passes over: such a name, unless it is a partition's
+_NO_TABLE = re.compile(
+    r"(?i)(\.(md|html|pdf|png|jpe?g|svg|log|py|ipynb|sql|sh|ya?ml)|/(readme|license)(\.txt)?|/thumbs\.db)$"
+)
+_HIDDEN = r"(^|/)(\.|_[^/=]*(/|$))"  # what Spark passes over: such a name, unless it is a partition's
 _INNER_LOG = r"^(?!_|\.ipynb)(.*/)?(_delta_log|\.hoodie)/"
 # Folders that tools keep for themselves, and the name under which macOS keeps a file's attributes.
 _BOOKKEEPING = r"(^|/)((\.|_temporary|_delta_log|_change_data)[^/]*/|\._[^/]*$)"
@@ -28,41 +31,64 @@ _BOOKKEEPING = r"(^|/)((\.|_temporary|_delta_log|_change_data)[^/]*/|\._[^/]*$)"
 _ENCODED_BY_JAVA = r'[\s"#%<>?\[\\\]^`{|}\x00-\x1f\x7f-\x9f]'
 
 
-@dataclass
+Opener = Callable[[str], Any]  # gives a context manager with the bytes at a URI
+
+
 class InputFiles:
-    source: Location
-    uris: list[str]  # sorted, and percent-encoded as Spark gives them
-    format: str = ""
+    def __init__(self, source: Location, uris: list[str]) -> None:
+        """The `uris` are percent-encoded as Spark gives them."""
+        self.source, self.uris, self.format = source, sorted(uris), ""
+        self._base = Address.of(patterns.fixed_part(str(source))).path.rstrip("/")
 
-    def __post_init__(self) -> None:
-        self._base = _path_in(patterns.fixed_part(str(self.source))).rstrip("/")
-
-    @classmethod
-    def among(cls, uris: Sequence[str], source: Location, given_format: str | None) -> "InputFiles":
-        """Of all the files at any depth, those that hold rows. Refuses an input of which a part would be missed."""
-        if not uris:
+    def keep_those_with_rows(self, given_format: str | None) -> None:
+        """Of all the files at any depth. Refuses an input of which a part would be missed."""
+        source = self.source
+        if not self.uris:
             raise OutfoldError(f"input {source} does not exist, or is an empty folder. Check the path.")
-        files = cls(source, sorted(uris))
-        names = {uri: files.name(uri) for uri in files.uris}
-        visible = [uri for uri in files.uris if not re.search(HIDDEN, names[uri])]
-        # With a format, a CSV file may be called events.log.
-        files.uris = [uri for uri in visible if not re.search(_NO_TABLE, uri)] or (visible if given_format else [])
-        _refuse_hidden([names[uri] for uri in names.keys() - visible], files)
-        files.format = given_format or _format(files)
-        if left_out := sorted(names[uri] for uri in {*visible} - {*files.uris}):
+        visible = [*filterfalse(self.is_hidden, self.uris)]
+        hidden = [*filter(self.is_hidden, self.uris)]
+        self.uris = [*filterfalse(_NO_TABLE.search, visible)]
+        if given_format and not self.uris:  # a CSV file may be called events.log
+            self.uris = visible
+        self._refuse_hidden(hidden)
+
+        formats = {given_format} if given_format else set(filter(None, map(format_of, self.uris)))
+        if len(formats) > 1:
+            raise OutfoldError(
+                f"input {source} holds both CSV and Parquet files. Give a pattern, such as {source}/*.csv."
+            )
+        if not formats:
+            raise OutfoldError(
+                f"input {source} has no file that is named as CSV or Parquet. Set `format` if it is one."
+            )
+        (self.format,) = formats
+        if left_out := sorted(map(self.name, {*visible} - {*self.uris})):
             log(f"Left out, as they hold no table: {listed(left_out)}.")
-        if not files.uris:
+        if not self.uris:
             raise OutfoldError(f"input {source} is empty: it has no files of rows. Check the path.")
-        return files
+
+    def is_hidden(self, uri: str) -> bool:
+        return bool(re.search(_HIDDEN, self.name(uri)))
 
     def name(self, uri: str) -> str:
         """A file's path below the input's folder, or below the part of a pattern that is written out."""
-        path = _path_in(unquote(uri))
+        path = Address.of(unquote(uri)).path
         return path.partition(f"{self._base}/")[2] or path.rpartition("/")[2]
 
-
-def _path_in(where: str) -> str:
-    return Address.of(where).path.replace(os.sep, "/")
+    def _refuse_hidden(self, hidden: list[str]) -> None:
+        """Spark cannot read a name that starts with _ or a dot, and both engines are to read the same rows."""
+        endings = tuple({os.path.splitext(uri)[1] for uri in self.uris} - {""})
+        for name in map(self.name, hidden):
+            if re.search(_INNER_LOG, name):
+                raise OutfoldError(
+                    f"input {self.source} holds a table's log, {name!r}, and the files of a table cannot be "
+                    "read without it. Give the table itself as the input, or a pattern that leaves it out."
+                )
+            if (format_of(name) or name.endswith(endings)) and not re.search(_BOOKKEEPING, name):
+                raise OutfoldError(
+                    f"input {self.source} holds {name!r}, and Spark cannot read a file or a folder whose name "
+                    "starts with _ or a dot. Rename it, or if it is no part of the input, move it out."
+                )
 
 
 def file_key(uri: str) -> str:
@@ -79,28 +105,3 @@ def list_on_driver(source: Location) -> list[str]:
             path = f"{place}/{file.name}".replace(os.sep, "/").rstrip("/")
             uris.add(re.sub(_ENCODED_BY_JAVA, lambda character: quote(character[0]), path))
     return [*uris]
-
-
-def _format(files: InputFiles) -> str:
-    source, formats = files.source, [name for name in set(map(format_of, files.uris)) if name]
-    if len(formats) > 1:
-        raise OutfoldError(f"input {source} holds both CSV and Parquet files. Give a pattern, such as {source}/*.csv.")
-    if not formats:
-        raise OutfoldError(f"input {source} has no file that is named as CSV or Parquet. Set `format` if it is one.")
-    return formats[0]
-
-
-def _refuse_hidden(names: Sequence[str], files: InputFiles) -> None:
-    """Spark cannot read a name that starts with _ or a dot, and both engines are to read the same rows."""
-    endings = tuple({os.path.splitext(uri)[1] for uri in files.uris} - {""})
-    for name in sorted(names):
-        if re.search(_INNER_LOG, name):
-            raise OutfoldError(
-                f"input {files.source} holds a table's log, {name!r}, and the files of a table cannot be read "
-                "without it. Give the table itself as the input, or a pattern that leaves it out."
-            )
-        if (format_of(name) or name.endswith(endings)) and not re.search(_BOOKKEEPING, name):
-            raise OutfoldError(
-                f"input {files.source} holds {name!r}, and Spark cannot read a file or a folder whose name starts "
-                "with _ or a dot. Rename it, or if it is no part of the input, move it out."
-            )

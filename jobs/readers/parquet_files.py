@@ -1,9 +1,9 @@
 """Parquet as pandas and others save it: which files have one schema, and their rows in types that Delta can hold."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from outfold import OutfoldError
 from outfold.core.arrays import as_array, plain
 from outfold.jobs.local_rows import LocalRows, with_origins
+from outfold.jobs.readers.listing import Opener
 
 THREADS = 16
 
@@ -21,15 +22,16 @@ THREADS = 16
 _STAND_INS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "large_string": "string", "date64[ms]": "date32"}
 
 
-class Group(NamedTuple):
+@dataclass
+class Group:
     """Files that have the same schema."""
 
     uris: list[str]
     footer: pq.FileMetaData  # of the first
-    rows: int
+    rows: int = 0
 
 
-def read_footer(uri: str, open_file: Callable[[str], Any]) -> pq.FileMetaData:
+def read_footer(uri: str, open_file: Opener) -> pq.FileMetaData:
     with open_file(uri) as file:
         try:
             return pq.read_metadata(file)
@@ -39,26 +41,26 @@ def read_footer(uri: str, open_file: Callable[[str], Any]) -> pq.FileMetaData:
             ) from None
 
 
-def group_by_schema(uris: Sequence[str], open_file: Callable[[str], Any]) -> list[Group]:
+def group_by_schema(uris: list[str], open_file: Opener) -> list[Group]:
     read_footer(uris[0], open_file)  # a store that is out of reach is tried once, not for each file
-    groups: dict[tuple[object, ...], Group] = {}
+    groups: dict[object, Group] = {}
     with ThreadPoolExecutor(THREADS) as pool:
         for uri, footer in zip(uris, pool.map(partial(read_footer, open_file=open_file), uris), strict=True):
             stored = [(column.path, column.physical_type) for column in footer.schema]
             schema = (*stored, *footer.schema.to_arrow_schema().types)
-            group = groups.get(schema, Group([], footer, 0))
+            group = groups.setdefault(schema, Group([], footer))
             group.uris.append(uri)
-            groups[schema] = group._replace(rows=group.rows + footer.num_rows)
+            group.rows += footer.num_rows
     return [*groups.values()]
 
 
-def read(group: Group, open_file: Callable[[str], Any]) -> LocalRows:
+def read(group: Group, open_file: Opener) -> LocalRows:
     in_96_bits = [column.path for column in group.footer.schema if column.physical_type == "INT96"]
 
     def prepared(rows: pa.Table, uri: str, first_row: int) -> pa.Table:
-        columns = [_storable(rows[index], name in in_96_bits) for index, name in enumerate(rows.column_names)]
-        numbers = first_row + np.arange(len(rows), dtype=np.int64)
-        return with_origins(pa.table(columns, names=rows.column_names), uri, numbers)
+        names = rows.column_names
+        columns = [_storable(column, name in in_96_bits) for name, column in zip(names, rows.columns, strict=True)]
+        return with_origins(columns, names, uri, first_row + np.arange(len(rows), dtype=np.int64))
 
     def batches() -> Iterator[pa.Table]:
         for uri in group.uris:

@@ -5,6 +5,7 @@ Spark and pyarrow would type them by the folders that they happen to see, and so
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def values_in(folders: Iterable[str]) -> dict[str, str | None]:
-    values: dict[str, str | None] = {}
+    values = {}
     for folder in folders:
         name, equals, value = folder.partition("=")
         if name and equals:
@@ -29,23 +30,21 @@ def values_in(folders: Iterable[str]) -> dict[str, str | None]:
 
 def columns_of(files: InputFiles, held: Iterable[str], roles: Roles) -> dict[str, pa.Array]:
     """A value for each file, in each partition column that is not among those which the files hold themselves."""
-    by_file = {}
-    names: dict[str, str | None] = {}
-    for file in map(files.name, files.uris):
-        values = values_in(file.split("/")[:-1])
-        by_file[file] = dict(zip(respelt([*values], roles.all), values.values(), strict=True))
-        names |= by_file[file]
-    in_files, columns = {name.lower() for name in held}, {}
-    for name in names:
+    by_file = []
+    for uri in files.uris:
+        values = values_in(files.name(uri).split("/")[:-1])
+        by_file.append(dict(zip(respelt([*values], roles.all), values.values(), strict=True)))
+    in_files, columns = set(map(str.lower, held)), {}
+    for name in dict.fromkeys(chain(*by_file)):
         if name.lower() in in_files:
             continue
-        lacking = [file for file, values in by_file.items() if name not in values]
-        if lacking and name in roles.levels:
-            raise OutfoldError(
-                f"{lacking[0]!r} lies in no folder {name}=..., as other files of the input do, so its "
-                f"rows have no {name!r}. Move it into one."
-            )
-        columns[name] = _typed(name, pa.array([values.get(name) for values in by_file.values()], pa.string()), roles)
+        for uri, values in zip(files.uris, by_file, strict=True):
+            if name in roles.levels and name not in values:
+                raise OutfoldError(
+                    f"{files.name(uri)!r} lies in no folder {name}=..., as other files of the input do, so its "
+                    f"rows have no {name!r}. Move it into one."
+                )
+        columns[name] = _typed(name, pa.array([values.get(name) for values in by_file], pa.string()), roles)
     return columns
 
 
@@ -56,7 +55,7 @@ def _typed(name: str, texts: pa.Array, roles: Roles) -> pa.Array:
     if all_are(shapes.DATE):  # as a level, a date has the same text
         with suppress(pa.ArrowInvalid):
             return texts.cast(pa.date32())
-    is_measure = name in (*roles.numbers, roles.order) or (name in roles.targets and not all_are(shapes.CODE))
+    is_measure = name in roles.measures or (name in roles.targets and not all_are(shapes.CODE))
     if name in (*roles.levels, *roles.keys) and not is_measure:
         return pc.replace_substring_regex(texts, *shapes.WITHOUT_ZERO_FRACTION)
     if all_are(shapes.WHOLE if is_measure else shapes.EXACT_WHOLE):

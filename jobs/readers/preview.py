@@ -4,6 +4,7 @@ Where a job would stop at a value that can mean two things, this takes the usual
 """
 
 import codecs
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,11 @@ from outfold.suggesting.proposal import Choice
 
 _MOST_ROWS, _MOST_CELLS = 5_000_000, 100_000_000
 _MOST_BATCHES = 50  # of a CSV, at a million cells each
+_REASONS = {
+    "whole": "7.0 is the level 7.",
+    "text": "These levels stay as they are written.",
+    "numbers": "The training table gets these as numbers.",
+}
 
 
 @dataclass
@@ -62,30 +68,24 @@ class Preview:
     def options(self, levels: Collection[str], keys: Collection[str]) -> dict[str, Choice]:
         """For a job that uses these columns as levels, and these as its id or group."""
         chosen = {key: Choice(value, "") for key, value in self.given.model_dump(exclude_unset=True).items()}
-        doubtful, numbers = set(), []
-        whole: list[str] = []
-        text: list[str] = []
+        doubtful, by_option = set(), defaultdict(list)
         for column in self.columns:
             name, is_target = column.name, column.name.lower() == self.target.lower()
             if column.options.encoding != self.given.encoding:
                 chosen["encoding"] = Choice(column.options.encoding, "It is not UTF-8. Check an accented level.")
             if not is_target and name not in (*levels, *keys):
                 if _is_number(column) and column.is_inexact_number and not column.example(rf"^\+|{shapes.ROUNDED}"):
-                    numbers.append(name)
+                    by_option["numbers"].append(name)
                 continue
-            doubtful |= {*column.missing_words} & {*shapes.DOUBTFUL}
+            doubtful |= column.missing_words.intersection(shapes.DOUBTFUL)
             if name in levels and column.example(shapes.ZERO_FRACTION):
-                (whole if _is_number(column) else text).append(name)
+                by_option["whole" if _is_number(column) else "text"].append(name)
             if not is_target and column.example(shapes.ROUNDED):
-                text.append(name)
+                by_option["text"].append(name)
         if doubtful:
             chosen.setdefault("null_values", Choice(sorted(doubtful), "Write [] if it is a value."))
-        for key, names, reason in [
-            ("whole", whole, "7.0 is the level 7."),
-            ("text", text, "These levels stay as they are written."),
-            ("numbers", numbers, "The training table gets these as numbers."),
-        ]:
-            if names:
+        for key, reason in _REASONS.items():
+            if names := by_option[key]:
                 chosen[key] = Choice([*dict.fromkeys([*getattr(self.given, key), *names])], reason)
         return chosen
 
@@ -102,30 +102,26 @@ def _read_csv(files: InputFiles, given: Csv, target: str, reader: LocalReader) -
         options = given.model_copy(update={"encoding": "UTF-16" if is_wide else "windows-1252"})
         return _read_csv(files, options, target, reader)
 
-    names = text.layout.names
-    columns = csv_types.profile(
-        partial(csv_types.gather_witnesses, lambda: batches, len(names)), text.layout, given, Roles()
-    )
-    typed = {}
-    for index, column in enumerate(columns):
-        if names[index]:
+    gather, typed = partial(csv_types.gather_witnesses, lambda: batches), {}
+    columns = csv_types.profile(gather, text.layout, given, Roles())
+    for place, column in enumerate(columns):
+        if text.layout.names[place]:
             conversion = _likeliest(column, is_target=column.name.lower() == target.lower())
-            typed[column.name] = pa.chunked_array([conversion.of(batch[index]) for batch in batches], conversion.type)
+            typed[column.name] = pa.chunked_array([conversion.of(batch[place]) for batch in batches], conversion.type)
     return pa.table(typed), columns
 
 
 def _is_number(column: CsvColumn) -> bool:
-    is_text = column.name in column.options.text or column.example(shapes.CODE)
-    return bool(column.values and column.decimal_mark and not is_text)
+    return column.is_number and "text" not in column.named_in
 
 
 def _likeliest(column: CsvColumn, is_target: bool) -> Conversion:
     if _is_number(column) or (is_target and all(map(column.all_are, shapes.NUMBER.values()))):
         return column.number()  # which refuses a target whose mark is in doubt
-    if column.values and column.name not in column.options.text:
+    if column.values and "text" not in column.named_in:
         if column.all_are(shapes.ANSWER if is_target else shapes.TRUTH):
             return column.converted(pa.bool_(), (shapes.YES, "true"), (shapes.NO, "false"))
-        if not column.witnesses.no_time:
+        if not column.no_time:
             return column.time()
         if pattern := csv_times.find_pattern(column.values):
             return column.converted(csv_times.INSTANT)._replace(time_format=pattern)

@@ -30,8 +30,7 @@ class Stretch(NamedTuple):
     file: str
     last_row: int
     hashes: int  # the sum of each row's: Spark's `xxhash64` of its place, and then of each value and whether it is null
-    earliest: int | None
-    latest: int | None
+    times: list[int | None]  # the earliest and the latest
 
 
 def numbered(rows: "Rows", files: InputFiles, column: str, roles: Roles) -> "Rows":
@@ -94,7 +93,7 @@ def _settle_names(names: dict[str, str], by_file: dict[str, list[Stretch]], numb
 
 
 def _is_after_cut(stretches: list[Stretch], numbering: Numbering) -> bool:
-    times = [time for stretch in stretches for time in (stretch.earliest, stretch.latest) if time is not None]
+    times = [time for stretch in stretches for time in stretch.times if time is not None]
     if not (times and numbering.cut):
         return False
     cut = instants.micros(numbering.cut)

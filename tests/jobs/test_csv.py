@@ -66,7 +66,7 @@ def read(tmp_path):
 @pytest.fixture
 def read_large(read, spark, monkeypatch):
     """The same on Spark, as if the file were too large for the driver."""
-    monkeypatch.setattr("outfold.jobs.on_spark.MOST_ON_DRIVER", 0)
+    monkeypatch.setattr("outfold.jobs.on_spark.reader.MOST_ON_DRIVER", 0)
     return partial(read, session=spark)
 
 
@@ -229,7 +229,7 @@ def test_a_name_such_as_2_0_among_words_is_text(read):
 
 
 def test_a_feature_that_is_also_the_time_is_read_alike_in_serving(read):
-    serving = Roles.in_serving(SPEC.replace(features=["shop", "t"]))
+    serving = Roles.of(SPEC.replace(features=["shop", "t"])).in_serving()
     rows = read(CLEAN.replace("1.5", "heavy"), serving)
     assert values(rows, "t") == values(EXPECTED, "t")
     assert values(rows, "w") == ["heavy", "2", "0.25"]
@@ -290,6 +290,15 @@ def test_a_time_is_read_by_its_pattern(read, written, pattern):
     assert values(read(f"shop,y,w,t\na,1,1,{written}\n", time_format=pattern), "t") == [at(13, 2)]
 
 
+@pytest.mark.parametrize(
+    ("written", "pattern"),
+    [("31.12.99 23:00", "dd.MM.yy HH:mm"), ("129931 23", "MMyydd HH"), ("31 Dec 99 18:00-05:00", "d MMM yy HH:mmXXX")],
+)
+def test_a_year_of_two_digits_is_in_this_century(read, written, pattern):
+    rows = read(f"shop,y,w,t\na,1,1,{written}\n", time_format=pattern)
+    assert values(rows, "t") == [datetime(2099, 12, 31, 23, tzinfo=timezone.utc)]
+
+
 @pytest.mark.parametrize("written", ["30/02/2025", "now"])
 def test_a_day_that_does_not_exist_is_no_time(read, written):
     with pytest.raises(OutfoldError, match=f"'{written}', which is no time"):
@@ -327,6 +336,13 @@ def test_on_spark_a_small_file_goes_through_the_drivers_reader(read, spark):
 )
 def test_sparks_own_reader_gives_the_clean_files_rows(read_large, content, options):
     assert read_large(content, multiline=True, **options) == EXPECTED
+
+
+def test_sparks_own_reader_gives_a_year_of_two_digits_the_drivers_century(read, read_large):
+    content = "shop,y,w,t\n" + "".join(f"a,1,1,1/3/{year}\n" for year in ("00", "68", "69", "99"))
+    rows = read(content, time_format="d/M/yy")
+    assert [time.year for time in values(rows, "t")] == [2000, 2068, 2069, 2099]
+    assert read_large(content, time_format="d/M/yy") == rows
 
 
 def test_sparks_own_reader_types_and_numbers_the_rows_as_the_driver_does(read, read_large):

@@ -201,6 +201,15 @@ def test_every_command_but_stream_runs_with_no_pyspark_and_no_temporary_folder(o
     assert ran.stdout.endswith("Removed 1 version(s)\n  one\n"), ran.stderr
 
 
+@pytest.mark.slow
+def test_a_level_is_printed_as_utf_8_in_an_ascii_locale(outfold):
+    ROWS.assign(shop="Łódź").to_parquet("rows.parquet")
+    outfold("fit job.yml")
+    in_ascii = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    line = [sys.executable, "-m", "outfold.jobs", "show", "job.yml", "--feature", "shop"]
+    assert "Łódź" in subprocess.run(line, env=in_ascii, capture_output=True, check=True).stdout.decode()
+
+
 def test_a_job_file_is_a_spec_file_too(tmp_path):
     assert {*JOB_KEYS, "spec_keys"} == {*Job.model_fields}
     keys = {"input": "a.csv", "row_numbers": "row", "target": "y", "task": "binary", "features": ["k"]}

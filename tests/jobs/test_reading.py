@@ -255,7 +255,7 @@ def test_a_file_whose_labels_have_arrived_keeps_its_ids(engine, tmp_path):
 
 def test_ids_and_digests_are_those_that_release_0_2_stored(engine, tmp_path, monkeypatch):
     if engine is not EMBEDDED:
-        monkeypatch.setattr("outfold.jobs.on_spark.MOST_ON_DRIVER", 0)
+        monkeypatch.setattr("outfold.jobs.on_spark.reader.MOST_ON_DRIVER", 0)
     header = "k,tags,w,t,y\n"
     files = {
         "my export.csv": f"{header}é,x,1.5,2025-03-01 10:00:00,yes\n\n{header},TRUE,2,2025-03-02,no\n",
