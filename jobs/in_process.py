@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from outfold import OutfoldError
 from outfold.jobs.job import Csv
-from outfold.jobs.local_rows import CHANGED, LocalRows
 from outfold.jobs.readers import csv_types, listing, parquet_files
 from outfold.jobs.readers.csv_text import CsvText
 from outfold.jobs.readers.csv_types import Conversion
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles, Opener
+from outfold.jobs.readers.local_rows import CHANGED, LocalRows
 from outfold.jobs.roles import Roles
 from outfold.sessions import EMBEDDED
 from outfold.storage import files as storage

@@ -134,7 +134,7 @@ class Job(Settings):
 
 def _with_flags(written: dict[str, Any], args: Namespace) -> dict[str, Any]:
     """The job's own keys."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for key in job_files.JOB_KEYS:
         flag, in_file = getattr(args, key, None), written.get(key)
         if isinstance(flag, dict) and isinstance(in_file, dict):  # KEY=VALUE pairs join the file's own

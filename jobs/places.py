@@ -66,7 +66,9 @@ def named_by(args: Namespace, job: Job) -> Places:
         plain_files.append("output")
     if command == "nested" and job.train == args.output:  # its output is a training table
         del given["train"]
-    places = [_place(key, text, key in outputs, key in plain_files) for key in _ROLES for text in _each(given.get(key))]
+    places = []
+    for key in _ROLES:
+        places += [_place(key, text, key in outputs, key in plain_files) for text in _each(given.get(key))]
 
     for one, other in permutations(places, 2):
         if one.key == other.key == "input" and one.lies_in(other):

@@ -9,11 +9,11 @@ from outfold.core.progress import log
 from outfold.jobs import places
 from outfold.jobs.in_process import LocalReader
 from outfold.jobs.job import Job
-from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.places import Places
 from outfold.jobs.readers import delta_tables, partitions, row_ids, stacking
 from outfold.jobs.readers.delta_tables import Enclosing
 from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Roles, respelt
 from outfold.storage import tables
 from outfold.storage.location import Location

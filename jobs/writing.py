@@ -8,8 +8,8 @@ from typing import Any
 from outfold import OutfoldError, sessions
 from outfold.jobs import reading
 from outfold.jobs.job import Job
-from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.readers import stacking
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.reading import Rows
 from outfold.jobs.roles import Roles
 from outfold.storage import row_files, tables

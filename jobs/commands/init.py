@@ -12,7 +12,7 @@ from outfold.core.progress import log, step
 from outfold.jobs import flags
 from outfold.jobs.context import Context
 from outfold.jobs.job_text import job_text
-from outfold.jobs.readers.preview import Preview
+from outfold.jobs.preview import Preview
 from outfold.jobs.terminal import say
 from outfold.spec import Spec
 from outfold.spec.plan import Plan

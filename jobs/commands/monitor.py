@@ -10,7 +10,7 @@ from outfold.core import instants
 from outfold.core.progress import log
 from outfold.jobs import flags, reading, summaries, writing
 from outfold.jobs.context import Context
-from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say
 

@@ -15,7 +15,7 @@ from outfold.guards import local_fingerprint
 from outfold.guards.refusals import Outer, chosen_outer_folds
 from outfold.jobs import flags
 from outfold.jobs.context import Context
-from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Roles
 from outfold.jobs.terminal import say
 from outfold.jobs.writing import Output

@@ -34,7 +34,7 @@ def run(context: Context) -> None:
         _show_changes(context.rates(args.compare), rates)
         return
     if args.feature:
-        names = [each.name for each in rates.header.plan.of_feature(args.feature)] or [args.feature]
+        names = [aggregate.name for aggregate in rates.header.plan.of_feature(args.feature)] or [args.feature]
         for name in names:
             if len(names) > 1:
                 say(f"\n{name}")
@@ -42,13 +42,12 @@ def run(context: Context) -> None:
         return
     rows, location = [], context.job.location("rates")
     timeline = RateTable.timeline(context.session, location)
-    for each in RateTable.versions(context.session, location):
-        standing = "current" if each.current else "on the timeline" if each.name in timeline else ""
-        rows.append([standing, each.name, each.fitted_at, each.cut, each.levels])
+    for version in RateTable.versions(context.session, location):
+        standing = "current" if version.current else "on the timeline" if version.name in timeline else ""
+        rows.append([standing, version.name, version.fitted_at, version.cut, version.levels])
     table(["", "version", "fitted at", "cut", "levels"], rows)
-    spec = rates.spec
-    targets = ", ".join(f"{each.task} target {each.target!r}" for each in rates.header.plan.targets)
-    say(f"\nVersion {rates.version}: {targets}, scheme {spec.scheme.kind}")
+    targets = ", ".join(f"{source.task} target {source.target!r}" for source in rates.header.plan.targets)
+    say(f"\nVersion {rates.version}: {targets}, scheme {rates.spec.scheme.kind}")
     summaries.features(rates)
 
 

@@ -6,6 +6,7 @@ from argparse import ArgumentParser
 from ruamel.yaml import YAML
 
 from outfold import Spec, tune
+from outfold.core.arrays import kind_of
 from outfold.core.progress import log, step
 from outfold.jobs import flags, summaries
 from outfold.jobs.context import Context
@@ -52,9 +53,11 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, spec = context.args, context.job.spec
     rows = context.read(Roles.of(spec))
+    others = [name for name in rows.columns if name not in context.job.audit_ignore and (args.crosses or args.search)]
+    searched = [name for name in others if kind_of(rows.type_of(name)) in ("whole", "float", "boolean")]
     with step("Tuning", always=True):
         report = tune(
-            rows.frame(None if args.crosses or args.search else spec),  # the search also reads the other columns
+            rows.frame(spec, *searched),
             spec,
             grid=args.grid,
             windows=args.windows,

@@ -17,11 +17,11 @@ from pyspark.sql import types as T
 from outfold import OutfoldError
 from outfold.jobs import in_process
 from outfold.jobs.job import Csv
-from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.on_spark import large_csv
 from outfold.jobs.on_spark.rows import SparkRows
 from outfold.jobs.readers import listing, parquet_files
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles, Opener, file_key
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Roles
 from outfold.spark.engine.columns import col
 from outfold.spark.engine.differences import error_condition, from_arrow

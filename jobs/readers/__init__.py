@@ -1,1 +1,1 @@
-"""The parts of `jobs/reading.py`: finding an input's files, and reading tables, Parquet and CSV."""
+"""What both engines decide alike about an input: its files, types, partitions and ids, and its rows in batches."""

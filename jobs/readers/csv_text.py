@@ -19,9 +19,9 @@ from outfold import OutfoldError
 from outfold.core.errors import listed
 from outfold.core.progress import log
 from outfold.jobs.job import Csv
-from outfold.jobs.local_rows import with_origins
 from outfold.jobs.readers import shapes
 from outfold.jobs.readers.listing import InputFiles, Opener
+from outfold.jobs.readers.local_rows import with_origins
 from outfold.jobs.roles import Roles, respelt
 from outfold.storage.row_files import codec_of
 
@@ -202,7 +202,8 @@ class CsvText:
             return not any(spaces_in(first) + spaces_in(fields))
 
         as_wide = [fields for fields in later if len(fields) == width and not all(spaces_in(fields))]
-        return len(as_wide) == len(later) >= 2 or 2 * sum(map(is_like_first, as_wide)) >= len(later)
+        are_all_as_wide = len(as_wide) == len(later) >= 2
+        return are_all_as_wide or 2 * sum(map(is_like_first, as_wide)) >= len(later)
 
     def _explain_quote(self, uri: str, line: int, cause: csv.Error) -> OutfoldError:
         with self._lines(uri) as lines:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from outfold import OutfoldError
 from outfold.core.arrays import as_array, plain
-from outfold.jobs.local_rows import LocalRows, with_origins
 from outfold.jobs.readers.listing import Opener
+from outfold.jobs.readers.local_rows import LocalRows, with_origins
 
 THREADS = 16
 

@@ -101,6 +101,7 @@ def test_a_job_that_would_not_fit_in_memory_is_refused_with_the_way_to_spark(out
     ROWS.assign(note="x" * 10_000).to_parquet("rows.parquet")
     outfold("fit job.yml")  # a column that only passes through does not count
     assert len(delta("train")[39]["note"]) == 10_000
+    outfold("tune job.yml --grid 1,2 --search")  # nor does text that the search would not read
     ROWS.assign(shop="x" * 10_000).to_parquet("rows.parquet")
     assert "--engine spark" in outfold("fit job.yml", 1)
 

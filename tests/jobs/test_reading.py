@@ -17,7 +17,7 @@ from deltalake import write_deltalake
 from outfold import OutfoldError, Spec
 from outfold.jobs import reading, writing
 from outfold.jobs.job import Job
-from outfold.jobs.local_rows import LocalRows
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Numbering, Roles, respelt
 from outfold.sessions import EMBEDDED
 from outfold.storage.location import Location

@@ -17,11 +17,11 @@ from outfold.jobs import reading
 from outfold.jobs.context import Context
 from outfold.jobs.in_process import LocalReader
 from outfold.jobs.job import Csv
-from outfold.jobs.local_rows import LocalRows
 from outfold.jobs.readers import csv_times, csv_types, shapes
 from outfold.jobs.readers.csv_text import CsvText, WrongEncodingError
 from outfold.jobs.readers.csv_types import Conversion, CsvColumn
 from outfold.jobs.readers.listing import InputFiles
+from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Roles
 from outfold.storage import files as storage
 from outfold.storage import row_files, tables

@@ -115,7 +115,8 @@ class LocalRows:
             for stretch in np.unique(stretch_of_row):
                 rows = np.flatnonzero(stretch_of_row == stretch)
                 extremes = [*pc.min_max(times.take(rows)).as_py().values()]
-                yield Stretch(batch[FILE][0].as_py(), int(places[rows[-1]]), hashes[rows].sum(), extremes)
+                last_row = int(places[rows[-1]])
+                yield Stretch(batch[FILE][0].as_py(), last_row, hashes[rows].sum(), extremes)
 
     def frame(self, spec: Spec | None = None, *also: str) -> pa.Table:
         """What a verb is given: all the columns, or only the spec's. The others are there by name, with no values."""
