@@ -2,7 +2,7 @@
 
 One writer sends each simulated day's payments and late chargebacks, and rebases every night. Two scorers, each in a
 process of its own, take turns between `encode` and a bare `MGET` all the while. Then one late label and one new row are
-timed among few events and among many.
+timed among few events and among many. Last, a wide spec shows the longest script, by the server's own SLOWLOG.
 """
 
 import argparse
@@ -80,6 +80,8 @@ def soak(server: Server, days: int, in_a_day: int) -> None:
     encode, mget = np.percentile(results.get(timeout=60) + results.get(timeout=60), 99, axis=0)
     show("99th percentile of encode / of MGET", 5, encode, mget)
     print("MB after each fifth day:", {number: round(size, 1) for number, size in megabytes.items() if number % 5 == 0})
+    sizes = list(megabytes.values())
+    print(f"memory at the end / halfway: {sizes[-1] / sizes[len(sizes) // 2]:.2f} (goal 1)")
 
 
 def measure_late_labels(server: Server, many: int) -> None:
@@ -103,18 +105,39 @@ def measure_late_labels(server: Server, many: int) -> None:
             show(f"{kind} with {name}, among {many:,} events / among 10,000", 2, among_many, among_few)
 
 
+def measure_wide_spec(server: Server, count: int = 10_000) -> None:
+    """One batch with 20 features and three windows, and then the single events that sweep it away."""
+    features = [f"f{number}" for number in range(20)]
+    spec = outfold.Spec(**KEYS | {"features": features}, scheme=SPEC.scheme)
+    payments = make_payments(1, count).assign(known=None)
+    payments = payments.assign(**dict.fromkeys(features, payments["merchant"]))
+    live = outfold.fit(payments[:100], spec).rates.live(server.url, name="wide")
+    live.observe(payments[100:])
+    live.apply(payments[:200].assign(at=START + 2 * DAY))
+    later = payments[:100].assign(id=payments["id"] + count, at=START + 20 * DAY).to_dict("records")
+    print(f"longest observe during a sweep: {max(timed(live.observe, row) for row in later) * 1e3:.0f} ms")
+
+
+def show_longest_script(server: Server, during: str) -> None:
+    slow = [entry["duration"] for entry in server.client.slowlog_get(100_000) if b"EVAL" in entry["command"][:4]]
+    print(f"longest script {during}: {max(slow, default=0) / 1e3:.1f} ms (goal 20)")
+    server.client.slowlog_reset()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--in-a-day", type=int, default=300)
-    parser.add_argument("--many", type=int, default=100_000)
+    parser.add_argument("--many", type=int, default=1_000_000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(folder, "--slowlog-log-slower-than", "1000") as server:
         server.client.config_set("slowlog-max-len", 100_000)
         soak(server, args.days, args.in_a_day)
+        show_longest_script(server, "in that month")
         measure_late_labels(server, args.many)
-        slow = [entry["duration"] for entry in server.client.slowlog_get(100_000) if b"EVAL" in entry["command"][:4]]
-        print(f"longest script: {max(slow, default=0) / 1e3:.1f} ms (goal 20)")
+        show_longest_script(server, "with a busy level")
+        measure_wide_spec(server)
+        show_longest_script(server, "with 20 features")
 
 
 if __name__ == "__main__":

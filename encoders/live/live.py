@@ -1,10 +1,8 @@
 """`Live`: rates that take each event as it comes, and encode a row as the training table would have."""
 
-import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -15,18 +13,18 @@ from outfold.core.changing_rows import CHANGE_TYPE
 from outfold.core.errors import OutfoldError, suggestion
 from outfold.core.local_frames import LocalFrame, is_spark_frame
 from outfold.live import loading, rebasing, versions
-from outfold.live.events import Reader, Row, in_order_of_commits, rows_of
+from outfold.live.encoding import Encoded
+from outfold.live.events import Reader, Row, order_in_feed, rows_of
 from outfold.live.setups import LAST_CUT, LAYOUT, Progress, Setup
-from outfold.live.stores import MemoryStore, Store
+from outfold.live.stores import MemoryStore, Store, batched
+from outfold.live.tracks import WHOLE_TABLE
 from outfold.live.versions import Version
-from outfold.live.writing import Model, Observed, OnRefusal, Writer, raising
+from outfold.live.writing import Model, Observed, OnRefusal, Writer
 from outfold.local.rates import LocalRates
 from outfold.serving.training_rows import LEAKS, TrainingRows
 from outfold.spec import Spec
 
 Batch = TypeVar("Batch")
-
-_PROBES_IN_A_READ = 1_000  # which Redis answers in a few milliseconds
 
 
 class Live:
@@ -63,13 +61,13 @@ class Live:
 
             first_layout.migrate(store)
             setup = store.read_setup()
-        self._store, self._model = store, Model.of(setup)
+        self._store, self._model = store, Model(setup)
         self._max_age = None if max_age is None else _duration(max_age)
 
     @property
     def spec(self) -> Spec:
         """The spec of the version that the rates now stand on."""
-        return self._read_current().setup.header.spec
+        return self._read_current().header.spec
 
     @property
     def version(self) -> str | None:
@@ -84,11 +82,9 @@ class Live:
     @property
     def age(self) -> timedelta:
         """The time since the newest event, or with none since the version's cut or fit."""
-        while not (reading := self._store.read(self._model.tracks, [])):
-            self._model = Model.of(self._store.read_setup())
-        return timedelta(microseconds=instants.now() - reading[1])
+        return timedelta(microseconds=instants.now() - self._read_newest())
 
-    def encode(self, row: Mapping[str, Any]) -> dict[str, float | None]:
+    def encode(self, row: Mapping[str, Any]) -> Encoded:
         """Encode one row at its own time, or now if it has none.
 
         Parameters
@@ -147,16 +143,15 @@ class Live:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
         model = self._read_current()
-        header = model.setup.header
+        header, tracks = model.header, model.tracks
         may_leak = header.cut is None and not allow_leakage
         if may_leak and any(TrainingRows.of(header, source).are_in(frame) for source in header.plan.targets):
             raise OutfoldError(LEAKS)
-        rows = rows_of(frame, [*header.plan.level_columns, *filter(None, [model.reader.time])])
+        in_a_read = 1 if header.plan.lists else tracks.levels_in_a_read // len(tracks.groupings) or 1
         encoded = []
-        at_a_time = 1 if header.plan.lists else _PROBES_IN_A_READ // sum(map(len, model.tracks.probes)) + 1
-        while some := list(islice(rows, at_a_time)):
-            encoded += self._encode(some)
-        if self._model.setup.generation != model.setup.generation:  # so that no batch holds two versions
+        for rows in batched(rows_of(frame, [*header.plan.level_columns, model.reader.time]), in_a_read):
+            encoded += self._encode(rows)
+        if self._model.setup.generation != tracks.generation:  # so that no batch holds two versions
             return self.apply(batch, allow_leakage=allow_leakage)
         schema = pa.schema(dict.fromkeys(model.encoder.names, pa.float64()))
         return frame.with_columns(pa.Table.from_pylist(encoded, schema))
@@ -191,15 +186,8 @@ class Live:
             from outfold.spark import streaming
 
             rows = streaming.collect_events(rows, self._model)
-        reader, now, events = self._model.reader, instants.now(), []
-        refuse = on_refusal or raising
-        for row in _as_rows(rows, reader):
-            try:
-                events.append(reader.event(row, now))
-            except OutfoldError as refusal:
-                refuse(refusal)
-        with self._writing() as writer:
-            return writer.observe(events, refuse)
+        with self._writing() as writer:  # first, since the version says how a row is read
+            return writer.observe(_as_rows(rows, writer.model.reader), on_refusal or _raise)
 
     def follow(self, stream: Any, checkpoint: str, *, once: bool = False, replayable: bool = False) -> Any:
         """Observe every row of a streaming DataFrame. An event that is refused is left out, with a warning.
@@ -236,25 +224,27 @@ class Live:
         follower = streaming.Follower(self._read_current(), self._store, self.observe)
         return follower.start(stream, str(checkpoint), once, replayable)
 
-    def rebase(self, rates: Version) -> None:
+    def rebase(self, rates: Version, *, force: bool = False) -> None:
         """Put another version in place of the history. The events that it lacks stay, and no reader sees a mix.
 
         Parameters
         ----------
         rates : RateTable
             It must read the same columns and targets. It may be an earlier one, as far back as the kept events reach.
+        force : bool
+            With no `id`, take a version that has fewer rows than the live rates count.
 
         Raises
         ------
         OutfoldError
-            If it is not such a version, or cannot be kept live.
+            If it is not such a version, cannot be kept live, or lacks events that no `id` can tell.
 
         Examples
         --------
         >>> live.rebase(outfold.fit(payments, spec).rates)
         """
         setup = self._read_current().setup
-        self._rebase(versions.livable(rates), setup.history, setup.keep)
+        self._rebase(versions.livable(rates), setup.history, setup.keep, force)
 
     def forget(self, levels: Mapping[str, Iterable[Any] | Any]) -> int:
         """Remove values from the live rates and their events, with the crosses and children that hold them.
@@ -282,7 +272,8 @@ class Live:
         if not isinstance(levels, Mapping):
             raise OutfoldError(f"`levels` is a {type(levels).__name__}. Map each column to its values: {{'k': ['a']}}.")
         with self._writing() as writer:
-            matchers, texts = writer.model.setup.matchers, {}
+            matchers = writer.setup.matchers
+            texts: Any = dict.fromkeys(matchers, ())
             for column, values in levels.items():
                 if column not in matchers:
                     raise OutfoldError(f"no feature holds the column {column!r}. {suggestion(column, matchers)}")
@@ -296,24 +287,19 @@ class Live:
             "processes, keep them in Redis, and let each one attach with `outfold.Live(url, name=...)`."
         )
 
-    def _encode(self, rows: Sequence[Row]) -> list[dict[str, float | None]]:
-        setup, reader, tracks, _, encoder = self._model
-        version_cut, requests = setup.header.cut, []
+    def _encode(self, rows: Sequence[Row]) -> list[Encoded]:
+        model = self._model
+        setup, reader, tracks = model.setup, model.reader, model.tracks
+        by_row, requests = [], []
         for row in rows:
-            cut = LAST_CUT
-            if version_cut is not None:
-                time = reader.time_of(row)
-                time = instants.now() if time is None else time
-                cut = setup.cut_of(time)
-                if cut < setup.start <= time:  # until its first refresh, a version stands as it is
-                    cut = setup.start
-                if not setup.start <= cut < LAST_CUT:
-                    raise _out_of_reach(cut, setup.start)
-            requests.append((cut, tracks.levels(reader.parts(row))))
+            cut = LAST_CUT if model.header.cut is None else _cut_at(reader.micros(row, reader.time), setup)
+            levels = tracks.levels(reader.parts(row))
+            by_row.append((cut, levels, len(requests)))
+            requests += [(cut, level) for level in levels]
 
         reading = self._store.read(tracks, requests)
         if reading is None:
-            self._model = Model.of(self._store.read_setup())
+            self._model = Model(self._store.read_setup())
             return self._encode(rows)
         horizon, newest, totals = reading
         if self._max_age is not None and instants.now() - newest > self._max_age:
@@ -321,36 +307,40 @@ class Live:
                 f"the live rates have seen no event since {instants.iso(newest)}, which is longer ago than "
                 "`max_age`. Check what feeds them."
             )
-        encoded, at = [], 0
-        for cut, levels in requests:
+        encoded = []
+        for cut, levels, first in by_row:
             if cut < horizon:
-                raise _out_of_reach(cut, horizon)
-            encoded.append(encoder.encode(cut, levels, totals[at : at + len(levels)]))
-            at += len(levels)
+                raise OutfoldError(
+                    f"a row's cut is before {instants.iso(horizon)}, and the live rates hold nothing earlier. Past "
+                    "rows get their values from `fit`. If this one is only late, raise `history`."
+                )
+            encoded.append(model.encoder.encode(cut, levels, totals[first : first + len(levels)]))
         return encoded
 
+    def _read_newest(self) -> int:
+        """The newest event's time. Any read shows whether the rates have been rebased."""
+        while not (reading := self._store.read(self._model.tracks, [(0, WHOLE_TABLE)])):
+            self._model = Model(self._store.read_setup())
+        return reading[1]
+
     def _read_current(self) -> Model:
-        if self._store.read(self._model.tracks, []) is None:
-            self._model = Model.of(self._store.read_setup())
+        self._read_newest()
         return self._model
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
-        with self._store.turn() as (generation, progress), _without_collecting():
+        with self._store.turn() as (generation, progress):
             model = self._model
             if generation != model.setup.generation:
-                model = self._model = Model.of(self._store.read_setup())
+                model = self._model = Model(self._store.read_setup())
             yield Writer(self._store, model, progress)
 
-    def _rebase(self, rates: LocalRates, history: int, keep: int) -> None:
+    def _rebase(self, rates: LocalRates, history: int, keep: int, force: bool = False) -> None:
         held = self._read_current().setup
-        rebasing.refuse_other_rates(held.header, rates.header)
-        with (
-            _drafted(self._store, rates, versions.setup_of(rates, history, keep, held)) as draft,
-            self._writing() as live,
-        ):
-            rebasing.refuse_other_rates(live.model.setup.header, rates.header)
-            rebasing.carry_over(live, draft)
+        setup = versions.setup_of(rates, history, keep, held)
+        with _drafted(self._store, rates, setup) as draft, self._writing() as live:
+            rebasing.refuse_other_rates(live.setup.header, rates.header)
+            rebasing.carry_over(live, draft, force)
             self._store.adopt(draft.store)
             self._model = draft.model
 
@@ -358,21 +348,22 @@ class Live:
 def start(version: Version, url: str | None, name: str | None, max_age: str | None, history: str, keep: str) -> Live:
     """What `RateTable.live` does."""
     _duration(max_age)
-    durations, rates, live = (_duration(history), _duration(keep)), versions.livable(version), Live.__new__(Live)
+    durations = _duration(history), _duration(keep)
+    rates, live = versions.livable(version), Live.__new__(Live)
     if url is None and name is not None:
         raise OutfoldError("`name` is for live rates in Redis. Give the server's URL too, or leave it out.")
-    store = MemoryStore() if url is None else _redis_store(url, name)
-    if store.is_whole():
-        live._attach(store, max_age)
-        live._rebase(rates, *durations)
-    else:
+    store: Any = MemoryStore() if url is None else _redis_store(url, name)
+    is_there = url and store.is_whole()
+    if not is_there:
         with _drafted(store, rates, versions.setup_of(rates, *durations)) as draft:
             store.adopt(draft.store)
-        live._attach(store, max_age)
+    live._attach(store, max_age)
+    if is_there:
+        live._rebase(rates, *durations)
     return live
 
 
-def _redis_store(url: str, name: str | None) -> Store:
+def _redis_store(url: str, name: str | None) -> Any:
     from outfold.live.redis_store import RedisStore
 
     return RedisStore.at(url, name)
@@ -382,21 +373,9 @@ def _redis_store(url: str, name: str | None) -> Store:
 def _drafted(store: Store, rates: LocalRates, setup: Setup) -> Iterator[Writer]:
     progress = Progress(setup.start, rates.header.fitted_at if rates.header.cut is None else setup.start)
     with store.draft(setup, progress) as draft, np.errstate(under="ignore"):  # old sums fade to nothing
-        writer = Writer(draft, Model.of(setup), progress)
+        writer = Writer(draft, Model(setup), progress)
         loading.load(rates.read_state(), writer)
         yield writer
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A batch makes many small objects and no cycles. Looking for those took a quarter of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _duration(text: str | None) -> int:
@@ -406,13 +385,16 @@ def _duration(text: str | None) -> int:
         raise OutfoldError(f"{text!r} is no duration. {error}.") from None
 
 
-def _out_of_reach(cut: int, horizon: int) -> OutfoldError:
-    if cut >= horizon:
-        return OutfoldError("a row is dated after the year 2111. Correct it.")
-    return OutfoldError(
-        f"a row's cut is before {instants.iso(horizon)}, and the live rates hold nothing earlier. Past rows get their "
-        "values from `fit`. If this one is only late, raise `history`."
-    )
+def _cut_at(time: int | None, setup: Setup) -> int:
+    time = instants.now() if time is None else time
+    cut = setup.cut_of(time)
+    if cut >= LAST_CUT:
+        raise OutfoldError("a row is dated after the year 2111. Correct it.")
+    return setup.start if cut < setup.start <= time else cut  # until its first refresh, a version stands as it is
+
+
+def _raise(refusal: OutfoldError) -> None:
+    raise refusal
 
 
 def _as_row(row: Any) -> Row:
@@ -425,10 +407,9 @@ def _as_row(row: Any) -> Row:
 
 def _as_rows(rows: Any, reader: Reader) -> Iterable[Row]:
     if isinstance(rows, list | tuple):
-        return in_order_of_commits(map(_as_row, rows))
-    frame = LocalFrame.of(rows)
-    if frame is None:
+        return sorted(map(_as_row, rows), key=order_in_feed)
+    if type(rows) is dict or (frame := LocalFrame.of(rows)) is None:  # asking whether it is a frame takes long
         return [_as_row(rows)]
     reader.refuse_misspelled(frame.names)
     of_frame = rows_of(frame, reader.columns)
-    return in_order_of_commits(of_frame) if CHANGE_TYPE in frame.names else of_frame
+    return sorted(of_frame, key=order_in_feed) if CHANGE_TYPE in frame.names else of_frame

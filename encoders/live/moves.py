@@ -1,35 +1,36 @@
-"""What an event adds to each track, and from which cut. Its spans are those of `state/timeline.py`."""
+"""What an event adds to each track, and from which cut. Its spans are those of `local/ledger.py`."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from outfold.aggregates.measures import measure_names, measures_of
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import duration
 from outfold.guards import refusals
-from outfold.live.amounts import SMALLEST, Amount, Exact
-from outfold.live.events import Event, Label, label_value
+from outfold.live.amounts import SMALLEST, Amount, Exact, Kind
+from outfold.live.events import Event, label_value
 from outfold.live.series import Move
 from outfold.live.setups import FIRST_CUT, LAST_CUT, Setup
 from outfold.live.tracing import Trace
 from outfold.live.tracks import Tracks
 from outfold.serving import entries
+from outfold.serving.header import Header
 from outfold.spec.plan import Tally
 from outfold.spec.sources import Source
 
-Span = tuple[int, int | None, float | str]  # a label counts at the cuts after the first instant, up to the second
-Measure = Callable[[float | str, float, float | None], Sequence[float]]  # of a label, a weight and the trials
+Span = tuple[int, int | None, Any]  # a label counts at the cuts after the first instant, up to the second
 
 
 class Moves:
     def __init__(self, setup: Setup, tracks: Tracks) -> None:
         plan = setup.header.plan
-        self._refresh, self._kinds = setup.refresh, tracks.kinds
+        self._refresh, self._tracks = setup.refresh, tracks
         self._sources = [_OfSource(setup, tracks, source) for source in plan.sources]
         # The version's own cut may be no multiple of `refresh`, and then these are read beside the multiples.
-        self._odd_cuts = sorted({setup.start - back for back in (0, *tracks.looks_back.values())})
+        self._odd_cuts = sorted({setup.start - back for back in (0, *tracks.looks_back)})
 
         self.reach = entries.longest_reach(plan)  # how long after its time an event can count, unless that is for good
         self._kept_for = self.reach
@@ -47,10 +48,6 @@ class Moves:
         """Earlier events are swept away."""
         return FIRST_CUT if self._kept_for is None else horizon - self._kept_for
 
-    def is_untraceable(self, event: Event, horizon: int) -> bool:
-        """Whether it may have been swept away while it still counts."""
-        return self.reach is None and event.time < self.kept_from(horizon)
-
     def first_cut(self, instant: int, horizon: int) -> int:
         """The first that lies after the instant. Cuts before the horizon need not be told apart."""
         cut = instant - instant % self._refresh + self._refresh
@@ -66,128 +63,99 @@ class Moves:
             if move in moves:
                 moves.remove(move)
             else:
-                moves.append((cut, self._kinds[track].negated(amount), track))
+                moves.append((cut, self._tracks.kinds[track].negated(amount), track))
         return moves
 
     def _of(self, event: Event | None, horizon: int) -> list[Move]:
         moves: list[Move] = []
-        if event and not self.has_expired(event, horizon):
-            for source in self._sources:
-                source.add_moves(moves, event, self.first_cut, horizon)
+        if not event or self.has_expired(event, horizon):
+            return moves
+        for source in self._sources:
+            weight, trials, spans = source.counting(event)
+            for after, until, label in spans:
+                ends = LAST_CUT + 1 if until is None else self.first_cut(until, horizon)
+                for track, kind, amount_of, reach in source.tracks:
+                    instant = max(after, event.time + reach) if reach else after
+                    begins = self.first_cut(instant, horizon - self._tracks.depths[track])
+                    if begins >= ends:
+                        continue
+                    # An exact amount is the same at any time, and so comes from the cache.
+                    amount = amount_of(label, weight, trials, 0 if isinstance(kind, Exact) else event.time)
+                    amount = -amount if reach else amount
+                    moves.append((begins, amount, track))
+                    if until is not None:
+                        moves.append((ends, kind.negated(amount), track))
         return moves
 
 
 class _OfSource:
     def __init__(self, setup: Setup, tracks: Tracks, source: Source) -> None:
-        header, plan = setup.header, setup.header.plan
-        self.source, self._has_cut = source, header.cut is not None
-        self._awaited = source.awaits or source
-        self._target = setup.measured.index(self._awaited) if self._awaited.column else None
-        self._delay = duration(self._awaited.delay)
-        self._provisional = _provisional_label(source, header.of(source).labels)
-        self._shared = tracks.shared.get(source)
-        self._depth = 0 if self._shared is None else tracks.depths[self._shared]
-        self._windows: list[tuple[int, int]] = []  # each one's track, and how long after its time a row leaves
-        self._others = []
-        for tally in plan.only(source).tallies:
-            kind, measure = tracks.kinds[tally.index], _measuring(setup, tally)
-            if not isinstance(kind, Exact):
-                self._others.append((tally.index, kind, measure))
-                continue
-            self._packed = _packing(kind, measure)
-            if tally.horizon.window and tally.index not in tracks.looks_back:
-                self._windows.append((tally.index, duration(source.delay) + duration(tally.horizon.window)))
+        header = setup.header
+        self._source, self._has_cut = source, header.cut is not None
+        self._awaited = awaited = source.awaits or source
+        self._target = setup.measured.index(awaited) if awaited.column else None
+        self._delay = duration(awaited.delay)
+        self._provisional: Any = source.provisional
+        if source.provisional is not None and source.task != "multiclass":
+            self._provisional, *_ = refusals.provisional_values(source, header.of(source).labels, source.provisional)
 
-    def label(self, event: Event) -> Label | None:
-        """A row with no trials has none."""
-        if self._target is None or (event.trials and event.trials[self._target] == 0):
-            return None
-        return event.labels[self._target]
+        # Each with its kind and its amounts. A window's track has a reach, after which it takes a row away.
+        by_track = {}
+        for tally in header.plan.only(source).tallies:
+            kind, reach = tracks.kinds[tally.index], entries.reach(tally)
+            amount_of = _measuring(header, tally, kind)
+            track = tracks.shared[source] if isinstance(kind, Exact) else tally.index
+            by_track[track] = track, kind, amount_of, 0
+            if reach and not tracks.looks_back[tally.index]:
+                by_track[tally.index] = tally.index, kind, amount_of, reach
+        self.tracks = list(by_track.values())
 
-    def add_moves(self, moves: list[Move], event: Event, first_cut: Callable[[int, int], int], horizon: int) -> None:
-        weight, trials = self._size(event)
-        for after, until, value in self._spans(event) if weight else ():
-            begins = first_cut(after, horizon - self._depth)
-            ends = None if until is None else first_cut(until, horizon)
-            if begins == ends:
-                continue
-            if self._shared is not None:
-                amount = self._packed(value, weight, trials)
-                moves.append((begins, amount, self._shared))
-                if ends is not None:
-                    moves.append((ends, -amount, self._shared))
-                for track, reach in self._windows:
-                    leaves = max(begins, first_cut(event.time + reach, horizon))
-                    if ends is None:
-                        moves.append((leaves, -amount, track))
-                    elif leaves < ends:
-                        moves += [(leaves, -amount, track), (ends, amount, track)]
-            for track, kind, measure in self._others:
-                amount = kind.of(measure(value, weight, trials), event.time)
-                moves.append((max(begins, horizon), amount, track))
-                if ends is not None:
-                    moves.append((ends, kind.negated(amount), track))
+    def counting(self, event: Event) -> tuple[float, float | None, list[Span]]:
+        """A row's weight, its trials, and its spans as if there were no window."""
+        source, awaited, target, time = self._source, self._awaited, self._target, event.time
+        if target is None:
+            return 1.0, None, [(time if self._has_cut else FIRST_CUT, None, 1.0)]
+        trials = event.trials[target] if event.trials else None
+        label, label_time = event.labels[target] or (None, None)
+        matured, known = time + self._delay, None
+        if label_time is not None and label_time < time:
+            raise OutfoldError(
+                f"{awaited.label_time!r} is {instants.iso(label_time)}, which is before the row's time, "
+                f"{instants.iso(time)}. Correct it."
+            )
+        if label is not None and trials != 0:  # a row with no trials has no label
+            if label_time is not None:
+                known = max(matured, label_time)
+            elif awaited.delay or not awaited.label_time:
+                known = matured if self._has_cut else FIRST_CUT
 
-    def _size(self, event: Event) -> tuple[float, float | None]:
-        """The weight and the trials."""
-        if self._target is None or not self.source.target:
-            return 1.0, None
-        return event.weight, event.trials[self._target] if event.trials else None
-
-    def _spans(self, event: Event) -> list[Span]:
-        """As if there were no window."""
-        label, matured = self.label(event), event.time + self._delay
-        known = None
-        if label is not None and label[1] is not None:
-            if label[1] < event.time:
-                raise OutfoldError(
-                    f"{self._awaited.label_time!r} is {instants.iso(label[1])}, which is before the row's time, "
-                    f"{instants.iso(event.time)}. Correct it."
-                )
-            known = max(matured, label[1])
-        elif label is not None and (self._awaited.delay or not self._awaited.label_time):
-            known = matured if self._has_cut else FIRST_CUT
-
-        if not self.source.column:
-            return [(event.time, known, 1.0)]
-        if label is None or label[0] is None or known is None:
-            return []
-        if self._provisional is None:
-            return [(known, None, label[0])]
-        return [(matured, known, self._provisional), (known, None, label[0])]
+        if source.awaits:
+            return 1.0, None, [(time, known, 1.0)]
+        weight, spans = event.weight if source.target else 1.0, list[Span]()
+        if weight and known is not None:
+            spans.append((known, None, label))
+            if self._provisional is not None:
+                spans.append((matured, known, self._provisional))
+        return weight, trials, spans
 
 
-def _provisional_label(source: Source, labels: Sequence[str]) -> float | str | None:
-    if source.provisional is None or source.task == "multiclass":
-        return source.provisional
-    return refusals.provisional_values(source, labels, source.provisional)[0]
-
-
-def _measuring(setup: Setup, tally: Tally) -> Measure:
-    header, source = setup.header, tally.source
-    classes = header.classes(source)
+def _measuring(header: Header, tally: Tally, kind: Kind) -> Callable[..., Amount]:
+    source, classes = tally.source, header.classes(tally.source)
     trace = Trace(2 + len(classes or [None]))
     weight, trials, *y = trace.arguments
     measures = measures_of(trace, tally, y, weight, header.of(source).origin, trials if source.trials else None)
     compiled = trace.compiled(measures[name] for name in measure_names(tally, classes))
 
-    def measure(label: float | str, weight: float, trials: float | None) -> Sequence[float]:
+    @lru_cache(maxsize=1024)
+    def amount_of(label: Any, weight: float, trials: float | None, time: int) -> Amount:
         if classes:
             label_value(label, source, classes)  # after a rebase, the classes may be fewer
-            return compiled(weight, trials, *(float(label == each) for each in classes))
-        if trials is not None and float(label) > trials:
+            return kind.of(compiled(weight, trials, *(float(label == name) for name in classes)), time)
+        if trials is not None and label > trials:
             raise OutfoldError(f"target {source.target!r} holds {label}, {refusals.more_than(str(source.trials))}.")
-        measures = compiled(weight, trials, float(label) / (trials or 1))
+        measures = compiled(weight, trials, label / (trials or 1))
         if (least := min(map(abs, filter(None, measures)))) < SMALLEST:
             raise OutfoldError(f"a row adds {least:g} to its level, which is too little to keep live. Rescale it.")
-        return measures
+        return kind.of(measures, time)
 
-    return measure
-
-
-def _packing(kind: Exact, measure: Measure) -> Callable[[float | str, float, float | None], Amount]:
-    @lru_cache(maxsize=1024)
-    def packed(label: float | str, weight: float, trials: float | None) -> Amount:
-        return kind.of(measure(label, weight, trials))
-
-    return packed
+    return amount_of

@@ -13,6 +13,7 @@ from outfold.live import scripts
 try:
     import redis
     from redis.backoff import NoBackoff
+    from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException
     from redis.retry import Retry
 except ImportError:
     raise OutfoldError("live rates in Redis need its client. Run: pip install 'outfold[redis]'") from None
@@ -21,6 +22,7 @@ PASSWORD = "OUTFOLD_REDIS_PASSWORD"
 
 _ON_A_REPLICA = "read only replica"
 _ATTEMPTS = 4
+_FAULTS = redis.RedisError, RedisClusterException
 
 
 class StoreError(OutfoldError):
@@ -37,33 +39,28 @@ class RedisServer:
         self.where, self._read_only = f"the live rates {name!r} at {url}", "_RO"
         # A write that was sent again might have been made already, so the client must not retry.
         options: Any = {"password": os.environ.get(PASSWORD), "retry": Retry(NoBackoff(), 0), "socket_timeout": 30}
-        self._client: Any
         try:
-            self._client = redis.RedisCluster.from_url(url, require_full_coverage=False, **options)
-        except (
-            redis.RedisError,
-            redis.exceptions.RedisClusterException,
-        ):  # it is no cluster, or the next call says why
+            self._client: Any = redis.RedisCluster.from_url(url, require_full_coverage=False, **options)
+        except _FAULTS:  # it is no cluster, or the next call says why
             self._client = redis.Redis.from_url(url, **options)
 
-    def run(self, script: str, keys: Sequence[str], *arguments: Any, only_reads: bool = False) -> Any:
+    def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         """It is sent again only after an answer which shows that it has not run."""
         command, text = "EVALSHA", _digest(script)
         for _ in range(_ATTEMPTS):
+            suffix = self._read_only if script in scripts.ONLY_READING else ""
             try:
-                return self._client.execute_command(
-                    command + self._read_only * only_reads, text, len(keys), *keys, *arguments
-                )
-            except (redis.RedisError, redis.exceptions.RedisClusterException) as error:
-                failure = error
-            if isinstance(failure, redis.exceptions.NoScriptError):
+                return self._client.execute_command(command + suffix, text, len(keys), *keys, *arguments)
+            except NoScriptError:
                 command, text = "EVAL", script
-            elif "unknown command" in str(failure):  # Redis 6 has no scripts that only read
-                self._read_only = ""
-            elif _ON_A_REPLICA in str(failure):  # after a failover, a new connection reaches the new primary
-                self._client.connection_pool.disconnect(inuse_connections=False)
-            else:
-                break
+            except _FAULTS as error:
+                failure = error
+                if "unknown command" in str(error):  # Redis 6 has no scripts that only read
+                    self._read_only = ""
+                elif _ON_A_REPLICA in str(error):  # after a failover, a new connection reaches the new primary
+                    self._client.connection_pool.disconnect(inuse_connections=False)
+                else:
+                    break
         raise StoreError(f"{self.where} {_explained(failure)}")
 
 
@@ -79,6 +76,6 @@ def _explained(error: Exception) -> str:
         return "were taken over by another writer or another server, so this write has stopped. Try again."
     if _ON_A_REPLICA in str(error):
         return "are on a replica, which can only encode. Write to the primary."
-    if isinstance(error, redis.exceptions.AuthenticationError):
+    if isinstance(error, AuthenticationError):
         return f"need another password. Set {PASSWORD}."
     return f"cannot be used: {str(error).rstrip('.')}. Check the server."

@@ -4,9 +4,10 @@ import re
 import struct
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from io import BytesIO
 from typing import Any
 from uuid import uuid4
 
@@ -17,7 +18,7 @@ from outfold.live.events import Event
 from outfold.live.redis_server import RedisServer, StoreError
 from outfold.live.series import Key, Node
 from outfold.live.setups import Progress, Setup
-from outfold.live.stores import EVENTS, IN_A_SCAN, NODES, Items, Reading, Request
+from outfold.live.stores import EVENTS, IN_A_SCAN, NODES, Items, Reading, Requests, Store, Turn, batched
 from outfold.live.tracks import Level, Tracks
 
 _LEASE_MS = 10_000  # a turn ends so long after its last command, so a killed writer holds up the others no longer
@@ -25,22 +26,20 @@ _DRAFT_MS = 3_600_000
 _LONGEST_WAIT = 600  # seconds, for a turn
 _ITEMS_IN_A_SCRIPT = 1_000  # with the next, this keeps a script to a few milliseconds
 _BYTES_IN_A_SCRIPT = 500_000
-_ITEM = struct.Struct(">BII").pack
 _NULL_LEVEL = b"\xff"  # which is no UTF-8
 
 
-class _Writer(threading.local):
-    token = ""
+class _Turn(threading.local):
+    token = ""  # a draft has none
     writes = 0
 
 
 class RedisStore:
     node_bytes = 1_024
 
-    def __init__(self, server: RedisServer, prefix: str, is_draft: bool = False) -> None:
-        self._server, self._prefix, self._is_draft = server, prefix, is_draft
+    def __init__(self, server: RedisServer, prefix: str) -> None:
+        self._server, self._prefix, self._turn = server, prefix, _Turn()
         self._keys = [f"{prefix}:{name}" for name in scripts.KEYS]
-        self._writer = _Writer()
 
     @classmethod
     def at(cls, url: str, name: str | None) -> "RedisStore":
@@ -49,72 +48,70 @@ class RedisStore:
         return cls(RedisServer(url, name), f"outfold:{{{name}}}")  # the braces keep all keys in one slot of a cluster
 
     def is_whole(self) -> bool:
-        return self._server.run(scripts.COUNT_KEYS, self._keys[:3], only_reads=True) == 3
+        return self._run(scripts.IS_WHOLE)
 
     def read_setup(self) -> Setup:
-        return Setup.from_json(self._server.run(scripts.FIELD, self._keys, "setup", only_reads=True))
+        return Setup.from_json(self._run(scripts.FIELD, "setup"))
 
-    def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
-        probes, asked = _packed_probes(tracks), list[bytes]()
-        for cut, levels in requests:
-            at_cut = struct.pack(">q", cut)
-            for level in levels:
-                asked += (_framed(_level_field(level)), at_cut, probes[level[0]])
-        reply = self._server.run(scripts.READ, self._keys, tracks.generation, b"".join(asked), only_reads=True)
-        if not reply:
-            return None
-        by_level: list[Totals] = []
-        place = 16
-        for _, levels in requests:
-            for grouping, _ in levels:
+    def read(self, tracks: Tracks, requests: Requests) -> Reading | None:
+        probes, by_level = _packed_probes(tracks), list[Totals]()
+        for some in batched(requests, tracks.levels_in_a_read):
+            asked = [_level_field(level) + struct.pack(">q", cut) + probes[level[0]] for cut, level in some]
+            reply = self._run(scripts.READ, tracks.generation, b"".join(asked))
+            if not reply:
+                return None
+            read = BytesIO(reply).read
+            horizon, newest = struct.unpack("<qq", read(16))
+            for _, (grouping, _) in some:
                 totals = []
                 for track, _ in tracks.probes[grouping]:
                     kind = tracks.kinds[track]
-                    total, first = kind.zero, place + 1
-                    place = first + reply[place] * kind.width
-                    for start in range(first, place, kind.width):
-                        total = kind.add(total, kind.from_bytes(reply[start : start + kind.width]))
+                    total = kind.zero
+                    for _ in range(ord(read(1))):
+                        total = kind.add(total, kind.from_bytes(read(kind.width)))
                     totals.append(total)
                 by_level.append(totals)
-        horizon, newest = struct.unpack_from("<qq", reply)
         return horizon, newest, by_level
 
     @contextmanager
-    def turn(self) -> Iterator[tuple[str, Progress]]:
+    def turn(self) -> Turn:
         token, deadline = uuid4().hex, time.monotonic() + _LONGEST_WAIT
-        while not (head := self._server.run(scripts.TAKE_TURN, self._keys, token, _LEASE_MS)):
+        while not (head := self._run(scripts.TAKE_TURN, token, _LEASE_MS)):
             if time.monotonic() > deadline:
                 raise StoreError(f"another writer has held {self._server.where} for ten minutes. Stop it.")
             time.sleep(0.002)
-        generation, progress, self._writer.writes, has_journal = head
-        self._writer.token, ended = token, threading.Event()
-        threading.Thread(target=self._renew, args=(token, ended), daemon=True).start()
+        generation, progress, self._turn.writes, has_journal = head
+        self._turn.token, ended = token, threading.Event()
+
+        def renew() -> None:
+            while not ended.wait(_LEASE_MS / 4_000):
+                with suppress(StoreError):  # the next may succeed, and if none does the writer's own command will fail
+                    self._run(scripts.LEASE, token, _LEASE_MS)
+
+        threading.Thread(target=renew, daemon=True).start()
         try:
-            if has_journal:  # of a writer that was killed
-                self._drain()
+            while has_journal:  # of a writer that was killed
+                has_journal = self.run_in_turn(scripts.DRAIN)
             yield generation.decode(), Progress.from_bytes(progress)
         finally:
             ended.set()
-            self._writer.token = ""
+            self._turn.token = ""
             with suppress(StoreError):  # the lease ends it too
-                self._server.run(scripts.LEASE, self._keys, token, 0)
-
-    def _renew(self, token: str, ended: threading.Event) -> None:
-        while not ended.wait(_LEASE_MS / 4_000):
-            with suppress(StoreError):  # the next may succeed, and if none does the writer's own command will fail
-                self._server.run(scripts.LEASE, self._keys, token, _LEASE_MS)
+                self._run(scripts.LEASE, token, 0)
 
     def find(self, tracks: Tracks, table: int, keys: Collection[Any]) -> Items:
         fields = [_framed(_node_field(key) if table == NODES else key) for key in keys]
         values: list[bytes] = []
         while asked := fields[len(values) : len(values) + _ITEMS_IN_A_SCRIPT]:
-            values += _frames(self.run_in_turn(scripts.FIND, table, b"".join(asked), _BYTES_IN_A_SCRIPT))
+            read = BytesIO(self.run_in_turn(scripts.FIND, table, b"".join(asked), _BYTES_IN_A_SCRIPT)).read
+            while length := read(4):
+                values.append(read(int.from_bytes(length, "big")))
         return {key: _decoded(tracks, table, key, value) for key, value in zip(keys, values, strict=True) if value}
 
     def scan(self, tracks: Tracks, table: int, cursor: int) -> tuple[int, Items]:
         following, flat = self.run_in_turn(scripts.SCAN, table, cursor, IN_A_SCAN)
         items = {}
-        for field, value in zip(flat[::2], flat[1::2], strict=True):
+        for field, value in batched(flat, 2):
             if field:
                 key = _node_key(field) if table == NODES else field
                 items[key] = _decoded(tracks, table, key, value)
@@ -123,48 +120,41 @@ class RedisStore:
     def write(self, tracks: Tracks, nodes: Items, events: Items, progress: Progress) -> None:
         items = [_item(NODES, _node_field(key), node and _encoded(tracks, key, node)) for key, node in nodes.items()]
         items += [_item(EVENTS, event_id, event and event.to_json()) for event_id, event in events.items()]
-        *earlier, last = _in_pieces(items)
-        for piece in earlier:
-            if self._is_draft:  # which nobody reads, so it may hold half a write
-                self._write(scripts.WRITE, piece, progress.to_bytes(), 0)
-            else:
-                self._write(scripts.STAGE, piece)
-        staged = 0 if self._is_draft else len(earlier)
-        self._write(scripts.WRITE, last, progress.to_bytes(), staged)
-        if staged:
-            self._drain()
+        in_a_piece = min(_ITEMS_IN_A_SCRIPT, _BYTES_IN_A_SCRIPT // max(map(len, items), default=1) + 1)
+        *staged, last = map(b"".join, batched(items or [b""], in_a_piece))
+        for piece in staged:
+            self.run_in_turn(scripts.STAGE, piece)
+            self._turn.writes += 1
+        self.run_in_turn(scripts.WRITE, last, progress.to_bytes(), len(staged))
+        self._turn.writes += 1
+        while staged and self.run_in_turn(scripts.DRAIN):
+            pass
 
     @contextmanager
-    def draft(self, setup: Setup, progress: Progress) -> Iterator["RedisStore"]:
-        draft = RedisStore(self._server, f"{self._prefix}:{setup.generation}", is_draft=True)
-        self._server.run(scripts.CREATE, draft._keys, _DRAFT_MS, setup.generation, setup.to_json(), progress.to_bytes())
+    def draft(self, setup: Setup, progress: Progress) -> Iterator[Store]:
+        draft = RedisStore(self._server, f"{self._prefix}:{setup.generation}")
+        draft._run(scripts.CREATE, _DRAFT_MS, setup.generation, setup.to_json(), progress.to_bytes())
         try:
             yield draft
         finally:
             with suppress(StoreError):  # it expires too
-                self._server.run(scripts.UNLINK, draft._keys)
+                draft._run(scripts.UNLINK)
 
     def adopt(self, draft: Any) -> None:
-        self._server.run(scripts.ADOPT, self._keys + draft._keys[:3], self._writer.token, draft._writer.writes)
+        self._server.run(scripts.ADOPT, self._keys + draft._keys, self._turn.token, draft._turn.writes)
 
-    def read_mark(self, stream: str) -> int | None:
-        mark = self._server.run(scripts.FIELD, self._keys, f"stream:{stream}", only_reads=True)
-        return int(mark) if mark else None
+    def read_mark(self, stream: str) -> int:
+        return int(self._run(scripts.FIELD, f"stream:{stream}") or -1)
 
     def write_mark(self, stream: str, batch: int) -> None:
-        self._server.run(scripts.MARK, self._keys, f"stream:{stream}", batch)
+        self._run(scripts.MARK, f"stream:{stream}", batch)
 
     def run_in_turn(self, script: str, *arguments: Any) -> Any:
-        lease = _DRAFT_MS if self._is_draft else _LEASE_MS
-        return self._server.run(script, self._keys, self._writer.token, lease, self._writer.writes, *arguments)
+        turn = self._turn
+        return self._run(script, turn.token, _LEASE_MS if turn.token else _DRAFT_MS, turn.writes, *arguments)
 
-    def _write(self, script: str, *arguments: Any) -> None:
-        self.run_in_turn(script, *arguments)
-        self._writer.writes += 1
-
-    def _drain(self) -> None:
-        while self.run_in_turn(scripts.DRAIN):
-            pass
+    def _run(self, script: str, *arguments: Any) -> Any:
+        return self._server.run(script, self._keys, *arguments)
 
 
 @lru_cache(maxsize=16)
@@ -181,37 +171,18 @@ def _framed(value: bytes) -> bytes:
     return len(value).to_bytes(4, "big") + value
 
 
-def _frames(reply: bytes) -> Iterator[bytes]:
-    start = 0
-    while start < len(reply):
-        end = start + 4 + int.from_bytes(reply[start : start + 4], "big")
-        yield reply[start + 4 : end]
-        start = end
-
-
 def _item(table: int, field: bytes, value: bytes | None) -> bytes:
-    value = value or b""
-    return _ITEM(table, len(field), len(value)) + field + value
-
-
-def _in_pieces(items: Sequence[bytes]) -> Iterator[bytes]:
-    """At least one."""
-    start = size = 0
-    for end, item in enumerate(items):
-        if end - start == _ITEMS_IN_A_SCRIPT or size > _BYTES_IN_A_SCRIPT:
-            yield b"".join(items[start:end])
-            start, size = end, 0
-        size += len(item)
-    yield b"".join(items[start:])
+    return bytes([table]) + _framed(field) + _framed(value or b"")
 
 
 def _level_field(level: Level) -> bytes:
-    text = _NULL_LEVEL if level[1] is None else level[1].encode(errors="surrogatepass")
-    return struct.pack(">HI", level[0], len(text)) + text
+    grouping, text = level
+    return grouping.to_bytes(2, "big") + _framed(_NULL_LEVEL if text is None else text.encode(errors="surrogatepass"))
 
 
 def _node_field(key: Key) -> bytes:
-    return _level_field(key[0]) + struct.pack(">H" if len(key) == 2 else ">HBq", *key[1:])
+    level, *numbers = key
+    return _level_field(level) + struct.pack(">H" if len(key) == 2 else ">HBq", *numbers)
 
 
 def parsed_level(field: bytes) -> tuple[Level, bytes]:

@@ -3,7 +3,7 @@
 All take the `KEYS` below. A *frame* is four bytes of length and then so many bytes: many values cross in one argument,
 since the client spends far longer on an argument than on a byte.
 
-A *piece* of a write has, for each item, its table's number, two lengths, its field, and its value or none. A write
+A *piece* of a write has, for each item, its table's number, and frames of its field and its value, if any. A write
 of one piece is one script. The pieces of a longer one are first put in `journal`, and their nodes in `staged`, where
 nobody looks. One script then commits them all: from there on readers look in `staged` before `sums`, while the writer,
 or the next if that one is killed, drains the journal into the tables.
@@ -26,14 +26,14 @@ if (ARGV[1] ~= '' and call('GET', turn) ~= ARGV[1]) or call('HGET', head, 'write
   return redis.error_reply('ERR {OUT_OF_TURN}')
 end
 local function renew()
-  for _, key in ipairs(ARGV[1] == '' and {{head, sums, events}} or {{turn}}) do call('PEXPIRE', key, ARGV[2]) end
+  for _, key in ipairs(ARGV[1] == '' and KEYS or {{turn}}) do call('PEXPIRE', key, ARGV[2]) end
 end
 local function each_item(piece, visit)
   local place = 1
   while place <= #piece do
-    local number, of_field, of_value, first = unpacked('>BI4I4', piece, place)
-    place = first + of_field + of_value
-    visit(KEYS[2 + number], piece:sub(first, first + of_field - 1), piece:sub(first + of_field, place - 1))
+    local number, field, value
+    number, field, value, place = unpacked('>BI4c0I4c0', piece, place)
+    visit(KEYS[2 + number], field, value)
   end
 end
 local function put(key, field, value)
@@ -48,11 +48,11 @@ for number = 2, 3 do redis.call('HSET', KEYS[number], '', '') end
 for number = 1, 3 do redis.call('PEXPIRE', KEYS[number], ARGV[1]) end
 """
 
-COUNT_KEYS = "return redis.call('EXISTS', unpack(KEYS))"
+IS_WHOLE = "return redis.call('EXISTS', KEYS[1], KEYS[2], KEYS[3]) == 3"
 UNLINK = "redis.call('UNLINK', unpack(KEYS))"
 FIELD = _WHOLE + "return call('HGET', head, ARGV[1])"
 
-# ARGV: the generation, and for each level a frame of its key, the cut, and a frame of its probes. The reply has the
+# ARGV: the generation, and for each level its key, the cut, and a frame of its probes. The reply has the
 # horizon and the newest time, and for each probe a count and so many amounts, which add up to its total.
 READ = f"""{_WHOLE}
 local generation, progress, undrained = unpack(call('HMGET', head, 'generation', 'progress', 'undrained'))
@@ -65,8 +65,9 @@ end
 
 local asked, reply, place = ARGV[2], {{string.sub(progress, 1, 16)}}, 1
 while place <= #asked do
-  local level, of_row, probes
-  level, of_row, probes, place = unpacked('>I4c0i8I4c0', asked, place)
+  local _, length = unpacked('>HI4', asked, place)
+  local level, of_row, probes = string.sub(asked, place, place + 5 + length)
+  of_row, probes, place = unpacked('>i8I4c0', asked, place + 6 + length)
   for start = 1, #probes, 14 do
     local track, width, back = unpacked('>c2I4I8', probes, start)
     local root, cut, count, amounts = level .. track, of_row - back, 0, ''
@@ -91,6 +92,8 @@ while place <= #asked do
 end
 return table.concat(reply)
 """
+
+ONLY_READING = (IS_WHOLE, FIELD, READ)
 
 TAKE_TURN = f"""{_WHOLE}
 if not call('SET', turn, ARGV[1], 'NX', 'PX', ARGV[2]) then return false end
@@ -121,9 +124,9 @@ SCAN = _IN_TURN + "renew() return call('HSCAN', KEYS[2 + ARGV[4]], ARGV[5], 'COU
 # ARGV[4]: a piece. Redis looks at its memory only at a script's first write, so that must be one that it can refuse.
 STAGE = f"""{_IN_TURN}
 call('HINCRBY', head, 'writes', '1')
-renew()
 call('RPUSH', journal, ARGV[4])
 each_item(ARGV[4], function(key, field, value) if key == sums then call('HSET', staged, field, value) end end)
+renew()
 """
 
 # ARGV[4]: the last piece, which shares no item with the others. ARGV[5]: the progress. ARGV[6]: how many are staged.
@@ -157,7 +160,7 @@ return 1
 
 MARK = _WHOLE + "call('HSET', head, ARGV[1], ARGV[2])"
 
-# KEYS go on with the draft's three. ARGV: the token of the turn, or none where there must be no whole rates yet, and
+# KEYS go on with the draft's. ARGV: the token of the turn, or none where there must be no whole rates yet, and
 # the count of the draft's writes.
 ADOPT = f"""
 local call = redis.call

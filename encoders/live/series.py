@@ -6,9 +6,7 @@ however many later totals there are, and a total is the sum of what one path fro
 """
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -19,8 +17,10 @@ from outfold.live.tracks import Level, Tracks
 
 Key = tuple[Any, ...]  # a root's level and track. Any other node's goes on with its height and its first cut
 Move = tuple[int, Amount, int]  # the first cut at which an amount counts, that amount, and its track
+Moved = dict[Any, list[Move]]  # by level, or by key
 
 _LEAST_CAPACITY = 16
+_CUT, _TRACK, _TRACK_AND_CUT = itemgetter(0), itemgetter(2), itemgetter(2, 0)
 
 
 class Node(NamedTuple):
@@ -33,15 +33,14 @@ class Node(NamedTuple):
 
     def with_moves(self, moves: Sequence[Move], kind: Kind) -> "Node":
         """The moves are in order of their cuts. Only the totals from the first of them on are worked out again."""
-        if not moves:
-            return self
-        passed, add = bisect_right(self.cuts, moves[0][0]), kind.add
-        cuts, totals, added = self.cuts[:passed], self.totals[:passed], kind.zero
-        before = totals[-1] if totals else kind.zero
+        held_cuts, held_totals, height, until = self
+        passed, add = bisect_right(held_cuts, moves[0][0]), kind.add
+        cuts, totals, added = held_cuts[:passed], held_totals[:passed], kind.zero
+        before = totals[-1] if totals else added
         for cut, amount, _ in moves:
-            while passed < len(self.cuts) and self.cuts[passed] <= cut:
-                before = self.totals[passed]
-                cuts.append(self.cuts[passed])
+            while passed < len(held_cuts) and held_cuts[passed] <= cut:
+                before = held_totals[passed]
+                cuts.append(held_cuts[passed])
                 totals.append(add(before, added))
                 passed += 1
             added = add(added, amount)
@@ -49,117 +48,100 @@ class Node(NamedTuple):
                 del cuts[-1], totals[-1]
             cuts.append(cut)
             totals.append(add(before, added))
-        totals += [add(total, added) for total in self.totals[passed:]]
-        return Node(cuts + self.cuts[passed:], totals, self.height, self.until)
+        cuts += held_cuts[passed:]
+        for total in held_totals[passed:]:
+            totals.append(add(total, added))
+        return Node(cuts, totals, height, until)
 
+
+Nodes = dict[Key, Node]
 
 _EMPTY = Node([], [])
 
 
-@dataclass(frozen=True)
-class Forest:
+class Forest(NamedTuple):
     """All of a store's series. It asks for the nodes of one height at once, which in Redis is one round trip."""
 
-    find: Callable[[Collection[Key]], dict[Key, Node]]
+    find: Callable[..., Nodes]
     tracks: Tracks
     node_bytes: int
 
-    def add(self, moves_by_level: Mapping[Level, list[Move]]) -> dict[Key, Node]:
+    def add(self, moves_by_level: Moved) -> Nodes:
         """The nodes that change."""
-        moves_by_key: dict[Key, list[Move]] = {}
+        find, tracks, _ = self
+        moves_by_key: Moved = {}
         for level, of_level in moves_by_level.items():
-            for track, of_track in groupby(sorted(of_level, key=itemgetter(2, 0)), itemgetter(2)):
-                if track in self.tracks.of_grouping[level[0]]:
+            for track, of_track in groupby(sorted(of_level, key=_TRACK_AND_CUT), _TRACK):
+                if track in tracks.of_grouping[level[0]]:
                     moves_by_key[level, track] = list(of_track)
 
-        held: dict[Key, Node] = {}
-        nodes: dict[Key, Node] = {}
-        parents: dict[Key, Key] = {}
+        changed: Nodes = {}
+        parents = {}  # of each node that is no root: the parent's key, and the parent as it was held
         while moves_by_key:
-            held = self.find(moves_by_key) | held
-            below = {}
+            held, below = find(moves_by_key), Moved()
             for key, moves in moves_by_key.items():
-                level, track, *_ = key
-                node, kind = held.get(key, _EMPTY), self.tracks.kinds[track]
-                offsets: list[Move] = []
-                while node.height and moves:
-                    bounds = [*node.cuts, node.until]
-                    following = bisect_right(bounds, moves[0][0])
-                    child = level, track, node.height - 1, bounds[following - 1] if following else FIRST_CUT
-                    if not following:  # a new first child, which has room for any earlier cut
-                        held[child] = Node([], [], node.height - 1, bounds[0])
-                        node = node.with_moves([(FIRST_CUT, kind.zero, track)], kind)
-                    count = bisect_left(moves, (bounds[following],))
-                    below[child], parents[child], moves = moves[:count], key, moves[count:]
-                    if bounds[following] < node.until:
-                        offsets += [(bounds[following], amount, track) for _, amount, _ in below[child]]
-                nodes[key] = node.with_moves(offsets or moves, kind)
+                node = held.get(key, _EMPTY)
+                cuts, _, height, _ = node
+                offsets = []
+                while height and moves:  # each child takes its own moves, and those after it take an offset
+                    following = bisect_right(cuts, moves[0][0])
+                    child, count = (*key[:2], height - 1, cuts[following - 1]), len(moves)
+                    if following < len(cuts):
+                        count = bisect_left(moves, cuts[following], key=_CUT)
+                        offsets += [(cuts[following], amount, track) for _, amount, track in moves[:count]]
+                    below[child], parents[child], moves = moves[:count], (key, node), moves[count:]
+                if offsets or moves:
+                    changed[key] = node.with_moves(offsets or moves, tracks.kinds[key[1]])
             moves_by_key = below
 
-        for key in reversed(list(nodes)):  # children first, since one that splits adds to its parent
-            if key not in parents:
-                nodes |= self.planted(key, nodes[key])
-                continue
-            kind, parent = self.tracks.kinds[key[1]], parents[key]
-            nodes[key], *siblings = self._split(nodes[key], kind)
-            for sibling in siblings:
-                nodes[key[0], key[1], sibling.height, sibling.cuts[0]] = sibling
-                nodes[parent] = nodes[parent].with_moves([(sibling.cuts[0], kind.zero, key[1])], kind)
-        return {key: node for key, node in nodes.items() if node is not held.get(key)}
-
-    def planted(self, key: Key, root: Node) -> dict[Key, Node]:
-        """A root of any size, as a tree of nodes that fit."""
-        kind = self.tracks.kinds[key[1]]
-        pieces = self._split(root, kind)
-        if len(pieces) == 1:
-            return {key: root}
-        children = {(*key, piece.height, piece.cuts[0]): piece for piece in pieces}
-        above = Node([piece.cuts[0] for piece in pieces], [kind.zero] * len(pieces), root.height + 1)
-        return children | self.planted(key, above)
-
-    def swept(self, nodes: Mapping[Key, Node], horizon: int) -> dict[Key, Node | None]:
-        """What changes as these nodes lose what no cut from the horizon on can read. None removes a node."""
-        tracks, changed, quiet = self.tracks, dict[Key, Node | None](), set()
-        for key, node in nodes.items():
-            earliest = horizon - tracks.depths[key[1]]
-            passed = bisect_right(node.cuts, earliest)
-            if node.until <= earliest:  # no path leads to it any more
-                changed[key] = None
-            elif passed > 1:
-                changed[key] = node._replace(cuts=node.cuts[passed - 1 :], totals=node.totals[passed - 1 :])
-            if len(key) == 2 and passed == len(node.cuts) and tracks.can_expire(key[0]):
-                quiet.add(key[0])
-
-        last_nodes: dict[Level, dict[Key, Node]] = defaultdict(dict)  # on the way to each series' last total
-        keys: Sequence[Key] = tracks.roots(quiet)
-        while of_height := self.find(keys):
-            keys = [(*key[:2], node.height - 1, node.cuts[-1]) for key, node in of_height.items() if node.height]
-            for key, node in of_height.items():
-                last_nodes[key[0]][key] = node
-        for level, its_nodes in last_nodes.items():
-            if self._is_spent(level, its_nodes, horizon):
-                changed |= dict.fromkeys(its_nodes)
+        self.fit([key for key, node in changed.items() if not node.height], changed, parents)
         return changed
 
-    def _is_spent(self, level: Level, last_nodes: Mapping[Key, Node], horizon: int) -> bool:
-        """Whether a level that has only windows reads as an unseen one at every cut from the horizon on."""
-        tracks, totals = self.tracks, Counter[int]()
-        for (_, track, *_), node in last_nodes.items():
-            if node.cuts[-1] > horizon - tracks.depths[track]:
-                return False
-            totals[track] += node.totals[-1]
-        for tally in tracks.tallies_in(tracks.groupings[level[0]]):
-            if sum(totals[track] * sign for (track, _), sign in tracks.terms(tally).items()):
-                return False
-        return True
+    def fit(self, keys: Iterable[Key], nodes: Nodes, parents: Mapping[Key, Any]) -> None:
+        """Splits those of these `nodes` that are too large, and then the parents that gain the pieces."""
+        grown = set()
+        for key in keys:
+            (cuts, totals, height, until), track = nodes[key], key[1]
+            kind = self.tracks.kinds[track]
+            capacity = max(self.node_bytes // (8 + kind.width), _LEAST_CAPACITY)
+            if len(cuts) <= capacity:
+                continue
+            if key in parents:
+                parent_key, as_held = parents[key]
+                parent = nodes.get(parent_key, as_held)
+            else:  # a root moves down to be a first child, which has room for any earlier cut
+                parent_key, parent = key, Node([FIRST_CUT], [kind.zero], height + 1)
+                key = *key, height, FIRST_CUT
+            size = len(cuts) // (len(cuts) // capacity + 1) + 1  # evenly, so that each piece has room
+            firsts = cuts[size::size]
+            for start, end in zip(range(0, len(cuts), size), [*firsts, until], strict=True):
+                nodes[key] = Node(cuts[start : start + size], totals[start : start + size], height, end)
+                key = *key[:3], end
+            nodes[parent_key] = parent.with_moves([(first, kind.zero, track) for first in firsts], kind)
+            grown.add(parent_key)
+        if grown:
+            self.fit(grown, nodes, parents)
 
-    def _split(self, node: Node, kind: Kind) -> list[Node]:
-        capacity = max(self.node_bytes // (8 + kind.width), _LEAST_CAPACITY)
-        if len(node.cuts) <= capacity:
-            return [node]
-        size = len(node.cuts) // (len(node.cuts) // capacity + 1) + 1  # evenly, so that each piece has room
-        bounds, pieces = [*node.cuts, node.until], []
-        for start in range(0, len(node.cuts), size):
-            end = min(start + size, len(node.cuts))
-            pieces.append(Node(node.cuts[start:end], node.totals[start:end], node.height, bounds[end]))
-        return pieces
+    def swept(self, nodes: Nodes, horizon: int) -> dict[Key, Node | None]:
+        """What changes as these nodes lose what no cut from the horizon on can read. None removes a node."""
+        find, tracks, _ = self
+        changed, quiet = dict[Key, Node | None](), set[Level]()
+        for key, (cuts, totals, height, until) in nodes.items():
+            level, track, *_ = key
+            earliest = horizon - tracks.depths[track]
+            passed = bisect_right(cuts, earliest)
+            if until <= earliest:  # no path leads to it any more
+                changed[key] = None
+            elif passed > 1:
+                changed[key] = Node(cuts[passed - 1 :], totals[passed - 1 :], height, until)
+            if passed == len(cuts) and until > LAST_CUT:
+                quiet.add(level)
+
+        # Where every tally has a window, a level with no cut left to come has no row left either.
+        keys = tracks.roots(level for level in quiet if all(tally.horizon.window for tally in tracks.tallies[level[0]]))
+        last_nodes: Nodes = {}  # on the way to each series' last total
+        while of_height := find(keys):
+            last_nodes |= of_height
+            keys = [(*key[:2], node.height - 1, node.cuts[-1]) for key, node in of_height.items() if node.height]
+        busy = {key[0] for key, node in last_nodes.items() if node.cuts[-1] > horizon - tracks.depths[key[1]]}
+        return changed | {key: None for key in last_nodes if key[0] not in busy}

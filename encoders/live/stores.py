@@ -2,8 +2,9 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Union
 
 from outfold.live.encoding import Totals
@@ -16,71 +17,71 @@ if TYPE_CHECKING:
 NODES, EVENTS = TABLES = 0, 1  # the series' nodes by their keys, and the events by their ids
 IN_A_SCAN = 100
 
-Request = tuple[int, Sequence[Level]]  # a cut, and the levels to read at it
+Requests = Sequence[tuple[int, Level]]  # each a cut, and a level to read at it
 Reading = tuple[int, int, list[Totals]]  # the horizon, the newest time, and the totals of every level asked for
 Items = dict[Any, Any]  # of one table. In a write, None removes one
+Turn = Iterator[tuple[str, Progress]]  # the generation and its progress
 Store = Union["MemoryStore", "RedisStore"]
+
+
+def batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """As that of `itertools`, which came with Python 3.12."""
+    left = iter(items)
+    while batch := list(islice(left, size)):
+        yield batch
 
 
 class MemoryStore:
     """Writers take turns. Readers do not wait for a turn, and see each write whole or not at all."""
 
-    node_bytes = 8_192  # a node is cheap to copy here, and a lower tree is faster to read
+    node_bytes = 4_096  # a node is cheap to copy here, and a lower tree is faster to read
     _setup: Setup  # these two come with the first draft
     _progress: Progress
 
     def __init__(self) -> None:
-        self._tables: list[Items] = [{}, {}]
-        self._scanned: dict[int, list[Any]] = {}  # each table's keys, as its last scan began
-        self._marks: dict[str, int] = {}
+        self._tables, self._scans, self._marks = [Items(), Items()], Items(), Items()
         self._turn, self._changing = threading.Lock(), threading.Lock()
-
-    def is_whole(self) -> bool:
-        return hasattr(self, "_setup")
 
     def read_setup(self) -> Setup:
         return self._setup
 
-    def read(self, tracks: Tracks, requests: Sequence[Request]) -> Reading | None:
+    def read(self, tracks: Tracks, requests: Requests) -> Reading | None:
         """None if the rates have been rebased since these tracks were made."""
-        by_level: list[Totals] = []
+        by_level, kinds = list[Totals](), tracks.kinds
         with self._changing:
             if tracks.generation != self._setup.generation:
                 return None
             node_at = self._tables[NODES].get
-            for cut, levels in requests:
-                for level in levels:
-                    totals = []
-                    for track, back in tracks.probes[level[0]]:
-                        kind = tracks.kinds[track]
-                        total, node = kind.zero, node_at((level, track))
-                        while node and (passed := bisect_right(node.cuts, cut - back)):
-                            cuts, offsets, height, _ = node
-                            total = kind.add(total, offsets[passed - 1]) if total else offsets[passed - 1]
-                            node = height and node_at((level, track, height - 1, cuts[passed - 1]))
-                        totals.append(total)
-                    by_level.append(totals)
-            return self._progress.horizon, self._progress.newest, by_level
+            for cut, level in requests:
+                totals = []
+                for track, back in tracks.probes[level[0]]:
+                    total, node = kinds[track].zero, node_at((level, track))
+                    while node:
+                        cuts, offsets, height, _ = node
+                        if (last := bisect_right(cuts, cut - back) - 1) < 0:
+                            break
+                        total = kinds[track].add(total, offsets[last]) if total else offsets[last]
+                        node = height and node_at((level, track, height - 1, cuts[last]))
+                    totals.append(total)
+                by_level.append(totals)
+            return *self._progress[:2], by_level
 
     @contextmanager
-    def turn(self) -> Iterator[tuple[str, Progress]]:
-        """Gives the generation and its progress. All that follows here is for the writer whose turn it is."""
+    def turn(self) -> Turn:
+        """All that follows here is for the writer whose turn it is."""
         with self._turn:
             yield self._setup.generation, self._progress
 
-    def find(self, tracks: Tracks, table: int, keys: Collection[Any]) -> Items:
+    def find(self, tracks: Tracks, table: int, keys: Iterable[Any]) -> Items:
         items = self._tables[table]
         return {key: items[key] for key in keys if key in items}
 
     def scan(self, tracks: Tracks, table: int, cursor: int) -> tuple[int, Items]:
         """Some items, and the cursor of the next. That is 0 at the start and at the end. An item may come twice."""
-        keys = self._scanned.pop(table, None)
-        if not (cursor and keys):
-            keys = list(self._tables[table])
-        end = cursor + IN_A_SCAN
-        if end < len(keys):
-            self._scanned[table] = keys
-        return end if table in self._scanned else 0, self.find(tracks, table, keys[cursor:end])
+        if not cursor:
+            self._scans[table] = batched(list(self._tables[table]), IN_A_SCAN)
+        keys = next(self._scans[table], ())
+        return len(keys), self.find(tracks, table, keys)
 
     def write(self, tracks: Tracks, nodes: Items, events: Items, progress: Progress) -> None:
         with self._changing:
@@ -92,7 +93,7 @@ class MemoryStore:
             self._progress = progress
 
     @contextmanager
-    def draft(self, setup: Setup, progress: Progress) -> Iterator["MemoryStore"]:
+    def draft(self, setup: Setup, progress: Progress) -> Iterator[Store]:
         """An empty store that nobody else sees, to be filled with no turn of its own."""
         draft = MemoryStore()
         draft._setup, draft._progress = setup, progress
@@ -103,9 +104,9 @@ class MemoryStore:
         with self._changing:
             self._setup, self._progress, self._tables = draft._setup, draft._progress, draft._tables
 
-    def read_mark(self, stream: str) -> int | None:
-        """The last batch that a stream has written."""
-        return self._marks.get(stream)
+    def read_mark(self, stream: str) -> int:
+        """The last batch that a stream has written, or -1."""
+        return self._marks.get(stream, -1)
 
     def write_mark(self, stream: str, batch: int) -> None:
         self._marks[stream] = batch

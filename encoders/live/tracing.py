@@ -12,8 +12,10 @@ from typing import Any
 
 from outfold.aggregates.arithmetic import Value
 
+Compiled = Callable[..., Sequence[Any]]
 
-def _operator(template: str) -> Callable[["Symbol", Value], "Symbol"]:
+
+def _operator(template: str) -> Any:
     return lambda symbol, other: symbol.trace.step(template, symbol, other)
 
 
@@ -41,7 +43,7 @@ class Trace:
     """An `Arithmetic` that records its steps, each only once."""
 
     def __init__(self, arguments: int) -> None:
-        self.arguments = [Symbol(self, f"argument{at}") for at in range(arguments)]
+        self.arguments = [Symbol(self, f"argument{number}") for number in range(arguments)]
         self._steps: dict[str, Symbol] = {}
         self._names: dict[str, Any] = {"nan": math.nan, "inf": math.inf, "sqrt": math.sqrt, "log": math.log}
 
@@ -54,7 +56,7 @@ class Trace:
         self._names[name] = function
         return self.step(f"{name}({'{}, ' * len(operands)})", *operands)
 
-    def compiled(self, results: Iterable[Value]) -> Callable[..., Sequence[Any]]:
+    def compiled(self, results: Iterable[Value]) -> Compiled:
         """A function from the arguments to the results, with None for null."""
         returned = [self.step("{0} + 0.0 if {0} == {0} else None", result).name for result in results]
         lines = [f"def traced({', '.join(symbol.name for symbol in self.arguments)}):"]

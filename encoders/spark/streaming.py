@@ -67,7 +67,7 @@ def collect_events(df: DataFrame, model: Model) -> pa.Table:
 
 def _refuse_missing(df: DataFrame, model: Model) -> None:
     """A feed of labels or of deleted ids has no features, and new rows need no labels."""
-    plan = model.setup.header.plan
+    plan = model.header.plan
     model.reader.refuse_misspelled(df.columns)
     needed = [name for name in plan.input_columns if name not in plan.label_columns]
     given = [source for source in plan.targets if source.target in df.columns]
@@ -93,14 +93,14 @@ class Follower:
             raise OutfoldError("this frame is no stream. Read it with `spark.readStream`, or pass it to `observe`.")
         if is_connect(stream):
             raise OutfoldError("a stream cannot feed live rates through Spark Connect. Run it on the cluster.")
-        if not self.model.setup.header.spec.id:
+        if not self.model.header.spec.id:
             raise OutfoldError("a stream needs an `id` in the spec, or a restart would count some rows twice. Add one.")
         _refuse_missing(stream, self.model)
 
         folder = str(Location.of(checkpoint))
         if replayable:
             attempts = (f"{folder}/{attempt}" for attempt in count())
-            folder = next(each for each in attempts if self._holds(each, _find_last_batch(each)))
+            folder = next(place for place in attempts if _find_last_batch(place) <= self.store.read_mark(place))
         else:
             self._refuse_loss(folder, _find_last_batch(folder))
         writer = stream.writeStream.foreachBatch(lambda batch, number: self._add(batch, number, folder))
@@ -116,12 +116,8 @@ class Follower:
             warnings.warn(f"{len(refusals):,} event(s) were left out. The first: {refusals[0]}", stacklevel=1)
         self.store.write_mark(checkpoint, number)
 
-    def _holds(self, checkpoint: str, batch: int) -> bool:
-        mark = self.store.read_mark(checkpoint)
-        return batch <= (-1 if mark is None else mark)
-
     def _refuse_loss(self, checkpoint: str, batch: int) -> None:
-        if not self._holds(checkpoint, batch):
+        if self.store.read_mark(checkpoint) < batch:
             raise OutfoldError(
                 f"the store has lost batches that the checkpoint {checkpoint} counts as written. Send those events "
                 "again, under a new checkpoint. None will count twice."

@@ -66,6 +66,17 @@ def test_no_script_runs_many_commands_whatever_the_batch_and_the_width(server, m
     assert max(most.values()) < 1_200
 
 
+def test_a_wide_row_is_read_in_several_scripts(server, monkeypatch):
+    monkeypatch.setattr("outfold.live.tracks._PROBES_IN_A_READ", 4)
+    spec = Spec(**KEYS | {"features": [{"column": "shop", "split": "|"}, "card"]}, scheme=SCHEME)
+    rows = [event(number, y=number % 2, shop="|".join("abcdefgh"[number:])) for number in range(8)]
+    rates = outfold.fit(pd.DataFrame(rows), spec, as_of=at(9)).rates
+    live = rates.live(server.url, name="long")
+    server.client.config_resetstat()
+    assert live.encode(rows[0] | {"t": at(9)}) == pytest.approx(rates.lookup().encode(rows[0]))
+    assert server.client.info("commandstats")["cmdstat_exists"]["calls"] == 4  # which each script calls once
+
+
 def test_a_sweep_is_spread_over_the_writes_that_follow(monkeypatch):
     live = outfold.fit(pd.DataFrame([event(0, y=0), event(1)]), Spec(**KEYS, scheme=SCHEME)).rates.live(history="1h")
     live.observe([event(2 + number, t=at(2), card=f"c{number}", known=at(2)) for number in range(2_000)])

@@ -67,6 +67,20 @@ def test_with_no_id_a_lagging_table_drops_no_event_and_a_stray_row_is_refused():
     assert sums(live, 21) == (10, 9)
 
 
+@pytest.mark.parametrize("horizon", [{}, {"delay": "5m", "refresh": "2m"}, {"window": None, "half_life": "1h"}])
+def test_with_no_id_a_version_that_lacks_an_overdue_event_is_refused_unless_forced(place, horizon):
+    scheme, rows = BY_ID_ALONE | horizon, [event(number) for number in range(2, 10)]
+    live = fitted(FIRST, 2, scheme, id=[]).live(**place)
+    live.observe(rows)
+    served, lacking = sums(live, 20), fitted([*FIRST, *rows[:5], *rows[6:]], 10, scheme, id=[])
+    with pytest.raises(OutfoldError, match="lacks 1 of the rows"):
+        live.rebase(lacking)
+    live.rebase(fitted([*FIRST, *rows], 10, scheme, id=[]))
+    assert sums(live, 20) == pytest.approx(served)
+    live.rebase(lacking, force=True)
+    assert sums(live, 20)[0] < served[0] - 0.5
+
+
 @pytest.mark.parametrize("ids", ["id", []])
 def test_a_rollback_reaches_as_far_as_the_kept_events_and_the_scorers_follow(place, ids):
     rows, good = [event(number) for number in range(2, 10)], fitted(FIRST, 2, id=ids)
