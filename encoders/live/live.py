@@ -290,7 +290,7 @@ class Live:
     def _encode(self, rows: Sequence[Row]) -> list[Encoded]:
         model = self._model
         setup, reader, tracks = model.setup, model.reader, model.tracks
-        by_row, requests = [], []
+        by_row, requests = [], list[Any]()
         for row in rows:
             cut = LAST_CUT if model.header.cut is None else _cut_at(reader.micros(row, reader.time), setup)
             levels = tracks.levels(reader.parts(row))

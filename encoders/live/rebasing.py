@@ -1,5 +1,7 @@
 """A new version takes the place of the history that it holds, and the events that it lacks stay."""
 
+from typing import Any
+
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.live.events import DELETED, OF_VERSION, Event
@@ -78,8 +80,8 @@ def _count_rows(writer: Writer, cut: int) -> dict[object, int]:
     for tally in tracks.tallies[0]:
         if not (tally.horizon.times or tally.source.awaits):  # a version with more labels has fewer pending
             matured = writer.moves.first_cut(cut - 1 + instants.duration(tally.source.delay), cut)
-            *_, (totals,) = writer.store.read(tracks, [(matured, WHOLE_TABLE)]) or ()
-            total = tracks.total(tally, 0, totals)
+            reading: Any = writer.store.read(tracks, [(matured, WHOLE_TABLE)])
+            total = tracks.total(tally, 0, *reading[2])
             counts[tally.source, tally.horizon, matured] = tracks.kinds[tally.index].count_rows(total)
     return counts
 

@@ -94,7 +94,8 @@ class Forest(NamedTuple):
                     changed[key] = node.with_moves(offsets or moves, tracks.kinds[key[1]])
             moves_by_key = below
 
-        self.fit([key for key, node in changed.items() if not node.height], changed, parents)
+        large_leaves = [key for key, node in changed.items() if len(node.cuts) > _LEAST_CAPACITY and not node.height]
+        self.fit(large_leaves, changed, parents)
         return changed
 
     def fit(self, keys: Iterable[Key], nodes: Nodes, parents: Mapping[Key, Any]) -> None:

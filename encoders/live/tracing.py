@@ -14,6 +14,12 @@ from outfold.aggregates.arithmetic import Value
 
 Compiled = Callable[..., Sequence[Any]]
 
+_RATIO = "{0} / {1} if {1} else nan"
+
+
+def _operation(template: str) -> Any:
+    return lambda trace, *operands: trace.step(template, *operands)
+
 
 def _operator(template: str) -> Any:
     return lambda symbol, other: symbol.trace.step(template, symbol, other)
@@ -29,7 +35,7 @@ class Symbol:
     __mul__ = __rmul__ = _operator("{0} * {1}")
     __sub__ = _operator("{0} - {1}")
     __rsub__ = _operator("{1} - {0}")
-    __truediv__ = _operator("{0} / {1} if {1} else nan")
+    __truediv__ = _operator(_RATIO)
     __gt__ = _operator("{0} > {1}")
     __ge__ = _operator("{0} >= {1}")
     __lt__ = _operator("{0} < {1}")
@@ -65,32 +71,17 @@ class Trace:
         exec("\n".join(lines), self._names)
         return self._names["traced"]
 
-    def constant(self, number: float | None) -> Value:
-        return self.step("{}", number)
-
-    def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
-        return self.step("{1} if {0} else {2}", condition, then, otherwise)
-
-    def or_zero(self, value: Value) -> Value:
-        return self.step("{0} if {0} == {0} else 0.0", value)
-
-    def at_least_zero(self, value: Value) -> Value:
-        return self.step("{0} if {0} > 0 else 0.0", value)
-
-    def ratio(self, dividend: Value, divisor: Value) -> Value:
-        return self.constant(dividend) / divisor
+    constant = _operation("{0}")
+    where = _operation("{1} if {0} else {2}")
+    or_zero = _operation("{0} if {0} == {0} else 0.0")
+    at_least_zero = _operation("{0} if {0} > 0 else 0.0")
+    ratio = _operation(_RATIO)
+    sqrt = _operation("sqrt({0}) if {0} >= 0 else nan")
+    log = _operation("log({0}) if {0} > 0 else nan")
+    rint = _operation("round({0}, 0)")
 
     def total(self, values: Iterable[Value]) -> Value:
         return reduce(operator.add, values)
-
-    def sqrt(self, value: Value) -> Value:
-        return self.step("sqrt({0}) if {0} >= 0 else nan", value)
-
-    def log(self, value: Value) -> Value:
-        return self.step("log({0}) if {0} > 0 else nan", value)
-
-    def rint(self, value: Value) -> Value:
-        return self.step("round({0}, 0)", value)
 
 
 def _written(operand: Value) -> str:

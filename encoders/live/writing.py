@@ -189,7 +189,7 @@ class Writer:
         event = event._replace(removals=removals, as_sent=event.as_sent and self._without(event.as_sent, unwanted))
         if event.parts is None:
             return event
-        parts = []
+        parts = list[Any]()
         for part, text, texts in zip(event.parts, self.tracks.texts(event.parts), unwanted.values(), strict=True):
             if isinstance(text, list):
                 parts.append([FORGOTTEN if item in texts else item for item in text])
