@@ -26,7 +26,8 @@ from outfold.core.arrays import as_table
 from outfold.core.errors import OutfoldError, listed, suggestion
 from outfold.core.local_frames import LocalFrame
 from outfold.core.names import repeated
-from outfold.serving import arrow_items, arrow_keys, export_file, matching
+from outfold.serving import export_file, matching
+from outfold.serving.batch_levels import BatchLevels
 from outfold.serving.coverage import Coverage
 from outfold.serving.header import Header
 from outfold.serving.matching import Fit, Matcher
@@ -260,9 +261,9 @@ class Lookup:
         if given is None:
             kind = type(batch).__name__
             raise OutfoldError(f"a {kind} is no batch. Pass pandas, Polars or Arrow, or `encode` a dict.")
-        levels, encoded = _BatchLevels(rates, given), {}
+        levels, encoded = _read_levels(rates, given), {}
         for feature in rates.features:
-            places = levels.find_places(feature) if feature.names else None
+            places = _find_places(feature, levels) if feature.names else None
             for index, name in enumerate(feature.names):
                 encoded[name] = feature.values[places, index]
                 if feature.listed:
@@ -311,9 +312,9 @@ class Lookup:
 
 def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     """Of each aggregate, in the plan's order. For a list, the shares are of its items."""
-    levels, measured = _BatchLevels(lookup._rates, frame), []
+    levels, measured = _read_levels(lookup._rates, frame), []
     for feature in lookup._rates.features:
-        places = levels.find_places(feature)
+        places = _find_places(feature, levels)
         unseen = np.count_nonzero(places == _UNSEEN)
         own = np.count_nonzero(places < len(feature.tiers[0].rows)) - unseen
         counts = np.array([own, len(places) - own - unseen, unseen])
@@ -321,33 +322,19 @@ def measure_coverage(lookup: Lookup, frame: LocalFrame) -> list[Coverage]:
     return measured
 
 
-class _BatchLevels:
-    """A batch's level columns, as the fit stored them."""
+def _read_levels(rates: _Rates, batch: LocalFrame) -> BatchLevels:
+    _refuse_missing(rates, batch.names)
+    return BatchLevels(batch, rates.matchers, rates.lists)
 
-    def __init__(self, rates: _Rates, batch: LocalFrame) -> None:
-        _refuse_missing(rates, batch.names)
-        self._texts, self.items = {}, {}
-        for name, matcher in rates.matchers.items():
-            column = batch.column(name)
-            if name in rates.lists:
-                self.items[name], self._texts[name] = arrow_items.stored_items(column, rates.lists[name], matcher)
-            else:
-                self._texts[name] = arrow_keys.stored_text(column, matcher)
 
-    def find_places(self, feature: _Feature) -> np.ndarray:
-        """Each row's or item's place in the feature's `values`, from the nearest tier that holds its level."""
-        texts = {name: self._texts[name] for name in feature.tiers[0].columns}
-        if feature.listed:
-            for name in texts.keys() - {feature.listed}:
-                texts[name] = texts[name].take(self.items[feature.listed].row)
-        by_tier = []
-        for columns, rows in feature.tiers:
-            levels = arrow_keys.key([texts[name] for name in columns]).dictionary_encode(
-                "encode"
-            )  # to look each up once
-            distinct = levels.dictionary.to_numpy(zero_copy_only=False)
-            by_tier.append(np.fromiter(map(rows.get, distinct, repeat(_UNSEEN)), np.int64).take(levels.indices))
-        return reduce(lambda nearer, farther: np.where(nearer == _UNSEEN, farther, nearer), by_tier)
+def _find_places(feature: _Feature, batch: BatchLevels) -> np.ndarray:
+    """Each row's or item's place in the feature's `values`, from the nearest tier that holds its level."""
+    by_tier = []
+    for columns, rows in feature.tiers:
+        levels = batch.keys(columns, feature.listed).dictionary_encode("encode")  # to look each up once
+        distinct = levels.dictionary.to_numpy(zero_copy_only=False)
+        by_tier.append(np.fromiter(map(rows.get, distinct, repeat(_UNSEEN)), np.int64).take(levels.indices))
+    return reduce(lambda nearer, farther: np.where(nearer == _UNSEEN, farther, nearer), by_tier)
 
 
 def _find_row(tiers: Sequence[_Tier], texts: _Row) -> int:
