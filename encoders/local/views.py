@@ -54,7 +54,8 @@ def encode(rows: Rows, view_of: ViewOf, has_noise: np.ndarray | bool) -> Columns
             return {column.name: values[column.unpooled] for column in columns}
         return {column.name: items.pooled(values[column.unpooled], column.pool) for column in columns}
 
-    added, encoded = rows.added, {}
+    added = rows.added
+    encoded: Columns = {}
     most_items = max(len(levels.codes) for levels in rows.levels.values())
     for values in each_feature(encode_feature, by_feature(rows.plan.longest_first), most_items):
         encoded |= values

@@ -53,9 +53,10 @@ class Items:
         firsts = self.starts[:-1]
         if pool in ("min", "max"):
             return (np.fmin if pool == "min" else np.fmax).reduceat(values, firsts)
-        is_null = np.isnan(values)
-        sums = np.add.reduceat(np.where(is_null, 0.0, values), firsts)
-        counts = self.sizes - np.bincount(self.row[is_null], minlength=len(firsts))
+        is_null, counts = np.isnan(values), self.sizes
+        if is_null.any():
+            values, counts = np.where(is_null, 0.0, values), np.add.reduceat(~is_null, firsts)
+        sums = np.add.reduceat(values, firsts)
         sums[counts == 0] = np.nan
         return sums if pool == "sum" else sums / counts
 

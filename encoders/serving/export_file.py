@@ -114,13 +114,13 @@ def _checksum(facts: object, names: list[str], batches: Iterable[pa.RecordBatch]
     parts = {name: [sha256(), sha256(), sha256()] for name in names}
     for batch in batches:
         for name, (nulls, values, text) in parts.items():
-            nulls.update(np.asarray(batch[name].is_null()))
+            nulls.update(np.asarray(batch[name].is_null()).data)
             present = batch[name].drop_null()
             if kind_of(present.type) == "text":
-                values.update(np.asarray(pc.binary_length(present), "<i4"))
+                values.update(np.asarray(pc.binary_length(present), "<i4").data)
                 as_one_list = pa.ListArray.from_arrays([0, len(present)], present.cast(pa.binary()))
                 text.update(pc.binary_join(as_one_list, b"")[0].as_buffer())
             else:
-                values.update(np.asarray(present, "<f8"))
+                values.update(np.asarray(present, "<f8").data)
     columns = {name: [part.hexdigest() for part in of_column] for name, of_column in parts.items()}
     return sha256(json.dumps([facts, columns], sort_keys=True).encode()).hexdigest()

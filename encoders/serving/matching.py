@@ -246,10 +246,10 @@ class Matcher:
                 raise self.refusal(f"a value is {text!r}, {NOT_A_LIST}.")
             pieces = [] if text is None else lists.pieces(text, split)
         present = (piece for piece in pieces if not isinstance(piece, str) or piece)
-        items = [*dict.fromkeys(filter(None, map(self.text, present)))] or [None]  # each once, or the null level
+        items = [*dict.fromkeys(filter(None, map(self.text, present)))]
         if len(items) > lists.MOST_ITEMS:
             raise self.refusal(f"a list begins with {items[0]!r}, {lists.TOO_MANY}.")
-        return items
+        return [*items] or [None]  # the null level
 
     def rewritten(self, text: str, rule: Rule) -> str:
         if rule.clock:

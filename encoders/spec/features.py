@@ -71,8 +71,7 @@ class Feature(CheckedCopies):
     def _sound(self) -> Feature:
         if twice := repeated(self.path):
             raise OutfoldError(f"feature {self.name!r} holds {listed(twice)} twice. Remove one.")
-        named = {"bins": dict(self.bins), "split": dict(self.split), "normalize": self.normalized}
-        for key, columns in named.items():
+        for key, columns in (("bins", dict(self.bins)), ("split", dict(self.split)), ("normalize", self.normalized)):
             if strangers := [column for column in columns if column not in self.path]:
                 raise OutfoldError(
                     f"feature {self.name!r} has `{key}` for {listed(strangers)}, which it lacks. Check the name."

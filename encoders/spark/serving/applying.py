@@ -132,8 +132,10 @@ def coverage(df: DataFrame, header: Header, levels: DataFrame, workspace: Worksp
     for name in {aggregate.listed for aggregate in aggregates.values()}:
         joined = _JoinedLevels(df, header, name, levels, workspace)
         its_own = joined.plan.aggregates
-        shares.update(zip(its_own, joined.frame.agg(*map(joined.coverage, its_own.values())).collect()[0], strict=True))
-    return {name: Coverage(*shares[name]) for name in aggregates}
+        (measured,) = joined.frame.agg(*map(joined.coverage, its_own.values())).collect()
+        for feature, its_shares in zip(its_own, measured, strict=True):
+            shares[feature] = Coverage(*its_shares)
+    return {feature: shares[feature] for feature in aggregates}
 
 
 def failing_on_old_rows(df: DataFrame, header: Header) -> DataFrame:

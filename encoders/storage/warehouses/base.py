@@ -82,8 +82,11 @@ class Warehouse(ABC):
         return [name.lower() for (name,) in self.query(f"{listing} ORDER BY ordinal_position")]
 
     def _is_listing_of(self, table: exp.Table) -> str:
-        *schema, name = (self._text(sql_names.stored_name(part, self.dialect)) for part in table.parts)
-        return f"table_name = {name} AND table_schema = {schema[0] if schema else 'CURRENT_SCHEMA()'}"
+        schema = self._listed(table.args["db"]) if table.db else "CURRENT_SCHEMA()"
+        return f"table_name = {self._listed(table.this)} AND table_schema = {schema}"
+
+    def _listed(self, name: exp.Identifier) -> str:
+        return self._text(sql_names.stored_name(name, self.dialect))
 
     def is_same(self, name: str, other: str) -> bool:
         """Whether two names of the form `table` or `schema.table` mean the same here."""
