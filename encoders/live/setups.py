@@ -3,7 +3,7 @@
 import json
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
@@ -47,9 +47,10 @@ class Setup:
         return cls(header=Header.read(fields.pop("spec"), facts), **fields)
 
     def to_json(self) -> str:
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "header"}
-        facts = self.header.facts() | {"needs": [_NEEDS]}
-        return json.dumps(fields | {"format": FORMAT, "spec": self.header.spec.stored(), "facts": facts})
+        fields = vars(replace(self))  # a copy has nothing cached
+        header = fields.pop("header")
+        facts = header.facts() | {"needs": [_NEEDS]}
+        return json.dumps(fields | {"format": FORMAT, "spec": header.spec.stored(), "facts": facts})
 
     @cached_property
     def matchers(self) -> dict[str, Matcher]:
@@ -95,10 +96,9 @@ class Progress(NamedTuple):
 
         Each step starts a sweep, unless the last one is still under way.
         """
-        recent = [*self.recent, *times][-_RECENT:]
-        horizon, cursors = self.horizon, self.cursors
-        if len(recent) == _RECENT:
-            reached = setup.cut_of(median_low(recent) - setup.history)
-            if reached >= horizon + max(setup.history, _LEAST_STEP):
-                horizon, cursors = reached, [max(cursor, 0) for cursor in cursors]
-        return Progress(horizon, max([self.newest, *times]), cursors, recent)
+        horizon, newest, cursors, recent = self
+        recent = [*recent, *times][-_RECENT:]
+        reached = setup.cut_of(median_low(recent) - setup.history) if len(recent) == _RECENT else horizon
+        if reached >= horizon + max(setup.history, _LEAST_STEP):
+            horizon, cursors = reached, [max(cursor, 0) for cursor in cursors]
+        return Progress(horizon, max([newest, *times]), cursors, recent)
