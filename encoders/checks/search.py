@@ -204,7 +204,8 @@ class Search:
         """By its mean gain over the responses, and its highest z-score."""
         gains, signed = np.hstack([*map(Regression.judge, self._responses, candidate.remainders)])
         # Two rows of a level each enter the other's encoding, which can double the variance of its score.
-        z_scores: np.ndarray = np.where(candidate.are_rates, signed, np.abs(signed)) / math.sqrt(2)
+        z_scores = np.abs(signed) / math.sqrt(2)
+        z_scores[(signed < 0) & candidate.are_rates] *= -1  # a rate that the label falls with is no use
         counts = z_scores > 0
         beyond_chance = gains[counts] * (1 - z_scores[counts] ** -2)
         candidate.gain = float(beyond_chance.sum()) / len(self._responses)
