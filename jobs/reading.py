@@ -50,9 +50,9 @@ def locate(reader: Reader, source: Location, job: Job) -> Enclosing | InputFiles
         is_table = may_be_table and not enclosing.below
     else:
         is_table = bool(source.table) or (may_be_table and reader.opens_unlisted_log(source))
-    if is_table and job.row_numbers:
-        raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
     if is_table:
+        if job.row_numbers:
+            raise OutfoldError(f"`row_numbers` is for files, and a table's rows can move. Set `id` for {source}.")
         return Enclosing(source, [], is_partition=True)
     if enclosing and enclosing.is_partition and not job.row_numbers:
         return enclosing
@@ -74,15 +74,15 @@ def read_located(reader: Reader, place: Enclosing | InputFiles, job: Job, roles:
     else:
         table = tables.at(place.table, reader.session)
         rows = reader.read_table(table, delta_tables.condition_of(place, table))
-        if place.below and not rows.count:
+        if not place.below:
+            with suppress(Exception):  # a platform may hide a table's files
+                uris = table.files()
+        elif rows.count:
+            rows = replace(rows, pin=None)
+        else:
             raise OutfoldError(
                 f"the Delta table {place.table} has no rows in /{'/'.join(place.below)}. Check that name."
             )
-        if place.below:
-            rows = replace(rows, pin=None)
-        else:
-            with suppress(Exception):  # a platform may hide a table's files
-                uris = table.files()
     places.refuse_sources(uris, named)
     from_files = f" from {_counted(len(uris), 'file')}" if uris else ""
     log(f"Read {_counted(rows.count, 'row')}{from_files}.")
@@ -101,7 +101,7 @@ def _read_files(reader: Reader, files: InputFiles, job: Job, roles: Roles) -> Ro
     for uri, rows in filled.items():
         in_folders = partitions.columns_of(files, rows.columns, roles)
         part = rows.with_file_values(files, in_folders) if in_folders else rows
-        parts[files.name(uri)] = part.renamed(respelt(part.columns, roles.all))
+        parts[files.name(uri)] = part
     rows = stacking.stack(parts, roles)
     if job.row_numbers:
         rows = row_ids.numbered(rows, files, job.row_numbers, roles)

@@ -40,21 +40,21 @@ def _fetch(scope: str) -> dict[str, bytes]:
     except ImportError:
         raise OutfoldError("--secret-scope needs Databricks' client. Run: pip install databricks-sdk") from None
 
-    found = {}
+    by_name = {}
     try:
         secrets = WorkspaceClient().dbutils.secrets
         for entry in secrets.list(scope):
             name = entry.key.upper()  # Databricks ignores the case of a key
             if re.fullmatch(_OF_A_WAREHOUSE, name):
-                found[name] = bytes(secrets.getBytes(scope, entry.key))
+                by_name[name] = bytes(secrets.getBytes(scope, entry.key))
     except Exception as error:  # each kind of compute has classes of its own for these
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise OutfoldError(
             f"cannot read the secret scope {scope!r}: {cause}. Create it, and give the job's user READ on it."
         ) from None
-    if not found:
+    if not by_name:
         raise OutfoldError(
             f"the secret scope {scope!r} holds no warehouse's secret. Name each key as the variable that it stands "
             f"for: databricks secrets put-secret {scope} PGPASSWORD"
         )
-    return found
+    return by_name

@@ -32,20 +32,20 @@ def saved(version: str, is_current: bool, location: Location) -> None:
         say(f"That version is not current. To serve it, run: {promote}")
 
 
-def report(found: Report, args: Namespace) -> None:
+def report(outcome: Report, args: Namespace) -> None:
     """Print it, write it where the flags ask, and fail if a check did."""
-    say(found.title)
-    for section in found.tables:
+    say(outcome.title)
+    for section in outcome.tables:
         if section.rows:
             say(f"\n{section.title}")
             table(section.columns, section.rows)
     say("")
-    for check in found.checks:
+    for check in outcome.checks:
         say(str(check))
     if args.json:
-        found.write_json(args.json)
+        outcome.write_json(args.json)
     if args.html:
-        found.write_html(args.html)
-    if not found.passed:
-        raise OutfoldError(found.verdict)
-    say(f"\n{found.verdict}")
+        outcome.write_html(args.html)
+    if not outcome.passed:
+        raise OutfoldError(outcome.verdict)
+    say(f"\n{outcome.verdict}")

@@ -100,8 +100,9 @@ def _gather_witnesses(body: DataFrame, options: Csv) -> ByPlace:
     value = _converted(F.col("cell"), Conversion(options.null_values, is_trimmed=True))
     tests = [value.rlike(shape) == is_present for shape, is_present in csv_types.SOUGHT.items()]
     examples = [F.min(F.when(test, written)) for test in [*tests, value != written, value.isNotNull()]]
+    is_word = value.isNull() | value.rlike(shapes.TRUTH)  # each spelling of those few counts
     gathered = cells.groupBy("place").agg(
-        F.concat(F.array(F.max(value), *examples), F.collect_set(F.when(value.isNull(), written))),
+        F.concat(F.array(F.max(value), *examples), F.collect_set(F.when(is_word, written))),
         F.min(F.when(_parsed(value, options.time_format).isNull(), value)),
     )
     by_place = ByPlace(Witnesses)

@@ -19,7 +19,7 @@ from outfold.jobs.readers.local_rows import LocalRows, with_origins
 THREADS = 16
 
 # Neither Spark nor Delta has the first of each.
-_STAND_INS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "large_string": "string", "date64[ms]": "date32"}
+_STAND_INS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "large_string": "string"}
 
 
 @dataclass

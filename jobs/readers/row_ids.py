@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from outfold.jobs.reading import Rows
 
 _ENDING = "(?i)" + "|".join(ENDINGS.values())
-_DIGEST_IN_NAME = r"@[0-9a-f]{16}$"
+_FOLDERS_OR_DIGEST = r"^.*/|@[0-9a-f]{16}$"
 
 
 class Stretch(NamedTuple):
@@ -101,4 +101,4 @@ def _is_after_cut(stretches: list[Stretch], numbering: Numbering) -> bool:
 
 
 def _base_name(name: str) -> str:
-    return re.sub(_DIGEST_IN_NAME, "", name.rpartition("/")[2])
+    return re.sub(_FOLDERS_OR_DIGEST, "", name)

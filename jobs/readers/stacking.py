@@ -21,8 +21,8 @@ def stack(given: Mapping[str, "Rows"], roles: Roles) -> "Rows":
     """Each part is an input by its name, or those of its files that have one schema by the name of the first."""
     parts: dict[str, Any] = {}
     names: dict[str, None] = {}
-    for file, part in given.items():
-        parts[file] = part.renamed(respelt(part.columns, [*names]))
+    for file, part in given.items():  # a name is spelt as the job does, or else as the first part does
+        parts[file] = part.renamed(respelt(respelt(part.columns, [*names]), roles.all))
         names |= dict.fromkeys(parts[file].columns)
     first, *others = parts.values()
     if not others:

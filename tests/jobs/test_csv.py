@@ -345,6 +345,11 @@ def test_sparks_own_reader_gives_a_year_of_two_digits_the_drivers_century(read, 
     assert read_large(content, time_format="d/M/yy") == rows
 
 
+def test_sparks_own_reader_keeps_true_in_two_spellings_as_text(read_large):
+    rows = read_large("m,y,note\na,1,False\nb,0,TRUE\nc,1,true\n", roles())
+    assert values(rows, "note") == ["False", "TRUE", "true"]
+
+
 def test_sparks_own_reader_types_and_numbers_the_rows_as_the_driver_does(read, read_large):
     content = late_rows("TRUE,1,2 013.5,13/3/2025,007\n\nshop,y,w,t,note")
     assert read_large(content) == read(content)
