@@ -1,6 +1,7 @@
 """A batch for `update` on Spark: its checked rows, and all that has to be measured on them."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame, Window
@@ -24,6 +25,7 @@ from outfold.spark.schemes import scheme_of
 from outfold.spark.serving.conforming import conform
 from outfold.spark.serving.stored_rows import stored_ids
 from outfold.spark.state.calendar import Calendar
+from outfold.spark.state.detaching import Detacher
 from outfold.spark.state.ledger import Ledger, as_entries, entries_of
 from outfold.spark.state.state import State, counted_ids
 from outfold.spec.plan import Plan, Tally
@@ -37,7 +39,7 @@ class Batch:
     rows: Rows
     header: Header
     held: State
-    workspace: Workspace
+    detacher: Detacher
     is_feed: bool = False  # of late labels
 
     @classmethod
@@ -45,7 +47,8 @@ class Batch:
         """One pass checks the rows for all the sources."""
         header = rates.header
         plan = check_columns(df, header.spec, is_batch=True)
-        return cls(_scan(conform(df, header, rates.levels), plan, header), header, held, workspace)
+        rows = _scan(conform(df, header, rates.levels), plan, header)
+        return cls(rows, header, held, Detacher(workspace, rates.is_unsaved_update, rows.count))
 
     @classmethod
     def of_feed(cls, feed: DataFrame, rates: Rates, held: State, source: Source, workspace: Workspace) -> "Batch":
@@ -63,7 +66,8 @@ class Batch:
         )
         values = [F.max(name).alias(own(name)) for name in ("time", "weight", "trials", "n")]
         held_rows = of_row.agg(*values, F.count("time").alias(own("rows")))
-        joined = labels.join(held_rows, _ID, how="left")
+        detacher = Detacher(workspace, rates.is_unsaved_update, feed.count())
+        joined = detacher.detach(labels.join(held_rows, _ID, how="left"))
 
         is_unmatched = F.col(_TIME).isNull()
         counts = {
@@ -88,7 +92,7 @@ class Batch:
             if name:
                 filled[name] = value
         completed = joined.where(~is_unmatched).select(*named(filled | {name: col(name) for name in given}))
-        return cls(_scan(completed, plan.reading(source), header), header, held, workspace, is_feed=True)
+        return cls(_scan(completed, plan.reading(source), header), header, held, detacher, is_feed=True)
 
     @property
     def row_id(self) -> Column:
@@ -168,11 +172,17 @@ class Batch:
         return counted_ids(self.rows, sources)
 
     def read_rates(self, header: Header, state: State) -> Rates:
-        return build.read_rates(header, state, self.workspace)
+        if self.detacher.workspace.scratch:
+            return build.read_rates(header, state, self.detacher.workspace)
+        # The levels are usually read once, by `save`, and a daily loop would pile their caches up.
+        with closing(Workspace.of(self.rows.df.sparkSession, None)) as workspace:
+            return build.read_rates(header, state, workspace)
 
     def _at_held_levels(self, ledger: Ledger) -> Ledger:
         """The spans of a feed, moved to the levels that the open rows have."""
-        places = self.held.ledgers[ledger.tally.index].open_rows.drop("time", "weight", "trials", "label")
+        open_rows = self.held.ledgers[ledger.tally.index].open_rows.drop("time", "weight", "trials", "label")
+        ids = self.rows.df.select(self.row_id.alias("row_id"))
+        places = self.detacher.detach(open_rows.join(ids, "row_id", how="left_semi"))
         spans = ledger.spans.where(ledger.is_whole_table).drop("grouping", "level", "entity")
         return replace(
             ledger, frame=stacked([spans.join(places, "row_id", how="inner"), entries_of(ledger.frame, LABEL)])

@@ -1,14 +1,12 @@
 """The events of `updating/settling.py` on Spark, as one frame that is shuffled once, by id."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import count
 from operator import or_
 from typing import TYPE_CHECKING, Any
 
-from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -94,23 +92,18 @@ class Events:
         return winners
 
     def count(self, conditions: Mapping[Any, Column]) -> tuple[dict[Any, int], dict[Any, str | None]]:
-        """For each condition, the events for which it holds, and the least of their ids."""
+        """For each condition, the batch's events for which it holds, and the least of their ids."""
         counts = F.array(*map(F.count_if, conditions.values()))
         examples = F.array(*(F.min(F.when(condition, self["id"])) for condition in conditions.values()))
-        by_kind = self._frame.agg(counts, examples).collect()[0]
+        # A large batch of new rows is read only here, so it is not kept.
+        events = self._kept if self._batch.detacher.is_small else self._frame
+        by_kind = events.agg(counts, examples).collect()[0]
         return dict(zip(conditions, by_kind[0], strict=True)), dict(zip(conditions, by_kind[1], strict=True))
 
     @cached_property
     def _kept(self) -> DataFrame:
-        """The batch's rows, cut off from their plan, which reads the history.
-
-        Each tally reads them several times, and so would each later update of the result, whose plan would multiply.
-        """
-        sent, workspace = self._frame.where(self["commit"] >= 0), self._batch.workspace
-        if not workspace.scratch:
-            with suppress(PySparkException):  # which serverless compute raises, and Connect before Spark 4
-                return sent.localCheckpoint()
-        return workspace.keep(sent)
+        """The batch's own events, with what the rule has found."""
+        return self._batch.detacher.detach(self._frame.where(self["commit"] >= 0))
 
     def rows(self, condition: Column, labels: Mapping[Source, tuple[Column, Column]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""

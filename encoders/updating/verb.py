@@ -96,6 +96,4 @@ def update(
     workspace = workspace_for(batch.sparkSession, None, scratch)
     with workspace.released_on_failure():
         updated, changes = add(rates.spark_rates(batch.sparkSession), batch, batch.columns, Batch, workspace)
-    if scratch is None:
-        workspace.close()  # the result is usually read once, by `save`, and a daily loop would pile caches up
     return RateTable(updated, changes, workspace)

@@ -1,15 +1,17 @@
 """Chains of updates under random specs: each equals a refit, and Spark equals the local engine."""
 
+import io
 import warnings
+from contextlib import redirect_stdout
 from dataclasses import replace
 
 import pyarrow as pa
 import pytest
 
-from outfold import OutfoldError, RateTable, fit, update
+from outfold import OutfoldError, RateTable, Spec, fit, update
 from outfold.serving.entries import keeps_open_rows
 from outfold.sessions import EMBEDDED
-from tests.frames import assert_close, sent, wide
+from tests.frames import assert_close, day, sent, wide
 from tests.updating.histories import History, growing, mergeable_spec, sorted_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*late labels have an id")
@@ -72,7 +74,7 @@ def both_ways(rates_here, rates_there, batch, spark, cut):
     return here, there
 
 
-IN_CI = [11, 28, 34]  # between them: no cut, classes, entities, lists, feeds and the latest times
+IN_CI = [11, 28]  # one tally each: the first has no cut, and the second keeps open rows
 
 
 @pytest.mark.parametrize("seed", [seed if seed in IN_CI else wide(seed) for seed in range(40)])
@@ -122,9 +124,32 @@ def test_update_equals_a_refit_after_each_step_of_a_random_history(tmp_path, see
     follow(EMBEDDED, seed, 7, tmp_path)
 
 
-@pytest.mark.parametrize("seed", [seed if seed in (24, 28) else wide(seed) for seed in range(40)])
+@pytest.mark.parametrize("seed", [wide(seed) for seed in range(40)])
 def test_it_does_on_spark_too(spark, tmp_path, seed):
     follow(spark, seed, 4, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [20, 24])  # each begins with a change feed, with open rows and without
+def test_it_does_after_a_change_feed_on_spark(spark, tmp_path, seed):
+    follow(spark, seed, 1, tmp_path)
+
+
+@pytest.mark.parametrize("most_on_driver", [100, wide(0)])
+def test_unsaved_updates_do_not_multiply_the_plan(spark, monkeypatch, most_on_driver):
+    monkeypatch.setattr("outfold.spark.state.detaching.MOST_ON_DRIVER", most_on_driver)
+    scheme = {"kind": "as_of", "time": "t", "label_time": "known", "refresh": "0s"}
+    spec = Spec(target="y", task="binary", id="id", features=["k"], scheme=scheme, smoothing=1)
+    rows = [{"id": number, "k": "ab"[number % 2], "y": 0, "t": day(0), "known": day(1)} for number in range(6)]
+    rates, sizes = fit(pa.Table.from_pylist(rows), spec, as_of=day(9)).rates, []
+    for number, columns in enumerate([[*rows[0]], ["id", "y", "known"], ["id", "y", "known"]]):
+        rows[number] |= {"y": 1, "known": day(2)}
+        rates = update(rates, sent(spark, pa.Table.from_pylist([rows[number]]).select(columns)))
+        with redirect_stdout(io.StringIO()) as printed:
+            rates.spark_rates(spark).read_state().ledgers[0].frame.explain("extended")
+        sizes.append(printed.getvalue().partition("== Analyzed")[2].partition("== Optimized")[0].count("\n"))
+    print(sizes)
+    assert 0 < sizes[2] - sizes[1] <= sizes[1] - sizes[0] + 5
+    assert_same_rates(rates, fit(pa.Table.from_pylist(rows), spec, as_of=day(9)).rates)
 
 
 def test_no_row_is_lost_on_its_way_to_spark_behind_an_empty_chunk(spark):

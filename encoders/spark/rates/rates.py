@@ -33,6 +33,10 @@ class Rates:
     def spark(self) -> SparkSession:
         return self.levels.sparkSession
 
+    @property
+    def is_unsaved_update(self) -> bool:
+        return self.header.updated and self.version is None
+
     def find_training_rows(self, df: DataFrame) -> bool:
         """Whether these are rows that the rates were fitted on, with the labels of any target."""
         header, targets = self.header, self.header.plan.targets
