@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from outfold.core.changing_rows import COMMIT
 from outfold.core.local_frames import LocalFrame
 from outfold.guards import batches, local_fingerprint
 from outfold.local import headers, state_levels
@@ -92,8 +93,15 @@ class Batch:
         return batches.change_columns(self.frame.names)
 
     @property
+    def commits(self) -> np.ndarray:
+        return np.nan_to_num(Column.of(COMMIT, self.frame.column(COMMIT)).numbers()).astype(np.int64)
+
+    @property
     def calendar(self) -> Calendar:
         return Calendar(self.rows)
+
+    def measure_commits(self) -> tuple[int, int]:
+        return int(self.commits.min()), int(self.commits.max())
 
     def remember(self) -> dict[Source, SourceFacts]:
         return headers.remember(self.frame, self.rows)

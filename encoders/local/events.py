@@ -35,7 +35,7 @@ class Events:
             changes = Column.of(CHANGE_TYPE, batch.frame.column(CHANGE_TYPE)).text()
             columns["change"] = pc.index_in(changes, pa.array(CHANGE_TYPES)).fill_null(-1).to_numpy()
         if COMMIT in batch.change_columns:
-            columns["commit"] = np.nan_to_num(Column.of(COMMIT, batch.frame.column(COMMIT)).numbers()).astype(np.int64)
+            columns["commit"] = batch.commits
         self._absent: dict[str, Any] = {}
         for source in sources:
             self._absent |= {
@@ -71,13 +71,11 @@ class Events:
 
     def count(self, conditions: Mapping[Any, np.ndarray]) -> tuple[dict[Any, int], dict[Any, str | None]]:
         """For each condition, the rows for which it holds, and the least of their ids."""
-        ids = {
-            key: self._batch.ids.take(np.flatnonzero(holds[: self._batch.rows.count]))
-            for key, holds in conditions.items()
-        }
-        return {key: len(its_ids) for key, its_ids in ids.items()}, {
-            key: pc.min(its_ids).as_py() for key, its_ids in ids.items()
-        }
+        counts, examples = {}, {}
+        for key, holds in conditions.items():
+            ids = self._batch.ids.take(np.flatnonzero(holds[: self._batch.rows.count]))
+            counts[key], examples[key] = len(ids), pc.min(ids).as_py()
+        return counts, examples
 
     def rows(self, condition: np.ndarray, labels: Mapping[Source, tuple[np.ndarray, np.ndarray]]) -> "Batch":
         """Some of the batch's rows, with these labels and label times in place of their own."""
@@ -107,13 +105,12 @@ class Events:
         ledger = batch.held.ledgers[batch.header.plan.farthest(source).index]
         held = ledger.table.filter(IS_WHOLE_TABLE & pc.field("row_id").isin(batch.ids))
         is_label = pc.equal(held["entry"], LABEL).to_numpy()
+        label_time = pc.if_else(is_label, held["moment"], held["visible_after"])
         of_span = replace(ledger, table=held).labels_of_spans(batch.header.classes(source))
         return {
             "id": self._parts[0]["id"].take(pc.index_in(held["row_id"], batch.ids).to_numpy()),
             "commit": np.where(is_label, FROM_LABEL, FROM_SPAN),
             name_of("held", source): REPLACEABLE,
             name_of("label", source): np.where(is_label, held["sum"].to_numpy(), of_span),
-            name_of("label_time", source): pc.if_else(is_label, held["moment"], held["visible_after"])
-            .fill_null(UNDATED)
-            .to_numpy(),
+            name_of("label_time", source): label_time.fill_null(UNDATED).to_numpy(),
         }

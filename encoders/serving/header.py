@@ -67,6 +67,7 @@ class Header:
     updated: bool = False  # made by `update`
     latest: int | None = None  # with a cut: the latest time of any row
     has_every_day: bool = False  # the fit had rows on each of its last days
+    last_commit: int | None = None  # of the change feed that `update` was last given
     files: Files = ()
     has_every_id: bool = True  # in its state. Formats 1 and 2 kept only a sample
     masked: tuple[str, ...] = ()  # the digests of the values that `forget` has taken out of its stored ids

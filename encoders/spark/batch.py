@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from outfold.core.changing_rows import COMMIT
 from outfold.guards import batches
 from outfold.serving.entries import LABEL, OPEN_ROW, RELABELLED, REPLACED, SPAN
 from outfold.serving.header import Header, SourceFacts
@@ -104,18 +105,23 @@ class Batch:
         return batches.change_columns(self.rows.df.columns)
 
     @property
+    def commit(self) -> Column:
+        return F.coalesce(number(self.rows.df.schema[COMMIT]).cast("long"), F.lit(0))
+
+    @property
     def calendar(self) -> Calendar:
         return Calendar(self.rows)
+
+    def measure_commits(self) -> tuple[int, int]:
+        return self.rows.df.agg(F.min(self.commit), F.max(self.commit)).collect()[0]
 
     def remember(self) -> dict[Source, SourceFacts]:
         return build.remember(self.rows)
 
     def compute_digest(self) -> str:
         """Any changed value in a column that the spec names changes it."""
-        df = self.rows.df
-        return df.agg(
-            fingerprint.of_columns(df.schema, sorted([*self.rows.plan.input_columns, *self.change_columns]))
-        ).collect()[0][0]
+        df, names = self.rows.df, sorted([*self.rows.plan.input_columns, *self.change_columns])
+        return df.agg(fingerprint.of_columns(df.schema, names)).collect()[0][0]
 
     def is_among(self, fingerprints: Collection[str], source: Source) -> bool:
         """Whether the rows have one of these with their labels as numbers, or as a usual text of a number."""
@@ -126,13 +132,14 @@ class Batch:
         with_point = y.cast("string")
         spellings = [y, with_point, F.regexp_replace(with_point, r"\.0$", "")]
         spellings += [F.when(y == 1, yes).when(y == 0, no).otherwise(with_point) for yes, no in batches.TRUTHS]
-        # A label that is a word has one spelling.
-        words = F.count_if(y.isNull() & key_columns.text(df.schema[target]).isNotNull())
-        spelt = [df.withColumn(target, spelling) for spelling in spellings]
-        others = stacked(
-            each.agg(fingerprint.of_rows(each.schema, self.rows.spec, source).alias("of")) for each in spelt
-        )
-        return not df.agg(words).collect()[0][0] and has_rows(others.where(F.col("of").isin(*fingerprints)))
+        is_word = y.isNull() & key_columns.text(df.schema[target]).isNotNull()
+        if has_rows(df.where(is_word)):
+            return False  # words have one spelling
+        by_spelling = []
+        for spelling in spellings:
+            spelt = df.withColumn(target, spelling)
+            by_spelling.append(spelt.agg(fingerprint.of_rows(spelt.schema, self.rows.spec, source).alias("written")))
+        return has_rows(stacked(by_spelling).where(F.col("written").isin(*fingerprints)))
 
     def first(self, count: int, order: Sequence[str]) -> "Batch":
         place = F.row_number().over(Window.orderBy(*map(col, order)))

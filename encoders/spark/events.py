@@ -18,7 +18,6 @@ from outfold.spark.engine.columns import col, index_in, own, stacked
 from outfold.spark.inputs import fingerprint
 from outfold.spark.inputs.labels import Labels
 from outfold.spark.inputs.rows import Rows
-from outfold.spark.inputs.target import number
 from outfold.spark.state.timeline import Timeline, label_number, label_time_of, time_of
 from outfold.spec.sources import Source
 
@@ -51,7 +50,7 @@ class Events:
         if CHANGE_TYPE in batch.change_columns:
             columns["change"] = F.coalesce(index_in(CHANGE_TYPES, col(CHANGE_TYPE).cast("string")), F.lit(-1))
         if COMMIT in batch.change_columns:
-            columns["commit"] = number(schema[COMMIT]).cast("long")
+            columns["commit"] = batch.commit
         absent: dict[str, Any] = dict.fromkeys(["commit", "change", "digest", "time"], 0)
         for source in sources:
             absent |= {

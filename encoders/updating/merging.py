@@ -27,6 +27,7 @@ def add_batch(
     begun = replace(_with_news(header, all_news), fitted_at=instants.now(), updated=True, followed=None)
     if header.cut is not None:
         begun = _with_next_cut(begun, header.cut, all_news, asked_cut, allow_gaps)
+    begun = replace(begun, last_commit=reading.follow_commits(all_news[0], header, force))
     cut, base = begun.cut, rates.base
 
     ledgers, retracting, all_settled = {}, [], []

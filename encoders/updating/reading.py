@@ -72,6 +72,24 @@ def find_news(batch: Batch, header: Header) -> News:
     return News(batch, sources, facts)
 
 
+def follow_commits(news: News, header: Header, force: bool) -> int | None:
+    """The last commit of a change feed that the rates will have followed. Late labels may come from another table."""
+    batch, followed = news.batch, header.last_commit
+    if batch.is_feed or not news.sources or COMMIT not in batch.change_columns:
+        return followed
+    first, last = batch.measure_commits()
+    if followed is None or force:
+        return last
+    # An open row ends as its last commit left it. Sums would give up a corrected row's old values a second time.
+    is_out_of_turn = last < followed if entries.keeps_open_rows(header.plan) else first <= followed
+    if is_out_of_turn:
+        raise OutfoldError(
+            f"the rates have followed the change feed to commit {followed}, and the batch goes back to {first}. Read "
+            f"the feed from {followed + 1}. If these are changes that the rates lack, pass `force` (--force)."
+        )
+    return last
+
+
 def refuse_grown_history(news: News, header: Header) -> None:
     """For rates that lack their ids: refuse a batch whose first rows, by time or by id, are those of the fit.
 

@@ -42,7 +42,7 @@ def update(
     as_of : str, date or datetime, optional
         Under the `as_of` scheme, the new cut: by default the latest time seen.
     force : bool
-        Add the batch even if some of its ids have been counted before.
+        Add the batch even if some of its ids have been counted before, or its `_commit_version` goes back.
     allow_gaps : bool
         Pass over days that have no rows, although the history has rows on every day.
     scratch : str or path, optional

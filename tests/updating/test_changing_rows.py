@@ -117,6 +117,30 @@ def test_deleted_rows_are_deleted_once_and_may_come_again(tmp_path, name):
     assert served(update(rates, batch(rows_of(1))), "n") == 300
 
 
+def moved(row, commit):
+    images = [*as_changes("update_preimage", [row]), *as_changes("update_postimage", [row | {"k": "b"}])]
+    return [image | {"_commit_version": commit} for image in images]
+
+
+def test_a_commit_that_is_read_twice_is_not_subtracted_twice(engine):
+    rows = rows_of(0)
+    rates = update(fitted(rows, PLAIN), batch(moved(rows[0], 7)))
+    with pytest.raises(OutfoldError, match="Read the feed from 8"):
+        update(rates, batch([*moved(rows[0], 7), *moved(rows[1], 8)], engine))
+    assert served(update(rates, batch(moved(rows[0], 7))), "n") == 99
+    assert served(update(rates, batch(moved(rows[1], 8))), "n") == 98
+    assert served(update(rates, batch(moved(rows[1], 7)), force=True), "n") == 98
+
+
+def test_open_rows_take_a_commit_again_but_do_not_go_back(tmp_path):
+    rows = rows_of(0)
+    update(fitted(rows), batch(moved(rows[0], 7))).save(tmp_path)
+    rates = RateTable.load(EMBEDDED, tmp_path)
+    assert served(update(rates, batch([*moved(rows[0], 7), *moved(rows[1], 8)])), "n") == 98
+    with pytest.raises(OutfoldError, match="goes back to 6"):
+        update(rates, batch(moved(rows[1], 6)))
+
+
 ROW = rows_of(0)[1]
 REFUSED = {
     "two rows of an id": ([ROW | {"id": 500}, ROW | {"id": 500, "k": "b"}], "'500' stands more than once"),
