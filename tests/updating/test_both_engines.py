@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,6 +11,8 @@ import pytest
 from outfold import OutfoldError, RateTable, Spec, fit, update
 from outfold.serving.entries import keeps_open_rows
 from outfold.sessions import EMBEDDED
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.state.detaching import Detacher
 from tests.frames import assert_close, day, sent, wide
 from tests.updating.histories import History, growing, mergeable_spec, sorted_levels
 
@@ -147,9 +149,19 @@ def test_unsaved_updates_do_not_multiply_the_plan(spark, monkeypatch, most_on_dr
         with redirect_stdout(io.StringIO()) as printed:
             rates.spark_rates(spark).read_state().ledgers[0].frame.explain("extended")
         sizes.append(printed.getvalue().partition("== Analyzed")[2].partition("== Optimized")[0].count("\n"))
-    print(sizes)
     assert 0 < sizes[2] - sizes[1] <= sizes[1] - sizes[0] + 5
     assert_same_rates(rates, fit(pa.Table.from_pylist(rows), spec, as_of=day(9)).rates)
+
+
+def test_rows_come_back_from_the_driver_as_they_were(spark):
+    values = ["timestamp_ntz'2025-03-30 02:30:00'", "timestamp_micros(1)", "date'1500-01-01'", "1.50", "float('nan')"]
+    values += ["null", "array('a', null)", "binary('a')", "9007199254740993", "tinyint(1)"]
+    df = spark.range(1).selectExpr(*(f"{value} AS `a.b {number}`" for number, value in enumerate(values)))
+    with closing(Workspace.of(spark, None)) as workspace:
+        detached = Detacher(workspace, is_chained=False, rows=1).detach(df)
+        assert detached.dtypes == df.dtypes
+        as_text = [f"string(`{name}`)" for name in df.columns]
+        assert detached.selectExpr(*as_text).collect() == df.selectExpr(*as_text).collect()
 
 
 def test_no_row_is_lost_on_its_way_to_spark_behind_an_empty_chunk(spark):
