@@ -25,9 +25,9 @@ from outfold.store import saving
 from outfold.store.snapshot import Snapshot, engine_of
 from outfold.store.stored_version import StoredVersion
 
-# The training table's properties: its version, what that was made from, and its own commit before the rows changed.
+# The training table's properties: its version, what that was made from, and its own commit with those rows.
 VERSION, LOCATION = "outfold.rates.version", "outfold.rates.location"
-_STAMP, _BEFORE = "outfold.sync.stamp", "outfold.sync.commit"
+_STAMP, _WRITTEN = "outfold.sync.stamp", "outfold.sync.commit"
 
 WriteTrain = Callable[[AnyFrame, Properties], None]
 
@@ -150,7 +150,8 @@ class Sync:
     rates: Table
     source: Table | None = None  # if the frame is all of one Delta table, as of this commit
     commit: Commit = None
-    train: Table | None = None  # if the training table is a Delta table
+    spine: AnyFrame = None  # the rows to encode, if those are not the frame's
+    train: Table | None = None  # if the training table is a Delta table of the frame's rows
     write_train: WriteTrain | None = None  # replaces it whole
     noted: Callable[[RateTable], RateTable] = lambda rates: rates  # adds what the command knows of the rows
     as_of: Instant | None = None
@@ -175,7 +176,7 @@ class Sync:
             from outfold.spark import following  # which needs pyspark
 
             try:
-                fitted, write, changes = following.follow(self, base, now, int(properties[_BEFORE]))
+                fitted, write, changes = following.follow(self, base, now, int(properties[_WRITTEN]))
             except following.CannotFollowError as why:
                 reason = str(why)
         if reason:
@@ -187,7 +188,9 @@ class Sync:
         return Synced(*saved, RateTable(StoredVersion.load(self.rates, saved.version)), reason, count, changes)
 
     def fit(self, rows: AnyFrame) -> Fitted:
-        return fit(rows, self.spec, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch)
+        return fit(
+            rows, self.spec, rows=self.spine, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch
+        )
 
     def _find_obstacle(self, base: Header | None, now: Followed, is_trained: bool) -> str | None:
         """Why the changes cannot be followed, as far as that is known before they are read."""
@@ -196,6 +199,7 @@ class Sync:
         arrays = [column for column, split in base.plan.lists.items() if split == lists.ARRAY]
         obstacles = {
             "that was asked for": self.refit,
+            "the job has `rows`, of whose changes the input does not tell": self.spine is not None,
             "one machine always does": self.rates.is_in_process,
             "the input is not one Delta table": not self.source,
             "the input is another table than last time": now.table != base.followed.table,
@@ -227,10 +231,11 @@ class Sync:
         header = replace(held.header, followed=now)
 
         def write_training_table(version: str) -> None:
+            lineage = {LOCATION: str(self.rates.location), VERSION: version}
             if write:
-                before = self.train.commit() if self.train else None
-                lineage = {LOCATION: str(self.rates.location), VERSION: version, _STAMP: _stamp(header)}
-                write(fitted.train, lineage | {_BEFORE: str(-1 if before is None else before)})
+                write(fitted.train, lineage)
+            if self.train:  # last, so that the next sync builds only on a table that was written whole
+                self.train.set_properties(lineage | {_STAMP: _stamp(header), _WRITTEN: str(self.train.commit())})
 
         name = self.version or saving.default_name(header)
         return RateTable(replace(held, header=header)).save(

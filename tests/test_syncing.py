@@ -182,6 +182,15 @@ def test_an_ordinary_night_writes_only_the_new_rows_and_those_whose_label_or_mar
 
 
 @on_spark
+def test_a_change_to_the_training_table_is_noticed_after_a_night_that_wrote_nothing(engine, tmp_path):
+    lake = first_night_in_process(tmp_path, engine)
+    assert lake.sync().refit is None
+    DeltaTable(lake.train).delete("id = 0")
+    assert "something else has changed the training table" in lake.sync().refit
+    lake.assert_equals_a_fit()
+
+
+@on_spark
 def test_without_a_feed_it_follows_appends(engine, tmp_path):
     lake = first_night_in_process(tmp_path, engine, properties={}, partitions=["k"])
     for change in (Lake.add_days, Lake.optimize, Lake.add_days):

@@ -41,6 +41,7 @@ _IDLE = ("OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES", "UNSET T
 _IN_THE_FEED = ("WRITE", "STREAMING UPDATE", "COPY INTO", "MERGE", "UPDATE", "DELETE")
 _FEED = "delta.enableChangeDataFeed"
 _MOST_COMMITS = 100_000
+_SPARE_COMMITS = 20  # which a stream may make while the history is being asked for
 _LONGEST_PAUSE = 7 * DAY  # after a longer one, only all the rows tell whether the latest are strays
 
 
@@ -70,7 +71,7 @@ class _Night:
         self.sync, self.base, self.source, self.train = sync, base, sync.frame, sync.train
         self.scheme, self.last_cut = cast("AsOf", base.spec.scheme), cast("int", base.cut)
         self.added_columns = [column.name for column in base.columns]
-        if len([commit for commit in _read_history(self.train, train_commit) if commit.operation not in _IDLE]) > 1:
+        if any(commit.operation not in _IDLE for commit in _read_history(self.train, train_commit)):
             raise CannotFollowError("something else has changed the training table")
         if self.train.read().drop(*self.added_columns, *base.plan.markers).dtypes != self.source.dtypes:
             raise CannotFollowError("the input's columns have changed")
@@ -86,7 +87,8 @@ class _Night:
         self.time = time_of(self.changed)
 
         # Rows that are alike in these have the same encodings. Only their labels and their other columns may differ.
-        self.key_columns = [*{*base.plan.input_columns} - {*base.plan.label_columns} | {self.scheme.time}]
+        unlabelled = {*base.plan.input_columns} - {*base.plan.label_columns}
+        self.key_columns = [*unlabelled.union(base.plan.level_columns, [self.scheme.time])]
         self.key = F.struct(*map(col, self.key_columns)).alias(_KEY)
         # Rows past the last cut were held at that cut, so they are encoded again even if nothing has changed.
         self.first = min([self._rounded(self.last_cut), *self._find_first_effect()])
@@ -132,8 +134,11 @@ class _Night:
         if fitted.columns != self.added_columns or header.known_labels != self.base.known_labels:
             raise CannotFollowError("the latest rows do not have the same classes as the earlier ones")
 
-    def merge(self, encoded: DataFrame, properties: Properties) -> None:
-        """In one commit, every row whose key has been touched gives way to the input's rows of that key."""
+    def merge(self, encoded: DataFrame, _: Properties) -> None:
+        """In one commit, every row whose key has been touched gives way to the input's rows of that key.
+
+        It leaves the table without outfold's properties, which the caller sets in one commit with its own.
+        """
         plan, is_early = self.base.plan, self.time < self.first
         markers = {}
         touching = [self.changed.unguarded, self._since(self.source, self.first)]
@@ -157,7 +162,7 @@ class _Night:
             rows = [relabelled.select("*", *named(markers)).drop(_KEY), encoded.where(~is_early), touched.select(_KEY)]
             self._replace_keys(stacked(rows), oldest)
 
-        self.train.overwrite_in_steps(write, properties)
+        self.train.overwrite_in_steps(write, {})
 
     def _replace_keys(self, rows: DataFrame, oldest: int) -> None:
         """A row with a key removes the rows of that key. One without is added."""
@@ -193,12 +198,11 @@ class _Night:
 
 def _read_history(table: SparkTable, after: int) -> list[Row]:
     """The later commits, oldest first."""
-    count = (table.commit() or 0) - after
-    history = table.session.sql(f"DESCRIBE HISTORY {table.location.sql} LIMIT {min(max(count, 1), _MOST_COMMITS)}")
-    commits = [commit for commit in history.collect() if commit.version > after]
-    if len(commits) != count:
+    count = min(abs((table.commit() or 0) - after) + _SPARE_COMMITS, _MOST_COMMITS)
+    history = table.session.sql(f"DESCRIBE HISTORY {table.location.sql} LIMIT {count}").collect()
+    if all(commit.version != after for commit in history):
         raise CannotFollowError(f"the history of {table.location} does not reach back to the last sync")
-    return commits[::-1]
+    return [commit for commit in reversed(history) if commit.version > after]
 
 
 def _read_changes(table: SparkTable, after: int, until: int) -> DataFrame:

@@ -33,17 +33,17 @@ def add(parser: ArgumentParser) -> None:
 def run(context: Context) -> None:
     args, job, spec = context.args, context.job, context.job.spec
     cuts = _days(args) if args.first else [args.as_of]
-    if job.rows:
-        raise OutfoldError("`sync` keeps a training table of the input's own rows, and the job has `rows`. Run `fit`.")
     train, roles = check_outputs(context), Roles.of(spec)
-    rows = context.read(roles)
-    frame, location = rows.frame(spec), job.location("rates")
+    history, spine = context.read(roles), context.read_spine()
+    frame, location = history.frame(spec), job.location("rates")
+    spine_frame: Frame = spine and spine.frame(spec)
 
     def write_training_table(encoded: Frame, properties: Properties) -> None:
         if train:
-            train.replace(rows.completed(frame, encoded), properties)
+            whole = spine.completed(spine_frame, encoded) if spine else history.completed(frame, encoded)
+            train.replace(whole, properties)
 
-    source, commit = rows.pin or (None, None)
+    source, commit = history.pin or (None, None)
     for cut in cuts:
         with step(f"Syncing as of {cut}" if cut else "Syncing", always=True):
             synced = Sync(
@@ -52,7 +52,8 @@ def run(context: Context) -> None:
                 rates=tables.at(location, context.session),
                 source=source,
                 commit=commit,
-                train=train.table if train and not train.is_named_as_file else None,
+                spine=spine_frame,
+                train=train.table if train and not (train.is_named_as_file or spine) else None,
                 write_train=write_training_table if train else None,
                 noted=roles.noted_in,
                 as_of=cut,
