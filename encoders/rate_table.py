@@ -200,7 +200,8 @@ class RateTable:
 
         rates = self.spark_rates(df.sparkSession)
         if df.isStreaming and self._loaded and not self._loaded.table.is_in_process:
-            rates = replace(rates, levels=stored_rows.levels_for_stream(self._loaded))
+            # A stream outlives any one commit, so each micro-batch reads the table as it then stands.
+            rates = replace(rates, levels=stored_rows.unpinned(self._loaded, [self._loaded.name], "level"))
         if allow_leakage:
             return rates.look_up(df, broadcast_mb)
         encoded = rates.look_up(applying.failing_on_old_rows(df, self.header), broadcast_mb)
@@ -402,8 +403,8 @@ class RateTable:
         Saved(version='monday', current=True)
         """
         self.header.refuse_unknown_keys()
-        if promote is None:
-            promote = saving.goes_live_by_default(self.header, version)
+        if promote is None:  # only a plain fit goes live by default
+            promote = version is None and not self.header.is_cut_chosen and not self.header.updated
         if version is None:
             version = saving.default_name(self.header)
         check_name(version)
@@ -674,7 +675,7 @@ class RateTable:
 
         Examples
         --------
-        >>> [(each.name, each.levels) for each in outfold.RateTable.versions("rates")]
+        >>> [(version.name, version.levels) for version in outfold.RateTable.versions("rates")]
         [('monday', 2)]
         """
         snapshot = Snapshot.read(tables.at(location, spark))

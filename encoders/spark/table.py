@@ -24,6 +24,7 @@ from outfold.spark.engine.differences import (
     lacks_replace_table,
     setting,
 )
+from outfold.storage import patterns
 from outfold.storage.addresses import on_databricks
 from outfold.storage.tables import (
     NO_DELETION_VECTORS,
@@ -268,7 +269,7 @@ class SparkTable(Table):
         is_local = (setting(self.session, "spark.master") or "").startswith("local") and not is_connect(self.session)
         if self.location.local and is_local:  # the driver has looked already
             return False
-        pattern = self.location.as_pattern
+        pattern = patterns.escaped(str(self.location))  # Spark reads every path as a pattern
         if self.commit() is not None or self._list(f"{pattern}/_delta_log") is not None:
             return False
         return bool(self._list(pattern))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.fs
+from pyarrow.fs import FileType, LocalFileSystem
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import azure, clouds
@@ -21,10 +22,6 @@ from outfold.storage.addresses import Address, refuse_secrets, without_signature
 PathOrUri = str | os.PathLike[str]
 
 _ELSEWHERE = "Use a local path, a /Volumes path, or an s3://, gs:// or abfss:// URI."
-
-
-class UnreachableStoreError(OutfoldError):
-    """The driver has no client for this store, although Spark may have one."""
 
 
 class Listed(NamedTuple):
@@ -42,42 +39,37 @@ def file_system(where: PathOrUri) -> tuple[pyarrow.fs.FileSystem, str]:
     if address.is_local:
         mount = "/".join(address.path.split("/")[:2])
         if written.lower().startswith("dbfs:") and not os.path.isdir(mount):
-            raise UnreachableStoreError(f"cannot open {written}: this machine has no {mount}. {_ELSEWHERE}")
-        return pyarrow.fs.LocalFileSystem(), address.path
+            raise OutfoldError(f"cannot open {written}: this machine has no {mount}. {_ELSEWHERE}")
+        return LocalFileSystem(), address.path
     try:
-        return _remote_file_system(address)
+        if cloud := clouds.BY_STORE.get(address.store):
+            store, root = cloud.open_bucket(address.host)
+        elif address.store in ("hdfs", "viewfs"):
+            store, root = pyarrow.fs.FileSystem.from_uri(f"{address.store}://{address.host}/")
+        else:
+            raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
     except (OSError, ImportError, pa.ArrowException) as error:
-        cure = _cure(address, _ELSEWHERE)
-        raise UnreachableStoreError(f"cannot open {written}: {cause(error)}. {cure}") from None
-
-
-def _remote_file_system(address: Address) -> tuple[pyarrow.fs.FileSystem, str]:
-    if cloud := clouds.BY_STORE.get(address.store):
-        store, bucket = cloud.open_bucket(address.host)
-        return store, f"{bucket}{address.path}".rstrip("/")
-    if address.store in ("hdfs", "viewfs"):
-        store, root = pyarrow.fs.FileSystem.from_uri(f"{address.store}://{address.host}/")
-        return store, f"{root.rstrip('/')}{address.path}".rstrip("/")
-    raise OSError(f"outfold has no client of its own for {address.store}://{address.host}")
+        raise OutfoldError(f"cannot open {written}: {cause(error)}. {_cure(address, _ELSEWHERE)}") from None
+    return store, f"{root.rstrip('/')}{address.path}".rstrip("/")
 
 
 def exists(where: PathOrUri) -> bool:
-    return _kind(where) in (pyarrow.fs.FileType.File, pyarrow.fs.FileType.Directory)
+    return _kind(where) in (FileType.File, FileType.Directory)
 
 
 def is_file(where: PathOrUri) -> bool:
-    return _kind(where) == pyarrow.fs.FileType.File
+    return _kind(where) == FileType.File
 
 
 def is_folder(where: PathOrUri) -> bool:
-    return _kind(where) == pyarrow.fs.FileType.Directory
+    return _kind(where) == FileType.Directory
 
 
-def _kind(where: PathOrUri) -> pyarrow.fs.FileType:
+def _kind(where: PathOrUri) -> FileType:
     store, path = file_system(where)
     with explained("read", where):
-        found = store.get_file_info(path)
-        return pyarrow.fs.FileType.Directory if azure.marks_a_folder(store, found) else found.type
+        entry = store.get_file_info(path)
+        return FileType.Directory if azure.marks_a_folder(store, entry) else entry.type
 
 
 def list_files(where: PathOrUri) -> list[Listed]:
@@ -89,19 +81,19 @@ def list_files(where: PathOrUri) -> list[Listed]:
             return [Listed("", top.size)]
         entries = store.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True))
         folders = {entry.path for entry in entries if not entry.is_file}
-        found = []
+        listed = []
         for entry in entries:
             is_known_folder = entry.path in folders and not entry.size  # which spares a request for each partition
             if entry.is_file and not is_known_folder and not azure.marks_a_folder(store, entry):
-                found.append(Listed(entry.path[len(path) :].lstrip("/"), entry.size))
-    return sorted(found)
+                listed.append(Listed(entry.path[len(path) :].lstrip("/"), entry.size))
+    return sorted(listed)
 
 
 def read_bytes(where: PathOrUri, most: int | None = None) -> bytes:
     """The whole file as it is stored, or its first `most` bytes."""
     store, path = file_system(where)
     with explained("read", where):
-        if isinstance(store, pyarrow.fs.LocalFileSystem):
+        if isinstance(store, LocalFileSystem):
             with open(path, "rb") as file:  # which, unlike pyarrow, also reads a pipe such as /dev/stdin
                 return file.read(most)
         with store.open_input_file(path) as file:
@@ -115,7 +107,7 @@ def replacing(where: PathOrUri, even_a_folder: bool = False) -> Iterator[Path]:
     was_folder = is_folder(where)
     if was_folder and not even_a_folder:
         raise OutfoldError(f"cannot write {where}: it is a folder. Name a file.")
-    local = isinstance(store, pyarrow.fs.LocalFileSystem)
+    local = isinstance(store, LocalFileSystem)
     with explained("write", where):
         if local:
             Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Union
 
 from outfold.core.errors import OutfoldError
-from outfold.storage import patterns
 from outfold.storage.addresses import Address, for_every_engine, is_uri, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
@@ -51,11 +50,6 @@ class Location:
     @property
     def address(self) -> Address:
         return Address.of(str(self.path))
-
-    @property
-    def as_pattern(self) -> str:
-        """Spark reads every path as a pattern. This one matches only the place itself."""
-        return patterns.escaped(str(self.path))
 
     @property
     def local(self) -> Path | None:

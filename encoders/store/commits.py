@@ -73,7 +73,8 @@ def _upgrade(snapshot: Snapshot) -> None:
 
 def removing(snapshot: Snapshot, versions: Sequence[str], spared: Collection[str] = ()) -> Rewrite:
     """Removes versions, with the segments that only they list and that are not `spared`."""
-    unlisted = snapshot.only_listed_by(versions) - {*spared}
+    staying = snapshot.versions.keys() - versions
+    unlisted = snapshot.segments_of(snapshot.versions).difference(snapshot.segments_of(staying), spared)
     where = any_of([snapshot.rows_of(versions, "version", "prior", "level", "bin"), snapshot.rows_of(unlisted, STATE)])
     return Rewrite(where)
 

@@ -5,13 +5,15 @@ with the segment's name in `version`. Neither kept every id, but only a sample.
 """
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from outfold.formats import headers
 from outfold.serving.columns import as_table
 from outfold.spec.plan import Plan
-from outfold.storage.tables import Frame, Table, quoted
+from outfold.storage.tables import Frame, quoted
+
+if TYPE_CHECKING:
+    from outfold.store.snapshot import Snapshot
 
 _Samples = dict[str, list[list[int]]]  # by the source's name
 _AS_THEY_WERE = ("feature", "depth", "level", "class", "sum", "squares", "row_id", "visible_until")
@@ -27,24 +29,10 @@ _MOVED = (
 _BORROWED = {"visible_after": "time", "n": "weight", "rows": "trials"}
 
 
-class EarlierVersion(NamedTuple):
-    name: str
-    facts: Mapping[str, Any]  # its `details`
-    plan: Plan
-
-    @property
-    def segments(self) -> tuple[str, ...]:
-        return headers.segments(self.name, self.facts)
-
-    @property
-    def is_format_2(self) -> bool:
-        return bool(self.facts.get("lineage", {}).get("segments"))
-
-
-def entries(table: Table, commit: int | None, versions: Sequence[EarlierVersion]) -> list[Frame]:
+def entries(snapshot: "Snapshot", versions: Sequence[str]) -> list[Frame]:
     """Those of all the versions' segments."""
-    samples = read_samples(table, commit, versions)
-    of_format_1 = {version.name: version.segments[0] for version in versions if not version.is_format_2}
+    table, samples = snapshot.table, read_samples(snapshot, versions)
+    of_format_1 = {name: snapshot.segments(name)[0] for name in versions if not _has_segments(snapshot, name)}
     renames = [f"WHEN version = {table.text(name)} THEN {table.text(new)}" for name, new in of_format_1.items()]
     segment = f"CASE WHEN kind = 'segment' THEN version {' '.join(renames)} END"
 
@@ -53,23 +41,36 @@ def entries(table: Table, commit: int | None, versions: Sequence[EarlierVersion]
         columns.append(f"CASE WHEN {_ENTRY} = 'span' THEN `{of_span}` END AS `{of_span}`")
         columns.append(f"CASE WHEN {_ENTRY} = 'row' THEN `{of_span}` END AS `{of_open_row}`")
     in_format_1 = f"kind IN ('span', 'row') AND {table.among('version', of_format_1)}"
-    in_format_2 = f"kind = 'segment' AND spec != 'samples' AND {table.among('version', samples)}"
-    return [table.select(commit, columns, f"({in_format_1}) OR ({in_format_2})"), _sampled_ids(samples)]
+    in_format_2 = f"kind = 'segment' AND spec != 'samples' AND {table.among('version', snapshot.segments_of(versions))}"
+
+    # Each segment's sample, and the ids in it as the only ones that are known to have been counted.
+    sampled: list[dict[str, Any]] = []
+    for name, by_source in samples.items():
+        named = {"version": name, "segment": name}
+        sampled.append({**named, "entry": "sample", "details": json.dumps(by_source)})
+        for bit, sample in enumerate(by_source.values()):
+            sampled += [{**named, "entry": "id", "id_hash": id_hash, "sources": 1 << bit} for id_hash, _ in sample]
+    return [table.select(snapshot.commit, columns, f"({in_format_1}) OR ({in_format_2})"), as_table(sampled)]
 
 
-def read_samples(table: Table, commit: int | None, versions: Sequence[EarlierVersion]) -> dict[str, _Samples]:
-    """By the segment's name. Every segment has an entry."""
-    samples: dict[str, _Samples] = {}
-    plan_of_segment: dict[str, Plan] = {}
+def read_samples(snapshot: "Snapshot", versions: Sequence[str]) -> dict[str, _Samples]:
+    """By the segment's name."""
+    where = f"{snapshot.rows_of(snapshot.segments_of(versions), 'segment')} AND spec = 'samples'"
+    rows = snapshot.table.collect(snapshot.commit, ["version", "details"], where).to_pylist()
+    stored = {row["version"]: json.loads(row["details"]) for row in rows}
+    samples = {}
     for version in versions:
-        if version.is_format_2:
-            plan_of_segment |= dict.fromkeys(version.segments, version.plan)
-        else:
-            samples[version.segments[0]] = {version.plan.sources[0].name: version.facts.get("sample", [])}
-    where = f"kind = 'segment' AND spec = 'samples' AND {table.among('version', plan_of_segment)}"
-    for row in table.collect(commit, ["version", "details"], where).to_pylist():
-        samples[row["version"]] = _by_source(json.loads(row["details"]), plan_of_segment[row["version"]])
-    return {segment: {} for segment in plan_of_segment} | samples
+        plan = snapshot.header(version).plan
+        for segment in snapshot.segments(version):
+            if segment in stored:
+                samples[segment] = _by_source(stored[segment], plan)
+            elif not _has_segments(snapshot, version):  # format 1 had it in the header
+                samples[segment] = {plan.sources[0].name: snapshot.details[version].get("sample", [])}
+    return samples
+
+
+def _has_segments(snapshot: "Snapshot", version: str) -> bool:
+    return bool(snapshot.details[version].get("lineage", {}).get("segments"))
 
 
 def _by_source(by_tally: Sequence[Any], plan: Plan) -> _Samples:
@@ -81,14 +82,3 @@ def _by_source(by_tally: Sequence[Any], plan: Plan) -> _Samples:
             by_batch = by_tally[by_batch]
         samples[source.name] = [pair for sample in by_batch for pair in sample]
     return samples
-
-
-def _sampled_ids(by_segment: Mapping[str, _Samples]) -> Frame:
-    """Each segment's sample, and the ids in it as the only ones that are known to have been counted."""
-    rows: list[dict[str, Any]] = []
-    for segment, samples in by_segment.items():
-        named = {"version": segment, "segment": segment}
-        rows.append({**named, "entry": "sample", "details": json.dumps(samples)})
-        for bit, sample in enumerate(samples.values()):
-            rows += [{**named, "entry": "id", "id_hash": id_hash, "sources": 1 << bit} for id_hash, _ in sample]
-    return as_table(rows)

@@ -49,7 +49,13 @@ def promoting(
     snapshot: Snapshot, version: str, header: Header, force: bool, ancestors: Sequence[Header]
 ) -> list[Rewrite]:
     """The promoted versions that start after this one are thereby rolled back. It was updated from the `ancestors`."""
-    if not force and (slip := _find_slip(snapshot, version, header, ancestors)):
+    current = snapshot.header(snapshot.current) if snapshot.current else None
+    slip = next(slips.find(header, current), None)
+    # Whoever overwrites the current version means to drop what it held, and a sync lacks no batch.
+    if current and not (slip or snapshot.current == version or header.followed):
+        fits = {snapshot.header(name).fitted_at for name in snapshot.versions} if ancestors else ()
+        slip = slips.stale_base(header, ancestors, current, fits)
+    if slip and not force:
         in_place = "" if snapshot.current is None else f" in place of {snapshot.current!r}"
         raise OutfoldError(
             f"version {version!r} cannot become current{in_place} in {snapshot.location}: {slip} {_FORCE}"
@@ -66,16 +72,3 @@ def admitting(snapshot: Snapshot, version: str, header: Header, force: bool) -> 
     if not force and (slip := slips.other_target(header, snapshot.header(snapshot.resolve(None)))):
         raise OutfoldError(f"version {version!r} cannot be a backfill in {snapshot.location}: {slip} {_FORCE}")
     return [commits.on_timeline(snapshot, {version: BACKFILL})]
-
-
-def _find_slip(snapshot: Snapshot, version: str, header: Header, ancestors: Sequence[Header]) -> str | None:
-    if snapshot.current is None:
-        return slips.no_levels(header, None)
-    current = snapshot.header(snapshot.current)
-    slip = slips.other_target(header, current) or slips.no_levels(header, current) or slips.wrong_year(header, current)
-    slip = slip or slips.lost_rows(header, current)
-    # Whoever overwrites the current version means to drop what it held, and a sync lacks no batch.
-    if slip or snapshot.current == version or header.followed:
-        return slip
-    fits = {snapshot.header(name).fitted_at for name in snapshot.versions} if ancestors else ()
-    return slips.lost_batch(header, current) or slips.stale_base(header, ancestors, current, fits)

@@ -20,7 +20,6 @@ from outfold.serving.columns import Part, as_table
 from outfold.serving.entries import SAMPLE, why_unmergeable
 from outfold.serving.header import Header
 from outfold.serving.levels import KEY, SUMS
-from outfold.serving.lineage import Base
 from outfold.storage.tables import Table
 from outfold.store import commits, promotion
 from outfold.store.commits import Rewrite
@@ -35,11 +34,6 @@ _ROUNDING = 1e-9
 def default_name(header: Header) -> str:
     """Its chosen cut, or else the time of its fit."""
     return instants.iso(header.cut if header.is_cut_chosen and header.cut is not None else header.fitted_at)
-
-
-def goes_live_by_default(header: Header, version: str | None) -> bool:
-    """Only a plain fit does: one with no name and no chosen cut."""
-    return version is None and not header.is_cut_chosen and not header.updated
 
 
 @dataclass(frozen=True)
@@ -85,11 +79,14 @@ class Saving:
 
     def _refuse_to_store(self, snapshot: Snapshot) -> None:
         base, location = self.rates.base, self.table.location
-        if base and base.forgets < snapshot.forgets and _is_home_of(base, snapshot):
-            raise OutfoldError(
-                f"levels have been forgotten in {location} since these rates were read from it, and saving "
-                "them would bring those back. Load the rates again, and repeat the update."
-            )
+        if base and base.forgets < snapshot.forgets:
+            # One table can go by a path and by a name, so its segments tell it too.
+            shares_segments = snapshot.segments_of(snapshot.versions).intersection(base.segments)
+            if shares_segments or base.location == str(location):
+                raise OutfoldError(
+                    f"levels have been forgotten in {location} since these rates were read from it, and saving "
+                    "them would bring those back. Load the rates again, and repeat the update."
+                )
         if self.version in snapshot.versions and not self.overwrite:
             raise OutfoldError(
                 f"version {self.version!r} in {location} holds other rates, and a version does not change. "
@@ -166,7 +163,7 @@ class Saving:
             return False
         # Only levels on Spark can be too many to compare at once.
         count = 0 if isinstance(self.rates.levels, pa.Table) else new.level_count
-        both = (snapshot.part(self.version, "level"), self.rates.levels)
+        both = (snapshot.levels(self.version), self.rates.levels)
         return all(map(_have_same_sums, *(engine_of(levels).in_pieces(levels, count) for levels in both)))
 
 
@@ -180,8 +177,3 @@ def _have_same_sums(one: pa.Table, other: pa.Table) -> bool:
     # Positive and negative targets cancel in `sum`, whose rounding is still that of its terms.
     scale["sum"] += np.sqrt(scale["squares"] * scale["n"])
     return not any(np.any(np.ptp(sums[name], axis=0) > _ROUNDING * scale[name].max(axis=0)) for name in SUMS)
-
-
-def _is_home_of(base: Base, snapshot: Snapshot) -> bool:
-    """One table can go by a path and by a name, so its segments tell it too."""
-    return base.location == str(snapshot.location) or bool(snapshot.segments_of(snapshot.versions) & {*base.segments})

@@ -56,7 +56,7 @@ class Snapshot:
 
     @property
     def engine(self) -> Any:
-        return stored_rows(self.table.is_in_process)
+        return _stored_rows(self.table.is_in_process)
 
     @property
     def is_earlier_format(self) -> bool:
@@ -85,10 +85,21 @@ class Snapshot:
     @cached_property
     def timeline(self) -> dict[str, str]:
         """The versions that stand for a stretch of time, oldest first, with how each entered."""
-        if self.is_earlier_format:
-            return self._infer_timeline()
-        entered = {row["version"]: row["details"] for row in self._of_kind("live")}
-        return {name: entered[name] for name in self.versions if name in entered}
+        if not self.is_earlier_format:
+            entered = {row["version"]: row["details"] for row in self._of_kind("live")}
+            return {name: entered[name] for name in self.versions if name in entered}
+
+        # Earlier formats recorded no promotions. Whatever can have been served, or was saved for a cut, is kept.
+        current, timeline = self.header(self.resolve(None)), {}
+        for name in self.versions:
+            header = self.header(name)
+            if slips.other_target(header, current):
+                continue
+            if not header.starts_after(current):
+                timeline[name] = PROMOTED
+            elif header.is_cut_chosen:
+                timeline[name] = BACKFILL
+        return timeline
 
     def resolve(self, version: str | None) -> str:
         """The name of an existing version: by default the current one."""
@@ -103,7 +114,7 @@ class Snapshot:
     def header(self, version: str) -> Header:
         """Without the samples, which lie in its segments."""
         if version not in self._headers:
-            header = Header.read(json.loads(self.versions[version]["spec"]), self._details[version])
+            header = Header.read(json.loads(self.versions[version]["spec"]), self.details[version])
             self._headers[version] = header.with_samples({})
         return self._headers[version]
 
@@ -111,7 +122,7 @@ class Snapshot:
         """By the source's name."""
         segments = self.segments(version)
         if self.is_earlier_format:
-            by_segment = earlier_state.read_samples(self.table, self.commit, self._earlier([version]))
+            by_segment = earlier_state.read_samples(self, [version])
         else:
             where = f"{self.rows_of(segments, STATE)} AND entry = 'sample'"
             rows = self.table.collect(self.commit, ["segment", "details"], where).to_pylist()
@@ -119,30 +130,23 @@ class Snapshot:
         samples: dict[str, Sample] = {}
         for segment in segments:
             for source, pairs in by_segment.get(segment, {}).items():
-                samples[source] = merged_sample(
-                    samples.get(source, ()), tuple((id_hash, row) for id_hash, row in pairs)
-                )
+                samples[source] = merged_sample(samples.get(source, ()), tuple(map(tuple, pairs)))
         return samples
 
     def segments(self, version: str) -> tuple[str, ...]:
         """Those that hold its state, oldest first."""
-        details = self._details[version]
+        details = self.details[version]
         return earlier_headers.segments(version, details) if self.is_earlier_format else tuple(details["segments"])
 
     def segments_of(self, versions: Iterable[str]) -> set[str]:
         return {segment for version in versions for segment in self.segments(version)}
 
-    def only_listed_by(self, versions: Iterable[str]) -> set[str]:
-        """The segments that no version would list, if these were gone."""
-        gone = self.versions.keys() & {*versions}
-        return self.segments_of(gone) - self.segments_of(self.versions.keys() - gone)
-
     def rows_of(self, names: Iterable[str], *kinds: str) -> str:
         """SQL, on the partitions alone, for some kinds of row of some versions or segments."""
         return f"({self.table.among('version', names)} AND {self.table.among('kind', kinds)})"
 
-    def part(self, version: str, *kinds: str) -> Frame:
-        return self.table.select(self.commit, _SERVED, self.rows_of([version], *kinds))
+    def levels(self, version: str) -> Frame:
+        return self.table.select(self.commit, _SERVED, self.rows_of([version], "level"))
 
     def count_levels(self) -> dict[str, int]:
         """The rows of each version that has any."""
@@ -152,37 +156,22 @@ class Snapshot:
         """The state of these versions."""
         if not self.is_earlier_format:
             return self.table.select(self.commit, where=self.rows_of(self.segments_of(versions), STATE))
-        parts = earlier_state.entries(self.table, self.commit, self._earlier(versions))
+        parts = earlier_state.entries(self, versions)
         return self.engine.stacked_parts(self.table, [Part(rows, {"kind": STATE}) for rows in parts])
 
     def _of_kind(self, kind: str) -> list[CatalogueRow]:
         return [row for row in self.catalogue if row["kind"] == kind]
 
     @cached_property
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
+        """Each version's header as it is stored."""
         return {version: json.loads(row["details"]) for version, row in self.versions.items()}
-
-    def _earlier(self, versions: Iterable[str]) -> list[earlier_state.EarlierVersion]:
-        return [earlier_state.EarlierVersion(name, self._details[name], self.header(name).plan) for name in versions]
-
-    def _infer_timeline(self) -> dict[str, str]:
-        """Earlier formats recorded no promotions. Whatever can have been served, or was saved for a cut, is kept."""
-        current, timeline = self.header(self.resolve(None)), {}
-        for name in self.versions:
-            header = self.header(name)
-            if slips.other_target(header, current):
-                continue
-            if not header.starts_after(current):
-                timeline[name] = PROMOTED
-            elif header.is_cut_chosen:
-                timeline[name] = BACKFILL
-        return timeline
 
 
 def engine_of(rows: Frame) -> Any:
-    return stored_rows(isinstance(rows, pa.Table))
+    return _stored_rows(isinstance(rows, pa.Table))
 
 
-def stored_rows(in_process: bool) -> Any:
+def _stored_rows(in_process: bool) -> Any:
     """An engine's module for the store's work that is as large as the levels. Spark's needs pyspark."""
     return import_module("outfold.local.stored_rows" if in_process else "outfold.spark.serving.stored_rows")

@@ -1,6 +1,8 @@
 """A version that was loaded, which must stay readable for longer than Delta's time travel lasts."""
 
+import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 from outfold.local import state as local_state
@@ -10,12 +12,14 @@ from outfold.serving.levels import LEVELS
 from outfold.serving.lineage import Base
 from outfold.storage.tables import Table
 from outfold.store import slips
-from outfold.store.snapshot import Snapshot
+from outfold.store.snapshot import STATE, Snapshot
 
 if TYPE_CHECKING:
     from outfold.spark.rates.rates import Rates
 
 AnyRates = Union[LocalRates, "Rates"]
+
+_TIME_TRAVEL_SECONDS = 6 * 86_400  # a day less than Delta allows by default
 
 
 @dataclass
@@ -55,18 +59,27 @@ class StoredVersion:
         return self._rates
 
     def _read_from(self, snapshot: Snapshot) -> AnyRates:
-        name, levels = self.name, snapshot.part(self.name, "level")
+        name, levels = self.name, snapshot.levels(self.name)
         header, segments = replace(self.header, masked=snapshot.header(name).masked), snapshot.segments(name)
+        read_entries: Any = partial(snapshot.entries, name)
         rates_class: Any = LocalRates
         state_class: Any = local_state.State
         if self.table.is_in_process:
             levels = levels.select(LEVELS.names)
         else:
+            from outfold.spark.engine.differences import is_connect
             from outfold.spark.rates.rates import Rates as rates_class
             from outfold.spark.state.state import State as state_class
 
+            # Connect resolves a frame anew for each action, and Delta refuses to travel to an old commit as soon as
+            # there is a later one. No commit is older than the newest version in it.
+            age = time.time() - snapshot.header([*snapshot.versions][-1]).fitted_at / 1e6
+            if is_connect(self.table.session) and age > _TIME_TRAVEL_SECONDS and not snapshot.is_earlier_format:
+                levels = snapshot.engine.unpinned(self, [name], "level").select(*levels.columns)
+                read_entries = partial(snapshot.engine.unpinned, self, segments, STATE)
+
         def read_state() -> Any:
-            return state_class.restored(header, levels, snapshot.entries(name), segments)
+            return state_class.restored(header, levels, read_entries(), segments)
 
         base = Base(str(snapshot.location), snapshot.forgets, header, segments)
         return rates_class(header, levels, read_state, name, base, ancestors=self.ancestors)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -178,6 +179,22 @@ def test_updated_rates_outlive_their_save_onto_a_commit_that_is_past_time_travel
     updated = update(RateTable.load(engine, tmp_path), frame(engine, "k string, f int, y int", [("a", 0, 0)]))
     updated.save(tmp_path, "second", promote=True)
     assert (updated.version, updated.lookup().encode({"k": "a"})["k_te"]) == (None, 0.5)
+
+
+@on_spark
+def test_another_writer_may_commit_between_an_update_of_an_old_version_and_its_save(engine, tmp_path, request):
+    plan_cache = "spark.connect.session.planCache.enabled"
+    engine.conf.set(plan_cache, "false")
+    request.addfinalizer(lambda: engine.conf.unset(plan_cache))
+    long_ago = time.time() - 10 * 86_400
+    held = rates_of(EMBEDDED, 1).held_rates()
+    RateTable(replace(held, header=replace(held.header, fitted_at=int(long_ago * 1e6)))).save(tmp_path, "first")
+    for entry in (tmp_path / "_delta_log").iterdir():
+        os.utime(entry, (long_ago, long_ago))
+    updated = update(RateTable.load(engine, tmp_path), frame(engine, "k string, f int, y int", [("a", 0, 0)]))
+    rates_of(EMBEDDED, 0).save(tables.at(tmp_path, EMBEDDED), "of another writer")
+    updated.save(tmp_path, "second", promote=True)
+    assert served(EMBEDDED, tmp_path) == 0.5
 
 
 @pytest.mark.parametrize(

@@ -77,19 +77,19 @@ def in_pieces(levels: DataFrame, count: int) -> Iterator[pa.Table]:
     return collect_in_pieces(levels, count, spread_by="level")
 
 
-def levels_for_stream(version: "StoredVersion") -> DataFrame:
-    """A stream outlives any one commit, so each micro-batch reads the table as it then stands.
+def unpinned(version: "StoredVersion", names: Sequence[str], kind: str) -> DataFrame:
+    """Rows of a version or of its segments, from whichever commit is the latest when they are computed.
 
-    If the version is gone, the micro-batch fails, where it would otherwise give every row the prior.
+    If the version is gone by then, that fails, where it would otherwise give every row the prior.
     """
-    name, table = version.name, version.table
-    rows = table.select(None).where(
-        (F.col("version") == name) & (F.unix_micros("fitted_at") == version.header.fitted_at)
-    )
+    name, table, rows = version.name, version.table, version.table.select(None)
+    is_own_row = (F.col("kind") == "version") & (F.col("version") == name)
+    own_rows = rows.where(is_own_row & (F.unix_micros("fitted_at") == version.header.fitted_at))
     gone = f"version {name!r} in {table.location} was pruned or overwritten. Load the rates, and start again."
-    counted = rows.where(F.col("kind") == "version").agg(F.count("*").alias("own_rows"))
+    counted = own_rows.agg(F.count("*").alias("own_rows"))
     present = counted.where(F.when(F.col("own_rows") == 0, F.raise_error(gone).isNull()).otherwise(True))
-    return rows.where(F.col("kind") == "level").crossJoin(F.broadcast(present)).drop("own_rows")
+    wanted = rows.where(F.col("version").isin(*names) & (F.col("kind") == kind))
+    return wanted.crossJoin(F.broadcast(present)).drop("own_rows")
 
 
 def with_masked_ids(rows: DataFrame) -> DataFrame:
