@@ -7,20 +7,17 @@ encodings and the rates. No sum is adjusted, and so none can drift from what a f
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import reduce
 from itertools import groupby
-from operator import or_
 from typing import TYPE_CHECKING, Any, cast
 
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from outfold.core import instants
 from outfold.core.errors import OutfoldError
 from outfold.core.instants import DAY, duration
-from outfold.fitting import Fitted
 from outfold.serving.entries import longest_reach
 from outfold.serving.header import Followed, Header
 from outfold.spark.engine.columns import col, named, one_row_each, own, stacked, view_of
@@ -32,6 +29,7 @@ from outfold.storage import patterns
 from outfold.storage.tables import Properties, quoted
 
 if TYPE_CHECKING:
+    from outfold.fitting import Fitted
     from outfold.spec import AsOf
     from outfold.syncing import RowChanges, Sync, WriteTrain
 
@@ -91,13 +89,13 @@ class _Night:
         self.key_columns = [*unlabelled.union(base.plan.level_columns, [self.scheme.time])]
         self.key = F.struct(*map(col, self.key_columns)).alias(_KEY)
         # Rows past the last cut were held at that cut, so they are encoded again even if nothing has changed.
-        self.first = min([self._rounded(self.last_cut), *self._find_first_effect()])
+        self.first = self._find_first_effect(self._rounded(self.last_cut))
 
     def _rounded(self, time: int) -> int:
         return time - time % (duration(self.scheme.refresh) or 1)
 
-    def _find_first_effect(self) -> list[int]:
-        """The earliest moment, if any, at which a row has come or gone, or counts otherwise than it did.
+    def _find_first_effect(self, at_latest: int) -> int:
+        """The earliest moment at which a row has come or gone, or counts otherwise than it did.
 
         A late label mostly takes effect at its label time: until then its provisional label counts as the old one did.
         """
@@ -112,19 +110,18 @@ class _Night:
             records.append({"what": what, "moment": moment.cast("long"), "step": F.col(_SIGN) * direction})
         events = one_row_each(self.changed.unguarded, records, self.key)
         net = events.groupBy(_KEY, "what", "moment").agg(F.sum("step").alias("net"))
-        [(first,)] = net.where(F.col("net") != 0).agg(F.min("moment")).collect()
-        return [] if first is None else [first]
+        return net.where(F.col("net") != 0).agg(F.least(F.min("moment"), F.lit(at_latest))).collect()[0][0]
 
-    def fit_latest_rows(self) -> Fitted:
+    def fit_latest_rows(self) -> "Fitted":
         """Those that are encoded again, and those that they can see."""
         if 2 * self._since(self.source, self.first).count() > self.source.count():
             raise CannotFollowError("the changes reach more than half of the rows")
-        reach = longest_reach(self.base.plan)
-        if reach is None:
-            return self.sync.fit(self.source)
-        return self.sync.fit(self._since(self.source, self._rounded(self.first - self.base.lag) - reach))
+        rows, reach = self.source, longest_reach(self.base.plan)
+        if reach is not None:
+            rows = self._since(rows, self._rounded(self.first - self.base.lag) - reach)
+        return self.sync.fit(rows)
 
-    def refuse_unlike(self, fitted: Fitted) -> None:
+    def refuse_unlike(self, fitted: "Fitted") -> None:
         header = fitted.rates.header
         self.cut = cast("int", header.cut)
         if self.cut < self.last_cut:
@@ -145,9 +142,10 @@ class _Night:
         for name, source in plan.markers.items():
             known = known_at(self.changed, source)
             markers[name] = F.coalesce(known < self.cut, F.lit(False))
-            may_be = [self._may_be_since(self.scheme.time, self.last_cut - duration(source.delay))]
-            may_be += [self._may_be_since(source.label_time, self.last_cut)] if source.label_time else []
-            touching.append(self.source.where(reduce(or_, may_be) & (known >= self.last_cut) & markers[name]))
+            may_be = self._bound(self.scheme.time, self.last_cut - duration(source.delay))
+            if source.label_time:
+                may_be += f" OR {self._bound(source.label_time, self.last_cut)}"
+            touching.append(self.source.where(may_be).where((known >= self.last_cut) & markers[name]))
         touched = stacked(rows.select(self.key, self.time.alias("time")) for rows in touching).distinct()
         oldest = touched.agg(F.min("time")).collect()[0][0]
 
@@ -181,10 +179,7 @@ class _Night:
             self.train.session.catalog.dropTempView(view)
 
     def _since(self, rows: DataFrame, start: int) -> DataFrame:
-        return rows.where(self._may_be_since(self.scheme.time, start) & (self.time >= start))
-
-    def _may_be_since(self, column: str, start: int) -> Column:
-        return F.expr(self._bound(column, start))
+        return rows.where(self._bound(self.scheme.time, start)).where(self.time >= start)
 
     def _bound(self, column: str, start: int, of: str = "") -> str:
         """SQL by which Delta skips older files. It is a day early, so that no time zone matters."""

@@ -11,8 +11,6 @@ from outfold.storage import azure, clouds
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
 _AZURE = ("abfs", "az", "azure", "wasb", "wasbs")
 _SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs"} | dict.fromkeys(_AZURE, "abfss")
-# Hadoop knows neither these schemes, nor a container without its account's whole address.
-_UNKNOWN_TO_SPARK = re.compile(r"(gcs|az|azure):|abfss?://(?![^/@]+@[^/]+\.)", re.IGNORECASE)
 
 
 class Address(NamedTuple):
@@ -43,13 +41,6 @@ class Address(NamedTuple):
             host, path = azure.in_full(host.lower(), path)
         return cls(store, host.lower(), _tidy(path))
 
-    @classmethod
-    def meanings(cls, written: str) -> list["Address"]:
-        """On Databricks a bare path is on the driver's disk for Python, and in DBFS for Spark."""
-        if on_databricks() and written.startswith("/"):
-            return [cls.of(written), cls.of(f"dbfs:{written}")]
-        return [cls.of(written)]
-
     @property
     def is_local(self) -> bool:
         return self.store == "file" and not self.host
@@ -74,11 +65,6 @@ class Address(NamedTuple):
 
 def is_uri(written: str) -> bool:
     return _URI.fullmatch(written) is not None
-
-
-def for_every_engine(uri: str) -> str:
-    """A URI as it is written, unless Spark would not know that spelling."""
-    return Address.of(uri).uri if _UNKNOWN_TO_SPARK.match(uri) else uri.rstrip("/")
 
 
 def on_databricks() -> bool:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Union
 
 from outfold.core.errors import OutfoldError
-from outfold.storage.addresses import Address, for_every_engine, is_uri, refuse_secrets
+from outfold.storage.addresses import Address, is_uri, on_databricks, refuse_secrets
 
 Where = Union[str, "os.PathLike[str]", "Location"]
 
 _NAME_PART = r"`(?:[^`]|``)+`|[^`.]+"
+# Hadoop knows neither these schemes, nor a container without its account's whole address.
+_UNKNOWN_TO_SPARK = re.compile(r"(gcs|az|azure):|abfss?://(?![^/@]+@[^/]+\.)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Location:
         if written.startswith("table:"):
             return cls(table=_name_parts(written))
         if is_uri(written):
-            return cls(for_every_engine(written))
+            return cls(Address.of(written).uri if _UNKNOWN_TO_SPARK.match(written) else written.rstrip("/"))
         return cls(Address.of(written).path, was_relative=not os.path.isabs(written))
 
     def __str__(self) -> str:
@@ -62,14 +65,18 @@ class Location:
         """Whether this is the other place or lies below it, however the two are spelt."""
         if not (self.path and other.path):
             return bool(self.table) and self.sql.lower() == other.sql.lower()
-        for inner in Address.meanings(self.path):
-            if any(inner.is_within(outer) for outer in Address.meanings(other.path)):
-                return True
-        return False
+        return any(inner.is_within(outer) for inner in _meanings(self.path) for outer in _meanings(other.path))
 
     def draft_beside(self) -> Location:
         """A hidden folder of a new name, on the same store."""
         return Location(f"{str(self.path).rpartition('/')[0]}/.outfold_{uuid.uuid4().hex}")
+
+
+def _meanings(path: str) -> Iterator[Address]:
+    """On Databricks a bare path is on the driver's disk for Python, and in DBFS for Spark."""
+    yield Address.of(path)
+    if on_databricks() and path.startswith("/"):
+        yield Address.of(f"dbfs:{path}")
 
 
 def _name_parts(written: str) -> tuple[str, ...]:

@@ -180,7 +180,12 @@ def test_a_job_encodes_nests_and_audits_its_rows(engine, command):
     if engine is EMBEDDED:
         assert "15 rows equal a literal recomputation" in command("audit job.yml")
         assert "spine.parquet" in command("fit job.yml --train spine.parquet", status=1)
-        assert "Run `fit`" in command("sync job.yml", status=1)
+        history[1::4].drop(columns="y").to_parquet("other.parquet")
+        Path("sync.yml").write_text(Path("job.yml").read_text().replace("spine.parquet", "other.parquet"))
+        command("sync sync.yml")
+        assert "because the job has `rows`" in command("sync sync.yml")
+        synced = pd.read_parquet("train.parquet").sort_values("id")
+        assert synced["k_te"].tolist() == pytest.approx(fit(history, spec).train["k_te"][1::4].tolist())
     command("nested job.yml --outer 2 --only 0 --output folds.parquet")
     assert sorted(pd.read_parquet("folds.parquet")["id"]) == train["id"].tolist()
 
