@@ -130,7 +130,9 @@ class Snapshot:
         samples: dict[str, Sample] = {}
         for segment in segments:
             for source, pairs in by_segment.get(segment, {}).items():
-                samples[source] = merged_sample(samples.get(source, ()), tuple(map(tuple, pairs)))
+                samples[source] = merged_sample(
+                    samples.get(source, ()), tuple((id_hash, row) for id_hash, row in pairs)
+                )
         return samples
 
     def segments(self, version: str) -> tuple[str, ...]:
