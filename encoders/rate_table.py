@@ -641,7 +641,7 @@ class RateTable:
         return publishing.publish(self._loaded.table, to, table, view, force)
 
     def close(self) -> None:
-        """Free what `update` kept for these rates in `scratch`. A `with` block does the same.
+        """Free what `update` kept for these rates, in the cache or in `scratch`. A `with` block does the same.
 
         Examples
         --------
