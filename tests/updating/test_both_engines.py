@@ -131,7 +131,7 @@ def test_it_does_on_spark_too(spark, tmp_path, seed):
     follow(spark, seed, 4, tmp_path)
 
 
-@pytest.mark.parametrize("seed", [20, 24])  # each begins with a change feed, with open rows and without
+@pytest.mark.parametrize("seed", [20, wide(24)])  # each begins with a change feed, with open rows and without
 def test_it_does_after_a_change_feed_on_spark(spark, tmp_path, seed):
     follow(spark, seed, 1, tmp_path)
 
