@@ -42,7 +42,9 @@ def as_array(column: AnyColumn) -> pa.Array:
         array = array.combine_chunks()
     if not is_written_as_text(array.type):
         return array
-    codes, distinct = pd.factorize(plain(array).to_pandas())
+    if pa.types.is_dictionary(array.type):  # decoded first, a null interval of whole numbers would gain ends in pandas
+        return as_array(array.dictionary).take(array.indices)
+    codes, distinct = pd.factorize(array.to_pandas())
     return _as_text(distinct).take(pa.array(codes, mask=codes < 0))
 
 

@@ -160,3 +160,9 @@ def test_a_notebook_shows_what_a_spec_adds():
     shown = Spec(target="y", task="binary", features=[{"column": "<b>", "split": "|", "pool": "max"}])._repr_html_()
     assert "items of &lt;b&gt;" in shown
     assert "&lt;b&gt;_te_max, &lt;b&gt;_freq_max" in shown
+
+
+def test_a_cross_shrinks_toward_its_parents_and_not_toward_its_own_first_columns():
+    cross = {"columns": ["k", "j"], "parent": ["town", "state"]}
+    (feature,) = Spec(target="y", task="binary", features=[cross]).features
+    assert [tier.columns for tier in feature.tiers] == [("state",), ("state", "town"), ("state", "town", "k", "j")]
