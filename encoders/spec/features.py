@@ -99,5 +99,6 @@ class Feature(CheckedCopies):
     @property
     def tiers(self) -> list[Tier]:
         """From the farthest parent down to the feature itself."""
-        depths = range(len(self.parent), -1, -1)
-        return [Tier(self.name, depth, self.path[: len(self.path) - depth]) for depth in depths]
+        count = len(self.parent)
+        parents = [Tier(self.name, count - index, self.path[: index + 1]) for index in range(count)]
+        return [*parents, Tier(self.name, 0, self.path)]
