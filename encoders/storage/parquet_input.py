@@ -4,11 +4,13 @@ import os
 import re
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from outfold.core.errors import OutfoldError
 from outfold.storage import files
+from outfold.storage.addresses import Address, is_uri
 
 _NOT_ROWS = r"(^|/)(\.|_SUCCESS|_metadata|_common_metadata|_started|_committed|_temporary|_spark_metadata)"
 
@@ -21,8 +23,10 @@ def read_if_path(rows: Any) -> Any:
 def _read(where: str) -> pa.Table:
     import pyarrow.dataset as ds  # only now, because that takes as long as a small fit does
 
-    above_partitions = re.sub(r"(/[^/]*=[^/]*)*/?$", "", where)
-    if files.exists(f"{above_partitions}/_delta_log"):  # its folder also holds the files that the table has removed
+    folders = [where.rstrip("/") if is_uri(where) else Address.of(where).path]
+    while "=" in folders[-1].rpartition("/")[2]:  # a partition's folder
+        folders.append(folders[-1].rpartition("/")[0])
+    if any(files.exists(f"{folder}/_delta_log") for folder in folders):  # it also holds the files that it has removed
         raise OutfoldError(f"{where} is a Delta table, or a part of one. Read it with its log, and pass the frame.")
     # pyarrow's own search would take the blobs that stand for folders on Azure for damaged files.
     names = [file.name for file in files.list_files(where) if not re.search(_NOT_ROWS, file.name)]
@@ -36,7 +40,7 @@ def _read(where: str) -> pa.Table:
                 raise OutfoldError(
                     f"the files of {where} have different columns. Read them yourself, and pass the frame."
                 )
-            keys = re.findall("([^/=]+)=[^/]*/", "/".join(names))
+            keys = [unquote(key) for name in names for key in re.findall("([^/=]+)=[^/]*/", name)]
             in_folders = pa.schema({key: pa.string() for key in keys if key not in in_files})
             partitioning = ds.partitioning(in_folders, flavor="hive")
             rows = ds.dataset(paths, filesystem=store, partitioning=partitioning, partition_base_dir=path).to_table()

@@ -59,7 +59,7 @@ def expand(pattern: str) -> list[str]:
     """The files and folders that match, as paths or URIs."""
     address = Address.of(pattern)
     root = "" if address.is_local else f"{address.store}://{address.host}"
-    return [place for spelt in _spelt_out(address.path) for place in _descend(root, spelt.split("/")[1:])]
+    return sorted({place for spelt in _spelt_out(address.path) for place in _descend(root, spelt.split("/")[1:])})
 
 
 def _descend(place: str, parts: list[str]) -> list[str]:

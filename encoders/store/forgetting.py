@@ -36,7 +36,9 @@ def forget(table: Table, levels: Mapping[str, Any]) -> int:
             texts = _find_spellings(snapshot, versions, values)
             is_theirs = table.among("version", [*versions, *snapshot.segments_of(versions)])
             in_levels.append(f"({is_theirs} AND {_level_holds(table, header, texts)})")
-            in_ids.append(f"({is_theirs} AND {_key_holds(table, 'row_id', header.spec.id, texts)})")
+            in_ids.append(
+                f"({is_theirs} AND row_id IS NOT NULL AND {_key_holds(table, 'row_id', header.spec.id, texts)})"
+            )
             masked |= dict.fromkeys(versions, _digests(texts, header.spec.id))
             forgotten |= _digests(texts, texts)
         in_level, in_id = (f"({any_of(tests)} IS TRUE)" for tests in (in_levels, in_ids))

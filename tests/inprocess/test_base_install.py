@@ -93,6 +93,23 @@ def test_a_lazy_frame_and_a_path_give_what_the_frame_gives(tmp_path):
         outfold.fit(tmp_path, SPEC)
 
 
+def test_only_folders_name_partitions_and_no_partition_of_a_delta_table_is_read(tmp_path, monkeypatch):
+    root = tmp_path / "env=prod"
+    for day in (1, 2):
+        (root / f"the%20day={day}").mkdir(parents=True)
+        pq.write_table(pa.table(payments(20)).drop_columns("id"), root / f"the%20day={day}" / "part=0.parquet")
+    spec = Spec(target="y", task="binary", features="the day")
+    train = outfold.fit(root, spec).train
+    assert train["the day"].to_pylist() == [1] * 20 + [2] * 20
+    assert "part" not in train.column_names
+
+    (root / "_delta_log").mkdir()
+    monkeypatch.chdir(root)
+    for partition in (root / "the%20day=1", "the%20day=1"):
+        with pytest.raises(OutfoldError, match="is a Delta table"):
+            outfold.fit(partition, spec)
+
+
 @pytest.mark.parametrize("many_rows", [1_000, 1_000_000], ids=["threads share blocks", "threads share features"])
 def test_many_blocks_of_rows_get_what_pandas_works_out(monkeypatch, many_rows):
     monkeypatch.setattr(work, "MANY_ROWS", many_rows)

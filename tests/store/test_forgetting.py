@@ -72,6 +72,6 @@ def test_no_current_file_holds_a_forgotten_value(engine, tmp_path, keys):
     fit(frame(engine, PAYMENTS, [ROWS[0], ROWS[4]]), spec, as_of=day(0, 2)).rates.save(tmp_path, "fit")
     again = frame(engine, PAYMENTS, [(CARD, 0, "s", day(0), 1, day(0, 3))])
     update(RateTable.load(tmp_path), again, as_of=day(1)).save(tmp_path)
-    assert RateTable.forget(tmp_path, {"card": CARD}) > 0
+    assert RateTable.forget(tmp_path, {"card": [CARD, None]}) > 0
     assert "4111" not in str(stored(tmp_path))
     assert RateTable.forget(tmp_path, {"card": CARD}) == 0
