@@ -87,6 +87,10 @@ class LocalFrame(ABC):
         except OutfoldError as error:
             raise OutfoldError(f"column {name!r}: {error}") from None
 
+    def as_given(self, name: str) -> AnyColumn:
+        """A column of Python objects stays one, so each value keeps its own type."""
+        return self._column_at(self.names.index(name))
+
     def chunks(self, name: str) -> ArrowColumn:
         """As `column`, but an Arrow table's is not copied into one piece."""
         return self.column(name)

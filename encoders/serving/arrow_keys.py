@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +16,13 @@ from outfold.serving.matching import Matcher, Rule
 
 def stored_text(column: AnyColumn, matcher: Matcher) -> pa.Array:
     """Each value's text, as the fit stored it."""
+    if isinstance(column, pd.Series):  # whose values may be of several types, each with a rule of its own
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            used = column.cat.remove_unused_categories()
+            codes = used.cat.codes.to_numpy()
+            return stored_text(pd.Series(used.cat.categories), matcher).take(pa.array(codes, mask=codes < 0))
+        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+            return pa.array(map(matcher.text, column), pa.string())
     with matching.naming(matcher.column):
         array = as_array(column)
         try:

@@ -13,7 +13,7 @@ class BatchLevels:
     def __init__(self, batch: LocalFrame, matchers: Mapping[str, Matcher], lists: Mapping[str, str]) -> None:
         self._texts, self.items = {}, {}
         for name, matcher in matchers.items():
-            column = batch.column(name)
+            column = batch.as_given(name)
             if name in lists:
                 self.items[name], self._texts[name] = arrow_items.stored_items(column, lists[name], matcher)
             else:

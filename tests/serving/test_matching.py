@@ -227,3 +227,16 @@ def test_postgresql_matches_and_stops_at_a_time_of_day(shipped):
         cursor.execute("UPDATE new_rows SET day = '2025-03-09 12:00:00'")
         with pytest.raises(psycopg.Error, match="feature day was fitted on dates"):
             cursor.execute(join)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_each_value_of_a_mixed_column_is_matched_by_its_own_type(dtype):
+    rows = pd.DataFrame({"day": ISO_DAYS[:2] * 10, "amount": [0.5, 2.5] * 10, "flag": [True, False] * 10})
+    features = ["day", {"column": "amount", "bins": [1]}, "flag"]
+    spec = Spec(target="y", task="binary", features=features, smoothing=1, id="id")
+    lookup = fit(rows.assign(y=[1, 0] * 10, id=range(20)), spec).rates.lookup()
+    mixed = {"day": [MIDNIGHTS[0], ISO_DAYS[1]], "amount": [0.5, "2.5"], "flag": [True, "no"]}
+    served = lookup.apply(pd.DataFrame(mixed, dtype=object).astype(dtype))
+    assert served.iloc[:, 3:].equals(lookup.apply(rows[:2]).iloc[:, 3:])
+    with pytest.raises(OutfoldError, match="fitted on booleans"):
+        lookup.apply(rows[:2].assign(flag=pd.Series([True, 2], dtype=object).astype(dtype)))
