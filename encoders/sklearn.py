@@ -160,10 +160,11 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         check_consistent_length(range(len(frame)), *per_row.values())
         self._columns, self._added = frame.names, {}
         self._passed: dict[str, str | None] = {}  # each with its decimal mark, if it is written as text
-        self.lookup_: Lookup | None = None
+        vars(self).pop("lookup_", None)  # so that a refused fit leaves nothing to serve
         with _as_value_errors():
             spec = self._spec(frame, per_row)
             if spec is None:
+                self.lookup_: Lookup | None = None
                 return self._with_passed(frame)
             if self.search:
                 spec = self._searched(frame, spec, per_row)
@@ -206,7 +207,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
             if self.lookup_ is None:
                 return self._with_passed(frame)
             levels = pa.table({name: frame.column(name) for name in self._level_columns})
-            served = self._matrix(self.lookup_.apply(levels))
+            served = self._matrix(self.lookup_.apply(levels, allow_leakage=True))  # training rows are restored next
             encoded = self._training.restore(frame, served) if self._training else served
             return self._with_passed(frame, encoded)
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -340,3 +341,26 @@ def test_lists_tell_training_rows_from_new_ones():
     leak_free = encoder.fit_transform(X, rng.integers(0, 2, 60))
     assert np.array_equal(encoder.transform(X), leak_free)
     assert np.array_equal(encoder.transform(new)[:, 0], encoder.lookup_.apply(new)["tags_te_mean"])
+
+
+def test_a_frame_that_holds_the_training_frame_twice_gets_the_leak_free_values_twice():
+    encoder, rows = OutfoldEncoder(features="shop"), X[["shop"]].reset_index(drop=True)
+    leak_free = encoder.fit_transform(rows, Y)
+    twice = pd.concat([rows, pd.DataFrame({"shop": ["new"]}), rows], ignore_index=True)
+    assert np.array_equal(np.delete(encoder.transform(twice), len(rows), axis=0), np.vstack([leak_free, leak_free]))
+
+
+def test_a_refused_fit_leaves_the_encoder_unfitted():
+    rows = X.assign(amount=np.linspace(0, 1, len(X)))
+    encoder = OutfoldEncoder(task="binary").fit(rows, Y)
+    with pytest.raises(OutfoldError):
+        encoder.fit(rows, np.arange(len(X)) % 3)
+    with pytest.raises(NotFittedError):
+        encoder.transform(rows)
+
+
+def test_training_rows_whose_time_is_a_feature_are_not_refused_as_old():
+    rows = X.assign(day=pd.Timestamp("2026-01-01") + pd.to_timedelta(np.arange(len(X)) // 20, "D"))
+    scheme = {"kind": "as_of", "time": "day", "refresh": "1d", "delay": "0s"}
+    encoder = OutfoldEncoder(features=["shop", "day"], scheme=scheme)
+    assert np.array_equal(encoder.fit_transform(rows, Y), encoder.transform(rows))

@@ -153,6 +153,11 @@ class _Finder:
         positions = earliest if short is rows else pd.Index(earliest).get_indexer(range(len(rows)))  # or `_NEW`
         bits = _bits_of_order(self._bits[positions[positions >= 0]], np.ptp(earliest) + 1)
         is_in_order = bits >= _ENOUGH_BITS + math.log2(len(long))  # chance has a try for each place to start
+        if is_in_order and short is not rows and np.ptp(earliest) < len(short):  # in one run, which may come again
+            *gaps, _ = rows.tobytes().split(short.tobytes())
+            for start in np.cumsum([len(gap) // rows.itemsize + len(short) for gap in gaps]) - len(short):
+                positions[start : start + len(short)] = np.arange(len(short))
+            return positions
         with_one_place = np.sum(earliest[::-1] + _earliest_places(short[::-1], long[::-1]) == len(long) - 1)
         if with_one_place >= len(short) / 2:
             return positions if is_in_order else None
