@@ -129,7 +129,7 @@ def _combined(columns: Iterable[np.ndarray]) -> np.ndarray:
     """A number from 0 for each distinct combination."""
     numbers: Any = 0
     for column in columns:
-        numbers, distinct = pd.factorize(numbers * len(column) + column)
+        numbers, distinct = pd.factorize(numbers * (column.max(initial=0) + 1) + column)
         if len(distinct) == len(column):  # every row has a number of its own already
             break
     return numbers

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from outfold import Spec, audit, fit, nested
-from outfold.guards.copies import first_copies
+from outfold.guards.copies import _share_that_differs, first_copies
 from tests.frames import sent
 
 SPEC = Spec(target="y", task="binary", features="shop", smoothing=1)
@@ -92,3 +92,8 @@ def test_the_audit_fails_a_table_whose_copies_lie_in_different_folds(engine):
     for parts, expected in [(np.arange(1200) % 7, ["copies"]), (np.arange(1200) % 5, [])]:
         df = sent(engine, pa.table(TWICE.assign(part=parts).reset_index(drop=True)))
         assert failed(fit(df, spec).train, spec) == expected
+
+
+def test_sets_of_other_levels_do_not_agree_where_there_are_more_labels_than_sets():
+    levels, labels = np.array([0, 0, 1]), np.array([0, 3, 0])
+    assert _share_that_differs(levels, labels).tolist() == [1, 1, 0]
