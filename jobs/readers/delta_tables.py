@@ -24,6 +24,7 @@ def find_enclosing(source: Location, has_log: Callable[[str], bool]) -> Enclosin
     is_pattern = patterns.is_pattern(str(source))
     parts = str(source).replace(os.sep, "/").split("/")
     depth = source.address.path.replace(os.sep, "/").rstrip("/").count("/")
+    depth += bool(source.address.host)  # a whole bucket may be a table
     for length in range(len(parts), len(parts) - depth, -1):
         folder, below = "/".join(parts[:length]), parts[length:]
         if not has_log(folder):

@@ -17,6 +17,7 @@ from deltalake import write_deltalake
 from outfold import OutfoldError, Spec
 from outfold.jobs import reading, writing
 from outfold.jobs.job import Job
+from outfold.jobs.readers.delta_tables import find_enclosing
 from outfold.jobs.readers.local_rows import LocalRows
 from outfold.jobs.roles import Numbering, Roles, respelt
 from outfold.sessions import EMBEDDED
@@ -200,6 +201,13 @@ def test_a_partition_folder_of_a_delta_table_is_read_through_the_log(engine, tmp
     assert read(engine, tmp_path / "k=007") == [{"id": 3, "k": "007"}]
     with pytest.raises(OutfoldError, match="may hold rows that the table has removed"):
         read(engine, tmp_path / "*" / "*.parquet")
+
+
+@pytest.mark.parametrize("below", [[], ["k=7"]])
+@pytest.mark.parametrize("root", ["s3://sales", "abfss://sales@account.dfs.core.windows.net"])
+def test_a_delta_table_may_be_a_whole_bucket(root, below):
+    source = Location.of("/".join([root, *below]))
+    assert find_enclosing(source, has_log=lambda folder: folder == root) == (Location.of(root), below, True)
 
 
 @pytest.mark.slow
