@@ -144,7 +144,7 @@ class CsvText:
                             f"{layout.separator.join(cells)[:_SHOWN]!r}. Remove a footer, quote fields that hold the "
                             "separator, or set `csv.separator`, `csv.quote` or `csv.escape`."
                         )
-                    if cells != header:
+                    if cells[0].strip(" ") != header[0] or [*map(_bare, cells)] != header:
                         last = cells
                         yield number, cells
             except csv.Error as error:
@@ -160,7 +160,7 @@ class CsvText:
             if [_bare(cell).lower() for cell in cells] == wanted:
                 if titles and is_checking:
                     log(f"Skipped {titles} line(s) above the header of {name}.")
-                return cells, number
+                return [*map(_bare, cells)], number
             titles += not _IS_BLANK("".join(cells))
             if titles > LINES_ABOVE_HEADER:
                 break
@@ -169,13 +169,23 @@ class CsvText:
         return [], 0
 
     def _with_doubled_quotes(self, lines: Iterator[str]) -> Iterator[str]:
-        """Python's own `escapechar` would also take the backslash out of `C:\\data` and `\\N`."""
+        """Only in quoted fields. Python's own `escapechar` would take the backslash out of `C:\\data` and `\\N`."""
         escape, quote = self.options.escape, self.options.quote
-        if escape in ('"', quote):
-            return lines
-        return (
-            escape.join(part.replace(escape + quote, 2 * quote) for part in line.split(2 * escape)) for line in lines
-        )
+        if escape in ('"', quote) or quote == "none":
+            yield from lines
+            return
+        start = f"(^|{re.escape(self.layout.separator)})" + " *" * self.layout.is_padded
+        mark = re.escape(quote)
+        quoted_field = re.compile(f"(?s){start}{mark}({re.escape(escape)}.|{mark}{mark}|[^{mark}])*(?P<end>{mark})?")
+
+        def doubled(field: re.Match[str]) -> str:
+            return escape.join(part.replace(escape + quote, 2 * quote) for part in field[0].split(2 * escape))
+
+        left_open = ""  # the quote of a field that goes on from the line above
+        for line in lines:
+            whole = left_open + line
+            yield quoted_field.sub(doubled, whole).removeprefix(left_open)
+            left_open = "" if all(field["end"] for field in quoted_field.finditer(whole)) else quote
 
     def _has_stray_quote(self, cells: list[str]) -> bool:
         """Whether the lines of a record, split as if it had no quotes, look like the rows of this file.

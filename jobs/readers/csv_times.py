@@ -13,6 +13,7 @@ from outfold.core import time_arrays
 INSTANT = pa.timestamp("us", "UTC")
 
 _DATES = ("yyyy/M/d", "d.M.yyyy", "d/M/yyyy", "M/d/yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy")
+_RUN_TOGETHER = "(?:yy|(?<!M)MM(?!M)|dd|HH|hh|mm|ss){2,}"
 # Spark's letters as strptime writes them. A single letter stands for any other run of it.
 _DIRECTIVES = {
     "yy": "%y",
@@ -36,7 +37,9 @@ def parsed(values: pa.Array, pattern: str | None) -> pa.Array:
     """Null where a value is neither ISO nor of the pattern, which is Spark's. With no zone, it is UTC."""
     times = time_arrays.micros(values).cast(INSTANT)
     for spelling in _spelt_out(pattern) if pattern else ():
-        texts = pc.if_else(pc.match_substring_regex(values, "[0-9]"), values, None)  # pandas would read `now` as a time
+        # pandas would read `now` as a time, and guess where a digit is missing from fields that nothing sets apart.
+        digits = ".*".join("[0-9]" * len(run) for run in re.findall(_RUN_TOGETHER, spelling)) or "[0-9]"
+        texts = pc.if_else(pc.match_substring_regex(values, digits), values, None)
         before, short_year, after = _for_strptime(spelling).partition("%y")
         if short_year:  # Spark reads 69 as 2069, and strptime as 1969, so the century is written in
             any_before = re.sub("%.", lambda _: r"(?:\d\d?|\D+)", re.escape(before))

@@ -277,6 +277,12 @@ def test_a_backslash_may_escape_quotes_and_stays_elsewhere(read):
     assert values(read(content, roles(), escape="\\"), "m") == ['say "x"', "C:\\data", "ends \\"]
 
 
+def test_an_escape_counts_only_in_quoted_fields(read):
+    lines = ["y,m", r"1,\\host\share", r"0,5\" nail", r'1,"two', r'\"lines\""', r"0,\\host"]
+    levels = [r"\\host\share", r"5\" nail", 'two\n"lines"', r"\\host"]
+    assert values(read("\n".join(lines), roles(), escape="\\"), "m") == levels
+
+
 @pytest.mark.parametrize(
     ("written", "pattern"),
     [
@@ -303,6 +309,20 @@ def test_a_year_of_two_digits_is_in_this_century(read, written, pattern):
 def test_a_day_that_does_not_exist_is_no_time(read, written):
     with pytest.raises(OutfoldError, match=f"'{written}', which is no time"):
         read(f"shop,y,w,t\na,1,1,{written}\n", time_format="dd/MM/yyyy")
+
+
+@pytest.mark.parametrize(
+    ("whole", "short", "pattern"),
+    [("01032025", "1032025", "ddMMyyyy"), ("1 Mar 2025 0000", "1 Mar 2025 130", "d MMM yyyy HHmm")],
+)
+def test_a_time_that_has_lost_a_leading_zero_is_not_guessed(read, whole, short, pattern):
+    assert values(read(f"shop,y,w,t\na,1,1,{whole}\n", time_format=pattern), "t") == [at(1)]
+    with pytest.raises(OutfoldError, match=f"'{short}', which is no time"):
+        read(f"shop,y,w,t\na,1,1,{short}\n", time_format=pattern)
+
+
+def test_a_header_that_is_repeated_with_other_spaces_is_no_row(read):
+    assert values(read("m,y\na,red\nm , y\nb,blue\n", roles(task="multiclass")), "y") == ["red", "blue"]
 
 
 def late_rows(last):
