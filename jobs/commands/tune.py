@@ -1,4 +1,4 @@
-"""Choose part feature's m, the window or half life, and more features, and write a job file that `fit` takes."""
+"""Choose each feature's m, the window or half life, and more features, and write a job file that `fit` takes."""
 
 import io
 from argparse import ArgumentParser
