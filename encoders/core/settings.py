@@ -69,6 +69,6 @@ def _described(owner: str, fault: Any) -> list[str]:
         return str(cause).splitlines()
     key = ".".join(str(part) for part in fault["loc"][:2] if str(part).isidentifier())
     if fault["type"] == "missing":
-        return [f"`{key}` is required. Add it to the {owner.lower()} settings."]
+        return [f"`{key}` is required. Add it to the {owner.lower().removesuffix('settings')} settings."]
     rule = fault["msg"].removeprefix("Value error, ")
     return [f"`{key}` is {reprlib.repr(fault['input'])}. {rule.rstrip('.')}."]

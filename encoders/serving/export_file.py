@@ -23,7 +23,7 @@ from outfold.storage import files
 
 METADATA = b"outfold"
 
-_ONLY_FOR_UPDATES = ("latest", "files", "has_every_id")  # of the header's facts
+_ONLY_FOR_UPDATES = ("latest", "files", "has_every_id", "masked")  # of the header's facts
 
 
 class Export(NamedTuple):
