@@ -120,6 +120,9 @@ def audit(
         plan, scheme = rows.plan, spec.scheme
         needed = dict.fromkeys(sorted(rows.own - plan.markers.keys()), "outputs") | dict.fromkeys(ignore, "ignore")
         refuse_missing(encoded.names, needed, "the training table, `fit(...).train`,")
+        for batch in batches:  # a feed of late labels has few columns
+            of_batch = spec.id if spec.id and scheme.has_cut else plan.input_columns
+            refuse_missing(column_names(batch), {name: plan.input_columns[name] for name in of_batch}, "a batch")
         training_cut, rates_cut = _find_cuts(encoded, rates, scheme.parse_cut(as_of))
         checks = check_markers(encoded, training_cut) + check_encodings(encoded, training_cut, sample)
         checks += check_copies(rows)

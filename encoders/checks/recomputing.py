@@ -21,7 +21,7 @@ from outfold.checks.sections import Check
 from outfold.core.errors import listed
 from outfold.core.instants import duration
 from outfold.core.limits import HALVINGS_OF_A_LEVEL, HALVINGS_OF_ALL_ROWS
-from outfold.core.local_frames import LocalFrame
+from outfold.core.local_frames import LocalFrame, is_spark_frame
 from outfold.core.progress import step
 from outfold.guards import copies, local_fingerprint
 from outfold.local.columns import NO_TIME, Coded
@@ -140,8 +140,8 @@ def check_copies(rows: AnyAudited) -> list[Check]:
     if spec.id or spec.scheme.sequence or fold_column not in rows.names:
         return []
     names = [name for name in rows.readable if name != given or name in plan.level_columns]
-    # Given folds are judged by a sample, which takes all of a row's copies or none.
-    most = _MOST_COMPARED // len(names) if given else rows.rows.count
+    # Given folds and Spark frames are judged by a sample, which takes all of a row's copies or none.
+    most = _MOST_COMPARED // len(names) if given or is_spark_frame(rows.train) else rows.rows.count
     sampler = sampler_of(rows.train, [*{*names, *plan.lists, fold_column}])
     sample = sampler.whole_levels(most, copies.telling_columns(names, spec))
     columns = local_fingerprint.plain_columns(LocalFrame.demand(sample), [*names, *plan.lists], plan.lists)

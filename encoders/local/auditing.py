@@ -21,7 +21,7 @@ from outfold.core.local_frames import AnyFrame, LocalFrame
 from outfold.guards import copies, hashing, refusals
 from outfold.local import encoding, fits, spines, views
 from outfold.local.arithmetic import NUMPY
-from outfold.local.columns import Coded, Column
+from outfold.local.columns import NO_TIME, Coded, Column
 from outfold.local.labels import Labels, Measures
 from outfold.local.rows import Rows, read_and_check
 from outfold.local.splits import Splits
@@ -161,7 +161,9 @@ class Audited:
                 for name in lacking:
                     given = given.append_column(name, every_row[name].take(earlier_self))
                 given = given.filter(earlier_self.is_valid()) if lacking else given
-                every_row = every_row.filter(pc.invert(pc.is_in(earlier_ids, ids)))
+                is_replaced = pc.is_in(earlier_ids, ids)
+                given = _with_standing_labels(given, every_row.filter(is_replaced), self.plan)
+                every_row = every_row.filter(pc.invert(is_replaced))
             every_row = stacked([every_row, given])
         rows = read_and_check(every_row, self.plan, edges=self.rows.edges)
         return fits.LocalFit(LocalFrame.demand(every_row), rows, None, cut)
@@ -229,6 +231,24 @@ def _check_as_fitted(columns: "Values", spec: Spec) -> Rows:
     plan = Plan.of(spec)
     as_fitted = {*copies.telling_columns(columns, spec), *plan.input_columns}
     return fits.check(LocalFrame.demand(pa.table(columns).drop_columns(columns.keys() - as_fitted)), plan, ())
+
+
+def _with_standing_labels(given: pa.Table, held: pa.Table, plan: Plan) -> pa.Table:
+    """A held label stands against a null, and against one with an earlier label time."""
+    both, sent = stacked([given, held]), np.arange(len(given))
+    place_in_held = pc.index_in(_ids(given, plan.spec), _ids(held, plan.spec)).fill_null(-1).to_numpy()
+    earlier = np.where(place_in_held < 0, sent, len(given) + place_in_held)
+    columns = {name: given[name] for name in given.column_names}
+    for source in plan.targets:
+        label, *label_times = (Column.of(name, both[name]) for name in source.label_columns)
+        is_worse = label.is_null(or_nan=True)[sent]
+        for label_time in label_times:
+            micros = label_time.micros(plan.spec.scheme.micros_per_unit)
+            micros = np.where(micros == NO_TIME, -NO_TIME, micros)
+            is_worse |= micros[sent] < micros[earlier]
+        standing = np.where(is_worse & ~label.is_null(or_nan=True)[earlier], earlier, sent)
+        columns |= {name: both[name].take(standing) for name in source.label_columns}
+    return pa.table(columns)
 
 
 def _ids(table: pa.Table, spec: Spec) -> pa.Array:

@@ -170,9 +170,25 @@ class Audited:
                 every_row, given = (frame.withColumn(row_id, self.rows.key(spec.id)) for frame in (every_row, given))
                 if lacking := self.plan.input_columns.keys() - batch.columns:  # in a feed of late labels
                     given = given.join(every_row.select(row_id, *map(col, lacking)), row_id, how="inner")
+                given = self._with_standing_labels(given, every_row, row_id)
                 every_row = every_row.join(given.select(row_id), row_id, how="left_anti")
             every_row = every_row.unionByName(given).drop(row_id)
         return fit_frame(every_row, spec, cut, self.workspace, edges=self.rows.edges)
+
+    def _with_standing_labels(self, given: DataFrame, held: DataFrame, row_id: str) -> DataFrame:
+        """A held label stands against a null, and against one with an earlier label time."""
+        of_held, standing = {row_id: F.col(row_id)}, {}
+        for index, source in enumerate(self.plan.targets):
+            time = F.coalesce(self.rows.micros(source.label_time), F.lit(-NO_TIME)) if source.label_time else F.lit(0)
+            rank, held_rank = F.when(self.labels(source).y[0].isNotNull(), time), own("held_rank", index)
+            of_held[held_rank] = rank
+            stands = F.col(held_rank).isNotNull() & (rank.isNull() | (rank < F.col(held_rank)))
+            for position, name in enumerate(source.label_columns):
+                held_name = own("held", index, position)
+                of_held[held_name] = col(name)
+                standing[name] = F.when(stands, F.col(held_name)).otherwise(col(name))
+        paired = given.join(held.select(named(of_held)), row_id, how="left")
+        return paired.select(named({name: standing.get(name, col(name)) for name in given.columns}))
 
 
 class Chosen:

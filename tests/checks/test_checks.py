@@ -211,6 +211,19 @@ def test_late_labels_replace_their_rows_and_the_cut_of_the_table_is_found(engine
     assert check_of_rates(fitted.train, spec, rates).passed
 
 
+def test_a_null_or_an_earlier_label_that_comes_again_replaces_none(engine):
+    spec = SPEC.replace(features=["k"], scheme=LATE | {"window": "30d"})
+    times = pd.date_range("2026-01-01", periods=40, freq="6h")
+    rows = pd.DataFrame({"id": range(40), "k": "a", "t": times, "y": [1.0] * 20 + [0.0] * 20})
+    rows["known"] = times + pd.Timedelta("2d")
+    fitted = fit(rows, spec)
+    again = rows[:4].assign(k="b", y=[None, 0, 0, 0], known=[times[30], times[1], None, times[30]])
+    rates = update(fitted.rates, again)
+    assert check_of_rates(on(engine, fitted.train), spec, rates, batches=[again]).passed
+    with pytest.raises(OutfoldError, match="a column that a batch lacks"):
+        audit(fitted.train, spec, rates, batches=[again.drop(columns="id")])
+
+
 LATE = {
     "kind": "as_of",
     "time": "t",
