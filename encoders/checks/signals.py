@@ -82,7 +82,9 @@ class Signals:
     def _size_decides(self, column: RawColumn) -> bool:
         ranks = pd.Series(column.numbers).rank(na_option="top", pct=True).to_numpy()
         if self._y.shape[1] != 2:
-            return self._decides(np.floor(ranks * min(500, len(ranks) / 10)))
+            band = np.floor(ranks * min(500, len(ranks) / 10))
+            nulls_apart = np.where(column.is_known, band, -1 - np.arange(len(band)))  # a row alone is not judged
+            return self._decides(band) or (column.has_nulls and self._decides(nulls_apart))
         is_known = column.is_known[self._rows]
         auc = metrics.auc(self._is_uncommon, ranks[self._rows], is_known)
         return auc is not None and max(auc, 1 - auc) > _NEARLY_SORTED and self._is_enough(is_known)

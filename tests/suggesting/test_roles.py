@@ -139,6 +139,15 @@ def test_a_number_gives_the_label_away_whether_it_rises_or_falls_with_it(y, sign
     assert not signals.gives_away(columns["area"])
 
 
+def test_a_number_gives_a_quantity_away_although_it_is_at_times_missing():
+    is_missing = np.arange(len(Y)) % 10 == 0
+    frame = pd.DataFrame({"score": Y, "area": AREA}).mask(np.column_stack([is_missing] * 2)).assign(y=Y)
+    columns = draw(frame, "y")
+    signals = Signals(columns["y"], is_regression=True)
+    assert signals.gives_away(columns["score"])
+    assert not signals.gives_away(columns["area"])
+
+
 def test_decimal_labels_are_numbers():
     X, y = pd.DataFrame({"shop": ENCODED["maker"]}), Y.round(2)
     decimals = [Decimal(f"{label:.2f}") for label in y]
