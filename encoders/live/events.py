@@ -151,8 +151,9 @@ class Reader:
         is_bare = all(map(_is_null, features)) if has_no_time else not features
         if is_bare and self._spec.id and self._features and labels:
             self.refuse_misspelled(row)
-            arrived = max(filter(None, (label and label[1] for label in labels)), default=now)
-            return Event(arrived, None, labels + [None] * len(values))
+            if any(source.target in row for source in self._targets):
+                arrived = max((label[1] for label in labels if label and label[1] is not None), default=now)
+                return Event(arrived, None, labels + [None] * len(values))
 
         if has_no_time:
             raise OutfoldError(f"an event has no time in {self.time!r}, so it has no cut. Fill it in.")

@@ -123,6 +123,8 @@ class _OfSource:
                 f"{awaited.label_time!r} is {instants.iso(label_time)}, which is before the row's time, "
                 f"{instants.iso(time)}. Correct it."
             )
+        if label is not None and trials is not None and label > trials:
+            raise OutfoldError(f"target {awaited.target!r} holds {label}, {refusals.more_than(str(awaited.trials))}.")
         if label is not None and trials != 0:  # a row with no trials has no label
             if label_time is not None:
                 known = max(matured, label_time)
@@ -151,8 +153,6 @@ def _measuring(header: Header, tally: Tally, kind: Kind) -> Callable[..., Amount
         if classes:
             label_value(label, source, classes)  # after a rebase, the classes may be fewer
             return kind.of(compiled(weight, trials, *(float(label == name) for name in classes)), time)
-        if trials is not None and label > trials:
-            raise OutfoldError(f"target {source.target!r} holds {label}, {refusals.more_than(str(source.trials))}.")
         measures = compiled(weight, trials, label / (trials or 1))
         if (least := min(map(abs, filter(None, measures)))) < SMALLEST:
             raise OutfoldError(f"a row adds {least:g} to its level, which is too little to keep live. Rescale it.")

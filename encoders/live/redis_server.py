@@ -32,11 +32,14 @@ class StoreError(OutfoldError):
 class RedisServer:
     def __init__(self, url: str, name: str) -> None:
         parts = urlsplit(url)
-        if parts.password or "password" in parse_qs(parts.query):
+        # A `/`, `?` or `#` in a password ends the host early, and leaves the `@` in a later part.
+        is_cut_short = parts.netloc and "@" in parts.path + parts.fragment + parts.query.partition("=")[0]
+        if parts.password or is_cut_short or "password" in parse_qs(parts.query):
             raise OutfoldError(f"the URL holds a password, which would reach logs. Put it in {PASSWORD}.")
         if parts.scheme not in ("redis", "rediss", "unix"):
             raise OutfoldError("the URL of live rates must start with redis://, rediss:// or unix://.")
-        self.where, self._read_only = f"the live rates {name!r} at {url}", "_RO"
+        address = parts.netloc.rpartition("@")[2] + parts.path  # the user and the options may be secrets too
+        self.where, self._read_only = f"the live rates {name!r} at {parts.scheme}://{address}", "_RO"
         # A write that was sent again might have been made already, so the client must not retry.
         options: Any = {"password": os.environ.get(PASSWORD), "retry": Retry(NoBackoff(), 0), "socket_timeout": 30}
         try:

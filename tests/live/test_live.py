@@ -110,6 +110,19 @@ def test_an_event_whose_features_are_misspelled_is_not_taken_for_a_late_label(as
     assert live.observe(as_batch(label | {"reason": "stolen"})).waiting == 1
 
 
+@pytest.mark.parametrize("size", [{"shown": 0, "w": 1}, {"shown": 1, "w": 0}])
+def test_more_successes_than_trials_are_refused_even_in_a_row_that_adds_nothing(size):
+    history = pd.DataFrame([event(number, y=number, shown=2, w=1) for number in range(2)])
+    live = outfold.fit(history, Spec(**KEYS, trials="shown", weight="w", scheme=SCHEME)).rates.live()
+    with pytest.raises(OutfoldError, match="more than the row's 'shown'"):
+        live.observe(event(3, y=3, **size))
+
+
+def test_a_row_of_nulls_with_no_target_is_not_taken_for_a_late_label():
+    with pytest.raises(OutfoldError, match="no time in 't'"):
+        rates().live().observe({"id": 3, "t": None, "shop": None, "card": None})
+
+
 def test_a_number_or_its_text_is_a_time_in_the_specs_unit_and_seconds_are_no_milliseconds():
     scheme = {"kind": "as_of", "time": "t", "delay": "0s", "refresh": "0s", "time_unit": "milliseconds"}
     row, first = {"shop": "a", "card": "c", "y": 1}, 1_772_582_400_000

@@ -198,6 +198,15 @@ def test_a_store_that_is_locked_full_or_down_is_an_error(tmp_path, monkeypatch):
         live.encode(event(9))
 
 
+@pytest.mark.parametrize(
+    "url", ["redis://sesame@{}", "redis://{}?client_name=sesame", "redis://{}/sesame@{}", "redis://{}#sesame@{}"]
+)
+def test_no_secret_in_a_url_reaches_a_message(server, url):
+    with pytest.raises(OutfoldError) as refusal:
+        Live(url.replace("{}", f"127.0.0.1:{server.port}"), "absent")
+    assert "sesame" not in str(refusal.value)
+
+
 WRITER = """
 import sys
 sys.modules["pyspark"] = None
