@@ -18,12 +18,15 @@ from outfold.jobs.readers import csv_times, parquet_files
 from outfold.jobs.readers.listing import FILE, ROW, InputFiles, file_key
 from outfold.jobs.readers.row_ids import Stretch
 from outfold.spark.engine import timestamps
-from outfold.spark.engine.columns import col, stacked
+from outfold.spark.engine.assertions import failing_where
+from outfold.spark.engine.columns import col, own, stacked
 from outfold.spark.engine.differences import collect_arrow, from_arrow, has_rows
 from outfold.spark.table import SparkTable
 from outfold.storage import files as storage
 from outfold.storage.location import Location
 
+_IS_LISTED = own("is_listed")
+_ARRIVED = "a file arrived in the input while it was being read. Run the job again."
 _TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
@@ -62,7 +65,9 @@ class SparkRows:
 
     def with_file_values(self, files: InputFiles, values: Mapping[str, Any]) -> "SparkRows":
         by_file = from_arrow(self.df.sparkSession, pa.table({FILE: [*map(file_key, files.uris)], **values}))
-        return SparkRows(self.df.join(by_file.hint("broadcast"), FILE, how="left"), self.count)
+        joined = self.df.join(by_file.withColumn(_IS_LISTED, F.lit(True)).hint("broadcast"), FILE, how="left")
+        checked = failing_where(joined, [F.col(_IS_LISTED).isNull()], _ARRIVED)
+        return SparkRows(checked.drop(_IS_LISTED), self.count)
 
     def with_row_numbers(self, name: str) -> "SparkRows":
         return SparkRows(self.df.withColumn(name, F.concat_ws(":", col(name), ROW)), self.count)
