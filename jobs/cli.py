@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from importlib import import_module
 
 from outfold import OutfoldError, __version__
+from outfold.core import machine
 from outfold.core.progress import printable
 from outfold.jobs import flags
 from outfold.jobs.context import Context
@@ -96,7 +97,8 @@ def parser() -> ArgumentParser:
 def run(argv: Sequence[str]) -> None:
     """Run one command. Any refusal or failed check is an OutfoldError."""
     args = parser().parse_args(argv)
-    with closing(Context(args)) as context:
+    engine = {"OUTFOLD_ENGINE": args.engine} if args.engine else {}  # for the calls that choose one by themselves
+    with machine.set_briefly(engine, override=True), closing(Context(args)) as context:
         args.run(context)
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
@@ -16,7 +17,7 @@ from outfold.jobs import session
 from outfold.sessions import EMBEDDED
 from outfold.storage import tables
 from tests.deployments.processes import environment
-from tests.frames import assert_close, table
+from tests.frames import assert_close, sent, table
 
 SPEC = Spec(target="y", task="binary", id="id", features="k")
 
@@ -49,6 +50,13 @@ def test_each_engine_carries_on_with_the_tables_of_the_other(spark, command, tmp
     command("prune job.yml --keep 0 --engine embedded")
     assert RateTable.load(spark, "../rates").levels.count() == 6
     assert_close(table(train.read(), by="row"), from_embedded, 1e-12)
+
+
+def test_a_file_that_deltalake_would_fail_to_remove_is_left_to_spark(spark, tmp_path):
+    fit(sent(spark, pa.table(shops())), SPEC).rates.save(tmp_path, "été")
+    with pytest.raises(OutfoldError, match=r"not ASCII.*--engine spark"):
+        RateTable.forget(EMBEDDED, tmp_path, {"k": "é|0"})
+    assert len(RateTable.load(EMBEDDED, tmp_path).levels) == 7
 
 
 def test_the_embedded_engine_reads_a_table_with_mapped_columns_and_deleted_rows(spark, command):

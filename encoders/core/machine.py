@@ -18,12 +18,15 @@ def memory() -> int:
 
 
 @contextmanager
-def set_briefly(variables: Mapping[str, str]) -> Iterator[None]:
-    """For something that reads them as it starts. Those that the user has set keep their values."""
-    added = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(added)
+def set_briefly(variables: Mapping[str, str], override: bool = False) -> Iterator[None]:
+    """For something that reads them as it runs. Those that the user has set keep their values, unless overridden."""
+    before = {name: os.environ.get(name) for name in variables if override or name not in os.environ}
+    os.environ.update({name: variables[name] for name in before})
     try:
         yield
     finally:
-        for name in added:
-            os.environ.pop(name, None)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

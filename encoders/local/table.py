@@ -131,8 +131,19 @@ class LocalTable(Table):
         self.refuse_other_files()
         self.overwrite_in_steps(overwrite, properties)
 
+    def _refuse_unescaped_paths(self, log: DeltaTable) -> None:
+        """Spark logs an é as it is. deltalake would escape it in the file's removal, and so remove nothing."""
+        for path in log.get_add_actions().column("path").to_pylist():
+            if not path.isascii():
+                raise OutfoldError(
+                    f"deltalake cannot replace rows of {self.location}, since Spark wrote a file there whose name is "
+                    f"not ASCII: {path!r}. Run this on Spark, with --engine spark or OUTFOLD_ENGINE=spark."
+                )
+
     def _write(self, log: DeltaTable | None, rows: Frame, **options: Any) -> None:
         """`log` is the table as the write builds on it, or None for a new one."""
+        if log is not None and options["mode"] == "overwrite":
+            self._refuse_unescaped_paths(log)
         failures: list[BaseException] = []
 
         def batches() -> Iterator[pa.RecordBatch]:
