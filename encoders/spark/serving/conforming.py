@@ -47,7 +47,8 @@ class StoredTexts:
         split = F.transform(F.split(level, r"\|"), lambda part: key_columns.unescaped(part))
         parts = F.when(F.size(path) - F.col("depth") > 1, split).otherwise(F.array(level))
         texts = levels.select(path.alias("path"), F.posexplode(parts).alias("position", "text"))
-        by_column = texts.where(_is_all(pattern, F.col("text"))).groupBy(F.get("path", F.col("position")))
+        column = F.get("path", F.col("position")).alias("column")  # Spark 3.5 cannot name this by itself
+        by_column = texts.where(_is_all(pattern, F.col("text"))).groupBy(column)
         return dict(map(tuple, by_column.agg(examples).collect()))
 
 
