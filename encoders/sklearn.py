@@ -160,7 +160,7 @@ class OutfoldEncoder(TransformerMixin, BaseEstimator):
         check_consistent_length(range(len(frame)), *per_row.values())
         self._columns, self._added = frame.names, {}
         self._passed: dict[str, str | None] = {}  # each with its decimal mark, if it is written as text
-        vars(self).pop("lookup_", None)  # so that a refused fit leaves nothing to serve
+        self.__dict__.pop("lookup_", None)  # so that a refused fit leaves nothing to serve
         with _as_value_errors():
             spec = self._spec(frame, per_row)
             if spec is None:
