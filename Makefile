@@ -69,6 +69,8 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.lookup
 	$(BIN)/python -m benchmarks.live
+	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.spine
 	$(BIN)/python -m benchmarks.speed
 	$(if $(EARLIER),$(BIN)/python -m benchmarks.embedded $(EARLIER))
 	$(BIN)/python -m benchmarks.publishing

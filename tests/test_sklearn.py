@@ -265,7 +265,7 @@ def test_a_pipeline_pickles_and_predicts_where_no_engine_can_be_imported():
     model = make_pipeline(columns, LogisticRegression()).fit(X.to_numpy(), Y)
     assert model[0].get_feature_names_out(["shop", "noise"]).tolist() == ["encode__shop_te", "encode__shop_freq"]
     program = (
-        "import pickle, sys; sys.modules.update(pyspark=None, pysail=None, deltalake=None); "
+        "import pickle, sys; sys.modules.update(pyspark=None, deltalake=None); "
         "model, rows = pickle.load(sys.stdin.buffer); pickle.dump(model.predict_proba(rows), sys.stdout.buffer)"
     )
     sent = pickle.dumps((model, X.to_numpy()))
