@@ -144,5 +144,9 @@ class Forest(NamedTuple):
         while of_height := find(keys):
             last_nodes |= of_height
             keys = [(*key[:2], node.height - 1, node.cuts[-1]) for key, node in of_height.items() if node.height]
-        busy = {key[0] for key, node in last_nodes.items() if node.cuts[-1] > horizon - tracks.depths[key[1]]}
+        busy = set()
+        for key, node in last_nodes.items():
+            level, track = key[:2]
+            if node.cuts[-1] > horizon - tracks.depths[track]:
+                busy.add(level)
         return changed | {key: None for key in last_nodes if key[0] not in busy}

@@ -48,7 +48,9 @@ def find_rows(levels: Frame, aggregate: Aggregate, texts: Sequence[str | None] |
     levels = levels.filter(pc.field("feature") == aggregate.name)
     if wanted:
         levels = levels.filter(pc.field("level").isin(pa.array(wanted.values(), pa.string())))
-    rows = [row for row in levels.to_pylist() if not wanted or wanted[row["depth"]] == row["level"]]
+    rows = levels.to_pylist()
+    if wanted:  # the same text may be another level at another depth
+        rows = [row for row in rows if row["level"] == wanted[row["depth"]]]
 
     # A window that shrinks toward a longer one has that one's rate as its `prior`, and does not heed its parents.
     te = {} if aggregate.longer else {(row["depth"], row["level"], row["class"]): row["te"] for row in rows}

@@ -176,4 +176,9 @@ def _have_same_sums(one: pa.Table, other: pa.Table) -> bool:
     scale = {name: np.abs(pair) for name, pair in sums.items()}
     # Positive and negative targets cancel in `sum`, whose rounding is still that of its terms.
     scale["sum"] += np.sqrt(scale["squares"] * scale["n"])
-    return not any(np.any(np.ptp(sums[name], axis=0) > _ROUNDING * scale[name].max(axis=0)) for name in SUMS)
+    for name in SUMS:
+        difference = np.ptp(sums[name], axis=0)
+        tolerance = _ROUNDING * scale[name].max(axis=0)
+        if np.any(difference > tolerance):
+            return False
+    return True
