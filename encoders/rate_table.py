@@ -923,7 +923,8 @@ def _unchanged(rates: AnyRates) -> Iterator[None]:
         return
     from outfold.spark.inputs.stability import refusing_changes
 
-    rates.refuse_changed()
+    if rates.refuse_changed:
+        rates.refuse_changed()
     with refusing_changes():
         yield
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def sampler_of(frame: AnyFrame, columns: Sequence[str]) -> "Sampler | sampling.Sampler":
-    """For these columns. Both engines' samplers have `count`, `rows`, `evenly` and `whole_levels`."""
+    """For these columns. Both engines' samplers have the same methods."""
     if is_spark_frame(frame):
         from outfold.spark.sampling import Sampler  # which needs pyspark
 

@@ -1,8 +1,9 @@
 """`sync`: a version and a training table that follow a Delta table, and always equal a fit of it."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -29,7 +30,9 @@ from outfold.store.stored_version import StoredVersion
 VERSION, LOCATION = "outfold.rates.version", "outfold.rates.location"
 _STAMP, _WRITTEN = "outfold.sync.stamp", "outfold.sync.commit"
 
-WriteTrain = Callable[[AnyFrame, Properties], None]
+FEWEST_FOLLOWED = 250_000  # rows
+
+Write = Callable[[Properties], None]  # brings the training table up to date
 
 
 class RowChanges(NamedTuple):
@@ -152,7 +155,7 @@ class Sync:
     commit: Commit = None
     spine: AnyFrame = None  # the rows to encode, if those are not the frame's
     train: Table | None = None  # if the training table is a Delta table of the frame's rows
-    write_train: WriteTrain | None = None  # replaces it whole
+    write_train: Callable[[AnyFrame, Properties], None] | None = None  # replaces it whole
     noted: Callable[[RateTable], RateTable] = lambda rates: rates  # adds what the command knows of the rows
     as_of: Instant | None = None
     version: str | None = None
@@ -165,32 +168,49 @@ class Sync:
 
     def run(self) -> Synced:
         snapshot, properties = Snapshot.read(self.rates), self.train.properties() if self.train else {}
-        earlier = [header for header in map(snapshot.header, snapshot.versions) if header.followed]
-        trained = [header for header in earlier if _stamp(header) == properties.get(_STAMP)]
-        base = next(reversed(trained or earlier), None)  # that of the training table, or else the last sync
+        earlier = [name for name in snapshot.versions if snapshot.header(name).followed]
+        trained = [name for name in earlier if _stamp(snapshot.header(name)) == properties.get(_STAMP)]
+        last = next(reversed(trained or earlier), None)  # the version of the training table, or else of the last sync
+        base = snapshot.as_base(last) if last else None
         count = self.frame.count() if is_spark_frame(self.frame) else len(self.frame)
         now = Followed(self.source.id() if self.source else None, self.commit, count)
 
-        reason, write, changes = self._find_obstacle(base, now, bool(trained)), self.write_train, None
-        if base and not reason:
-            from outfold.spark import following  # which needs pyspark
+        reason = self._find_obstacle(base.header if base else None, now, bool(trained))
+        with ExitStack() as held:
+            if base and not reason:
+                from outfold.spark.following import night  # which needs pyspark
 
-            try:
-                fitted, write, changes = following.follow(self, base, now, int(properties[_WRITTEN]))
-            except following.CannotFollowError as why:
-                reason = str(why)
-        if reason:
-            fitted = self.fit(self.frame)
-        with fitted:
-            if base and base.followed and reason:
-                changes = self._compare_with(base.followed, now, bool(trained))
-            saved = self._save(fitted, now, write, snapshot)
+                try:
+                    followed, write, changes = held.enter_context(
+                        night.follow(self, base, now, int(properties[_WRITTEN]))
+                    )
+                    rates = RateTable(followed)
+                except night.CannotFollowError as why:
+                    reason = str(why)
+            if reason:
+                fitted = held.enter_context(self.fit(self.frame, self.spine))
+                rates, write = fitted.rates, partial(self._write_whole, fitted, count)
+                changes = self._compare_with(base.header.followed, now, bool(trained)) if base else None
+            saved = self._save(rates, now, write, snapshot)
         return Synced(*saved, RateTable(StoredVersion.load(self.rates, saved.version)), reason, count, changes)
 
-    def fit(self, rows: AnyFrame) -> Fitted:
+    def fit(self, history: AnyFrame, spine: AnyFrame) -> Fitted:
         return fit(
-            rows, self.spec, rows=self.spine, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch
+            history, self.spec, rows=spine, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch
         )
+
+    def _find_lasting_obstacle(self) -> str | None:
+        """Why this job can never follow its input's changes."""
+        obstacles = {
+            "the job has `rows`, of whose changes the input does not tell": self.spine is not None,
+            "one machine always does": self.rates.is_in_process,
+            "the input is not one Delta table": not self.source,
+            "a new row changes the encodings of the others, except under `as_of`": not self.spec.scheme.has_cut,
+            "bins at quantiles depend on every row": any(
+                isinstance(bins, int) for bins in Plan.of(self.spec).bins.values()
+            ),
+        }
+        return _first_that_applies(obstacles)
 
     def _find_obstacle(self, base: Header | None, now: Followed, is_trained: bool) -> str | None:
         """Why the changes cannot be followed, as far as that is known before they are read."""
@@ -199,19 +219,26 @@ class Sync:
         arrays = [column for column, split in base.plan.lists.items() if split == lists.ARRAY]
         obstacles = {
             "that was asked for": self.refit,
-            "the job has `rows`, of whose changes the input does not tell": self.spine is not None,
-            "one machine always does": self.rates.is_in_process,
-            "the input is not one Delta table": not self.source,
             "the input is another table than last time": now.table != base.followed.table,
             "the spec has changed": with_arrays(self.spec, arrays) != base.spec,
-            "a new row changes the encodings of the others, except under `as_of`": not self.spec.scheme.has_cut,
-            "bins at quantiles depend on every row": any(isinstance(bins, int) for bins in base.plan.bins.values()),
             "there is no Delta training table that the last sync wrote": not is_trained,
+            "a fit of so few rows is quicker": now.rows < FEWEST_FOLLOWED,
         }
-        return next((reason for reason, applies in obstacles.items() if applies), None)
+        return self._find_lasting_obstacle() or _first_that_applies(obstacles)
 
-    def _compare_with(self, last: Followed, now: Followed, is_trained: bool) -> RowChanges | None:
+    def _write_whole(self, fitted: Fitted, count: int, properties: Properties) -> None:
+        if not self.write_train:
+            return
+        rows = fitted.train
+        if self.train and not self._find_lasting_obstacle():
+            from outfold.spark.following.training_table import laid_out_by_time  # which needs pyspark
+
+            rows = laid_out_by_time(rows, self.spec.scheme, count)
+        self.write_train(rows, properties)
+
+    def _compare_with(self, last: Followed | None, now: Followed, is_trained: bool) -> RowChanges | None:
         """The last sync's rows are in its training table, and until a VACUUM in the input's history."""
+        assert last is not None
         columns = [*map(tables.quoted, Plan.of(self.spec).input_columns)]
         with suppress(Exception):  # a file or a column may be gone, and each engine has its own errors for that
             if self.train and is_trained:
@@ -226,14 +253,13 @@ class Sync:
         added = count_new(before, after, self.spec.id) if self.spec.id else unlike
         return RowChanges(added, unlike - added, added - growth)
 
-    def _save(self, fitted: Fitted, now: Followed, write: WriteTrain | None, snapshot: Snapshot) -> Saved:
-        held = self.noted(fitted.rates).held_rates()
+    def _save(self, rates: RateTable, now: Followed, write: Write, snapshot: Snapshot) -> Saved:
+        held = self.noted(rates).held_rates()
         header = replace(held.header, followed=now)
 
         def write_training_table(version: str) -> None:
             lineage = {LOCATION: str(self.rates.location), VERSION: version}
-            if write:
-                write(fitted.train, lineage)
+            write(lineage)
             if self.train:  # last, so that the next sync builds only on a table that was written whole
                 self.train.set_properties(lineage | {_STAMP: _stamp(header), _WRITTEN: str(self.train.commit())})
 
@@ -247,6 +273,10 @@ class Sync:
             backfill=self.backfill,
             alongside=write_training_table,
         )
+
+
+def _first_that_applies(obstacles: Mapping[str, bool]) -> str | None:
+    return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
 def _stamp(header: Header) -> str:

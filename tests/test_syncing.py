@@ -1,6 +1,7 @@
 """Whatever happens to a table, `sync` writes what a fit of it gives. deltalake makes the changes, on either engine."""
 
 import random
+import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ import outfold
 from outfold import OutfoldError, RateTable, Spec, fit, sync, update
 from outfold.sessions import EMBEDDED
 from outfold.storage import tables
+from outfold.store.snapshot import Snapshot
 from tests.frames import assert_close, day, frame, table
 from tests.store.engines import in_process, on_spark, stored, wide_on_spark
 
@@ -29,6 +31,11 @@ SPECS = {
     "folds": Spec(**PLAIN, id="id"),
 }
 FEED = {"delta.enableChangeDataFeed": "true"}
+
+
+@pytest.fixture(autouse=True)
+def _following_few_rows(monkeypatch):
+    monkeypatch.setattr("outfold.syncing.FEWEST_FOLLOWED", 0)
 
 
 @dataclass
@@ -120,8 +127,23 @@ class Lake:
         written = tables.at(self.train, EMBEDDED).select(None)
         assert written.column_names == fitted.train.column_names
         assert_close(*(in_order(rows, SCHEMA.split()[::2]) for rows in (written, fitted.train)))
-        levels = RateTable.load(EMBEDDED, self.rates, str(self.today)).levels_as("arrow")
-        assert_close(*(in_order(rows, ["feature", "level"]) for rows in (levels, fitted.rates.levels_as("arrow"))))
+        rates = RateTable.load(EMBEDDED, self.rates, str(self.today))
+        assert_same_levels(rates, fitted.rates)
+        assert rates.header.batches == fitted.rates.header.batches
+        assert_same_levels(*map(self.updated, (rates, fitted.rates)))  # which reads the stored state
+
+    def updated(self, rates):
+        """With the next day, and a label for each row of the last three where those may come late."""
+        batch = [(10**7, "a", day(self.today, 1), 1, None, "")]
+        if getattr(self.spec.scheme, "label_time", None):
+            recent = {row["id"]: row for row in sorted(stored(self.source), key=str) if row["t"] >= day(self.today - 3)}
+            batch += [row | {"y": 1, "known": day(self.today, 2)} for row in recent.values() if row["id"] % 2]
+        cut = {"as_of": day(self.today + 1)} if self.spec.scheme.has_cut else {}
+        return update(rates, frame(EMBEDDED, SCHEMA, batch), allow_gaps=True, **cut)
+
+
+def assert_same_levels(*both):
+    assert_close(*(in_order(rates.levels_as("arrow"), ["feature", "level"]) for rates in both))
 
 
 def in_order(rows, names):
@@ -167,7 +189,7 @@ def test_spark_follows_every_kind_of_change_from_the_feed(engine, tmp_path, name
 
 
 @on_spark
-def test_an_ordinary_night_writes_only_the_new_rows_and_those_whose_label_or_marker_changed(engine, tmp_path):
+def test_an_ordinary_night_rewrites_only_the_days_that_it_touches_and_stores_only_the_changed_rows(engine, tmp_path):
     lake = Lake(tmp_path, EMBEDDED)
     DeltaTable(lake.source).update(new_values={"y": 1, "known": day(20, 5)}, predicate="id = 1")  # still unknown
     lake.sync()
@@ -177,8 +199,14 @@ def test_an_ordinary_night_writes_only_the_new_rows_and_those_whose_label_or_mar
     synced = lake.sync()
     lake.assert_equals_a_fit()
     assert (synced.refit, synced.rows, synced.changes) == (None, 126, (6, 1, 0))
-    (merge,) = [commit for commit in DeltaTable(lake.train).history() if commit["operation"] == "MERGE"]
-    assert merge["operationMetrics"]["numTargetRowsInserted"] == str(6 + 6 + 2)  # yesterday's labels have matured
+    (write, *_) = [commit for commit in DeltaTable(lake.train).history() if commit["operation"] == "WRITE"]
+    assert re.findall(r"2025-\d\d-\d\d", write["operationParameters"]["predicate"]) == [
+        str(day(number).date())
+        for number in (-1, 3, 16, 23)  # around days 0, and 17 to 20
+    ]
+    _, segment = Snapshot.read(tables.at(lake.rates, EMBEDDED)).segments("21")
+    held = {row["row_id"] for row in stored(lake.rates) if row["segment"] == segment and row["entry"] == "row"}
+    assert held == {*map(str, [102, *range(120, 126)])}
 
 
 @on_spark

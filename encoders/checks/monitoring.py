@@ -34,6 +34,7 @@ from outfold.storage.parquet_input import read_if_path
 if TYPE_CHECKING:
     from outfold.storage.location import Where
 
+_FEW_ROWS = 20_000
 _MOST_ROWS = 1_000_000
 _MOST_CELLS = 20_000_000
 
@@ -158,8 +159,11 @@ def _draw_rows(batch: AnyFrame, plan: Plan) -> tuple[pa.Table, int]:
     refuse_missing(names, dict.fromkeys(plan.level_columns, "features") | trials)
     columns = [name for name in plan.input_columns if name in names]
     sampler = sampler_of(batch, columns)
-    if not sampler.count:
+    first = sampler.first(_FEW_ROWS + 1)
+    if not len(first):
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
+    if len(first) <= _FEW_ROWS:  # it has then been read once, and need not be counted
+        return first, len(first)
     return sampler.rows(min(_MOST_ROWS, _MOST_CELLS // len(columns))), sampler.count
 
 

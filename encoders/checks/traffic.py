@@ -45,13 +45,12 @@ class Traffic:
 
     def __init__(self, batch: pa.Table, rates: RateTable) -> None:
         self._header = header = rates.header
-        held: Any = rates.held_rates()
-        are_whole = isinstance(held, LocalRates) or header.level_count <= _MOST_LEVELS
-        levels = rates.local_rates().levels if are_whole else held.levels
+        held: Any = rates.local_rates() if header.level_count <= _MOST_LEVELS else rates.held_rates()
+        levels = held.levels
         stored_texts = engine_of(levels).StoredTexts(header, levels)
         matchers = {name: Matcher(Fit.of(header, name), stored_texts) for name in header.plan.level_columns}
         self._batch = BatchLevels(LocalFrame.demand(batch), matchers, header.plan.lists)
-        if are_whole:
+        if isinstance(held, LocalRates):
             self._levels = levels.append_column("weight", levels["rows"])
             return
         from outfold.spark.traffic import collect_levels  # which needs pyspark

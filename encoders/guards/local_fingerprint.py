@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,23 @@ class Outline(NamedTuple):
     @property
     def fingerprint(self) -> str:
         return f"{self.core}-{xxh64_hexdigest(repr(sorted(self.others.items())).encode())}"
+
+    def changed_by(self, added: "Outline", removed: "Outline") -> "Outline":
+        others = {}
+        for name in sorted(self.others.keys() & added.others.keys()):
+            others[name] = _net_piece(self.others[name], added.others[name], removed.others[name])
+        return Outline(changed_by(self.core, added.core, removed.core), others)
+
+
+def changed_by(held: str, added: str, removed: str) -> str:
+    """A fingerprint is a count and two sums, so that of a table follows from those of its changes."""
+    counts, *pieces = zip_longest(*(each.split("-") for each in (held, added, removed)), fillvalue="0")
+    before, gained, lost = map(int, counts)
+    return "-".join([str(before + gained - lost), *(_net_piece(*piece) for piece in pieces)])
+
+
+def _net_piece(held: str, added: str, removed: str) -> str:
+    return f"{int(held, 16) + int(added, 16) - int(removed, 16):X}"
 
 
 def plain_columns(frame: LocalFrame, names: Iterable[str], levels: Collection[str] = ()) -> dict[str, pa.Array]:

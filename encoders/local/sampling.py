@@ -15,6 +15,9 @@ class Sampler:
         self._frame, self._columns = frame, columns
         self.count = len(frame)
 
+    def first(self, most: int) -> pa.Table:
+        return self._take(np.arange(min(most, self.count)))
+
     def rows(self, most: int) -> pa.Table:
         """All the rows, or so many at random, in the frame's order."""
         drawn = np.random.default_rng(0).choice(self.count, min(most, self.count), replace=False)

@@ -138,6 +138,14 @@ class Header:
     def level_count(self) -> int:
         return sum(levels for facts in self.tallies for levels, _ in facts.sizes)
 
+    @property
+    def level_rows(self) -> int:
+        """In the table, where a level has one for each tier and class."""
+        rows = 0
+        for tally in self.plan.tallies:
+            rows += len(self.class_indices(tally.source)) * sum(self.size(tier)[0] for tier in tally.tiers)
+        return rows
+
     def label(self, column: OutputColumn) -> str | None:
         """The class of the stored rows that serve a column."""
         return (self.classes(column.aggregate.source) or [None])[column.class_index]

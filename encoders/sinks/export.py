@@ -28,10 +28,9 @@ def _collect_in_pieces(rates: "LocalRates | Rates") -> Iterable[pa.Table]:
         return [rates.levels.select(schema.names).cast(schema)]
     from outfold.spark.engine.differences import collect_in_pieces  # which needs pyspark
 
-    rates.refuse_changed()
-    rows = 0
-    for tally in header.plan.tallies:
-        rows += len(header.class_indices(tally.source)) * sum(header.size(tier)[0] for tier in tally.tiers)
+    if rates.refuse_changed:
+        rates.refuse_changed()
+    rows = header.level_rows
     limits.at_most(limits.EXPORTED_ROWS, rows, "rows to export", "Raise `min_count`, or join the table in SQL.")
     pieces = collect_in_pieces(rates.levels.select(*schema.names), rows, spread_by="level")
     return (piece.cast(schema) for piece in pieces)

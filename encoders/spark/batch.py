@@ -26,7 +26,7 @@ from outfold.spark.schemes import scheme_of
 from outfold.spark.serving.conforming import conform
 from outfold.spark.serving.stored_rows import stored_ids
 from outfold.spark.state.calendar import Calendar
-from outfold.spark.state.detaching import Detacher
+from outfold.spark.state.detaching import Detacher, collect_if_few, in_place_of
 from outfold.spark.state.ledger import Ledger, as_entries, entries_of
 from outfold.spark.state.state import State, counted_ids
 from outfold.spec.plan import Plan, Tally
@@ -42,14 +42,22 @@ class Batch:
     held: State
     detacher: Detacher
     is_feed: bool = False  # of late labels
+    is_steady: bool = False  # whether neither it nor the earlier rates read anything that could change
 
     @classmethod
     def of_rows(cls, df: DataFrame, rates: Rates, held: State, workspace: Workspace) -> "Batch":
-        """One pass checks the rows for all the sources."""
+        """One pass checks the rows for all the sources. A small batch is read from its source only once."""
         header = rates.header
         plan = check_columns(df, header.spec, is_batch=True)
-        rows = _scan(conform(df, header, rates.levels), plan, header)
-        return cls(rows, header, held, Detacher(workspace, rates.is_unsaved_update, rows.count))
+        read = df.select(*map(col, [*plan.input_columns, *batches.change_columns(df.columns)]))
+        is_plain = all(key_columns.has_text(field) or field.name in plan.lists for field in read.schema)
+        # With no id, it takes all of its columns to know a batch again.
+        collected = collect_if_few(read) if plan.spec.id and is_plain else None
+        if collected is not None and len(collected):
+            df = in_place_of(read, collected)
+        rows = scan_as_batch(conform(df, header, rates.levels, collected), plan, header)
+        detacher = Detacher(workspace, rates.is_unsaved_update, rows.count)
+        return cls(rows, header, held, detacher, is_steady=bool(collected) and rates.refuse_changed is None)
 
     @classmethod
     def of_feed(cls, feed: DataFrame, rates: Rates, held: State, source: Source, workspace: Workspace) -> "Batch":
@@ -93,7 +101,7 @@ class Batch:
             if name:
                 filled[name] = value
         completed = joined.where(~is_unmatched).select(*named(filled | {name: col(name) for name in given}))
-        return cls(_scan(completed, plan.reading(source), header), header, held, detacher, is_feed=True)
+        return cls(scan_as_batch(completed, plan.reading(source), header), header, held, detacher, is_feed=True)
 
     @property
     def row_id(self) -> Column:
@@ -145,7 +153,7 @@ class Batch:
         place = F.row_number().over(Window.orderBy(*map(col, order)))
         numbered = self.rows.unguarded.withColumn(own("place"), place)
         first = numbered.where(F.col(own("place")) <= count).drop(own("place"))
-        return replace(self, rows=_scan(first, self.rows.plan, self.header))
+        return replace(self, rows=scan_as_batch(first, self.rows.plan, self.header))
 
     def find_corrections(self, tally: Tally) -> bool:
         """Whether a row has another level, time, weight, value or entity than the one that is held."""
@@ -179,11 +187,12 @@ class Batch:
         return counted_ids(self.rows, sources)
 
     def read_rates(self, header: Header, state: State) -> Rates:
-        if self.detacher.workspace.scratch:
-            return build.read_rates(header, state, self.detacher.workspace)
         # The levels are usually read once, by `save`, and a daily loop would pile their caches up.
-        with closing(Workspace.of(self.rows.df.sparkSession, None)) as workspace:
-            return build.read_rates(header, state, workspace)
+        with closing(Workspace.of(self.rows.df.sparkSession, None)) as brief:
+            brief.may_cache = bool(header.plan.automatic)  # only choosing m reads the sums a second time
+            given = self.detacher.workspace
+            rates = build.read_rates(header, state, given if given.scratch else brief)
+        return replace(rates, refuse_changed=None) if self.is_steady else rates
 
     def _at_held_levels(self, ledger: Ledger) -> Ledger:
         """The spans of a feed, moved to the levels that the open rows have."""
@@ -196,7 +205,7 @@ class Batch:
         )
 
 
-def _scan(df: DataFrame, plan: Plan, header: Header) -> Rows:
+def scan_as_batch(df: DataFrame, plan: Plan, header: Header) -> Rows:
     """The checked rows, with the origins and the edges that the fit chose."""
     rows = scheme_of(plan).scan_and_check(df, known=header.known_labels)
     by_source = {}

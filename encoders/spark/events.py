@@ -69,6 +69,7 @@ class Events:
             hashes = F.array_distinct(F.array(fingerprint.id_hash(schema, rows.spec), F.xxhash64(batch.row_id)))
             ids = rows.df.select(batch.row_id.alias(_ID), F.explode(hashes).alias(_HASH))
             # Unlike a semi join, an inner one lets Spark hold the batch in memory, and stream the history past it.
+            ids = ids.hint("broadcast") if batch.detacher.is_small else ids
             parts.append(_held(batch, sources, cut).join(ids, _HASH, how="inner"))
         frame = stacked(parts).fillna({own(name): value for name, value in absent.items()})
         in_turn = Window.partitionBy(_ID).orderBy(*map(own, ["digest", "commit", "change"]))

@@ -1,6 +1,7 @@
 """Samples of a Spark frame, brought to the driver as Arrow tables."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, Window
@@ -15,7 +16,13 @@ _TICKET = own("ticket")
 class Sampler:
     def __init__(self, df: DataFrame, columns: Sequence[str]) -> None:
         self._df, self._columns = df, columns
-        self.count = df.count()
+
+    @cached_property
+    def count(self) -> int:
+        return self._df.count()
+
+    def first(self, most: int) -> pa.Table:
+        return self._collect(self._df.limit(most))
 
     def rows(self, most: int) -> pa.Table:
         """All the rows, or about so many at random."""

@@ -15,6 +15,7 @@ from outfold.formats import headers as earlier_headers
 from outfold.guards.local_fingerprint import Sample
 from outfold.serving.columns import SERVED, Part, is_rate_table
 from outfold.serving.header import FORMAT, Header, merged_sample, refuse_newer
+from outfold.serving.lineage import Base
 from outfold.storage.location import Location
 from outfold.storage.tables import Frame, Table, quoted
 from outfold.store import earlier_state, slips
@@ -118,9 +119,15 @@ class Snapshot:
             self._headers[version] = header.with_samples({})
         return self._headers[version]
 
+    def as_base(self, version: str) -> Base:
+        """For a new version that shares its segments."""
+        return Base(str(self.location), self.forgets, self.header(version), self.segments(version))
+
     def read_samples(self, version: str) -> dict[str, Sample]:
         """By the source's name."""
         segments = self.segments(version)
+        if self.header(version).followed:  # each sync draws a whole sample, with the labels as they then stand
+            segments = segments[-1:]
         if self.is_earlier_format:
             by_segment = earlier_state.read_samples(self, [version])
         else:

@@ -9,7 +9,6 @@ from outfold.local import state as local_state
 from outfold.local.rates import LocalRates
 from outfold.serving.header import Header
 from outfold.serving.levels import LEVELS
-from outfold.serving.lineage import Base
 from outfold.storage.tables import Table
 from outfold.store import slips
 from outfold.store.snapshot import STATE, Snapshot
@@ -81,5 +80,5 @@ class StoredVersion:
         def read_state() -> Any:
             return state_class.restored(header, levels, read_entries(), segments)
 
-        base = Base(str(snapshot.location), snapshot.forgets, header, segments)
+        base = snapshot.as_base(name)._replace(header=header)
         return rates_class(header, levels, read_state, name, base, ancestors=self.ancestors)

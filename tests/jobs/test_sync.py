@@ -40,7 +40,8 @@ def levels_of(place, version=None):
 
 
 @pytest.mark.slow
-def test_a_night_of_changes_gives_what_a_fit_would(engine, job):
+def test_a_night_of_changes_gives_what_a_fit_would(engine, job, monkeypatch):
+    monkeypatch.setattr("outfold.syncing.FEWEST_FOLLOWED", 0)
     assert "because this is the first sync" in job("sync job.yml --as-of 2026-03-05 --promote")
     write_deltalake("input", day(5), mode="append")
     DeltaTable("input").update(new_values={"y": 1}, predicate="id = 43")

@@ -43,6 +43,7 @@ class Workspace:
     page: float  # what any broadcast reserves
     partitions: int  # of a shuffle
     scratch: WorkingTables | None = None
+    may_cache: bool = True
     steps: list[str] = field(default_factory=list)  # the chosen strategy, in words
     _releases: list[Callable[[], object]] = field(default_factory=list)  # one for each frame that is kept
     _unanalysed: int = 0
@@ -64,6 +65,8 @@ class Workspace:
         """Store a frame in the scratch location, or cache it. Where there is neither, each use computes it again."""
         if self.scratch:
             return self.scratch.store(df)
+        if not self.may_cache:
+            return df
         # Spark finds a cache by its plan. The mark keeps a later fit of changed files from finding this one.
         marked = df.withColumn(own("mark"), F.lit(uuid.uuid4().int % 2**63))
         with suppress(PySparkException):

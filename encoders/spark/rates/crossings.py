@@ -33,12 +33,13 @@ def to_spark(rates: LocalRates, spark: SparkSession) -> Rates:
 
 def to_local(rates: Rates) -> LocalRates:
     header = rates.header
-    levels = _collect(rates.levels.select(*(name for name in LEVELS.names if name in rates.levels.columns)))
+    served = rates.levels.select(*(name for name in LEVELS.names if name in rates.levels.columns))
+    levels = _collect(served, header.level_rows)
 
     def read_state() -> local_state.State:
         frames = [stored_rows.from_driver(rates.spark, []), *rates.read_state().entries(header.cut)]
-        entries = _collect(stacked(frames).withColumn("segment", F.lit(_SEGMENT)))
-        return local_state.State.restored(header, levels, entries, [_SEGMENT])
+        entries = stacked(frames).withColumn("segment", F.lit(_SEGMENT))
+        return local_state.State.restored(header, levels, _collect(entries, entries.count()), [_SEGMENT])
 
     return LocalRates(header, levels, read_state, rates.version, _base_of(rates), ancestors=rates.ancestors)
 
@@ -50,7 +51,6 @@ def _base_of(rates: LocalRates | Rates) -> Base | None:
     return rates.base._replace(segments=())
 
 
-def _collect(df: DataFrame) -> pa.Table:
-    count = df.count()
+def _collect(df: DataFrame, count: int) -> pa.Table:
     limits.at_most(limits.EXPORTED_ROWS, count, "rows of these rates to bring to this process", "Stay on Spark.")
     return pa.concat_tables(collect_in_pieces(df, count, spread_by="level"))

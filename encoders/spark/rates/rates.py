@@ -13,10 +13,6 @@ from outfold.spark.serving import applying
 from outfold.spark.state.state import State
 
 
-def _nothing() -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Rates:
     header: Header
@@ -27,7 +23,7 @@ class Rates:
     added: State | None = None  # by the updates since the base
     ancestors: tuple[Header, ...] = ()  # the current versions that they, or an update of them, may replace
     trained_on: DataFrame | None = None
-    refuse_changed: Callable[[], None] = _nothing  # raises if the rows behind `levels` have changed
+    refuse_changed: Callable[[], None] | None = None  # if the rows behind `levels` can change, raises once they have
 
     @property
     def spark(self) -> SparkSession:

@@ -2,8 +2,10 @@
 
 from weakref import WeakKeyDictionary
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from outfold.core import keys
 from outfold.core.instants import DAY
@@ -56,7 +58,7 @@ def _is_all(pattern: str, text: Column) -> Column:
     return text.rlike(rf"^({pattern})\z")
 
 
-def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
+def conform(df: DataFrame, header: Header, levels: DataFrame, collected: pa.Table | None = None) -> DataFrame:
     """The same rows, in which each level column that differs from the fit's is replaced by the text that it stored.
 
     Level columns that the frame lacks are passed over. Refuses, by name, a value that can match no level. Normalizing
@@ -64,8 +66,18 @@ def conform(df: DataFrame, header: Header, levels: DataFrame) -> DataFrame:
     """
     plan = header.plan
     columns = [column for column in plan.level_columns if column in df.columns and column not in plan.lists]
+    if collected is not None:  # the same rows, which may show that the levels need not be read
+        columns = [name for name in columns if not _is_plain_text(df.schema[name], header, collected[name])]
     checked, changed = rewrite_columns(df, header, levels, columns)
     return checked.select(*(changed[name].alias(name) if name in changed else col(name) for name in df.columns))
+
+
+def _is_plain_text(field: T.StructField, header: Header, values: pa.ChunkedArray) -> bool:
+    """Text that was text at the fit is rewritten only where it spells true or false."""
+    is_text = header.kinds[field.name] == key_columns.stored_kind(field) == "text"
+    if not is_text or field.name in header.plan.normalized:
+        return False
+    return {*values.unique().to_pylist()}.isdisjoint(matching.TRUTHS.split("|"))
 
 
 def rewrite_columns(

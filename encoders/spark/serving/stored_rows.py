@@ -67,7 +67,8 @@ def for_writing(snapshot: Snapshot, parts: Sequence[Part]) -> DataFrame:
     expected = masking.digest("".join(sorted(map(masking.digest, lines))))
     line = F.concat_ws(" ", "kind", "version", F.coalesce("details", F.lit("")))
     digests = F.array_join(F.array_sort(F.collect_list(F.sha2(line, 256))), "")
-    now = snapshot.table.select(None).where(F.col("kind").isin(*CATALOGUE)).agg(F.sha2(digests, 256).alias("digest"))
+    catalogue = snapshot.table.select(None).where(F.col("kind").isin(*CATALOGUE)).coalesce(1)
+    now = catalogue.agg(F.sha2(digests, 256).alias("digest"))
     guard = now.where(F.when(F.col("digest") != expected, F.raise_error(CHANGED).isNull()).otherwise(False))
     return stacked([rows, conformed(guard)])
 

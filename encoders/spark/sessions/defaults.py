@@ -15,6 +15,8 @@ ANYWHERE = FILES | {
     "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
     # The JIT compiler skips a longer method, so past this Spark had better generate several.
     "spark.sql.codegen.hugeMethodLimit": "8000",
+    # A task writes the few partitions of a version side by side, and so need not sort its rows.
+    "spark.sql.maxConcurrentOutputFileWriters": "8",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.broadcastTimeout": "3600",
     "spark.python.sql.dataFrameDebugging.enabled": "false",

@@ -36,6 +36,7 @@ class Ledger:
     classes: Sequence[str] | None
     origin: float
     again: DataFrame | None = None  # each `row_id` that stands in for an earlier self, and in `entry` how
+    is_by_row: bool = False  # whether each span is a row's, with its id and all its classes, so that none can be summed
 
     @classmethod
     def of_rows(cls, rows: Rows, tally: Tally, cut: int | None, row_id: Column) -> "Ledger":
@@ -77,7 +78,7 @@ class Ledger:
             label = {"grouping": F.lit(len(tally.groupings)), "row_id": row_id, "time": time_of(rows)}
             label |= {"label": label_number(rows, source), "moment": label_time_of(rows, source)}
             parts.append(as_entries(rows.df.select(*named(label)).where(F.col("label").isNotNull()), LABEL))
-        return cls(tally, stacked(parts), labels.classes, labels.origin)
+        return cls(tally, stacked(parts), labels.classes, labels.origin, is_by_row=is_open)
 
     @classmethod
     def restored(cls, header: Header, tally: Tally, stored: DataFrame) -> "Ledger":
@@ -133,7 +134,8 @@ class Ledger:
         """The rows that come `again` take the place of their earlier selves."""
         frame = self.frame if later.again is None else less_replaced(self.frame, later.again)
         both = [ids for ids in (self.again, later.again) if ids is not None]
-        return replace(self, frame=stacked([frame, later.frame]), again=stacked(both) if both else None)
+        again, is_by_row = stacked(both) if both else None, self.is_by_row and later.is_by_row
+        return replace(self, frame=stacked([frame, later.frame]), again=again, is_by_row=is_by_row)
 
     def less(self, retracted: "Ledger") -> "Ledger":
         """With spans that cancel those of some rows that were counted."""
@@ -178,19 +180,20 @@ class Ledger:
         """The labelled rows that are out of the window at this cut."""
         if cut is None or not self.tally.horizon.window:
             return 0
-        # A row that has its id may have two spans, its provisional label's and its own. It leaves with the later.
         has_ended = F.col("visible_until") < cut
-        ended = F.sum(F.when(has_ended, self._sums.rows)).alias("ended")
-        by_id = self.spans.where(self.is_whole_table).groupBy("row_id")
-        last = by_id.agg(ended, F.max("visible_until").alias("visible_until"))
-        expired = F.when(F.col("row_id").isNull(), F.col("ended")).when(has_ended, 1)
-        return round(last.agg(F.sum(expired)).collect()[0][0] or 0)
+        spans = self.spans.where(self.is_whole_table).withColumn("ended", F.when(has_ended, self._sums.rows))
+        if self.tally.source.provisional is not None:
+            # A row that has its id may have two spans, its provisional label's and its own. It leaves with the later.
+            of_row = {"ended": F.sum("ended"), "visible_until": F.max("visible_until")}
+            spans = spans.groupBy("row_id").agg(*named(of_row))
+        expired = F.when(F.col("row_id").isNull(), F.col("ended")).when(has_ended, F.signum("ended"))
+        return round(spans.agg(F.sum(expired)).collect()[0][0] or 0)
 
     def entries(self, cut: int) -> DataFrame:
         """What a later cut can need, in the table's columns, with the spans summed that it cannot tell apart."""
         tally, unexpired = self.tally, self.unexpired(cut)
         spans, keys = self._alike(cut)
-        if tally.horizon.times:
+        if tally.horizon.times and not self.is_by_row:
             # Only a span that counts for good, and cannot be replaced, pushes an older one out for good.
             is_settled = F.coalesce("visible_after", "visible_until").isNull() & F.col("row_id").isNull()
             spans = stacked(
@@ -198,7 +201,8 @@ class Ledger:
             )
             keys.append("moment")
         of_each_class = stored_sums(of_class(self._sums, self._class_indices)) | {"class": class_of(self.classes)}
-        spans = each_class(self._summed(spans, keys), self._class_indices).withColumns(of_each_class)
+        summed = spans if self.is_by_row else self._summed(spans, keys)
+        spans = each_class(summed, self._class_indices).withColumns(of_each_class)
         parts = [as_entries(spans, SPAN)]
         if "time" in self.frame.columns:  # as open rows and labels have
             others = entries_of(unexpired.frame, OPEN_ROW, LABEL).drop(*self._sums.measures)

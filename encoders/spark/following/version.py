@@ -1,0 +1,75 @@
+"""Making the rates of the latest rows into a version of the whole table, which shares the last one's state."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from outfold.guards import local_fingerprint
+from outfold.serving import entries
+from outfold.serving.entries import REPLACED
+from outfold.serving.header import Header, SourceFacts
+from outfold.serving.lineage import Base
+from outfold.spark.engine.columns import col, own
+from outfold.spark.engine.workspace import Workspace
+from outfold.spark.following.effects import ChangedRows
+from outfold.spark.rates import build
+from outfold.spark.rates.rates import Rates
+from outfold.spark.state.ledger import as_entries
+from outfold.spark.state.state import State
+
+_ID = own("id")
+
+
+def following(
+    rates: Rates, base: Base, changed: ChangedRows, seen: DataFrame, has_lost_rows: bool, workspace: Workspace
+) -> Rates:
+    """The `rates` were fitted on the rows that are `seen`."""
+    old = base.header
+    header = _knowing_all_rows(rates.header, old, changed)
+    has_same_origins = all(facts.origin == old.sources[name].origin for name, facts in header.sources.items())
+    # A segment can void a row that is held by its id, but can only add to sums.
+    if not has_same_origins or (has_lost_rows and not entries.keeps_open_rows(header.plan)):
+        return replace(rates, header=header)
+    return replace(rates, header=header, base=base, added=_state_of_changes(changed, seen, header.cut, workspace))
+
+
+def _state_of_changes(changed: ChangedRows, seen: DataFrame, cut: int | None, workspace: Workspace) -> State:
+    added, plan = changed.added, changed.added.plan
+    if not entries.keeps_open_rows(plan):  # a row that was added and removed differs only in its other columns
+        gained, lost = (rows.df.select(*map(col, plan.input_columns)) for rows in (added, changed.removed))
+        return State.of_rows(replace(added, df=gained.exceptAll(lost)), cut)
+
+    # An id voids all of its earlier rows, so all of its present ones are stored again.
+    row_id = added.key(plan.spec.id)
+    ids = changed.signed.select(row_id.alias(_ID)).distinct()
+    present = seen.select(*map(col, plan.input_columns)).join(
+        changed.hinted(ids), row_id == F.col(_ID), how="left_semi"
+    )
+    state = State.of_rows(replace(added, df=workspace.keep(present)), cut)
+    again = as_entries(ids.toDF("row_id"), REPLACED)
+    return State({index: replace(ledger, again=again) for index, ledger in state.ledgers.items()})
+
+
+def _knowing_all_rows(header: Header, old: Header, changed: ChangedRows) -> Header:
+    """With the fingerprints that a fit of all the rows would have, by which `apply` and `update` know them again."""
+    added, removed, sources = build.remember(changed.added), build.remember(changed.removed), dict(header.sources)
+    for source in header.plan.witnesses:
+        sources[source.name] = _with_fingerprint(
+            header, header.of(source), old.of(source), added[source], removed[source]
+        )
+    return replace(header, sources=sources, batches=sources[header.plan.witnesses[0].name].batches)
+
+
+def _with_fingerprint(
+    header: Header, facts: SourceFacts, old: SourceFacts, added: SourceFacts, removed: SourceFacts
+) -> SourceFacts:
+    outline = None
+    if old.outlines:
+        before, gained, lost = (each.outlines[each.batches[0]] for each in (old, added, removed))
+        outline = before.changed_by(gained, lost)
+    if outline and not header.spec.id:
+        fingerprint = outline.fingerprint
+    else:
+        fingerprint = local_fingerprint.changed_by(old.batches[0], added.batches[0], removed.batches[0])
+    return replace(facts, batches=(fingerprint,), outlines={fingerprint: outline} if outline else {})
