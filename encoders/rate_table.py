@@ -411,7 +411,9 @@ class RateTable:
         rates = self.held_rates()
         with _unchanged(rates):
             table = tables.at(location, getattr(rates, "spark", None))
-            writing = saving.Saving(table, version, rates, overwrite, promote, backfill, force)
+            writing = saving.Saving(
+                table, version, rates, overwrite, promote, backfill, force, is_loaded=bool(self.version)
+            )
             before = writing.save(alongside)
         if rates.base and not rates.version and not isinstance(rates, LocalRates):
             # Their frames read the base at an earlier commit, which Delta may refuse now that there is a later one.

@@ -47,6 +47,7 @@ class Saving:
     promote: bool
     backfill: bool
     force: bool
+    is_loaded: bool  # rates that were loaded may be promoted from any base
     _segment: str = field(default_factory=lambda: f"segment-{uuid.uuid4().hex}")
 
     def save(self, alongside: Callable[[str], None] | None) -> Snapshot:
@@ -99,7 +100,7 @@ class Saving:
         if self.will_be_current(snapshot):
             if is_stored and snapshot.current == version:
                 return []
-            ancestors = () if self.rates.version else self.rates.ancestors
+            ancestors = () if self.is_loaded else self.rates.ancestors
             return promotion.promoting(snapshot, version, header, self.force, ancestors)
         if is_stored and version in snapshot.timeline:
             return []

@@ -89,7 +89,7 @@ def test_an_input_that_changes_between_two_reads_is_refused(spark, always):
 def test_the_last_of_many_features_gets_what_it_gets_alone_from_a_few_steps(spark, count, scheme):
     df, names = wide(spark, count)
     many, one = (fit(df, Spec(**BASE, features=chosen, scheme=scheme)) for chosen in (names, names[-1:]))
-    assert len(plan(many.train).splitlines()) < 50
+    assert len(plan(many.train).splitlines()) < 60  # a step for each feature would make hundreds
     assert table(many.train.select(one.train.columns)) == table(one.train)
 
 

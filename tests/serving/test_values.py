@@ -17,13 +17,14 @@ from tests.frames import (
     rows_with_more_labels,
     sent,
     table,
+    wide,
 )
 from tests.serving.daily import mostly_in_process
 from tests.values_oracle import ValuesOracle
 
 ROWS = rows_with_more_labels(3)
 TIMED = {"kind": "as_of", "time": "t", "delay": "2d", "refresh": "1d"}
-MEANS = [{"column": "k", "parent": "state", "values": ["cost", "w"]}, {"columns": ["j", "f"], "values": ["cost"]}]
+MEANS = [{"column": "k", "parent": "state", "values": ["cost"]}, {"columns": ["j", "f"], "values": ["cost", "w"]}]
 SUMS = [{"column": "k", "values": {"cost": ["mean", "std", "sum"]}}, {"column": "j", "values": ["w"], "window": "2d"}]
 LABELLED = {"target": "y", "task": "binary", "id": "id", "smoothing": 2}
 SPECS = {
@@ -48,6 +49,15 @@ def test_training_and_serving_follow_the_definitions(engine, name):
     oracle = ValuesOracle(ROWS, SPECS[name])
     assert_close(table(fitted.train), oracle.train(), TOLERANCE)
     assert_close(table(fitted.rates.apply(sent(engine, pa.Table.from_pylist(NEW)))), oracle.serve(NEW), TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["ordered", *map(wide, ["kfold, weighted", "permuted", "leave one out"])])
+def test_spark_keeps_the_values_of_a_list_apart_from_those_of_other_features(spark, name):
+    features = ["state", {"column": "k", "values": "cost"}, {"column": "j", "split": "|", "values": "w"}]
+    spec = Spec(**SPECS[name] | {"features": features})
+    here, there = (outfold.fit(frame_with_more_labels(engine, ROWS), spec) for engine in (EMBEDDED, spark))
+    assert_close(table(there.train), table(here.train), TOLERANCE)
+    assert_close(*([*map(fitted.rates.lookup().encode, NEW)] for fitted in (there, here)), TOLERANCE)
 
 
 @on_engines(["kfold, weighted", "as_of", "late labels", "no target"], on_spark=["late labels"])

@@ -18,7 +18,7 @@ from outfold.spark.schemes import by_list
 from outfold.spark.stats import smoothing, thinning
 from outfold.spark.stats.aggregation import Statistics, read_payload
 from outfold.spark.stats.groupings import by_grouping
-from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of
+from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 from outfold.spark.stats.visible import VisibleSums
 
 SPLIT = own("split")  # the working column that says which split gives a row its prior and its m
@@ -29,7 +29,7 @@ class CrossFitting:
     """Statistics with a split for each fold, and a last one of all the folds, which is for serving."""
 
     rows: Rows
-    statistics: Sequence[Statistics]  # of each tally. They have one frame and the same splits
+    statistics: Sequence[Statistics]  # of each tally, with the same splits. The first has every grouping
     m: Mapping[str, Sequence[float]]  # of each aggregate, in each split
 
     @classmethod
@@ -63,6 +63,11 @@ class CrossFitting:
     def packings(self) -> list[Packing]:
         """Of each tally, with only the measures that its outputs read."""
         return [each.narrowed().packing for each in self.statistics]
+
+    @property
+    def amounts(self) -> dict[str, Column]:
+        """What a row adds to the accumulators of those."""
+        return amounts_of(self.rows, [each.tally for each in self.statistics], self.packings)
 
     def visible_sums(self, split: Column, workspace: Workspace, splits: int, share: float = 1) -> VisibleSums:
         """What each row sees in its `split`, which is one of the first so many `splits`."""
@@ -129,7 +134,9 @@ class CrossFitting:
         visible = {}
         for at, (statistics, packing) in enumerate(zip(self.statistics, self.packings, strict=True)):
             overall = Sums({name: F.col(own("overall", name, at)) for name in statistics.packing.measures})
-            for aggregate in self.rows.plan.tallies[at].aggregates:
+            for aggregate in statistics.tally.aggregates:
+                if aggregate.name not in self.rows.plan.aggregates:  # it is of a list, and these are not its items
+                    continue
                 levels = [packing.unpack(read_of[tier.columns]) for tier in aggregate.tiers]
                 m = pick([*self.m[aggregate.name]], F.col(SPLIT))
                 visible[aggregate.name] = [Visible(levels, overall, m, all_n[at] if all_n else None)]

@@ -7,7 +7,7 @@ from outfold.spark.inputs.folds import Folds
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes.cross_fitting import CrossFitting, read_joined
 from outfold.spark.schemes.interface import Encoding, Scheme
-from outfold.spark.stats.packing import ReadAccumulator, amounts_of
+from outfold.spark.stats.packing import ReadAccumulator
 from outfold.spark.stats.visible import VisibleSums
 from outfold.spec import LeaveOneOut
 
@@ -16,7 +16,7 @@ class LeaveOneOutScheme(Scheme[LeaveOneOut]):
     def encode(self, rows: Rows, cut: int | None, workspace: Workspace) -> Encoding:
         folds = Folds.assign(rows)
         fitting = CrossFitting.fit(rows, folds, workspace, exact=True)
-        own_amounts = [*amounts_of(rows, fitting.packings).values()]
+        own_amounts = [*fitting.amounts.values()]
         visible = fitting.for_rows_and_items(folds.index, own_amounts, lambda each: _all_but_own(each, workspace))
         return Encoding(visible, fitting=fitting)
 
@@ -24,7 +24,7 @@ class LeaveOneOutScheme(Scheme[LeaveOneOut]):
 def _all_but_own(fitting: CrossFitting, workspace: Workspace) -> VisibleSums:
     """The statistics must be packed exactly, so that taking a row out leaves no trace of it."""
     rows, of_all_folds = fitting.rows, slice(-1, None)
-    own_amounts = amounts_of(rows, fitting.packings)
+    own_amounts = fitting.amounts
 
     def of_other_rows(grouping: int) -> ReadAccumulator:
         return lambda accumulator: read_joined(grouping)(accumulator) - own_amounts[accumulator]

@@ -57,17 +57,18 @@ def _sum_by_column(rows: Rows, order: str, workspace: Workspace) -> VisibleSums:
     for tally, packing in zip(tallies, Packing.of_tallies(summed, exact=True), strict=True):
         packings.append(packing.only(needed(tally, packing.measures)))
     position = time_columns.position(rows.df.schema[order])
-    own_label = Event(time_columns.position(field), amounts_of(rows, packings), ahead=[0])
+    own_label = Event(time_columns.position(field), amounts_of(rows, tallies, packings), ahead=[0])
     summer = PlainSums(
         [own_label], accumulators_of(packings), discrete=not isinstance(field.dataType, T.FractionalType)
     )
 
+    packing_of = {tally.index: packing for tally, packing in zip(tallies, packings, strict=True)}
+
     def find(rows: Rows) -> VisibleSums:
-        tallies = rows.plan.tallies
-        frame, readers = add_with_overall(rows.df, rows, tallies, position, summer, workspace)
+        frame, readers = add_with_overall(rows.df, rows, rows.plan.tallies, position, summer, workspace)
         visible: dict[str, list[Visible]] = {}
-        for tally, packing in zip(tallies, packings, strict=True):
-            visible |= as_they_stood(tally, partial(packing.sums_of, readers))
+        for tally in rows.plan.tallies:
+            visible |= as_they_stood(tally, partial(packing_of[tally.index].sums_of, readers))
         return VisibleSums(frame, visible)
 
     return by_list.for_rows_and_items(rows, [position], lambda view: on_narrow_rows(view, [position], find, workspace))
@@ -78,7 +79,7 @@ def _sum_by_permutation(
 ) -> VisibleSums:
     """The prior and m come from the other hash folds: a prior that moved row by row would spell out labels."""
     plan, packings = fitting.rows.plan, fitting.packings
-    amounts = amounts_of(fitting.rows, packings)
+    amounts = fitting.amounts
     groupings = [*plan.groupings, ROOT] if any(map(reads_share, plan.tallies)) else plan.groupings
 
     def find(rows: Rows) -> VisibleSums:

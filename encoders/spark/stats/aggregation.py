@@ -46,8 +46,8 @@ class Size(NamedTuple):
 class Statistics:
     """One tally's sums.
 
-    `frame`, which tallies may share, has a row for each `grouping` and `level`, and a column for each accumulator in
-    each cell.
+    `frame` has a row for each `grouping` of the tally and each `level`, and a column for each accumulator in each cell.
+    Tallies that were summed together have each other's accumulators too.
     """
 
     tally: Tally
@@ -79,18 +79,25 @@ class Statistics:
         if spec.entity:
             packed = stacked(map(partial(_packed_entities, rows), tallies, units, packings))
         else:
-            packed = _packed_rows(rows, groupings, {"cell": cell} | amounts_of(rows, packings))
-        statistics = cls._aggregate(tallies, packed, packings, cells, workspace)
+            packed = _packed_rows(rows, groupings, {"cell": cell} | amounts_of(rows, tallies, packings))
+        statistics = cls._aggregate(tallies, packed, groupings, packings, cells, workspace)
         return [replace(each, units=its_units) for each, its_units in zip(statistics, units, strict=True)]
 
     @classmethod
     def aggregate_sums(cls, tally: Tally, sums: DataFrame, names: Sequence[str], workspace: Workspace) -> "Statistics":
         """One cell of one tally, from partial sums by `grouping` and `level`."""
-        return cls._aggregate([tally], sums.withColumn("cell", F.lit(0)), [Packing.plain(names)], 1, workspace)[0]
+        in_one_cell = sums.withColumn("cell", F.lit(0))
+        return cls._aggregate([tally], in_one_cell, tally.groupings, [Packing.plain(names)], 1, workspace)[0]
 
     @classmethod
     def _aggregate(
-        cls, tallies: Sequence[Tally], packed: DataFrame, packings: Sequence[Packing], cells: int, workspace: Workspace
+        cls,
+        tallies: Sequence[Tally],
+        packed: DataFrame,
+        groupings: Sequence[Grouping],
+        packings: Sequence[Packing],
+        cells: int,
+        workspace: Workspace,
     ) -> list["Statistics"]:
         sums = []
         for cell in range(cells):
@@ -98,9 +105,10 @@ class Statistics:
                 # With a filter, a row touches the sums of its own cell alone.
                 in_cell = f"sum({accumulator}) FILTER (WHERE cell = {cell})"
                 sums.append(F.expr(f"coalesce({in_cell}, 0) AS {accumulator}_{cell}"))
-        frame = workspace.keep(packed.groupBy("grouping", "level").agg(*sums))
+        shared = workspace.keep(packed.groupBy("grouping", "level").agg(*sums))
         statistics = []
         for tally, packing in zip(tallies, packings, strict=True):
+            frame = _own_levels(shared, groupings, tally)
             sizes, totals = _summarise(tally, frame, packing, cells)
             statistics.append(cls(tally, frame, packing, sizes, totals, splits=[range(cells)]))
         return statistics
@@ -183,6 +191,15 @@ def _packed_entities(rows: Rows, tally: Tally, units: DataFrame, packing: Packin
     y = [F.col(f"y{class_index}") for class_index in labels.class_indices]
     measures = measures_of(SPARK, tally, y, F.col("weight"), labels.origin)
     return units.select("grouping", "level", "cell", *named(packing.pack(measures)))
+
+
+def _own_levels(shared: DataFrame, groupings: Sequence[Grouping], tally: Tally) -> DataFrame:
+    """A column of `values` is summed for only some features, and its tally numbers their groupings in its own way."""
+    if [*filter(None, groupings)] == tally.groupings:
+        return shared
+    its_own = [*tally.groupings, ()]
+    indices = [its_own.index(columns) if columns in its_own else -1 for columns in groupings]
+    return shared.withColumn("grouping", pick(indices, F.col("grouping"))).where(F.col("grouping") >= 0)
 
 
 def _sum_of_cells(accumulator: str, cells: Sequence[int]) -> str:

@@ -154,10 +154,10 @@ def accumulators_of(packings: Iterable[Packing]) -> list[str]:
     return [accumulator for packing in packings for accumulator in packing.accumulators]
 
 
-def amounts_of(rows: Rows, packings: Sequence[Packing]) -> dict[str, Column]:
-    """What a row adds to the accumulators of all the tallies."""
+def amounts_of(rows: Rows, tallies: Sequence[Tally], packings: Sequence[Packing]) -> dict[str, Column]:
+    """What a row adds to the accumulators of these tallies."""
     amounts: dict[str, Column] = {}
-    for tally, packing in zip(rows.plan.tallies, packings, strict=True):
+    for tally, packing in zip(tallies, packings, strict=True):
         amounts |= packing.pack(rows.measures(tally))
     return amounts
 
