@@ -55,7 +55,12 @@ class ChangedRows(NamedTuple):
             field = self.signed.schema[name]
             is_text = name not in plan.lists and key_columns.kind(field) == "text"
             parts.append((key_columns.text(field) if is_text else col(name)).alias(name))  # text drops a collation
-        return F.struct(*parts).alias(KEY)
+        return F.struct(*parts)
+
+    @property
+    def has_key(self) -> Column:
+        """Joins a row to a `KEY`. As in `engine/joins.py`, a hash finds it, and the values confirm it."""
+        return (F.xxhash64(self.key) == F.xxhash64(KEY)) & F.coalesce(self.key == F.col(KEY), F.lit(False))
 
     def find_first_effect(self, at_latest: int) -> int:
         """The earliest moment at which a row has come or gone, or counts otherwise than it did.
@@ -72,6 +77,6 @@ class ChangedRows(NamedTuple):
         for tally_index, moment, amounts, direction in steps:
             what = F.array(F.lit(tally_index), *amounts).cast("array<double>")
             records.append({"what": what, "moment": moment.cast("long"), "step": F.col(SIGN) * direction})
-        events = one_row_each(self.signed, records, self.key)
+        events = one_row_each(self.signed, records, self.key.alias(KEY))
         net = events.groupBy(KEY, "what", "moment").agg(F.sum("step").alias("net"))
         return net.where(F.col("net") != 0).agg(F.least(F.min("moment"), F.lit(at_latest))).collect()[0][0]

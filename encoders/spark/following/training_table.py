@@ -92,15 +92,14 @@ class Rewriting:
     def _rows(self, where: str) -> DataFrame:
         """All that the table is to hold of some days. A row before the `first` time keeps its encodings."""
         changed, is_early = self.changed, time_of(self.changed.added) < self.first
-        written, sent = (
-            rows.where(where).where(is_early).select("*", changed.key) for rows in (self.table.read(), self.source)
-        )
-        keys = changed.hinted(changed.signed.where(is_early).select(changed.key).distinct())
-        unchanged = written.join(keys, KEY, how="left_anti")
+        written, sent = (rows.where(where).where(is_early) for rows in (self.table.read(), self.source))
+        key = changed.key.alias(KEY)
+        keys = changed.hinted(changed.signed.where(is_early).select(key).distinct())
+        unchanged = written.join(keys, changed.has_key, how="left_anti")
 
         added_columns = [col(column.name) for column in self.old.columns]
-        encodings = written.join(keys, KEY, how="left_semi").select(KEY, *added_columns).dropDuplicates([KEY])
-        relabelled = sent.join(changed.hinted(encodings), KEY, how="inner")
+        encodings = written.join(keys, changed.has_key, how="left_semi").select(key, *added_columns)
+        relabelled = sent.join(changed.hinted(encodings.dropDuplicates([KEY])), changed.has_key, how="inner")
 
         markers = {}
         for name, target in self.old.plan.markers.items():

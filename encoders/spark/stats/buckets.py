@@ -48,6 +48,10 @@ class Buckets:
                     hot[row.grouping].append(row.level)
         return cls(sorted({*edges}), (first, last), hot)
 
+    @staticmethod
+    def fit_in_one(rows: int) -> bool:
+        return rows <= ROWS_PER_BUCKET
+
     def __len__(self) -> int:
         return len(self.edges) + 1
 

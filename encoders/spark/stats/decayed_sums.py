@@ -35,6 +35,7 @@ class DecayedSums:
     time: Column  # from which a row's age is counted
     extent: tuple[int, int]  # the earliest and the latest time
     packings: Sequence[tuple[Packing, Decay]]  # plain ones
+    merges_events = False
 
     @property
     def accumulators(self) -> list[str]:

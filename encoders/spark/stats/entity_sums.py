@@ -51,6 +51,7 @@ class EntitySums:
     events: Sequence[Event]  # of the rows
     entity: Column
     packings: Sequence[EntityPacking]
+    merges_events = False
 
     @property
     def accumulators(self) -> list[str]:

@@ -69,6 +69,10 @@ class Summer(Protocol):
     @property
     def accumulators(self) -> Sequence[str]: ...
 
+    @property
+    def merges_events(self) -> bool:
+        """Whether it shuffles no more of a level's events than a spine has rows there."""
+
     def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
         """`frame`, which holds the shuffle's rows, with each accumulator's running sum under its name in `names`."""
 
@@ -101,7 +105,9 @@ class RunningSums:
         return frame, {columns: self._reader(grouping) for grouping, columns in enumerate(groupings)}
 
     def _add_in_turn(self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace) -> DataFrame:
-        summed, buckets = self.rows.summed, self._estimate_buckets(groupings, workspace.partitions)
+        summed, buckets = self.rows.summed, Buckets([], (0, 0), hot=[[] for _ in groupings])
+        if not (self.summer.merges_events and self._is_small_spine(workspace)):  # which leaves no level busy
+            buckets = self._estimate_buckets(groupings, workspace.partitions)
         for grouping, columns in enumerate(groupings):
             workspace.steps.append(f"{', '.join(columns) or 'the prior'}: {buckets.described(grouping)}")
             shuffle = Shuffle(summed, summed.key(columns), self.position, buckets, grouping, [columns])
@@ -137,6 +143,10 @@ class RunningSums:
     def _estimate_buckets(self, groupings: Sequence[Grouping], partitions: float) -> Buckets:
         place = self.summer.events[0].at if self.rows.history else self.position
         return Buckets.estimate(self.rows.summed, place, groupings, partitions)
+
+    def _is_small_spine(self, workspace: Workspace) -> bool:
+        count = self.rows.count
+        return bool(self.rows.history) and Buckets.fit_in_one(count) and broadcasts.size(count, 0, 1) < workspace.budget
 
     def _for_spine(self, shuffle: Shuffle, readers: DataFrame, level: Column, workspace: Workspace) -> Shuffle:
         """If the `readers` are a spine, the shuffle leaves out the history's levels that none of them is in."""

@@ -34,6 +34,10 @@ class PlainSums:
     discrete: bool = True  # whether positions are longs
     latest_times: Sequence[LatestTimes] = ()  # whose accumulators change by events of the level, and not of a row
 
+    @property
+    def merges_events(self) -> bool:
+        return not self.latest_times
+
     def added_to(self, frame: DataFrame, shuffle: Shuffle, names: Mapping[str, str]) -> DataFrame:
         changes = [latest.changes(shuffle) for latest in self.latest_times]
         of_levels = [events for events in changes if events is not None]
