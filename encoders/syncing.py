@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from outfold.core import masking
 from outfold.core.errors import OutfoldError
@@ -171,33 +171,33 @@ class Sync:
         earlier = [name for name in snapshot.versions if snapshot.header(name).followed]
         trained = [name for name in earlier if _stamp(snapshot.header(name)) == properties.get(_STAMP)]
         last = next(reversed(trained or earlier), None)  # the version of the training table, or else of the last sync
-        base = snapshot.as_base(last) if last else None
+        base = snapshot.header(last) if last else None
         count = self.frame.count() if is_spark_frame(self.frame) else len(self.frame)
         now = Followed(self.source.id() if self.source else None, self.commit, count)
 
-        reason = self._find_obstacle(base.header if base else None, now, bool(trained))
+        reason = self._find_obstacle(base, now, bool(trained))
         with ExitStack() as held:
-            if base and not reason:
-                from outfold.spark.following import night  # which needs pyspark
+            if last and not reason:
+                from outfold.spark.following.night import CannotFollowError, Night  # which needs pyspark
 
+                has_forgotten = snapshot.forgets or snapshot.forgetting.get("values")
+                levels = None if has_forgotten else snapshot.levels(last)
+                night = Night(self, snapshot.as_base(last), levels, int(properties[_WRITTEN]), now)
                 try:
-                    followed, write, changes = held.enter_context(
-                        night.follow(self, base, now, int(properties[_WRITTEN]))
-                    )
+                    followed, write, changes = held.enter_context(night.followed())
                     rates = RateTable(followed)
-                except night.CannotFollowError as why:
+                except CannotFollowError as why:
                     reason = str(why)
             if reason:
-                fitted = held.enter_context(self.fit(self.frame, self.spine))
+                fitted = held.enter_context(self._fit())
                 rates, write = fitted.rates, partial(self._write_whole, fitted, count)
-                changes = self._compare_with(base.header.followed, now, bool(trained)) if base else None
+                changes = self._compare_with(base.followed, now, bool(trained)) if base and base.followed else None
             saved = self._save(rates, now, write, snapshot)
         return Synced(*saved, RateTable(StoredVersion.load(self.rates, saved.version)), reason, count, changes)
 
-    def fit(self, history: AnyFrame, spine: AnyFrame) -> Fitted:
-        return fit(
-            history, self.spec, rows=spine, as_of=self.as_of, broadcast_mb=self.broadcast_mb, scratch=self.scratch
-        )
+    def _fit(self) -> Fitted:
+        room: dict[str, Any] = {"broadcast_mb": self.broadcast_mb, "scratch": self.scratch}
+        return fit(self.frame, self.spec, rows=self.spine, as_of=self.as_of, **room)
 
     def _find_lasting_obstacle(self) -> str | None:
         """Why this job can never follow its input's changes."""
@@ -233,12 +233,11 @@ class Sync:
         if self.train and not self._find_lasting_obstacle():
             from outfold.spark.following.training_table import laid_out_by_time  # which needs pyspark
 
-            rows = laid_out_by_time(rows, self.spec.scheme, count)
+            rows = laid_out_by_time(rows, self.spec, count)
         self.write_train(rows, properties)
 
-    def _compare_with(self, last: Followed | None, now: Followed, is_trained: bool) -> RowChanges | None:
+    def _compare_with(self, last: Followed, now: Followed, is_trained: bool) -> RowChanges | None:
         """The last sync's rows are in its training table, and until a VACUUM in the input's history."""
-        assert last is not None
         columns = [*map(tables.quoted, Plan.of(self.spec).input_columns)]
         with suppress(Exception):  # a file or a column may be gone, and each engine has its own errors for that
             if self.train and is_trained:

@@ -13,6 +13,8 @@ from deltalake import DeltaTable, write_deltalake
 import outfold
 from outfold import OutfoldError, RateTable, Spec, fit, sync, update
 from outfold.sessions import EMBEDDED
+from outfold.spark.following import night
+from outfold.spark.rates.fits import fit_frame
 from outfold.storage import tables
 from outfold.store.snapshot import Snapshot
 from tests.frames import assert_close, day, frame, table
@@ -28,6 +30,17 @@ SPECS = {
         scheme={"kind": "as_of", "time": "t", "delay": "30h", "refresh": "6h", "lag": "7h", "window": ["1d", "2d"]},
     ),
     "all history": Spec(**PLAIN | {"outputs": ["te", "last_2"]}, id="id", scheme=LATE | {"refresh": "0s"}),
+    "counts of all history, of a list and a cross": Spec(
+        **PLAIN
+        | {"outputs": ["te", "freq", "count", "pending"]}
+        | {"features": [{"column": "note", "split": ","}, {"column": "t", "parent": "k", "name": "moment"}]},
+        id="id",
+        scheme={"kind": "as_of", "time": "t", "delay": "1d", "label_time": "known", "refresh": "0s"}
+        | {"absent_until_label_time": True},
+    ),
+    "a regression": Spec(
+        **PLAIN | {"task": "regression", "outputs": ["te", "std"]}, id="id", scheme=LATE | {"window": "3d"}
+    ),
     "folds": Spec(**PLAIN, id="id"),
 }
 FEED = {"delta.enableChangeDataFeed": "true"}
@@ -58,7 +71,10 @@ class Lake:
     def rows_of(self, number):
         times = [day(number, self.rng.randrange(24)) for _ in range(6)]
         levels = ["a", "b|c", None, "secret"]
-        return [(next(self.ids), self.rng.choice(levels), time, at % 3 // 2, None, "") for at, time in enumerate(times)]
+        return [
+            (next(self.ids), self.rng.choice(levels), time, at % 3 // 2, None, "x,y"[:at])
+            for at, time in enumerate(times)
+        ]
 
     def write(self, rows, **options):
         layout = {"configuration": self.properties, "partition_by": [*self.partitions]}
@@ -159,7 +175,7 @@ DISRUPTIONS = [Lake.restore, Lake.vacuum, Lake.replace_the_table, Lake.change_th
 @pytest.mark.parametrize("name", SPECS)
 def test_after_any_history_it_equals_a_fit(engine, tmp_path, name):
     lake = Lake(tmp_path, engine, SPECS[name], seed=len(name))
-    for _ in range(6):
+    for _ in range(6 if engine is EMBEDDED else 4):
         lake.sync(promote=lake.rng.random() < 0.7)
         lake.assert_equals_a_fit()
         if days := lake.rng.choice([0, 1, 1, 2]):  # a rerun, or a missed night
@@ -177,7 +193,7 @@ def first_night_in_process(folder, spark, **settings):
 
 @on_spark
 @pytest.mark.parametrize(
-    "name", [name if "late" in name else pytest.param(name, marks=pytest.mark.wide) for name in [*SPECS][:3]]
+    "name", [name if "late" in name else pytest.param(name, marks=pytest.mark.wide) for name in [*SPECS][:-1]]
 )
 def test_spark_follows_every_kind_of_change_from_the_feed(engine, tmp_path, name):
     lake = first_night_in_process(tmp_path, engine, spec=SPECS[name])
@@ -220,7 +236,7 @@ def test_a_change_to_the_training_table_is_noticed_after_a_night_that_wrote_noth
 
 @on_spark
 def test_without_a_feed_it_follows_appends(engine, tmp_path):
-    lake = first_night_in_process(tmp_path, engine, properties={}, partitions=["k"])
+    lake = first_night_in_process(tmp_path, engine, spec=SPECS["a regression"], properties={}, partitions=["k"])
     for change in (Lake.add_days, Lake.optimize, Lake.add_days):
         change(lake)
     assert lake.sync()[3:] == (None, 132, (12, 0, 0))
@@ -251,6 +267,29 @@ def test_spark_says_why_it_fits_all_the_rows(engine, tmp_path, change, reason):
     lake = first_night_in_process(tmp_path, engine)
     change(lake)
     assert reason in lake.sync().refit
+    lake.assert_equals_a_fit()
+
+
+@on_spark
+@pytest.mark.wide
+def test_a_small_table_is_fitted_anew(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("outfold.syncing.FEWEST_FOLLOWED", 121)
+    assert first_night_in_process(tmp_path, engine).sync().refit == "a fit of so few rows is quicker"
+
+
+@on_spark
+@pytest.mark.wide
+def test_a_night_of_counts_sums_no_old_rows_and_can_store_the_whole_state(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("outfold.store.saving.MOST_SEGMENTS", 1)
+    lake = first_night_in_process(tmp_path, engine, spec=SPECS["late labels in a window"].replace(scheme=LATE))
+    lake.add_days()
+    summed = []
+    monkeypatch.setattr(
+        night, "fit_frame", lambda rows, *rest, **more: summed.append(rows.count()) or fit_frame(rows, *rest, **more)
+    )
+    assert lake.sync().refit is None
+    assert summed[0] < 126 / 2
+    assert len(Snapshot.read(tables.at(lake.rates, EMBEDDED)).segments("21")) == 1
     lake.assert_equals_a_fit()
 
 

@@ -12,6 +12,7 @@ from outfold.spark.batch import scan_as_batch
 from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import col, one_row_each, own
 from outfold.spark.following.changes import SIGN
+from outfold.spark.following.periods import TimeColumn
 from outfold.spark.inputs import key_columns
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.state.timeline import Timeline, time_of
@@ -45,6 +46,13 @@ class ChangedRows(NamedTuple):
     @property
     def growth(self) -> int:
         return self.added.count - self.removed.count
+
+    @property
+    def time(self) -> TimeColumn:
+        return self.times_in(self.added.spec.scheme.columns["time"])
+
+    def times_in(self, name: str) -> TimeColumn:
+        return TimeColumn(self.signed.schema[name], self.added.spec.scheme.micros_per_unit)
 
     @property
     def key(self) -> Column:

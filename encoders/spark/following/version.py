@@ -1,6 +1,7 @@
 """Making the rates of the latest rows into a version of the whole table, which shares the last one's state."""
 
 from dataclasses import replace
+from typing import cast
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -12,6 +13,7 @@ from outfold.serving.header import Header, SourceFacts
 from outfold.serving.lineage import Base
 from outfold.spark.engine.columns import col, own
 from outfold.spark.engine.workspace import Workspace
+from outfold.spark.following import history
 from outfold.spark.following.effects import ChangedRows
 from outfold.spark.rates import build
 from outfold.spark.rates.rates import Rates
@@ -22,16 +24,22 @@ _ID = own("id")
 
 
 def following(
-    rates: Rates, base: Base, changed: ChangedRows, seen: DataFrame, has_lost_rows: bool, workspace: Workspace
+    rates: Rates, base: Base, changed: ChangedRows, source: DataFrame, has_lost_rows: bool, workspace: Workspace
 ) -> Rates:
-    """The `rates` were fitted on the rows that are `seen`."""
-    old = base.header
-    header = _knowing_all_rows(rates.header, old, changed)
+    """The `rates` were fitted on only some of the `source`."""
+    old, header = base.header, _knowing_all_rows(rates.header, base.header, changed)
+    cut = cast("int", header.cut)
+    by_source = {
+        name: replace(labels, origin=header.sources[name].origin) for name, labels in changed.added.by_source.items()
+    }
+    seen = replace(changed.added, df=history.in_reach(source, changed, cut), by_source=by_source)
+    whole = replace(rates, header=header, read_state=lambda: State.of_rows(seen, cut).trimmed_to(cut))
+
     has_same_origins = all(facts.origin == old.sources[name].origin for name, facts in header.sources.items())
     # A segment can void a row that is held by its id, but can only add to sums.
     if not has_same_origins or (has_lost_rows and not entries.keeps_open_rows(header.plan)):
-        return replace(rates, header=header)
-    return replace(rates, header=header, base=base, added=_state_of_changes(changed, seen, header.cut, workspace))
+        return whole
+    return replace(whole, base=base, added=_state_of_changes(changed, seen.df, cut, workspace))
 
 
 def _state_of_changes(changed: ChangedRows, seen: DataFrame, cut: int | None, workspace: Workspace) -> State:
@@ -52,13 +60,19 @@ def _state_of_changes(changed: ChangedRows, seen: DataFrame, cut: int | None, wo
 
 
 def _knowing_all_rows(header: Header, old: Header, changed: ChangedRows) -> Header:
-    """With the fingerprints that a fit of all the rows would have, by which `apply` and `update` know them again."""
+    """With the fingerprints that a fit of all the rows would have, by which `apply` and `update` know them again.
+
+    As after an update, `monitor` goes on comparing with what the last fit of all the rows measured.
+    """
+    tallies = [replace(new, null_shares=was.null_shares) for new, was in zip(header.tallies, old.tallies, strict=True)]
     added, removed, sources = build.remember(changed.added), build.remember(changed.removed), dict(header.sources)
     for source in header.plan.witnesses:
         sources[source.name] = _with_fingerprint(
             header, header.of(source), old.of(source), added[source], removed[source]
         )
-    return replace(header, sources=sources, batches=sources[header.plan.witnesses[0].name].batches)
+    return replace(
+        header, tallies=tuple(tallies), sources=sources, batches=sources[header.plan.witnesses[0].name].batches
+    )
 
 
 def _with_fingerprint(
@@ -72,4 +86,4 @@ def _with_fingerprint(
         fingerprint = outline.fingerprint
     else:
         fingerprint = local_fingerprint.changed_by(old.batches[0], added.batches[0], removed.batches[0])
-    return replace(facts, batches=(fingerprint,), outlines={fingerprint: outline} if outline else {})
+    return replace(facts, batches=(fingerprint,), outlines={fingerprint: outline} if outline else {}, wait=old.wait)

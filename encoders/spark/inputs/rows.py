@@ -35,6 +35,7 @@ class Rows:
     whole: DataFrame | None = None  # then the rows that those items are of
     is_first_items: bool = False  # whether `df` then holds one row for each row, which stands for its first item
     history: "Rows | None" = None  # if these are a spine, the rows that are summed in their place
+    still: Mapping[int, DataFrame] = field(default_factory=dict)  # by tally: the sums of more rows, which `sync` skips
 
     @property
     def summed(self) -> "Rows":

@@ -41,7 +41,7 @@ def of_fit(
     cut = rows.found.get("latest") if asked_cut is None else asked_cut
     statistics: Sequence[Statistics]
     if cut is not None:
-        statistics, m = State.of_rows(rows, cut).read_at(cut, workspace), None
+        statistics, m = State.of_rows(rows, cut).read_at(cut, workspace, rows.still), None
     else:
         statistics, m = summed or (Statistics.aggregate_rows(rows, F.lit(0), 1, workspace), None)
     statistics = [of_tally.with_splits(of_tally.splits[-1:]) for of_tally in statistics]

@@ -1,5 +1,6 @@
 """A fit of a Spark frame, for the verbs and the checks, which have checked the columns and may share a workspace."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -89,11 +90,12 @@ def fit_frame(
     with_markers: bool = False,
     edges: Edges | None = None,
     spine: DataFrame | None = None,
+    still: Mapping[int, DataFrame] = {},
 ) -> FrameFit:
     """`edges` stand in for those that these rows would give."""
     scheme = scheme_of(plan_for(df, spec), None if spine is None else held_steady(spine, workspace))
     with refusing_changes():
-        rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df)
+        rows = replace(scheme.scan_and_check(held_steady(df, workspace)), given=df, still=still)
         if cut is None and spec.scheme.has_cut:
             stray_cuts.refuse(Calendar(rows))
         rows = scheme.with_spine(replace(rows, edges={**rows.edges, **(edges or {})}))

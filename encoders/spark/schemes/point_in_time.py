@@ -14,7 +14,7 @@ from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes import by_list
 from outfold.spark.schemes.cuts import Cuts
 from outfold.spark.state.timeline import Timeline, time_of
-from outfold.spark.stats import ages, narrowing
+from outfold.spark.stats import ages, narrowing, still_sums
 from outfold.spark.stats.decay import Decay
 from outfold.spark.stats.decayed_sums import DecayedSums
 from outfold.spark.stats.entity_sums import EntityPacking, EntitySums
@@ -54,6 +54,8 @@ def _find(cuts: Cuts, workspace: Workspace) -> VisibleSums:
         else:
             frame, by_tally = _add_windows(frame, cuts, tallies, workspace)
         for tally, sums_of in zip(tallies, by_tally, strict=True):
+            if cuts.rows.still:
+                frame, sums_of = still_sums.added(frame, cuts.rows, tally, sums_of, workspace)
             visible |= as_they_stood(tally, sums_of)
     return VisibleSums(frame, visible)
 

@@ -85,11 +85,11 @@ class State:
         ledgers = {index: replace(ledger.unexpired(cut), again=None) for index, ledger in self.ledgers.items()}
         return State(ledgers, self._unexpired_ids(cut))
 
-    def read_at(self, cut: int | None, workspace: Workspace) -> list[Statistics]:
-        """Each tally's sums by level."""
+    def read_at(self, cut: int | None, workspace: Workspace, still: Mapping[int, DataFrame] = {}) -> list[Statistics]:
+        """Each tally's sums by level, with any `still` ones."""
         statistics = []
-        for _, ledger in sorted(self.ledgers.items()):
-            sums = ledger.read_at(cut)
+        for index, ledger in sorted(self.ledgers.items()):
+            sums = stacked([ledger.read_at(cut), still[index]]) if still else ledger.read_at(cut)
             statistics.append(Statistics.aggregate_sums(ledger.tally, sums, ledger.measures_read, workspace))
         return statistics
 
