@@ -176,6 +176,7 @@ class Sync:
         now = Followed(self.source.id() if self.source else None, self.commit, count)
 
         reason = self._find_obstacle(base, now, bool(trained))
+        changes: RowChanges | None
         with ExitStack() as held:
             if last and not reason:
                 from outfold.spark.following.night import CannotFollowError, Night  # which needs pyspark

@@ -95,7 +95,8 @@ class Writer:
                 # A stream has split a commit, and sent the row that it added before the one that it removed.
                 change = self.followed_by(change, held._replace(origin=REPLACED))
             _, event, moves, is_new = change
-            is_kept = moves or not (event is held or self.moves.has_expired(event, horizon))
+            is_released = held and held.counted and not event.counted  # even if it has expired, its correction follows
+            is_kept = moves or is_released or not (event is held or self.moves.has_expired(event, horizon))
             if is_kept:
                 changes.append(change)
                 standing[event_id] = event

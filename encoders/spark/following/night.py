@@ -4,7 +4,7 @@ Under `as_of` a row's encodings depend only on earlier rows. So the changes say 
 again. Those rows are the spine of an ordinary fit of as little history as will do, which gives the rates too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
@@ -95,7 +95,8 @@ class Night:
             raise CannotFollowError("the changes reach more than half of the rows")
 
         asked_cut, first_cut = old.spec.scheme.parse_cut(self.sync.as_of), self._rounded(first - old.lag)
-        summed, still, all_from = history.in_reach(source, changed, first_cut), {}, None
+        summed, all_from = history.in_reach(source, changed, first_cut), None
+        still: Mapping[int, DataFrame] = {}
         if self.levels is not None and history.can_subtract(old.plan):
             last_cut = max(cut for cut in (old.cut, latest if asked_cut is None else asked_cut) if cut is not None)
             all_from = history.last_week_before(first, old)

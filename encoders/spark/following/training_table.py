@@ -74,9 +74,9 @@ class Rewriting:
         encodings = written.join(keys, changed.has_key, how="left_semi").select(key, *added_columns)
         relabelled = sent.join(changed.hinted(encodings.dropDuplicates([KEY])), changed.has_key, how="inner")
 
-        markers = {}
+        cut, markers = cast("int", self.new.cut), {}
         for name, target in self.old.plan.markers.items():
-            markers[name] = F.coalesce(known_at(changed.added, target) < self.new.cut, F.lit(False))
+            markers[name] = F.coalesce(known_at(changed.added, target) < cut, F.lit(False))
         return stacked([unchanged, relabelled, self.encoded]).drop(KEY).withColumns(markers)
 
 
