@@ -32,6 +32,7 @@ class Bench:
         self.spark = session.get(settings=own, engine="spark")
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self.against: dict[str, str] = {}
+        shutil.rmtree(self.out, ignore_errors=True)
         # Class loading and the first compilations are no part of any method.
         self.job("fit", DEFAULT, self.data(200_000), "--train", f"{self.out}/train", "--rates", f"{self.out}/rates")
 
