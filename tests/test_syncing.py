@@ -293,6 +293,27 @@ def test_a_night_of_counts_sums_no_old_rows_and_can_store_the_whole_state(engine
     lake.assert_equals_a_fit()
 
 
+@on_spark
+@pytest.mark.wide
+def test_a_level_that_is_corrected_from_the_word_null_to_a_null_has_changed(engine, tmp_path):
+    lake = Lake(tmp_path, EMBEDDED, SPECS["no id and no label time"])
+    lake.write([(999, "null", day(19, 20), 1, None, "")], mode="append")
+    lake.sync()
+    DeltaTable(lake.source).update({"k": "NULL"}, predicate="id = 999")
+    lake.engine = engine
+    assert lake.sync()[3:] == (None, 121, (1, 0, 1))
+    lake.assert_equals_a_fit()
+
+
+@in_process
+def test_a_copy_of_its_version_keeps_the_sample_and_is_not_built_on(engine, tmp_path):
+    lake = Lake(tmp_path, engine)
+    rates = lake.sync().rates
+    rates.save(lake.rates, "copy")
+    copy = outfold.load(lake.rates, "copy").header
+    assert (copy.followed, copy.sources) == (None, rates.header.sources)
+
+
 @in_process
 def test_it_counts_the_changes_and_a_large_loss_is_not_promoted(engine, tmp_path):
     lake = Lake(tmp_path, engine)

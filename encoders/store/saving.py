@@ -113,6 +113,8 @@ class Saving:
     def _storing(self, snapshot: Snapshot) -> list[Rewrite]:
         """It replaces any version of this name, with the segments that only that version listed."""
         header, base = self.rates.header, self.rates.base
+        if self.is_loaded:  # no sync may build on a copy, whose table need not know what has been forgotten
+            header = replace(header, followed=None)
         shared = base.segments if base and len(base.segments) < MOST_SEGMENTS else ()
         if not snapshot.segments_of(snapshot.versions).issuperset(shared):  # the base was pruned, or lies elsewhere
             shared = ()

@@ -99,9 +99,9 @@ class SparkRows:
             hashed += [value, value.isNull()]  # xxhash64 skips a null
         times = self._micros(time) if time else F.lit(None).cast("long")
         stretch = F.size(F.filter(F.lit(ends), lambda end: end < F.col(ROW)))
-        sums = self.df.groupBy(FILE, stretch.alias("stretch")).agg(
-            F.max(ROW), F.sum(F.xxhash64(*hashed).cast("decimal(38, 0)")), F.array(F.min(times), F.max(times))
-        )
+        digest = F.sum(F.xxhash64(*hashed).cast("decimal(38, 0)"))
+        extent = F.array(F.min(times), F.max(times))
+        sums = self.df.groupBy(FILE, stretch.alias("stretch")).agg(F.max(ROW), digest, extent)
         return [Stretch(*row) for row in sums.drop("stretch").collect()]
 
     def _micros(self, name: str) -> Column:

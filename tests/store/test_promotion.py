@@ -59,6 +59,15 @@ def writers_meet(monkeypatch):
     monkeypatch.setattr(commits, "_write", write_together)
 
 
+@wide_on_spark
+def test_an_update_that_was_saved_once_is_still_refused_promotion_past_a_refit(engine, location):
+    updated = update(RateTable.load(engine, location), batch(engine, 1, "b"), as_of=day(2))
+    updated.save(location, "update")
+    fit(batch(engine, 0, "c"), updated.spec, as_of=day(2)).rates.save(location, "refit", promote=True)
+    with pytest.raises(OutfoldError, match="its base is no longer current"):
+        updated.save(location, "update", promote=True)
+
+
 def test_of_two_updates_of_one_base_only_one_goes_live(engine, location, writers_meet):
     base = RateTable.load(engine, location)
     updates = {level: update(base, batch(engine, 1, level), as_of=day(2)) for level in "bc"}

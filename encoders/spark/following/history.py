@@ -37,7 +37,7 @@ def can_subtract(plan: Plan) -> bool:
 
 
 def last_week_before(time: int, header: Header) -> int:
-    """From here on all the rows are read, since a version notes its latest row, and whether each day has any."""
+    """From here on all the rows are read, so that the fit meets the latest row, every class and the usual labels."""
     return min(time, cast("int", header.latest)) - WATCHED_DAYS * period_of(header.spec)
 
 

@@ -6,7 +6,7 @@ from typing import cast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold.guards import local_fingerprint
+from outfold.guards.local_fingerprint import Outline, changed_by
 from outfold.serving import entries
 from outfold.serving.entries import REPLACED
 from outfold.serving.header import Header, SourceFacts
@@ -62,28 +62,26 @@ def _state_of_changes(changed: ChangedRows, seen: DataFrame, cut: int | None, wo
 def _knowing_all_rows(header: Header, old: Header, changed: ChangedRows) -> Header:
     """With the fingerprints that a fit of all the rows would have, by which `apply` and `update` know them again.
 
-    As after an update, `monitor` goes on comparing with what the last fit of all the rows measured.
+    As after an update, what is usual for the rows stays as the last fit of them all measured it.
     """
+    added, removed = build.remember(changed.added), build.remember(changed.removed)
+    sources, witnesses = dict(header.sources), header.plan.witnesses
+    for source in witnesses:
+        fingerprint, outlines = _add_up(old.of(source), added[source], removed[source], has_id=bool(header.spec.id))
+        wait = old.of(source).wait
+        sources[source.name] = replace(header.of(source), batches=(fingerprint,), outlines=outlines, wait=wait)
+
     tallies = [replace(new, null_shares=was.null_shares) for new, was in zip(header.tallies, old.tallies, strict=True)]
-    added, removed, sources = build.remember(changed.added), build.remember(changed.removed), dict(header.sources)
-    for source in header.plan.witnesses:
-        sources[source.name] = _with_fingerprint(
-            header, header.of(source), old.of(source), added[source], removed[source]
-        )
-    return replace(
-        header, tallies=tuple(tallies), sources=sources, batches=sources[header.plan.witnesses[0].name].batches
-    )
+    usual = replace(header, tallies=tuple(tallies), has_every_day=old.has_every_day)
+    return replace(usual, sources=sources, batches=sources[witnesses[0].name].batches)
 
 
-def _with_fingerprint(
-    header: Header, facts: SourceFacts, old: SourceFacts, added: SourceFacts, removed: SourceFacts
-) -> SourceFacts:
+def _add_up(old: SourceFacts, added: SourceFacts, removed: SourceFacts, has_id: bool) -> tuple[str, dict[str, Outline]]:
     outline = None
     if old.outlines:
         before, gained, lost = (each.outlines[each.batches[0]] for each in (old, added, removed))
         outline = before.changed_by(gained, lost)
-    if outline and not header.spec.id:
-        fingerprint = outline.fingerprint
-    else:
-        fingerprint = local_fingerprint.changed_by(old.batches[0], added.batches[0], removed.batches[0])
-    return replace(facts, batches=(fingerprint,), outlines={fingerprint: outline} if outline else {}, wait=old.wait)
+    if outline and not has_id:  # with no id, rows are known by their outline alone
+        return outline.fingerprint, {outline.fingerprint: outline}
+    fingerprint = changed_by(old.batches[0], added.batches[0], removed.batches[0])
+    return fingerprint, {fingerprint: outline} if outline else {}

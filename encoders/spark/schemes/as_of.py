@@ -96,5 +96,6 @@ class _Waits:
 
     def measure_groups(self, late_after: int) -> dict[int, Group]:
         stage = F.when(self._wait > late_after, LATE).when(self._wait.isNull(), NEVER).otherwise(PROMPT)
-        moments = F.count("*"), F.array(*map(F.avg, self._y)), F.array(*map(F.var_pop, self._y))
-        return {row[0]: Group(*row[1:]) for row in self._labelled.groupBy(stage).agg(*moments).collect()}
+        means, variances = F.array(*map(F.avg, self._y)), F.array(*map(F.var_pop, self._y))
+        by_stage = self._labelled.groupBy(stage).agg(F.count("*"), means, variances)
+        return {its_stage: Group(*moments) for its_stage, *moments in by_stage.collect()}

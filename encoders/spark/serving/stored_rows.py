@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
 from outfold.core import keys, masking
@@ -116,9 +117,20 @@ def without(rows: DataFrame, header: Header, values: Sequence[str]) -> DataFrame
 
 def count_new(before: DataFrame, after: DataFrame, columns: Sequence[str]) -> int:
     """How many rows there are `after` beyond those with the same values in these columns `before`."""
-    # As text, so that a column that has been widened is still the same.
-    row = F.xxhash64(F.struct(*map(col, columns)).cast("string"))
-    return after.select(row).exceptAll(before.select(row)).count()
+    return after.select(_hash_of(after, columns)).exceptAll(before.select(_hash_of(before, columns))).count()
+
+
+def _hash_of(df: DataFrame, columns: Sequence[str]) -> Column:
+    """Numbers are hashed as text, so that a column that has been widened is still the same."""
+    parts = []
+    for field in (df.schema[name] for name in columns):
+        value = col(field.name)
+        if isinstance(field.dataType, T.NumericType):
+            value = value.cast("string")
+        elif isinstance(field.dataType, T.StringType):
+            value = key_columns.text(field)
+        parts += [value, value.isNull()]  # xxhash64 skips a null
+    return F.xxhash64(*parts)
 
 
 def holds(key: Column, columns: Sequence[str], values: Collection[str]) -> Column:
