@@ -202,14 +202,13 @@ class Sync:
 
     def _find_lasting_obstacle(self) -> str | None:
         """Why this job can never follow its input's changes."""
+        has_quantiles = any(isinstance(bins, int) for bins in Plan.of(self.spec).bins.values())
         obstacles = {
             "the job has `rows`, of whose changes the input does not tell": self.spine is not None,
             "one machine always does": self.rates.is_in_process,
             "the input is not one Delta table": not self.source,
             "a new row changes the encodings of the others, except under `as_of`": not self.spec.scheme.has_cut,
-            "bins at quantiles depend on every row": any(
-                isinstance(bins, int) for bins in Plan.of(self.spec).bins.values()
-            ),
+            "bins at quantiles depend on every row": has_quantiles,
         }
         return _first_that_applies(obstacles)
 

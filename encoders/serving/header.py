@@ -117,6 +117,11 @@ class Header:
         """By the source's name."""
         return {name: facts.labels for name, facts in self.sources.items()}
 
+    @property
+    def origins(self) -> dict[str, float]:
+        """By the source's name."""
+        return {name: facts.origin for name, facts in self.sources.items()}
+
     @cached_property
     def columns(self) -> list[OutputColumn]:
         return self.plan.columns({source.name: self.classes(source) for source in self.plan.sources})

@@ -208,7 +208,4 @@ class Batch:
 def scan_as_batch(df: DataFrame, plan: Plan, header: Header) -> Rows:
     """The checked rows, with the origins and the edges that the fit chose."""
     rows = scheme_of(plan).scan_and_check(df, known=header.known_labels)
-    by_source = {}
-    for name, labels in rows.by_source.items():
-        by_source[name] = replace(labels, origin=header.sources[name].origin)
-    return replace(rows, by_source=by_source, edges=header.edges)
+    return replace(rows.with_origins(header.origins), edges=header.edges)

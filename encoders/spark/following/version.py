@@ -29,15 +29,11 @@ def following(
     """The `rates` were fitted on only some of the `source`."""
     old, header = base.header, _knowing_all_rows(rates.header, base.header, changed)
     cut = cast("int", header.cut)
-    by_source = {
-        name: replace(labels, origin=header.sources[name].origin) for name, labels in changed.added.by_source.items()
-    }
-    seen = replace(changed.added, df=history.in_reach(source, changed, cut), by_source=by_source)
+    seen = replace(changed.added, df=history.in_reach(source, changed, cut)).with_origins(header.origins)
     whole = replace(rates, header=header, read_state=lambda: State.of_rows(seen, cut).trimmed_to(cut))
 
-    has_same_origins = all(facts.origin == old.sources[name].origin for name, facts in header.sources.items())
     # A segment can void a row that is held by its id, but can only add to sums.
-    if not has_same_origins or (has_lost_rows and not entries.keeps_open_rows(header.plan)):
+    if header.origins != old.origins or (has_lost_rows and not entries.keeps_open_rows(header.plan)):
         return whole
     return replace(whole, base=base, added=_state_of_changes(changed, seen.df, cut, workspace))
 
@@ -51,9 +47,8 @@ def _state_of_changes(changed: ChangedRows, seen: DataFrame, cut: int | None, wo
     # An id voids all of its earlier rows, so all of its present ones are stored again.
     row_id = added.key(plan.spec.id)
     ids = changed.signed.select(row_id.alias(_ID)).distinct()
-    present = seen.select(*map(col, plan.input_columns)).join(
-        changed.hinted(ids), row_id == F.col(_ID), how="left_semi"
-    )
+    rows = seen.select(*map(col, plan.input_columns))
+    present = rows.join(changed.hinted(ids), row_id == F.col(_ID), how="left_semi")
     state = State.of_rows(replace(added, df=workspace.keep(present)), cut)
     again = as_entries(ids.toDF("row_id"), REPLACED)
     return State({index: replace(ledger, again=again) for index, ledger in state.ledgers.items()})

@@ -63,6 +63,10 @@ class Rows:
         """Of the scheme's time, or of a label time."""
         return time_columns.micros(self.df.schema[column], self.spec.scheme.micros_per_unit)
 
+    def with_origins(self, origins: Mapping[str, float]) -> "Rows":
+        by_source = {name: replace(labels, origin=origins[name]) for name, labels in self.by_source.items()}
+        return replace(self, by_source=by_source)
+
     def of_list(self, column: str | None) -> "Rows":
         """A row for each item of this column's lists, or with None the rows themselves, for their part of the plan."""
         plan = self.plan.of_list(column)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums
@@ -27,13 +27,14 @@ def added(
     still = rows.still[tally.index].withColumn("grouping", pick(indices, F.col("grouping")))
     names = {measure: f"still{tally.index}_{measure}" for measure in still.columns[2:]}
 
+    # Only the levels that the spine asks for are added up, and brought to it.
     keys, level = [*map(rows.key, groupings)], F.struct("grouping", "level")
     asking = by_grouping(rows.df.select(F.array(*keys).alias("keys")))
     is_small = broadcasts.size(rows.count * len(groupings), 0, 0) < workspace.budget
     asked = thinning.in_levels_of(still, level, asking, level, is_small)
     levels = workspace.keep(asked.groupBy("grouping", "level").agg(*(F.sum(name).alias(name) for name in names)))
 
-    def picks(of_level: joins.ReadColumn) -> dict:
+    def picks(of_level: joins.ReadColumn) -> dict[str, Column]:
         return {name: F.coalesce(of_level(measure), F.lit(0.0)) for measure, name in names.items()}
 
     def with_still(grouping: Grouping) -> Sums:
