@@ -73,7 +73,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.spine
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.cluster
-	$(BIN)/python -m benchmarks.syncing --rows 10000000 --days 365
+	$(BIN)/python -m benchmarks.syncing
 	$(if $(EARLIER),$(BIN)/python -m benchmarks.embedded $(EARLIER))
 	$(BIN)/python -m benchmarks.publishing
 	$(BIN)/python -m benchmarks.versions

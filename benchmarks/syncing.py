@@ -1,7 +1,7 @@
 """One night's `outfold sync` against `outfold fit` on Spark, both tables included: `python -m benchmarks.syncing`.
 
 The table is laid out by day, and has a change feed. The night brings one day, and late labels for 0.1% of a window of
-90 days. `--rows 10000000 --days 365 3650` is the full size.
+90 days. `--days 365 3650` also times it after ten years of history.
 """
 
 import argparse
@@ -71,8 +71,8 @@ def measure(spark: SparkSession, folder: Path, per_day: int, days: int, with_fit
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000, help="in a year")
-    parser.add_argument("--days", type=int, nargs="+", default=[30], help="of history; the first is also fitted")
+    parser.add_argument("--rows", type=int, default=10_000_000, help="in a year")
+    parser.add_argument("--days", type=int, nargs="+", default=[365], help="of history; the first is also fitted")
     parser.add_argument("--folder", type=Path, help="for the tables, which are removed afterwards")
     args = parser.parse_args()
     spark, results = session.get(engine="spark"), {}

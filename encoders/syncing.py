@@ -30,7 +30,7 @@ from outfold.store.stored_version import StoredVersion
 VERSION, LOCATION = "outfold.rates.version", "outfold.rates.location"
 _STAMP, _WRITTEN = "outfold.sync.stamp", "outfold.sync.commit"
 
-FEWEST_FOLLOWED = 250_000  # rows
+FEWEST_FOLLOWED = 400_000  # rows: about where a night begins to take less time than a fit
 
 Write = Callable[[Properties], None]  # brings the training table up to date
 
