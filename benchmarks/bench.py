@@ -94,6 +94,10 @@ class Bench:
                 return sizes
         return []
 
+    def count_jobs(self) -> int:
+        """All that this Spark has begun."""
+        return self.spark.sparkContext._jsc.sc().dagScheduler().numTotalJobs()
+
     def _shuffled(self) -> int:
         return sum(executor["totalShuffleWrite"] for executor in self._status("allexecutors"))
 

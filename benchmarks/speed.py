@@ -1,6 +1,7 @@
 """Speed, as ratios within one run: `python -m benchmarks.speed [SCENARIO ...]`. Run nothing beside it."""
 
 import argparse
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -10,7 +11,7 @@ from unittest.mock import patch
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from outfold import RateTable, Spec, fit, tune
+from outfold import RateTable, Spec, fit, monitor, tune, update
 from outfold.core import limits
 from outfold.spark.engine import joins, plans
 from outfold.spark.inputs.stability import Tripwire
@@ -80,6 +81,22 @@ def job(bench: Bench) -> None:
     df = bench.read()
     bench.time("floor", lambda: bench.floor(DEFAULT, df, "delta"))
     bench.time("outfold fit", lambda: _fit_job(bench, bench.data()), "floor")
+
+
+def day(bench: Bench) -> None:
+    """The Spark jobs of a night that loads a version, and monitors, updates and saves 7,000 rows."""
+    spec, place = PLAIN.replace(scheme=WINDOWED | {"refresh": "1d"}), bench.folder / "rates-of-a-day"
+    df, is_past = bench.read(bench.data(7_000 * 365)), F.col("ts") < "2025-05-01"
+    shutil.rmtree(place, ignore_errors=True)
+    with fit(df.where(is_past), spec, as_of="2025-05-01") as fitted:
+        fitted.rates.save(place)
+    batch = bench.read(bench.derived("day", df.where(~is_past & (F.col("ts") < "2025-05-02"))))
+
+    before = bench.count_jobs()
+    rates = RateTable.load(bench.spark, place)
+    monitor(batch, rates)
+    update(rates, batch, as_of="2025-05-02").save(place, promote=True)
+    print(f"| load, monitor, update and save | {bench.count_jobs() - before} Spark jobs |")
 
 
 def apply(bench: Bench) -> None:
@@ -250,6 +267,7 @@ HEAPS = {
     "8g": [
         others,
         job,
+        day,
         apply,
         as_of_by_hand,
         nested,
