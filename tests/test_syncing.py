@@ -145,8 +145,12 @@ class Lake:
         assert_close(*(in_order(rows, SCHEMA.split()[::2]) for rows in (written, fitted.train)))
         rates = RateTable.load(EMBEDDED, self.rates, str(self.today))
         assert_same_levels(rates, fitted.rates)
-        assert rates.header.batches == fitted.rates.header.batches
+        assert self.known_by(rates.header) == self.known_by(fitted.rates.header)
         assert_same_levels(*map(self.updated, (rates, fitted.rates)))  # which reads the stored state
+
+    def known_by(self, header):
+        """With no id, each engine names an outline in its own way."""
+        return header.batches if self.spec.id else [[*facts.outlines.values()] for facts in header.sources.values()]
 
     def updated(self, rates):
         """With the next day, and a label for each row of the last three where those may come late."""

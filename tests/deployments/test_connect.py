@@ -96,10 +96,9 @@ for name in ("filtered", "masked"):
     scratch = f"--scratch={tmp_path}/scratch"
     run(OUTFOLD, "fit", "job.yml", "--input=table:masked", scratch, cwd=tmp_path, **variables)
     assert_out_of_fold(delta(tmp_path / "train"))
-    assert not refused["NOT_SUPPORTED_WITH_SERVERLESS"]
     for source in ("table:filtered", tmp_path / "rows.csv"):
         printed = run(OUTFOLD, "fit", "job.yml", f"--input={source}", scratch, "--explain", cwd=tmp_path, **variables)
         assert "7 levels" in printed
     assert refused["COLUMN_MASKS_FEATURE_NOT_SUPPORTED"] and refused["ROW_LEVEL_SECURITY_FEATURE_NOT_SUPPORTED"]
-    assert refused["NOT_SUPPORTED_WITH_SERVERLESS"] == 1  # the CSV reader asks for a cache, and does without
+    assert not refused["NOT_SUPPORTED_WITH_SERVERLESS"]  # nothing has asked for a cache
     assert not list((tmp_path / "scratch").iterdir())
