@@ -159,12 +159,14 @@ def _draw_rows(batch: AnyFrame, plan: Plan) -> tuple[pa.Table, int]:
     refuse_missing(names, dict.fromkeys(plan.level_columns, "features") | trials)
     columns = [name for name in plan.input_columns if name in names]
     sampler = sampler_of(batch, columns)
-    first = sampler.first(_FEW_ROWS + 1)
+    most = min(_MOST_ROWS, _MOST_CELLS // len(columns))
+    few = min(_FEW_ROWS, most)
+    first = sampler.first(few + 1)
     if not len(first):
         raise OutfoldError("the batch has no rows. Check its location and any filter.")
-    if len(first) <= _FEW_ROWS:  # it has then been read once, and need not be counted
+    if len(first) <= few:  # it has then been read once, and need not be counted
         return first, len(first)
-    return sampler.rows(min(_MOST_ROWS, _MOST_CELLS // len(columns))), sampler.count
+    return sampler.rows(most), sampler.count
 
 
 def _read_times(table: pa.Table, header: Header, name: str | None, role: str) -> np.ndarray:
