@@ -13,5 +13,7 @@ wide_on_spark = pytest.mark.parametrize(
 
 def stored(location, kind=None):
     """The table's rows as delta-rs reads them, which it must be able to whoever wrote them."""
-    rows = pa.table(DeltaTable(location).scan()).to_pylist()
+    log = DeltaTable(location)
+    read = log.scan if hasattr(log, "scan") else log.to_pyarrow_table  # the deltalake beside Spark 3.5 is older
+    rows = pa.table(read()).to_pylist()
     return [row for row in rows if kind is None or row["kind"] == kind]
