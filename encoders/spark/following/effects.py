@@ -87,4 +87,6 @@ class ChangedRows(NamedTuple):
             records.append({"what": what, "moment": moment.cast("long"), "step": F.col(SIGN) * direction})
         events = one_row_each(self.signed, records, self.key.alias(KEY))
         net = events.groupBy(KEY, "what", "moment").agg(F.sum("step").alias("net"))
-        return net.where(F.col("net") != 0).agg(F.least(F.min("moment"), F.lit(at_latest))).collect()[0][0]
+        effects = net.where(F.col("net") != 0)
+        earliest = effects.agg(F.min("moment")).collect()[0][0]
+        return at_latest if earliest is None else min(earliest, at_latest)

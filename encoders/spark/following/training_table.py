@@ -14,7 +14,7 @@ from outfold.spark.engine.columns import col, stacked
 from outfold.spark.following.changes import count_writes
 from outfold.spark.following.effects import KEY, ChangedRows
 from outfold.spark.following.periods import TimeColumn
-from outfold.spark.state.timeline import known_at
+from outfold.spark.state.timeline import Timeline
 from outfold.spark.table import SparkTable
 from outfold.spec import Spec
 from outfold.storage.tables import Properties, any_of
@@ -76,7 +76,7 @@ class Rewriting:
 
         cut, markers = cast("int", self.new.cut), {}
         for name, target in self.old.plan.markers.items():
-            markers[name] = F.coalesce(known_at(changed.added, target) < cut, F.lit(False))
+            markers[name] = Timeline(changed.added, self.old.plan.longest(target)).is_known_before(cut)
         return stacked([unchanged, relabelled, self.encoded]).drop(KEY).withColumns(markers)
 
 

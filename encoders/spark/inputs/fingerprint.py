@@ -31,7 +31,7 @@ def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
     arrays = [name for name in Plan.of(spec).lists if name in schema.names and list_columns.is_array(schema[name])]
     others = source.label_columns if spec.id else sorted([*plain, *arrays])
-    return _hashed(
+    return of_values(
         [*(key_columns.text(schema[name]) for name in spec.id), *(_widened(schema[name]) for name in others)]
     )
 
@@ -88,7 +88,7 @@ def of_columns(schema: T.StructType, names: Sequence[str]) -> Column:
 
 
 def hash_of(schema: T.StructType, names: Sequence[str]) -> Column:
-    return _hashed([_widened(schema[name]) for name in names])
+    return of_values([_widened(schema[name]) for name in names])
 
 
 def of_everything(schema: T.StructType) -> Column:
@@ -97,10 +97,10 @@ def of_everything(schema: T.StructType) -> Column:
     values = [
         col(field.name) if isinstance(field.dataType, plain) else col(field.name).cast("string") for field in schema
     ]
-    return _summed(_hashed(values))
+    return _summed(of_values(values))
 
 
-def _hashed(values: list[Column]) -> Column:
+def of_values(values: list[Column]) -> Column:
     # xxhash64 skips a null, so each value is followed by whether it is one.
     return F.xxhash64(*(part for value in values for part in (value, value.isNull())))
 

@@ -17,7 +17,7 @@ from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes import by_list
 from outfold.spark.stats import smoothing, thinning
 from outfold.spark.stats.aggregation import Statistics, read_payload
-from outfold.spark.stats.groupings import by_grouping
+from outfold.spark.stats.groupings import by_grouping, renumbered
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 from outfold.spark.stats.visible import VisibleSums
 
@@ -93,8 +93,7 @@ class CrossFitting:
         shared = self.statistics[0].with_splits(self.statistics[0].splits[splits])
         payloads = shared.payloads_of(accumulators)
         if rows.plan.lists:  # the rows and each list's items have some of the groupings, and some of the budget
-            indices = [groupings.index(columns) if columns in groupings else -1 for columns in [*all_groupings, ()]]
-            payloads = payloads.withColumn("grouping", pick(indices, F.col("grouping")))
+            payloads = renumbered(payloads, [*all_groupings, ()], groupings)
             share *= len(groupings) / len(all_groupings)
 
         tables = []

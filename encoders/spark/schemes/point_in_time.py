@@ -24,12 +24,12 @@ from outfold.spark.stats.overall_sums import add_with_overall
 from outfold.spark.stats.packing import Packing, accumulators_of, kept_apart
 from outfold.spark.stats.running_sums import ROOT, RunningSums
 from outfold.spark.stats.running_window import PlainSums
+from outfold.spark.stats.still_sums import SumsOf
 from outfold.spark.stats.visible import VisibleSums, as_they_stood
 from outfold.spec.plan import Grouping, Plan, Tally, groupings_of
 from outfold.spec.sources import Source
 
-_SumsOf = Callable[[Grouping], Sums]
-_Summed = tuple[DataFrame, list[_SumsOf]]  # the frame, and the way to each tally's sums in it
+_Summed = tuple[DataFrame, list[SumsOf]]  # the frame, and the way to each tally's sums in it
 
 
 def find_visible_sums(rows: Rows, cut: int | None, workspace: Workspace) -> VisibleSums:

@@ -17,7 +17,7 @@ from outfold.serving.columns import SCHEMA, Part
 from outfold.serving.header import FORMAT, Header
 from outfold.spark.engine.columns import col, stacked
 from outfold.spark.engine.differences import collect_in_pieces, from_arrow
-from outfold.spark.inputs import key_columns
+from outfold.spark.inputs import fingerprint, key_columns
 from outfold.spark.serving.conforming import StoredTexts
 from outfold.spark.table import CHANGED
 from outfold.storage.tables import Table
@@ -129,8 +129,8 @@ def _hash_of(df: DataFrame, columns: Sequence[str]) -> Column:
             value = value.cast("string")
         elif isinstance(field.dataType, T.StringType):
             value = key_columns.text(field)
-        parts += [value, value.isNull()]  # xxhash64 skips a null
-    return F.xxhash64(*parts)
+        parts.append(value)
+    return fingerprint.of_values(parts)
 
 
 def holds(key: Column, columns: Sequence[str], values: Collection[str]) -> Column:

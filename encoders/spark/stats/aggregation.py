@@ -27,7 +27,7 @@ from outfold.spark.engine.differences import ratio
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.inputs.stability import CHANGED, refusing_changes
-from outfold.spark.stats.groupings import in_each_level, with_parent
+from outfold.spark.stats.groupings import in_each_level, renumbered, with_parent
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 from outfold.spec.plan import Grouping, Tally
 
@@ -197,9 +197,7 @@ def _own_levels(shared: DataFrame, groupings: Sequence[Grouping], tally: Tally) 
     """A column of `values` is summed for only some features, and its tally numbers their groupings in its own way."""
     if [*filter(None, groupings)] == tally.groupings:
         return shared
-    its_own = [*tally.groupings, ()]
-    indices = [its_own.index(columns) if columns in its_own else -1 for columns in groupings]
-    return shared.withColumn("grouping", pick(indices, F.col("grouping"))).where(F.col("grouping") >= 0)
+    return renumbered(shared, groupings, [*tally.groupings, ()]).where(F.col("grouping") >= 0)
 
 
 def _sum_of_cells(accumulator: str, cells: Sequence[int]) -> str:

@@ -19,6 +19,12 @@ def by_grouping(df: DataFrame) -> DataFrame:
     return df.select(F.posexplode_outer("keys").alias("grouping", "level"), *df.columns[1:])
 
 
+def renumbered(df: DataFrame, old: Sequence[Grouping], new: Sequence[Grouping]) -> DataFrame:
+    """With `grouping` as an index into the `new` groupings. It is below 0 for one that they lack."""
+    indices = [new.index(columns) if columns in new else _NO_GROUPING for columns in old]
+    return df.withColumn("grouping", pick(indices, F.col("grouping")))
+
+
 def in_each_level(
     rows: Rows, groupings: Sequence[Grouping], select: Callable[[DataFrame, Column], DataFrame]
 ) -> DataFrame:

@@ -7,11 +7,11 @@ from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums
 from outfold.spark.engine import broadcasts, joins
-from outfold.spark.engine.columns import own, pick
+from outfold.spark.engine.columns import own
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats import thinning
-from outfold.spark.stats.groupings import by_grouping
+from outfold.spark.stats.groupings import by_grouping, renumbered
 from outfold.spec.plan import Grouping, Plan, Tally
 
 SumsOf = Callable[[Grouping], Sums]
@@ -23,8 +23,7 @@ def added(
 ) -> tuple[DataFrame, SumsOf]:
     """The tally may have only some of its groupings here, as the items of a list do."""
     groupings, stored = [*tally.groupings, ()], [*Plan.of(rows.spec).tallies[tally.index].groupings, ()]
-    indices = [groupings.index(columns) if columns in groupings else -1 for columns in stored]
-    still = rows.still[tally.index].withColumn("grouping", pick(indices, F.col("grouping")))
+    still = renumbered(rows.still[tally.index], stored, groupings)
     names = {measure: f"still{tally.index}_{measure}" for measure in still.columns[2:]}
 
     # Only the levels that the spine asks for are added up, and brought to it.
