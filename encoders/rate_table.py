@@ -236,7 +236,7 @@ class RateTable:
         from outfold.spark.serving import applying
 
         rates = self.spark_rates(df.sparkSession)
-        return applying.coverage(df, self.header, rates.levels, Workspace.of(rates.spark, broadcast_mb))
+        return applying.coverage(df, self.header, rates.levels_to_join, Workspace.of(rates.spark, broadcast_mb))
 
     def levels_as(self, kind: FrameKind = "pandas") -> AnyFrame:
         """The `levels` as a local frame.

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from outfold.core.arrays import kind_of
 from outfold.core.normalizing import normalized
 from outfold.core.progress import log
@@ -11,6 +14,7 @@ from outfold.jobs.roles import Roles
 _MOST_ROWS, _MOST_CELLS = 100_000, 500_000
 _LONGEST = 100  # characters of a level
 _SHOWN = 3
+_MAY_CHANGE = "[^!-@[-~]"  # any character but those of ASCII that are neither a capital nor a space
 
 
 def mention(rows: Rows, roles: Roles) -> None:
@@ -20,11 +24,7 @@ def mention(rows: Rows, roles: Roles) -> None:
         return
     sample = rows.head(names, min(_MOST_ROWS, _MOST_CELLS // len(names)))
     for name in names:
-        by_normal_form = defaultdict(list)
-        for level in sorted(sample[name].drop_null().unique().to_pylist()):
-            if len(level) <= _LONGEST:
-                by_normal_form[normalized(level)].append(ascii(level))  # two forms of an accent look the same
-        twins = [", ".join(levels[: _SHOWN + 1]) for levels in by_normal_form.values() if len(levels) > 1]
+        twins = [", ".join(levels[: _SHOWN + 1]) for levels in _find_twins(sample[name].drop_null().unique())]
         if twins:
             more = f"; and {len(twins) - _SHOWN:,} more" if len(twins) > _SHOWN else ""
             log(
@@ -32,3 +32,14 @@ def mention(rows: Rows, roles: Roles) -> None:
                 f"{'; '.join(twins[:_SHOWN])}{more}. They stay apart. To merge them, set `normalize: true` on its "
                 "feature, and fit."
             )
+
+
+def _find_twins(levels: pa.Array) -> list[list[str]]:
+    """Each set of them, in escapes, because two forms of an accent look the same."""
+    if not pc.any(pc.match_substring_regex(levels, _MAY_CHANGE)).as_py():
+        return []
+    by_normal_form = defaultdict(list)
+    for level in sorted(levels.to_pylist()):
+        if len(level) <= _LONGEST:
+            by_normal_form[normalized(level)].append(level)
+    return [[*map(ascii, twins)] for twins in by_normal_form.values() if len(twins) > 1]

@@ -1,6 +1,7 @@
 """Where some rates come from, on any engine."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from outfold.serving.header import Header
 
@@ -12,6 +13,8 @@ class Base(NamedTuple):
     forgets: int  # how often levels had been forgotten there, when it was read
     header: Header
     segments: tuple[str, ...]
+    commit: int | None = None  # at which Spark read it
+    catalogue: Sequence[dict[str, Any]] = ()  # of the table at that commit
 
 
 class _Counts(NamedTuple):

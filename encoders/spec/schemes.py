@@ -142,6 +142,10 @@ class AsOf(SchemeSettings):
     def horizons(self) -> list[Horizon]:
         return horizons.horizons_of(self.window, self.half_life)
 
+    def last_refresh(self, micros: int) -> int:
+        """At or before this time."""
+        return micros - micros % (instants.duration(self.refresh) or 1)
+
     @model_validator(mode="before")
     @classmethod
     def _one_window_plainly(cls, settings: Any) -> Any:

@@ -26,13 +26,13 @@ class Rewrite(NamedTuple):
     parts: Sequence[Part] = ()
 
 
-def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]]) -> Snapshot:
+def commit(table: Table, draw_up: Callable[[Snapshot], Sequence[Rewrite]], known: Snapshot | None = None) -> Snapshot:
     """Make the changes that are drawn up, if any, and return the snapshot that they were drawn up from.
 
     If another writer gets in between, they are drawn up again from what that writer left.
     """
     for attempt in range(_ATTEMPTS):
-        snapshot = Snapshot.read(table)
+        snapshot = Snapshot.read(table, None if attempt else known)
         rewrites = draw_up(snapshot)
         if not rewrites:
             return snapshot

@@ -64,13 +64,23 @@ class Saving:
                 return rewrites
             return [] if self.version in snapshot.versions else self._storing(snapshot)
 
-        if alongside:
-            commits.commit(self.table, add_if_new)
-            alongside(self.version)
+        if not alongside:
+            return commits.commit(self.table, self._draw_up, self._snapshot_of_base())
+        before = commits.commit(self.table, add_if_new, self._snapshot_of_base())
+        alongside(self.version)
+        if before.commit is None and self.table.commit() == 0:  # it made the table, where it is live and alone
+            return before
         return commits.commit(self.table, self._draw_up)
 
     def will_be_current(self, before: Snapshot) -> bool:
         return self.promote or before.current in (None, self.version)
+
+    def _snapshot_of_base(self) -> Snapshot | None:
+        """It saves Spark a query. Should the table have been made anew since, the write's own guard notices."""
+        base = self.rates.base
+        if not (base and base.catalogue) or self.table.is_in_process or base.location != str(self.table.location):
+            return None
+        return Snapshot(self.table, base.commit, base.catalogue)
 
     def _draw_up(self, snapshot: Snapshot) -> list[Rewrite]:
         if self.version in snapshot.versions and self._matches_stored(snapshot):

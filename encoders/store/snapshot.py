@@ -37,9 +37,11 @@ class Snapshot:
     _headers: dict[str, Header] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, table: Table, commit: int | None = None) -> "Snapshot":
-        """As of the latest commit, if the caller has not just asked for that. One query finds the versions."""
-        commit = commit or table.commit()
+    def read(cls, table: Table, known: "Snapshot | None" = None) -> "Snapshot":
+        """As of the latest commit. One query finds the versions, unless that commit is already `known`."""
+        commit = table.commit()
+        if known and known.commit == commit:
+            return known
         if commit is None:
             return cls(table)
         columns, catalogue = table.columns(commit), []
@@ -121,7 +123,8 @@ class Snapshot:
 
     def as_base(self, version: str) -> Base:
         """For a new version that shares its segments."""
-        return Base(str(self.location), self.forgets, self.header(version), self.segments(version))
+        base = Base(str(self.location), self.forgets, self.header(version), self.segments(version))
+        return base if self.table.is_in_process else base._replace(commit=self.commit, catalogue=self.catalogue)
 
     def read_samples(self, version: str) -> dict[str, Sample]:
         """By the source's name."""

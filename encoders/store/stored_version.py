@@ -44,11 +44,10 @@ class StoredVersion:
 
     def read_snapshot(self) -> Snapshot:
         """The table's latest commit that holds the version, so that later commits do not move its frames."""
-        commit = self.table.commit()
-        if commit != self._snapshot.commit:
-            latest = Snapshot.read(self.table, commit)
-            if self.name in latest.versions and latest.header(self.name).fitted_at == self.header.fitted_at:
-                self._snapshot, self._rates = latest, None
+        latest = Snapshot.read(self.table, known=self._snapshot)
+        has_moved = latest is not self._snapshot
+        if has_moved and self.name in latest.versions and latest.header(self.name).fitted_at == self.header.fitted_at:
+            self._snapshot, self._rates = latest, None
         return self._snapshot
 
     def read(self) -> AnyRates:

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from outfold.core.errors import OutfoldError
-from outfold.core.instants import DAY, duration
+from outfold.core.instants import DAY
 from outfold.serving.header import Followed, Header
 from outfold.serving.lineage import Base
 from outfold.spark.engine.workspace import Workspace
@@ -62,7 +62,7 @@ class Night:
         counts = self.sync.count_changes(changed.removed.df, changed.added.df, changed.growth)
 
         # Rows past the last cut were held at that cut, so they are encoded again even if nothing has changed.
-        first = changed.find_first_effect(self._rounded(cast("int", old.cut)))
+        first = changed.find_first_effect(self._scheme.last_refresh(cast("int", old.cut)))
         rates, encoded = self._fit(changed, first, workspace)
         _refuse_unlike(rates.header, old)
 
@@ -94,7 +94,7 @@ class Night:
         if 2 * count > self.now.rows:
             raise CannotFollowError("the changes reach more than half of the rows")
 
-        asked_cut, first_cut = old.spec.scheme.parse_cut(self.sync.as_of), self._rounded(first - old.lag)
+        asked_cut, first_cut = self._scheme.parse_cut(self.sync.as_of), self._scheme.last_refresh(first - old.lag)
         summed, all_from = history.in_reach(source, changed, first_cut), None
         still: Mapping[int, DataFrame] = {}
         if self.levels is not None and history.can_subtract(old.plan):
@@ -107,9 +107,9 @@ class Night:
             raise CannotFollowError("the rows of the last week are gone")
         return fitting.build_rates(), fitting.train
 
-    def _rounded(self, time: int) -> int:
-        """Down to the latest refresh."""
-        return time - time % (duration(cast("AsOf", self.base.header.spec.scheme).refresh) or 1)
+    @property
+    def _scheme(self) -> "AsOf":
+        return cast("AsOf", self.base.header.spec.scheme)
 
 
 def _refuse_unlike(new: Header, old: Header) -> None:

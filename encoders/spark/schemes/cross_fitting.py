@@ -8,7 +8,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums, Visible
-from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import own, pick
 from outfold.spark.engine.joins import LevelTable, ReadColumn, joined
 from outfold.spark.engine.workspace import Workspace
@@ -17,7 +16,7 @@ from outfold.spark.inputs.rows import Rows
 from outfold.spark.schemes import by_list
 from outfold.spark.stats import smoothing, thinning
 from outfold.spark.stats.aggregation import Statistics, read_payload
-from outfold.spark.stats.groupings import by_grouping, renumbered
+from outfold.spark.stats.groupings import renumbered
 from outfold.spark.stats.packing import Packing, ReadAccumulator, accumulators_of, amounts_of
 from outfold.spark.stats.visible import VisibleSums
 
@@ -103,10 +102,7 @@ class CrossFitting:
             levels, text_bytes = round(size.levels * kept), round(size.text_bytes * kept)
             tables.append(LevelTable(", ".join(columns), rows.key(columns), levels, text_bytes))
         if rows.history:  # only the spine's levels are brought to it
-            asking = by_grouping(rows.df.select(F.array(*map(rows.key, groupings)).alias("keys")))
-            is_small = broadcasts.size(rows.count * len(groupings), 0, 0) < workspace.budget
-            level = F.struct("grouping", "level")
-            payloads = thinning.in_levels_of(payloads, level, asking, level, is_small)
+            payloads = thinning.asked_for(payloads, rows, groupings, workspace.budget)
 
         def picks(of_level: ReadColumn) -> dict[str, Column]:
             read = read_payload(of_level("payload"), read_from, accumulators)

@@ -41,7 +41,7 @@ class Cuts:
     def first(self) -> int:
         """No row has an earlier cut."""
         earliest = self.rows.found["earliest"] - duration(self.scheme.lag)
-        return min(earliest - earliest % (duration(self.scheme.refresh) or 1), self.last)
+        return min(self.scheme.last_refresh(earliest), self.last)
 
     def listed_if_few(self) -> list[int] | None:
         refresh = duration(self.scheme.refresh)

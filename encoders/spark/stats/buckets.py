@@ -10,6 +10,7 @@ from outfold.spark.engine.columns import one_of
 from outfold.spark.engine.differences import collect_quantiles, ratio
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats.groupings import by_grouping
+from outfold.spec.plan import Grouping
 
 ROWS_PER_BUCKET = 250_000
 _SAMPLE = 20_000
@@ -17,35 +18,29 @@ _FEWEST, _MOST = 4, 256
 _HOT_SHARE = 0.02
 HOT_PARTITIONS = 3  # splitting costs two more scans, so a level must outweigh this many ordinary partitions
 
+Ends = tuple[float, float]  # the first and the last position
+
 
 @dataclass(frozen=True)
 class Buckets:
     """Estimated from a sample. They share out the work, and have no bearing on any result."""
 
     edges: Sequence[float]
-    ends: tuple[float, float]  # the first and the last position
+    ends: Ends
     hot: Sequence[Sequence[str | None]]  # the levels of each grouping that are cut into buckets: at most 1 / _HOT_SHARE
 
     @classmethod
-    def estimate(cls, rows: Rows, position: Column, groupings: Sequence[Sequence[str]], partitions: float) -> "Buckets":
+    def estimate(
+        cls, rows: Rows, position: Column, groupings: Sequence[Grouping], partitions: float, ends: Ends | None = None
+    ) -> "Buckets":
+        """Only a hot level needs the edges. So where the `ends` are known, a scan is usually saved."""
+        hot = _find_hot_levels(rows, groupings, partitions)
+        if ends and not any(hot):
+            return cls([], ends, hot)
         bucket_count = min(max(rows.count // ROWS_PER_BUCKET, _FEWEST), _MOST)
-        fraction = min(1.0, _SAMPLE / rows.count)
-        sample = rows.sample(fraction)
-
         shares = [edge / bucket_count for edge in range(bucket_count + 1)]
-        quantiles = collect_quantiles(sample, position.cast("double"), shares)
+        quantiles = collect_quantiles(rows.sample(_fraction_sampled(rows)), position.cast("double"), shares)
         first, *edges, last = quantiles or [0.0, 0.0, 0.0]
-
-        # The grouping of no columns has one level, the empty text, which holds every row.
-        hot: list[list[str | None]] = [[] if grouping else [""] for grouping in groupings]
-        if rows.count > 2 * ROWS_PER_BUCKET:
-            hot_share = max(_HOT_SHARE, HOT_PARTITIONS / partitions)
-            hot_rows = max(hot_share * rows.count, 2 * ROWS_PER_BUCKET)
-            levels = by_grouping(sample.select(F.array(*map(rows.key, groupings)).alias("keys")))
-            counts = levels.groupBy("grouping", "level").count()
-            for row in counts.where(F.col("count") > hot_rows * fraction).collect():
-                if groupings[row.grouping]:
-                    hot[row.grouping].append(row.level)
         return cls(sorted({*edges}), (first, last), hot)
 
     @staticmethod
@@ -85,3 +80,22 @@ class Buckets:
             return f"IF({below}, {search(low, middle)}, {search(middle + 1, high)})"
 
         return F.expr(search(0, len(self.edges)))
+
+
+def _fraction_sampled(rows: Rows) -> float:
+    return min(1.0, _SAMPLE / rows.count)
+
+
+def _find_hot_levels(rows: Rows, groupings: Sequence[Grouping], partitions: float) -> list[list[str | None]]:
+    # The grouping of no columns has one level, the empty text, which holds every row.
+    hot: list[list[str | None]] = [[] if grouping else [""] for grouping in groupings]
+    hot_share = max(_HOT_SHARE, HOT_PARTITIONS / partitions)
+    hot_rows, fraction = max(hot_share * rows.count, 2 * ROWS_PER_BUCKET), _fraction_sampled(rows)
+    if rows.count <= 2 * ROWS_PER_BUCKET:
+        return hot
+    levels = by_grouping(rows.sample(fraction).select(F.array(*map(rows.key, groupings)).alias("keys")))
+    counts = levels.groupBy("grouping", "level").count()
+    for row in counts.where(F.col("count") > hot_rows * fraction).collect():
+        if groupings[row.grouping]:
+            hot[row.grouping].append(row.level)
+    return hot

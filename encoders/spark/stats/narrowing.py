@@ -52,8 +52,9 @@ def _joined_back(rows: Rows, narrow: DataFrame, key: Column, sums: Sequence[str]
     table = joins.LevelTable("the sums, to the wide rows", key, rows.count, round(rows.count * key_bytes))
 
     def picks(of_level: joins.ReadColumn) -> dict[str, Column]:
-        is_lost, lost = of_level("hash").isNull(), F.raise_error(long_form.CHANGED)
-        return {short: F.when(is_lost, lost).otherwise(of_level(short)) for short in names}
+        return {name: of_level(name) for name in ("hash", *names)}
 
     joined = joins.joined(rows.df, source, [table], picks, len(sums), workspace)
-    return joined.withColumnsRenamed({own(short, 0): name for short, name in names.items()})
+    # A filter copies no row. Within the picks, this test would cost one more projection of all the columns.
+    whole = joined.where(F.when(F.col(own("hash", 0)).isNull(), F.raise_error(long_form.CHANGED)).isNull())
+    return whole.drop(own("hash", 0)).withColumnsRenamed({own(short, 0): name for short, name in names.items()})

@@ -28,7 +28,8 @@ def add_with_overall(
     all_positions: Sequence[int] | None = None,
 ) -> tuple[DataFrame, dict[Grouping, ReadAccumulator]]:
     """The sums of the tallies' groupings and of `ROOT`. `all_positions` are all that can occur, where those are few."""
-    running = RunningSums(rows, position, summer)
+    ends = (all_positions[0], all_positions[-1]) if all_positions else None
+    running = RunningSums(rows, position, summer, ends=ends)
     groupings = groupings_of(tallies)
     needs_overall = any(map(reads_overall, tallies))
     if needs_overall and not all_positions:

@@ -17,7 +17,7 @@ from outfold.spark.engine.long_form import AT, KEY, LongForm
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats import thinning
-from outfold.spark.stats.buckets import Buckets
+from outfold.spark.stats.buckets import Buckets, Ends
 from outfold.spark.stats.events import Event
 from outfold.spark.stats.packing import ReadAccumulator
 from outfold.spec.plan import Grouping
@@ -84,6 +84,7 @@ class RunningSums:
     summer: Summer
     name: str = "seen"  # of the working columns
     draws: int = 1  # how many such sums the same rows are given, as with one for each permutation
+    ends: Ends | None = None  # if they are known
 
     def add_sums(
         self, frame: DataFrame, groupings: Sequence[Grouping], workspace: Workspace
@@ -142,7 +143,7 @@ class RunningSums:
 
     def _estimate_buckets(self, groupings: Sequence[Grouping], partitions: float) -> Buckets:
         place = self.summer.events[0].at if self.rows.history else self.position
-        return Buckets.estimate(self.rows.summed, place, groupings, partitions)
+        return Buckets.estimate(self.rows.summed, place, groupings, partitions, self.ends)
 
     def _is_small_spine(self, workspace: Workspace) -> bool:
         count = self.rows.count

@@ -6,12 +6,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from outfold.aggregates.sums import Sums
-from outfold.spark.engine import broadcasts, joins
+from outfold.spark.engine import joins
 from outfold.spark.engine.columns import own
 from outfold.spark.engine.workspace import Workspace
 from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats import thinning
-from outfold.spark.stats.groupings import by_grouping, renumbered
+from outfold.spark.stats.groupings import renumbered
 from outfold.spec.plan import Grouping, Plan, Tally
 
 SumsOf = Callable[[Grouping], Sums]
@@ -27,10 +27,7 @@ def added(
     names = {measure: f"still{tally.index}_{measure}" for measure in still.columns[2:]}
 
     # Only the levels that the spine asks for are added up, and brought to it.
-    keys, level = [*map(rows.key, groupings)], F.struct("grouping", "level")
-    asking = by_grouping(rows.df.select(F.array(*keys).alias("keys")))
-    is_small = broadcasts.size(rows.count * len(groupings), 0, 0) < workspace.budget
-    asked = thinning.in_levels_of(still, level, asking, level, is_small)
+    asked = thinning.asked_for(still, rows, groupings, workspace.budget)
     levels = workspace.keep(asked.groupBy("grouping", "level").agg(*(F.sum(name).alias(name) for name in names)))
 
     def picks(of_level: joins.ReadColumn) -> dict[str, Column]:
@@ -41,9 +38,9 @@ def added(
         return Sums({measure: value + F.col(own(names[measure], at)) for measure, value in moving.items()})
 
     counts = dict(map(tuple, levels.groupBy("grouping").count().collect()))
-    sizes = [counts.get(at, 0) for at in range(len(keys))]
-    tables = [
-        joins.LevelTable("still", key, size, size * _BYTES_OF_A_LEVEL) for key, size in zip(keys, sizes, strict=True)
-    ]
+    tables = []
+    for at, columns in enumerate(groupings):
+        count = counts.get(at, 0)
+        tables.append(joins.LevelTable("still", rows.key(columns), count, count * _BYTES_OF_A_LEVEL))
     share = 1 / len(rows.still)
     return joins.joined(frame, levels, tables, picks, len(names), workspace, share), with_still

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import own
+from outfold.spark.inputs.rows import Rows
 from outfold.spark.stats.events import accumulated
+from outfold.spark.stats.groupings import by_grouping
+from outfold.spec.plan import Grouping
 
 STOPS = own("stops")  # the rising positions at which the spine reads a row's level
 _ASKED, _PASSED = own("asked"), own("stops_passed")
@@ -16,6 +20,14 @@ def in_levels_of(df: DataFrame, level: Column, spine: DataFrame, of_spine: Colum
     """Only the rows whose `level` the spine has. Hashes are quicker to probe, and a collision only keeps more."""
     asked = spine.select(F.xxhash64(of_spine).alias(_ASKED)).distinct()
     return df.join(asked.hint("broadcast") if is_small else asked, F.xxhash64(level) == F.col(_ASKED), how="left_semi")
+
+
+def asked_for(levels: DataFrame, spine: Rows, groupings: Sequence[Grouping], budget: float) -> DataFrame:
+    """Of a frame by `grouping` and `level`, only the levels that the spine has."""
+    asking = by_grouping(spine.df.select(F.array(*map(spine.key, groupings)).alias("keys")))
+    is_small = broadcasts.size(spine.count * len(groupings), text_bytes=0, numbers=0) < budget
+    level = F.struct("grouping", "level")
+    return in_levels_of(levels, level, asking, level, is_small)
 
 
 def with_stops(df: DataFrame, level: Column, spine: DataFrame, of_spine: Column, position: Column) -> DataFrame:
