@@ -27,6 +27,9 @@ def log(text: str) -> None:
 def step(doing: str, always: bool = False) -> Iterator[None]:
     """Every few seconds, says which steps are under way. With `always`, it also says when it begins and ends."""
     steps, started = _UNDER_WAY.get([]), time.monotonic()
+    if steps and steps[-1].startswith(doing):  # a command has already named the call that it makes
+        yield
+        return
     ended, said = threading.Event(), []
 
     def say_if_new() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -70,11 +70,14 @@ def without(rows: pa.Table, header: Header, values: Sequence[str]) -> pa.Table:
 
 def count_new(before: pa.Table, after: pa.Table, columns: Sequence[str]) -> int:
     """How many rows there are `after` beyond those with the same values in these columns `before`."""
-    counts = []
-    for rows in (after, before):
+    hashes = []
+    for rows in (before, after):
         values = local_fingerprint.plain_columns(LocalFrame.demand(rows), columns, levels=columns)
-        counts.append(pd.Series(local_fingerprint.row_hashes([*values.values()])).value_counts())
-    return int(counts[0].sub(counts[1], fill_value=0).clip(lower=0).sum())
+        hashes.append(local_fingerprint.row_hashes([*values.values()]))
+    earlier = np.sort(hashes[0])
+    distinct, times_after = np.unique(hashes[1], return_counts=True)
+    times_before = np.searchsorted(earlier, distinct, "right") - np.searchsorted(earlier, distinct, "left")
+    return int(np.maximum(times_after - times_before, 0).sum())
 
 
 @dataclass(frozen=True)

@@ -59,18 +59,22 @@ class Saving:
         """
 
         def add_if_new(snapshot: Snapshot) -> list[Rewrite]:
-            rewrites = self._draw_up(snapshot)  # whatever will be refused is refused before the step
+            going_live, storing = self._draw_up(snapshot)  # whatever will be refused is refused before the step
             if snapshot.current is None:
-                return rewrites
-            return [] if self.version in snapshot.versions else self._storing(snapshot)
+                return [*going_live, *storing]
+            return [] if self.version in snapshot.versions else storing
+
+        def finish(snapshot: Snapshot) -> list[Rewrite]:
+            going_live, storing = self._draw_up(snapshot)
+            return [*going_live, *storing]
 
         if not alongside:
-            return commits.commit(self.table, self._draw_up, self._snapshot_of_base())
+            return commits.commit(self.table, finish, self._snapshot_of_base())
         before = commits.commit(self.table, add_if_new, self._snapshot_of_base())
         alongside(self.version)
         if before.commit is None and self.table.commit() == 0:  # it made the table, where it is live and alone
             return before
-        return commits.commit(self.table, self._draw_up)
+        return commits.commit(self.table, finish)
 
     def will_be_current(self, before: Snapshot) -> bool:
         return self.promote or before.current in (None, self.version)
@@ -82,11 +86,12 @@ class Saving:
             return None
         return Snapshot(self.table, base.commit, base.catalogue)
 
-    def _draw_up(self, snapshot: Snapshot) -> list[Rewrite]:
+    def _draw_up(self, snapshot: Snapshot) -> tuple[list[Rewrite], list[Rewrite]]:
+        """What makes the version live, and what stores it."""
         if self.version in snapshot.versions and self._matches_stored(snapshot):
-            return self._going_live(snapshot, is_stored=True)
+            return self._going_live(snapshot, is_stored=True), []
         self._refuse_to_store(snapshot)
-        return [*self._going_live(snapshot, is_stored=False), *self._storing(snapshot)]
+        return self._going_live(snapshot, is_stored=False), self._storing(snapshot)
 
     def _refuse_to_store(self, snapshot: Snapshot) -> None:
         base, location = self.rates.base, self.table.location

@@ -33,7 +33,7 @@ def test_only_a_long_step_says_what_it_is_doing(monkeypatch):
     with progress.step("Quick"):
         assert not lines
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
-    with progress.step("Auditing"), progress.step("recomputing shop"):
+    with progress.step("Auditing"), progress.step("Auditing"), progress.step("recomputing shop"):
         was_said.wait(60)
     assert "Auditing: recomputing shop ..." in lines
     assert any(line.startswith("Auditing: done in") for line in lines)

@@ -9,6 +9,7 @@ from outfold import Spec, fit, nested
 from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import col
 from outfold.spark.engine.workspace import MB
+from outfold.spark.rates import rates
 from outfold.spark.stats import buckets
 from tests.frames import column, frame, plan, table
 
@@ -84,6 +85,16 @@ def test_the_budget_is_shared_between_features_and_small_ones_share_a_table():
 
 def test_the_rate_table_comes_from_the_same_statistics_without_the_rows(rows):
     assert "FileScan" not in plan(fit(rows, Spec(**BASE)).rates.levels)
+
+
+def test_unsaved_rates_of_several_windows_join_a_few_levels_without_their_plan(rows, monkeypatch):
+    spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d", "window": ["2d", "5d"]})
+    new = rows.where("id < 9").drop("y", "t")
+    few = fit(rows, spec).rates.apply(new)
+    monkeypatch.setattr(rates, "MOST_ON_DRIVER", 0)
+    many = fit(rows, spec).rates.apply(new)
+    assert ("Union" in plan(few), "Union" in plan(many)) == (False, True)
+    assert table(few) == table(many)
 
 
 def test_nested_reads_the_rows_once_for_each_outer_fold(rows):

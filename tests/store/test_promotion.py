@@ -1,5 +1,6 @@
 """A version that looks like a slip does not go live, unless that is forced."""
 
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,6 +67,19 @@ def test_an_update_that_was_saved_once_is_still_refused_promotion_past_a_refit(e
     fit(batch(engine, 0, "c"), updated.spec, as_of=day(2)).rates.save(location, "refit", promote=True)
     with pytest.raises(OutfoldError, match="its base is no longer current"):
         updated.save(location, "update", promote=True)
+
+
+@wide_on_spark
+def test_an_update_is_stored_whole_in_a_table_that_was_made_anew_since(engine, location, tmp_path):
+    updated = update(RateTable.load(engine, location), batch(engine, 1, "b"), as_of=day(2))
+    fit(batch(engine, 0, "c"), SPEC, as_of=day(1)).rates.save(tmp_path / "anew", "anew")
+    shutil.rmtree(location / "_delta_log")
+    shutil.copytree(tmp_path / "anew", location, dirs_exist_ok=True)  # another table, at the same commit number
+
+    updated.save(location, "update")
+    later = update(RateTable.load(engine, location, "update"), batch(engine, 30, "d"), as_of=day(31), allow_gaps=True)
+    assert {row["level"]: row["n"] for row in later.levels_as("arrow").to_pylist()} == {"b": 5, "d": 5}
+    assert current(engine, location) == "anew"
 
 
 def test_of_two_updates_of_one_base_only_one_goes_live(engine, location, writers_meet):
