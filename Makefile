@@ -118,7 +118,7 @@ build/demo/.installed: setup.cfg | $(BIN)/uv
 build/comet/comet.jar: setup.cfg | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/comet
 	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python build/comet/bin/python --editable . \
-		pyspark==4.1.1 delta-spark==4.1.0 'pandas<3' pytest chispa polars 'duckdb>=1.4' adbc-driver-manager
+		pyspark==4.1.1 delta-spark==4.1.0 'pandas<3' deltalake pytest chispa polars 'duckdb>=1.4' adbc-driver-manager
 	touch build/comet/nothing.py
 	PATH=$(CURDIR)/build/comet/bin:$$PATH spark-submit --conf spark.jars.ivy=$(CURDIR)/build/comet/ivy \
 		--packages $(COMET) build/comet/nothing.py 2>build/comet/ivy.log || { cat build/comet/ivy.log; exit 1; }
