@@ -14,7 +14,7 @@ from outfold.jobs.roles import Roles
 _MOST_ROWS, _MOST_CELLS = 100_000, 500_000
 _LONGEST = 100  # characters of a level
 _SHOWN = 3
-_MAY_CHANGE = "[^!-@[-~]"  # any character but those of ASCII that are neither a capital nor a space
+_MAY_CHANGE = "[^!-@[-~]"  # a capital, a space, a control character, or anything beyond ASCII
 
 
 def mention(rows: Rows, roles: Roles) -> None:

@@ -70,14 +70,15 @@ def without(rows: pa.Table, header: Header, values: Sequence[str]) -> pa.Table:
 
 def count_new(before: pa.Table, after: pa.Table, columns: Sequence[str]) -> int:
     """How many rows there are `after` beyond those with the same values in these columns `before`."""
-    hashes = []
-    for rows in (before, after):
-        values = local_fingerprint.plain_columns(LocalFrame.demand(rows), columns, levels=columns)
-        hashes.append(local_fingerprint.row_hashes([*values.values()]))
-    earlier = np.sort(hashes[0])
-    distinct, times_after = np.unique(hashes[1], return_counts=True)
+    earlier = np.sort(_hash_of(before, columns))
+    distinct, times_after = np.unique(_hash_of(after, columns), return_counts=True)
     times_before = np.searchsorted(earlier, distinct, "right") - np.searchsorted(earlier, distinct, "left")
     return int(np.maximum(times_after - times_before, 0).sum())
+
+
+def _hash_of(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    values = local_fingerprint.plain_columns(LocalFrame.demand(rows), columns, levels=columns)
+    return local_fingerprint.row_hashes([*values.values()])
 
 
 @dataclass(frozen=True)

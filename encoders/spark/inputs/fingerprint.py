@@ -31,9 +31,9 @@ def row_hash(schema: T.StructType, spec: Spec, source: Source) -> Column:
     plain = sorted(field.name for field in schema if isinstance(field.dataType, T.AtomicType))
     arrays = [name for name in Plan.of(spec).lists if name in schema.names and list_columns.is_array(schema[name])]
     others = source.label_columns if spec.id else sorted([*plain, *arrays])
-    return of_values(
-        [*(key_columns.text(schema[name]) for name in spec.id), *(_widened(schema[name]) for name in others)]
-    )
+    id_texts = [key_columns.text(schema[name]) for name in spec.id]
+    other_values = [_widened(schema[name]) for name in others]
+    return of_values([*id_texts, *other_values])
 
 
 def outline_sums(schema: T.StructType, plan: Plan, source: Source, prefix: str) -> dict[str, Column]:

@@ -89,10 +89,11 @@ def _fraction_sampled(rows: Rows) -> float:
 def _find_hot_levels(rows: Rows, groupings: Sequence[Grouping], partitions: float) -> list[list[str | None]]:
     # The grouping of no columns has one level, the empty text, which holds every row.
     hot: list[list[str | None]] = [[] if grouping else [""] for grouping in groupings]
-    hot_share = max(_HOT_SHARE, HOT_PARTITIONS / partitions)
-    hot_rows, fraction = max(hot_share * rows.count, 2 * ROWS_PER_BUCKET), _fraction_sampled(rows)
     if rows.count <= 2 * ROWS_PER_BUCKET:
         return hot
+    hot_share = max(_HOT_SHARE, HOT_PARTITIONS / partitions)
+    hot_rows = max(hot_share * rows.count, 2 * ROWS_PER_BUCKET)
+    fraction = _fraction_sampled(rows)
     levels = by_grouping(rows.sample(fraction).select(F.array(*map(rows.key, groupings)).alias("keys")))
     counts = levels.groupBy("grouping", "level").count()
     for row in counts.where(F.col("count") > hot_rows * fraction).collect():
