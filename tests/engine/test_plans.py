@@ -10,7 +10,7 @@ from outfold.spark.engine import broadcasts
 from outfold.spark.engine.columns import col
 from outfold.spark.engine.workspace import MB
 from outfold.spark.rates import rates
-from outfold.spark.stats import buckets
+from outfold.spark.stats import buckets, narrowing
 from tests.frames import column, frame, plan, table
 
 BASE = {"target": "y", "task": "binary", "id": "id", "features": ["a", "b", "c"], "smoothing": 1}
@@ -95,6 +95,21 @@ def test_unsaved_rates_of_several_windows_join_a_few_levels_without_their_plan(r
     many = fit(rows, spec).rates.apply(new)
     assert ("Union" in plan(few), "Union" in plan(many)) == (False, True)
     assert table(few) == table(many)
+
+
+@pytest.mark.defaults
+def test_a_wide_row_that_the_narrow_pass_lacked_fails_the_join_back(rows, monkeypatch):
+    joined_back = narrowing._joined_back
+
+    def without_one_row(wide, narrow, *others):
+        return joined_back(wide, narrow.where("id != 50"), *others)
+
+    monkeypatch.setattr(narrowing, "WORTH_A_JOIN", 1)
+    spec = Spec(**BASE, scheme={"kind": "as_of", "time": "t", "delay": "1d", "refresh": "1d"})
+    assert len(table(fit(rows, spec).train)) == 100
+    monkeypatch.setattr(narrowing, "_joined_back", without_one_row)
+    with pytest.raises(Exception, match="cannot be matched with their features"):
+        table(fit(rows, spec).train)
 
 
 def test_nested_reads_the_rows_once_for_each_outer_fold(rows):
